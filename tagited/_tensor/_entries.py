@@ -1,0 +1,81 @@
+"""Checking and ordering (coordinate, count) entries. Kernels trust what passes here."""
+
+import math
+import operator
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+MAX_MODE_SIZE = np.iinfo(np.int32).max
+# Sums of counts, and their ratios to small rates, must stay inside float32.
+MAX_COUNT = 1e15
+
+
+def checked_entries(
+    coords: NDArray, counts: NDArray, shape: Sequence[int] | None
+) -> tuple[NDArray[np.int32], NDArray[np.float64], tuple[int, ...]]:
+    """Return int32 coordinates, float64 counts and the shape, or name the first bad entry."""
+    if coords.size == 0 and shape is not None:
+        coords = coords.reshape(0, len(shape))
+    if coords.ndim != 2 or coords.shape[1] < 2:
+        raise ValueError(
+            f"coords must have shape (entries, order) with order >= 2, not {coords.shape}."
+        )
+    if counts.shape != (len(coords),):
+        raise ValueError(
+            f"counts must hold one value for each of {len(coords)} entries, not {counts.shape}."
+        )
+    for name, array in (("coords", coords), ("counts", counts)):
+        if array.dtype.kind not in "biuf":
+            raise TypeError(f"{name} must hold real numbers, not {array.dtype}.")
+
+    def refuse(bad: NDArray[np.bool_], cause: str) -> None:
+        if bad.any():
+            entry = np.nonzero(bad)[0][0]
+            raise ValueError(
+                f"{cause}: entry {entry} at {tuple(coords[entry].tolist())} "
+                f"with count {counts[entry]}."
+            )
+
+    if coords.dtype.kind == "f":
+        refuse(~np.isfinite(coords) | (coords != np.floor(coords)), "An index is not whole")
+    refuse(coords < 0, "An index is negative")
+    if shape is None:
+        if not len(coords):
+            raise ValueError("The tensor has no events, so its shape must be given.")
+        shape = [int(column.max()) + 1 for column in coords.T]
+    shape = tuple(operator.index(size) for size in shape)
+    if len(shape) != coords.shape[1]:
+        raise ValueError(f"shape {shape} does not fit coords of order {coords.shape[1]}.")
+    if min(shape) < 0 or max(shape) > MAX_MODE_SIZE:
+        raise ValueError(f"Each mode's size must be from 0 to {MAX_MODE_SIZE}, not {shape}.")
+    refuse(coords >= np.array(shape), f"An index is out of range for shape {shape}")
+
+    counts = counts.astype(np.float64, copy=False)
+    refuse(~np.isfinite(counts), "A count is NaN or infinite")
+    refuse(counts < 0, "Negative values in data are not counts")
+    refuse(counts > MAX_COUNT, f"A count is above the limit of {MAX_COUNT:g}")
+    return coords.astype(np.int32, copy=False), counts, shape
+
+
+def canonical_entries(
+    coords: NDArray[np.int32], counts: NDArray[np.float64], shape: tuple[int, ...]
+) -> tuple[NDArray[np.int32], NDArray[np.float64]]:
+    """Sort the entries, add up duplicates and drop zeros. The inputs are left as they are."""
+    if not counts.all():
+        coords, counts = coords[counts > 0], counts[counts > 0]
+    if not len(counts):
+        return coords, counts.copy()
+    if math.prod(shape) <= np.iinfo(np.intp).max:
+        order = np.argsort(np.ravel_multi_index(tuple(coords.T), shape), kind="stable")
+    else:
+        order = np.lexsort(coords.T[::-1])
+    coords, counts = coords.take(order, axis=0), counts[order]
+    first = np.zeros(len(counts), bool)
+    first[0] = True
+    for column in coords.T:
+        first[1:] |= column[1:] != column[:-1]
+    if first.all():
+        return coords, counts
+    return coords[first], np.add.reduceat(counts, np.flatnonzero(first))
