@@ -1,0 +1,105 @@
+"""The account of what was read, and of everything left out."""
+
+from dataclasses import dataclass, replace
+from itertools import groupby
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._vocabulary import padded
+
+LEFT_OUT = "left out: "
+
+
+@dataclass(frozen=True)
+class Step:
+    """One line of an account, such as 12 "rows" "left out: no diagnosis" of "events.csv".
+
+    `patients` is how many patients the step left without any event. A remark has no `count`.
+    No step names a patient, but its numbers may be small.
+    """
+
+    source: str
+    what: str
+    count: int | float | None = None
+    unit: str = "rows"
+    patients: int = 0
+
+
+@dataclass(frozen=True)
+class Account:
+    """Each step from the tables to the tensor. Print it."""
+
+    steps: tuple[Step, ...] = ()
+
+    @property
+    def left_out(self) -> dict[str, float]:
+        """How many rows (for rare codes: events) were left out for each cause."""
+        totals: dict[str, float] = {}
+        for step in self.steps:
+            if step.what.startswith(LEFT_OUT) and step.count:
+                cause = step.what.removeprefix(LEFT_OUT)
+                totals[cause] = totals.get(cause, 0) + step.count
+        return totals
+
+    def __add__(self, later: "Account") -> "Account":
+        return Account(self.steps + later.steps)
+
+    def __str__(self) -> str:
+        lines = []
+        for source, steps in groupby(self.steps, lambda step: step.source):
+            lines.append(source)
+            for step in steps:
+                number, text = "", step.what
+                if step.count is not None:
+                    number, text = f"{step.count:,.12g}", f"{_unit(step.count, step.unit)} {text}"
+                if step.patients:
+                    patients = f"{step.patients:,} {_unit(step.patients, 'patients')}"
+                    text += f" ({patients} left with no event)"
+                lines.append(f"{number:>12} {text}")
+        return "\n".join(lines)
+
+
+class Ledger:
+    """Keeps the account while tables stream past. Steps stay in the order first mentioned."""
+
+    def __init__(self) -> None:
+        self._steps: dict[tuple[str, str], Step] = {}
+        self._last_loss = np.empty(0, np.int32)  # by patient: the latest step that took an event
+
+    def note(self, source: str, what: str) -> None:
+        self._steps[source, what] = Step(source, what)
+
+    def count(self, source: str, what: str, count: float, unit: str = "rows") -> None:
+        earlier = self._steps.get((source, what), Step(source, what, 0, unit))
+        total = float((earlier.count or 0) + count)
+        self._steps[source, what] = replace(earlier, count=int(total) if total % 1 == 0 else total)
+
+    def leave_out(
+        self,
+        source: str,
+        cause: str,
+        count: float,
+        patients: NDArray | None = None,
+        unit: str = "rows",
+    ) -> None:
+        self.count(source, LEFT_OUT + cause, count, unit)
+        if patients is not None and len(patients):
+            step = list(self._steps).index((source, LEFT_OUT + cause))
+            self._last_loss = padded(self._last_loss, patients.max() + 1, -1)
+            self._last_loss[patients] = np.maximum(self._last_loss[patients], step)
+
+    def close(self, eventless: NDArray[np.bool_] | None = None) -> Account:
+        """Return the account, with each eventless patient laid to the step that took their last."""
+        steps = list(self._steps.values())
+        if eventless is not None:
+            losses = padded(self._last_loss, len(eventless), -1)[: len(eventless)][eventless]
+            for i, patients in enumerate(np.bincount(losses[losses >= 0]).tolist()):
+                steps[i] = replace(steps[i], patients=patients)
+        sources = list(dict.fromkeys(step.source for step in steps))
+        steps.sort(key=lambda step: sources.index(step.source))
+        return Account(tuple(step for step in steps if step.count != 0 or step.what == "read"))
+
+
+def _unit(count: float, plural: str) -> str:
+    return plural.removesuffix("s") if count == 1 else plural

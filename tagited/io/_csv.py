@@ -1,0 +1,172 @@
+"""Delimited text files, as batches of text."""
+
+import codecs
+import csv
+import io
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+import chardet
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from ._sources import Batch
+from ._text import TableError, find_columns, name_key, shorten
+
+SEPARATORS = ",;\t|"
+COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
+# A few accents cannot tell one legacy code page from another, so only the commonest is offered.
+ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+HEAD_BYTES = 1 << 20
+BLOCK_BYTES = 1 << 21
+MAX_ROWS_ABOVE_HEADER = 100
+NAME_THE_ENCODING = "Save it as UTF-8, or name its encoding (such as cp1252 for Western Windows)."
+
+
+def open_bytes(file: pa.NativeFile, path: Path) -> pa.NativeFile:
+    return pa.input_stream(file, compression=COMPRESSIONS.get(path.suffix.lower()))
+
+
+class CsvSource:
+    """The header is the first row that holds the wanted names, which also settles the separator."""
+
+    def __init__(self, path: Path, wanted: Sequence[str], encoding: str | None) -> None:
+        self.path, self.blank_lines = path, 0
+        self.notes: list[str] = []
+        with pa.OSFile(str(path)) as file:
+            head = open_bytes(file, path).read(HEAD_BYTES)
+        found = encoding or chardet.detect(head, include_encodings=ENCODINGS)["encoding"]
+        if found is None:
+            raise TableError(f"{path} is not text. Save it as CSV or Parquet, and unpack a zip.")
+        try:
+            self.encoding = codecs.lookup(found).name.removesuffix("-sig")
+            text = codecs.getincrementaldecoder(self.encoding)().decode(head)
+        except (UnicodeError, LookupError) as error:
+            raise TableError(f"{path} is not {found} text: {error}. {NAME_THE_ENCODING}") from error
+        if not text.strip("\ufeff \t\r\n"):
+            raise TableError(f"{path} is empty.")
+        if encoding is None and self.encoding == "cp1252":
+            self.notes.append(
+                "read as Western Windows text; if letters look wrong, name its encoding"
+            )
+
+        self.separator: str | None
+        self.separator, self.header_line, self.names = _header(text.lstrip("\ufeff"), wanted)
+        find_columns(wanted, self.names, str(path))
+        self.has_rows = any(islice(io.StringIO(text, newline=""), self.header_line, None))
+        if self.header_line > 1:
+            self.notes.append(f"the header is row {self.header_line}; rows above it are skipped")
+
+    def batches(self, wanted: Sequence[str]) -> Iterator[Batch]:
+        keys = {
+            name: str(i) for name, i in find_columns(wanted, self.names, str(self.path)).items()
+        }
+        if not self.has_rows:
+            return
+        last_key, last_cell = str(len(self.names) - 1), b""
+        odd_rows = _OddRows()
+        next_row = self.header_line + 1
+        with pa.OSFile(str(self.path)) as file:
+            size = file.size()
+            try:
+                types = {last_key: pa.binary()} | dict.fromkeys(keys.values(), pa.string())
+                for batch in self._reader(file, types, odd_rows):
+                    if len(batch):
+                        rows = odd_rows.numbers(next_row, len(batch))
+                        next_row = rows[-1] + 1
+                        last_cell = batch[last_key][-1].as_buffer().to_pybytes()
+                        columns = {name: batch[key] for name, key in keys.items()}
+                        yield Batch(columns, str(self.path), rows, file.tell() / size)
+            except (pa.ArrowInvalid, UnicodeError) as error:
+                raise self._explain(error, odd_rows.ragged, next_row) from error
+        self.blank_lines = odd_rows.blanks
+        # The parser lets the end of the file close a quote, and so takes many rows for one cell.
+        if re.search(rb"[\r\n].*" + re.escape(str(self.separator).encode()), last_cell) and (
+            last_cell.count(str(self.separator).encode()) >= len(self.names) - 1
+        ):
+            raise TableError(f"{self.path}, row {next_row - 1}: a quote is never closed.")
+
+    def _reader(
+        self, file: pa.NativeFile, types: dict[str, pa.DataType], odd_rows: "_OddRows"
+    ) -> Iterator[pa.RecordBatch]:
+        return pyarrow.csv.open_csv(
+            open_bytes(file, self.path),
+            pyarrow.csv.ReadOptions(
+                use_threads=False,  # threads lose the row numbers
+                block_size=BLOCK_BYTES,
+                skip_rows=self.header_line,
+                column_names=[str(i) for i in range(len(self.names))],
+                encoding=self.encoding,
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=self.separator,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=odd_rows,
+            ),
+            pyarrow.csv.ConvertOptions(column_types=types, include_columns=list(types)),
+        )
+
+    def _explain(
+        self, error: Exception, ragged: pyarrow.csv.InvalidRow | None, next_row: int
+    ) -> TableError:
+        if ragged is not None:
+            return TableError(
+                f"{self.path}, row {ragged.number}: {ragged.actual_columns} cells where the header "
+                f"has {ragged.expected_columns}, in {shorten(ragged.text)!r}. Look for a missing "
+                f"cell, a stray quote, or a {self.separator!r} in a value that is not in quotes."
+            )
+        row = re.search(r"Row #(\d+)", str(error))
+        place = f"{self.path}, " + (f"row {row[1]}" if row else f"row {next_row} or later")
+        if isinstance(error, UnicodeError) or "invalid UTF8" in str(error):
+            return TableError(f"{place}: the text is not {self.encoding}. {NAME_THE_ENCODING}")
+        if "straddl" in str(error):
+            return TableError(f"{place}: a quote is never closed, or a row is longer than 2 MB.")
+        return TableError(f"{place}: {error}")
+
+
+class _OddRows:
+    """Receives the rows with the wrong number of cells: skips the blank, and stops at the rest."""
+
+    def __init__(self) -> None:
+        self.blanks = 0
+        self.ragged: pyarrow.csv.InvalidRow | None = None
+        self._skipped: list[int] = []
+
+    def __call__(self, row: pyarrow.csv.InvalidRow) -> str:
+        if row.text.strip(f'{SEPARATORS} "\xa0\0\x1a'):
+            self.ragged = row
+            return "error"
+        self.blanks += 1
+        self._skipped.append(row.number)
+        return "skip"
+
+    def numbers(self, first: int, count: int) -> Sequence[int]:
+        """Return the file's numbers for the next `count` rows that were not skipped."""
+        self._skipped = [number for number in self._skipped if number >= first]
+        if not self._skipped:
+            return range(first, first + count)
+        candidates = np.arange(first, first + count + len(self._skipped))
+        return candidates[~np.isin(candidates, self._skipped)][:count].tolist()
+
+
+def _header(text: str, wanted: Sequence[str]) -> tuple[str, int, list[str]]:
+    """Return the separator, last line and cells of the row that is most like the header."""
+    keys = {name_key(name) for name in wanted}
+    best, best_rank = (",", 1, [text[:60]]), (-1, 0, 0)
+    for separator in SEPARATORS:
+        reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator)
+        with suppress(csv.Error):  # under the wrong separator a quote may never close
+            for cells in islice(reader, MAX_ROWS_ABOVE_HEADER + 1):
+                found = len(keys.intersection(map(name_key, cells)))
+                rank = (found, sum(bool(cell.strip()) for cell in cells), -reader.line_num)
+                if rank > best_rank:
+                    names = [cell.strip().strip('"') for cell in cells]
+                    best, best_rank = (separator, reader.line_num, names), rank
+                if found == len(keys) and rank[1] > 1:
+                    break
+    return best

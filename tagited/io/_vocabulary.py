@@ -1,0 +1,41 @@
+"""Numbering ids and codes as they stream past."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from ._text import to_numpy
+
+
+class Vocabulary:
+    """Gives each distinct text a number, in order of arrival."""
+
+    def __init__(self) -> None:
+        self.texts = pa.array([], pa.string())
+
+    def __len__(self) -> int:
+        return len(self.texts)
+
+    def add(self, *arrays: pa.Array) -> NDArray[np.int32]:
+        """Return the number of each value. Takes time for the known texts too, so add many."""
+        if not any(map(len, arrays)):
+            return np.empty(0, np.int32)
+        known = len(self)
+        chunks = pa.chunked_array([self.texts, *arrays]).dictionary_encode().chunks
+        self.texts = chunks[-1].dictionary
+        return np.concatenate([to_numpy(chunk.indices) for chunk in chunks])[known:]
+
+    def sorted(self, chosen: NDArray[np.bool_] | None = None) -> tuple[NDArray, NDArray[np.int32]]:
+        """Return the chosen texts in order, and each number's place among them, or -1."""
+        order = to_numpy(pc.sort_indices(self.texts))
+        if chosen is not None:
+            order = order[chosen[order]]
+        places = np.full(len(self), -1, np.int32)
+        places[order] = np.arange(len(order))
+        return to_numpy(self.texts.take(order)), places
+
+
+def padded(array: NDArray, size: int, fill: float) -> NDArray:
+    """Extend an array over a vocabulary to the size that the vocabulary has grown to."""
+    return np.concatenate([array, np.full(max(size - len(array), 0), fill, array.dtype)])
