@@ -1,7 +1,6 @@
 """Cohort: a tensor with its outcomes and its account."""
 
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self, get_args
@@ -11,7 +10,7 @@ from numpy.typing import NDArray
 
 from .._tensor import CountTensor, positions_of
 from ._account import Account, Ledger
-from ._lookups import Kind, Lookup, Target
+from ._lookups import Kind, Lookup, Target, check_ids
 from ._rollup import RollUp
 from ._scan import Scan
 from ._table import texts
@@ -78,7 +77,7 @@ class Cohort:
         scan = Scan(table, [patient, *names], ledger, "labels")
         lookup = Lookup(scan, patient)
         read = {name: lookup.target(name, kind, positive) for name in names}
-        self._check_ids(lookup.keys, scan.name)
+        check_ids(self.ids, lookup.keys, scan.name)
 
         ids = np.array(sorted({*self.ids, *lookup.keys}), dtype=object)
         added = len(ids) - len(self.ids)
@@ -128,7 +127,7 @@ class Cohort:
         lookup = Lookup(scan, patient)
         as_text = set(map(name_key, texts(text)))
         values = {name: lookup.covariate(name, name_key(name) in as_text) for name in names}
-        self._check_ids(lookup.keys, scan.name)
+        check_ids(self.ids, lookup.keys, scan.name)
 
         found = (positions_of(self.ids, lookup.keys) >= 0).sum()
         ledger.note(scan.title, f"the covariates are {', '.join(names)}")
@@ -145,23 +144,3 @@ class Cohort:
         if labels is not None and not self.targets:
             raise ValueError("The cohort has no outcome to write as labels.")
         write_cohort(self.X, self.targets, events, labels)
-
-    def _check_ids(self, ids: NDArray, source: str) -> None:
-        """Refuse a join that can only be a mistake."""
-        ours, theirs = set(self.ids), set(ids)
-        unmatched = {_as_number(id): id for id in sorted(ours - theirs)}
-        for id in sorted(theirs - ours):
-            if twin := unmatched.get(_as_number(id)):
-                raise TableError(
-                    f"{source} has the id {id!r} where the events have {twin!r}. A spreadsheet "
-                    "may have taken the ids for numbers; save both with the ids as text."
-                )
-        if not ours & theirs:
-            raise TableError(
-                f"{source} shares no patient with the events: its ids look like {ids[0]!r}, "
-                f"and theirs like {self.ids[0]!r}."
-            )
-
-
-def _as_number(id: str) -> str:
-    return re.sub(r"^0*(\d+)(\.0+)?$", r"\1", id)

@@ -31,6 +31,13 @@ def open_bytes(file: pa.NativeFile, path: Path) -> pa.NativeFile:
     return pa.input_stream(file, compression=COMPRESSIONS.get(path.suffix.lower()))
 
 
+def text_encoding(head: bytes, path: Path) -> str:
+    encoding = chardet.detect(head, max_bytes=HEAD_BYTES, include_encodings=ENCODINGS)["encoding"]
+    if encoding is None:
+        raise TableError(f"{path} is not text. Unpack a zip, and save a workbook as CSV.")
+    return encoding
+
+
 class CsvSource:
     """The header is the first row that holds the wanted names, which also settles the separator."""
 
@@ -39,9 +46,7 @@ class CsvSource:
         self.notes: list[str] = []
         with pa.OSFile(str(path)) as file:
             head = open_bytes(file, path).read(HEAD_BYTES)
-        found = encoding or chardet.detect(head, include_encodings=ENCODINGS)["encoding"]
-        if found is None:
-            raise TableError(f"{path} is not text. Save it as CSV or Parquet, and unpack a zip.")
+        found = encoding or text_encoding(head, path)
         try:
             self.encoding = codecs.lookup(found).name.removesuffix("-sig")
             text = codecs.getincrementaldecoder(self.encoding)().decode(head)

@@ -113,11 +113,14 @@ class TensorBuilder:
                 self.ledger.count(rows.scan.title, what, unlisted.sum())
         return codes
 
-    def finish(self, tally: Tally) -> Cohort:
+    def finish(self, tally: Tally, once: bool = False) -> Cohort:
+        """Return the members' tensor. With `once`, every count is 1."""
         members = self.members()
         ids, patient_places = self.patients.sorted(members)
         codes, places = zip(*(self.vocabularies[m].sorted() for m in self.modes[1:]), strict=True)
         entries = tally.finish([patient_places, *places])
+        if once:
+            entries[-1][:] = 1
         numbers = np.flatnonzero(members)[np.argsort(patient_places[members])]
         self._drop_rare_codes(entries, numbers)
 

@@ -1,5 +1,6 @@
 """Tables with one row for each patient or code: labels, covariates, descriptions and code maps."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -182,6 +183,27 @@ def first_rows(
             f"{rows.cell(row, key)!r}, in {rows.place(earlier)}",
         )
     return first
+
+
+def check_ids(ours: NDArray, theirs: NDArray, source: str) -> None:
+    """Refuse a join by patient id that can only be a mistake."""
+    own, other = set(ours), set(theirs)
+    unmatched = {_as_number(text): text for text in sorted(own - other)}
+    for text in sorted(other - own):
+        if twin := unmatched.get(_as_number(text)):
+            raise TableError(
+                f"{source} has the id {text!r} where the cohort has {twin!r}. A spreadsheet may "
+                "have taken the ids for numbers; save both tables with the ids as text."
+            )
+    if other and not own & other:
+        raise TableError(
+            f"{source} shares no patient with the cohort: its ids look like {theirs[0]!r}, "
+            f"and the cohort's like {ours[0]!r}."
+        )
+
+
+def _as_number(text: str) -> str:
+    return re.sub(r"^0*(\d+)(\.0+)?$", r"\1", text)
 
 
 def read_code_map(table: Any, code: str = "code", value: str = "description") -> dict[str, str]:

@@ -63,6 +63,11 @@ class Scan:
         self._count_blank_lines()
         return rows
 
+    def values(self, column: str, vocabulary: Vocabulary) -> NDArray:
+        """Return the vocabulary's texts that this column has held."""
+        meanings = self.spellings[column][1] if column in self.spellings else np.empty(0, np.int32)
+        return to_numpy(vocabulary.texts.take(meanings[meanings >= 0]))
+
     def _count_blank_lines(self) -> None:
         self.ledger.count(self.title, "read", self.source.blank_lines)
         self.ledger.leave_out(self.title, "blank", self.source.blank_lines)

@@ -1,0 +1,104 @@
+"""FROSTT's .tns format: a line per entry, of indices that start at 1 and then the value."""
+
+import io
+import os
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from .._progress import Progress
+from .._tensor import CountTensor
+from .._tensor._entries import MAX_COUNT
+from ._csv import HEAD_BYTES, open_bytes, text_encoding
+from ._table import existing_path
+from ._tally import Tally
+from ._text import TableError, shorten
+
+# A tensor keeps 8 bytes for every patient, with or without entries, so one wild index could cost
+# gigabytes. A file's own indices are believed up to here; beyond it, `shape` must vouch for them.
+MAX_IMPLIED_SIZE = 30_000_000
+MAX_ORDER = 64
+MAX_LINE_LENGTH = 10_000
+LINES_PER_CHUNK = 1 << 16
+
+
+def read_tns(
+    path: str | os.PathLike, shape: Sequence[int] | None = None, *, progress: bool = False
+) -> CountTensor:
+    """Read a FROSTT `.tns` file, also gzipped. Repeated entries add up; `#` starts a comment.
+
+    `shape` is by default each mode's largest index, and is needed for an index above 30 million.
+    """
+    path = existing_path(path)
+    order, tally = None if shape is None else len(shape), None
+    largest = MAX_IMPLIED_SIZE if shape is None else np.minimum(shape, np.iinfo(np.int32).max)
+    for first, lines in _chunks(path, progress):
+        filled = [i for i, line in enumerate(lines) if line.partition("#")[0].strip()]
+        if not filled:
+            continue
+        order = order or len(lines[filled[0]].partition("#")[0].split()) - 1
+        entries = _parse([lines[i] for i in filled], order)
+        indices, counts = entries[:, :-1], entries[:, -1]
+        too_large = f"the shape {shape}" if shape else f"{MAX_IMPLIED_SIZE:,}; if so, pass `shape`"
+        faults = {
+            "is not indices and a value, as many as the tensor needs": np.isnan(entries).all(1),
+            "has an index that is not a whole number from 1": (
+                ~(indices >= 1) | (indices != np.floor(indices))
+            ).any(1),
+            f"has an index above {too_large}": (indices > largest).any(1),
+            f"has no count from 0 to {MAX_COUNT:g}": ~((counts >= 0) & (counts <= MAX_COUNT)),
+        }
+        for cause, bad in faults.items():
+            if bad.any():
+                row = filled[bad.argmax()]
+                text = shorten(lines[row].strip())
+                raise TableError(f"{path}, row {first + row}: {text!r} {cause}.")
+        tally = tally or Tally(order)
+        tally.add([column.astype(np.int32) - 1 for column in indices.T], counts.copy())
+    if tally is None:
+        raise TableError(f"{path} has no entries.")
+    *columns, counts = tally.finish()
+    return CountTensor(np.column_stack(columns), counts, shape)
+
+
+def _parse(lines: list[str], order: int) -> NDArray[np.float64]:
+    """Return a row of numbers per line, which is all NaN for a line that does not fit the order."""
+    if 2 <= order <= MAX_ORDER:
+        try:
+            entries = np.loadtxt(lines, ndmin=2)
+            if entries.shape == (len(lines), order + 1):
+                return entries
+        except ValueError:
+            pass
+    if len(lines) == 1:
+        return np.full((1, np.clip(order, 2, MAX_ORDER) + 1), np.nan)
+    # Bisect for the first such line, and parse no further.
+    half = len(lines) // 2
+    head = _parse(lines[:half], order)
+    return head if np.isnan(head[-1]).all() else np.vstack([head, _parse(lines[half:], order)])
+
+
+def _chunks(path: Path, progress: bool) -> Iterator[tuple[int, list[str]]]:
+    """Yield lists of lines, each with the number of its first."""
+    try:
+        with pa.OSFile(str(path)) as file:
+            encoding = text_encoding(open_bytes(file, path).read(HEAD_BYTES), path)
+        with (
+            pa.OSFile(str(path)) as file,
+            Progress(f"reading {path}", file.size(), progress) as bar,
+        ):
+            text = io.TextIOWrapper(open_bytes(file, path), encoding)
+            stream, first = iter(lambda: text.readline(MAX_LINE_LENGTH), ""), 1
+            while lines := list(islice(stream, LINES_PER_CHUNK)):
+                if max(lengths := list(map(len, lines))) == MAX_LINE_LENGTH:
+                    row = first + lengths.index(MAX_LINE_LENGTH)
+                    raise TableError(f"{path}, row {row}: the line is too long to be an entry.")
+                yield first, lines
+                first += len(lines)
+                bar.advance(file.tell() - bar.done, f"{first - 1:,} rows")
+    except (OSError, UnicodeError, pa.ArrowInvalid) as error:
+        raise TableError(f"{path} cannot be read: {error}") from error
