@@ -65,7 +65,7 @@ def canonical_entries(
     """Sort the entries, add up duplicates and drop zeros. The inputs are left as they are."""
     if not counts.all():
         coords, counts = coords[counts > 0], counts[counts > 0]
-    if not len(counts):
+    if _strictly_increasing(coords):
         return coords, counts.copy()
     if math.prod(shape) <= np.iinfo(np.intp).max:
         order = np.argsort(np.ravel_multi_index(tuple(coords.T), shape), kind="stable")
@@ -79,3 +79,11 @@ def canonical_entries(
     if first.all():
         return coords, counts
     return coords[first], np.add.reduceat(counts, np.flatnonzero(first))
+
+
+def _strictly_increasing(coords: NDArray[np.int32]) -> bool:
+    """Entries that come in order, as a reader's do, need neither a sort nor its copies."""
+    ahead = np.zeros(max(len(coords) - 1, 0), bool)
+    for column in coords.T[::-1]:
+        ahead = (column[1:] > column[:-1]) | (ahead & (column[1:] == column[:-1]))
+    return bool(ahead.all())
