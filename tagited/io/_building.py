@@ -125,7 +125,7 @@ class _Observer:
             visit = events.visit if isinstance(rule, SameVisit) else None
             scan, side = self._scan(events, visit), Tally(2 + len(events.code_columns))
             for rows, patients, days_before, codes in self._observed(scan, events):
-                key = rows.codes(visit, visits) if visit else days_before.astype(np.int32)
+                key = rows.visits(visit, visits) if visit else days_before.astype(np.int32)
                 add_rows(side, rows, [patients, key, *codes], None)
             sides.append(side.finish())
             titles.append(scan.title)

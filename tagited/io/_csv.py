@@ -12,15 +12,16 @@ from pathlib import Path
 import chardet
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from ._sources import Batch
-from ._text import TableError, find_columns, name_key, shorten
+from ._text import TableError, find_columns, name_key, shorten, to_numpy
 
 SEPARATORS = ",;\t|"
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 # A few accents cannot tell one legacy code page from another, so only the commonest is offered.
-ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 HEAD_BYTES = 1 << 20
 BLOCK_BYTES = 1 << 21
 MAX_ROWS_ABOVE_HEADER = 100
@@ -32,10 +33,12 @@ def open_bytes(file: pa.NativeFile, path: Path) -> pa.NativeFile:
 
 
 def text_encoding(head: bytes, path: Path) -> str:
+    if len(head) == HEAD_BYTES:  # a letter cut in half would rule UTF-8 out
+        head = head[: max(head.rfind(b"\n"), head.rfind(b"\r")) + 1] or head
     encoding = chardet.detect(head, max_bytes=HEAD_BYTES, include_encodings=ENCODINGS)["encoding"]
     if encoding is None:
         raise TableError(f"{path} is not text. Unpack a zip, and save a workbook as CSV.")
-    return encoding
+    return encoding.replace("ascii", "utf-8")  # an accent may still follow the head
 
 
 class CsvSource:
@@ -72,28 +75,40 @@ class CsvSource:
         }
         if not self.has_rows:
             return
-        last_key, last_cell = str(len(self.names) - 1), b""
-        odd_rows = _OddRows()
-        next_row = self.header_line + 1
+        types = {str(i): pa.binary() for i in range(len(self.names))}
+        types |= dict.fromkeys(keys.values(), pa.string())
+        odd_rows, next_row = _OddRows(), self.header_line + 1
         with pa.OSFile(str(self.path)) as file:
             size = file.size()
             try:
-                types = {last_key: pa.binary()} | dict.fromkeys(keys.values(), pa.string())
                 for batch in self._reader(file, types, odd_rows):
                     if len(batch):
                         rows = odd_rows.numbers(next_row, len(batch))
                         next_row = rows[-1] + 1
-                        last_cell = batch[last_key][-1].as_buffer().to_pybytes()
+                        self._refuse_swallowed_rows(batch, rows)
                         columns = {name: batch[key] for name, key in keys.items()}
                         yield Batch(columns, str(self.path), rows, file.tell() / size)
             except (pa.ArrowInvalid, UnicodeError) as error:
                 raise self._explain(error, odd_rows.ragged, next_row) from error
         self.blank_lines = odd_rows.blanks
-        # The parser lets the end of the file close a quote, and so takes many rows for one cell.
-        if re.search(rb"[\r\n].*" + re.escape(str(self.separator).encode()), last_cell) and (
-            last_cell.count(str(self.separator).encode()) >= len(self.names) - 1
-        ):
-            raise TableError(f"{self.path}, row {next_row - 1}: a quote is never closed.")
+
+    def _refuse_swallowed_rows(self, batch: pa.RecordBatch, rows: Sequence[int]) -> None:
+        """A stray quote takes whole rows for one cell, up to the next quote or the file's end."""
+        separator, full = str(self.separator), len(self.names) - 1
+        for before, column in enumerate(batch.columns):
+            data = column.buffers()[2].to_pybytes()
+            if b"\n" not in data and b"\r" not in data:
+                continue
+            suspects = to_numpy(pc.count_substring(column, separator)) >= max(full, 1)
+            for i in np.flatnonzero(suspects).tolist():
+                lines = filter(None, column[i].as_buffer().to_pybytes().splitlines())
+                first, *rest = (line.count(separator.encode()) for line in lines)
+                like_rows = rest and set(rest[:-1]) <= {full} and rest[-1] in (before, full)
+                if like_rows and first == full - before:
+                    raise TableError(
+                        f"{self.path}, row {rows[i]}: a quote in column {self.names[before]!r} is "
+                        "not closed in its row, and hides the rows below. Remove it or close it."
+                    )
 
     def _reader(
         self, file: pa.NativeFile, types: dict[str, pa.DataType], odd_rows: "_OddRows"
@@ -113,7 +128,7 @@ class CsvSource:
                 ignore_empty_lines=False,
                 invalid_row_handler=odd_rows,
             ),
-            pyarrow.csv.ConvertOptions(column_types=types, include_columns=list(types)),
+            pyarrow.csv.ConvertOptions(column_types=types),
         )
 
     def _explain(

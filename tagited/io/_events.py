@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import scipy.sparse
 from numpy.typing import NDArray
 
@@ -97,7 +98,7 @@ class TensorBuilder:
         return self._members
 
     def admit(self, patients: NDArray, rows: Rows | None = None) -> None:
-        self.members()[patients if rows is None or rows.kept.all() else patients[rows.kept]] = True
+        self.members()[patients if rows is None else patients[rows.kept]] = True
 
     def codes(self, rows: Rows, columns: Mapping[str, str]) -> list[NDArray[np.int32]]:
         """Number each mode's column, rolled up."""
@@ -109,12 +110,13 @@ class TensorBuilder:
             if isinstance(rule := self.rollup.get(mode), Mapping):
                 values, indices = rows.distinct(column)
                 unlisted = rows.kept & ~is_among(values, list(rule))[indices]
-                what = f"keep their {column}, which is not in the code map"
+                what = f"with a {column} that is not in the code map, and so stays as it is"
                 self.ledger.count(rows.scan.title, what, unlisted.sum())
         return codes
 
     def finish(self, tally: Tally, once: bool = False) -> Cohort:
         """Return the members' tensor. With `once`, every count is 1."""
+        pa.default_memory_pool().release_unused()  # the sort below is the peak
         members = self.members()
         ids, patient_places = self.patients.sorted(members)
         codes, places = zip(*(self.vocabularies[m].sorted() for m in self.modes[1:]), strict=True)

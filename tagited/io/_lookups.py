@@ -94,7 +94,11 @@ class Lookup:
         words, absent, vague = self._words(column)
         lower = pc.utf8_lower(words)
         yes, no = is_among(lower, YES), is_among(lower, NO)
-        flags = (yes | no | absent | vague).all() and (yes | no).any()
+        others = ~(yes | no | absent | vague)
+        flags = (yes | no).any() and not others.any()
+        if kind is None and yes.any() and no.any() and 0 < 2 * others.sum() < (yes | no).sum():
+            cause = "is neither yes nor no, as most of its column is. If it is a class, set `kind`"
+            self.rows.refuse(others & ~is_number(words), column, cause)
         if kind == "numeric" or (
             kind != "multiclass" and not flags and self._numeric(column, "kind")
         ):

@@ -1,9 +1,10 @@
 """Streaming a table's rows. This is the one place where cells become ids, numbers and dates."""
 
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +16,7 @@ from ._account import Ledger
 from ._sources import Batch
 from ._table import as_table, name_of, open_source, texts
 from ._text import TableError, cleaned, is_among, matches, name_key, shorten, to_numpy
-from ._values import BadValue, DateParser, NumberParser
+from ._values import BadValue, DateParser, NumberParser, is_absent
 from ._vocabulary import Vocabulary
 
 CHUNK_ROWS = 1 << 20
@@ -23,6 +24,13 @@ CHUNK_ROWS = 1 << 20
 EMPTY, UNMAPPED, EXCLUDED, HEADER, TOTAL, BROKEN = range(-1, -7, -1)
 
 Recode = Callable[[pa.Array], pa.Array]
+
+
+class Chunk(NamedTuple):
+    """Each column as its distinct spellings and each row's position among them."""
+
+    columns: dict[str, tuple[pa.Array, NDArray[np.int32]]]
+    spans: list[Batch]  # emptied of their cells, to say where a row came from
 
 
 class Scan:
@@ -43,23 +51,30 @@ class Scan:
         self.parsers: dict[tuple[str, type], Callable[[pa.Array], NDArray]] = {}
 
     def __iter__(self) -> Iterator["Rows"]:
-        batches = self._batches()
+        batches, n_rows = self._batches(), 0
+        # While one chunk is used, the next is encoded and the one after that is parsed.
         with (
             Progress(f"reading {self.name}", 1, self.progress) as progress,
-            ThreadPoolExecutor(1) as parser,  # parses the next chunk while this one is numbered
+            ThreadPoolExecutor(1) as parser,
+            ThreadPoolExecutor(1) as encoder,
         ):
-            coming, n_rows = parser.submit(self._next_chunk, batches), 0
-            while chunk := coming.result():
-                coming = parser.submit(self._next_chunk, batches)
+
+            def request() -> Future[Chunk]:
+                parsed = parser.submit(self._next_batches, batches)
+                return encoder.submit(lambda: self._encoded(parsed.result()))
+
+            coming = deque([request(), request()])
+            while (chunk := coming.popleft().result()).spans:
+                coming.append(request())
                 rows = Rows(self, chunk)
                 yield rows
                 n_rows += len(rows)
-                progress.advance(chunk[-1].share_done - progress.done, f"{n_rows:,} rows")
+                progress.advance(chunk.spans[-1].share_done - progress.done, f"{n_rows:,} rows")
         self._count_blank_lines()
 
     def whole(self) -> "Rows":
         """Return all rows at once, for a table with about one row per patient or code."""
-        rows = Rows(self, list(self._batches()))
+        rows = Rows(self, self._encoded(list(self._batches())))
         self._count_blank_lines()
         return rows
 
@@ -74,9 +89,22 @@ class Scan:
 
     def _batches(self) -> Iterator[Batch]:
         with self._naming_the_file():
-            yield from self.source.batches([*dict.fromkeys([*self.columns, *self.table.where])])
+            yield from self.source.batches(self._wanted())
 
-    def _next_chunk(self, batches: Iterator[Batch]) -> list[Batch]:
+    def _wanted(self) -> list[str]:
+        return [*dict.fromkeys([*self.columns, *self.table.where])]
+
+    def _encoded(self, batches: list[Batch]) -> Chunk:
+        columns = {}
+        for name in self._wanted():
+            cells = pa.chunked_array([batch.columns.pop(name) for batch in batches], pa.string())
+            parts = cells.dictionary_encode().chunks  # which share one dictionary
+            spellings = parts[0].dictionary if parts else pa.array([], pa.string())
+            indices = [np.empty(0, np.int32), *(to_numpy(part.indices) for part in parts)]
+            columns[name] = spellings, np.concatenate(indices)
+        return Chunk(columns, batches)
+
+    def _next_batches(self, batches: Iterator[Batch]) -> list[Batch]:
         chunk, n_rows = [], 0
         while n_rows < self.chunk_rows and (batch := next(batches, None)):
             chunk.append(batch)
@@ -96,9 +124,9 @@ class Scan:
 class Rows:
     """A chunk of rows. Every array has one value per row; `kept` marks those still in play."""
 
-    def __init__(self, scan: Scan, batches: list[Batch]) -> None:
-        self.scan, self.batches = scan, batches
-        self.kept = np.ones(sum(len(batch.row_numbers) for batch in batches), bool)
+    def __init__(self, scan: Scan, chunk: Chunk) -> None:
+        self.scan, self.chunk = scan, chunk
+        self.kept = np.ones(sum(len(span.row_numbers) for span in chunk.spans), bool)
         self._patients: NDArray[np.int32] | None = None
         for note in scan.source.notes:
             scan.ledger.note(scan.title, note)
@@ -146,6 +174,12 @@ class Rows:
         self.leave_out(ids == EXCLUDED, f"the code map excludes the {column}")
         return ids
 
+    def visits(self, column: str, vocabulary: Vocabulary) -> NDArray[np.int32]:
+        """Number a column of visit ids. Unlike a code, "NULL" or 0 here stands for no value."""
+        ids = self.ids(column, vocabulary, _without_placeholders)
+        self.leave_out(ids < 0, f"no {column}")
+        return ids
+
     def ids(
         self,
         column: str,
@@ -156,7 +190,8 @@ class Rows:
         """Return each cell's number in the vocabulary, or the negative reason why it has none."""
         # Each spelling is cleaned once, however many rows and chunks repeat it.
         spellings, meanings = self.scan.spellings.get(column, (Vocabulary(), np.empty(0, np.int32)))
-        spelled = spellings.add(*(batch.columns[column] for batch in self.batches))
+        distinct, indices = self.chunk.columns[column]
+        spelled = spellings.add_distinct(distinct)
         new = self._cleaned(spellings.texts[len(meanings) :])
         status = np.zeros(len(new), np.int32)
         if is_key:
@@ -177,16 +212,16 @@ class Rows:
         meanings = np.concatenate([meanings, status])
         self.scan.spellings[column] = spellings, meanings
         # Adding takes time for every known text, so chunks grow to keep the whole pass linear.
-        self.scan.chunk_rows = max(self.scan.chunk_rows, len(vocabulary))
-        ids = meanings.take(spelled)
+        known = len(vocabulary)
+        self.scan.chunk_rows = max(self.scan.chunk_rows, known, min(8 * known, 3 * CHUNK_ROWS))
+        ids = meanings[spelled][indices]
         self.refuse(ids == BROKEN, column, "holds a line break. Look for a stray quote")
         return ids
 
     def distinct(self, column: str) -> tuple[pa.Array, NDArray[np.int32]]:
         """Return a column's cleaned values, and each row's position among them."""
-        spellings = Vocabulary()
-        indices = spellings.add(*(batch.columns[column] for batch in self.batches))
-        return self._cleaned(spellings.texts), indices
+        spellings, indices = self.chunk.columns[column]
+        return self._cleaned(spellings), indices
 
     def numbers(self, column: str, absent: Sequence[str] = ()) -> NDArray[np.float64]:
         parser = NumberParser(self.scan.table.decimal, self.scan.source.separator)
@@ -204,19 +239,15 @@ class Rows:
         raise TableError(f"{self.place(row)}: {column} {self.cell(row, column)!r} {cause}.")
 
     def place(self, row: int) -> str:
-        batch, offset = self._find(row)
-        return f"{batch.file}, row {batch.row_numbers[offset]}"
+        for span in self.chunk.spans:
+            if row < len(span.row_numbers):
+                break
+            row -= len(span.row_numbers)
+        return f"{span.file}, row {span.row_numbers[row]}"
 
     def cell(self, row: int, column: str) -> str:
-        batch, offset = self._find(row)
-        return shorten(batch.columns[column][offset].as_py().strip())
-
-    def _find(self, row: int) -> tuple[Batch, int]:
-        for batch in self.batches:
-            if row < len(batch.row_numbers):
-                break
-            row -= len(batch.row_numbers)
-        return batch, row
+        spellings, indices = self.chunk.columns[column]
+        return shorten(spellings[indices[row]].as_py().strip())
 
     def _cleaned(self, values: pa.Array) -> pa.Array:
         values = cleaned(values, from_csv=self.scan.source.separator is not None)
@@ -236,3 +267,7 @@ class Rows:
             return parser(pc.if_else(wanted, values, ""))[indices]
         except BadValue as bad:
             self.fail(int(bad.which[indices].argmax()), column, bad.cause)
+
+
+def _without_placeholders(ids: pa.Array) -> pa.Array:
+    return pc.if_else(is_absent(ids) | is_among(ids, ["0", "-1", "None"]), None, ids)

@@ -17,49 +17,72 @@ class Tally:
     """Collects entries. Its result does not depend on their order, down to the last bit."""
 
     def __init__(self, order: int) -> None:
-        empty: Entries = [*(np.empty(0, np.int32) for _ in range(order)), np.empty(0)]
-        self._parts = [[array] for array in empty]
+        self._wholes, self._merged = _no_entries(order), 0
         # Sums of fractions depend on their order, so these wait until they can be sorted.
-        self._fractions = [[array] for array in empty]
-        self._merged = self._waiting = 0
+        self._fractions = _no_entries(order)
 
     def add(self, columns: Sequence[NDArray], counts: NDArray[np.float64]) -> None:
         entries = [*columns, counts]
         fractional = counts != np.floor(counts)
         if fractional.any():
-            for parts, array in zip(self._fractions, entries, strict=True):
-                parts.append(array[fractional])
+            _extend(self._fractions, [array[fractional] for array in entries])
             select(entries, ~fractional)
-        for parts, array in zip(self._parts, entries, strict=True):
-            parts.append(array)
-        self._waiting += len(entries[-1])
-        if self._waiting >= max(MIN_ROWS_TO_MERGE, 2 * self._merged):
-            entries = _joined(self._parts)
-            merge(entries)
-            self._parts = [[array] for array in entries]
-            self._merged, self._waiting = len(entries[-1]), 0
+        _extend(self._wholes, entries)
+        if len(self._wholes[-1]) >= max(MIN_ROWS_TO_MERGE, 3 * self._merged):
+            merge(self._wholes)
+            self._merged = len(self._wholes[-1])
 
-    def finish(self, places: Sequence[NDArray[np.int32] | None] = ()) -> Entries:
-        """Return the sorted totals, after renumbering the first modes through `places`."""
-        entries, fractions = _joined(self._parts), _joined(self._fractions)
-        if len(fractions[-1]):
+    def finish(self, places: Sequence[NDArray[np.int32]] = ()) -> Entries:
+        """Hand over the sorted totals, after renumbering the first modes through `places`."""
+        entries, fractions = self._wholes, self._fractions
+        whole = not len(fractions[-1])
+        if not whole:
             merge(entries)
             select(fractions, np.argsort(fractions[-1]))
-            entries = _joined([[entries.pop(0), fractions.pop(0)] for _ in range(len(entries))])
+            _extend(entries, fractions)
+            fractions.clear()
         for mode, place in enumerate(places):
-            if place is not None:
-                entries[mode] = place[entries[mode]]
-        merge(entries)
+            entries[mode] = place[entries[mode]]
+        merge(entries, whole)
         return entries
 
 
-def merge(entries: Entries) -> None:
-    """Sort the entries, and add up those with the same coordinates in the order given."""
-    n = len(entries[-1])
-    if not n:
+def merge(entries: Entries, whole: bool = True) -> None:
+    """Sort the entries, and add up those with the same coordinates; unless `whole`, in order."""
+    if not len(entries[-1]):
         return
+    widths = [int(array.max()).bit_length() for array in entries]
+    if whole and sum(widths) < 64:
+        _merge_packed(entries, widths)
+    else:
+        _merge_in_order(entries)
+
+
+def _merge_packed(entries: Entries, widths: list[int]) -> None:
+    """The usual case: a whole entry fits in one integer, and integers sort without gathering."""
+    keys = np.zeros(len(entries[-1]), np.int64)
+    for width in widths:
+        keys <<= width
+        np.bitwise_or(keys, entries.pop(0), out=keys, dtype=np.int64, casting="unsafe")
+    keys.sort()
+    counts = _pop_bits(keys, widths[-1], np.float64)
+    first = np.concatenate([[True], keys[1:] != keys[:-1]])
+    counts = np.add.reduceat(counts, np.flatnonzero(first))
+    keys = keys[first]
+    columns = [_pop_bits(keys, width, np.int32) for width in widths[-2::-1]]
+    entries += [*columns[::-1], counts]
+
+
+def _pop_bits(keys: NDArray[np.int64], width: int, dtype: type) -> NDArray:
+    low: NDArray = np.empty(len(keys), dtype)
+    np.bitwise_and(keys, (1 << width) - 1, out=low, casting="unsafe")
+    keys >>= width
+    return low
+
+
+def _merge_in_order(entries: Entries) -> None:
     select(entries, _stable_order(entries[:-1]))
-    first = np.zeros(n, bool)
+    first = np.zeros(len(entries[-1]), bool)
     first[0] = True
     for mode in range(len(entries) - 1):
         first[1:] |= entries[mode][1:] != entries[mode][:-1]
@@ -107,6 +130,19 @@ def _stable_order(columns: list[NDArray]) -> NDArray[np.intp]:
     return order
 
 
-def _joined(parts: list[list[NDArray]]) -> Entries:
-    """Concatenate each list of parts, and let go of it."""
-    return [np.concatenate(parts.pop(0)) for _ in range(len(parts))]
+def _no_entries(order: int) -> Entries:
+    return [*(np.empty(0, np.int32) for _ in range(order)), np.empty(0)]
+
+
+def _extend(entries: Entries, more: Entries) -> None:
+    """Append, keeping each array as the start of a larger one whose rest costs nothing until used.
+
+    Many small parts, joined later, would leave their memory with the allocator.
+    """
+    for i, tail in enumerate(more):
+        start, stop, room = len(entries[i]), len(entries[i]) + len(tail), entries[i].base
+        if room is None or len(room) < stop:
+            room = np.empty(2 * stop, tail.dtype)
+            room[:start] = entries[i]
+        room[start:stop] = tail
+        entries[i] = room[:stop]

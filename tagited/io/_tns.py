@@ -58,7 +58,7 @@ def read_tns(
                 text = shorten(lines[row].strip())
                 raise TableError(f"{path}, row {first + row}: {text!r} {cause}.")
         tally = tally or Tally(order)
-        tally.add([column.astype(np.int32) - 1 for column in indices.T], counts.copy())
+        tally.add([column.astype(np.int32) - 1 for column in indices.T], counts)
     if tally is None:
         raise TableError(f"{path} has no entries.")
     *columns, counts = tally.finish()

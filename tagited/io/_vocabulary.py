@@ -17,14 +17,21 @@ class Vocabulary:
     def __len__(self) -> int:
         return len(self.texts)
 
-    def add(self, *arrays: pa.Array) -> NDArray[np.int32]:
-        """Return the number of each value. Takes time for the known texts too, so add many."""
-        if not any(map(len, arrays)):
-            return np.empty(0, np.int32)
-        known = len(self)
-        chunks = pa.chunked_array([self.texts, *arrays]).dictionary_encode().chunks
-        self.texts = chunks[-1].dictionary
-        return np.concatenate([to_numpy(chunk.indices) for chunk in chunks])[known:]
+    def add(self, values: pa.Array) -> NDArray[np.int32]:
+        """Return the number of each value."""
+        encoded = values.dictionary_encode()
+        return self.add_distinct(encoded.dictionary)[to_numpy(encoded.indices)]
+
+    def add_distinct(self, values: pa.Array) -> NDArray[np.int32]:
+        numbers = np.full(len(values), -1, np.int32)
+        if len(values):
+            # Hash the new values, which are usually few, and pass the known ones by them.
+            found = pc.index_in(self.texts, values)
+            numbers[to_numpy(found.drop_null())] = np.flatnonzero(to_numpy(found.is_valid()))
+            new = numbers < 0
+            numbers[new] = len(self) + np.arange(new.sum())
+            self.texts = pa.concat_arrays([self.texts, values.filter(new)])
+        return numbers
 
     def sorted(self, chosen: NDArray[np.bool_] | None = None) -> tuple[NDArray, NDArray[np.int32]]:
         """Return the chosen texts in order, and each number's place among them, or -1."""

@@ -1,0 +1,162 @@
+"""Runs the examples in docs/inputs.md, and the recipes on made-up files with the real columns."""
+
+import csv
+import gzip
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+DOCS = Path(__file__).parents[2] / "docs"
+PATIENTS = range(101, 113)
+COLUMNS = {
+    "condition_occurrence.csv": """condition_occurrence_id person_id condition_concept_id
+        condition_start_date condition_start_datetime condition_end_date condition_end_datetime
+        condition_type_concept_id condition_status_concept_id stop_reason provider_id
+        visit_occurrence_id visit_detail_id condition_source_value condition_source_concept_id
+        condition_status_source_value""",
+    "drug_exposure.csv": """drug_exposure_id person_id drug_concept_id drug_exposure_start_date
+        drug_exposure_start_datetime drug_exposure_end_date drug_exposure_end_datetime
+        verbatim_end_date drug_type_concept_id stop_reason refills quantity days_supply sig
+        route_concept_id lot_number provider_id visit_occurrence_id visit_detail_id
+        drug_source_value drug_source_concept_id route_source_value dose_unit_source_value""",
+    "visit_occurrence.csv": """visit_occurrence_id person_id visit_concept_id visit_start_date
+        visit_start_datetime visit_end_date visit_end_datetime visit_type_concept_id provider_id
+        care_site_id visit_source_value visit_source_concept_id admitted_from_concept_id
+        admitted_from_source_value discharged_to_concept_id discharged_to_source_value
+        preceding_visit_occurrence_id""",
+    "observation_period.csv": """observation_period_id person_id observation_period_start_date
+        observation_period_end_date period_type_concept_id""",
+    "concept.csv": """concept_id concept_name domain_id vocabulary_id concept_class_id
+        standard_concept concept_code valid_start_date valid_end_date invalid_reason""",
+    "admissions.csv.gz": """subject_id hadm_id admittime dischtime deathtime admission_type
+        admission_location discharge_location insurance language marital_status race edregtime
+        edouttime hospital_expire_flag""",
+    "diagnoses_icd.csv.gz": "subject_id hadm_id seq_num icd_code icd_version",
+    "prescriptions.csv.gz": """subject_id hadm_id pharmacy_id poe_id poe_seq starttime stoptime
+        drug_type drug formulary_drug_cd gsn ndc prod_strength form_rx dose_val_rx dose_unit_rx
+        form_val_disp form_unit_disp doses_per_24_hrs route""",
+    "patients.csv.gz": "subject_id gender anchor_age anchor_year anchor_year_group dod",
+    "medications.csv": """START STOP PATIENT PAYER ENCOUNTER CODE DESCRIPTION BASE_COST
+        PAYER_COVERAGE DISPENSES TOTALCOST REASONCODE REASONDESCRIPTION""",
+    "encounters.csv": """Id START STOP PATIENT ORGANIZATION PROVIDER PAYER ENCOUNTERCLASS CODE
+        DESCRIPTION BASE_ENCOUNTER_COST TOTAL_CLAIM_COST PAYER_COVERAGE REASONCODE
+        REASONDESCRIPTION""",
+}
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def write(name, filled, rows):
+    with (gzip.open if name.endswith(".gz") else open)(name, "wt", newline="") as file:
+        writer = csv.DictWriter(file, COLUMNS[name].split())
+        writer.writeheader()
+        writer.writerows(dict(zip(filled.split(), row, strict=True)) for row in rows)
+
+
+def run(text):
+    names = {}
+    for block in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+        exec(block, names)
+    return names
+
+
+def recipe(title):
+    sections = (DOCS / "recipes.md").read_text(encoding="utf-8").split("\n## ")
+    return run(next(section for section in sections if section.startswith(title)))
+
+
+def codes(cohort):
+    return [labels.tolist() for labels in cohort.X.labels[1:]]
+
+
+def test_the_examples_on_inputs_run_and_print_what_they_show(capsys):
+    text = (DOCS / "inputs.md").read_text(encoding="utf-8")
+    run(text)
+    assert capsys.readouterr().out == re.search(r"```text\n(.*?)```", text, re.DOTALL)[1]
+
+
+def test_omop():
+    conditions = [(201826, "2022-03-01", 1), (0, "2022-03-01", 1), (320128, "2022-04-01", "")]
+    conditions += [(4329847, "2023-01-01", 1)]
+    write(
+        "condition_occurrence.csv",
+        "person_id condition_concept_id condition_start_date visit_occurrence_id",
+        [(p, code, day, visit and p) for p in PATIENTS for code, day, visit in conditions],
+    )
+    drugs = [(1503297, "2022-03-01", 1), (1503297, "2022-03-02", 1), (1308216, "2022-04-01", "")]
+    write(
+        "drug_exposure.csv",
+        "person_id drug_concept_id drug_exposure_start_date visit_occurrence_id",
+        [(p, code, day, visit and p) for p in PATIENTS for code, day, visit in drugs],
+    )
+    write(
+        "visit_occurrence.csv",
+        "person_id visit_concept_id visit_start_date",
+        [(101, 9201, "2023-05-01"), (102, 9202, "2023-05-01"), (104, 9201, "2022-03-01")],
+    )
+    write(
+        "observation_period.csv",
+        "person_id observation_period_start_date observation_period_end_date",
+        [(p, "2020-01-01", "2023-06-30" if p == 103 else "2024-01-01") for p in PATIENTS],
+    )
+    write("concept.csv", "concept_id concept_name", [(1503297, "metformin")])
+    names = recipe("OMOP")
+    cohort = names["cohort"]
+    assert codes(cohort) == [["201826"], ["1503297"]]
+    assert cohort.X.counts.tolist() == [1] * 12
+    assert_array_equal(cohort.targets["inpatient"].values, [1, 0, np.nan] + [0] * 9)
+    assert cohort.account.left_out["condition_concept_id is 0 (unmapped)"] == 12
+    assert cohort.account.left_out["no visit_occurrence_id"] == 24
+    assert names["descriptions"] == {"1503297": "metformin"}
+
+
+def test_mimic():
+    stays = [(p, 9000 + p, "2150-01-01 08:00:00", "2150-01-05 14:00:00") for p in PATIENTS]
+    stays += [(101, 1, "2150-02-04 23:00:00", "2150-02-09 10:00:00")]
+    stays += [(102, 2, "2150-02-05 01:00:00", "2150-02-09 10:00:00")]
+    write("admissions.csv.gz", "subject_id hadm_id admittime dischtime", stays)
+    diagnoses = [("0389", 9), ("E8490", 9), ("E840", 10)]
+    write(
+        "diagnoses_icd.csv.gz",
+        "subject_id hadm_id icd_code icd_version",
+        [(p, stay, *code) for p, stay, *_ in stays for code in diagnoses],
+    )
+    drugs = [("MAIN", "Heparin"), ("MAIN", "Heparin"), ("BASE", "Bag")]
+    write(
+        "prescriptions.csv.gz",
+        "subject_id hadm_id starttime drug_type drug",
+        [(p, stay, start, *drug) for p, stay, start, _ in stays for drug in drugs],
+    )
+    deaths = [(p, "2150-01-20" if p == 103 else "") for p in PATIENTS]
+    write("patients.csv.gz", "subject_id dod", deaths)
+    cohort = recipe("MIMIC-IV")["cohort"]
+    assert codes(cohort) == [["10:E84", "9:038", "9:E84"], ["Heparin"]]
+    assert cohort.X.counts.tolist() == [1] * 36
+    assert_array_equal(cohort.targets["readmitted"].values, [1, 0, np.nan] + [0] * 9)
+
+
+def test_synthea():
+    medicines = [("2022-12-31T23:10:00Z", 860975, 44054006), ("2022-02-01T09:00:00Z", 313782, "")]
+    medicines += [("2023-01-01T00:10:00Z", 860975, 44054006)]
+    write(
+        "medications.csv",
+        "PATIENT START CODE REASONCODE",
+        [(f"f3a-{p}", *row) for p in PATIENTS for row in medicines],
+    )
+    costs = [("2022-12-31", 999), ("2023-01-01", "100.25"), ("2023-12-31", "50.50")]
+    write(
+        "encounters.csv",
+        "PATIENT START TOTAL_CLAIM_COST",
+        [("f3a-101", f"{day}T12:00:00Z", cost) for day, cost in costs],
+    )
+    cohort = recipe("Synthea")["cohort"]
+    assert codes(cohort) == [["44054006"], ["860975"]]
+    assert cohort.X.counts.tolist() == [1] * 12
+    assert cohort.targets["cost"].values.tolist() == [150.75] + [0] * 11
+    assert cohort.account.left_out["no REASONCODE"] == 12

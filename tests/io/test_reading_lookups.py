@@ -1,0 +1,156 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from tagited.io import TableError, read_code_map, read_columns, read_events
+
+NAN = np.nan
+
+
+@pytest.fixture
+def cohort():
+    return read_events({"id": list("abcd"), "code": ["=1+1", "'=x", "-", 'q"\\,']}, ["id", "code"])
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(text):
+        (tmp_path / "table.csv").write_text(text, encoding="utf-8")
+        return tmp_path / "table.csv"
+
+    return save
+
+
+def target_of(cohort, values, **options):
+    return cohort.with_labels({"id": list("abcd"), "y": values}, "y", **options).targets["y"]
+
+
+@pytest.mark.parametrize(
+    ("values", "positive"),
+    [
+        ([0, 1, None, 1], "1"),
+        ([False, True, None, True], "true"),
+        (["0", "1", "", "1"], "1"),
+        (["0.0", "1.0", "NaN", "1"], "1"),
+        (["no", "Yes", "unknown", "YES"], "YES"),
+        (["FALSE", "TRUE", "NA", "true"], "TRUE"),
+        (["-1", "1", "n/a", "+1"], "1"),
+        (["1", "2", "?", "2"], "2"),
+        (["control", "case", "", "Case"], "Case"),
+        (["alive", "dead", "", "Dead"], "Dead"),
+    ],
+)
+def test_binary_labels_state_their_positive_class(cohort, values, positive):
+    labelled = cohort.with_labels({"id": list("abcd"), "y": values}, "y")
+    target = labelled.targets["y"]
+    assert (target.kind, target.positive) == ("binary", positive)
+    assert_array_equal(target.values, [0, 1, NAN, 1])
+    assert target.labeled.tolist() == [True, True, False, True]
+    assert f"the positive class is {positive!r}" in str(labelled.account)
+
+
+def test_the_positive_class_can_be_chosen(cohort):
+    target = target_of(cohort, ["died", "lived", "died", ""], positive="DIED")
+    assert_array_equal(target.values, [1, 0, 1, NAN])
+    with pytest.raises(TableError, match="positive class cannot be 'dead'"):
+        target_of(cohort, ["died", "lived", "died", ""], positive="dead")
+
+
+@pytest.mark.parametrize(("label", "value"), [("0", 0), ("no", 0), ("-1", 0), ("1.0", 1)])
+def test_one_class_alone_keeps_its_meaning(cohort, label, value):
+    assert target_of(cohort, [label] * 4).values.tolist() == [value] * 4
+
+
+def test_multiclass_and_numeric_labels(cohort):
+    words = target_of(cohort, ["<30", "None", "NA", ">30"])
+    assert (words.kind, words.values.tolist()) == ("multiclass", ["<30", "None", None, ">30"])
+    numbers = target_of(cohort, ["$1,200.50", "0", "", "-3"])
+    assert numbers.kind == "numeric"
+    assert_array_equal(numbers.values, [1200.5, 0, NAN, -3])
+    assert target_of(cohort, [0, 1, 2, 1], kind="multiclass").classes == ("0", "1", "2")
+    assert target_of(cohort, [0, 9, 9, 0], kind="numeric").values.tolist() == [0, 9, 9, 0]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("id,y\na,1\nb,0\n\na,no\n", r"table\.csv, row 5: y 'no' conflicts with '1'.*'a'.*row 2"),
+        ("id,y\na,1.5\nb,2\nc,3\na,4\n", "row 5: y '4' conflicts with '1.5'"),
+        ("id,y\na,1.5\nb,2\nc,about 3\n", "row 4: y 'about 3' is not a number"),
+        ("id,y\na,yes\nb,no\nc,yse\nd,no\n", "row 4: y 'yse' is neither yes nor no"),
+        ("id,y\na,\nb,NA\n", "column 'y' has no values"),
+        ("id,y\nA1,1\nB1,0\n", "shares no patient"),
+        ("id,y\n", "has no rows"),
+    ],
+)
+def test_bad_labels_name_the_row_and_the_cause(cohort, saved, text, message):
+    with pytest.raises(TableError, match=message):
+        cohort.with_labels(saved(text), "y")
+
+
+def test_ids_that_lost_their_zeros_are_refused():
+    cohort = read_events({"id": ["007", "100"], "code": ["x", "y"]}, ["id", "code"])
+    with pytest.raises(TableError, match="the id '7' where the cohort has '007'"):
+        cohort.with_labels({"id": [7, 100], "y": [0, 1]}, "y")
+
+
+def test_labels_join_by_id_and_no_patient_is_lost(cohort, saved):
+    table = saved("Outcomes\nID;Y;Cost\nd;1;2,5\nb0;0;7\na;0;\na;no;1\nTotal;1;10,5\n")
+    joined = cohort.with_labels(table, ["y", "cost"])
+    assert joined.ids.tolist() == ["a", "b", "b0", "c", "d"]
+    assert joined.X.events.tolist() == [1, 1, 0, 1, 1]
+    assert_array_equal(joined.targets["y"].values, [0, NAN, 0, NAN, 1])
+    assert_array_equal(joined.targets["cost"].values, [1, NAN, 7, NAN, 2.5])
+
+
+def test_covariates_join_by_id(cohort, saved):
+    table = saved("id,age,sex,zip,ward\nd,71.5,F,02134,1\na,NA,,10001,2\nz,3,M,1,1\nb,40,f,,1\n")
+    joined = cohort.with_covariates(table, text="ward")
+    columns = joined.X.covariates
+    assert_array_equal(columns["age"], [NAN, 40, NAN, 71.5])
+    assert columns["sex"].tolist() == [None, "F", None, "F"]
+    assert columns["zip"].tolist() == ["10001", None, None, "02134"]
+    assert columns["ward"].tolist() == ["2", "1", None, "1"]
+    assert joined.account.left_out == {"the patient is not in the cohort": 1}
+
+
+def test_outcomes_never_slip_into_the_covariates(cohort, saved):
+    table = saved("id,y,next_cost,age\na,1,5,30\nb,0,0,40\n")
+    labelled = cohort.with_labels(table, "y")
+    for columns in (None, ["age", "Y"]):
+        with pytest.raises(TableError, match="name the covariates' columns"):
+            labelled.with_covariates(table, columns)
+    assert list(labelled.with_covariates(table, "age").X.covariates) == ["age"]
+
+
+def test_code_maps(saved):
+    table = saved('Code,Description\n0117,"a, b"\n117,None\nNA,x\n9,\n117,None\n')
+    assert read_code_map(table) == {"0117": "a, b", "117": "None", "NA": "x"}
+    assert read_columns(table, ["description"])["description"].to_pylist()[:2] == ["a, b", "None"]
+    with pytest.raises(TableError, match="row 3: group 'b' conflicts with 'a'"):
+        read_code_map(saved("code,group\n1,a\n1,b\n"), "code", "group")
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".csv.gz", ".tsv", ".parquet"])
+def test_a_written_cohort_reads_back_the_same(cohort, tmp_path, suffix):
+    labels = {"id": list("abcz"), "y": [0, 1, None, 1], "cost": [0.1 + 0.2, -5, 1e12, None]}
+    labels["kind"] = ["=a", "b", "c", None]
+    cohort = cohort.with_labels(labels, ["y", "cost", "kind"])
+    paths = tmp_path / f"events{suffix}", tmp_path / f"labels{suffix}"
+    cohort.write(*paths)
+    back = read_events(paths[0], cohort.X.modes, "count")
+    assert_array_equal(back.X.coords, cohort.X.coords)
+    assert_array_equal(back.X.counts, cohort.X.counts)
+    assert [a.tolist() for a in back.X.labels] == [a.tolist() for a in cohort.X.labels]
+    for name, target in back.with_labels(paths[1], list(cohort.targets)).targets.items():
+        assert_array_equal(target.values, cohort.targets[name].values)
+
+
+def test_written_text_is_no_formula_and_a_failed_write_loses_nothing(cohort, tmp_path):
+    path = tmp_path / "events.csv"
+    cohort.write(path)
+    assert '"\'=1+1"' in path.read_text()
+    path.write_text("earlier")
+    with pytest.raises(FileNotFoundError):
+        cohort.with_labels({"id": ["a"], "y": [1]}, "y").write(path, tmp_path / "no" / "labels.csv")
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["earlier"]
