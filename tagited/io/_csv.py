@@ -33,11 +33,14 @@ def open_bytes(file: pa.NativeFile, path: Path) -> pa.NativeFile:
 
 
 def text_encoding(head: bytes, path: Path) -> str:
-    if len(head) == HEAD_BYTES:  # a letter cut in half would rule UTF-8 out
-        head = head[: max(head.rfind(b"\n"), head.rfind(b"\r")) + 1] or head
-    encoding = chardet.detect(head, max_bytes=HEAD_BYTES, include_encodings=ENCODINGS)["encoding"]
+    # chardet forgives a letter cut in half only where it makes the cut itself.
+    found = chardet.detect(head, max_bytes=HEAD_BYTES - 4, include_encodings=ENCODINGS)
+    encoding = found["encoding"]
     if encoding is None:
-        raise TableError(f"{path} is not text. Unpack a zip, and save a workbook as CSV.")
+        raise TableError(
+            f"{path} is not text in a common encoding. Unpack a zip, save a workbook as CSV, "
+            "or name the encoding."
+        )
     return encoding.replace("ascii", "utf-8")  # an accent may still follow the head
 
 
@@ -136,9 +139,9 @@ class CsvSource:
     ) -> TableError:
         if ragged is not None:
             return TableError(
-                f"{self.path}, row {ragged.number}: {ragged.actual_columns} cells where the header "
-                f"has {ragged.expected_columns}, in {shorten(ragged.text)!r}. Look for a missing "
-                f"cell, a stray quote, or a {self.separator!r} in a value that is not in quotes."
+                f"{self.path}, row {ragged.number}: the header has {ragged.expected_columns} cells "
+                f"but this row has {ragged.actual_columns}, in {shorten(ragged.text)!r}. Look for "
+                f"a missing cell, a stray quote, or an unquoted {self.separator!r} in a value."
             )
         row = re.search(r"Row #(\d+)", str(error))
         place = f"{self.path}, " + (f"row {row[1]}" if row else f"row {next_row} or later")

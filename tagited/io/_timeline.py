@@ -23,7 +23,7 @@ class PatientDays:
     default: int = NO_DATE
 
     def __getitem__(self, patients: NDArray) -> NDArray[np.int64]:
-        return np.append(self.listed, self.default)[np.minimum(patients, len(self.listed))]
+        return np.append(self.listed, self.default)[np.clip(patients, -1, len(self.listed))]
 
 
 def read_days(

@@ -18,9 +18,10 @@ from ._table import existing_path
 from ._tally import Tally
 from ._text import TableError, shorten
 
-# A tensor keeps 8 bytes for every patient, with or without entries, so one wild index could cost
-# gigabytes. A file's own indices are believed up to here; beyond it, `shape` must vouch for them.
+# One wild index could cost gigabytes: a model has a row for every index, and the tensor itself an
+# offset for every patient. Beyond these sizes, `shape` must vouch for a file's indices.
 MAX_IMPLIED_SIZE = 30_000_000
+MAX_EMPTY_PATIENTS = 1_000_000
 MAX_ORDER = 64
 MAX_LINE_LENGTH = 10_000
 LINES_PER_CHUNK = 1 << 16
@@ -31,7 +32,7 @@ def read_tns(
 ) -> CountTensor:
     """Read a FROSTT `.tns` file, also gzipped. Repeated entries add up; `#` starts a comment.
 
-    `shape` is by default each mode's largest index, and is needed for an index above 30 million.
+    `shape` is by default each mode's largest index, and is needed for an implausibly large one.
     """
     path = existing_path(path)
     order, tally = None if shape is None else len(shape), None
@@ -62,6 +63,11 @@ def read_tns(
     if tally is None:
         raise TableError(f"{path} has no entries.")
     *columns, counts = tally.finish()
+    if shape is None and columns[0][-1] >= MAX_EMPTY_PATIENTS + 10 * len(counts):
+        raise TableError(
+            f"{path} has the first index {columns[0][-1] + 1:,} but only {len(counts):,} entries; "
+            "if so, pass `shape`."
+        )
     return CountTensor(np.column_stack(columns), counts, shape)
 
 

@@ -65,6 +65,13 @@ def test_the_observation_window_ends_on_the_index_date():
     assert "2 patients removed" in text
 
 
+def test_rows_about_no_one_are_left_out_of_every_table():
+    stray = [("Total", 9, 1), ("", 9, 1), ("id", 9, 1)]
+    source = events([("a", 0, "x"), *((p, 0, "x") for p, *_ in stray)])
+    assert build_cohort(source, index_date=INDEX, observation_days=1).ids.tolist() == ["a"]
+    assert outcome_of([("b", 9, 1), *stray], day(15)).values.tolist() == [0, 1, 0, 0, 0]
+
+
 def test_an_index_date_for_each_patient():
     rows = [("a", 0, "x"), ("a", 5, "y"), ("b", 5, "y"), ("c", 0, "x")]
     index = [("a", 0), ("b", 5), ("quiet", 0), ("a", 9)]

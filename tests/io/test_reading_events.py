@@ -2,6 +2,7 @@ import gzip
 import json
 import unicodedata
 from collections import Counter
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -108,9 +109,10 @@ def test_a_legacy_encoding_is_never_assumed_in_silence(saved):
     assert read_events(Table(path, encoding="cp1251"), MODES).X.labels[2].tolist() == ["аспирин"]
 
 
-def test_the_head_may_end_inside_a_letter(saved, monkeypatch):
-    text = f"{HEADER}\n1,a,é,1\n".encode()
-    monkeypatch.setattr(_csv, "HEAD_BYTES", text.index("é".encode()) + 1)
+@pytest.mark.parametrize("beyond", range(1, 7))
+def test_the_head_may_end_inside_a_letter(saved, monkeypatch, beyond):
+    text = f"{HEADER}\n1,a,é,1\n2,a,é,1\n".encode()
+    monkeypatch.setattr(_csv, "HEAD_BYTES", text.index("é".encode()) + beyond)
     assert read_events(saved(text), MODES).X.labels[2].tolist() == ["é"]
 
 
@@ -124,8 +126,8 @@ def test_an_accent_beyond_the_head_is_refused_not_garbled(saved, monkeypatch):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (CLEAN + "9,1,2\n", r"events\.csv, row 7: 3 cells where the header has 4"),
-        ("Title\n\n" + CLEAN + " \n9,1,a,b,2\n", "row 10: 5 cells"),
+        (CLEAN + "9,1,2\n", r"events\.csv, row 7: the header has 4 cells but this row has 3"),
+        ("Title\n\n" + CLEAN + " \n9,1,a,b,2\n", "row 10: .* has 5"),
         (CLEAN + " \n\n9,1,a,-2\n", "row 9: count '-2' is not a count"),
         (CLEAN + "9,1,a,NaN\n", "row 7: count 'NaN' is not a count"),
         (CLEAN + "9,1,a,\n", "row 7: count '' is not a count"),
@@ -293,3 +295,16 @@ def test_progress_only_when_asked(saved, capsys):
     assert capsys.readouterr() == ("", "")
     read_events(saved(CLEAN), MODES, progress=True)
     assert "5 rows" in capsys.readouterr().err
+
+
+def test_mutated_files_give_a_tensor_or_a_clear_error(saved):
+    rng, n_read = np.random.default_rng(0), 0
+    pieces = [b"", b'"', b",", b";", b"\n", b"\r", b"\0", b"\xff", b"-", b" "]
+    for _ in range(150):
+        data = bytearray(CLEAN.encode())
+        for at in rng.integers(len(data), size=rng.integers(1, 3)):
+            data[at : at + rng.integers(3)] = pieces[rng.integers(len(pieces))]
+        with suppress(TableError):
+            assert read_events(saved(bytes(data)), MODES, "count").X.ndim == 3
+            n_read += 1
+    assert 10 < n_read < 140

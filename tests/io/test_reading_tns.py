@@ -45,6 +45,12 @@ def test_a_bad_entry_is_named(tmp_path, line, cause):
         read_tns(tmp_path / "x.tns")
 
 
+def test_a_few_entries_cannot_claim_millions_of_patients(tmp_path):
+    (tmp_path / "x.tns").write_text("25000000 1 1\n")
+    with pytest.raises(TableError, match="first index 25,000,000 but only 1 entries"):
+        read_tns(tmp_path / "x.tns")
+
+
 def test_mutated_files_give_a_tensor_or_a_clear_error_in_little_memory(tmp_path):
     rng, path, n_read = np.random.default_rng(0), tmp_path / "x.tns", 0
     pieces = [b"", b"-", b"e9", b"999999999", b"9" * 30, b" ", b"\n", b"#", b"\0", b"\xff", b"inf"]
