@@ -21,7 +21,7 @@ from ._text import TableError, find_columns, name_key, shorten, to_numpy
 SEPARATORS = ",;\t|"
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 # A few accents cannot tell one legacy code page from another, so only the commonest is offered.
-ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
 HEAD_BYTES = 1 << 20
 BLOCK_BYTES = 1 << 21
 MAX_ROWS_ABOVE_HEADER = 100
@@ -33,9 +33,9 @@ def open_bytes(file: pa.NativeFile, path: Path) -> pa.NativeFile:
 
 
 def text_encoding(head: bytes, path: Path) -> str:
-    # chardet forgives a letter cut in half only where it makes the cut itself.
-    found = chardet.detect(head, max_bytes=HEAD_BYTES - 4, include_encodings=ENCODINGS)
-    encoding = found["encoding"]
+    if len(head) == HEAD_BYTES:  # a letter cut in half would rule UTF-8 out
+        head = head[: max(head.rfind(b"\n"), head.rfind(b"\r")) + 1] or head
+    encoding = chardet.detect(head, max_bytes=HEAD_BYTES, include_encodings=ENCODINGS)["encoding"]
     if encoding is None:
         raise TableError(
             f"{path} is not text in a common encoding. Unpack a zip, save a workbook as CSV, "
