@@ -1,0 +1,67 @@
+"""Builds each kernel once per instruction set.
+
+TAGITED_OPENMP=0 builds without threads. TAGITED_CHECKED=1 builds with bounds checks and sanitizers.
+"""
+
+import os
+import sys
+import sysconfig
+from pathlib import Path
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+SOURCES = Path("tagited/_kernels")
+KERNELS = ["dense", "gradient", "multiplicative", "phi", "project", "proximal"]
+OPENMP = os.environ.get("TAGITED_OPENMP") != "0"
+CHECKED = os.environ.get("TAGITED_CHECKED") == "1"
+
+if sys.platform == "win32":
+    compile_flags, link_flags = ["/O2", "/std:c++17", *(["/openmp"] if OPENMP else [])], []
+    avx2_flags = ["/arch:AVX2"]
+else:
+    compile_flags = ["-O3", "-g0", "-std=c++17", "-fno-math-errno"]
+    link_flags = []
+    avx2_flags = ["-mavx2", "-mfma"]
+    if OPENMP and sys.platform == "darwin":
+        compile_flags += ["-Xpreprocessor", "-fopenmp"]
+        link_flags += ["-lomp"]
+    elif OPENMP:
+        compile_flags += ["-fopenmp"]
+        link_flags += ["-fopenmp"]
+    if CHECKED:
+        sanitizers = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+        compile_flags += ["-O1", "-g", *sanitizers]
+        link_flags += sanitizers
+
+
+def extensions(package: str, names: list[str], flags: list[str]) -> list[Extension]:
+    modules = [
+        Extension(
+            f"{package}.{name}",
+            [(SOURCES / f"{name}.pyx").as_posix()],
+            depends=[header.as_posix() for header in SOURCES.glob("*.hpp")],
+            include_dirs=[str(SOURCES)],
+            language="c++",
+            extra_compile_args=compile_flags + flags,
+            extra_link_args=link_flags,
+            define_macros=[("Py_LIMITED_API", "0x030B0000")],
+            py_limited_api=True,
+        )
+        for name in names
+    ]
+    directives = {"boundscheck": CHECKED, "initializedcheck": CHECKED}
+    directives |= {"language_level": 3, "wraparound": False, "cdivision": True}
+    folder = f"build/{'checked' if CHECKED else 'cython'}/{package}"
+    return cythonize(modules, build_dir=folder, compiler_directives=directives)
+
+
+modules = extensions("tagited._kernels", ["machine"], [])
+modules += extensions("tagited._kernels.baseline", KERNELS, [])
+if sysconfig.get_platform().endswith(("x86_64", "amd64")):
+    modules += extensions("tagited._kernels.avx2", KERNELS, avx2_flags)
+
+setup(
+    ext_modules=modules,
+    options={"build_ext": {"parallel": os.cpu_count()}, "bdist_wheel": {"py_limited_api": "cp311"}},
+)

@@ -1,0 +1,28 @@
+"""The compiled kernels. They trust their input: they neither validate nor print."""
+
+from ._dispatch import thread_count
+from ._passes import (
+    attribute,
+    backpropagate,
+    excess,
+    gram,
+    likelihood,
+    multiplicative,
+    project,
+    proximal,
+)
+from ._rows import Rows, padded
+
+__all__ = [
+    "Rows",
+    "attribute",
+    "backpropagate",
+    "excess",
+    "gram",
+    "likelihood",
+    "multiplicative",
+    "padded",
+    "project",
+    "proximal",
+    "thread_count",
+]

@@ -1,0 +1,68 @@
+"""A tensor as the kernels see it, and the fixed blocks that threads share out."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+VECTOR_BYTES = 32
+CACHE_LINE_BYTES = 64
+# A block zeroes and adds up its own sums, one per code. This much work per code hides that cost.
+BLOCK_WORK_PER_CODE = 16
+MIN_BLOCK_WORK = 4096
+ROW_WORK = 2  # the cost of a row beyond its nonzeros, in nonzeros
+# Python regains control, and sees Ctrl-C, after each thread has run this many blocks.
+BLOCKS_PER_THREAD = 8
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Nonzeros grouped by row. Code `codes[j, n]` stands at `offsets[n] + code` in the table."""
+
+    indptr: NDArray[np.int64]
+    codes: NDArray[np.int32]
+    counts: NDArray[np.float64]
+    offsets: NDArray[np.int64]
+    n_codes: int
+
+    def __len__(self) -> int:
+        return len(self.indptr) - 1
+
+    @cached_property
+    def bounds(self) -> NDArray[np.int64]:
+        """Edges of blocks of equal work: a power of two of them, whatever the thread count."""
+        work = self.indptr + ROW_WORK * np.arange(len(self.indptr))
+        least = max(BLOCK_WORK_PER_CODE * self.n_codes, MIN_BLOCK_WORK)
+        n_blocks = 1 << max(int(work[-1] // least).bit_length() - 1, 0)
+        return np.unique(work.searchsorted(np.linspace(0, work[-1], n_blocks + 1))).astype(np.int64)
+
+
+def waves(bounds: NDArray[np.int64], n_threads: int) -> Iterator[NDArray[np.int64]]:
+    """Yield the edges of the blocks that one kernel call runs."""
+    size = BLOCKS_PER_THREAD * n_threads
+    for first in range(0, len(bounds) - 1, size):
+        yield bounds[first : first + size + 1]
+
+
+def padded_width(rank: int, dtype: DTypeLike) -> int:
+    """Round the rank up to whole SIMD vectors."""
+    lanes = VECTOR_BYTES // np.dtype(dtype).itemsize
+    return -(-rank // lanes) * lanes
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray:
+    """Return an array that starts on a cache line, so that no vector straddles two."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    buffer = np.empty(size + CACHE_LINE_BYTES, np.uint8)
+    start = -buffer.ctypes.data % CACHE_LINE_BYTES
+    return buffer[start : start + size].view(dtype).reshape(shape)
+
+
+def padded(matrix: NDArray, dtype: DTypeLike, fill: float = 0) -> NDArray:
+    """Copy a matrix with one column per component into the layout that kernels take."""
+    n_rows, rank = matrix.shape
+    result = aligned_empty((n_rows, padded_width(rank, dtype)), dtype)
+    result[:, :rank], result[:, rank:] = matrix, fill
+    return result

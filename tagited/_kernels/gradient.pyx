@@ -1,0 +1,96 @@
+"""The gradient of a loss on the projected loadings, for the logarithm of the code factors.
+
+A row's loadings b minimise a function with the Hessian H = Σ x π πᵀ / m² + a / b². By the implicit
+function theorem, with H v = ∂loss/∂b, nonzero j adds (x_j / m_j) π_j * (v − b (π_j·v) / m_j) to the
+gradient of each of its codes. Conjugate gradients find v without forming H.
+"""
+
+from cython.parallel cimport prange, threadid
+from libc.stdint cimport int64_t
+from libc.string cimport memset
+
+from tagited._kernels.row cimport Entries, Row, entries_of, open_row, real
+
+
+def backpropagate(
+    rows,
+    const real[:, ::1] table,
+    double floor,
+    const real[:, ::1] loadings,
+    const real[:, ::1] slopes,
+    double prior,
+    double tol,
+    real[:, :, ::1] block_sums,
+    const int64_t[::1] bounds,
+    real[:, :, ::1] scratch,
+):
+    """Store in each block's sums the events by code and, below them, the gradient by code."""
+    cdef Entries entries = entries_of(rows, floor)
+    cdef Py_ssize_t block
+    for block in prange(
+        bounds.shape[0] - 1, nogil=True, schedule="dynamic", num_threads=scratch.shape[0]
+    ):
+        backpropagate_block(
+            entries, table, loadings, slopes, <real>prior, tol, block_sums[block],
+            bounds[block], bounds[block + 1], scratch[threadid()],
+        )
+
+
+cdef void backpropagate_block(
+    Entries entries,
+    const real[:, ::1] table,
+    const real[:, ::1] loadings,
+    const real[:, ::1] slopes,
+    real prior,
+    double tol,
+    real[:, ::1] sums,
+    Py_ssize_t start,
+    Py_ssize_t stop,
+    real[:, ::1] scratch,
+) noexcept nogil:
+    cdef Row[real] row
+    cdef Py_ssize_t p, width = table.shape[1]
+    cdef real* v = &scratch[0, 0]
+    open_row(row, entries, table, scratch)
+    memset(&sums[0, 0], 0, sums.shape[0] * width * sizeof(real))
+    for p in range(start, stop):
+        row.select(p)
+        row.keep()
+        solve(row, &loadings[p, 0], &slopes[p, 0], prior, tol, v)
+        row.backpropagate(&loadings[p, 0], v, &sums[table.shape[0], 0])
+        row.attribute(&loadings[p, 0], v, &sums[0, 0])
+
+
+cdef inline void solve(
+    Row[real]& row,
+    const real* b,
+    const real* slope,
+    real prior,
+    double tol,
+    real* v,
+) noexcept nogil:
+    """Solve H v = slope. As H b = 1, the preconditioner b puts the eigenvalues in (0, 1]."""
+    cdef Py_ssize_t r, _step, width = row.width
+    cdef real* residual = v + width
+    cdef real* scaled = v + 2 * width
+    cdef real* direction = v + 3 * width
+    cdef real* image = v + 4 * width
+    cdef real size, last_size, enough, curvature
+    for r in range(width):
+        v[r], residual[r], direction[r] = 0, slope[r], slope[r] * b[r]
+    size = row.dot(residual, direction)
+    enough = tol * tol * size
+    for _step in range(2 * width):
+        if size <= enough:
+            return
+        row.curvature(b, direction, image)
+        for r in range(width):
+            image[r] += prior / b[r] * (direction[r] / b[r])
+        curvature = row.dot(direction, image)
+        if not curvature > 0:
+            return
+        row.add_scaled(v, size / curvature, direction, v)
+        row.add_scaled(residual, -size / curvature, image, residual)
+        row.multiply(residual, b, 0, scaled)
+        last_size, size = size, row.dot(residual, scaled)
+        row.add_scaled(scaled, size / last_size, direction, direction)

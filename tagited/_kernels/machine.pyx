@@ -1,0 +1,54 @@
+"""What the processor and the OpenMP runtime offer."""
+
+cdef extern from *:
+    """
+    #ifdef _OPENMP
+    #include <omp.h>
+    static int openmp_threads(void) { return omp_get_max_threads(); }
+    #else
+    static int openmp_threads(void) { return 0; }
+    #endif
+
+    /* LLVM's runtime looks after a fork by itself. GCC's leaves the child waiting for ever. */
+    #if defined(_OPENMP) && !defined(_WIN32) && !defined(KMP_VERSION_MAJOR)
+    static void stop_pool(void) { omp_pause_resource_all(omp_pause_soft); }
+    #else
+    static void stop_pool(void) {}
+    #endif
+
+    #if defined(_MSC_VER) && defined(_M_X64)
+    #include <intrin.h>
+    static int avx2_and_fma(void) {
+        int basic[4], extended[4];
+        const int fma_xsave_avx = 1 << 12 | 1 << 27 | 1 << 28;
+        __cpuid(basic, 1);
+        __cpuidex(extended, 7, 0);
+        return (basic[2] & fma_xsave_avx) == fma_xsave_avx && (_xgetbv(0) & 6) == 6
+            && (extended[1] & 1 << 5);
+    }
+    #elif defined(__x86_64__)
+    static int avx2_and_fma(void) {
+        return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    }
+    #else
+    static int avx2_and_fma(void) { return 0; }
+    #endif
+    """
+    int openmp_threads()
+    void stop_pool()
+    int avx2_and_fma()
+
+
+def has_avx2():
+    """Whether the processor and the system support AVX2 and FMA."""
+    return avx2_and_fma() != 0
+
+
+def max_threads():
+    """OpenMP's present limit on threads, or 0 in a build without OpenMP."""
+    return openmp_threads()
+
+
+def release_threads():
+    """End this thread's idle OpenMP workers. The next parallel region starts new ones."""
+    stop_pool()

@@ -1,0 +1,58 @@
+from libc.stdint cimport int32_t, int64_t
+
+ctypedef fused real:
+    float
+    double
+
+
+cdef extern from "row.hpp" nogil:
+    cdef struct Entries:
+        const int64_t* indptr
+        const int32_t* codes
+        const double* counts
+        const int64_t* offsets
+        int n_modes
+        double floor
+
+    cdef cppclass Row[T]:
+        void open(Entries, const T* table, Py_ssize_t width, T* cache, Py_ssize_t capacity)
+        void select(Py_ssize_t row)
+        void keep()
+        void phi(const T* b, T* out)
+        void attribute(const T* b, T* out, T* sums)
+        double likelihood(const T* b)
+        void excess(const T* b, double* out)
+        void curvature(const T* b, const T* v, T* out)
+        void backpropagate(const T* b, const T* v, T* sums)
+
+        Py_ssize_t width
+        void multiply(const T* x, const T* y, T shift, T* out)
+        void add_scaled(const T* x, T scale, const T* y, T* out)
+        void extrapolate(const T* x, const T* previous, T momentum, T* out)
+        T dot(const T* x, const T* y)
+        T scaled_square(const T* x, const T* scale)
+        T kkt_violation(const T* b, const T* phi)
+
+
+# A thread's scratch starts with this many free vectors. The rest is the row's cache.
+cdef enum:
+    N_VECTORS = 8
+
+
+cdef inline Entries entries_of(rows, double floor):
+    """Point into a `Rows` object, which the caller keeps alive."""
+    cdef const int64_t[::1] indptr = rows.indptr, offsets = rows.offsets
+    cdef const int32_t[:, ::1] codes = rows.codes
+    cdef const double[::1] counts = rows.counts
+    cdef Entries entries = Entries(&indptr[0], NULL, NULL, &offsets[0], codes.shape[1], floor)
+    if counts.shape[0]:
+        entries.codes, entries.counts = &codes[0, 0], &counts[0]
+    return entries
+
+
+cdef inline void open_row(
+    Row[real]& row, Entries entries, const real[:, ::1] table, real[:, ::1] scratch
+) noexcept nogil:
+    row.open(
+        entries, &table[0, 0], table.shape[1], &scratch[N_VECTORS, 0], scratch.shape[0] - N_VECTORS
+    )

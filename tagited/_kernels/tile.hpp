@@ -1,0 +1,164 @@
+// The inner loops, over a short run of nonzeros.
+//
+// Each loop takes the rank a chunk at a time. A chunk's length is known at compile time, so its
+// loadings and sums stay in registers while the nonzeros stream past.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+#include "simd.hpp"
+
+#ifdef __GNUC__
+#define UNROLLED _Pragma("GCC unroll 8")
+#define INNER_LOOP __attribute__((flatten, noinline))
+#else
+#define UNROLLED
+#define INNER_LOOP
+#endif
+
+namespace {
+
+constexpr int MAX_TILE = 128;
+constexpr int MAX_CHUNK = 7;  // vectors; two chunks and two temporaries fill 16 registers
+
+// Calls visit(length, first column) on chunks of nearly equal length.
+template <typename T, typename Visit> void for_each_chunk(ptrdiff_t width, Visit visit) {
+    int left = int(width / Vec<T>::size);
+    for (int n_chunks = (left + MAX_CHUNK - 1) / MAX_CHUNK; n_chunks; --n_chunks) {
+        int length = n_chunks == 1 ? left : (left + n_chunks - 1) / n_chunks;
+        ptrdiff_t column = width - ptrdiff_t(left) * Vec<T>::size;
+        switch (length) {
+            case 1: visit(std::integral_constant<int, 1>(), column); break;
+            case 2: visit(std::integral_constant<int, 2>(), column); break;
+            case 3: visit(std::integral_constant<int, 3>(), column); break;
+            case 4: visit(std::integral_constant<int, 4>(), column); break;
+            case 5: visit(std::integral_constant<int, 5>(), column); break;
+            case 6: visit(std::integral_constant<int, 6>(), column); break;
+            default: visit(std::integral_constant<int, MAX_CHUNK>(), column);
+        }
+        left -= length;
+    }
+}
+
+template <typename T, int N> struct Chunk {
+    using V = Vec<T>;
+    V v[N];
+    template <typename Part> static Chunk of(Part part) {
+        Chunk chunk;
+        UNROLLED for (int k = 0; k < N; ++k) chunk.v[k] = part(k);
+        return chunk;
+    }
+    static Chunk load(const T* p) { return of([=](int k) { return V::load(p + k * V::size); }); }
+    void store(T* p) const { UNROLLED for (int k = 0; k < N; ++k) v[k].store(p + k * V::size); }
+    Chunk operator*(const Chunk& o) const { return of([&](int k) { return v[k] * o.v[k]; }); }
+    Chunk operator*(V x) const { return of([&](int k) { return v[k] * x; }); }
+    Chunk plus(const Chunk& x, V y) const { return of([&](int k) { return v[k].plus(x.v[k], y); }); }
+    void add_to(T* p, V scale) const {
+        UNROLLED for (int k = 0; k < N; ++k)
+            V::load(p + k * V::size).plus(v[k], scale).store(p + k * V::size);
+    }
+};
+
+// π as the product of the codes' rows in the table. MODES is 0 if it is known only at run time.
+template <typename T, int MODES> struct Products {
+    const T* table;
+    const int32_t* codes;
+    const int64_t* offsets;  // the first is 0
+    ptrdiff_t width;
+    int run_time_modes;
+
+    int n_modes() const { return MODES ? MODES : run_time_modes; }
+    ptrdiff_t place(int j, int mode) const {
+        return ((mode ? offsets[mode] : 0) + codes[j * n_modes() + mode]) * width;
+    }
+    template <int N> Chunk<T, N> pi(int j, ptrdiff_t column) const {
+        auto product = Chunk<T, N>::load(table + place(j, 0) + column);
+        for (int mode = 1; mode < n_modes(); ++mode)
+            product = product * Chunk<T, N>::load(table + place(j, mode) + column);
+        return product;
+    }
+};
+
+// π as stored for a row that is swept many times.
+template <typename T> struct Stored {
+    const T* rows;
+    ptrdiff_t width;
+
+    template <int N> Chunk<T, N> pi(int j, ptrdiff_t column) const {
+        return Chunk<T, N>::load(rows + j * width + column);
+    }
+};
+
+// out[j] = π_j
+template <typename T, typename Source> INNER_LOOP void gather(Source source, int size, T* out) {
+    for_each_chunk<T>(source.width, [=](auto n, ptrdiff_t column) {
+        for (int j = 0; j < size; ++j)
+            source.template pi<n.value>(j, column).store(out + j * source.width + column);
+    });
+}
+
+// out[j] = π_j·x, and zeros up to a multiple of four.
+template <typename T, typename Source>
+INNER_LOOP void dots(Source source, int size, const T* x, T* out) {
+    using V = Vec<T>;
+    V sums[MAX_TILE + 3];
+    for_each_chunk<T>(source.width, [=, &sums](auto n, ptrdiff_t column) {
+        auto part = Chunk<T, n.value>::load(x + column);
+        for (int j = 0; j < size; ++j) {
+            auto pi = source.template pi<n.value>(j, column);
+            V sum = column ? sums[j] : V::all(0);
+            UNROLLED for (int k = 0; k < n.value; ++k) sum = sum.plus(pi.v[k], part.v[k]);
+            sums[j] = sum;
+        }
+    });
+    for (int k = 0; k < 3; ++k) sums[size + k] = V::all(0);
+    for (int j = 0; j < size; j += 4) V::four_totals(sums + j, out + j);
+}
+
+// out += Σ weights[j] π_j
+template <typename T, typename Source>
+INNER_LOOP void accumulate(Source source, int size, const T* weights, T* out) {
+    for_each_chunk<T>(source.width, [=](auto n, ptrdiff_t column) {
+        auto sum = Chunk<T, n.value>::load(out + column);
+        for (int j = 0; j < size; ++j)
+            sum = sum.plus(source.template pi<n.value>(j, column), Vec<T>::all(weights[j]));
+        sum.store(out + column);
+    });
+}
+
+// Adds weights[j] π_j * b to `out`, and to the sums of each of j's codes.
+template <typename T, typename Source>
+INNER_LOOP void scatter(Source source, int size, const T* weights, const T* b, T* out, T* sums) {
+    for_each_chunk<T>(source.width, [=](auto n, ptrdiff_t column) {
+        using C = Chunk<T, n.value>;
+        auto sum = C::load(out + column);
+        for (int j = 0; j < size; ++j) {
+            auto share = source.template pi<n.value>(j, column) * C::load(b + column);
+            auto weight = Vec<T>::all(weights[j]);
+            sum = sum.plus(share, weight);
+            for (int mode = 0; mode < source.n_modes(); ++mode)
+                share.add_to(sums + source.place(j, mode) + column, weight);
+        }
+        sum.store(out + column);
+    });
+}
+
+// Adds weights[j] π_j * (v + pulls[j] b) to the sums of each of j's codes.
+template <typename T, typename Source>
+INNER_LOOP void scatter_gradient(
+    Source source, int size, const T* weights, const T* v, const T* pulls, const T* b, T* sums
+) {
+    for_each_chunk<T>(source.width, [=](auto n, ptrdiff_t column) {
+        using C = Chunk<T, n.value>;
+        for (int j = 0; j < size; ++j) {
+            auto scale = C::load(v + column).plus(C::load(b + column), Vec<T>::all(pulls[j]));
+            auto term = source.template pi<n.value>(j, column) * scale;
+            for (int mode = 0; mode < source.n_modes(); ++mode)
+                term.add_to(sums + source.place(j, mode) + column, Vec<T>::all(weights[j]));
+        }
+    });
+}
+
+}  // namespace
