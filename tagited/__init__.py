@@ -1,5 +1,23 @@
 """Readable phenotypes that predict: supervised Poisson CP decomposition of health records."""
 
+from ._estimators import (
+    PoissonCP,
+    TaGiTeD,
+    TaGiTeDClassifier,
+    TaGiTeDRegressor,
+    Task,
+    UnknownCodesWarning,
+    load,
+)
 from ._tensor import CountTensor
 
-__all__ = ["CountTensor"]
+__all__ = [
+    "CountTensor",
+    "PoissonCP",
+    "TaGiTeD",
+    "TaGiTeDClassifier",
+    "TaGiTeDRegressor",
+    "Task",
+    "UnknownCodesWarning",
+    "load",
+]

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 MAX_MODE_SIZE = np.iinfo(np.int32).max
+MAX_PATIENTS = 10**8  # each costs memory, even with no events
 # Sums of counts, and their ratios to small rates, must stay inside float32.
 MAX_COUNT = 1e15
 
@@ -50,6 +51,8 @@ def checked_entries(
         raise ValueError(f"shape {shape} does not fit coords of order {coords.shape[1]}.")
     if min(shape) < 0 or max(shape) > MAX_MODE_SIZE:
         raise ValueError(f"Each mode's size must be from 0 to {MAX_MODE_SIZE}, not {shape}.")
+    if shape[0] > MAX_PATIENTS:
+        raise ValueError(f"{shape[0]:,} patients are above the limit of {MAX_PATIENTS:,}.")
     refuse(coords >= np.array(shape), f"An index is out of range for shape {shape}")
 
     counts = counts.astype(np.float64, copy=False)

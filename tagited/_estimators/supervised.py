@@ -1,0 +1,220 @@
+"""What the supervised estimators share: labels in, heads out."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import expit, log_expit, softmax
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from .._solvers.blocks import Blocks, whole
+from .._solvers.code_tasks import CodeTask
+from .._solvers.head import features_of
+from .._solvers.layout import Layout
+from .._solvers.predictor import fit_predictor
+from .._solvers.shard import Shard
+from .._solvers.supervision import Supervision, projection
+from .._tensor import CountTensor, as_tensor
+from .covariates import Covariate, Tally, encode_covariates, learn_covariates
+from .decomposition import Decomposition, Records, unlabelled_shard
+from .outcomes import Outcome, Task, labels_of
+from .parameters import check_choice, check_number
+from .targets import target_columns
+from .vocabulary import Vocabulary
+
+MAX_GUIDANCE = 1e9
+
+
+class Explanation(NamedTuple):
+    """A score is `intercept + contributions.sum(axis=1)`; `names` says what each column is."""
+
+    contributions: NDArray[np.float64]
+    intercept: float
+    names: list[str]
+
+
+@dataclass(eq=False, repr=False)
+class Supervised(Decomposition):
+    """Phenotypes guided by tasks, with a linear head per task. See `TaGiTeDClassifier`."""
+
+    _: KW_ONLY
+    method: str = "projected"
+    guidance: float | str = "auto"
+
+    def explain(self, X: Any, output: str | None = None) -> Explanation:
+        """Split each score into a part per phenotype and covariate.
+
+        The score is the log-odds of a class, or the predicted value. A model with several outputs
+        needs one of `output_names_`.
+        """
+        check_is_fitted(self)
+        if output is None and len(self.output_names_) == 1:
+            output = self.output_names_[0]
+        check_choice("output", output, tuple(self.output_names_))
+        row = self.output_names_.index(str(output))
+        mode = [outcome.mode for outcome in self.outcomes_ for _ in outcome.output_names][row]
+        contributions = self._features(as_tensor(X), mode) * self.coef_[row]
+        names = self.phenotype_names_ + [name for c in self.covariates_ for name in c.columns]
+        return Explanation(contributions, float(self.intercept_[row]), names)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = tags.target_tags.multi_output = True
+        return tags
+
+    def _tasks(self, names: list[str]) -> dict[str, Task]:
+        """Return the task for each column of y."""
+        raise NotImplementedError
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        check_choice("method", self.method, ("projected", "joint"))
+        if not (isinstance(self.guidance, str) and self.guidance == "auto"):
+            check_number('guidance, if not "auto",', self.guidance, 0, MAX_GUIDANCE)
+
+    def _fit_labelled(
+        self, X: Any, y: Any, labeled: ArrayLike | None, names: list[str] | None = None
+    ) -> None:
+        X = as_tensor(X)
+        if y is None:
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        self._fit_tensor(X, target_columns(y, labeled, names))
+
+    def _fit_records(self, records: Blocks[Records], vocabulary: Vocabulary) -> None:
+        outcomes, covariates = self._learn_columns(records, vocabulary)
+        rng = self._rng()
+        salt = int(rng.spawn(1)[0].integers(2**62))
+        by_mode = {o.mode: [each for each in outcomes if each.mode == o.mode] for o in outcomes}
+        outputs = {
+            mode: [output for outcome in own for output in outcome.outputs(len(outcomes))]
+            for mode, own in by_mode.items()
+        }
+        code_tasks = []
+        for mode in sorted(by_mode.keys() - {0}):
+            columns = whole(records, "A task on a code mode").outcomes
+            labels = labels_of(by_mode[mode], columns, vocabulary.names(mode), salt)
+            code_tasks.append(CodeTask(mode, outputs[mode], labels))
+        method = "alternating" if (self.method, self.solver) == ("joint", "mu") else self.method
+        supervision = Supervision(method, outputs.get(0, []), code_tasks)
+        arguments = vocabulary.layout, self.n_threads, by_mode.get(0, []), covariates, salt
+        shards = records.map(_labelled_shard, *arguments)
+        problem, result = self._decompose(shards, vocabulary, rng, supervision, self.guidance)
+
+        # Whatever the method, the heads that predict are fitted on label-free projections.
+        state = projection(problem, result.solver.state)
+        designs, rank = supervision.designs(problem, state), state.rank
+        heads = {mode: fit_predictor(designs[mode], outputs[mode]) for mode in by_mode}
+        order = self._adopt(vocabulary, problem, result, state, problem.projection_prior)
+        self.outcomes_, self.covariates_ = outcomes, covariates
+        self.guidance_, self.guidance_trials_ = result.strength, result.trials
+        self.output_names_ = [name for outcome in outcomes for name in outcome.output_names]
+        width = rank + sum(len(covariate.columns) for covariate in covariates)
+        self.coef_ = np.zeros((len(self.output_names_), width))
+        self.intercept_, self.effects_ = (
+            np.zeros(len(self.coef_)),
+            np.zeros((len(self.coef_), rank)),
+        )
+        for mode, (coef, spreads) in heads.items():
+            own = [outcome for outcome in by_mode[mode] for _ in outcome.output_names]
+            rows = np.flatnonzero([o.mode == mode for o in outcomes for _ in o.output_names])
+            coef = coef * np.array([[outcome.scale] for outcome in own])
+            self.coef_[rows, : coef.shape[1] - 1] = np.hstack([coef[:, order], coef[:, rank:-1]])
+            self.intercept_[rows] = coef[:, -1] + [outcome.mean for outcome in own]
+            self.effects_[rows] = (coef * spreads)[:, order]
+
+    def _learn_columns(
+        self, records: Blocks[Records], vocabulary: Vocabulary
+    ) -> tuple[list[Outcome], list[Covariate]]:
+        names, covariate_names = records.sum(_column_names)
+        tasks = self._tasks(list(names))
+        modes = [vocabulary.mode_number(task.mode) for task in tasks.values()]
+        labels, values = records.sum(_tallies, tasks, modes, list(covariate_names))
+        outcomes = list(map(Outcome.learn, tasks, tasks.values(), modes, labels))
+        tallies = dict(zip(covariate_names, values, strict=True))
+        return outcomes, learn_covariates(tallies) if 0 in modes else []
+
+    def _effects(self) -> dict[str, NDArray]:
+        return dict(zip(self.output_names_, self.effects_, strict=True))
+
+    def _features(self, X: CountTensor, mode: int) -> NDArray[np.float64]:
+        events = self._loadings(X, mode)
+        covariates = np.zeros((len(events), self.coef_.shape[1] - events.shape[1]))
+        if mode == 0:
+            covariates = encode_covariates(self.covariates_, X)
+        return features_of(events, covariates)[:, :-1]
+
+    def _scores(self, X: Any) -> list[NDArray[np.float64]]:
+        """Return each outcome's scores: a vector, or a column per class if there are over two."""
+        check_is_fitted(self)
+        X, scores, row = as_tensor(X), [], 0
+        features = {mode: self._features(X, mode) for mode in {o.mode for o in self.outcomes_}}
+        for outcome in self.outcomes_:
+            rows = range(row, row := row + len(outcome.output_names))
+            own = [
+                self.intercept_[k] + (features[outcome.mode] * self.coef_[k]).sum(1) for k in rows
+            ]
+            scores.append(own[0] if len(own) == 1 else np.column_stack(own))
+        return scores
+
+
+def predictions(outcome: Outcome, scores: NDArray) -> NDArray:
+    if outcome.classes is None:
+        return scores
+    return np.array(outcome.classes)[
+        scores.argmax(axis=1) if scores.ndim == 2 else (scores > 0) * 1
+    ]
+
+
+def probabilities(scores: NDArray) -> NDArray[np.float64]:
+    if scores.ndim == 1:
+        return expit(np.column_stack([-scores, scores]))
+    return softmax(log_expit(scores), axis=1)
+
+
+class _Names(dict):
+    """Names in their order, which stay the same when blocks add them up."""
+
+    def __add__(self, other: "_Names") -> "_Names":
+        return _Names(self | other)
+
+
+def _column_names(records: Records) -> tuple[_Names, _Names]:
+    return _Names.fromkeys(records.outcomes), _Names.fromkeys(records.tensor.covariates)  # type: ignore[return-value]
+
+
+def _tallies(
+    records: Records, tasks: Mapping[str, Task], modes: list[int], covariates: list[str]
+) -> tuple[list[Tally], list[Tally]]:
+    X, labels = records.tensor, []
+    for (name, task), mode in zip(tasks.items(), modes, strict=True):
+        column = records.outcomes[name]
+        if len(column) != X.shape[mode]:
+            raise ValueError(
+                f"Inconsistent numbers of samples: {name} has {len(column)} labels, but X has "
+                f"{X.shape[mode]} rows in mode {X.modes[mode]!r}."
+            )
+        labels.append(task.tally(name, column))
+    columns = [X.covariates[name] for name in covariates]
+    return labels, [Tally.of(column, column.dtype == object) for column in columns]
+
+
+def _labelled_shard(
+    records: Records,
+    layout: Layout,
+    n_threads: int | None,
+    outcomes: list[Outcome],
+    covariates: list[Covariate],
+    salt: int,
+) -> Shard:
+    X = records.tensor
+    ids = np.arange(len(X)) if X.labels is None else X.labels[0]
+    return replace(
+        unlabelled_shard(records, layout, n_threads),
+        labels=labels_of(outcomes, records.outcomes, ids, salt),
+        covariates=encode_covariates(covariates, X),
+    )
