@@ -74,6 +74,8 @@ class Cohort:
         if positive is not None and kind not in (None, "binary"):
             raise ValueError(f"A {kind} target has no positive class.")
         patient, names, ledger = patient or self.X.modes[0], texts(targets), Ledger()
+        if name_key(patient) in map(name_key, names):
+            raise ValueError(f"Column {patient!r} cannot be both the id and an outcome.")
         scan = Scan(table, [patient, *names], ledger, "labels")
         lookup = Lookup(scan, patient)
         read = {name: lookup.target(name, kind, positive) for name in names}
@@ -135,6 +137,29 @@ class Cohort:
         ledger.count(scan.title, "kept without covariates", len(self.ids) - found, "patients")
         X = self.X.with_covariates({self.X.modes[0]: lookup.keys, **values})
         return replace(self, X=X, account=self.account + ledger.close())
+
+    def with_side(self, side: "Cohort") -> Self:
+        """Return this cohort with a patient × code cohort as its side matrix, joined by id.
+
+        A patient who is in only one of the two gets an empty row in the other.
+        """
+        if self.targets or self.X.covariates:
+            raise ValueError("Join the side matrix first, as it may add patients.")
+        check_ids(self.ids, side.ids, "The side matrix")
+        ids, ledger = np.array(sorted({*self.ids, *side.ids}), dtype=object), Ledger()
+        ledger.count(
+            "side matrix", "added, who have only side events", len(ids) - len(self.ids), "patients"
+        )
+        own = (
+            replace(s, source="side matrix") if s.source == "tensor" else s
+            for s in side.account.steps
+        )
+        return replace(
+            self,
+            X=self.X.reindex(ids).with_side(side.X),
+            account=self.account + Account(tuple(own)) + ledger.close(),
+            rollup={**self.rollup, **side.rollup},
+        )
 
     def write(self, events: str | os.PathLike, labels: str | os.PathLike | None = None) -> None:
         """Write the events, with a column "count", and the targets, as .csv, .csv.gz or .parquet.

@@ -1,0 +1,79 @@
+"""Options that several commands share, and the types of their values."""
+
+import argparse
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ..io import Table
+
+
+def names(text: str) -> list[str]:
+    """Parse `a,b,c`."""
+    parts = [part.strip() for part in text.split(",")]
+    if not all(parts):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a list of names with commas between")
+    return parts
+
+
+def assignment(text: str) -> tuple[str, str]:
+    """Parse `name=value`."""
+    name, _, value = (part.strip() for part in text.partition("="))
+    if not name or not value:
+        raise argparse.ArgumentTypeError(f"{text!r} is not of the form NAME=VALUE")
+    return name, value
+
+
+def at_least(least: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not text.strip().isdecimal() or int(text) < least:
+            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of at least {least}")
+        return int(text)
+
+    return parse
+
+
+def value_for(name: str, settings: Iterable[str], among: Sequence[str]) -> str | None:
+    """Pick from repeated `[NAME=]VALUE` options. A value without a name is for every name."""
+    values = {}
+    for text in settings:
+        owner, equals, value = text.partition("=")
+        values.update({owner: value} if equals and owner in among else {"": text})
+    return values.get(name, values.get(""))
+
+
+def add_run_options(parser: argparse.ArgumentParser, seed: bool = True) -> None:
+    """Add `--seed` and `--threads`."""
+    if seed:
+        parser.add_argument(
+            "--seed", type=at_least(0), default=0, metavar="N", help="random seed (default: 0)"
+        )
+    parser.add_argument(
+        "--threads", type=at_least(1), metavar="N", help="threads to use (default: all allowed)"
+    )
+
+
+def add_table_options(parser: argparse.ArgumentParser, dates: bool = False) -> None:
+    """Add the options that `table` applies to every file."""
+    group = parser.add_argument_group("files that are ambiguous")
+    group.add_argument("--encoding", metavar="NAME", help="code page of text files, as cp1251")
+    group.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ','")
+    group.add_argument(
+        "--missing",
+        action="append",
+        default=[],
+        metavar="TEXT",
+        help="a value that stands for an empty cell; may be repeated",
+    )
+    parser.set_defaults(dayfirst=None)
+    if dates:
+        group.add_argument(
+            "--dayfirst", action=argparse.BooleanOptionalAction, help="01/02/2024 is in February"
+        )
+
+
+def table(path: str, args: argparse.Namespace, **more: Any) -> "Table":
+    from ..io import Table
+
+    options = {name: vars(args)[name] for name in ("encoding", "decimal", "dayfirst", "missing")}
+    return Table(path, **options | more)
