@@ -10,6 +10,7 @@ from ._estimators import (
     load,
 )
 from ._tensor import CountTensor
+from ._versions import __version__, show_versions
 
 __all__ = [
     "CountTensor",
@@ -19,5 +20,7 @@ __all__ = [
     "TaGiTeDRegressor",
     "Task",
     "UnknownCodesWarning",
+    "__version__",
     "load",
+    "show_versions",
 ]

@@ -1,6 +1,6 @@
 """The compiled kernels. They trust their input: they neither validate nor print."""
 
-from ._dispatch import thread_count
+from ._dispatch import describe_build, thread_count
 from ._passes import (
     attribute,
     backpropagate,
@@ -17,6 +17,7 @@ __all__ = [
     "Rows",
     "attribute",
     "backpropagate",
+    "describe_build",
     "excess",
     "gram",
     "likelihood",

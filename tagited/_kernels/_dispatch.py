@@ -2,13 +2,20 @@
 
 import os
 from importlib import import_module
-from types import ModuleType
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from joblib import cpu_count
 
-from . import machine
+try:
+    from .machine import has_avx2, max_threads, release_threads
+except ModuleNotFoundError as error:
+    raise ImportError(
+        f"The kernels in {Path(__file__).parent} are not compiled. If this is a clone, start "
+        "Python in another folder, or compile them in place with: pip install --editable ."
+    ) from error
 
-INSTRUCTION_SETS = ("baseline", "avx2") if machine.has_avx2() else ("baseline",)
+INSTRUCTION_SETS = ("baseline", "avx2") if has_avx2() else ("baseline",)
 
 instruction_set = os.environ.get("TAGITED_SIMD") or INSTRUCTION_SETS[-1]
 if instruction_set not in INSTRUCTION_SETS:
@@ -17,17 +24,37 @@ if instruction_set not in INSTRUCTION_SETS:
     )
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=machine.release_threads)
+    os.register_at_fork(before=release_threads)
 
 
-def compiled(name: str) -> ModuleType:
-    """Return a kernel module as built for the chosen instruction set."""
-    return import_module(f"{__package__}.{instruction_set}.{name}")
+class _Compiled:
+    """The kernel modules, as built for the chosen instruction set. One set of stubs serves all."""
+
+    if TYPE_CHECKING:
+        from .baseline import dense, gradient, multiplicative, phi, project, proximal
+    else:
+
+        def __getattr__(self, name):
+            if name.startswith("_"):
+                raise AttributeError(name)
+            return import_module(f"{__package__}.{instruction_set}.{name}")
+
+
+compiled = _Compiled()
 
 
 def thread_count(requested: int | None = None) -> int:
     """Return the number asked for, or all that OpenMP's limit, affinity and CPU quota allow."""
-    limit = machine.max_threads()
+    limit = max_threads()
     if not limit:
         return 1
     return requested if requested is not None and requested > 0 else min(limit, cpu_count())
+
+
+def describe_build() -> dict[str, str]:
+    """Return what the kernels would run with, if they were called now."""
+    return {
+        "instruction set": instruction_set,
+        "openmp": "yes" if max_threads() else "no",
+        "threads": str(thread_count()),
+    }

@@ -4,11 +4,10 @@
 and of one dtype; the table's padding is zero. No result depends on the number of threads.
 """
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Iterator
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from ._dispatch import compiled
 from ._rows import BLOCKS_PER_THREAD, Rows, aligned_empty, waves
@@ -18,7 +17,9 @@ FLOORS = {np.dtype(np.float32): 1e-20, np.dtype(np.float64): 1e-100}
 # Each thread keeps π for rows that fit in this much memory, and rebuilds it for longer ones.
 ROW_CACHE_BYTES = 1 << 18
 MIN_SCRATCH_VECTORS = 16  # above N_VECTORS in row.pxd
-GRAM_BLOCK_ROWS = 1024
+# Each thread holds the sums of as many blocks as fit in this much memory, and at least of one.
+SUMS_BYTES = 1 << 24
+DENSE_BLOCK_ROWS = 1024
 
 
 def attribute(
@@ -34,26 +35,31 @@ def attribute(
 
     b is `loadings`, carried on from `previous` with the given momentum.
     """
-    updated = aligned_empty(loadings.shape, table.dtype)
+    updated, events = aligned_empty(loadings.shape, table.dtype), np.zeros(table.shape)
     previous = loadings if previous is None else previous
-    arguments = rows, table, FLOORS[table.dtype], loadings, previous, momentum, prior, updated
-    kernel = partial(compiled("phi").attribute, *arguments)
-    return updated, _run_and_add(kernel, rows, table, len(table), n_threads)
+    floor, scratch = FLOORS[table.dtype], _scratch(table, rows.bounds, n_threads)
+    for wave, sums in _adding_to(events, table.dtype, rows.bounds, n_threads):
+        compiled.phi.attribute(
+            rows, table, floor, loadings, previous, momentum, prior, updated, sums, wave, scratch
+        )
+    return updated, events
 
 
 def likelihood(rows: Rows, table: NDArray, loadings: NDArray, n_threads: int) -> NDArray:
     """Return each row's Σ x log m."""
-    likelihoods = np.empty(len(rows))
-    arguments = rows, table, FLOORS[table.dtype], loadings, likelihoods, np.empty(0)
-    _run(partial(compiled("phi").likelihood, *arguments), rows, table, n_threads)
+    likelihoods, unused = np.empty(len(rows)), np.empty(0)
+    floor, scratch = FLOORS[table.dtype], _scratch(table, rows.fine_bounds, n_threads)
+    for wave in waves(rows.fine_bounds, n_threads):
+        compiled.phi.likelihood(rows, table, floor, loadings, likelihoods, unused, wave, scratch)
     return likelihoods
 
 
 def excess(rows: Rows, table: NDArray, loadings: NDArray, n_threads: int) -> NDArray:
     """Return x log(x / m) − x + m for each count above its mean, and 0 for the others."""
-    deviances = np.empty(len(rows.counts))
-    arguments = rows, table, FLOORS[table.dtype], loadings, np.empty(len(rows)), deviances
-    _run(partial(compiled("phi").likelihood, *arguments), rows, table, n_threads)
+    unused, deviances = np.empty(len(rows)), np.empty(len(rows.counts))
+    floor, scratch = FLOORS[table.dtype], _scratch(table, rows.fine_bounds, n_threads)
+    for wave in waves(rows.fine_bounds, n_threads):
+        compiled.phi.likelihood(rows, table, floor, loadings, unused, deviances, wave, scratch)
     return deviances
 
 
@@ -72,11 +78,11 @@ def multiplicative(
     """
     updated, phi = (aligned_empty(loadings.shape, table.dtype) for _ in range(2))
     violations = np.empty((len(rows), n_sweeps), table.dtype)
-    kernel = partial(
-        compiled("multiplicative").update,
-        *(rows, table, floor or FLOORS[table.dtype], loadings, n_updates, updated, phi, violations),
-    )
-    _run(kernel, rows, table, n_threads)
+    floor, scratch = floor or FLOORS[table.dtype], _scratch(table, rows.fine_bounds, n_threads)
+    for wave in waves(rows.fine_bounds, n_threads):
+        compiled.multiplicative.update(
+            rows, table, floor, loadings, n_updates, updated, phi, violations, wave, scratch
+        )
     return updated, phi, violations.max(axis=0, initial=0)
 
 
@@ -91,8 +97,11 @@ def project(
 ) -> NDArray:
     """Return the loadings that solve b = b * Φ + prior, within about `tol` in √(Σ error² / b)."""
     loadings = aligned_empty(starts.shape, table.dtype)
-    arguments = rows, table, FLOORS[table.dtype], starts, prior, tol, max_cycles, loadings
-    _run(partial(compiled("project").project, *arguments), rows, table, n_threads)
+    floor, scratch = FLOORS[table.dtype], _scratch(table, rows.fine_bounds, n_threads)
+    for wave in waves(rows.fine_bounds, n_threads):
+        compiled.project.project(
+            rows, table, floor, starts, prior, tol, max_cycles, loadings, wave, scratch
+        )
     return loadings
 
 
@@ -106,10 +115,13 @@ def backpropagate(
     n_threads: int,
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """Return the events by code, and ∂loss/∂log(table) from `slopes` = ∂loss/∂loadings."""
-    arguments = rows, table, FLOORS[table.dtype], loadings, slopes, prior, tol
-    kernel = partial(compiled("gradient").backpropagate, *arguments)
-    sums = _run_and_add(kernel, rows, table, 2 * len(table), n_threads)
-    return sums[: len(table)], sums[len(table) :]
+    total = np.zeros((2 * len(table), table.shape[1]))
+    floor, scratch = FLOORS[table.dtype], _scratch(table, rows.bounds, n_threads)
+    for wave, sums in _adding_to(total, table.dtype, rows.bounds, n_threads):
+        compiled.gradient.backpropagate(
+            rows, table, floor, loadings, slopes, prior, tol, sums, wave, scratch
+        )
+    return total[: len(table)], total[len(table) :]
 
 
 def proximal(
@@ -129,8 +141,11 @@ def proximal(
     updated = aligned_empty(shares.shape, shares.dtype)
     updated[:, coef.shape[1] :] = shares[:, coef.shape[1] :]
     scratch = np.empty((n_threads, sum(coef.shape) + 16))  # 16 keeps threads off each other's lines
-    matrices = map(np.ascontiguousarray, (coef, offsets, targets, weights))
-    compiled("proximal").update(loadings, shares, losses, *matrices, updated, scratch)
+    coef, offsets, targets, weights = map(np.ascontiguousarray, (coef, offsets, targets, weights))
+    for wave in waves(_even_bounds(len(shares), DENSE_BLOCK_ROWS // max(len(coef), 1)), n_threads):
+        p = slice(wave[0], wave[-1])
+        labels = losses, coef, offsets[p], targets[p], weights[p]
+        compiled.proximal.update(loadings[p], shares[p], *labels, updated[p], scratch)
     return updated
 
 
@@ -139,35 +154,34 @@ def gram(matrix: NDArray, weights: NDArray | None, n_threads: int) -> NDArray[np
     n_rows, n_columns = matrix.shape
     matrix = np.ascontiguousarray(matrix, np.float64)
     weights = np.ones(n_rows) if weights is None else np.ascontiguousarray(weights, np.float64)
-    total = np.zeros((n_columns, n_columns))
-    bounds = np.append(np.arange(0, n_rows, GRAM_BLOCK_ROWS, dtype=np.int64), n_rows)
-    for wave in waves(bounds, n_threads):
-        block_sums, n_used = np.empty((len(wave) - 1, *total.shape)), min(n_threads, len(wave) - 1)
-        compiled("dense").gram(matrix, weights, block_sums, wave, n_used)
-        compiled("phi").add_in_order(block_sums, total, n_used)
+    total, bounds = np.zeros((n_columns, n_columns)), _even_bounds(n_rows, DENSE_BLOCK_ROWS)
+    for wave, sums in _adding_to(total, np.float64, bounds, n_threads):
+        compiled.dense.gram(matrix, weights, sums, wave, _busy_threads(bounds, n_threads))
     return np.tril(total) + np.tril(total, -1).T
 
 
-def _run(kernel: Callable[..., None], rows: Rows, table: NDArray, n_threads: int) -> None:
-    scratch = _scratch(rows, table, n_threads)
-    for wave in waves(rows.bounds, n_threads):
-        kernel(wave, scratch)
+def _adding_to(
+    total: NDArray[np.float64], dtype: DTypeLike, bounds: NDArray[np.int64], n_threads: int
+) -> Iterator[tuple[NDArray[np.int64], NDArray]]:
+    """Yield each wave with room for its blocks' sums, and then add those to `total` in order."""
+    n_threads = _busy_threads(bounds, n_threads)
+    n_fitting = SUMS_BYTES // max(total.size * np.dtype(dtype).itemsize, 1)
+    size = n_threads * min(max(n_fitting, 1), BLOCKS_PER_THREAD)
+    sums = aligned_empty((min(size, len(bounds) - 1), *total.shape), dtype)
+    for first in range(0, len(bounds) - 1, size):
+        wave = bounds[first : first + size + 1]
+        yield wave, sums
+        compiled.phi.add_in_order(sums[: len(wave) - 1], total, n_threads)
 
 
-def _run_and_add(
-    kernel: Callable[..., None], rows: Rows, table: NDArray, n_sums: int, n_threads: int
-) -> NDArray[np.float64]:
-    scratch = _scratch(rows, table, n_threads)
-    total = np.zeros((n_sums, table.shape[1]))
-    n_buffers = min(BLOCKS_PER_THREAD * n_threads, len(rows.bounds) - 1)
-    block_sums = aligned_empty((n_buffers, *total.shape), table.dtype)
-    for wave in waves(rows.bounds, n_threads):
-        kernel(block_sums, wave, scratch)
-        compiled("phi").add_in_order(block_sums[: len(wave) - 1], total, len(scratch))
-    return total
+def _even_bounds(n_rows: int, block_rows: int) -> NDArray[np.int64]:
+    return np.append(np.arange(0, n_rows, max(block_rows, 1), dtype=np.int64), n_rows)
 
 
-def _scratch(rows: Rows, table: NDArray, n_threads: int) -> NDArray:
-    n_vectors = max(ROW_CACHE_BYTES // table[0].nbytes, MIN_SCRATCH_VECTORS)
-    n_used = max(min(n_threads, len(rows.bounds) - 1), 1)
-    return aligned_empty((n_used, n_vectors, table.shape[1]), table.dtype)
+def _busy_threads(bounds: NDArray[np.int64], n_threads: int) -> int:
+    return max(min(n_threads, len(bounds) - 1), 1)
+
+
+def _scratch(table: NDArray, bounds: NDArray[np.int64], n_threads: int) -> NDArray:
+    n_vectors = max(ROW_CACHE_BYTES // (table.shape[1] * table.itemsize), MIN_SCRATCH_VECTORS)
+    return aligned_empty((_busy_threads(bounds, n_threads), n_vectors, table.shape[1]), table.dtype)

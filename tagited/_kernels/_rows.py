@@ -1,5 +1,6 @@
 """A tensor as the kernels see it, and the fixed blocks that threads share out."""
 
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,8 +14,9 @@ CACHE_LINE_BYTES = 64
 BLOCK_WORK_PER_CODE = 16
 MIN_BLOCK_WORK = 4096
 ROW_WORK = 2  # the cost of a row beyond its nonzeros, in nonzeros
-# Python regains control, and sees Ctrl-C, after each thread has run this many blocks.
+# A wave is one kernel call. Python regains control, and sees Ctrl-C, only between waves.
 BLOCKS_PER_THREAD = 8
+SHORT_WAVE_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
@@ -32,18 +34,30 @@ class Rows:
 
     @cached_property
     def bounds(self) -> NDArray[np.int64]:
-        """Edges of blocks of equal work: a power of two of them, whatever the thread count."""
+        """Edges of the blocks that keep their own sums by code, whatever the thread count."""
+        return self._split(max(BLOCK_WORK_PER_CODE * self.n_codes, MIN_BLOCK_WORK))
+
+    @cached_property
+    def fine_bounds(self) -> NDArray[np.int64]:
+        """Edges of the blocks for results by row, which no number of codes need make large."""
+        return self._split(MIN_BLOCK_WORK)
+
+    def _split(self, least_work: int) -> NDArray[np.int64]:
+        """Return the edges of blocks of equal work, a power of two of them."""
         work = self.indptr + ROW_WORK * np.arange(len(self.indptr))
-        least = max(BLOCK_WORK_PER_CODE * self.n_codes, MIN_BLOCK_WORK)
-        n_blocks = 1 << max(int(work[-1] // least).bit_length() - 1, 0)
+        n_blocks = 1 << max(int(work[-1] // least_work).bit_length() - 1, 0)
         return np.unique(work.searchsorted(np.linspace(0, work[-1], n_blocks + 1))).astype(np.int64)
 
 
 def waves(bounds: NDArray[np.int64], n_threads: int) -> Iterator[NDArray[np.int64]]:
-    """Yield the edges of the blocks that one kernel call runs."""
-    size = BLOCKS_PER_THREAD * n_threads
-    for first in range(0, len(bounds) - 1, size):
+    """Yield the edges of the blocks that one kernel call runs: more, while the calls are short."""
+    first, size = 0, BLOCKS_PER_THREAD * n_threads
+    while first < len(bounds) - 1:
+        started_at = time.perf_counter()
         yield bounds[first : first + size + 1]
+        first += size
+        if time.perf_counter() - started_at < SHORT_WAVE_SECONDS:
+            size *= 2
 
 
 def padded_width(rank: int, dtype: DTypeLike) -> int:
@@ -55,7 +69,7 @@ def padded_width(rank: int, dtype: DTypeLike) -> int:
 def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray:
     """Return an array that starts on a cache line, so that no vector straddles two."""
     size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    buffer = np.empty(size + CACHE_LINE_BYTES, np.uint8)
+    buffer = np.empty(size + CACHE_LINE_BYTES - 1, np.uint8)
     start = -buffer.ctypes.data % CACHE_LINE_BYTES
     return buffer[start : start + size].view(dtype).reshape(shape)
 
