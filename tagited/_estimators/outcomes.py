@@ -79,9 +79,12 @@ class Outcome:
             return [self.name]
         return [f"{self.name}={label}" for label in self.classes]
 
-    def outputs(self, n_tasks: int) -> list[Output]:
-        n_outputs = len(self.output_names)
-        return [Output(LOSSES[self.loss], 1 / (n_tasks * n_outputs))] * n_outputs
+    def outputs(self, tally: Tally, n_tasks: int) -> list[Output]:
+        rates = [0.5] * len(self.output_names)
+        if self.loss == "hinge" and self.class_weights is not None:
+            masses = np.multiply(self.class_weights, [tally.values[c] for c in self.classes or []])
+            rates = (masses / masses.sum())[-len(rates) :].tolist()
+        return [Output(LOSSES[self.loss], 1 / (n_tasks * len(rates)), rate) for rate in rates]
 
     def encode(self, column: NDArray) -> tuple[NDArray, NDArray]:
         """Return the targets and the weights, with a column per output."""

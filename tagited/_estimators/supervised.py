@@ -14,9 +14,8 @@ from .._solvers.blocks import Blocks, whole
 from .._solvers.code_tasks import CodeTask
 from .._solvers.head import features_of
 from .._solvers.layout import Layout
-from .._solvers.predictor import fit_predictor
 from .._solvers.shard import Shard
-from .._solvers.supervision import Supervision, projection
+from .._solvers.supervision import Supervision
 from .._tensor import CountTensor, as_tensor
 from .covariates import Covariate, Tally, encode_covariates, learn_covariates
 from .decomposition import Decomposition, Records, unlabelled_shard
@@ -86,12 +85,16 @@ class Supervised(Decomposition):
         self._fit_tensor(X, target_columns(y, labeled, names))
 
     def _fit_records(self, records: Blocks[Records], vocabulary: Vocabulary) -> None:
-        outcomes, covariates = self._learn_columns(records, vocabulary)
+        outcomes, tallies, covariates = self._learn_columns(records, vocabulary)
         rng = self._rng()
         salt = int(rng.spawn(1)[0].integers(2**62))
         by_mode = {o.mode: [each for each in outcomes if each.mode == o.mode] for o in outcomes}
         outputs = {
-            mode: [output for outcome in own for output in outcome.outputs(len(outcomes))]
+            mode: [
+                output
+                for outcome in own
+                for output in outcome.outputs(tallies[outcome.name], len(outcomes))
+            ]
             for mode, own in by_mode.items()
         }
         code_tasks = []
@@ -106,10 +109,11 @@ class Supervised(Decomposition):
         problem, result = self._decompose(shards, vocabulary, rng, supervision, self.guidance)
 
         # Whatever the method, the heads that predict are fitted on label-free projections.
-        state = projection(problem, result.solver.state)
-        designs, rank = supervision.designs(problem, state), state.rank
-        heads = {mode: fit_predictor(designs[mode], outputs[mode]) for mode in by_mode}
-        order = self._adopt(vocabulary, problem, result, state, problem.projection_prior)
+        state = supervision.projection(problem, result.solver.state, result.strength)
+        heads, rank = supervision.heads(problem, state, result.strength), state.rank
+        prior = supervision.prior(problem, result.strength)
+        order = self._adopt(vocabulary, problem, result, state, prior)
+        self.projection_prior_ = prior
         self.outcomes_, self.covariates_ = outcomes, covariates
         self.guidance_, self.guidance_trials_ = result.strength, result.trials
         self.output_names_ = [name for outcome in outcomes for name in outcome.output_names]
@@ -129,14 +133,14 @@ class Supervised(Decomposition):
 
     def _learn_columns(
         self, records: Blocks[Records], vocabulary: Vocabulary
-    ) -> tuple[list[Outcome], list[Covariate]]:
+    ) -> tuple[list[Outcome], dict[str, Tally], list[Covariate]]:
         names, covariate_names = records.sum(_column_names)
         tasks = self._tasks(list(names))
         modes = [vocabulary.mode_number(task.mode) for task in tasks.values()]
         labels, values = records.sum(_tallies, tasks, modes, list(covariate_names))
         outcomes = list(map(Outcome.learn, tasks, tasks.values(), modes, labels))
-        tallies = dict(zip(covariate_names, values, strict=True))
-        return outcomes, learn_covariates(tallies) if 0 in modes else []
+        covariates = learn_covariates(dict(zip(covariate_names, values, strict=True)))
+        return outcomes, dict(zip(tasks, labels, strict=True)), covariates if 0 in modes else []
 
     def _effects(self) -> dict[str, NDArray]:
         return dict(zip(self.output_names_, self.effects_, strict=True))

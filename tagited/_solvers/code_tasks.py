@@ -7,7 +7,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from .._tensor import CountTensor
 from .blocks import Whole, whole
-from .head import Design, Output, features_of, fit_head, ridges, smooth_losses
+from .head import Design, Output, features_of, fit_head, rates_of, ridges, smooth_losses
 from .layout import rows_by_mode, split_scale
 from .loop import Problem, State
 from .shard import Labels, attributed_events, project_new
@@ -34,10 +34,10 @@ class CodeTask:
     outputs: list[Output]
     labels: Labels
 
-    def design(self, problem: Problem, state: State) -> Design:
+    def design(self, problem: Problem, state: State, prior: float) -> Design:
         """Return the label-free design of this mode, from a state whose loadings are projected."""
         shard, structure = whole(state.blocks, "A task on a code mode"), problem.structure
-        prior, X = problem.projection_prior, shard.tensor
+        X = shard.tensor
         factors = [state.table[span] for span in structure.layout.spans[: X.ndim - 1]]
         factors.insert(0, attributed_events(shard, state.rank, prior))
         del factors[self.mode]
@@ -53,7 +53,8 @@ class CodeLoss:
     ) -> None:
         structure = problem.structure
         self.span = structure.layout.spans[task.mode - 1]
-        self.labels = task.labels.training() if validating else task.labels
+        labels = task.labels.training() if validating else task.labels
+        self.labels = labels.balanced(rates_of(task.outputs))
         self.losses = [output.loss for output in task.outputs]
         self.scale = structure.n_events / table.shape[1]
         # As for patients, a strength of one weighs a row's loss like an average row's events.

@@ -6,22 +6,23 @@ already averaged that away, and it has a prediction for unlabelled patients too.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
 
 import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
 from .blocks import Blocks
-from .head import Design
+from .head import Design, moments
 from .losses import Loss
 from .shard import N_FOLDS, Labels, Shard
 
-# Penalties on a raw code's squared coefficient, per unit of the loss's curvature.
+# Penalties on a code's squared coefficient, per unit of the loss's curvature.
 RIDGES = 10 ** np.arange(5, 0.4, -0.5)
-SUMMARY_RIDGE = 30.0  # the same for standardised summaries: loadings, volumes and covariates
+COVARIATE_RIDGE = 3.0
+LOADING_RIDGE = 30.0  # times a code's: a loading adds up many codes
 NEWTON_STEPS = 2
 MAX_GRADIENT_STEPS = 25
+SETTLED = 0.03  # twice the loss, summed over patients, that a further step might still gain
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class RawBlock:
     """A block's raw features. Models are fitted side by side: a column per output and fold."""
 
     codes: scipy.sparse.csr_array
-    summaries: NDArray  # the last is constant
+    summaries: NDArray  # the unsupervised loadings and the covariates, centred, and a one
     shard: Shard
     curvatures: NDArray | None = None
 
@@ -43,33 +44,29 @@ class RawBlock:
         return np.vstack([self.codes.T @ values, dense.T])
 
 
-def with_guides(designs: Blocks[Design], losses: Sequence[Loss]) -> tuple[Blocks[Shard], NDArray]:
+def with_guides(
+    designs: Blocks[Design], losses: Sequence[Loss], rank: int, n_codes: int
+) -> tuple[Blocks[Shard], NDArray]:
     """Return the shards with their guides, and whether each guide beats chance on held-out rows."""
-    losses = [loss.guide for loss in losses]
-    blocks, (sums, squares) = designs.step(_raw_block)
-    means = sums / sums[-1]
-    scales = np.sqrt(np.maximum(squares / sums[-1] - means**2, 1e-6))
-    blocks, (n_codes, weights, totals) = blocks.step(_standardised, means[:-1], scales[:-1])
-    n_codes, averages = len(n_codes), totals / weights
-    curvatures = np.array(
-        [
-            loss.derivatives(np.zeros(1), loss.score(average[None]))[2][0]
-            for loss, average in zip(losses, averages, strict=True)
-        ]
-    )
-    coef = np.zeros((n_codes + len(means), len(losses) * N_FOLDS))
-    coef[-1] = np.repeat([k.score(a) for k, a in zip(losses, averages, strict=True)], N_FOLDS)
-    chance, best = coef.copy(), coef.copy()
-    least = np.full(len(losses), np.inf)
+    losses, (means, _) = [loss.guide for loss in losses], moments(designs)
+    blocks, (weights, totals) = designs.step(_raw_block, means)
+    constants = [loss.score(mean) for loss, mean in zip(losses, totals / weights, strict=True)]
+    pairs = zip(losses, np.array(constants)[:, None], strict=True)
+    curvatures = np.repeat([loss.derivatives(0 * at, at)[2] for loss, at in pairs], N_FOLDS)
+
+    chance = np.zeros((n_codes + len(means), len(losses) * N_FOLDS))
+    chance[-1] = np.repeat(constants, N_FOLDS)
+    coef, best, best_gain = chance, chance, np.full(len(losses), -np.inf)
+    penalties = np.append(np.full(len(chance) - 1, COVARIATE_RIDGE), 1e-6)
     for ridge in RIDGES:
-        penalties = np.r_[np.full(n_codes, ridge), np.full(len(means) - 1, SUMMARY_RIDGE), 1e-6]
-        coef = _fitted(blocks, losses, np.outer(penalties, np.repeat(curvatures, N_FOLDS)), coef)
-        held_out, _ = blocks.sum(_held_out_gain, losses, coef, chance)
-        better = -held_out < least
-        if not better.any():
+        penalties[: n_codes + rank] = ridge
+        penalties[n_codes : n_codes + rank] *= LOADING_RIDGE
+        coef = _fitted(blocks, losses, np.outer(penalties, curvatures), coef)
+        gain, _ = blocks.sum(_held_out_gain, losses, coef, chance)
+        if not (gain > best_gain).any():
             break
-        least = np.minimum(least, -held_out)
-        best = np.where(np.repeat(better, N_FOLDS), coef, best)
+        best = np.where(np.repeat(gain > best_gain, N_FOLDS), coef, best)
+        best_gain = np.fmax(gain, best_gain)
     gain, square = blocks.sum(_held_out_gain, losses, best, chance)
     return blocks.map(_guided, losses, best), gain > 2 * np.sqrt(square)
 
@@ -84,7 +81,7 @@ def _fitted(
         direction = residual / diagonal
         size = (residual * direction).sum(axis=0)
         for _ in range(MAX_GRADIENT_STEPS):
-            if (size < 0.1 * penalties[-2] / SUMMARY_RIDGE).all():
+            if (size < SETTLED).all():
                 break
             image = blocks.sum(_hessian_times, direction) + penalties * direction
             length = size / np.maximum((direction * image).sum(axis=0), 1e-300)
@@ -94,25 +91,13 @@ def _fitted(
     return coef
 
 
-def _raw_block(design: Design) -> tuple[RawBlock, tuple[NDArray, NDArray]]:
+def _raw_block(design: Design, means: NDArray) -> tuple[RawBlock, tuple[NDArray, NDArray]]:
     assert design.shard is not None
-    X = design.shard.tensor
-    totals = X.code_totals()
-    edges = np.cumsum([0, *X.shape[1:]])
-    modes = [totals[:, start:stop] for start, stop in pairwise(edges)]
-    if X.side is not None:
-        modes.append(X.side.code_totals())
-    volumes = [design.shard.events, np.diff(X.indptr), *(np.diff(mode.indptr) for mode in modes)]
-    summaries = np.column_stack([*np.log1p(volumes), design.features])
-    block = RawBlock(scipy.sparse.hstack(modes, format="csr").log1p(), summaries, design.shard)
-    return block, (summaries.sum(axis=0), np.square(summaries).sum(axis=0))
-
-
-def _standardised(block: RawBlock, means: NDArray, scales: NDArray) -> tuple[RawBlock, tuple]:
-    summaries = (block.summaries - np.append(means, 0)) / np.append(scales, 1)
-    labels = block.shard.labels
-    sums = labels.weights.sum(axis=0), (labels.weights * labels.targets).sum(axis=0)
-    return replace(block, summaries=summaries), (np.zeros(block.codes.shape[1]), *sums)
+    X, labels = design.shard.tensor, design.labels
+    totals = [part.code_totals() for part in (X, X.side) if part is not None]
+    codes = scipy.sparse.hstack(totals, format="csr").log1p()
+    block = RawBlock(codes, design.features - np.append(means[:-1], 0), design.shard)
+    return block, (labels.weights.sum(axis=0), (labels.weights * labels.targets).sum(axis=0))
 
 
 def _linearised(

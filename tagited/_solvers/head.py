@@ -1,7 +1,7 @@
 """The linear head, fitted by Newton's method from sums over blocks."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -18,10 +18,19 @@ MAX_HALVINGS = 20
 
 
 class Output(NamedTuple):
-    """One score to predict, and its share of the guidance. A class of several has its own."""
+    """One score to predict, and its share of the guidance. A class of several has its own.
+
+    With a rare class the hinge is least for a constant score, which ranks nobody. So a hinge output
+    has its class's `rate`, and is fitted on `Labels.balanced`.
+    """
 
     loss: Loss
     share: float
+    rate: float = 0.5
+
+
+def rates_of(outputs: Sequence[Output]) -> NDArray:
+    return np.array([output.rate for output in outputs])
 
 
 @dataclass(frozen=True)
@@ -59,23 +68,16 @@ def design_of(shard: Shard, rank: int, prior: float) -> Design:
     return Design(features, shard.labels, shard.n_threads, shard)
 
 
-def for_training(design: Design) -> Design:
-    return replace(design, labels=design.labels.training())
-
-
-def for_validation(design: Design) -> Design:
-    return replace(design, labels=design.labels.validation())
-
-
-def spreads(designs: Blocks[Design]) -> NDArray:
-    """Return each feature's standard deviation."""
+def moments(designs: Blocks[Design]) -> tuple[NDArray, NDArray]:
+    """Return each feature's mean and standard deviation."""
     sums, squares = designs.sum(_moments)
-    return np.sqrt(np.maximum(squares / sums[-1] - (sums / sums[-1]) ** 2, 0))
+    means = sums / sums[-1]
+    return means, np.sqrt(np.maximum(squares / sums[-1] - means**2, 0))
 
 
 def ridges(designs: Blocks[Design]) -> NDArray:
     """Return the penalty on each squared coefficient, which acts as if features were scaled."""
-    variances = spreads(designs)[:-1] ** 2
+    variances = moments(designs)[1][:-1] ** 2
     # A feature that hardly varies must not be blown up to a unit's worth of noise.
     return np.append(RIDGE * (variances + 1e-4 * variances.max(initial=0) + 1e-9), 1e-9)
 

@@ -5,13 +5,14 @@ Newton's method, the rows by the exact proximal update, and the code factors wit
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .. import _kernels as kernels
-from .head import Design, Output, fit_head, ridges, total_losses
+from .blocks import Blocks
+from .head import Design, Output, fit_head, rates_of, ridges, total_losses
 from .loop import Problem, State
 from .shard import Labels, Shard, attribute
 from .simultaneous import Simultaneous
@@ -26,6 +27,7 @@ class LabelTerm:
     losses: NDArray[np.int32]
     coef: NDArray[np.float64]
     weights: NDArray[np.float64]
+    rates: NDArray[np.float64]
     validating: bool
 
 
@@ -46,60 +48,67 @@ class Joint(Simultaneous):
         # One plain pass puts any start on the scale of the data, which the ridge is measured in.
         blocks, _ = self.state.blocks.step(attribute, state.table, self.prior)
         self.state = State(blocks, state.table)
-        self.losses, self.validating = [output.loss for output in outputs], validating
-        shares = np.array([output.share for output in outputs])
-        self.weights = strength * shares * self.structure.n_events / problem.n_patients
-        self.penalties = ridges(blocks.map(_design, state.rank, validating))
-        self.coef = np.zeros((len(outputs), len(self.penalties)))
+        self.losses = [output.loss for output in outputs]
+        events_per_patient = self.structure.n_events / problem.n_patients
+        self.term = LabelTerm(
+            losses=np.array([loss.kernel_code for loss in self.losses], np.int32),
+            coef=np.empty(0),
+            weights=strength * events_per_patient * np.array([output.share for output in outputs]),
+            rates=rates_of(outputs),
+            validating=validating,
+        )
+        self.penalties = ridges(self._designs(self.state))
+        self.term = replace(self.term, coef=np.zeros((len(outputs), len(self.penalties))))
 
     def proposals(self) -> Iterator[State]:
-        designs = self.state.blocks.map(_design, self.state.rank, self.validating)
-        coef = fit_head(designs, self.losses, self.penalties, self.coef, HEAD_STEPS)
+        designs, old = self._designs(self.state), self.term.coef
+        new = fit_head(designs, self.losses, self.penalties, old, HEAD_STEPS)
         # The hinge's head is fitted with a rounded corner, so it must prove itself on the true one.
-        new, old = (self._label_losses(self.state, c) for c in (coef, self.coef))
-        self.coef = np.where((new <= old)[:, None], coef, self.coef)
-        codes = np.array([loss.kernel_code for loss in self.losses], np.int32)
-        yield self.sweep(LabelTerm(codes, self.coef, self.weights, self.validating))
+        better = self._label_losses(designs, new) <= self._label_losses(designs, old)
+        self.term = replace(self.term, coef=np.where(better[:, None], new, old))
+        yield self.sweep()
 
-    def sweep(self, term: LabelTerm) -> State:
+    def sweep(self) -> State:
         blocks, table = self.state
         for _ in range(self.problem.max_inner_iter):
-            blocks, events = blocks.step(_update_and_count, table, self.prior, term)
+            blocks, events = blocks.step(_update_and_count, table, self.prior, self.term)
             table = self.structure.updated(table, events)
         return State(blocks, table)
 
     def measure(self, state: State) -> tuple[float, float]:
         objective, fit = super().measure(state)
-        labels = (self.weights * self._label_losses(state, self.coef)).sum()
-        return objective + float(labels) / self.structure.n_events, fit
+        labels = self.term.weights * self._label_losses(self._designs(state), self.term.coef)
+        return objective + float(labels.sum()) / self.structure.n_events, fit
 
-    def _label_losses(self, state: State, coef: NDArray) -> NDArray:
-        designs = state.blocks.map(_design, state.rank, self.validating)
+    def _designs(self, state: State) -> Blocks[Design]:
+        return state.blocks.map(_design, state.rank, self.term)
+
+    def _label_losses(self, designs: Blocks[Design], coef: NDArray) -> NDArray:
         return designs.sum(total_losses, self.losses, coef) + (self.penalties * coef**2).sum(1) / 2
 
 
 class AlternatingJoint(Joint):
     """The order of the paper's Algorithm 1: the head, the patient rows, then the other modes."""
 
-    def sweep(self, term: LabelTerm) -> State:
+    def sweep(self) -> State:
         blocks, table = self.state
         for _ in range(self.problem.max_inner_iter):
-            blocks = blocks.map(_update, table, self.prior, term)
+            blocks = blocks.map(_update, table, self.prior, self.term)
         for _ in range(self.problem.max_inner_iter):
             _, events = blocks.step(attribute, table, self.prior)
             table = self.structure.updated(table, events)
         return State(blocks, table)
 
 
-def _labels(shard: Shard, validating: bool) -> Labels:
-    return shard.labels.training() if validating else shard.labels
+def _labels(shard: Shard, term: LabelTerm) -> Labels:
+    return (shard.labels.training() if term.validating else shard.labels).balanced(term.rates)
 
 
-def _design(shard: Shard, rank: int, validating: bool) -> Design:
+def _design(shard: Shard, rank: int, term: LabelTerm) -> Design:
     features = np.column_stack(
         [shard.loadings[:, :rank], shard.covariates, np.ones(len(shard.rows))]
     )
-    return Design(features, _labels(shard, validating), shard.n_threads)
+    return Design(features, _labels(shard, term), shard.n_threads)
 
 
 def _update_and_count(
@@ -117,7 +126,7 @@ def _update(shard: Shard, table: NDArray, prior: float, term: LabelTerm) -> Shar
 
 
 def _proximal(shard: Shard, shares: NDArray, rank: int, term: LabelTerm) -> Shard:
-    labels = _labels(shard, term.validating)
+    labels = _labels(shard, term)
     offsets = np.einsum("pc,kc->pk", shard.covariates, term.coef[:, rank:-1]) + term.coef[:, -1]
     loadings = kernels.proximal(
         *(shard.loadings, shares, term.losses, term.coef[:, :rank], offsets),

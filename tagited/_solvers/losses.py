@@ -7,6 +7,9 @@ from numpy.typing import NDArray
 from scipy.special import expit, logit, xlogy
 
 
+SOFT = 0.5
+
+
 class Loss(ABC):
     kernel_code: int  # its row update in _kernels/proximal.pyx
 
@@ -20,6 +23,11 @@ class Loss(ABC):
     @property
     def guide(self) -> "Loss":
         """The loss of a guide, whose scores `mean` turns into expected targets."""
+        return self
+
+    @property
+    def softened(self) -> "Loss":
+        """The loss against a guide's predictions."""
         return self
 
     def mean(self, scores: NDArray) -> NDArray:
@@ -65,6 +73,11 @@ class Hinge(Loss):
     @property
     def guide(self) -> Loss:
         return Logistic()
+
+    @property
+    def softened(self) -> Loss:
+        # A sharp hinge would keep only the side of the boundary that the guide puts a patient on.
+        return Hinge(SOFT)
 
     def least(self, targets: NDArray) -> NDArray:
         return 2 * np.minimum(targets, 1 - targets)

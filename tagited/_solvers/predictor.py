@@ -1,54 +1,60 @@
-"""The head that predicts: fitted on the true labels, with scores that are calibrated log-odds."""
+"""The head that predicts: fitted on label-free projections, with scores that are log-odds."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .blocks import Blocks
-from .head import Design, Output, fit_head, ridges, spreads
+from .head import Design, Output, fit_head, rates_of, ridges, total_losses
 from .losses import Hinge, Logistic
 from .shard import Labels
 
+# Guided phenotypes have seen the training labels, so a head fitted on those alone is overconfident
+# and leans on their noise. The guide's predictions are calibrated, and take most of the weight.
+LABEL_SHARE = 0.1
 
-def fit_predictor(designs: Blocks[Design], outputs: Sequence[Output]) -> tuple[NDArray, NDArray]:
-    """Return the coefficients, a row per output, and each feature's standard deviation."""
+
+def fit_predictor(designs: Blocks[Design], outputs: Sequence[Output]) -> NDArray:
+    """Return the coefficients, with a row per output."""
     losses = [output.loss for output in outputs]
-    coef = fit_head(balanced(designs, outputs), losses, ridges(designs))
+    coef = fit_head(designs.map(_balanced, rates_of(outputs)), losses, ridges(designs))
     for k, loss in enumerate(losses):
-        if isinstance(loss, Hinge):
+        if isinstance(loss, Hinge):  # Platt's scaling turns margins into log-odds
             margins = designs.map(_margins, coef, k)
             [[slope, shift]] = fit_head(margins, [Logistic()], ridges(margins))
             coef[k] *= slope
             coef[k, -1] += shift
-    return coef, spreads(designs)
+    return coef
 
 
-def balanced(designs: Blocks[Design], outputs: Sequence[Output]) -> Blocks[Design]:
-    """Give both classes of each hinge output equal weight.
-
-    With a rare class the hinge is least for a constant score, which ranks nobody.
-    """
-    hinge = np.array([isinstance(output.loss, Hinge) for output in outputs])
-    if not hinge.any():
-        return designs
-    positive, total = designs.sum(_class_totals)
-    rates = np.where(hinge, np.clip(positive / np.maximum(total, 1e-9), 1e-9, 1 - 1e-9), 0.5)
-    return designs.map(_reweighted, rates)
+def validation_losses(
+    fitted_on: Blocks[Design], judged_on: Blocks[Design], outputs: Sequence[Output]
+) -> NDArray:
+    """Return each output's loss on fold 0, for a head fitted on the other folds."""
+    coef = fit_predictor(fitted_on.map(_only, Labels.training), outputs)
+    losses = [output.loss.guide for output in outputs]
+    return judged_on.map(_only, Labels.validation).sum(total_losses, losses, coef)
 
 
-def _class_totals(design: Design) -> tuple[NDArray, NDArray]:
-    labels = design.labels
-    return (labels.weights * labels.targets).sum(axis=0), labels.weights.sum(axis=0)
+def blended(design: Design, validating: bool) -> Design:
+    """Return the design with labels that mix the true ones and the guide's, if there is a guide."""
+    if design.shard is None or not design.shard.guides:
+        return design
+    true, guide = design.labels, design.shard.guides[0 if validating else 1]
+    share = LABEL_SHARE * true.weights
+    weights = share + (1 - LABEL_SHARE) * guide.weights
+    targets = guide.targets + share / weights * (true.targets - guide.targets)
+    return replace(design, labels=Labels(targets, weights, true.folds))
 
 
-def _reweighted(design: Design, rates: NDArray) -> Design:
-    labels = design.labels
-    up, down = labels.targets / (2 * rates), (1 - labels.targets) / (2 * (1 - rates))
-    return replace(
-        design, labels=Labels(up / (up + down), labels.weights * (up + down), labels.folds)
-    )
+def _only(design: Design, part: Callable[[Labels], Labels]) -> Design:
+    return replace(design, labels=part(design.labels))
+
+
+def _balanced(design: Design, rates: NDArray) -> Design:
+    return replace(design, labels=design.labels.balanced(rates))
 
 
 def _margins(design: Design, coef: NDArray, k: int) -> Design:

@@ -11,20 +11,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _kernels as kernels
-from .head import Design, Output, design_of, fit_head, ridges, total_losses
+from .head import Design, Output, design_of, fit_head, rates_of, ridges, total_losses
 from .layout import TINY
 from .loop import Problem, Solver, State
 from .losses import Loss
 from .shard import Shard, attributed_events, converted, poisson, projected
 
-RATE, MOMENTUM = 0.3, 0.7
-CYCLES_PER_STEP = 1  # of the projection, which starts from the last step's
+RATE, MOMENTUM = 0.5, 0.7
+STEADY_ITERATIONS = 2  # after these the rate halves with each iteration
 GRADIENT_TOL = 0.1
-DAMP = 1.0
+# Heavier priors than the unsupervised fit's: they keep the weight of a rare code from being set by
+# the few patients who have it, so that new patients follow the guide as training patients do.
+CODE_PRIOR, LOADING_PRIOR = 2.0, 0.3
 
 
 class Projected(Solver):
-    """Takes preconditioned steps in the logarithm of the code factors."""
+    """Takes preconditioned steps, with momentum, in the logarithm of the code factors."""
 
     stage = "guide"
 
@@ -36,12 +38,12 @@ class Projected(Solver):
         strength: float,
         validating: bool,
     ) -> None:
+        super().__init__(problem, state)
+        self.structure = self.structure.changed(code_prior=CODE_PRIOR)
+        self.losses = [output.loss.softened for output in outputs]
+        self.prior = LOADING_PRIOR * self.structure.unit
         blocks = state.blocks.map(converted, state.rank, problem.quick_dtype)
-        super().__init__(problem, State(blocks, state.table))
-        self.losses = [output.loss for output in outputs]
-        self.prior = problem.projection_prior
-        self.guide = 0 if validating else 1
-        self.designs = blocks.map(_design, state.table, self.prior, self.guide, 3)
+        self.designs = blocks.map(_design, state.table, self.prior, rates_of(outputs), validating)
         self.coef = fit_head(self.designs, self.losses, ridges(self.designs))
         self.velocity = np.zeros_like(state.table)
 
@@ -49,17 +51,19 @@ class Projected(Solver):
         bare = self.designs.map(_without_phenotypes, state.rank)
         explained = bare.sum(_excess_losses, self.losses, fit_head(bare, self.losses, ridges(bare)))
         shares = np.array([output.share for output in outputs])
-        self.weights = strength * shares * self.structure.n_events / np.maximum(explained, 1e-9)
+        self.weights = strength * shares * self.structure.n_events / np.maximum(explained, 1)
+        self.enough = 10 * problem.tol * problem.max_inner_iter * (1 + strength)
 
     def iterate(self) -> bool:
         table, penalties = self.state.table, ridges(self.designs)
+        rate = RATE / 2 ** max(len(self.objectives) + 1 - STEADY_ITERATIONS, 0)
         self.structure.refit(table)
         for _ in range(self.problem.max_inner_iter):
-            sums = self.designs.sum(
-                _gradient, table, self.prior, self.losses, self.coef, self.weights
+            head = self.losses, self.coef, self.weights
+            table = self._stepped(
+                table, rate, *self.designs.sum(_gradient, table, self.prior, *head)
             )
-            table = self._stepped(table, *sums)
-            self.designs = self.designs.map(_next_design, table, self.prior, self.guide)
+            self.designs = self.designs.map(_moved, table, self.prior)
             self.coef = fit_head(self.designs, self.losses, penalties, self.coef, max_steps=1)
         self.state = State(self.designs.map(_shard), table)
 
@@ -68,30 +72,32 @@ class Projected(Solver):
         before, n_events = self.objective, self.structure.n_events
         self.objective = float(fit + guidance + self.structure.value(table)) / n_events
         self.poisson = fit / n_events
-        return before - self.objective < self.problem.tol * self.problem.max_inner_iter
+        return rate < RATE and before - self.objective < self.enough
 
-    def _stepped(self, table: NDArray, events: NDArray, gradient: NDArray) -> NDArray:
+    def _stepped(self, table: NDArray, rate: float, events: NDArray, gradient: NDArray) -> NDArray:
         structure, totals = self.structure, self.structure.layout.totals
         events = events + structure.pseudo_events(table)
         gradient = gradient + table * structure.slope(table)
         pull = events - gradient
         # Columns sum to one, so each entry pays its share of its column's pull.
         step = (pull - table * totals(pull)) / (
-            table * totals(events) + events + DAMP * abs(gradient) + TINY
+            table * totals(events) + events + abs(gradient) + TINY
         )
-        self.velocity = MOMENTUM * self.velocity + RATE * np.clip(step, -1, 1)
-        return structure.constrained(
-            structure.layout.normalised(table * np.exp(self.velocity)), table
-        )
+        self.velocity = MOMENTUM * self.velocity + rate * np.clip(step, -1, 1)
+        moved = structure.layout.normalised(table * np.exp(self.velocity))
+        return structure.constrained(moved, table)
 
 
-def _design(shard: Shard, table: NDArray, prior: float, guide: int, cycles: int) -> Design:
-    shard = projected(shard, table, prior, cycles)
-    return replace(design_of(shard, table.shape[1], prior), labels=shard.guides[guide])
+def _design(shard: Shard, table: NDArray, prior: float, rates: NDArray, validating: bool) -> Design:
+    labels = shard.guides[0].training() if validating else shard.guides[1]
+    design = design_of(projected(shard, table, prior, max_cycles=2), table.shape[1], prior)
+    return replace(design, labels=labels.balanced(rates))
 
 
-def _next_design(design: Design, table: NDArray, prior: float, guide: int) -> Design:
-    return _design(_shard(design), table, prior, guide, CYCLES_PER_STEP)
+def _moved(design: Design, table: NDArray, prior: float) -> Design:
+    """Follow the table with one cycle of the projection: the last step's loadings are close."""
+    shard = projected(_shard(design), table, prior, max_cycles=1)
+    return replace(design_of(shard, table.shape[1], prior), labels=design.labels)
 
 
 def _shard(design: Design) -> Shard:
@@ -104,7 +110,8 @@ def _without_phenotypes(design: Design, rank: int) -> Design:
 
 
 def _excess_losses(design: Design, losses: Sequence[Loss], coef: NDArray) -> NDArray:
-    least = [loss.least(design.labels.targets[:, k]).sum() for k, loss in enumerate(losses)]
+    targets, weights = design.labels.targets, design.labels.weights
+    least = [(weights[:, k] * loss.least(targets[:, k])).sum() for k, loss in enumerate(losses)]
     return total_losses(design, losses, coef) - least
 
 

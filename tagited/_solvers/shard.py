@@ -29,6 +29,12 @@ class Labels:
     def training(self) -> "Labels":
         return replace(self, weights=self.weights * (self.folds != 0)[:, None])
 
+    def balanced(self, rates: NDArray) -> "Labels":
+        """Reweight outputs whose second class has the given rates, as if the rates were a half."""
+        up, down = self.targets / (2 * rates), (1 - self.targets) / (2 * (1 - rates))
+        scale = np.where(rates == 0.5, 1, up + down)
+        return replace(self, targets=up / scale, weights=self.weights * scale)
+
     def validation(self) -> "Labels":
         return replace(self, weights=self.weights * (self.folds == 0)[:, None])
 

@@ -11,6 +11,7 @@ from scipy.special import xlogy
 from .layout import TINY, Layout
 
 CODE_PRIOR = 0.01  # events added to each code of each component
+MAX_PRIOR_SHARE = 0.1  # in a small cohort, no prior may add more than this share of its events
 MAX_ROOT_STEPS = 50
 MAX_HALVINGS = 10
 
@@ -62,7 +63,8 @@ class Structure:
         rank = table.shape[1]
         if rank not in self._pseudo_events:
             seen = self.code_events[:, None] > 0
-            events = np.repeat(seen * self.code_prior * self.unit, rank, axis=1)
+            most = MAX_PRIOR_SHARE * self.n_events / (seen.sum() * rank)
+            events = np.repeat(seen * min(self.code_prior * self.unit, most), rank, axis=1)
             if self.background:
                 # A component's worth of events ties the background to what everyone has.
                 events[:, len(self.seeds)] += self.frequencies[:, 0] * self.n_events / rank

@@ -5,43 +5,32 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
+from . import projected as through_projection
 from .blocks import Blocks, Whole
 from .code_tasks import CodeLoss, CodeTask
 from .guide import with_guides
-from .head import (
-    Design,
-    Output,
-    design_of,
-    fit_head,
-    for_training,
-    for_validation,
-    ridges,
-    smooth_losses,
-)
+from .head import Design, Output, design_of, moments
 from .joint import AlternatingJoint, Joint
 from .loop import Problem, Solver, State
-from .projected import Projected, attributed_poisson
+from .predictor import blended, fit_predictor, validation_losses
 from .shard import Shard, converted, projected
 from .simultaneous import Simultaneous
 
 METHODS: dict[str, Callable[..., Solver]] = {
-    "projected": Projected,
+    "projected": through_projection.Projected,
     "joint": Joint,
     "alternating": AlternatingJoint,
 }
-STRENGTHS = {
-    "projected": (1.0, 3.0, 10.0),
-    "joint": (0.1, 0.3, 1.0),
-    "alternating": (0.1, 0.3, 1.0),
-}
-TRIAL_ITERATIONS = 2
-MAX_LIKELIHOOD_COST = 0.3  # nats per event
+PROJECTED_STRENGTHS = (3.0, 6.0, 12.0, 24.0)
+OTHER_STRENGTHS = (0.1, 0.3, 1.0)
+MAX_LIKELIHOOD_COST = 0.33  # nats per event, so that the phenotypes still describe the data
+CYCLES = 10  # of the projection of training patients, which starts from their last loadings
 
 
 class Trial(NamedTuple):
-    """A candidate strength, with its loss on held-out rows as a share of the loss of a constant."""
+    """A candidate strength, its held-out loss relative to a constant's, and its cost per event."""
 
     strength: float
     validation_loss: float
@@ -56,35 +45,44 @@ class Supervision:
     outputs: list[Output]  # the patients'
     code_tasks: list[CodeTask]
 
+    @property
+    def has_guide(self) -> bool:
+        return self.method == "projected" and bool(self.outputs)
+
+    def prior(self, problem: Problem, strength: float) -> float:
+        """Return the prior of the projection, for a model fitted at this strength."""
+        if self.has_guide and strength:
+            return through_projection.LOADING_PRIOR * problem.structure.unit
+        return problem.projection_prior
+
     def solver(self, problem: Problem, state: State, strength: float, validating: bool) -> Solver:
-        penalties = [
-            CodeLoss(t, problem, state.table, strength, validating) for t in self.code_tasks
-        ]
-        structure = problem.structure
-        problem = replace(
-            problem, structure=structure.changed(penalties=(*structure.penalties, *penalties))
-        )
+        losses = [CodeLoss(t, problem, state.table, strength, validating) for t in self.code_tasks]
+        structure = problem.structure.changed(penalties=(*problem.structure.penalties, *losses))
+        problem = replace(problem, structure=structure)
         if not self.outputs:
             return Simultaneous(problem, state)
         return METHODS[self.method](problem, state, self.outputs, strength, validating)
 
     def prepared(self, problem: Problem, state: State) -> tuple[State, bool]:
         """Return an unsupervised state ready for guidance, and whether guidance is promising."""
-        if self.method != "projected" or not self.outputs:
+        if not self.has_guide:
             return state, True
-        designs = self.designs(problem, projection(problem, state))[0]
-        blocks, informative = with_guides(designs, [output.loss for output in self.outputs])
+        state, layout = self.projection(problem, state, 0), problem.structure.layout
+        designs = state.blocks.map(design_of, state.rank, self.prior(problem, 0))
+        losses = [output.loss for output in self.outputs]
+        n_codes = sum(layout.sizes) + layout.n_side
+        blocks, informative = with_guides(designs, losses, state.rank, n_codes)
         return State(blocks, state.table), bool(informative.any() or self.code_tasks)
 
     def choose(self, problem: Problem, state: State) -> tuple[State, list[Trial], float]:
         """Try rising strengths without fold 0, and return the one that predicts fold 0 best."""
-        loss, baseline = self._validate(problem, state)
+        loss, baseline = self._validate(problem, state, 0)
         trials, best = [Trial(0.0, loss, 0.0)], (state, 0.0)
-        for strength in STRENGTHS[self.method]:
+        for strength in PROJECTED_STRENGTHS if self.has_guide else OTHER_STRENGTHS:
             solver = self.solver(problem, state, strength, validating=True)
             solver.stage = "trial"
-            state = solver.run(TRIAL_ITERATIONS)
-            loss, fit = self._validate(problem, state)
+            state = solver.run(2 if len(trials) == 1 else 1)  # the first has the farthest to go
+            loss, fit = self._validate(problem, state, strength)
             improved = loss < min(trial.validation_loss for trial in trials)
             trials.append(Trial(strength, loss, fit - baseline))
             if fit - baseline > MAX_LIKELIHOOD_COST:
@@ -93,45 +91,48 @@ class Supervision:
                 best = state, strength
         return best[0], trials, best[1]
 
-    def designs(self, problem: Problem, state: State) -> dict[int, Blocks[Design]]:
-        """Return the design of each mode that has a task, from a projected state."""
-        designs: dict[int, Blocks[Design]] = {
-            task.mode: Whole(task.design(problem, state)) for task in self.code_tasks
-        }
+    def projection(self, problem: Problem, state: State, strength: float) -> State:
+        """Return the state with the loadings that its patients would get as new patients."""
+        arguments = state.table, self.prior(problem, strength), problem.quick_dtype
+        return State(state.blocks.map(_projected, *arguments), state.table)
+
+    def heads(
+        self, problem: Problem, state: State, strength: float
+    ) -> dict[int, tuple[NDArray, NDArray]]:
+        """Return each mode's head, and its features' standard deviations, from a projection."""
+        heads = {}
+        for mode, designs, outputs in self._designs(problem, state, strength):
+            designs = designs.map(blended, False) if strength else designs
+            heads[mode] = fit_predictor(designs, outputs), moments(designs)[1]
+        return heads
+
+    def _designs(
+        self, problem: Problem, state: State, strength: float
+    ) -> list[tuple[int, Blocks[Design], list[Output]]]:
+        prior = self.prior(problem, strength)
+        designs: list[tuple[int, Blocks[Design], list[Output]]] = [
+            (task.mode, Whole(task.design(problem, state, prior)), task.outputs)
+            for task in self.code_tasks
+        ]
         if self.outputs:
-            prior = problem.projection_prior
-            designs[0] = state.blocks.map(design_of, state.rank, prior)
+            designs.append((0, state.blocks.map(design_of, state.rank, prior), self.outputs))
         return designs
 
-    def _validate(self, problem: Problem, state: State) -> tuple[float, float]:
-        state = projection(problem, state)
-        outputs = {0: self.outputs} | {task.mode: task.outputs for task in self.code_tasks}
-        total = 0.0
-        for mode, designs in self.designs(problem, state).items():
-            losses = [output.loss for output in outputs[mode]]
-            ours, constant = (
-                _held_out_losses(each, losses) for each in (designs, designs.map(_constant))
-            )
-            shares = np.array([output.share for output in outputs[mode]])
-            total += float((shares * ours / np.maximum(constant, 1e-9)).sum())
-        prior = problem.projection_prior
-        fit = state.blocks.sum(attributed_poisson, state.table, prior)
+    def _validate(self, problem: Problem, state: State, strength: float) -> tuple[float, float]:
+        state, total = self.projection(problem, state, strength), 0.0
+        for _, designs, outputs in self._designs(problem, state, strength):
+            judge = designs.map(blended, True)
+            constant = validation_losses(*[judge.map(_constant)] * 2, outputs)
+            ours = validation_losses(judge if strength else designs, judge, outputs)
+            ratios = ours / np.maximum(constant, 1e-9)
+            total += float(ratios @ [output.share for output in outputs])
+        prior = self.prior(problem, strength)
+        fit = state.blocks.sum(through_projection.attributed_poisson, state.table, prior)
         return total, fit / problem.structure.n_events
 
 
-def projection(problem: Problem, state: State) -> State:
-    """Return the state with the loadings that its patients would get as new patients."""
-    prior = problem.projection_prior
-    return State(state.blocks.map(_projected, state.table, prior, problem.quick_dtype), state.table)
-
-
-def _projected(shard: Shard, table: NDArray, prior: float, dtype: type) -> Shard:
-    return projected(converted(shard, table.shape[1], dtype), table, prior)
-
-
-def _held_out_losses(designs: Blocks[Design], losses: list) -> NDArray:
-    coef = fit_head(designs.map(for_training), losses, ridges(designs))
-    return designs.map(for_validation).sum(smooth_losses, losses, coef)
+def _projected(shard: Shard, table: NDArray, prior: float, dtype: DTypeLike) -> Shard:
+    return projected(converted(shard, table.shape[1], dtype), table, prior, CYCLES)
 
 
 def _constant(design: Design) -> Design:
