@@ -5,22 +5,23 @@ A command imports the packages of an extra only when it runs.
 """
 
 import argparse
-import importlib.metadata
 import io
 import os
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
+from .._versions import __version__
+from . import cohort, demo, fit, predict
 from ._console import note
 
-COMMANDS = ()
+COMMANDS = (demo, cohort, fit, predict)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
     parser = _Parser(prog="tagited", description="Readable phenotypes that predict an outcome.")
-    parser.add_argument("--version", action="version", version=_version())
+    parser.add_argument("--version", action="version", version=f"tagited {__version__}")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for command in COMMANDS:
         command.register(subparsers)
@@ -45,13 +46,6 @@ def main(argv: Sequence[str] | None = None) -> int:
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: error: {message} (see {self.prog} --help)\n")
-
-
-def _version() -> str:
-    try:
-        return f"tagited {importlib.metadata.version('tagited')}"
-    except importlib.metadata.PackageNotFoundError:
-        return "tagited (not installed)"
 
 
 def _one_line(error: Exception) -> str:

@@ -98,23 +98,18 @@ def load_cohort(args: argparse.Namespace) -> "Cohort":
                 table(args.side, args), modes, args.side_count, rollup=side_rollup, **reading
             )
         )
-    if args.labels:
-        cohort = with_targets(cohort, args.labels, args.target, args)
+    for options, targets in groupby(args.target or [], lambda name: target_options(name, args)):
+        cohort = cohort.with_labels(table(args.labels, args), list(targets), **options)
     if args.covariates:
         covariates = table(args.covariates, args)
         cohort = cohort.with_covariates(covariates, args.covariate_columns, text=args.text)
     return cohort
 
 
-def with_targets(
-    cohort: "Cohort", path: str, targets: list[str], args: argparse.Namespace
-) -> "Cohort":
-    def reading(name: str) -> dict[str, Any]:
-        return {key: value_for(name, vars(args)[key], targets) for key in ("kind", "positive")}
-
-    for options, alike in groupby(targets, reading):
-        cohort = cohort.with_labels(table(path, args), list(alike), **options)
-    return cohort
+def target_options(target: str, args: argparse.Namespace) -> dict[str, Any]:
+    """Return the `kind` and the `positive` class that were given for one outcome."""
+    targets = [*(args.target or []), *(column for _, column in vars(args).get("code_target", []))]
+    return {key: value_for(target, vars(args)[key], targets) for key in ("kind", "positive")}
 
 
 def check_needs(args: argparse.Namespace, **needs: str) -> None:

@@ -33,12 +33,15 @@ def at_least(least: int) -> Callable[[str], int]:
     return parse
 
 
+def split_name(text: str, among: Sequence[str], mark: str = "=") -> tuple[str, str]:
+    """Parse `[NAME=]VALUE`. Only a known name counts, as the value may hold the mark too."""
+    name, found, value = text.partition(mark)
+    return (name, value) if found and name in among else ("", text)
+
+
 def value_for(name: str, settings: Iterable[str], among: Sequence[str]) -> str | None:
     """Pick from repeated `[NAME=]VALUE` options. A value without a name is for every name."""
-    values = {}
-    for text in settings:
-        owner, equals, value = text.partition("=")
-        values.update({owner: value} if equals and owner in among else {"": text})
+    values = dict(split_name(text, among) for text in settings)
     return values.get(name, values.get(""))
 
 

@@ -8,7 +8,7 @@ with requires_extra("tables"):
     from ._cohort import Cohort
     from ._design import Dates, Events, Outcome, SameVisit, WithinDays
     from ._events import read_events
-    from ._lookups import Target, read_code_map, read_columns
+    from ._lookups import Target, has_column, read_code_labels, read_code_map, read_columns
     from ._rollup import trim_rollup
     from ._table import Table
     from ._text import TableError
@@ -27,6 +27,8 @@ __all__ = [
     "Target",
     "WithinDays",
     "build_cohort",
+    "has_column",
+    "read_code_labels",
     "read_code_map",
     "read_columns",
     "read_events",

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self, get_args
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -69,10 +69,6 @@ class Cohort:
         positive : str, optional
             The positive class. By default yes, true or 1; else the larger number or later word.
         """
-        if kind not in (None, *get_args(Kind)):
-            raise ValueError(f"kind must be one of {get_args(Kind)}, not {kind!r}.")
-        if positive is not None and kind not in (None, "binary"):
-            raise ValueError(f"A {kind} target has no positive class.")
         patient, names, ledger = patient or self.X.modes[0], texts(targets), Ledger()
         if name_key(patient) in map(name_key, names):
             raise ValueError(f"Column {patient!r} cannot be both the id and an outcome.")

@@ -3,16 +3,17 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from .._tensor import CountTensor, positions_of
 from ._account import Ledger
 from ._scan import Rows, Scan
-from ._text import TableError, is_among, matches, shorten, to_numpy
+from ._text import TableError, is_among, matches, name_key, shorten, to_numpy
 from ._values import is_absent, is_number
 from ._vocabulary import Vocabulary
 
@@ -91,6 +92,10 @@ class Lookup:
         return result
 
     def target(self, column: str, kind: Kind | None, positive: str | None) -> Target:
+        if kind not in (None, *get_args(Kind)):
+            raise ValueError(f"kind must be one of {get_args(Kind)}, not {kind!r}.")
+        if positive is not None and kind not in (None, "binary"):
+            raise ValueError(f"A {kind} target has no positive class.")
         words, absent, vague = self._words(column)
         lower = pc.utf8_lower(words)
         yes, no = is_among(lower, YES), is_among(lower, NO)
@@ -220,6 +225,33 @@ def read_code_map(table: Any, code: str = "code", value: str = "description") ->
     texts = to_numpy(pc.if_else(is_among(values, [""]), None, values))[indices]
     pairs = zip(lookup.keys, lookup.by_key(value, texts), strict=True)
     return {key: text for key, text in pairs if text is not None}
+
+
+def read_code_labels(
+    table: Any,
+    X: CountTensor,
+    mode: str,
+    target: str,
+    *,
+    kind: Kind | None = None,
+    positive: str | None = None,
+) -> Target:
+    """Return a label for each code of a mode of `X`, from a table with a column named like it.
+
+    The labels are read as in `Cohort.with_labels`. A code that is not listed is unlabelled.
+    """
+    if X.labels is None or mode not in X.modes:
+        raise ValueError(f"The tensor has no labelled mode {mode!r}.")
+    lookup = Lookup(Scan(table, [mode, target], Ledger(), "code labels"), mode)
+    rows = positions_of(X.labels[X.modes.index(mode)], lookup.keys)
+    if (rows < 0).all():
+        raise TableError(f"{lookup.rows.scan.name} shares no {mode} with the events.")
+    return lookup.target(target, kind, positive).take(rows)
+
+
+def has_column(table: Any, column: str, beside: Sequence[str]) -> bool:
+    """Return whether a table has a column. Those `beside` it are needed to find the header."""
+    return name_key(column) in map(name_key, Scan(table, beside, Ledger(), "given").source.names)
 
 
 def read_columns(table: Any, columns: Sequence[str]) -> pa.Table:

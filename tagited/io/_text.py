@@ -9,8 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-# A spreadsheet runs a cell that starts like this, unless an apostrophe comes first.
-FORMULA = r"('*[=+\-@])"
+from .._spreadsheets import FORMULA
 
 
 class TableError(ValueError):
@@ -61,11 +60,6 @@ def cleaned(values: pa.Array, from_csv: bool) -> pa.Array:
         values = pc.replace_substring_regex(values, r'^ +"(.*)" *$', r"\1")
         values = pc.replace_substring_regex(values, f"^'{FORMULA}", r"\1")
     return pc.utf8_trim(values, " \t\r\n\0\ufeff\u200b")
-
-
-def spreadsheet_safe(values: pa.Array) -> pa.Array:
-    """Mark would-be formulas as text, in the way that `cleaned` undoes."""
-    return pc.replace_substring_regex(values, f"^{FORMULA}", r"'\1")
 
 
 def matches(values: pa.Array, pattern: str) -> NDArray[np.bool_]:

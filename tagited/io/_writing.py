@@ -1,7 +1,6 @@
 """Writing a cohort as the files that the readers read."""
 
 import os
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from itertools import chain
@@ -12,11 +11,13 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 
+from .._files import replacing
+from .._spreadsheets import as_cell
 from .._tensor import CountTensor
 from ._csv import COMPRESSIONS
 from ._lookups import Target
 from ._table import PARQUET_SUFFIXES
-from ._text import name_key, spreadsheet_safe
+from ._text import name_key
 
 ROWS_PER_PART = 1 << 20
 
@@ -36,13 +37,8 @@ def write_cohort(
             raise ValueError(f"The events and the labels cannot both go to {labels}.")
         files[Path(labels).resolve()] = _label_parts(X, targets, _is_parquet(labels))
     with ExitStack() as stack:
-        drafts = {}
         for path, parts in files.items():
-            folder = stack.enter_context(tempfile.TemporaryDirectory(dir=path.parent))
-            drafts[path] = Path(folder, path.name)
-            _write(parts, drafts[path])
-        for path, draft in drafts.items():
-            draft.replace(path)
+            _write(parts, stack.enter_context(replacing(path)))
 
 
 def _event_parts(X: CountTensor, verbatim: bool) -> Iterator[pa.Table]:
@@ -72,8 +68,8 @@ def _label_parts(
 
 
 def _texts(values: np.ndarray, verbatim: bool) -> pa.Array:
-    texts = pa.array(values, pa.string())
-    return texts if verbatim else spreadsheet_safe(texts)
+    cells = values if verbatim else [text and as_cell(text) for text in values.tolist()]
+    return pa.array(cells, pa.string())
 
 
 def _is_parquet(path: str | os.PathLike) -> bool:

@@ -1,0 +1,39 @@
+"""`tagited demo`: fit and report on a synthetic cohort."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from .._estimators import TaGiTeDClassifier
+from ..datasets import demo_cohort
+from ..report import build_report
+from ._console import shows_progress
+from ._options import add_run_options, at_least
+from ._results import RESULTS, check_folder, write_results
+
+REMARK = (
+    "Synthetic data: the patients and all their rates are invented. This is no medical evidence."
+)
+
+
+def register(subparsers: Any) -> None:
+    summary = "fit and report on a synthetic cohort; needs no files"
+    parser = subparsers.add_parser("demo", help=summary, description=summary)
+    add = parser.add_argument
+    add("--out", type=Path, default="tagited-demo", metavar="DIR", help="default: tagited-demo")
+    add("--rank", type=at_least(1), default=8, metavar="K", help="phenotypes (default: 8)")
+    add_run_options(parser)
+    parser.set_defaults(run=run)
+
+
+def run(args: argparse.Namespace) -> None:
+    check_folder(args.out, RESULTS)
+    cohort = demo_cohort(seed=args.seed)
+    X, y = cohort.X, {"hospital stay": cohort.y_binary}
+    model = TaGiTeDClassifier(
+        args.rank, n_threads=args.threads, random_state=args.seed, verbose=shows_progress()
+    ).fit(X, y)
+    model.metadata_["classes"] = {"hospital stay": ["no", "yes"]}
+    title = "Phenotypes of a synthetic cohort"
+    report = build_report(model, X, y, title=title, remark=REMARK, random_state=args.seed)
+    write_results(report, args.out)

@@ -1,0 +1,229 @@
+"""`tagited fit`: from tables to a model and its report."""
+
+import argparse
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._estimators import TaGiTeD, TaGiTeDClassifier, TaGiTeDRegressor, Task
+from .._tensor import CountTensor
+from ..report import build_report
+from ._console import note, shows_progress
+from ._inputs import add_cohort_options, check_needs, load_cohort, target_options
+from ._options import add_run_options, assignment, at_least, names, split_name, table, value_for
+from ._results import RESULTS, check_folder, write_results
+
+if TYPE_CHECKING:
+    from ..io import Target
+
+SKEWED = 3  # a normal variable has a skewness of 0, and an exponential one of 2
+
+
+def register(subparsers: Any) -> None:
+    summary = "fit phenotypes that predict an outcome, and report on them"
+    parser = subparsers.add_parser("fit", help=summary, description=summary)
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="for the results")
+    add_cohort_options(parser, labels_required=False)
+
+    add = parser.add_argument_group("tasks").add_argument
+    add(
+        "--loss",
+        choices=["log", "hinge", "quadratic"],
+        help="default: log for classes, quadratic for numbers",
+    )
+    add(
+        "--log-target",
+        action="store_true",
+        help="fit log(1 + y) for the numeric outcomes, such as costs",
+    )
+    add(
+        "--class-weight",
+        action="append",
+        default=[],
+        metavar="[COL=]WEIGHTS",
+        help="balanced, or as yes:5,no:1",
+    )
+    add(
+        "--code-labels",
+        type=assignment,
+        action="append",
+        default=[],
+        metavar="MODE=FILE",
+        help="labels for a mode's codes: a table with a column named like the mode",
+    )
+    add(
+        "--code-target",
+        type=assignment,
+        action="append",
+        default=[],
+        metavar="MODE=COL",
+        help="the labels' column there",
+    )
+
+    add = parser.add_argument_group("model").add_argument
+    add("--rank", type=at_least(1), default=10, metavar="K", help="phenotypes (default: 10)")
+    add("--method", choices=["projected", "joint"], help="default: projected")
+    add("--guidance", type=guidance, metavar="G", help="auto (default), or a strength from 0")
+    add("--min-weight", type=weights, metavar="W[,W]", help="a code weighs 0 or at least this")
+    add("--distinctness", type=float, metavar="D", help="penalty on shared codes: 0.1 is mild")
+    add(
+        "--phenotype",
+        type=assignment,
+        action="append",
+        default=[],
+        metavar="NAME=CODE,CODE",
+        help="grow a phenotype from these codes; may be repeated",
+    )
+    add("--max-iter", type=at_least(1), metavar="N", help="limit on each stage's iterations")
+
+    add = parser.add_argument_group("report").add_argument
+    add(
+        "--descriptions",
+        action="append",
+        default=[],
+        metavar="[MODE=]FILE",
+        help="a table of code and description",
+    )
+    add("--title", default="Phenotype report", metavar="TEXT", help="the page's heading")
+    add_run_options(parser)
+    parser.set_defaults(run=run)
+
+
+def guidance(text: str) -> str | float:
+    return text if text == "auto" else float(text)
+
+
+def weights(text: str) -> float | list[float]:
+    values = [float(part) for part in names(text)]
+    return values[0] if len(values) == 1 else values
+
+
+def run(args: argparse.Namespace) -> None:
+    check_needs(args, code_labels="code_target", code_target="code_labels")
+    if not (args.labels or args.code_labels):
+        raise ValueError("Give the outcome with --labels FILE --target COL.")
+    check_folder(args.out, RESULTS, [args.events, args.labels, args.covariates, args.side])
+    cohort = load_cohort(args)
+    X, descriptions = cohort.X, _descriptions(args)
+    targets = [(name, 0, target) for name, target in cohort.targets.items()]
+    targets += [_code_target(X, mode, column, args) for mode, column in args.code_target]
+    tasks = _tasks(targets, args)
+    logged = [name for name, task in tasks.items() if args.log_target and task.loss == "quadratic"]
+    y = {name: _values(name, target, name in logged) for name, _, target in targets}
+
+    model = _estimator(tasks, args).fit(X, y)
+    model.metadata_ = {
+        "count": args.count,
+        "side_count": args.side_count,
+        "rollup": cohort.rollup,
+        "classes": {name: list(t.classes) for name, _, t in targets if t.kind == "binary"},
+        "logged": logged,
+    }
+    details = {"descriptions": descriptions, "account": cohort.account, "title": args.title}
+    write_results(build_report(model, X, y, random_state=args.seed, **details), args.out)
+    for name, task in tasks.items():
+        if task.loss == "quadratic" and name not in logged and _is_skewed(y[name]):
+            note(f"{name} is strongly skewed, and was fitted as it is. Consider --log-target.")
+
+
+def _descriptions(args: argparse.Namespace) -> dict[str, Mapping[str, str]]:
+    from ..io import read_code_map
+
+    modes = [*args.modes[1:], *filter(None, [args.side_code])]
+    paths = {mode: value_for(mode, args.descriptions, modes) for mode in modes}
+    return {mode: read_code_map(table(path, args)) if path else {} for mode, path in paths.items()}
+
+
+def _code_target(
+    X: CountTensor, mode: str, column: str, args: argparse.Namespace
+) -> tuple[str, int, "Target"]:
+    from ..io import read_code_labels
+
+    path = dict(args.code_labels).get(mode)
+    if mode not in X.modes[1:] or path is None:
+        raise ValueError(
+            f"--code-target needs --code-labels for one of {X.modes[1:]}, not {mode!r}."
+        )
+    labels = read_code_labels(table(path, args), X, mode, column, **target_options(column, args))
+    return column, X.modes.index(mode), labels
+
+
+def _tasks(targets: list[tuple[str, int, "Target"]], args: argparse.Namespace) -> dict[str, Task]:
+    columns, tasks = [name for name, _, _ in targets], {}
+    for name, mode, target in targets:
+        if name in tasks:
+            raise ValueError(f"Two outcomes are named {name!r}.")
+        if target.kind == "numeric":
+            tasks[name] = Task("quadratic", mode)
+        else:
+            weights = _class_weights(name, target, value_for(name, args.class_weight, columns))
+            tasks[name] = Task("hinge" if args.loss == "hinge" else "log", mode, weights)
+
+    kinds = ", ".join(f"{name} is {target.kind}" for name, _, target in targets)
+    losses = {task.loss for task in tasks.values()}
+    for option, is_idle in {
+        f"--loss {args.loss}": args.loss and args.loss not in losses,
+        "--log-target": args.log_target and "quadratic" not in losses,
+        "--class-weight": args.class_weight and not any(t.class_weight for t in tasks.values()),
+    }.items():
+        if is_idle:
+            raise ValueError(f"{option} fits none of the outcomes: {kinds}. See --kind.")
+    return tasks
+
+
+def _class_weights(name: str, target: "Target", text: str | None) -> dict | str | None:
+    if text in (None, "balanced"):
+        return text
+    classes, weights = [label.casefold() for label in target.classes], {}
+    for part in str(text).split(","):
+        label, _, weight = part.strip().casefold().rpartition(":")
+        try:
+            place = classes.index(label)
+            weights[place if target.kind == "binary" else target.classes[place]] = float(weight)
+        except ValueError:
+            raise ValueError(
+                f"--class-weight must be balanced or CLASS:WEIGHT, not {part!r}. "
+                f"The classes of {name} are {list(target.classes)}."
+            ) from None
+    return weights
+
+
+def _values(name: str, target: "Target", logged: bool) -> NDArray:
+    known = target.values[target.labeled]
+    if len(set(known.tolist())) == 1:
+        raise ValueError(f"{name} has only one class or value: there is nothing to predict.")
+    if logged and (known < 0).any():
+        raise ValueError(f"--log-target needs values from 0, but {name} has {known.min():g}.")
+    return np.log1p(target.values) if logged else target.values
+
+
+def _estimator(tasks: dict[str, Task], args: argparse.Namespace) -> Any:
+    """Return the plainest estimator for these tasks, which is what `tagited.load` gives back."""
+    modes = [*args.modes[1:], *filter(None, [args.side_code])]
+    seeds = {
+        name: [_seed_code(code.strip(), modes) for code in codes.split(",")]
+        for name, codes in args.phenotype
+    }
+    options = ("method", "guidance", "min_weight", "distinctness", "max_iter")
+    parameters = {name: vars(args)[name] for name in options if vars(args)[name] is not None}
+    parameters |= {"n_components": args.rank, "seeds": seeds or None, "random_state": args.seed}
+    parameters |= {"n_threads": args.threads, "verbose": shows_progress()}
+    task, *others = tasks.values()
+    if others:
+        return TaGiTeD(tasks=tasks, **parameters)
+    if task.loss == "quadratic":
+        return TaGiTeDRegressor(mode=task.mode, **parameters)
+    return TaGiTeDClassifier(**vars(task), **parameters)
+
+
+def _seed_code(text: str, modes: list[str]) -> str | tuple[str, str]:
+    mode, code = split_name(text, modes, ":")
+    return (mode, code) if mode else code
+
+
+def _is_skewed(values: NDArray) -> bool:
+    known = values[~np.isnan(values)]
+    return known.min() >= 0 and np.mean(((known - known.mean()) / known.std()) ** 3) > SKEWED

@@ -1,0 +1,102 @@
+"""The page's plots, as SVG images. No user's text enters them: the captions carry it."""
+
+import base64
+import io
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import groupby
+from typing import Any
+
+import matplotlib.style
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from ._accuracy import GUIDED, RAW_CODES, UNGUIDED, Performance
+from ._outputs import Output
+from ._wording import number
+
+MUTED = "#5b6773"
+# The dashes tell the lines apart in grey print too.
+LINES: dict[str, dict[str, Any]] = {
+    GUIDED: {"color": "#0b6e8a", "linewidth": 2.2, "zorder": 3},
+    UNGUIDED: {"color": "#c77c11", "linewidth": 1.4, "linestyle": "--"},
+    RAW_CODES: {"color": "#39424c", "linewidth": 1.4, "linestyle": ":"},
+}
+STYLE = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "tagited",  # the same fit gives the same bytes
+    "font.size": 9,
+    "font.sans-serif": ["Arial", "Liberation Sans", "DejaVu Sans"],
+    "axes.edgecolor": MUTED,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.formatter.useoffset": False,
+    "xtick.color": MUTED,
+    "ytick.color": MUTED,
+    "legend.frameon": False,
+}
+
+
+def roc(by_model: Mapping[str, Performance]) -> str:
+    with _axes("False positive rate", "True positive rate") as axes:
+        for name, performance in by_model.items():
+            assert performance.roc is not None
+            axes.plot(*performance.roc.T, label=name, clip_on=False, **LINES[name])
+        _add_diagonal(axes, 0, 1, PercentFormatter(1))
+        axes.legend(loc="lower right")
+        return _image(axes)
+
+
+def calibration(by_model: Mapping[str, Performance], output: Output) -> str:
+    what = "risk" if output.is_class else "mean (log scale)" if output.logged else "mean"
+    with _axes(f"Predicted {what}", f"Actual {what}") as axes:
+        for name, performance in by_model.items():
+            axes.plot(*performance.calibration.T, marker="o", ms=3.5, label=name, **LINES[name])
+        values = np.concatenate([performance.calibration for performance in by_model.values()])
+        margin = 0.06 * (np.ptp(values) or 1)
+        low, high = values.min() - margin, values.max() + margin
+        if output.is_class:
+            _add_diagonal(axes, 0, high, PercentFormatter(1))
+        else:
+            unscaled = np.expm1 if output.logged else float
+            _add_diagonal(axes, low, high, lambda value, _: number(unscaled(value)))
+        axes.legend(loc="upper left")
+        return _image(axes)
+
+
+def convergence(history: Sequence[Any]) -> str:
+    with _axes("Iteration", "Poisson loss per event") as axes:
+        colours: dict[str, str] = {}
+        for stage, run in groupby(enumerate(history, 1), lambda step: step[1].stage):
+            name = None if stage in colours else stage
+            colour = colours.setdefault(stage, f"C{len(colours)}")
+            points = np.array([(step, iteration.poisson) for step, iteration in run])
+            axes.plot(*points.T, marker="o", ms=2, color=colour, label=name)
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+        axes.legend(title="Stage")
+        return _image(axes)
+
+
+@contextmanager
+def _axes(xlabel: str, ylabel: str) -> Iterator[Axes]:
+    """A figure outside pyplot and the user's style, which are both left as they were."""
+    with matplotlib.style.context(["default", STYLE]):
+        figure = Figure(figsize=(3.9, 3.3), layout="constrained")
+        yield figure.add_subplot(xlabel=xlabel, ylabel=ylabel)
+
+
+def _add_diagonal(axes: Axes, low: float, high: float, formatter: Any) -> None:
+    axes.plot([low, high], [low, high], color="#c9d1d8", linewidth=1, zorder=0)
+    axes.set(xlim=(low, high), ylim=(low, high))
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        axis.set_major_formatter(formatter)
+
+
+def _image(axes: Axes) -> str:
+    svg, figure = io.BytesIO(), axes.figure
+    assert isinstance(figure, Figure)
+    figure.savefig(svg, format="svg", metadata={"Date": None}, transparent=True)
+    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()

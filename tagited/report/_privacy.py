@@ -1,0 +1,76 @@
+"""Keeping groups of 1 to 10 patients off the page, also where subtraction would find them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from .._estimators.phenotypes import SMALLEST_GROUP, Phenotype
+from .._tensor import CountTensor
+
+FEW = f"fewer than {SMALLEST_GROUP}"
+ROUNDING = 20
+
+
+def is_small(counts: ArrayLike) -> NDArray[np.bool_]:
+    return np.greater(counts, 0) & np.less(counts, SMALLEST_GROUP)
+
+
+def exact(count: float) -> str:
+    return FEW if is_small(count) else f"{count:,.0f}"
+
+
+def rounded(count: float, total: int) -> str:
+    """Return a count so that no difference from it, or from the exact `total`, is exact."""
+    if count < SMALLEST_GROUP:
+        return exact(count)
+    # Near the total, the direction of the rounding would narrow down the few who are missing.
+    if abs(count - total) < SMALLEST_GROUP:
+        count = total
+    return f"about {ROUNDING * max(round(count / ROUNDING), 1):,}"
+
+
+def partition(counts: Sequence[int]) -> list[str]:
+    """Return the sizes of groups that add up to a known total: exact only if none is small."""
+    if is_small(counts).any():
+        return [rounded(count, sum(counts)) for count in counts]
+    return [f"{count:,} ({percent(count / sum(counts))})" for count in counts]
+
+
+def percent(share: float) -> str:
+    return "<1%" if 0 < share < 0.005 else ">99%" if 0.995 <= share < 1 else f"{share:.0%}"
+
+
+def without_rare_codes(phenotypes: list[Phenotype], model: Any, X: CountTensor) -> list[Phenotype]:
+    """Keep only the codes that enough patients have."""
+    vocabulary = model.vocabulary_
+    X = vocabulary.aligned(X, type(model).__name__)
+    parts = [X] if X.side is None else [X, X.side]
+    patients = np.concatenate([(part.code_totals() > 0).sum(axis=0) for part in parts])
+    common = {
+        vocabulary.modes[mode]: set(vocabulary.names(mode)[counts >= SMALLEST_GROUP].tolist())
+        for mode, counts in enumerate(np.split(patients, np.cumsum(vocabulary.sizes)[:-1]), 1)
+    }
+    return [
+        replace(p, codes={m: [c for c in p.codes[m] if c.code in common[m]] for m in p.codes})
+        for p in phenotypes
+    ]
+
+
+def bin_edges(candidates: NDArray[np.intp], tallies: NDArray, n_bins: int) -> NDArray[np.intp]:
+    """Choose edges for about `n_bins` equal bins, none with 1 to 10 members of any group.
+
+    `tallies[i]` counts each group's members among the first i rows. The candidates run from 0 to
+    the number of rows, and both of these are chosen.
+    """
+    edges, end = [0], candidates[-1]
+    candidates = candidates[~is_small(tallies[end] - tallies[candidates]).any(axis=1)]
+    while edges[-1] < end:
+        later = candidates[candidates >= min(edges[-1] + max(end // n_bins, 1), end)]
+        fits = ~is_small(tallies[later] - tallies[edges[-1]]).any(axis=1)
+        # A last bin of less than half the size joins the one before it.
+        fits &= end - later >= end // (2 * n_bins)
+        edges.append(later[fits][0] if fits.any() else end)
+    return np.array(edges)
