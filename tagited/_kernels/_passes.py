@@ -138,11 +138,12 @@ def proximal(
 
     `coef` has a row per label; `offsets`, `targets` and `weights` have a column per label.
     """
-    updated = aligned_empty(shares.shape, shares.dtype)
-    updated[:, coef.shape[1] :] = shares[:, coef.shape[1] :]
-    scratch = np.empty((n_threads, sum(coef.shape) + 16))  # 16 keeps threads off each other's lines
+    (n_labels, rank), updated = coef.shape, aligned_empty(shares.shape, shares.dtype)
+    updated[:, rank:] = shares[:, rank:]
+    # The 16 keeps threads off each other's cache lines.
+    scratch = np.empty((n_threads, 3 * rank + n_labels * (2 + n_labels) + 16))
     coef, offsets, targets, weights = map(np.ascontiguousarray, (coef, offsets, targets, weights))
-    for wave in waves(_even_bounds(len(shares), DENSE_BLOCK_ROWS // max(len(coef), 1)), n_threads):
+    for wave in waves(_even_bounds(len(shares), DENSE_BLOCK_ROWS // max(n_labels, 1)), n_threads):
         p = slice(wave[0], wave[-1])
         labels = losses, coef, offsets[p], targets[p], weights[p]
         compiled.proximal.update(loadings[p], shares[p], *labels, updated[p], scratch)

@@ -1,0 +1,90 @@
+"""The passes over the nonzeros equal their twins."""
+
+import numpy as np
+import pytest
+import twins
+from numpy.testing import assert_allclose, assert_array_equal
+
+from tagited import _kernels as kernels
+
+RTOL = {np.float32: 1e-4, np.float64: 1e-11}
+
+
+@pytest.mark.parametrize("momentum", [0, 0.75])
+def test_attribute(case, dtype, momentum):
+    previous = np.float32(case.loadings * case.rng.uniform(0.2, 3, case.loadings.shape))
+    updated, events = kernels.attribute(
+        *case.arguments(dtype), 0.125, 1, kernels.padded(previous, dtype, fill=1), momentum
+    )
+    expected = twins.attribute(case.rows, case.table, case.loadings, 0.125, previous, momentum)
+    assert_allclose(updated[:, : case.rank], expected[0], RTOL[dtype])
+    assert_allclose(events[:, : case.rank], expected[1], RTOL[dtype])
+    assert (updated[:, case.rank :] == 0.125).all()
+    assert not events[:, case.rank :].any()
+
+
+def test_likelihood_and_excess(case, dtype):
+    arguments, rtol = (case.rows, case.table, case.loadings), RTOL[dtype]
+    likelihoods = kernels.likelihood(*case.arguments(dtype), 1)
+    assert_allclose(likelihoods, twins.likelihood(*arguments), rtol, atol=10 * rtol)
+    deviances = kernels.excess(*case.arguments(dtype), 1)
+    assert_allclose(deviances, twins.excess(*arguments), rtol, atol=rtol)
+
+
+@pytest.mark.parametrize(("n_sweeps", "n_updates"), [(1, 1), (4, 3)])
+def test_multiplicative(case, dtype, n_sweeps, n_updates):
+    steps, rtol = (n_sweeps, n_updates), RTOL[dtype]
+    loadings, phi, violations = kernels.multiplicative(*case.arguments(dtype), *steps, 1)
+    expected = twins.multiplicative(case.rows, case.table, case.loadings, *steps)
+    assert_allclose(loadings[:, : case.rank], expected[0], rtol, atol=1e-25)
+    assert_allclose(phi[:, : case.rank], expected[1], rtol)
+    # The padding starts at 1, where it counts as a violation; the first update clears it.
+    assert_allclose(violations[1:], expected[2][1:], rtol, atol=rtol)
+
+
+def test_multiplicative_divides_by_no_less_than_its_floor(draw_case, dtype):
+    case = draw_case(0, rank=5, order=3, lengths=[40, 40])
+    floor = np.median(twins.means(case.rows, case.table, case.loadings))
+    table, loadings = (kernels.padded(matrix, dtype) for matrix in (case.table, case.loadings))
+    _, phi, violations = kernels.multiplicative(case.rows, table, loadings, 1, 0, 1, floor)
+    expected = twins.multiplicative(case.rows, case.table, case.loadings, 1, 0, floor)
+    assert_allclose(phi[:, :5], expected[1], RTOL[dtype])
+    assert_allclose(violations, expected[2], RTOL[dtype])
+
+
+@pytest.mark.parametrize("count", [1e-30, 1, 1e15])
+@pytest.mark.parametrize("rate", [0, 1e-40, 1e-12])
+def test_extreme_counts_and_rates_give_finite_results(draw_case, dtype, count, rate):
+    case = draw_case(0, rank=5, order=3, lengths=[60, 0, 200])
+    case.rows.counts.flags.writeable = True
+    case.rows.counts[::2] = count
+    case.table[:2] = rate
+    arguments = case.arguments(dtype)
+    loadings = kernels.project(*arguments, 0.1, 1e-3, 100, 1)
+    results = [
+        *kernels.attribute(*arguments, 0.1, 1),
+        kernels.likelihood(*arguments, 1),
+        kernels.excess(*arguments, 1),
+        *kernels.multiplicative(*arguments, 3, 3, 1),
+        loadings,
+        *kernels.backpropagate(*arguments[:2], loadings, 1 / (1 + loadings), 0.1, 0.1, 1),
+    ]
+    assert [bool(np.isfinite(result).all()) for result in results] == [True] * len(results)
+
+
+def test_a_tensor_without_rows(draw_case, dtype):
+    arguments = draw_case(0, rank=3, order=3, lengths=[]).arguments(dtype)
+    loadings, events = kernels.attribute(*arguments, 0.1, 2)
+    assert len(loadings) == len(kernels.project(*arguments, 0.1, 1e-3, 9, 2)) == 0
+    assert len(kernels.likelihood(*arguments, 2)) == 0
+    assert not events.any()
+    assert_array_equal(kernels.multiplicative(*arguments, 2, 2, 2)[2], [0, 0])
+
+
+@pytest.mark.parametrize("n_rows", [0, 1, 3, 4, 1023, 1025, 9_001])
+@pytest.mark.parametrize("n_columns", [1, 3, 4, 5, 18])
+def test_gram(n_rows, n_columns):
+    rng = np.random.default_rng(n_rows + n_columns)
+    matrix, weights = rng.normal(size=(n_columns, n_rows)).T, rng.random(n_rows)
+    assert_allclose(kernels.gram(matrix, weights, 1), matrix.T * weights @ matrix, atol=1e-9)
+    assert_allclose(kernels.gram(matrix, None, 2), matrix.T @ matrix, atol=1e-9)
