@@ -10,6 +10,7 @@ from pathlib import Path
 
 from Cython.Build import cythonize
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
 
 SOURCES = Path("tagited/_kernels")
 KERNELS = ["dense", "gradient", "multiplicative", "phi", "project", "proximal"]
@@ -31,12 +32,27 @@ else:
         link_flags += ["-fopenmp"]
     if CHECKED:
         sanitizers = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
-        compile_flags += ["-O1", "-g", *sanitizers]
+        compile_flags += ["-O1", "-g1", "-fno-wrapv", *sanitizers]
         link_flags += sanitizers
 
 
+class BuildKernels(build_ext):
+    """Runs Cython only when compiling, so that an sdist neither waits for C++ nor ships it."""
+
+    def build_extensions(self) -> None:
+        # File dates cannot tell that the compiler or a switch has changed since the last build.
+        self.force = self.compiler.force = True
+        directives = {"boundscheck": CHECKED, "initializedcheck": CHECKED}
+        directives |= {"language_level": 3, "wraparound": False, "cdivision": True}
+        for module in self.extensions:
+            folder = f"build/{'checked' if CHECKED else 'cython'}/{module.name}"
+            [translated] = cythonize([module], build_dir=folder, compiler_directives=directives)
+            module.sources = translated.sources
+        super().build_extensions()
+
+
 def extensions(package: str, names: list[str], flags: list[str]) -> list[Extension]:
-    modules = [
+    return [
         Extension(
             f"{package}.{name}",
             [(SOURCES / f"{name}.pyx").as_posix()],
@@ -50,10 +66,6 @@ def extensions(package: str, names: list[str], flags: list[str]) -> list[Extensi
         )
         for name in names
     ]
-    directives = {"boundscheck": CHECKED, "initializedcheck": CHECKED}
-    directives |= {"language_level": 3, "wraparound": False, "cdivision": True}
-    folder = f"build/{'checked' if CHECKED else 'cython'}/{package}"
-    return cythonize(modules, build_dir=folder, compiler_directives=directives)
 
 
 modules = extensions("tagited._kernels", ["machine"], [])
@@ -63,5 +75,6 @@ if sysconfig.get_platform().endswith(("x86_64", "amd64")):
 
 setup(
     ext_modules=modules,
+    cmdclass={"build_ext": BuildKernels},
     options={"build_ext": {"parallel": os.cpu_count()}, "bdist_wheel": {"py_limited_api": "cp311"}},
 )
