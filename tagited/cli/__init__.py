@@ -12,10 +12,10 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from .._versions import __version__
-from . import cohort, demo, fit, predict
+from . import cohort, demo, evaluate, fit, predict
 from ._console import note
 
-COMMANDS = (demo, cohort, fit, predict)
+COMMANDS = (demo, cohort, fit, predict, evaluate)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

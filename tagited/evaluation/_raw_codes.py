@@ -1,19 +1,22 @@
 """Models on the raw codes: the accuracy that a few phenotypes are measured against."""
 
-from typing import Any, Literal
+from typing import Any, Self
 
 import numpy as np
 import scipy.sparse
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV, KFold, StratifiedKFold
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 from .._tensor import as_tensor
-
-Kind = Literal["classification", "regression"]
+from ._task import Kind, check_kind
 
 PENALTY_FOLDS = 3
+MAX_DENSE_CODES = 2_000
 
 
 def log_code_totals(X: Any) -> scipy.sparse.csr_array:
@@ -27,22 +30,50 @@ def raw_code_model(kind: Kind) -> Pipeline:
     """Return an L2 logistic or ridge model on log1p of each patient's per-code totals.
 
     It takes a CountTensor, and chooses its penalty by cross-validation on the rows it is fitted
-    on. Codes are matched by position, so fit it and apply it to rows of one tensor.
+    on. Codes are matched by position, so fit it and apply it to rows of one tensor. Its `score`
+    is minus the log loss, or R².
     """
-    if kind == "classification":
+    if check_kind(kind) == "classification":
         search = GridSearchCV(
             LogisticRegression(solver="newton-cg", max_iter=200),
-            {"C": np.logspace(-3, 0.5, 8)},
+            {"C": np.logspace(-3.5, 0.5, 9)},
             scoring="neg_log_loss",
             cv=StratifiedKFold(PENALTY_FOLDS, shuffle=True, random_state=0),
         )
-    elif kind == "regression":
+    else:
         search = GridSearchCV(
             Ridge(),
             {"alpha": np.logspace(3.5, -0.5, 9)},
-            scoring="neg_mean_squared_error",
             cv=KFold(PENALTY_FOLDS, shuffle=True, random_state=0),
         )
-    else:
-        raise ValueError(f"kind must be 'classification' or 'regression', not {kind!r}.")
     return make_pipeline(FunctionTransformer(log_code_totals), search)
+
+
+def boosted_code_model(kind: Kind, seed: int = 0) -> Pipeline:
+    """Return gradient boosting on the same features, stopped early on a part of its own rows."""
+    classifies = check_kind(kind) == "classification"
+    booster = (HistGradientBoostingClassifier if classifies else HistGradientBoostingRegressor)(
+        learning_rate=0.05,
+        max_iter=1000,
+        max_leaf_nodes=15,
+        max_features=0.3,
+        l2_regularization=10,
+        early_stopping=True,
+        validation_fraction=0.15,
+        n_iter_no_change=20,
+        random_state=seed,
+    )
+    return make_pipeline(FunctionTransformer(log_code_totals), CommonCodes(), booster)
+
+
+class CommonCodes(TransformerMixin, BaseEstimator):
+    """The codes that the most patients have, as a dense matrix for models that need one."""
+
+    def fit(self, totals: scipy.sparse.csr_array, y: Any = None) -> Self:
+        patients = np.bincount(totals.indices, minlength=totals.shape[1])
+        commonest = np.argsort(-patients, kind="stable")[:MAX_DENSE_CODES]
+        self.codes_ = np.sort(commonest[patients[commonest] > 0])
+        return self
+
+    def transform(self, totals: scipy.sparse.csr_array) -> NDArray[np.float64]:
+        return totals[:, self.codes_].toarray()

@@ -1,0 +1,88 @@
+"""The paper's Figures 1 to 5, and the plot for choosing a rank."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from .._extras import requires_extra
+from .._files import replacing
+
+with requires_extra("report"):
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import MaxNLocator
+
+# Okabe and Ito's colours, and a marker each for print.
+STYLES = {
+    "Vec+FS": ("#999999", "v"),
+    "Vec+PCA": ("#56B4E9", "^"),
+    "Vec+GMM": ("#009E73", "x"),
+    "CP-APR": ("#0072B2", "s"),
+    "TaGiTeD-Log": ("#D55E00", "o"),
+    "TaGiTeD-Hinge": ("#E69F00", "D"),
+    "TaGiTeD-Quad": ("#D55E00", "o"),
+}
+MAX_TICKS = 10
+
+
+def accuracy_by_rank(
+    points: Sequence[Any], references: Mapping[str, float], metric: str, model: str
+) -> Figure:
+    figure = Figure((10, 4), layout="constrained")
+    validation, test = figure.subplots(1, 2, sharey=True)
+    _curves(validation, points, "validation", "Validation folds, which choose K")
+    _curves(test, points, "test", "Test part")
+    for (name, value), dashes in zip(references.items(), ("--", ":"), strict=True):
+        test.axhline(value, color="black", linestyle=dashes, linewidth=1, label=name)
+    validation.set_ylabel(metric)
+    figure.suptitle(f"{metric} of {model}")
+    figure.legend(*test.get_legend_handles_labels(), loc="outside right center", frameon=False)
+    return figure
+
+
+def time_by_rank(timings: Sequence[Any]) -> Figure:
+    figure = Figure((10, 4), layout="constrained")
+    titles = {"seconds_per_iteration": "One outer iteration", "seconds": "The whole fit"}
+    for axes, (field, title) in zip(figure.subplots(1, 2), titles.items(), strict=True):
+        _curves(axes, timings, field, title)
+        axes.set_ylabel("Seconds")
+        axes.set_ylim(0, 1.08 * max(getattr(timing, field) for timing in timings))
+    figure.suptitle("Time on the training part")
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", frameon=False)
+    return figure
+
+
+def rank_panels(ranks: Sequence[int], columns: Mapping[str, NDArray]) -> Figure:
+    figure = Figure((3.8 * len(columns), 3.6), layout="constrained")
+    panels = figure.subplots(1, len(columns))
+    for axes, (title, values) in zip(panels, columns.items(), strict=True):
+        axes.errorbar(ranks, *values.T, color="#0072B2", marker="o", capsize=3)
+        _frame(axes, ranks, title)
+    panels[-1].set_ylim(0, 1.05)
+    return figure
+
+
+def save(figure: Figure, path: Path) -> None:
+    with replacing(path) as draft:
+        figure.savefig(draft, dpi=130)
+
+
+def _curves(axes: Axes, records: Sequence[Any], field: str, title: str) -> None:
+    for method, (color, marker) in STYLES.items():
+        if own := [record for record in records if record.method == method]:
+            ranks, values = [r.rank for r in own], [getattr(r, field) for r in own]
+            axes.plot(ranks, values, color=color, marker=marker, markersize=5, label=method)
+    _frame(axes, sorted({record.rank for record in records}), title)
+
+
+def _frame(axes: Axes, ranks: Sequence[int], title: str) -> None:
+    axes.set_title(title, fontsize="medium")
+    axes.set_xlabel("K")
+    if len(ranks) <= MAX_TICKS and ranks[-1] <= 10 * ranks[0]:
+        axes.set_xticks(ranks)
+    else:
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.grid(alpha=0.25)
+    axes.spines[["top", "right"]].set_visible(False)

@@ -1,0 +1,179 @@
+"""The paper's protocol: choose on the validation part, fit on the training part, score the test."""
+
+import time
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import clone
+
+from .._estimators.decomposition import Decomposition
+from .._estimators.parameters import check_choice, check_number
+from .._estimators.supervised import Supervised
+from .._progress import Progress
+from ._methods import METHODS, OWN_HEAD, Representation, downstream_models, scores_of, tensor_model
+from ._metrics import METRICS, accuracy, bootstrap
+from ._raw_codes import boosted_code_model, raw_code_model
+from ._results import RAW_CODES, Difference, Evaluation, Point, Score, Timing
+from ._task import Kind, Task, checked_ranks
+
+RANKS = (10, 25, 50)
+N_FOLDS = 3
+LEVEL = 0.95
+
+Key = tuple[str, str]  # a method and a downstream model
+
+
+class _Run(NamedTuple):
+    """One fitted representation's scores for some held-out rows, by model and setting."""
+
+    scores: dict[str, list[NDArray]]
+    timing: Timing | None
+
+
+def evaluate(
+    X: Any,
+    y: ArrayLike,
+    kind: Kind | None = None,
+    *,
+    ranks: Sequence[int] = RANKS,
+    n_folds: int = N_FOLDS,
+    methods: Sequence[str] | None = None,
+    n_resamples: int = 1000,
+    seed: int = 0,
+    progress: bool = False,
+    **options: Any,
+) -> Evaluation:
+    """Compare TaGiTeD with the paper's baselines, and with models on the raw codes.
+
+    Parameters
+    ----------
+    X : CountTensor
+        Its covariates are not used.
+    y : one outcome per patient
+        Patients whose outcome is NaN or None are left out.
+    kind : "classification" or "regression", optional
+        By default two different values are classes.
+    ranks : the values of K to choose among
+    n_folds : int
+        The folds of the validation part. The paper has 10, and K from 10 to 200.
+    methods : names, optional
+        By default "Vec+FS", "Vec+PCA", "Vec+GMM", "CP-APR", and "TaGiTeD-Log" and
+        "TaGiTeD-Hinge" or "TaGiTeD-Quad".
+    n_resamples : int
+        Bootstrap resamples of the test part.
+    seed : int
+        For the split, the folds, every fit and the resamples.
+    progress : bool
+        Draw a progress bar on standard error.
+    **options
+        Parameters of the tensor models, such as `method="joint"` or `n_threads`.
+    """
+    task, ranks = Task.of(X, y, kind), checked_ranks(ranks)
+    for method in methods or ():
+        check_choice(f"For {task.kind}, each method", method, METHODS[task.kind])
+    methods = [method for method in METHODS[task.kind] if not methods or method in methods]
+    check_number("n_resamples", n_resamples, 1, 10**6, Integral)
+    options = {"random_state": seed} | options
+    tensor_model(METHODS[task.kind][-1], ranks[0], options)._check_parameters()
+    split = task.split(seed)
+    folds, y_test = task.folds(split.validation, n_folds, seed), task.y[split.test]
+
+    points, timings, tested = [], [], {}
+    with Progress("evaluating", len(methods) * len(ranks) * (n_folds + 1) + 2, progress) as bar:
+
+        def run(method: str, rank: int, fit: NDArray, held: NDArray) -> _Run:
+            bar.advance(note=f"{method}, K = {rank}")
+            return _run(task, method, rank, fit, held, options)
+
+        for method in methods:
+            for rank in ranks:
+                trials = [run(method, rank, *fold) for fold in folds]
+                final = run(method, rank, split.training, split.test)
+                timings += [final.timing] if final.timing else []
+                for model, settings in final.scores.items():
+                    validated = _mean_accuracies(task, folds, trials, model)
+                    tested[method, model, rank] = scores = settings[validated.argmax()]
+                    on_test = accuracy(task.kind, y_test, scores)
+                    points.append(Point(method, model, rank, float(validated.max()), on_test))
+
+        chosen = _chosen_ranks(points)
+        predictions = {key: tested[(*key, rank)] for key, rank in chosen.items()}
+        references = {
+            "linear": raw_code_model(task.kind),
+            "boosting": boosted_code_model(task.kind, seed),
+        }
+        for name, reference in references.items():
+            bar.advance(note=f"{RAW_CODES}, {name}")
+            reference.fit(task.X[split.training], task.y[split.training])
+            predictions[RAW_CODES, name] = scores_of(reference, task.X[split.test])
+
+    samples = bootstrap(task.kind, y_test, predictions, n_resamples, seed)
+    results = [
+        Score(*key, chosen.get(key), metric, *_with_interval(values))
+        for (key, metric), values in samples.items()
+    ]
+    differences = _differences(samples, next(iter(METRICS[task.kind])))
+    return Evaluation(task.kind, split, n_folds, results, differences, points, timings)
+
+
+def _run(
+    task: Task, method: str, rank: int, fit: NDArray, held: NDArray, options: Mapping[str, Any]
+) -> _Run:
+    """Fit the representation once, and every downstream model on it. No held label is read."""
+    X, y, X_held, start = task.X[fit], task.y[fit], task.X[held], time.perf_counter()
+    representation, features = Representation.fit(method, rank, X, y, options)
+    seconds, transformer = time.perf_counter() - start, representation.transformer
+    held_features = representation.features(X_held)
+    scores = {
+        name: [scores_of(clone(model).fit(features, y), held_features) for model in settings]
+        for name, settings in downstream_models(task.kind, options).items()
+    }
+    if isinstance(transformer, Supervised):
+        scores[OWN_HEAD] = [scores_of(transformer, X_held)]
+    if not isinstance(transformer, Decomposition):
+        return _Run(scores, None)
+    durations = np.diff([0, *(iteration.seconds for iteration in transformer.history_)])
+    per_iteration = float(np.median(durations[-transformer.n_iter_ :]))
+    return _Run(scores, Timing(method, rank, per_iteration, seconds))
+
+
+def _mean_accuracies(
+    task: Task, folds: Sequence[tuple[NDArray, NDArray]], trials: Sequence[_Run], model: str
+) -> NDArray:
+    """Return the accuracy of each of a model's settings, averaged over the folds."""
+    by_fold = [
+        [accuracy(task.kind, task.y[held], scores) for scores in trial.scores[model]]
+        for (_, held), trial in zip(folds, trials, strict=True)
+    ]
+    return np.mean(by_fold, axis=0)
+
+
+def _chosen_ranks(points: Sequence[Point]) -> dict[Key, int]:
+    """Return the rank that validates best, and the smallest of several that tie."""
+    best: dict[Key, Point] = {}
+    for point in points:
+        key = point.method, point.model
+        if key not in best or point.validation > best[key].validation:
+            best[key] = point
+    return {key: point.rank for key, point in best.items()}
+
+
+def _differences(samples: Mapping[tuple[Key, str], NDArray], metric: str) -> list[Difference]:
+    """Set each TaGiTeD result against CP-APR with a like model, and against the raw codes."""
+    values = {key: own for (key, name), own in samples.items() if name == metric}
+    linear = "LR" if metric == "AUC" else "LinearR"
+    differences = []
+    for method, model in (key for key in values if key[0].startswith("TaGiTeD")):
+        like = "CP-APR", linear if model == OWN_HEAD else model
+        for rival in (key for key in values if key == like or key[0] == RAW_CODES):
+            gain = _with_interval(values[method, model] - values[rival])
+            differences.append(Difference(method, model, *rival, metric, *gain))
+    return differences
+
+
+def _with_interval(values: NDArray) -> tuple[float, float, float]:
+    low, high = np.quantile(values[1:], [(1 - LEVEL) / 2, (1 + LEVEL) / 2])
+    return float(values[0]), float(low), float(high)
