@@ -7,7 +7,7 @@ from pathlib import Path
 
 from .._files import replacing
 from ..report import Report
-from ._console import note, say
+from ._console import say
 
 MODEL, PHENOTYPES, LOADINGS, PAGE = "model.npz", "phenotypes.csv", "loadings.csv", "report.html"
 RESULTS = (MODEL, PHENOTYPES, LOADINGS, PAGE)
@@ -51,4 +51,4 @@ def write_results(report: Report, folder: Path) -> None:
     say(f"{report.account or report.X}\n\n{report}\n")
     say(f"Wrote {', '.join(writers if no_page else RESULTS)} to {folder}")
     if no_page:
-        note(f"No page was written. {no_page}")
+        say(f"No page was written. {no_page}")

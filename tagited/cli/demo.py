@@ -21,7 +21,7 @@ def register(subparsers: Any) -> None:
     parser = subparsers.add_parser("demo", help=summary, description=summary)
     add = parser.add_argument
     add("--out", type=Path, default="tagited-demo", metavar="DIR", help="default: tagited-demo")
-    add("--rank", type=at_least(1), default=8, metavar="K", help="phenotypes (default: 8)")
+    add("--rank", type=at_least(1), default=12, metavar="K", help="phenotypes (default: 12)")
     add_run_options(parser)
     parser.set_defaults(run=run)
 

@@ -2,13 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import rankdata
 from sklearn.base import clone
+from sklearn.pipeline import make_pipeline, make_union
+from sklearn.preprocessing import FunctionTransformer
 
+from .._estimators.covariates import Covariate, encode_covariates
 from .._estimators.phenotypes import SMALLEST_GROUP
 from .._progress import Progress
 from .._tensor import CountTensor
@@ -18,7 +22,7 @@ from ._privacy import bin_edges
 
 HOLD_OUT_ONE_IN = 4
 ROC_BINS, CALIBRATION_BINS = 40, 10
-GUIDED, UNGUIDED, RAW_CODES = "These phenotypes", "Unsupervised phenotypes", "All raw codes"
+GUIDED, UNGUIDED, RAW_CODES = "Guided phenotypes", "Unsupervised phenotypes", "All raw codes"
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,7 +99,7 @@ def measure(model: Any, X: CountTensor, y: Mapping[str, NDArray], seed: int) -> 
         return [Accuracy(output, why_not=why_not) for output in outputs]
     predictions = {name: predicted(each, X) for name, each in refitted.items()}
 
-    accuracies = []
+    covariates, accuracies = refitted[UNGUIDED].covariates_, []
     for output in outputs:
         if reasons[output]:
             accuracies.append(Accuracy(output, why_not=reasons[output]))
@@ -104,7 +108,7 @@ def measure(model: Any, X: CountTensor, y: Mapping[str, NDArray], seed: int) -> 
         own = {name: columns[output.key][rows] for name, columns in predictions.items()}
         if output.mode == 0:
             with Progress(f"raw-code baseline for {output.outcome}", None, bool(model.verbose)):
-                own[RAW_CODES] = _from_raw_codes(output, X, truth, held[0], rows)
+                own[RAW_CODES] = _from_raw_codes(output, X, truth, held[0], covariates)[rows]
         by_model = {
             name: Performance.of(truth[rows], p, output.is_class) for name, p in own.items()
         }
@@ -137,21 +141,21 @@ def _why_not(output: Output, test: NDArray, train: NDArray) -> str:
 
 def _refitted(model: Any, X: CountTensor, y: dict[str, NDArray]) -> dict[str, Any]:
     # A start that the user gave may have been fitted on the held-out rows.
-    guided = clone(model).set_params(init=None).fit(X, y)
-    if model.guidance == 0:
-        return {GUIDED: guided}
-    return {GUIDED: guided, UNGUIDED: clone(guided).set_params(guidance=0).fit(X, y)}
+    guided = clone(model).set_params(init=None)
+    unguided = {UNGUIDED: clone(guided).set_params(guidance=0).fit(X, y)}
+    return unguided if model.guidance == 0 else {GUIDED: guided.fit(X, y), **unguided}
 
 
 def _from_raw_codes(
-    output: Output, X: CountTensor, truth: NDArray, held: NDArray, tested: NDArray
+    output: Output, X: CountTensor, truth: NDArray, held: NDArray, covariates: list[Covariate]
 ) -> NDArray[np.float64]:
     train = ~held & ~np.isnan(truth)
     baseline = raw_code_model("classification" if output.is_class else "regression")
+    if covariates:  # or the phenotypes would get the credit for them
+        encoder = FunctionTransformer(partial(encode_covariates, covariates))
+        baseline = make_pipeline(make_union(baseline[0], encoder), baseline[1:])
     baseline.fit(X[train], truth[train])
-    return (
-        baseline.predict_proba(X[tested])[:, 1] if output.is_class else baseline.predict(X[tested])
-    )
+    return baseline.predict_proba(X)[:, 1] if output.is_class else baseline.predict(X)
 
 
 def _auc(truth: NDArray, predictions: NDArray) -> tuple[float, float]:

@@ -2,6 +2,7 @@
 
 from importlib.resources import files
 from itertools import groupby
+from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 import jinja2
@@ -56,7 +57,7 @@ def _card(phenotype: Phenotype) -> dict[str, Any]:
         "name": phenotype.name,
         "heading": " · ".join(firsts) or "Rare codes",
         "share": _privacy.percent(phenotype.share),
-        "prevalence": _privacy.percent(phenotype.prevalence) if is_known else "withheld",
+        "prevalence": _privacy.percent(phenotype.prevalence) if is_known else _privacy.WITHHELD,
         "effects": list(phenotype.effects.values()),
         "charts": charts,
     }
@@ -112,7 +113,7 @@ def _account(report: "Report") -> list[tuple[str, Facts]]:
             if step.patients:
                 text += f" ({_privacy.rounded(step.patients, total)} patients left with no event)"
             facts.append((count, text))
-        sources.append((source, facts))
+        sources.append((PurePath(source).name, facts))
     return sources
 
 

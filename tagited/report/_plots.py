@@ -2,9 +2,8 @@
 
 import base64
 import io
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from itertools import groupby
 from typing import Any
 
 import matplotlib.style
@@ -12,6 +11,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
+from numpy.typing import NDArray
 
 from ._accuracy import GUIDED, RAW_CODES, UNGUIDED, Performance
 from ._outputs import Output
@@ -66,16 +66,10 @@ def calibration(by_model: Mapping[str, Performance], output: Output) -> str:
         return _image(axes)
 
 
-def convergence(history: Sequence[Any]) -> str:
-    with _axes("Iteration", "Poisson loss per event") as axes:
-        colours: dict[str, str] = {}
-        for stage, run in groupby(enumerate(history, 1), lambda step: step[1].stage):
-            name = None if stage in colours else stage
-            colour = colours.setdefault(stage, f"C{len(colours)}")
-            points = np.array([(step, iteration.poisson) for step, iteration in run])
-            axes.plot(*points.T, marker="o", ms=2, color=colour, label=name)
-        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-        axes.legend(title="Stage")
+def convergence(objectives: NDArray) -> str:
+    with _axes("Iteration", "Objective per event") as axes:
+        axes.plot(np.arange(len(objectives)) + 1, objectives, marker="o", ms=3, **LINES[GUIDED])
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
         return _image(axes)
 
 

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from .._estimators.phenotypes import SMALLEST_GROUP, Phenotype
 from .._tensor import CountTensor
 
-FEW = f"fewer than {SMALLEST_GROUP}"
+FEW, WITHHELD = f"fewer than {SMALLEST_GROUP}", "withheld"
 ROUNDING = 20
 
 
@@ -24,19 +24,24 @@ def exact(count: float) -> str:
 
 def rounded(count: float, total: int) -> str:
     """Return a count so that no difference from it, or from the exact `total`, is exact."""
+    if total < 2 * SMALLEST_GROUP:  # two groups of "fewer than 11" in 20 are 10 each
+        return WITHHELD
     if count < SMALLEST_GROUP:
         return exact(count)
     # Near the total, the direction of the rounding would narrow down the few who are missing.
     if abs(count - total) < SMALLEST_GROUP:
-        count = total
-    return f"about {ROUNDING * max(round(count / ROUNDING), 1):,}"
+        return f"about {total:,}"
+    return f"about {ROUNDING * round(count / ROUNDING):,}"
 
 
 def partition(counts: Sequence[int]) -> list[str]:
     """Return the sizes of groups that add up to a known total: exact only if none is small."""
+    total = sum(counts)
+    if total < len(counts) * SMALLEST_GROUP:
+        return [WITHHELD] * len(counts)
     if is_small(counts).any():
-        return [rounded(count, sum(counts)) for count in counts]
-    return [f"{count:,} ({percent(count / sum(counts))})" for count in counts]
+        return [rounded(count, total) for count in counts]
+    return [f"{count:,} ({percent(count / total)})" for count in counts]
 
 
 def percent(share: float) -> str:

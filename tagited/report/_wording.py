@@ -11,7 +11,7 @@ from ._privacy import percent
 if TYPE_CHECKING:
     from ._report import Report
 
-PRINTED_PHENOTYPES, PRINTED_CODES = 10, 4
+PRINTED_PHENOTYPES, PRINTED_CODES = 12, 4
 LEAST_SHOWN_WEIGHT = 0.01
 
 

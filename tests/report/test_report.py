@@ -1,0 +1,131 @@
+import csv
+import html
+import pickle
+import re
+import shutil
+
+import matplotlib
+import numpy as np
+import pytest
+
+from tagited import CountTensor, PoissonCP, TaGiTeDClassifier, TaGiTeDRegressor
+from tagited.datasets import demo_cohort
+from tagited.io import Account, Step
+from tagited.report import _accuracy, build_report
+
+SCRIPT, FORMULA = "<script>document.title='run'</script>", "=SUM(A1)"
+DOLLARS, LONG = r"$\frac{a$ & {{ 7 * 7 }}", "Unbroken" * 20
+OUTCOME = "<b>stay</b> $x^$"
+
+
+def text_of(page):
+    body = re.sub(r"<style>.*?</style>|<[^>]*>", " ", page, flags=re.S)
+    return " ".join(html.unescape(body).split())
+
+
+@pytest.fixture(scope="module")
+def report():
+    """Of 603 patients, 3 have no label, and 2 have a great many events of a code of their own."""
+    cohort = demo_cohort(603)
+    X, renamed = cohort.X, {"Hypertension": SCRIPT, "Metformin": FORMULA, "Lisinopril": DOLLARS}
+    ids, diagnoses, medicines = ([renamed.get(x, x) for x in names] for names in X.labels)
+    rare = [[patient, len(diagnoses), 0] for patient in (0, 1)]
+    labels = [ids, [*diagnoses, "Kuru"], medicines]
+    X = CountTensor(np.r_[X.coords, rare], np.r_[X.counts, 900, 900], labels=labels, modes=X.modes)
+    y, labeled = {OUTCOME: cohort.y_binary}, np.arange(603) >= 3
+    model = TaGiTeDClassifier(6, guidance=3, random_state=0).fit(X, y, labeled)
+    steps = [("read", 607), ("left out: no id", 7), ("with a label", 600)]
+    account = Account(tuple(Step("/home/me/labels.csv", *step) for step in steps))
+    details = {"descriptions": {"Type 2 diabetes": LONG}, "account": account, "title": SCRIPT}
+    return build_report(model, X, y, labeled=labeled, **details)
+
+
+@pytest.fixture(scope="module")
+def page(report, tmp_path_factory):
+    path = tmp_path_factory.mktemp("report") / "report.html"
+    report.write_page(path)
+    return path
+
+
+def test_the_page_holds_no_id_rare_code_or_small_count(report, page):
+    assert any(p.codes["diagnosis"][0].code == "Kuru" for p in report.model.phenotypes())
+    source = page.read_text("utf-8")
+    text = text_of(source)
+    assert "Patients 603" in text
+    assert "not known fewer than 11" in text
+    assert "fewer than 11 rows left out: no id" in text
+    for secret in ("synthetic-0", "Kuru", "/home/me"):
+        assert secret not in source + str(report)
+    positives = int(np.nansum(report.outputs[0].truth(report.y[OUTCOME])))
+    for count in (607, 600, positives, 600 - positives):
+        assert not re.search(rf"(?<!about )(?<![\d.]){count}(?![\d.%])", text)
+
+
+def test_users_text_stays_text(report, page, tmp_path):
+    source = page.read_text("utf-8")
+    assert "<script" not in source
+    for text in (SCRIPT, FORMULA, DOLLARS, OUTCOME):
+        assert text in text_of(source)
+    report.write_phenotypes(tmp_path / "phenotypes.csv")
+    with (tmp_path / "phenotypes.csv").open(encoding="utf-8") as file:
+        codes = {row["code"] for row in csv.DictReader(file)}
+    assert {f"'{FORMULA}", SCRIPT} <= codes
+    assert not {FORMULA, "Kuru"} & codes
+
+
+def test_the_page_in_a_browser(page):
+    api = pytest.importorskip("playwright.sync_api")
+    if not shutil.which("chromium"):
+        pytest.skip("Chromium is not installed")
+    with api.sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        tab, requests, complaints = browser.new_page(), [], []
+        tab.on("request", lambda request: requests.append(request.url))
+        tab.on("console", lambda message: complaints.append(message.text))
+        tab.goto(page.as_uri())
+        assert (requests, complaints, tab.title()) == ([page.as_uri()], [], SCRIPT)
+        assert tab.locator("article").count() == 6
+        assert tab.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True] * 3
+        for width in (1200, 600, 340):
+            tab.set_viewport_size({"width": width, "height": 800})
+            assert tab.evaluate("document.documentElement.scrollWidth") <= width
+
+
+def test_a_report_changes_neither_the_model_nor_matplotlib(report, page, tmp_path):
+    model, X = report.model, report.X
+    before, scores = pickle.dumps(model), model.predict_proba(X)
+    with matplotlib.rc_context({"text.usetex": True, "lines.linewidth": 9}):
+        settings = dict(matplotlib.rcParams)
+        details = {"descriptions": {"Type 2 diabetes": LONG}, "account": report.account}
+        build_report(model, X, report.y, title=SCRIPT, **details).write_page(tmp_path / "again")
+        assert dict(matplotlib.rcParams) == settings
+    assert pickle.dumps(model) == before
+    np.testing.assert_array_equal(model.predict_proba(X), scores)
+    assert (tmp_path / "again").read_bytes() == page.read_bytes()
+
+
+def test_accuracy_is_from_patients_that_no_fit_saw(monkeypatch):
+    """Each patient has a code of their own, so a model that saw them would know their value."""
+    n, trained = 120, []
+    X = CountTensor([[p, p] for p in range(n)], np.full(n, 20), labels=[range(n), range(n)])
+    y, refit = np.random.default_rng(0).normal(size=n), _accuracy._refitted
+    model = TaGiTeDRegressor(20, guidance=3, random_state=0).fit(X, y)
+    monkeypatch.setattr(_accuracy, "_refitted", lambda *a: trained.append(len(a[1])) or refit(*a))
+    [accuracy] = build_report(model, X, y).accuracy
+    assert (trained, accuracy.n_held_out, len(accuracy.by_model)) == ([90], 30, 3)
+    assert max(performance.score for performance in accuracy.by_model.values()) < 0.01
+
+
+def test_the_baselines_get_the_covariates_too():
+    X = demo_cohort(300).X
+    y = X.covariates["age"]
+    model = TaGiTeDRegressor(2, guidance=0, random_state=0).fit(X, y)
+    [accuracy] = build_report(model, X, y).accuracy
+    assert [performance.score > 0.95 for performance in accuracy.by_model.values()] == [True] * 2
+
+
+def test_bad_arguments_are_named(report):
+    with pytest.raises(ValueError, match="y needs a column"):
+        build_report(report.model, report.X, {"other": np.zeros(603)})
+    with pytest.raises(TypeError, match="outcome"):
+        build_report(PoissonCP(1).fit([[1, 2]]), [[1, 2]], [0])
