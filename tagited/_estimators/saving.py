@@ -1,22 +1,26 @@
 """The model file: an npz of numbers with a JSON header. No pickle, and nothing about a patient."""
 
 import json
+import math
 from collections.abc import Mapping
 from dataclasses import asdict
 from os import PathLike
 from pathlib import Path
+from types import UnionType
 from typing import TYPE_CHECKING, Any
+from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._files import replacing
 from .._solvers.loop import Iteration
+from .._solvers.losses import LOSSES
 from .._solvers.supervision import Trial
 from .._tensor import checked_labels
 from .covariates import Covariate
 from .outcomes import Outcome, Task
-from .parameters import check_number
+from .parameters import check_choice, check_number
 from .vocabulary import Vocabulary
 
 if TYPE_CHECKING:
@@ -25,6 +29,8 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 1
 MAX_UNPACKED_BYTES = 2**30
 MAX_HEADER_BYTES = 2**27  # parsed JSON takes many times its size
+# A file never sets these: `init` has patient rows, and the others belong to one run.
+UNSAVED_PARAMETERS = {"init": None, "n_threads": None, "verbose": False}
 
 
 def save(model: "Decomposition", path: str | PathLike[str]) -> None:
@@ -66,17 +72,24 @@ def load(path: str | PathLike[str]) -> Any:
     """Read a model that `save` wrote. A file that is damaged, or too new, raises ValueError."""
     with Path(path).open("rb") as file:
         try:
-            with np.lib.npyio.NpzFile(file) as archive:
-                _check_unpacked_size(archive.zip)
-                return _restored(json.loads(archive["header"].tobytes()), archive)
+            with ZipFile(file) as archive:
+                _check_unpacked_size(archive)
+                header = _read(archive, "header", np.uint8, (None,))
+                return _restored(json.loads(header.tobytes()), archive)
+        except MemoryError:
+            raise
         # zipfile, zlib, NumPy and json each have their own errors for a damaged file.
         except Exception as error:
             cause = f"it has no {error}" if isinstance(error, KeyError) else error
             raise ValueError(f"{path} is not a valid tagited model: {cause}") from error
 
 
-def _check_unpacked_size(archive: Any) -> None:
-    size = sum(member.file_size for member in archive.infolist())
+def _check_unpacked_size(archive: ZipFile) -> None:
+    members = archive.infolist()
+    # zipfile stops at a member's stated size only for these two methods.
+    if {member.compress_type for member in members} - {ZIP_DEFLATED, ZIP_STORED}:
+        raise ValueError("it is compressed in another way than NumPy's.")
+    size = sum(member.file_size for member in members)
     if size > MAX_UNPACKED_BYTES:
         raise ValueError(
             f"it unpacks to {size:,} bytes, above the limit of {MAX_UNPACKED_BYTES:,}."
@@ -85,35 +98,54 @@ def _check_unpacked_size(archive: Any) -> None:
         raise ValueError(f"its header is above the limit of {MAX_HEADER_BYTES:,} bytes.")
 
 
-def _restored(header: dict[str, Any], archive: Mapping[str, NDArray]) -> "Decomposition":
+def _read(archive: ZipFile, name: str, dtype: type, shape: tuple[int | None, ...]) -> NDArray:
+    """Check an array's type and shape, in which None is any length, before giving it memory."""
+    member = archive.getinfo(f"{name}.npy")
+    with archive.open(member) as file:
+        if np.lib.format.read_magic(file) != (1, 0):
+            raise ValueError(f"{name} is not an array of NumPy's first format.")
+        found, _, found_type = np.lib.format.read_array_header_1_0(file)
+        fits = len(found) == len(shape) and all(map(lambda a, b: a in (None, b), shape, found))
+        if found_type != dtype or not fits:
+            raise ValueError(f"{name} is {found_type} of shape {found}, not {shape}.")
+        # Reading a member to its very end is also what verifies its checksum.
+        if file.tell() + math.prod(found) * found_type.itemsize != member.file_size:
+            raise ValueError(f"{name} is cut short, or too long.")
+        file.seek(0)
+        return np.lib.format.read_array(file)
+
+
+def _restored(header: dict[str, Any], archive: ZipFile) -> "Decomposition":
     if header["format"] != FORMAT_VERSION:
         raise ValueError(
             f"its format is version {header['format']!r}, and this release reads {FORMAT_VERSION}."
         )
-    model = _estimators()[header["estimator"]](**_unpacked(header["parameters"]))
+    model = _estimators()[header["estimator"]](
+        **_unpacked(header["parameters"]) | UNSAVED_PARAMETERS
+    )
     model._check_parameters()
-    rank, has_side = len(header["phenotype_names"]), "side_factor" in archive
+    rank, has_side = len(header["phenotype_names"]), "side_factor.npy" in archive.namelist()
 
     def array(name: str, *shape: int | None, least: float = -np.inf, gaps: bool = False) -> NDArray:
-        values = archive[name]
-        fits = values.ndim == len(shape) and all(
-            map(lambda a, b: a in (None, b), shape, values.shape)
-        )
-        if values.dtype != np.float64 or not fits:
-            raise ValueError(f"{name} is {values.dtype} of shape {values.shape}, not {shape}.")
+        values = _read(archive, name, np.float64, shape)
         if not ((np.abs(values) < 1e100) & (values >= least) | gaps & np.isnan(values)).all():
             raise ValueError(f"{name} has a negative, NaN or infinite entry.")
         return values
 
     modes = tuple(map(str, header["modes"]))
     names = [f"factor_{mode}" for mode in range(1, len(modes) - has_side)]
-    factors = [array(name, None, rank, least=0) for name in names + ["side_factor"] * has_side]
+    factors = [
+        array(name, None if labels is None else len(labels), rank, least=0)
+        for name, labels in zip(names + ["side_factor"] * has_side, header["codes"], strict=True)
+    ]
     if not names or not all(np.allclose(factor.sum(axis=0), 1) for factor in factors):
         raise ValueError("a factor is missing, or its columns do not sum to one.")
     codes = tuple(
         None if labels is None else checked_labels(np.array(labels, object), len(factor), mode)
         for labels, factor, mode in zip(header["codes"], factors, modes[1:], strict=True)
     )
+    for labels in header["codes"]:
+        _check_types("a code", labels or [], str | int | float)
     check_number("the number of phenotypes", rank, 1)
     check_number("projection_prior", header["projection_prior"], 1e-9, 1)
     model.vocabulary_ = Vocabulary(modes, tuple(map(len, factors)), codes, has_side)
@@ -148,12 +180,23 @@ def _check_columns(
 ) -> None:
     check_number("the number of outcomes", len(outcomes), 1)
     for outcome in outcomes:
+        _check_types("an outcome's name", [outcome.name], str)
+        check_choice("an outcome's loss", outcome.loss, tuple(LOSSES))
         check_number("an outcome's mode", outcome.mode, 0, vocabulary.order - 1, int)
         if outcome.classes is not None:
+            _check_types("a class", outcome.classes, str | int | float)
             check_number("the number of classes", len(set(outcome.classes)), 2)
     for covariate in covariates:
+        _check_types("a covariate's name", [covariate.name], str)
+        _check_types("a category", covariate.categories or [], str | int | float)
         check_number("a covariate's mean", covariate.mean, -np.inf)
         check_number("a covariate's scale", covariate.scale, 1e-300)
+
+
+def _check_types(what: str, values: list[Any], kind: type | UnionType) -> None:
+    for value in values:
+        if not isinstance(value, kind):
+            raise ValueError(f"{what} is {value!r:.40}.")
 
 
 def _estimators() -> dict[str, Any]:
@@ -165,8 +208,7 @@ def _estimators() -> dict[str, Any]:
 
 
 def _public_parameters(model: "Decomposition") -> dict[str, Any]:
-    """Return the parameters less `init`, which has patient rows, and what belongs to one run."""
-    parameters = model.get_params(deep=False) | {"init": None, "n_threads": None, "verbose": False}
+    parameters = model.get_params(deep=False) | UNSAVED_PARAMETERS
     if model.dtype is not None:
         parameters["dtype"] = np.dtype(model.dtype).name
     if not isinstance(model.random_state, int | np.integer):
