@@ -118,7 +118,7 @@ class Decomposition(TransformerMixin, Parameters):
             n_frozen=len(seeds),
         )
         problem = Problem(
-            *(structure, n_patients, self.max_iter, self.max_inner_iter, self.tol),
+            *(structure, n_patients, nnz, self.max_iter, self.max_inner_iter, self.tol),
             *(self.dtype, bool(self.verbose), rng),
         )
         least, init = self._lower_bounds(vocabulary), self._start(vocabulary, n_patients)

@@ -1,6 +1,5 @@
 """Tasks, and turning their labels into targets for the solvers."""
 
-import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +9,7 @@ from numpy.typing import NDArray
 
 from .._solvers.head import Output
 from .._solvers.losses import LOSSES
-from .._solvers.shard import N_FOLDS, Labels
+from .._solvers.shard import N_FOLDS, Labels, lots
 from .covariates import Tally, is_missing
 from .parameters import check_choice, check_number
 
@@ -108,9 +107,7 @@ def labels_of(
     targets, weights = (
         np.hstack([np.empty((len(ids), 0)), *(e[i] for e in encoded)]) for i in (0, 1)
     )
-    keys = np.array([zlib.crc32(str(name).encode()) for name in ids.tolist()], np.uint64)
-    folds = (keys * np.uint64(2 * salt + 1) >> np.uint64(32)) % np.uint64(N_FOLDS)
-    return Labels(targets, weights, folds.astype(np.intp))
+    return Labels(targets, weights, (lots(ids, salt) * N_FOLDS).astype(np.intp) % N_FOLDS)
 
 
 def _class_weights(

@@ -216,9 +216,8 @@ def _labelled_shard(
     salt: int,
 ) -> Shard:
     X = records.tensor
-    ids = np.arange(len(X)) if X.labels is None else X.labels[0]
     return replace(
         unlabelled_shard(records, layout, n_threads),
-        labels=labels_of(outcomes, records.outcomes, ids, salt),
+        labels=labels_of(outcomes, records.outcomes, X.ids, salt),
         covariates=encode_covariates(covariates, X),
     )

@@ -40,6 +40,7 @@ class Problem:
 
     structure: Structure
     n_patients: int
+    n_nonzeros: int
     max_iter: int
     max_inner_iter: int
     tol: float

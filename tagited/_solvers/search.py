@@ -1,9 +1,10 @@
-"""The search for a good start: add components where the fit is worst, then merge the least needed.
+"""The search for a good start: split or reseed components, then merge the least needed.
 
 EM alone stalls with some phenotypes split in two and others sharing a component.
 """
 
 from dataclasses import replace
+from itertools import cycle
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,57 +12,93 @@ from scipy.special import xlogy
 
 from .. import _kernels as kernels
 from .blocks import Blocks
-from .layout import TINY
+from .layout import TINY, Layout
 from .loop import Problem, Solver, State
-from .shard import Shard, code_events, poisson, started
+from .shard import Shard, code_events, lots, poisson, projected, started
 from .simultaneous import passes
 from .structure import Structure
 
 # Heavy priors keep entries within reach of the updates, and so smooth away shallow optima.
-LOADING_PRIOR, CODE_PRIOR = 1.0, 0.1
-SPARE_AT_START = 14
-SPARE = 6
+LOADING_PRIOR, CODE_PRIOR = 2.0, 0.5
+SPARE = 14  # components added at the start, and by reseeding
 RESIDUAL_PASSES = 3
-# The search ends after this many rounds in a row that each gain less than `tol` per pass.
-PATIENCE = 3
 SETTLED = 3  # a pass that gains less than this many times `tol` ends its run of passes
+# The search ends after this many trials in a row without a gain. At a high rank a trial tries many
+# splits at once, so one that only finds its way back to the same optimum counts for up to half.
+PATIENCE = 8
+RANK_PER_TRIAL = 12
+SLACK = 0.02  # nats per event; a trial this close to the best is the start of the next
+# More nonzeros than this no longer change which optimum is best, so the search samples patients.
+ENOUGH_NONZEROS, ENOUGH_PER_COMPONENT = 1_500_000, 30_000
+
+
+def search(problem: Problem, blocks: Blocks[Shard], rank: int) -> State:
+    """Return a start near the best optimum that the search finds."""
+    structure = problem.structure
+    share = max(ENOUGH_NONZEROS, ENOUGH_PER_COMPONENT * rank) / problem.n_nonzeros
+    if share >= 1 or structure.seeds:  # a seeded phenotype may be too rare to sample
+        blocks, table = Search(problem, blocks, rank).run()
+        return State(blocks.map(_unrestricted), table)
+    sample, n_events = blocks.step(_sampled, share, structure.layout)
+    if not 0.5 < n_events / (share * structure.n_events) < 2:  # a few patients hold most events
+        sample, n_events = blocks, structure.n_events
+    structure = structure.changed(code_events=structure.code_events * n_events / structure.n_events)
+    table = Search(replace(problem, structure=structure), sample, rank).run().table
+    blocks = blocks.map(started, rank, problem.quick_dtype)
+    return State(blocks.map(projected, table, problem.projection_prior, 1), table)
 
 
 class Search(Solver):
-    """Each iteration is one trial, which is kept only if the likelihood rises."""
+    """Each iteration is one trial. The state is the likeliest one so far."""
 
     stage = "search"
 
     def __init__(self, problem: Problem, blocks: Blocks[Shard], rank: int) -> None:
         structure = problem.structure.changed(code_prior=CODE_PRIOR, penalties=(), n_frozen=0)
-        table = random_table(structure, rank + SPARE_AT_START, problem.rng)
+        table = random_table(structure, rank + SPARE, problem.rng)
         blocks = blocks.map(started, table.shape[1], problem.quick_dtype)
         super().__init__(problem, State(blocks.map(_restricted, structure), table))
         self.structure, self.rank = structure, rank
         self.prior = LOADING_PRIOR * structure.unit
-        self.idle_rounds = 0
+        self.current, self.idle_trials = self.state, 0
+        self.moves = cycle([self._split, self._reseeded])
 
     def iterate(self) -> bool:
-        trial = self.state if self.state.rank > self.rank else self._grown()
-        trial, _ = self._settled(self._merged(*self._settled(trial)))
+        grown = self.current if self.current.rank > self.rank else next(self.moves)(self.current)
+        trial, _ = self._settled(self._merged(*self._settled(grown)))
         objective = trial.blocks.sum(poisson, trial.table, True) / self.structure.n_events
-        enough = self.problem.tol * self.problem.max_inner_iter
-        self.idle_rounds = 0 if self.objective - objective > enough else self.idle_rounds + 1
-        if objective < self.objective:
+        gain, enough = self.objective - objective, self.problem.tol * self.problem.max_inner_iter
+        if gain > -SLACK:
+            self.current = trial
+        if gain > 0:
             self.state, self.objective, self.poisson = trial, objective, objective
-        return self.idle_rounds >= PATIENCE
-
-    def run(self, max_iter: int | None = None) -> State:
-        blocks, table = super().run(max_iter)
-        return State(blocks.map(_released), table)
+        returned = abs(gain) < enough / 5
+        idleness = np.clip(returned * self.rank // RANK_PER_TRIAL, 1, PATIENCE // 2)
+        self.idle_trials = 0 if gain > enough else self.idle_trials + idleness
+        return self.idle_trials >= PATIENCE
 
     def _settled(self, state: State) -> tuple[State, NDArray]:
-        n_passes, tol = self.problem.max_inner_iter, SETTLED * self.problem.tol
-        return passes(self.structure, state, n_passes, self.prior, tol=tol)
+        return passes(
+            self.structure,
+            state,
+            self.problem.max_inner_iter,
+            self.prior,
+            SETTLED * self.problem.tol,
+        )
 
-    def _grown(self) -> State:
+    def _split(self, state: State) -> State:
+        """Split every free component at random. The halves of two phenotypes drift apart."""
+        (blocks, table), special = state, self.structure.n_special
+        # Shares near 0 or 1 start the halves far enough apart to part within a few passes.
+        moved = table[:, special:] * self.problem.rng.beta(0.5, 0.5, table[:, special:].shape)
+        halves = np.hstack([table[:, :special], table[:, special:] - moved, moved])
+        return State(
+            blocks.map(_halved, special, self.rank), self.structure.layout.normalised(halves)
+        )
+
+    def _reseeded(self, state: State) -> State:
         """Add components fitted to the excess counts, each started at a badly explained code."""
-        layout, (blocks, table) = self.structure.layout, self.state
+        layout, (blocks, table) = self.structure.layout, state
         residual, excess = blocks.step(_residual, table, SPARE + 1)
         excess = excess + TINY * (self.structure.code_events > 0)
         # Gumbel noise draws codes without replacement, in proportion to their squared excess.
@@ -139,14 +176,25 @@ def _restricted(shard: Shard, structure: Structure) -> Shard:
     return shard.changed(loadings=loadings, allowed=allowed)
 
 
-def _released(shard: Shard) -> Shard:
-    return shard.changed(allowed=None, previous=None)
+def _unrestricted(shard: Shard) -> Shard:
+    return shard.changed(allowed=None)
+
+
+def _sampled(shard: Shard, share: float, layout: Layout) -> tuple[Shard, float]:
+    X = shard.tensor[lots(shard.tensor.ids) < share]
+    sample = Shard.unlabelled(X, layout.rows(X), shard.n_threads)
+    return sample, float(sample.events.sum())
 
 
 def _residual(shard: Shard, table: NDArray, rank: int) -> tuple[Shard, NDArray]:
     excess = kernels.excess(shard.rows, shard.padded(table), shard.loadings, shard.n_threads)
     residual = shard.changed(rows=replace(shard.rows, counts=excess), allowed=None)
     return started(residual, rank), code_events(residual)
+
+
+def _halved(shard: Shard, special: int, rank: int) -> Shard:
+    halves = shard.loadings[:, special:rank] / 2
+    return shard.with_loadings(np.hstack([shard.loadings[:, :special], halves, halves]))
 
 
 def _widened(shard: Shard, rank: int, prior: float) -> Shard:

@@ -1,7 +1,7 @@
 """One block's share of a fit, and the passes that every solver makes over it."""
 
+import zlib
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -46,7 +46,7 @@ class Shard:
     tensor: CountTensor
     rows: kernels.Rows
     events: NDArray[np.float64]
-    requested_threads: int | None
+    n_threads: int
     covariates: NDArray[np.float64]
     labels: Labels
     loadings: NDArray  # padded; their dtype is that of the passes
@@ -61,12 +61,7 @@ class Shard:
         events[filled] = np.add.reduceat(rows.counts, rows.indptr[:-1][filled])
         nothing = np.empty((len(rows), 0))
         labels = Labels(nothing, nothing, np.zeros(len(rows), np.intp))
-        return cls(X, rows, events, n_threads, nothing, labels, nothing)
-
-    @cached_property
-    def n_threads(self) -> int:
-        # Decided where the block runs, which on a cluster is not where it was made.
-        return kernels.thread_count(self.requested_threads)
+        return cls(X, rows, events, kernels.thread_count(n_threads), nothing, labels, nothing)
 
     def padded(self, table: NDArray) -> NDArray:
         return kernels.padded(table, self.loadings.dtype)
@@ -78,6 +73,13 @@ class Shard:
 
     def changed(self, **fields: Any) -> "Shard":
         return replace(self, **fields)
+
+
+def lots(ids: NDArray, salt: int = 0) -> NDArray[np.float64]:
+    """Return a random number from 0 to 1 for each id: the same wherever that row is kept."""
+    keys = np.array([zlib.crc32(str(name).encode()) for name in ids.tolist()], np.uint64)
+    # Fibonacci hashing, with the salt turned into another odd multiplier.
+    return keys * np.uint64(0x9E3779B97F4A7C15 * (2 * salt + 1) % 2**64) / 2.0**64
 
 
 def started(shard: Shard, rank: int, dtype: DTypeLike | None = None) -> Shard:

@@ -20,8 +20,8 @@ def passes(
     state: State,
     n_passes: int,
     prior: float,
-    max_momentum: float = MAX_MOMENTUM,
     tol: float = 0,
+    max_momentum: float = MAX_MOMENTUM,
 ) -> tuple[State, NDArray]:
     """Run EM with Nesterov's momentum, and return the state and each component's events.
 
@@ -68,10 +68,9 @@ class Simultaneous(Solver):
 
     def proposals(self) -> Iterator[State]:
         """Yield the next state: with momentum and, should that overshoot, without."""
+        settings = self.problem.max_inner_iter, self.prior, self.problem.tol / 10
         for momentum in (MAX_MOMENTUM, 0):
-            yield passes(
-                self.structure, self.state, self.problem.max_inner_iter, self.prior, momentum
-            )[0]
+            yield passes(self.structure, self.state, *settings, momentum)[0]
 
     def measure(self, state: State) -> tuple[float, float]:
         """Return the objective and its Poisson term, per event."""

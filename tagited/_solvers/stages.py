@@ -12,7 +12,7 @@ from .blocks import Blocks, Whole, whole
 from .layout import split_scale
 from .loop import Problem, Solver, State
 from .multiplicative import Multiplicative
-from .search import Search
+from .search import search
 from .shard import Shard, started
 from .simultaneous import Simultaneous
 from .supervision import Supervision, Trial
@@ -32,7 +32,7 @@ def start(
 ) -> State:
     """Return the user's start, a random one for CP-APR, or the result of the search."""
     if init is None and solver == "auto":
-        return Search(problem, blocks, rank).run()
+        return search(problem, blocks, rank)
     layout = problem.structure.layout
     if init is None:
         init = [problem.rng.random((size, rank)) for size in (problem.n_patients, *layout.sizes)]

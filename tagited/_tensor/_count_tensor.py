@@ -89,6 +89,11 @@ class CountTensor:
         return len(self.counts)
 
     @property
+    def ids(self) -> NDArray:
+        """The patients' labels, or their positions if the tensor has no labels."""
+        return np.arange(len(self)) if self.labels is None else self.labels[0]
+
+    @property
     def patients(self) -> NDArray[np.int32]:
         """The patient of each entry."""
         return np.repeat(np.arange(len(self), dtype=np.int32), np.diff(self.indptr))
@@ -135,7 +140,7 @@ class CountTensor:
                 raise ValueError(f"Covariate {name!r} has an infinite value.")
         rows = np.arange(n_rows)
         if ids is not None:
-            rows = positions_of(self._patient_ids(), checked_labels(ids, n_rows, self.modes[0]))
+            rows = positions_of(self.ids, checked_labels(ids, n_rows, self.modes[0]))
             if len(rows) and rows.max() < 0:
                 raise ValueError(f"No {self.modes[0]!r} of the covariates is in the tensor.")
         tensor = copy.copy(self)
@@ -166,7 +171,7 @@ class CountTensor:
     def reindex(self, patient_ids: ArrayLike) -> Self:
         """Return a row for each id, in the order given. An id with no events gets an empty row."""
         ids = checked_labels(patient_ids, np.size(patient_ids), self.modes[0])
-        return self._take_rows(positions_of(ids, self._patient_ids()), ids)
+        return self._take_rows(positions_of(ids, self.ids), ids)
 
     def with_codes(self, labels: Sequence[ArrayLike]) -> Self:
         """Return this tensor over other vocabularies, one per code mode, without unknown codes."""
@@ -222,9 +227,6 @@ class CountTensor:
         self.counts: NDArray[np.float64] = counts
         for array in (self.indptr, self.codes, self.counts):
             array.flags.writeable = False
-
-    def _patient_ids(self) -> NDArray:
-        return np.arange(len(self)) if self.labels is None else self.labels[0]
 
 
 def _take(column: NDArray, rows: NDArray[np.intp]) -> NDArray:
