@@ -73,8 +73,11 @@ modules += extensions("tagited._kernels.baseline", KERNELS, [])
 if sysconfig.get_platform().endswith(("x86_64", "amd64")):
     modules += extensions("tagited._kernels.avx2", KERNELS, avx2_flags)
 
+# A wheel serves the Python that built it and later ones. Earlier ones may not find its modules.
+wheel_options = {"py_limited_api": f"cp3{sys.version_info.minor}"}
+
 setup(
     ext_modules=modules,
     cmdclass={"build_ext": BuildKernels},
-    options={"build_ext": {"parallel": os.cpu_count()}, "bdist_wheel": {"py_limited_api": "cp311"}},
+    options={"build_ext": {"parallel": os.cpu_count()}, "bdist_wheel": wheel_options},
 )

@@ -19,7 +19,7 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
-      - uses: pypa/cibuildwheel@v3.2.1 # configured in pyproject.toml
+      - uses: pypa/cibuildwheel@v4.4.0 # configured in pyproject.toml
       - uses: actions/upload-artifact@v4
         with:
           name: wheel-${{ matrix.os }}
