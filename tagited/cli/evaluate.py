@@ -79,7 +79,7 @@ def run(args: argparse.Namespace) -> None:
     }
     options = {name: value for name, value in given.items() if value is not None}
     study: Any = compare_ranks if args.choose_rank else evaluate
-    for number, (name, outcome) in enumerate((outcomes or {"": ()}).items(), 1):
+    for number, (name, outcome) in enumerate(outcomes.items() or [("", (None, None))], 1):
         result = study(cohort.X, *outcome, seed=args.seed, progress=shows_progress(), **options)
         folder = args.out
         if len(outcomes) > 1:

@@ -1,0 +1,96 @@
+"""Bringing each patient's rows together, from whichever partitions they are in."""
+
+import os
+import re
+from collections.abc import Callable, Sequence
+from operator import getitem
+from typing import Any
+
+import dask
+import dask.dataframe as dd
+import fsspec
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from distributed import Client, Future
+from numpy.typing import NDArray
+
+from .._tensor import CountTensor
+from ..io._text import find_columns
+from ..io._vocabulary import Vocabulary
+
+
+def frame_of(table: Any, columns: Sequence[str], role: str) -> dd.DataFrame:
+    """Return some columns of a Dask frame, a pandas frame or Parquet files, under these names."""
+    if isinstance(table, str | os.PathLike):
+        table = _read_parquet(os.fspath(table))
+    elif isinstance(table, pd.DataFrame):
+        table = dd.from_pandas(table, npartitions=1, sort=False)
+    elif not isinstance(table, dd.DataFrame):
+        raise TypeError(
+            f"The {role} must be a Dask frame, a pandas frame or a path to Parquet, "
+            f"not {type(table).__name__}."
+        )
+    if table.index.name is not None and table.index.name not in table.columns:
+        table = table.reset_index()
+    positions = find_columns(columns, list(map(str, table.columns)), f"The table of {role}")
+    names = {table.columns[position]: name for name, position in positions.items()}
+    return table[list(names)].rename(columns=names)
+
+
+def _read_parquet(path: str) -> dd.DataFrame:
+    filesystem, root = fsspec.core.url_to_fs(path)
+    if not (files := filesystem.find(root)):
+        raise FileNotFoundError(f"There is no file in {path}.")
+    # Left to itself, pyarrow reads the subfolder diagnosis=0389 as the number 389.
+    keys = {key for file in files for key in re.findall(r"([^/=]+)=[^/]*/", file[len(root) :])}
+    schema = pa.schema([(key, pa.string()) for key in sorted(keys)])
+    dataset = {"partitioning": {"flavor": "hive", "schema": schema}} if keys else {}
+    # Arrow's types keep long ids whole beside a missing one. Spark and Hive name files freely.
+    return dd.read_parquet(
+        filesystem.unstrip_protocol(root),
+        dtype_backend="pyarrow",
+        dataset=dataset,
+        parquet_file_extension=None,
+    )
+
+
+def shuffled(
+    client: Client, frame: dd.DataFrame, split: Callable[[pd.DataFrame], list], n_pieces: int
+) -> list[list[Future]]:
+    """Split every partition into `n_pieces`, and return the first pieces, the second and so on."""
+    splits = client.compute([dask.delayed(split)(part) for part in frame.to_delayed()])
+    return [client.map(getitem, splits, [k] * len(splits), pure=False) for k in range(n_pieces)]
+
+
+def block_numbers(ids: NDArray, n_blocks: int) -> NDArray[np.uint64]:
+    """Return each patient's block. 007 and 7 share one, so that a damaged id can be noticed."""
+    stems = pd.Series(ids, dtype="string[pyarrow]").str.replace(r"^0+|\.0+$", "", regex=True)
+    return pd.util.hash_array(stems.to_numpy(object), categorize=False) % np.uint64(n_blocks)
+
+
+def merged(pieces: Sequence[CountTensor]) -> CountTensor:
+    """Add up tensors by their labels, which come out sorted."""
+    coords = np.empty((sum(piece.nnz for piece in pieces), pieces[0].ndim), np.int32)
+    labels = []
+    for mode in range(coords.shape[1]):
+        own = [labels_of(piece)[mode] for piece in pieces]
+        vocabulary = Vocabulary()
+        numbers = vocabulary.add(pa.array(np.concatenate(own), pa.string()))
+        texts, places = vocabulary.sorted()
+        renumberings = np.split(places[numbers], np.cumsum([len(names) for names in own[:-1]]))
+        np.concatenate(
+            [
+                new[piece.codes[:, mode - 1] if mode else piece.patients]
+                for piece, new in zip(pieces, renumberings, strict=True)
+            ],
+            out=coords[:, mode],
+        )
+        labels.append(texts)
+    counts = np.concatenate([piece.counts for piece in pieces])
+    return CountTensor(coords, counts, labels=labels, modes=pieces[0].modes)
+
+
+def labels_of(X: CountTensor) -> tuple[NDArray, ...]:
+    assert X.labels is not None
+    return X.labels
