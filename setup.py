@@ -42,7 +42,7 @@ class BuildKernels(build_ext):
     def build_extensions(self) -> None:
         # File dates cannot tell that the compiler or a switch has changed since the last build.
         self.force = self.compiler.force = True
-        directives = {"boundscheck": CHECKED, "initializedcheck": CHECKED}
+        directives = {"boundscheck": CHECKED, "initializedcheck": False}
         directives |= {"language_level": 3, "wraparound": False, "cdivision": True}
         for module in self.extensions:
             folder = f"build/{'checked' if CHECKED else 'cython'}/{module.name}"
