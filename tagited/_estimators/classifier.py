@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
+from sklearn.utils.metaestimators import available_if
 
 from .outcomes import Task
 from .parameters import check_choice
@@ -27,14 +28,16 @@ class TaGiTeDClassifier(ClassifierMixin, Supervised):
     guidance : "auto" or float
         The weight of the labels against the likelihood; 0 is unsupervised. "auto" chooses it on
         a fifth of the labelled rows.
-    class_weight : "balanced" or {class: weight}, optional
+    class_weights : "balanced" or {class: weight}, optional
     mode : the position or name of the mode whose rows are labelled; 0 is the patient
     **others
         As for `PoissonCP`.
 
     Attributes
     ----------
-    classes_ : array, or a list of them for a two-dimensional y
+    classes_ : array
+        For a two-dimensional y: its column numbers if it holds only 0 and 1, as for scikit-learn's
+        linear models, and otherwise a list with each column's classes.
     coef_, intercept_ : arrays of shape (outputs, features) and (outputs,)
         The head, on log1p of `transform(X)` and then the encoded covariates.
     output_names_ : list of str
@@ -46,7 +49,10 @@ class TaGiTeDClassifier(ClassifierMixin, Supervised):
 
     _: KW_ONLY
     loss: str = "log"
-    class_weight: Mapping[Any, float] | str | None = None
+    # Two of scikit-learn's checks ignore the positive_only tag and fit on negative numbers: those
+    # of a parameter named class_weight, and of a decision_function that exists before the fit.
+    # Hence this name, and `available_if` below. Our tests make both checks on counts.
+    class_weights: Mapping[Any, float] | str | None = None
     mode: int | str = 0
 
     def fit(self, X: Any, y: Any, labeled: ArrayLike | None = None) -> Self:
@@ -59,9 +65,16 @@ class TaGiTeDClassifier(ClassifierMixin, Supervised):
 
     @property
     def classes_(self) -> NDArray | list[NDArray]:
+        if self._is_multilabel:
+            return np.arange(len(self.outcomes_))
         classes = [np.array(outcome.classes) for outcome in self.outcomes_]
         return classes[0] if len(classes) == 1 else classes
 
+    @property
+    def _is_multilabel(self) -> bool:
+        return len(self.outcomes_) > 1 and all(o.classes == [0, 1] for o in self.outcomes_)
+
+    @available_if(lambda model: hasattr(model, "outcomes_"))
     def decision_function(self, X: Any) -> NDArray[np.float64]:
         """Return the log-odds of the second class, or a column per output if there are several."""
         scores = self._scores(X)
@@ -76,8 +89,10 @@ class TaGiTeDClassifier(ClassifierMixin, Supervised):
         return columns[0] if len(columns) == 1 else np.column_stack(columns)
 
     def predict_proba(self, X: Any) -> NDArray[np.float64] | list[NDArray[np.float64]]:
-        """Return a column per class, in a list with one array per task if there are several."""
+        """Return a column for each of `classes_`; if that is a list, an array for each task."""
         arrays = [probabilities(scores) for scores in self._scores(X)]
+        if self._is_multilabel:
+            return np.column_stack([array[:, 1] for array in arrays])
         return arrays[0] if len(arrays) == 1 else arrays
 
     def __sklearn_tags__(self) -> Tags:
@@ -88,4 +103,4 @@ class TaGiTeDClassifier(ClassifierMixin, Supervised):
 
     def _tasks(self, names: list[str]) -> dict[str, Task]:
         check_choice("loss", self.loss, ("log", "hinge"))
-        return dict.fromkeys(names, Task(self.loss, self.mode, self.class_weight))
+        return dict.fromkeys(names, Task(self.loss, self.mode, self.class_weights))

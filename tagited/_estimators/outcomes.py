@@ -24,12 +24,12 @@ class Task:
     ----------
     loss : "log" or "hinge" for classes, "quadratic" for numbers
     mode : the position or name of the mode whose rows are labelled; 0 is the patient
-    class_weight : "balanced" or {class: weight}, optional
+    class_weights : "balanced" or {class: weight}, optional
     """
 
     loss: str = "log"
     mode: int | str = 0
-    class_weight: Mapping[Any, float] | str | None = None
+    class_weights: Mapping[Any, float] | str | None = None
 
     def tally(self, name: str, column: NDArray) -> Tally:
         check_choice("loss", self.loss, tuple(LOSSES))
@@ -69,7 +69,7 @@ class Outcome:
                 f"{name} has {len(classes):,} classes, above the limit of {MAX_CLASSES}."
             )
         return cls(
-            name, task.loss, mode, classes, _class_weights(task.class_weight, classes, tally)
+            name, task.loss, mode, classes, _class_weights(task.class_weights, classes, tally)
         )
 
     @property
@@ -79,11 +79,16 @@ class Outcome:
         return [f"{self.name}={label}" for label in self.classes]
 
     def outputs(self, tally: Tally, n_tasks: int) -> list[Output]:
-        rates = [0.5] * len(self.output_names)
-        if self.loss == "hinge" and self.class_weights is not None:
-            masses = np.multiply(self.class_weights, [tally.values[c] for c in self.classes or []])
-            rates = (masses / masses.sum())[-len(rates) :].tolist()
-        return [Output(LOSSES[self.loss], 1 / (n_tasks * len(rates)), rate) for rate in rates]
+        loss, share = LOSSES[self.loss], 1 / (n_tasks * len(self.output_names))
+        if self.classes is None or self.class_weights is None:
+            return [Output(loss, share)]
+        counts, outputs = np.array([tally.values[label] for label in self.classes]), []
+        for own in np.eye(len(counts), dtype=bool)[-len(self.output_names) :]:
+            masses = [(counts * self.class_weights)[side].sum() for side in (~own, own)]
+            rate = masses[1] / sum(masses) if self.loss == "hinge" else 0.5
+            weights = masses[0] / counts[~own].sum(), masses[1] / counts[own].sum()
+            outputs.append(Output(loss, share, rate, weights))
+        return outputs
 
     def encode(self, column: NDArray) -> tuple[NDArray, NDArray]:
         """Return the targets and the weights, with a column per output."""
@@ -118,9 +123,9 @@ def _class_weights(
     if wanted == "balanced":
         return [tally.values.total() / (len(classes) * tally.values[label]) for label in classes]
     if not isinstance(wanted, Mapping):
-        raise ValueError(f'class_weight must be None, "balanced" or a mapping, not {wanted!r}.')
+        raise ValueError(f'class_weights must be None, "balanced" or a mapping, not {wanted!r}.')
     for label, weight in wanted.items():
         check_number(f"The weight of class {label!r}", weight, 1e-12)
         if label not in classes and not set(classes) <= set(wanted):
-            raise ValueError(f"class_weight names {label!r}, but the classes are {classes}.")
+            raise ValueError(f"class_weights names {label!r}, but the classes are {classes}.")
     return [float(wanted.get(label, 1)) for label in classes]

@@ -12,7 +12,7 @@ import scipy.sparse
 from numpy.typing import NDArray
 
 from .blocks import Blocks
-from .head import Design, moments
+from .head import Design, Output, fit_head, moments
 from .losses import Loss
 from .shard import N_FOLDS, Labels, Shard
 
@@ -45,10 +45,10 @@ class RawBlock:
 
 
 def with_guides(
-    designs: Blocks[Design], losses: Sequence[Loss], rank: int, n_codes: int
+    designs: Blocks[Design], outputs: Sequence[Output], rank: int, n_codes: int
 ) -> tuple[Blocks[Shard], NDArray]:
     """Return the shards with their guides, and whether each guide beats chance on held-out rows."""
-    losses, (means, _) = [loss.guide for loss in losses], moments(designs)
+    losses, (means, _) = [output.loss.guide for output in outputs], moments(designs)
     blocks, (weights, totals) = designs.step(_raw_block, means)
     constants = [loss.score(mean) for loss, mean in zip(losses, totals / weights, strict=True)]
     pairs = zip(losses, np.array(constants)[:, None], strict=True)
@@ -68,7 +68,14 @@ def with_guides(
         best = np.where(np.repeat(gain > best_gain, N_FOLDS), coef, best)
         best_gain = np.fmax(gain, best_gain)
     gain, square = blocks.sum(_held_out_gain, losses, best, chance)
-    return blocks.map(_guided, losses, best), gain > 2 * np.sqrt(square)
+    informative = gain > 2 * np.sqrt(square)
+    for k in np.flatnonzero(informative):
+        # The ridge that predicts best is not quite the one that is calibrated.
+        own = best[:, k * N_FOLDS : (k + 1) * N_FOLDS]
+        [[slope, shift]] = fit_head(blocks.map(_held_out, own, k), [losses[k]], np.full(2, 1e-6))
+        own *= slope
+        own[-1] += shift
+    return blocks.map(_guided, outputs, best), informative
 
 
 def _fitted(
@@ -138,10 +145,19 @@ def _held_out_gain(
     return gains.sum(axis=0), np.square(gains).sum(axis=0)
 
 
-def _guided(block: RawBlock, losses: Sequence[Loss], coef: NDArray) -> Shard:
-    scores = block.times(coef).reshape(-1, len(losses), N_FOLDS)
+def _held_out(block: RawBlock, coef: NDArray, output: int) -> Design:
+    labels = block.shard.labels
+    scores = block.times(coef)[np.arange(len(labels.folds)), labels.folds]
+    return Design(np.column_stack([scores, np.ones(len(scores))]), labels.output(output))
+
+
+def _guided(block: RawBlock, outputs: Sequence[Output], coef: NDArray) -> Shard:
+    scores = block.times(coef).reshape(-1, len(outputs), N_FOLDS)
+    others, own = np.array([output.class_weights for output in outputs]).T
     guides = []
     for chosen in (scores[:, :, 0], scores.mean(axis=2)):
-        targets = np.column_stack([loss.mean(chosen[:, k]) for k, loss in enumerate(losses)])
-        guides.append(Labels(targets, np.ones_like(targets), block.shard.labels.folds))
+        targets = np.column_stack([o.loss.mean(chosen[:, k]) for k, o in enumerate(outputs)])
+        # The class weight that a patient with these weighted odds can expect.
+        weights = 1 / (1 / others + targets * (1 / own - 1 / others))
+        guides.append(Labels(targets, weights, block.shard.labels.folds))
     return block.shard.changed(guides=tuple(guides))

@@ -27,6 +27,7 @@ class Output(NamedTuple):
     loss: Loss
     share: float
     rate: float = 0.5
+    class_weights: tuple[float, float] = (1.0, 1.0)  # of the other classes, and of its own
 
 
 def rates_of(outputs: Sequence[Output]) -> NDArray:

@@ -58,6 +58,5 @@ def _balanced(design: Design, rates: NDArray) -> Design:
 
 
 def _margins(design: Design, coef: NDArray, k: int) -> Design:
-    labels = design.labels
-    features = np.column_stack([design.scores(coef[[k]]), np.ones(len(labels.folds))])
-    return Design(features, Labels(labels.targets[:, [k]], labels.weights[:, [k]], labels.folds))
+    features = np.column_stack([design.scores(coef[[k]]), np.ones(len(design.features))])
+    return Design(features, design.labels.output(k))

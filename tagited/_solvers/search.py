@@ -23,10 +23,11 @@ LOADING_PRIOR, CODE_PRIOR = 2.0, 0.5
 SPARE = 14  # components added at the start, and by reseeding
 RESIDUAL_PASSES = 3
 SETTLED = 3  # a pass that gains less than this many times `tol` ends its run of passes
-# The search ends after this many trials in a row without a gain. At a high rank a trial tries many
-# splits at once, so one that only finds its way back to the same optimum counts for up to half.
-PATIENCE = 8
-RANK_PER_TRIAL = 12
+# A trial tries a split per component, so a high rank needs few trials: this many splits in all.
+SPLITS, FEWEST_TRIALS, MOST_TRIALS = 300, 6, 30
+# The search ends sooner after this many trials in a row without a gain. One that only finds its way
+# back to where it began counts for more, the higher the rank.
+PATIENCE, RANK_PER_TRIAL = 8, 12
 SLACK = 0.02  # nats per event; a trial this close to the best is the start of the next
 # More nonzeros than this no longer change which optimum is best, so the search samples patients.
 ENOUGH_NONZEROS, ENOUGH_PER_COMPONENT = 1_500_000, 30_000
@@ -60,7 +61,8 @@ class Search(Solver):
         super().__init__(problem, State(blocks.map(_restricted, structure), table))
         self.structure, self.rank = structure, rank
         self.prior = LOADING_PRIOR * structure.unit
-        self.current, self.idle_trials = self.state, 0
+        self.current, self.current_objective = self.state, np.inf
+        self.idle_trials, self.n_trials = 0, np.clip(SPLITS // rank, FEWEST_TRIALS, MOST_TRIALS)
         self.moves = cycle([self._split, self._reseeded])
 
     def iterate(self) -> bool:
@@ -68,23 +70,18 @@ class Search(Solver):
         trial, _ = self._settled(self._merged(*self._settled(grown)))
         objective = trial.blocks.sum(poisson, trial.table, True) / self.structure.n_events
         gain, enough = self.objective - objective, self.problem.tol * self.problem.max_inner_iter
+        returned = abs(objective - self.current_objective) < enough / 5
         if gain > -SLACK:
-            self.current = trial
+            self.current, self.current_objective = trial, objective
         if gain > 0:
             self.state, self.objective, self.poisson = trial, objective, objective
-        returned = abs(gain) < enough / 5
         idleness = np.clip(returned * self.rank // RANK_PER_TRIAL, 1, PATIENCE // 2)
         self.idle_trials = 0 if gain > enough else self.idle_trials + idleness
-        return self.idle_trials >= PATIENCE
+        return self.idle_trials >= PATIENCE or len(self.objectives) >= self.n_trials
 
     def _settled(self, state: State) -> tuple[State, NDArray]:
-        return passes(
-            self.structure,
-            state,
-            self.problem.max_inner_iter,
-            self.prior,
-            SETTLED * self.problem.tol,
-        )
+        n_passes, tol = self.problem.max_inner_iter, SETTLED * self.problem.tol
+        return passes(self.structure, state, n_passes, self.prior, tol)
 
     def _split(self, state: State) -> State:
         """Split every free component at random. The halves of two phenotypes drift apart."""

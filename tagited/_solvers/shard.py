@@ -26,6 +26,9 @@ class Labels:
     weights: NDArray[np.float64]
     folds: NDArray[np.intp]  # each row's, from 0 to N_FOLDS - 1; fold 0 validates the guidance
 
+    def output(self, k: int) -> "Labels":
+        return Labels(self.targets[:, [k]], self.weights[:, [k]], self.folds)
+
     def training(self) -> "Labels":
         return replace(self, weights=self.weights * (self.folds != 0)[:, None])
 

@@ -23,8 +23,8 @@ METHODS: dict[str, Callable[..., Solver]] = {
     "joint": Joint,
     "alternating": AlternatingJoint,
 }
-PROJECTED_STRENGTHS = (3.0, 6.0, 12.0, 24.0)
-OTHER_STRENGTHS = (0.1, 0.3, 1.0)
+STRENGTHS = (3.0, 6.0, 12.0, 24.0)
+JOINT_STRENGTHS = (0.1, 0.3, 1.0)
 MAX_LIKELIHOOD_COST = 0.33  # nats per event, so that the phenotypes still describe the data
 CYCLES = 10  # of the projection of training patients, which starts from their last loadings
 
@@ -69,16 +69,15 @@ class Supervision:
             return state, True
         state, layout = self.projection(problem, state, 0), problem.structure.layout
         designs = state.blocks.map(design_of, state.rank, self.prior(problem, 0))
-        losses = [output.loss for output in self.outputs]
         n_codes = sum(layout.sizes) + layout.n_side
-        blocks, informative = with_guides(designs, losses, state.rank, n_codes)
+        blocks, informative = with_guides(designs, self.outputs, state.rank, n_codes)
         return State(blocks, state.table), bool(informative.any() or self.code_tasks)
 
     def choose(self, problem: Problem, state: State) -> tuple[State, list[Trial], float]:
         """Try rising strengths without fold 0, and return the one that predicts fold 0 best."""
         loss, baseline = self._validate(problem, state, 0)
         trials, best = [Trial(0.0, loss, 0.0)], (state, 0.0)
-        for strength in PROJECTED_STRENGTHS if self.has_guide else OTHER_STRENGTHS:
+        for strength in JOINT_STRENGTHS if self.outputs and not self.has_guide else STRENGTHS:
             solver = self.solver(problem, state, strength, validating=True)
             solver.stage = "trial"
             state = solver.run(2 if len(trials) == 1 else 1)  # the first has the farthest to go

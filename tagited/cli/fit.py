@@ -167,7 +167,7 @@ def _tasks(targets: list[tuple[str, int, "Target"]], args: argparse.Namespace) -
     for option, is_idle in {
         f"--loss {args.loss}": args.loss and args.loss not in losses,
         "--log-target": args.log_target and "quadratic" not in losses,
-        "--class-weight": args.class_weight and not any(t.class_weight for t in tasks.values()),
+        "--class-weight": args.class_weight and not any(t.class_weights for t in tasks.values()),
     }.items():
         if is_idle:
             raise ValueError(f"{option} fits none of the outcomes: {kinds}. See --kind.")

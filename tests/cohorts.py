@@ -1,0 +1,54 @@
+"""Small seeded tensors for the tests of solvers and estimators."""
+
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tagited import CountTensor
+from tagited.datasets import demo_cohort
+
+SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+needs_shared_data = pytest.mark.skipif(not SHARED_DATA.is_dir(), reason="no reference data")
+
+
+def sampled(shape=(120, 12, 15), rank=3, events=30, seed=0):
+    """Return a tensor drawn from sparse random factors, and those factors."""
+    rng = np.random.default_rng(seed)
+    factors = [rng.gamma(0.5, 2 * events / rank, (shape[0], rank))]
+    factors += [rng.dirichlet(np.full(size, 0.2), rank).T for size in shape[1:]]
+    counts = rng.poisson(dense_model(factors))
+    return CountTensor(np.argwhere(counts), counts[counts > 0], shape), factors
+
+
+def dense_model(factors, weights=1):
+    terms = factors[0] * weights
+    for factor in factors[1:]:
+        terms = terms[..., None, :] * factor
+    return terms.sum(axis=-1)
+
+
+@cache
+def labelled():
+    """Return a tensor, classes and values; both outcomes follow its first phenotype."""
+    X, factors = sampled((300, 12, 15))
+    values = np.log1p(factors[0][:, 0]) + np.random.default_rng(1).normal(0, 0.5, len(X))
+    return X, (values > np.median(values)).astype(int), values
+
+
+@cache
+def demo(n=1500):
+    return demo_cohort(n)
+
+
+def poisson_loss(model, X):
+    """Σ m − x log m per event, from a model's public factors."""
+    terms = np.prod([factor[X.coords[:, n]] for n, factor in enumerate(model.factors_)], axis=0)
+    return (model.weights_.sum() - X.counts @ np.log(terms @ model.weights_)) / X.counts.sum()
+
+
+def similarities(fitted, planted):
+    """The product of the code modes' cosines, for each fitted and each planted component."""
+    unit = [[f / np.linalg.norm(f, axis=0) for f in factors[1:]] for factors in (fitted, planted)]
+    return np.prod([ours.T @ theirs for ours, theirs in zip(*unit, strict=True)], axis=0)

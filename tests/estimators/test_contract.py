@@ -1,0 +1,188 @@
+"""What every estimator promises, including each fault that users met in similar libraries."""
+
+import pickle
+
+import numpy as np
+import pytest
+from cohorts import labelled, poisson_loss, sampled
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from tagited import CountTensor, PoissonCP, TaGiTeDClassifier, TaGiTeDRegressor, UnknownCodesWarning
+
+QUICK = {"n_components": 3, "max_iter": 4, "random_state": 0}
+MODELS = {
+    "auto": PoissonCP(**QUICK),
+    "mu": PoissonCP(solver="mu", **QUICK),
+    "float32": PoissonCP(dtype=np.float32, **QUICK),
+    "log": TaGiTeDClassifier(guidance=30, **QUICK),
+    "hinge": TaGiTeDClassifier(loss="hinge", **QUICK),
+    "joint": TaGiTeDClassifier(method="joint", guidance=100, **QUICK),
+    "quadratic": TaGiTeDRegressor(guidance=30, **QUICK),
+    "alternating": TaGiTeDRegressor(method="joint", solver="mu", **QUICK),
+}
+X, Y, _ = labelled()
+
+
+@pytest.fixture(params=MODELS)
+def model(request):
+    return clone(MODELS[request.param])
+
+
+@pytest.fixture(params=MODELS, scope="module")
+def fitted(request):
+    return clone(MODELS[request.param]).fit(X, Y)
+
+
+def outputs(model, X):
+    scores = getattr(model, "decision_function", getattr(model, "predict", model.known_events))
+    return np.column_stack([model.transform(X), scores(X)])
+
+
+def assert_sound(model, X):
+    assert np.isfinite(outputs(model, X)).all()
+    assert np.isfinite(model.objective_history_).all()
+    for factor in model.factors_:
+        assert (factor >= 0).all()
+        np.testing.assert_allclose(factor.sum(axis=0), 1)
+
+
+@parametrize_with_checks(
+    [kind(2, max_iter=3) for kind in (PoissonCP, TaGiTeDClassifier, TaGiTeDRegressor)]
+)
+def test_scikit_learn_checks(estimator, check):
+    check(estimator)
+
+
+def test_the_scikit_learn_checks_that_would_fit_on_negative_numbers():
+    model = TaGiTeDClassifier(**QUICK).fit(X, Y)
+    ranks = [np.argsort(s) for s in (model.decision_function(X), model.predict_proba(X)[:, 1])]
+    np.testing.assert_array_equal(*ranks)
+    lopsided = TaGiTeDClassifier(class_weights={0: 1000, 1: 0.0001}, **QUICK).fit(X, Y)
+    assert (lopsided.predict(X) == 0).mean() > 0.87
+
+
+def test_a_three_way_tensor_in_scikit_learn_tools():
+    pipeline = make_pipeline(PoissonCP(**QUICK), LogisticRegression())
+    assert cross_val_score(pipeline, X, Y, cv=2, scoring="roc_auc").min() > 0.8
+    assert cross_val_score(TaGiTeDRegressor(**QUICK), X, labelled()[2], cv=2).min() > 0.5
+    for model in (PoissonCP(**QUICK), TaGiTeDClassifier(**QUICK)):
+        search = GridSearchCV(model, {"n_components": [1, 3]}, cv=2, error_score="raise").fit(X, Y)
+        assert search.best_params_ == {"n_components": 3}
+
+
+def test_patients_score_the_same_alone_and_in_a_batch(fitted):
+    np.testing.assert_array_equal(outputs(fitted, X[[7, 3]]), outputs(fitted, X)[[7, 3]])
+
+
+def test_fit_transform_is_fit_then_transform(fitted):
+    np.testing.assert_array_equal(clone(fitted).fit_transform(X, Y), fitted.transform(X))
+
+
+def test_loadings_add_up_to_each_patients_events(fitted):
+    np.testing.assert_allclose(fitted.transform(X).sum(axis=1), X.events, rtol=1e-5, atol=1e-5)
+
+
+def test_a_test_set_twice_over_has_the_same_score(fitted):
+    twice = np.tile(np.arange(50), 2)
+    assert fitted.score(X[twice], Y[twice]) == pytest.approx(fitted.score(X[:50], Y[:50]))
+
+
+def test_reading_a_model_leaves_it_unchanged(fitted):
+    before = pickle.dumps(fitted)
+    fitted.phenotypes(), outputs(fitted, X), fitted.log_likelihood(X)
+    for name, value in vars(pickle.loads(before)).items():
+        np.testing.assert_equal(value, vars(fitted)[name])
+
+
+@pytest.mark.parametrize("solver", ["auto", "mu"])
+def test_the_fit_leaves_a_start_with_exact_zeros(solver):
+    X, factors = sampled()
+    start = [factor.copy() for factor in factors]
+    top = start[1][:, 0].argmax()
+    start[1][top, 0] = start[0][:20, 1] = 0
+    stuck, free = (
+        PoissonCP(3, solver=solver, init=s, max_iter=50).fit(X) for s in (start, factors)
+    )
+    assert poisson_loss(stuck, X) == pytest.approx(poisson_loss(free, X), abs=2e-3)
+    assert start[1][top, 0] == 0
+
+
+@pytest.mark.parametrize(
+    "scale", [1e-40, 1e9, np.resize([0, 1e-40, 1, 1e9], X.nnz)], ids=["tiny", "huge", "both"]
+)
+def test_extreme_counts_give_finite_results(model, scale):
+    extreme = CountTensor(X.coords, X.counts * scale, X.shape)
+    assert_sound(model.fit(extreme, Y), extreme)
+
+
+@pytest.mark.parametrize("rate", [0, 1e-40])
+def test_extreme_starts_give_finite_results(model, rate):
+    start = [np.ones((size, 3)) for size in X.shape]
+    start[0][:, 0] = start[1][:6] = start[2][:, 1] = rate
+    assert_sound(model.set_params(init=start).fit(X, Y), X)
+
+
+def test_a_rank_above_every_mode_size(model):
+    tiny = np.arange(1.0, 7)[:, None, None] * np.ones((2, 3))
+    assert_sound(model.set_params(n_components=9).fit(tiny, [0, 1] * 3), tiny)
+
+
+def test_a_huge_shape_with_three_entries(model):
+    top = 69_999
+    sparse = CountTensor([[0, 0, 0, 0], [1, top, 5, top], [top] * 4], [1, 2, 3], (top + 1,) * 4)
+    model.set_params(n_components=2, max_iter=1, max_inner_iter=2)
+    assert_sound(model.fit(sparse, np.arange(top + 1) % 2), sparse)
+
+
+def test_a_patient_with_no_events_is_kept_and_scored(model):
+    padded = CountTensor(X.coords, X.counts, (len(X) + 1, *X.shape[1:]))
+    model.fit(padded, np.append(Y, 0))
+    assert_sound(model, padded)
+    assert not model.transform(padded)[-1].any()
+    assert model.known_events(padded)[-1] == 0
+
+
+def test_codes_are_matched_by_label_and_unseen_ones_are_counted(model):
+    names = [np.array([f"{mode}{i}" for i in range(size)]) for mode, size in enumerate(X.shape)]
+    named = CountTensor(X.coords, X.counts, labels=names)
+    model.fit(named, Y)
+    coords = np.vstack([X.coords, [0, 12, 0]])
+    coords[:, 1] = 12 - coords[:, 1]
+    labels = [names[0], ["new", *names[1][::-1]], names[2]]
+    shifted = CountTensor(coords, np.append(X.counts, 7), labels=labels)
+    with pytest.warns(UnknownCodesWarning, match="^7 of"):
+        np.testing.assert_array_equal(outputs(model, shifted), outputs(model, named))
+    np.testing.assert_array_equal(model.known_events(shifted), X.events)
+
+
+def test_a_code_with_no_training_events_is_ignored(model):
+    shape = (len(X), 13, 15)
+    plain = CountTensor(X.coords, X.counts, shape)
+    model.fit(plain, Y)
+    extra = CountTensor(np.vstack([X.coords, [0, 12, 0]]), np.append(X.counts, 7), shape)
+    np.testing.assert_allclose(outputs(model, extra), outputs(model, plain), atol=1e-4)
+    assert model.log_likelihood(extra) == model.log_likelihood(plain)
+
+
+def test_convergence_is_reported_honestly(model):
+    assert not model.set_params(max_iter=1).fit(X, Y).converged_
+    assert model.n_iter_ == len(model.objective_history_) == 1
+    assert model.set_params(max_iter=1000, tol=0.01).fit(X, Y).converged_
+
+
+def test_progress_is_shown_when_asked(capsys):
+    TaGiTeDClassifier(guidance=1, verbose=True, **QUICK).fit(X, Y)
+    printed = capsys.readouterr()
+    assert not printed.out
+    assert all(f"{stage} [###" in printed.err for stage in ("search", "fit", "guide"))
+
+
+def test_an_unfitted_model_says_so(model, tmp_path):
+    for call in (lambda: model.transform(X), model.phenotypes, lambda: model.save(tmp_path / "m")):
+        with pytest.raises(NotFittedError):
+            call()

@@ -1,0 +1,77 @@
+"""Reading phenotypes, and shaping them: a lower bound, seeds and distinctness."""
+
+import numpy as np
+import pytest
+from cohorts import demo, similarities
+
+from tagited import PoissonCP, TaGiTeDClassifier
+from tagited._estimators.phenotypes import prevalence
+from tagited.datasets import planted_cohort
+
+COHORT = demo()
+
+
+def test_the_table_of_phenotypes():
+    X = COHORT.X
+    model = TaGiTeDClassifier(8, guidance=0, random_state=0).fit(X, COHORT.y_binary)
+    diagnosis = X.modes[1]
+    phenotypes = model.phenotypes({diagnosis: {code: code.upper() for code in X.labels[1]}}, top=3)
+    loadings = model.transform(X)
+    frequencies = np.bincount(X.codes[:, 0], X.counts) / X.counts.sum()
+    for r, phenotype in enumerate(phenotypes):
+        first, top = phenotype.codes[diagnosis][0], model.factors_[1][:, r].argmax()
+        assert first[:3] == (X.labels[1][top], X.labels[1][top].upper(), model.factors_[1][top, r])
+        assert first.lift == pytest.approx(first.weight / frequencies[top], rel=0.01)
+        carriers = loadings[:, r] >= np.maximum(0.5, X.events / 10)
+        assert phenotype.prevalence == pytest.approx(carriers.mean(), abs=0.002)
+        effect = model.coef_[0, r] * np.log1p(loadings[:, r]).std()
+        assert phenotype.effects == {"y": pytest.approx(effect, rel=1e-3)}
+        assert first.description in str(phenotype)
+
+
+def test_prevalence_hides_groups_of_one_to_ten():
+    shares = prevalence(np.array([0, 1, 10, 11, 89, 90, 100]), 100)
+    np.testing.assert_array_equal(shares, [0, np.nan, np.nan, 0.11, 0.89, np.nan, 1])
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        PoissonCP(),
+        TaGiTeDClassifier(guidance=3),
+        TaGiTeDClassifier(method="joint", guidance=1, loss="hinge"),
+    ],
+)
+def test_every_constraint_at_once(model):
+    X, bounds = COHORT.X, [0.05, 0.03, 0.1]
+    X = X.with_side(np.random.default_rng(0).poisson(0.2, (len(X), 12)))
+    seeds = {"seeded": [X.labels[1][0]]}
+    settings = {"min_weight": bounds, "seeds": seeds, "distinctness": 0.5, "max_iter": 4}
+    model.set_params(n_components=8, random_state=0, **settings).fit(X, COHORT.y_binary)
+    assert model.phenotype_names_[::7] == ["seeded", "background"]
+    for factor, bound in zip([*model.factors_[1:], model.side_factor_], bounds, strict=True):
+        phenotypes = factor[:, :-1]
+        assert ((phenotypes == 0) | (phenotypes >= bound * (1 - 1e-12))).all()
+        assert (phenotypes == 0).mean() > 0.3
+        assert (factor[:, -1] > 0).all()
+        np.testing.assert_allclose(factor.sum(axis=0), 1)
+    np.testing.assert_allclose(model.transform(X).sum(axis=1), X.events + X.side.events, atol=1e-6)
+    np.testing.assert_array_equal(model.transform(X[:2]), model.transform(X)[:2])
+
+
+def test_distinctness_lowers_the_overlap_between_phenotypes():
+    def overlap(distinctness):
+        model = PoissonCP(20, distinctness=distinctness, random_state=0).fit(COHORT.X)
+        return sum(np.triu(np.sqrt(f).T @ np.sqrt(f), 1).sum() for f in model.factors_[1:])
+
+    assert overlap(1) < overlap(0.1) < overlap(0)
+    assert overlap(1) < overlap(0) / 2
+
+
+@pytest.mark.parametrize("rare", [35, 42, 49])
+def test_two_seeds_recover_a_phenotype_that_rank_ten_misses(rare):
+    cohort = planted_cohort(5000)
+    seeds = {"rare": [(mode, cohort.factors[mode][:, rare].argmax()) for mode in (1, 2)]}
+    plain, seeded = (PoissonCP(seeds=s, random_state=0).fit(cohort.X) for s in (None, seeds))
+    assert similarities(plain.factors_, cohort.factors)[:, rare].max() < 0.5
+    assert similarities(seeded.factors_, cohort.factors)[0, rare] > 0.9

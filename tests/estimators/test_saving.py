@@ -1,0 +1,82 @@
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from cohorts import labelled
+from sklearn.base import clone
+
+from tagited import CountTensor, PoissonCP, TaGiTeD, TaGiTeDClassifier, TaGiTeDRegressor, Task, load
+
+PLAIN, Y, VALUES = labelled()
+IDS = [f"secret{i:03d}" for i in range(len(PLAIN))]
+LABELS = [IDS, [f"d{i}" for i in range(12)], np.arange(100, 115)]
+NAMED = CountTensor(PLAIN.coords, PLAIN.counts, labels=LABELS, modes=["id", "diagnosis", "drug"])
+RICH = NAMED.with_covariates({"age": VALUES**2, "note": IDS, "sex": ["F", "M"] * 150}).with_side(
+    np.arange(1200).reshape(300, 4) % 3
+)
+QUICK = {"n_components": 4, "max_iter": 2, "random_state": 0}
+TASKS = {"stay": Task("hinge", class_weights={0: 1, 1: 2}), "cost": "quadratic", "d": Task(mode=1)}
+OUTCOMES = {"stay": Y, "cost": VALUES, "d": ["a", "b", "c"] * 4}
+CASES = {
+    "started": (PoissonCP(init=[np.ones((n, 4)) for n in PLAIN.shape], **QUICK), NAMED, None),
+    "unlabelled": (TaGiTeDRegressor(dtype=np.float32, **QUICK), PLAIN, VALUES),
+    "classes": (TaGiTeDClassifier(**QUICK), NAMED, np.array(["no", "yes"])[Y]),
+    "everything": (
+        TaGiTeD(tasks=TASKS, guidance=1, min_weight=0.02, seeds={"s": ["d1"]}, **QUICK),
+        RICH,
+        OUTCOMES,
+    ),
+}
+
+
+@pytest.fixture(params=CASES, scope="module")
+def saved(request, tmp_path_factory):
+    model, X, y = CASES[request.param]
+    model, path = clone(model).fit(X, y), tmp_path_factory.mktemp("saved") / "model"
+    model.metadata_["mine"] = {"a": [1, "é"]}
+    model.save(path)
+    return model, X, path
+
+
+def test_a_loaded_model_is_whole(saved):
+    model, X, path = saved
+    loaded = load(path)
+    assert type(loaded) is type(model)
+    assert vars(loaded).keys() == vars(model).keys()
+    for name in vars(model).keys() - {"init", "dtype", "factors_", "vocabulary_"}:
+        np.testing.assert_equal(vars(loaded)[name], vars(model)[name], err_msg=name)
+    assert list(map(str, loaded.phenotypes())) == list(map(str, model.phenotypes()))
+    for method in {"transform", "predict", "decision_function"} & set(dir(model)):
+        np.testing.assert_equal(getattr(loaded, method)(X), getattr(model, method)(X))
+
+
+def test_the_file_holds_no_patient(saved):
+    _, X, path = saved
+    with zipfile.ZipFile(path) as archive:
+        assert not any(b"secret" in archive.read(name) for name in archive.namelist())
+    with np.load(path, allow_pickle=False) as arrays:
+        assert all(len(X) not in array.shape for array in arrays.values())
+    assert load(path).init is None
+
+
+def test_a_failed_save_keeps_the_earlier_file(saved, monkeypatch):
+    model, _, path = saved
+    before = path.read_bytes()
+
+    def fill_the_disk(file, **_):
+        file.write(b"half")
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(np, "savez_compressed", fill_the_disk)
+    with pytest.raises(OSError, match="No space"):
+        model.save(path)
+    assert path.read_bytes() == before
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_format_1_still_opens():
+    """The file is the case "everything", as the first release saved it."""
+    model = load(Path(__file__).with_name("format_1.npz"))
+    np.testing.assert_allclose(model.predict(RICH[:3])["cost"], model.metadata_["cost"], atol=1e-3)
+    assert model.tasks == TASKS

@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+from cohorts import labelled
+from sklearn.metrics import roc_auc_score
+
+from tagited import TaGiTeD, TaGiTeDClassifier
+from tagited._solvers.simultaneous import Simultaneous
+
+TASKS = {
+    "log": {"class": "log"},
+    "hinge": {"class": "hinge"},
+    "quadratic": {"value": "quadratic"},
+    "mixed": {"class": "hinge", "value": "quadratic"},
+}
+
+
+@pytest.mark.parametrize("solver", ["auto", "mu"])
+@pytest.mark.parametrize("guidance", [1e-3, 1, 1e4])
+@pytest.mark.parametrize("tasks", TASKS)
+def test_every_proposed_step_lowers_the_objective(tasks, guidance, solver, monkeypatch):
+    """The loop would refuse a step that rises, so this looks at the steps before that guard."""
+    measured, iterate = [], Simultaneous.iterate
+
+    def unguarded(solver):
+        solver.objective = np.inf
+        iterate(solver)
+        measured.append(solver.objective)
+        assert (solver.state.blocks.block.loadings > 0).all()
+        return False
+
+    monkeypatch.setattr(Simultaneous, "iterate", unguarded)
+    X, classes, values = labelled()
+    settings = {"solver": solver, "max_iter": 8, "max_inner_iter": 3, "random_state": 0}
+    model = TaGiTeD(4, tasks=TASKS[tasks], method="joint", guidance=guidance, **settings)
+    model.fit(X, {"class": classes, "value": values}, labeled=np.arange(len(X)) % 4 > 0)
+    assert len(measured) == 8
+    assert (np.diff(measured) < 0).all()
+    assert all((factor >= 0).all() for factor in model.factors_)
+
+
+def test_the_predicting_head_cannot_use_what_the_rows_memorised():
+    X, classes, _ = labelled()
+    shuffled = np.random.default_rng(0).permutation(classes)
+    settings = {"method": "joint", "guidance": 100, "max_iter": 20, "random_state": 0}
+    model = TaGiTeDClassifier(4, **settings).fit(X, shuffled)
+    label_term = model.history_[-1].objective - model.history_[-1].poisson
+    assert label_term < 0.1 * 100 * np.log(2)
+    assert roc_auc_score(shuffled, model.decision_function(X)) < 0.7

@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+from cohorts import poisson_loss, sampled, similarities
+
+from tagited import PoissonCP
+from tagited._solvers import search
+from tagited.datasets import planted_tensor
+
+
+@pytest.fixture(scope="module")
+def small():
+    return planted_tensor("small")
+
+
+def recovered(model, planted):
+    return (similarities(model.factors_, planted.factors)[:, :50].max(axis=0) > 0.9).sum()
+
+
+def test_the_search_finds_phenotypes_that_descent_alone_misses(small):
+    start = [np.random.default_rng(0).random((size, 50)) for size in small.X.shape]
+    searched, descended = PoissonCP(50, random_state=0), PoissonCP(50, init=start)
+    assert recovered(searched.fit(small.X), small) >= 48
+    assert recovered(descended.fit(small.X), small) < 45
+    assert poisson_loss(searched, small.X) < poisson_loss(descended, small.X) - 0.05
+
+
+def test_a_search_on_a_sample_serves_the_whole_cohort(small, monkeypatch):
+    monkeypatch.setattr(search, "ENOUGH_NONZEROS", small.X.nnz * 0.6)
+    monkeypatch.setattr(search, "ENOUGH_PER_COMPONENT", 0)
+    model = PoissonCP(50, random_state=0).fit(small.X)
+    assert recovered(model, small) >= 47
+    np.testing.assert_allclose(model.factors_[0] @ model.weights_, small.X.events, atol=0.02)
+
+
+@pytest.mark.parametrize("shape", [(150, 30), (120, 12, 15), (100, 6, 7, 8), (60, 4, 5, 4, 5)])
+@pytest.mark.parametrize("dtype", [None, np.float64])
+def test_any_order_is_fitted_as_well_as_by_cp_apr(shape, dtype):
+    X, _ = sampled(shape)
+    ours = PoissonCP(3, dtype=dtype, random_state=0).fit(X)
+    theirs = PoissonCP(3, solver="mu", max_iter=200, random_state=0).fit(X)
+    assert poisson_loss(ours, X) < poisson_loss(theirs, X) + 2e-3
+    for stage in ("search", "fit"):
+        assert (np.diff([i.objective for i in ours.history_ if i.stage == stage]) <= 0).all()
