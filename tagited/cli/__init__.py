@@ -7,9 +7,12 @@ A command imports the packages of an extra only when it runs.
 import argparse
 import io
 import os
+import re
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
+
+from threadpoolctl import threadpool_limits
 
 from .._versions import __version__
 from . import cohort, demo, evaluate, fit, predict
@@ -29,7 +32,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="replace")  # not a Windows code page
     try:
-        args.run(args)
+        with threadpool_limits(vars(args).get("threads"), "blas"):  # the baselines' threads
+            args.run(args)
         sys.stdout.flush()
     except BrokenPipeError:
         _discard_output()
@@ -53,7 +57,9 @@ def _one_line(error: Exception) -> str:
         return f"out of memory. {error}".strip()
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}."
-    return " ".join(str(error).split())
+    # The readers name their Python arguments, each of which has an option here.
+    text = re.sub(r"`(kind|text|decimal|dayfirst|encoding)`", r"--\1", str(error))
+    return " ".join(text.split())
 
 
 def _discard_output() -> None:

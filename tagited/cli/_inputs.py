@@ -91,6 +91,10 @@ def load_cohort(args: argparse.Namespace) -> "Cohort":
     side_rollup = {mode: rollup.pop(mode) for mode in [args.side_code] if mode in rollup}
     reading: dict[str, Any] = {"min_patients": args.min_patients, "progress": shows_progress()}
     cohort = read_events(table(args.events, args), args.modes, args.count, rollup=rollup, **reading)
+    if not cohort.X.nnz:
+        raise ValueError(
+            f"{args.events} has no events. Left out: {'; '.join(cohort.account.left_out)}."
+        )
     if args.side:
         modes = [args.modes[0], args.side_code]
         cohort = cohort.with_side(

@@ -67,6 +67,8 @@ def run(args: argparse.Namespace) -> None:
     check_needs(args, outcome="follow_up_end", follow_up_end="outcome", gap_days="outcome")
     tables = [*args.events, args.index_date, args.outcome, args.follow_up_end]
     check_folder(args.out, [EVENTS, LABELS], [words[0] for words in tables if words])
+    if not args.outcome and (args.out / LABELS).exists():
+        raise ValueError(f"{args.out} holds the labels of another cohort. Choose another --out.")
     outcome = args.outcome and Outcome(**_fields("--outcome", args.outcome, args, "name", "amount"))
     cohort = build_cohort(
         [_events(words, args) for words in args.events],

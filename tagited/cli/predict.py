@@ -60,7 +60,7 @@ def run(args: argparse.Namespace) -> None:
 
     for cause, count in cohort.account.left_out.items():
         note(f"Rows left out ({cause}): {count:,}")
-    unknown = (events - known).clip(min=0).sum()
+    unknown = (events - known)[~np.isclose(events, known, 1e-12, 0)].sum()
     share = unknown / (events.sum() or 1)
     note(
         f"Events with unknown codes, ignored: {unknown:,.10g} of {events.sum():,.10g} ({share:.1%})"

@@ -134,6 +134,9 @@ class TensorBuilder:
             used[entries[0]] = True
             coords[:, mode] = (np.cumsum(used, dtype=np.int32) - 1)[entries.pop(0)]
             labels.append(texts[used])
+            twins = used.sum() - len({code.casefold() for code in labels[-1]})
+            what = f"of {self.modes[mode]} kept apart from another that differs only in letter case"
+            self.ledger.count("tensor", what, twins, "codes")
         X = CountTensor(coords, entries.pop(), labels=labels, modes=self.modes)
 
         eventless = np.ones(len(members), bool)

@@ -41,9 +41,15 @@ def tagited():
     return run
 
 
+@pytest.fixture(autouse=True)
+def blank_plots(monkeypatch):
+    """Rendering is slow, and tests/report covers it."""
+    monkeypatch.setattr("tagited.report._plots._image", lambda axes: "")
+
+
 @pytest.fixture(scope="session")
 def hospital():
-    return demo_cohort(600)
+    return demo_cohort(400)
 
 
 @pytest.fixture(scope="session")

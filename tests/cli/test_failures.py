@@ -28,7 +28,7 @@ COHORT = "cohort --index-date 2024-01-01 --observation-days 9 --out out --events
         (f"{FIT} --target stay --covariates labels.csv", "name the covariates' columns"),
         (f"{FIT} --target stay --side procedures.csv", "--side needs --side-code"),
         (f"{FIT} --target stay --phenotype a=Kuru", "'Kuru' is not in the tensor"),
-        (f"{FIT} --target stay --min-patients 999", "no events"),
+        (f"{FIT} --target stay --min-patients 999", "Left out: fewer than 999"),
         (f"{FIT} --target stay --out events.csv/results", "is not a folder"),
         ("predict events.csv events.csv", "not a valid tagited model"),
         ("predict absent.npz events.csv", "absent.npz: No such file"),
@@ -36,6 +36,7 @@ COHORT = "cohort --index-date 2024-01-01 --observation-days 9 --out out --events
         (f"{COHORT} patient=id date=n code=dx", "not 'code=dx'"),
         (f"{COHORT} patient=id date=n codes=dx --same-visit", "twice with --unit"),
         (f"{COHORT} patient=id date=n codes=dx --out .", "one of the inputs"),
+        (f"{COHORT}.gz --out .", "another cohort"),
     ],
 )
 def test_an_error_is_one_line_that_names_the_cause(tagited, folder, command, cause):
@@ -43,6 +44,11 @@ def test_an_error_is_one_line_that_names_the_cause(tagited, folder, command, cau
     assert cause in run.err
     assert (run.out, run.err.count("\n")) == ("", 1)
     assert not (folder / "out").exists()
+
+
+def test_a_readers_advice_names_the_option(tagited, folder):
+    (folder / "labels.csv").write_text("id,cost\na,1\nb,2\nc,3\nd,many\n")
+    assert "set --kind" in tagited(f"{FIT} --target cost", status=1).err
 
 
 @pytest.mark.parametrize("command", ["", "fit", f"{FIT} --rank 0", f"{FIT} --rollup 3"])

@@ -100,7 +100,7 @@ def test_labels_on_codes_alone_are_tested_on_hidden_codes(tagited, folder):
 
 def test_predict_rolls_up_counts_the_unknown_and_keeps_ids(tagited, folder):
     (folder / "groups.csv").write_text("code,group\nMetformin,A10\nGlipizide,A10\nDigoxin,rare\n")
-    tagited(f"{QUICK} --target stay --rollup dx=4 --rollup rx=groups.csv --min-patients 60")
+    tagited(f"{QUICK} --target stay --rollup dx=4 --rollup rx=groups.csv --min-patients 40")
     with zipfile.ZipFile("out/model.npz") as archive:
         assert b"Digoxin" not in archive.read("header.npy")
     (folder / "new.csv").write_text(

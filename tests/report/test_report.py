@@ -116,11 +116,13 @@ def test_accuracy_is_from_patients_that_no_fit_saw(monkeypatch):
     assert max(performance.score for performance in accuracy.by_model.values()) < 0.01
 
 
-def test_the_baselines_get_the_covariates_too():
+def test_the_baselines_get_the_covariates_too(tmp_path):
     X = demo_cohort(300).X
     y = X.covariates["age"]
-    model = TaGiTeDRegressor(2, guidance=0, random_state=0).fit(X, y)
-    [accuracy] = build_report(model, X, y).accuracy
+    report = build_report(TaGiTeDRegressor(2, guidance=0, random_state=0).fit(X, y), X, y)
+    report.write_page(tmp_path / "report.html")
+    assert "Predicted against actual" in (tmp_path / "report.html").read_text("utf-8")
+    [accuracy] = report.accuracy
     assert [performance.score > 0.95 for performance in accuracy.by_model.values()] == [True] * 2
 
 
