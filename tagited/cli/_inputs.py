@@ -4,7 +4,7 @@ import argparse
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
-from ._console import shows_progress
+from ._console import note, shows_progress
 from ._options import add_table_options, assignment, at_least, names, table, value_for
 
 if TYPE_CHECKING:
@@ -83,7 +83,7 @@ def read_rollup(args: argparse.Namespace) -> dict[str, Any]:
 
 def load_cohort(args: argparse.Namespace) -> "Cohort":
     """Return the events with the side matrix, the targets and the covariates that were given."""
-    from ..io import read_events
+    from ..io import has_column, read_events
 
     check_needs(args, labels="target", target="labels", side="side_code", side_code="side")
     check_needs(args, side_count="side", covariate_columns="covariates", text="covariates")
@@ -91,6 +91,8 @@ def load_cohort(args: argparse.Namespace) -> "Cohort":
     side_rollup = {mode: rollup.pop(mode) for mode in [args.side_code] if mode in rollup}
     reading: dict[str, Any] = {"min_patients": args.min_patients, "progress": shows_progress()}
     cohort = read_events(table(args.events, args), args.modes, args.count, rollup=rollup, **reading)
+    if not args.count and has_column(table(args.events, args), "count", beside=args.modes):
+        note("Each row counts once. To add up the column count, give --count count.")
     if not cohort.X.nnz:
         raise ValueError(
             f"{args.events} has no events. Left out: {'; '.join(cohort.account.left_out)}."

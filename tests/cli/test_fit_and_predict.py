@@ -129,9 +129,10 @@ def test_predict_takes_a_model_saved_from_python(tagited, folder, count):
 
 
 def test_a_tiny_cohort_fits_and_reports(tagited, folder):
-    (folder / "events.csv").write_text("id,dx,rx,n\na,x,u,1\nb,y,v,2\nc,x,v,1\n")
+    (folder / "events.csv").write_text("id,dx,rx,count\na,x,u,1\nb,y,v,2\nc,x,v,1\n")
     (folder / "labels.csv").write_text("id,stay,cost\na,0,1\nb,1,5\nc,,9\nd,1,2\n")
-    run = tagited(f"{FIT} --target stay,cost")
+    run = tagited(f"{FIT.replace('--count n', '')} --target stay,cost")
+    assert "Each row counts once" in run.err
     assert run.out.count("could not be measured") == 2
     assert "could not be measured" in (folder / "out/report.html").read_text("utf-8")
     with (folder / "out/loadings.csv").open() as file:
