@@ -13,7 +13,7 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 SOURCES = Path("tagited/_kernels")
-KERNELS = ["dense", "gradient", "multiplicative", "phi", "project", "proximal"]
+KERNELS = ["dense", "gradient", "multiplicative", "phi", "project", "proximal", "table"]
 OPENMP = os.environ.get("TAGITED_OPENMP") != "0"
 CHECKED = os.environ.get("TAGITED_CHECKED") == "1"
 
@@ -42,6 +42,7 @@ class BuildKernels(build_ext):
     def build_extensions(self) -> None:
         # File dates cannot tell that the compiler or a switch has changed since the last build.
         self.force = self.compiler.force = True
+        self.parallel = True  # an editable install would drop this from setup()'s options
         directives = {"boundscheck": CHECKED, "initializedcheck": False}
         directives |= {"language_level": 3, "wraparound": False, "cdivision": True}
         for module in self.extensions:
@@ -73,11 +74,9 @@ modules += extensions("tagited._kernels.baseline", KERNELS, [])
 if sysconfig.get_platform().endswith(("x86_64", "amd64")):
     modules += extensions("tagited._kernels.avx2", KERNELS, avx2_flags)
 
-# A wheel serves the Python that built it and later ones. Earlier ones may not find its modules.
-wheel_options = {"py_limited_api": f"cp3{sys.version_info.minor}"}
-
 setup(
     ext_modules=modules,
     cmdclass={"build_ext": BuildKernels},
-    options={"build_ext": {"parallel": os.cpu_count()}, "bdist_wheel": wheel_options},
+    # A wheel serves the Python that built it and later ones. Earlier ones may not find its modules.
+    options={"bdist_wheel": {"py_limited_api": f"cp3{sys.version_info.minor}"}},
 )
