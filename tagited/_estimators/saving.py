@@ -63,9 +63,7 @@ def save(model: "Decomposition", path: str | PathLike[str]) -> None:
             f"The codes and metadata are above the limit of {MAX_HEADER_BYTES:,} bytes."
         )
     with replacing(path) as draft, draft.open("wb") as file:
-        np.savez_compressed(
-            file, header=np.frombuffer(text, np.uint8), allow_pickle=False, **arrays
-        )
+        np.savez_compressed(file, header=np.frombuffer(text, np.uint8), **arrays)
 
 
 def load(path: str | PathLike[str]) -> Any:

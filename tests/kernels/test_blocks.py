@@ -100,5 +100,7 @@ def test_the_stubs_name_the_compiled_arguments():
         module = getattr(compiled, stub.name.removesuffix(".pyi"))
         for node in ast.parse(stub.read_text()).body:
             if isinstance(node, ast.FunctionDef):
-                names = inspect.signature(getattr(module, node.name)).parameters
+                kernel = getattr(module, node.name)
+                [typed, *_] = getattr(kernel, "__signatures__", {"not fused": kernel}).values()
+                names = inspect.signature(typed).parameters
                 assert [argument.arg for argument in node.args.args] == list(names)

@@ -16,6 +16,8 @@ SEVERAL = {f"three {name}": losses * 3 for name, losses in ONE.items()} | {
 LABELS = ONE | SEVERAL
 RANK = 5
 
+pytestmark = pytest.mark.filterwarnings("ignore:Values in x were outside bounds")  # older SLSQP
+
 
 def draw(name, weight, n_rows, least_share=0.1):
     """Return the shares, and the losses, coefficients, offsets, targets and weights."""
