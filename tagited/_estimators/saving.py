@@ -47,7 +47,7 @@ def save(model: "Decomposition", path: str | PathLike[str]) -> None:
         "converged": model.converged_,
         "metadata": model.metadata_,
     }
-    arrays = {f"factor_{mode}": model.factors_[mode] for mode in range(1, vocabulary.order)}
+    arrays: dict[str, Any] = {f"factor_{n}": model.factors_[n] for n in range(1, vocabulary.order)}
     names = ["weights", "prevalence", "objective_history"]
     names += ["side_weights", "side_factor"] * vocabulary.has_side
     if hasattr(model, "outcomes_"):
@@ -62,8 +62,9 @@ def save(model: "Decomposition", path: str | PathLike[str]) -> None:
         raise ValueError(
             f"The codes and metadata are above the limit of {MAX_HEADER_BYTES:,} bytes."
         )
+    arrays["header"] = np.frombuffer(text, np.uint8)
     with replacing(path) as draft, draft.open("wb") as file:
-        np.savez_compressed(file, header=np.frombuffer(text, np.uint8), **arrays)
+        np.savez_compressed(file, **arrays)
 
 
 def load(path: str | PathLike[str]) -> Any:
