@@ -11,6 +11,7 @@ from sklearn.base import TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from .._kernels import thread_count
 from .._solvers import stages
 from .._solvers.blocks import Blocks, Whole
 from .._solvers.code_tasks import project_codes
@@ -115,6 +116,7 @@ class Decomposition(TransformerMixin, Parameters):
         structure = Structure(
             *(layout, events, float(np.clip(n_events / nnz, 1e-6, 1)), seeds, self._has_background),
             penalties=(overlap,) if self.distinctness else (),
+            n_threads=thread_count(self.n_threads),
             n_frozen=len(seeds),
         )
         problem = Problem(

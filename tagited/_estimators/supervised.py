@@ -111,7 +111,7 @@ class Supervised(Decomposition):
         # Whatever the method, the heads that predict are fitted on label-free projections.
         state = supervision.projection(problem, result.solver.state, result.strength)
         heads, rank = supervision.heads(problem, state, result.strength), state.rank
-        prior = supervision.prior(problem, result.strength)
+        prior = supervision.prior(problem, state, result.strength)
         order = self._adopt(vocabulary, problem, result, state, prior)
         self.projection_prior_ = prior
         self.outcomes_, self.covariates_ = outcomes, covariates

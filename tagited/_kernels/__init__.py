@@ -12,16 +12,19 @@ from ._passes import (
     proximal,
 )
 from ._rows import Rows, padded
+from ._tables import divergence, normalised_sum
 
 __all__ = [
     "Rows",
     "attribute",
     "backpropagate",
     "describe_build",
+    "divergence",
     "excess",
     "gram",
     "likelihood",
     "multiplicative",
+    "normalised_sum",
     "padded",
     "project",
     "proximal",

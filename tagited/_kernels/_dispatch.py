@@ -31,7 +31,7 @@ class _Compiled:
     """The kernel modules, as built for the chosen instruction set. One set of stubs serves all."""
 
     if TYPE_CHECKING:
-        from .baseline import dense, gradient, multiplicative, phi, project, proximal
+        from .baseline import dense, gradient, multiplicative, phi, project, proximal, table
     else:
 
         def __getattr__(self, name):

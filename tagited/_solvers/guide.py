@@ -19,7 +19,7 @@ from .shard import N_FOLDS, Labels, Shard
 # Penalties on a code's squared coefficient, per unit of the loss's curvature.
 RIDGES = 10 ** np.arange(5, 0.4, -0.5)
 COVARIATE_RIDGE = 3.0
-LOADING_RIDGE = 30.0  # times a code's: a loading adds up many codes
+LOADING_RIDGE = 10.0  # times a code's: a loading adds up many codes
 NEWTON_STEPS = 2
 MAX_GRADIENT_STEPS = 25
 SETTLED = 0.03  # twice the loss, summed over patients, that a further step might still gain

@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from .._kernels import Rows
+from .._kernels import Rows, normalised_sum
 from .._tensor import CountTensor
 
 TINY = np.finfo(np.float64).tiny
@@ -58,11 +58,7 @@ class Layout:
         return np.repeat([segment.sum(axis=0) for segment in segments], np.diff(self.edges), axis=0)
 
     def normalised(self, table: NDArray) -> NDArray:
-        result = np.empty_like(table)
-        for start, stop in zip(self.edges[:-1], self.edges[1:], strict=True):
-            segment = table[start:stop]
-            np.divide(segment, np.maximum(segment.sum(axis=0), TINY), out=result[start:stop])
-        return result
+        return normalised_sum(table, table, self.edges, n_threads=1, weights=(1, 0))
 
     def weights(self, events: NDArray) -> NDArray:
         """Return each component's events, from its events by code."""

@@ -22,7 +22,15 @@ STEADY_ITERATIONS = 2  # after these the rate halves with each iteration
 GRADIENT_TOL = 0.1
 # Heavier priors than the unsupervised fit's: they keep the weight of a rare code from being set by
 # the few patients who have it, so that new patients follow the guide as training patients do.
-CODE_PRIOR, LOADING_PRIOR = 2.0, 0.3
+CODE_PRIOR, MAX_LOADING_PRIOR = 2.0, 0.6
+LOADING_PRIOR_SHARE = 0.25  # of the mean loading, where patients have too few events for the most
+
+
+def guided_prior(problem: Problem, rank: int) -> float:
+    """Return the prior in the projection of a model that this method has guided."""
+    mean = problem.structure.n_events / (problem.n_patients * rank)
+    most = MAX_LOADING_PRIOR * problem.structure.unit
+    return float(np.clip(LOADING_PRIOR_SHARE * mean, problem.projection_prior, most))
 
 
 class Projected(Solver):
@@ -41,7 +49,7 @@ class Projected(Solver):
         super().__init__(problem, state)
         self.structure = self.structure.changed(code_prior=CODE_PRIOR)
         self.losses = [output.loss.softened for output in outputs]
-        self.prior = LOADING_PRIOR * self.structure.unit
+        self.prior = guided_prior(problem, state.rank)
         blocks = state.blocks.map(converted, state.rank, problem.quick_dtype)
         self.designs = blocks.map(_design, state.table, self.prior, rates_of(outputs), validating)
         self.coef = fit_head(self.designs, self.losses, ridges(self.designs))

@@ -87,7 +87,10 @@ class Search(Solver):
         """Split every free component at random. The halves of two phenotypes drift apart."""
         (blocks, table), special = state, self.structure.n_special
         # Shares near 0 or 1 start the halves far enough apart to part within a few passes.
-        moved = table[:, special:] * self.problem.rng.beta(0.5, 0.5, table[:, special:].shape)
+        angles = self.problem.rng.random(table[:, special:].shape, np.float32) * np.float32(
+            np.pi / 2
+        )
+        moved = table[:, special:] * np.sin(angles) ** 2
         halves = np.hstack([table[:, :special], table[:, special:] - moved, moved])
         return State(
             blocks.map(_halved, special, self.rank), self.structure.layout.normalised(halves)
@@ -104,7 +107,12 @@ class Search(Solver):
         new = np.tile(layout.normalised(excess[:, None]), SPARE + 1)
         for column, anchor in enumerate(np.argsort(-draws)[:SPARE]):
             new[anchor, column] += 20 * (excess[anchor] > 0)
-        plain = Structure(layout, self.structure.code_events, self.structure.unit)
+        plain = Structure(
+            layout,
+            self.structure.code_events,
+            self.structure.unit,
+            n_threads=self.structure.n_threads,
+        )
         start = State(residual, layout.normalised(new))
         fitted, _ = passes(plain, start, RESIDUAL_PASSES, self.prior / 10)
         widened = blocks.map(_widened, self.rank, self.prior)

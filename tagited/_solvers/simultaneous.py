@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from .layout import TINY
+from .._kernels import divergence
 from .loop import Problem, Solver, State
 from .shard import Shard, attribute, converted, poisson
 from .structure import Structure
@@ -31,17 +31,13 @@ def passes(
     previous = table
     for done in range(n_passes):
         momentum = min(max_momentum, done / (done + 2)) if 1 < done < n_passes - 1 else 0
-        ahead = table
-        if momentum:
-            ahead = np.maximum(table + momentum * (table - previous), table / 2)
-            ahead = structure.constrained(structure.layout.normalised(ahead), table)
+        ahead = structure.extrapolated(table, previous, momentum) if momentum else table
         blocks, events = blocks.step(attribute, ahead, prior, momentum)
         previous, table = table, structure.updated(ahead, events)
         weights = structure.layout.weights(events)
         if tol and done > 1:
-            # The divergence between the two tables, to second order.
-            change = np.square(table - previous) / (table + previous + TINY)
-            if (change.sum(axis=0) * weights).sum() < tol * structure.n_events:
+            change = divergence(table, previous, structure.n_threads)
+            if (change * weights).sum() < tol * structure.n_events:
                 break
     return State(blocks, table), weights
 

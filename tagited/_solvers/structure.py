@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import xlogy
 
+from .._kernels import normalised_sum
 from .layout import TINY, Layout
 
 CODE_PRIOR = 0.01  # events added to each code of each component
@@ -37,6 +38,7 @@ class Structure:
     seeds: tuple[NDArray[np.intp], ...] = ()  # each seeded component's rows in the table
     background: bool = False
     penalties: tuple[Penalty, ...] = ()
+    n_threads: int = 1
     code_prior: float = CODE_PRIOR
     n_frozen: int = 0  # leading components that updates leave alone
     least: NDArray[np.float64] | None = None  # by row, the lower bound on entries that are not 0
@@ -86,9 +88,12 @@ class Structure:
 
     def updated(self, table: NDArray, events: NDArray) -> NDArray:
         """Return code factors that lower −Σ events log(table) + `value`: the M-step."""
-        events = events + self.pseudo_events(table)
+        prior = self.pseudo_events(table)
         if not self.penalties:
-            return self.constrained(self.layout.normalised(events), table)
+            return self.constrained(
+                normalised_sum(events, prior, self.layout.edges, self.n_threads), table
+            )
+        events = events + prior
         # The solution for linearised penalties lies downhill, but may overshoot.
         goal = self.constrained(self._linearised(events, self.slope(table)), table)
         before = self._surrogate(events, table)
@@ -97,6 +102,12 @@ class Structure:
                 return goal
             goal = (goal + table) / 2
         return table
+
+    def extrapolated(self, table: NDArray, previous: NDArray, momentum: float) -> NDArray:
+        """Carry the last step on, but at most halve an entry."""
+        weights = 1 + momentum, -momentum
+        ahead = normalised_sum(table, previous, self.layout.edges, self.n_threads, weights, 0.5)
+        return self.constrained(ahead, table)
 
     def constrained(self, proposal: NDArray, table: NDArray) -> NDArray:
         """Return the proposal with the frozen components of `table`, and the lower bound kept."""

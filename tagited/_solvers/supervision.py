@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from . import projected as through_projection
 from .blocks import Blocks, Whole
 from .code_tasks import CodeLoss, CodeTask
 from .guide import with_guides
@@ -15,11 +14,12 @@ from .head import Design, Output, design_of, moments
 from .joint import AlternatingJoint, Joint
 from .loop import Problem, Solver, State
 from .predictor import blended, fit_predictor, validation_losses
+from .projected import Projected, attributed_poisson, guided_prior
 from .shard import Shard, converted, projected
 from .simultaneous import Simultaneous
 
 METHODS: dict[str, Callable[..., Solver]] = {
-    "projected": through_projection.Projected,
+    "projected": Projected,
     "joint": Joint,
     "alternating": AlternatingJoint,
 }
@@ -49,10 +49,10 @@ class Supervision:
     def has_guide(self) -> bool:
         return self.method == "projected" and bool(self.outputs)
 
-    def prior(self, problem: Problem, strength: float) -> float:
+    def prior(self, problem: Problem, state: State, strength: float) -> float:
         """Return the prior of the projection, for a model fitted at this strength."""
         if self.has_guide and strength:
-            return through_projection.LOADING_PRIOR * problem.structure.unit
+            return guided_prior(problem, state.rank)
         return problem.projection_prior
 
     def solver(self, problem: Problem, state: State, strength: float, validating: bool) -> Solver:
@@ -68,7 +68,7 @@ class Supervision:
         if not self.has_guide:
             return state, True
         state, layout = self.projection(problem, state, 0), problem.structure.layout
-        designs = state.blocks.map(design_of, state.rank, self.prior(problem, 0))
+        designs = state.blocks.map(design_of, state.rank, self.prior(problem, state, 0))
         n_codes = sum(layout.sizes) + layout.n_side
         blocks, informative = with_guides(designs, self.outputs, state.rank, n_codes)
         return State(blocks, state.table), bool(informative.any() or self.code_tasks)
@@ -84,15 +84,19 @@ class Supervision:
             loss, fit = self._validate(problem, state, strength)
             improved = loss < min(trial.validation_loss for trial in trials)
             trials.append(Trial(strength, loss, fit - baseline))
-            if fit - baseline > MAX_LIKELIHOOD_COST:
-                break
+            last, this = trials[-2:]
             if improved:
-                best = state, strength
+                # Past the limit on cost, go back to where the two trials suggest that it lies.
+                costs = last.likelihood_cost, max(this.likelihood_cost, MAX_LIKELIHOOD_COST)
+                within = np.interp(MAX_LIKELIHOOD_COST, costs, (last.strength, strength))
+                best = state, round(float(within), 2)
+            if this.likelihood_cost >= MAX_LIKELIHOOD_COST:
+                break
         return best[0], trials, best[1]
 
     def projection(self, problem: Problem, state: State, strength: float) -> State:
         """Return the state with the loadings that its patients would get as new patients."""
-        arguments = state.table, self.prior(problem, strength), problem.quick_dtype
+        arguments = state.table, self.prior(problem, state, strength), problem.quick_dtype
         return State(state.blocks.map(_projected, *arguments), state.table)
 
     def heads(
@@ -108,7 +112,7 @@ class Supervision:
     def _designs(
         self, problem: Problem, state: State, strength: float
     ) -> list[tuple[int, Blocks[Design], list[Output]]]:
-        prior = self.prior(problem, strength)
+        prior = self.prior(problem, state, strength)
         designs: list[tuple[int, Blocks[Design], list[Output]]] = [
             (task.mode, Whole(task.design(problem, state, prior)), task.outputs)
             for task in self.code_tasks
@@ -125,8 +129,8 @@ class Supervision:
             ours = validation_losses(judge if strength else designs, judge, outputs)
             ratios = ours / np.maximum(constant, 1e-9)
             total += float(ratios @ [output.share for output in outputs])
-        prior = self.prior(problem, strength)
-        fit = state.blocks.sum(through_projection.attributed_poisson, state.table, prior)
+        prior = self.prior(problem, state, strength)
+        fit = state.blocks.sum(attributed_poisson, state.table, prior)
         return total, fit / problem.structure.n_events
 
 

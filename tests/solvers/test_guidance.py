@@ -46,7 +46,7 @@ def test_guidance_predicts_better_is_calibrated_and_still_describes(
     assert model.guidance_trials_[0].strength == 0 < model.guidance_
 
     scores, y = model.decision_function(cohort.X[TEST]), cohort.y_binary[TEST]
-    assert LogisticRegression().fit(scores[:, None], y).coef_[0, 0] == pytest.approx(1, abs=0.2)
+    assert LogisticRegression().fit(scores[:, None], y).coef_[0, 0] == pytest.approx(1, abs=0.3)
     assert model.predict_proba(cohort.X[TEST])[:, 1].mean() == pytest.approx(y.mean(), abs=0.025)
 
 

@@ -1,0 +1,40 @@
+"""Steps on a table of code factors. No result depends on the number of threads."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._dispatch import compiled
+
+BLOCK_ROWS = 64
+TINY = np.finfo(np.float64).tiny
+
+
+def normalised_sum(
+    first: NDArray[np.float64],
+    second: NDArray[np.float64],
+    edges: NDArray[np.int64],
+    n_threads: int,
+    weights: tuple[float, float] = (1, 1),
+    least_share: float = 0,
+) -> NDArray[np.float64]:
+    """Return the weighted sum, at least `least_share` × `first`, with columns that sum to one.
+
+    Each segment of rows, from one of `edges` to the next, is normalised by itself.
+    """
+    bounds = np.union1d(edges, np.arange(0, edges[-1], BLOCK_ROWS))
+    out, sums = np.empty(first.shape), np.zeros((len(bounds) - 1, first.shape[1]))
+    terms, n_threads = (first, weights[0], second, weights[1]), min(n_threads, len(sums))
+    compiled.table.combine(*terms, least_share, out, sums, bounds, n_threads)
+    blocks = bounds.searchsorted(edges)
+    totals = np.maximum(np.add.reduceat(sums, blocks[:-1]), TINY).repeat(np.diff(blocks), axis=0)
+    compiled.table.divide(out, totals, bounds, n_threads)
+    return out
+
+
+def divergence(first: NDArray, second: NDArray, n_threads: int) -> NDArray[np.float64]:
+    """Return each column's Kullback–Leibler divergence, to second order."""
+    bounds = np.append(np.arange(0, len(first), BLOCK_ROWS), len(first))
+    sums = np.zeros((len(bounds) - 1, first.shape[1]))
+    first, second = np.ascontiguousarray(first), np.ascontiguousarray(second)
+    compiled.table.divergence(first, second, sums, bounds, min(n_threads, len(sums)))
+    return sums.sum(axis=0)
