@@ -251,16 +251,17 @@ def test_ctrl_c_stops_long_work(run):
 def test_running_out_of_memory_raises_memory_error(run):
     script = """
         import resource
+        limits = resource.getrlimit(resource.RLIMIT_AS)
         before = fit(n_threads=2)
         wide = tagited.CountTensor(X.coords, X.counts, (40, 20_000, 20_000))
         for megabytes in (8, 40, 100):
             in_use = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
-            resource.setrlimit(resource.RLIMIT_AS, (in_use + (megabytes << 20), -1))
+            resource.setrlimit(resource.RLIMIT_AS, (in_use + (megabytes << 20), limits[1]))
             try:
                 tagited.PoissonCP(200, n_threads=2).fit(wide)
             except MemoryError:
                 print("MemoryError")
-            resource.setrlimit(resource.RLIMIT_AS, (-1, -1))
+            resource.setrlimit(resource.RLIMIT_AS, limits)
         print(fit(n_threads=2) == before)
     """
     assert run(script) == ["MemoryError"] * 3 + ["True"]

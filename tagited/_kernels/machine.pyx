@@ -4,16 +4,22 @@ cdef extern from *:
     """
     #ifdef _OPENMP
     #include <omp.h>
-    static int openmp_threads(void) { return omp_get_max_threads(); }
+    static bool may_use_threads = true;
+    static int openmp_threads(void) { return may_use_threads ? omp_get_max_threads() : 0; }
     #else
     static int openmp_threads(void) { return 0; }
     #endif
 
-    /* LLVM's runtime looks after a fork by itself. GCC's leaves the child waiting for ever. */
-    #if defined(_OPENMP) && !defined(_WIN32) && !defined(KMP_VERSION_MAJOR)
-    static void stop_pool(void) { omp_pause_resource_all(omp_pause_soft); }
-    #else
+    /* A forked child waits for ever on workers that it did not inherit. GCC's runtime can end
+       them beforehand. LLVM's can only shut down altogether, so there the child does without. */
+    #if !defined(_OPENMP) || defined(_WIN32)
     static void stop_pool(void) {}
+    #elif defined(KMP_VERSION_MAJOR)
+    #include <pthread.h>
+    static void stop_pool(void) {}
+    static const int on_fork = pthread_atfork(NULL, NULL, [] { may_use_threads = false; });
+    #else
+    static void stop_pool(void) { omp_pause_resource_all(omp_pause_soft); }
     #endif
 
     #if defined(_MSC_VER) && defined(_M_X64)
@@ -45,7 +51,7 @@ def has_avx2():
 
 
 def max_threads():
-    """OpenMP's present limit on threads, or 0 in a build without OpenMP."""
+    """OpenMP's present limit on threads, or 0 where OpenMP cannot be used."""
     return openmp_threads()
 
 
