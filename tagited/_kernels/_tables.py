@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from ._dispatch import compiled
 
 BLOCK_ROWS = 64
+MIN_THREADED_ENTRIES = 100_000  # below this, threads cost more to wake than they save
 TINY = np.finfo(np.float64).tiny
 
 
@@ -23,7 +24,7 @@ def normalised_sum(
     """
     bounds = np.union1d(edges, np.arange(0, edges[-1], BLOCK_ROWS))
     out, sums = np.empty(first.shape), np.zeros((len(bounds) - 1, first.shape[1]))
-    terms, n_threads = (first, weights[0], second, weights[1]), min(n_threads, len(sums))
+    terms, n_threads = (first, weights[0], second, weights[1]), _useful(n_threads, first)
     compiled.table.combine(*terms, least_share, out, sums, bounds, n_threads)
     blocks = bounds.searchsorted(edges)
     totals = np.maximum(np.add.reduceat(sums, blocks[:-1]), TINY).repeat(np.diff(blocks), axis=0)
@@ -36,5 +37,9 @@ def divergence(first: NDArray, second: NDArray, n_threads: int) -> NDArray[np.fl
     bounds = np.append(np.arange(0, len(first), BLOCK_ROWS), len(first))
     sums = np.zeros((len(bounds) - 1, first.shape[1]))
     first, second = np.ascontiguousarray(first), np.ascontiguousarray(second)
-    compiled.table.divergence(first, second, sums, bounds, min(n_threads, len(sums)))
+    compiled.table.divergence(first, second, sums, bounds, _useful(n_threads, first))
     return sums.sum(axis=0)
+
+
+def _useful(n_threads: int, table: NDArray) -> int:
+    return min(n_threads, len(table) // BLOCK_ROWS + 1) if table.size >= MIN_THREADED_ENTRIES else 1

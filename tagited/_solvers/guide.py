@@ -21,6 +21,9 @@ RIDGES = 10 ** np.arange(5, 0.4, -0.5)
 COVARIATE_RIDGE = 3.0
 LOADING_RIDGE = 10.0  # times a code's: a loading adds up many codes
 NEWTON_STEPS = 2
+# Standard errors by which a guide must beat a constant. Fitted to noise it mostly loses to one, so
+# chance passes this test far more rarely than a normal table would suggest.
+EVIDENCE = 1.4
 MAX_GRADIENT_STEPS = 25
 SETTLED = 0.03  # twice the loss, summed over patients, that a further step might still gain
 
@@ -68,7 +71,7 @@ def with_guides(
         best = np.where(np.repeat(gain > best_gain, N_FOLDS), coef, best)
         best_gain = np.fmax(gain, best_gain)
     gain, square = blocks.sum(_held_out_gain, losses, best, chance)
-    informative = gain > 2 * np.sqrt(square)
+    informative = gain > EVIDENCE * np.sqrt(square)
     for k in np.flatnonzero(informative):
         # The ridge that predicts best is not quite the one that is calibrated.
         own = best[:, k * N_FOLDS : (k + 1) * N_FOLDS]

@@ -16,6 +16,8 @@ PROJECTION_CYCLES = 500
 # Events added to each projected loading. They make it unique, and smooth in the code factors.
 PROJECTION_PRIOR = 0.1
 N_FOLDS = 5
+# With less work each, threads gain little, and on a busy machine they lose much by waiting.
+NONZEROS_PER_THREAD = 50_000
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,10 @@ class Shard:
         events[filled] = np.add.reduceat(rows.counts, rows.indptr[:-1][filled])
         nothing = np.empty((len(rows), 0))
         labels = Labels(nothing, nothing, np.zeros(len(rows), np.intp))
-        return cls(X, rows, events, kernels.thread_count(n_threads), nothing, labels, nothing)
+        n_used = kernels.thread_count(n_threads)
+        if n_threads is None:
+            n_used = min(n_used, len(rows.counts) // NONZEROS_PER_THREAD + 1)
+        return cls(X, rows, events, n_used, nothing, labels, nothing)
 
     def padded(self, table: NDArray) -> NDArray:
         return kernels.padded(table, self.loadings.dtype)

@@ -5,7 +5,7 @@ from tagited import _kernels as kernels
 
 
 @pytest.mark.parametrize("rank", [1, 7, 50])
-@pytest.mark.parametrize("edges", [[0, 3], [0, 64, 65, 300, 301]])
+@pytest.mark.parametrize("edges", [[0, 3], [0, 64, 65, 3000, 3001]])
 def test_table_steps_match_numpy_at_any_thread_count(rank, edges):
     first, second = np.random.default_rng(rank).random((2, edges[-1], rank + 1))[:, :, :rank]
     parts = np.split(np.maximum(1.9 * first - 0.9 * second, first / 2), edges[1:-1])

@@ -1,0 +1,56 @@
+"""Run the benchmarks and print their tables as Markdown."""
+
+import argparse
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import tagited
+
+from . import accuracy, features, peers, quality, speed
+from .tools import Options
+
+
+def _program(name: str) -> Callable[[Options], None]:
+    def run(options: Options) -> None:
+        print(f"\n### {name.capitalize()}\n", flush=True)
+        command = [sys.executable, "-m", f"bench.{name}", *["--quick"] * options.quick]
+        subprocess.run(command, check=True)
+
+    return run
+
+
+SECTIONS = {
+    "peers": peers.run,
+    "quality": quality.run,
+    "speed": speed.run,
+    "supervised": speed.run_supervised,
+    "accuracy": accuracy.run,
+    "features": features.run,
+    "reading": _program("reading"),
+    "cluster": _program("cluster"),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
+    parser.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}; by default all")
+    parser.add_argument("--quick", action="store_true", help="tiny workloads, to see that all runs")
+    parser.add_argument(
+        "--cohorts", type=Path, help="a folder of real cohorts: see bench/cohorts.py"
+    )
+    parser.add_argument("--out", type=Path, default=Path("bench/results"), help="where plots go")
+    args = parser.parse_args()
+    if unknown := set(args.sections) - set(SECTIONS):
+        parser.error(f"there is no section {', '.join(unknown)}")
+    if args.cohorts and not any(args.cohorts.glob("*/events.csv.gz")):
+        parser.error(f"no subfolder of {args.cohorts} has an events.csv.gz")
+    args.out.mkdir(parents=True, exist_ok=True)
+    tagited.show_versions()
+    for name in args.sections or SECTIONS:
+        SECTIONS[name](Options(args.quick, args.cohorts, args.out))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,45 @@
+"""Real cohorts from a folder, and their splits."""
+
+import csv
+import gzip
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from tagited import CountTensor
+from tagited.io import read_events
+
+
+class Cohort(NamedTuple):
+    name: str
+    X: CountTensor
+    classes: np.ndarray
+    values: np.ndarray
+    training_share: float = 0.7
+
+    def split(self, seed: int) -> tuple[np.ndarray, np.ndarray]:
+        order = np.random.default_rng(seed).permutation(len(self.X))
+        train, test = np.split(order, [int(self.training_share * len(order))])
+        return train, test
+
+
+@cache
+def load_cohorts(folder: Path | None) -> list[Cohort]:
+    """Read each subfolder with events.csv.gz (patient, two codes, count) and labels.csv.
+
+    The labels have the patient's column, y_binary and y_continuous, and set the patients' order.
+    """
+    cohorts = []
+    for events in sorted(folder.glob("*/events.csv.gz")) if folder else []:
+        with gzip.open(events, "rt") as file:
+            *modes, count = next(csv.reader(file))
+        with events.with_name("labels.csv").open() as file:
+            rows = list(csv.DictReader(file))
+        X = read_events(events, modes, count).X.reindex([row[modes[0]] for row in rows])
+        classes, values = (
+            np.array([float(row[name]) for row in rows]) for name in ("y_binary", "y_continuous")
+        )
+        cohorts.append(Cohort(events.parent.name, X, classes.astype(int), np.log1p(values)))
+    return cohorts
