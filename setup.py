@@ -13,7 +13,7 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 SOURCES = Path("tagited/_kernels")
-KERNELS = ["dense", "gradient", "multiplicative", "phi", "project", "proximal", "table"]
+KERNELS = sorted({source.stem for source in SOURCES.glob("*.pyx")} - {"machine"})
 OPENMP = os.environ.get("TAGITED_OPENMP") != "0"
 CHECKED = os.environ.get("TAGITED_CHECKED") == "1"
 

@@ -3,6 +3,7 @@
 import os
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 from joblib import cpu_count
@@ -28,19 +29,18 @@ if hasattr(os, "register_at_fork"):
 
 
 class _Compiled:
-    """The kernel modules, as built for the chosen instruction set. One set of stubs serves all."""
+    """The kernel modules, as built for the chosen instruction set."""
 
-    if TYPE_CHECKING:
-        from .baseline import dense, gradient, multiplicative, phi, project, proximal, table
-    else:
-
-        def __getattr__(self, name):
-            if name.startswith("_"):
-                raise AttributeError(name)
-            return import_module(f"{__package__}.{instruction_set}.{name}")
+    def __getattr__(self, name: str) -> ModuleType:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return import_module(f"{__package__}.{instruction_set}.{name}")
 
 
-compiled = _Compiled()
+if TYPE_CHECKING:
+    from . import baseline as compiled  # its stubs serve every instruction set
+else:
+    compiled = _Compiled()
 
 
 def thread_count(requested: int | None = None) -> int:

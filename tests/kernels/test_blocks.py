@@ -4,7 +4,7 @@ import ast
 import inspect
 import tracemalloc
 from dataclasses import replace
-from importlib.resources import files
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,7 +12,7 @@ import twins
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tagited import _kernels as kernels
-from tagited._kernels import _passes, _rows
+from tagited._kernels import _passes, _rows, baseline
 from tagited._kernels._dispatch import compiled
 
 
@@ -94,10 +94,10 @@ def test_a_large_table_takes_one_buffer_per_thread(many_blocks, monkeypatch):
 
 
 def test_the_stubs_name_the_compiled_arguments():
-    stubs = [f for f in files("tagited._kernels.baseline").iterdir() if f.name.endswith(".pyi")]
+    stubs = list(Path(baseline.__file__).parent.glob("[a-z]*.pyi"))
     assert stubs
     for stub in stubs:
-        module = getattr(compiled, stub.name.removesuffix(".pyi"))
+        module = getattr(compiled, stub.stem)
         for node in ast.parse(stub.read_text()).body:
             if isinstance(node, ast.FunctionDef):
                 kernel = getattr(module, node.name)
