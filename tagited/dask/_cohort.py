@@ -18,7 +18,7 @@ from .._estimators.covariates import is_missing
 from .._estimators.decomposition import Records
 from .._estimators.parameters import check_number
 from .._estimators.vocabulary import Vocabulary
-from .._tensor import CountTensor, named_columns, positions_of
+from .._tensor import CountTensor, column_values, named_columns, positions_of
 from ..io._lookups import check_ids
 from ..io._rollup import RollUp
 from ..io._table import texts
@@ -202,25 +202,27 @@ def _join(
     ids, keys = labels_of(X)[0], rows.index.to_numpy(object)
     if n_shared := len(set(ids) & set(keys)):
         check_ids(ids, keys, f"The table of {role}")
-    columns = named_columns(rows)
-    known = [int((~is_missing(column)).sum()) for column in columns.values()]
+    known = rows.count().tolist()
     if role == "covariates":
         X = X.with_covariates(named_columns(rows.reindex(ids)))
         return Records(X, outcomes), (len(X), n_shared, known)
 
-    if leaked := set(map(name_key, columns)) & set(map(name_key, X.covariates)):
+    if leaked := set(map(name_key, rows)) & set(map(name_key, X.covariates)):
         raise ValueError(f"An outcome cannot be among the covariates, but {leaked.pop()!r} is.")
     everyone = np.array(sorted({*ids, *keys}), dtype=object)
-    old, new = positions_of(everyone, ids), positions_of(everyone, keys)
+    old = positions_of(everyone, ids)
     outcomes = {name: _taken(column, old) for name, column in outcomes.items()}
-    outcomes |= {name: _taken(column, new) for name, column in columns.items()}
+    for name in rows:
+        labels = rows[name].dropna()  # so that its type is the same in every block
+        outcomes[name] = _taken(column_values(labels), positions_of(everyone, labels.index))
     X = X if len(everyone) == len(ids) else X.reindex(everyone)
     return Records(X, outcomes), (len(X), n_shared, known)
 
 
 def _one_row_each(rows: pd.DataFrame, role: str) -> pd.DataFrame:
     """Merge the rows of each patient, which must agree. Empty text is a missing value."""
-    rows = rows.mask(rows.astype(object).isin([""]))
+    cells = rows.astype(object)
+    rows = rows.mask(cells.isin([""]) | cells.isna())  # Arrow tells NaN from null
     if rows.index.is_unique:
         return rows
     groups = rows.groupby(level=0)

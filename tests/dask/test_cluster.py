@@ -1,0 +1,291 @@
+"""These run on two worker processes. The last one kills a worker."""
+
+import os
+import pickle
+import re
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from tagited import (
+    PoissonCP,
+    TaGiTeD,
+    TaGiTeDClassifier,
+    TaGiTeDRegressor,
+    UnknownCodesWarning,
+    load,
+)
+from tagited.datasets import demo_cohort
+
+distributed = pytest.importorskip("distributed")
+
+import dask.dataframe as dd  # noqa: E402
+import pandas as pd  # noqa: E402
+
+from tagited import dask as on_cluster  # noqa: E402
+from tagited import io  # noqa: E402
+from tagited.dask._blocks import ClusterBlocks  # noqa: E402
+
+MODES = ["patient", "diagnosis", "medicine"]
+# Every step costs a round trip. `python -m bench.cluster --agreement` compares full-length fits.
+BRIEF = {"random_state": 0, "max_iter": 1, "max_inner_iter": 3, "dtype": np.float64}
+
+
+def local_cluster(**workers):
+    http = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    loopback = {"host": "127.0.0.1", "protocol": "tcp://", "scheduler_port": 0}
+    return distributed.LocalCluster(
+        **workers, **loopback, dashboard_address=None, scheduler_kwargs=http
+    )
+
+
+@pytest.fixture(scope="module")
+def client():
+    with (
+        local_cluster(n_workers=2, threads_per_worker=1) as cluster,
+        distributed.Client(cluster) as client,
+    ):
+        yield client
+
+
+@pytest.fixture(scope="module")
+def tables():
+    """Shuffled events, and a table of patients that lacks some and has some without events."""
+    demo = demo_cohort(700)
+    X = demo.X
+    columns = {mode: X.labels[k][X.coords[:, k]] for k, mode in enumerate(MODES)}
+    events = pd.DataFrame(columns | {"n": X.counts})
+    events = pd.concat([events[events.patient > X.labels[0][9]], events[-50:]])
+    outcomes = {"stay": demo.y_binary, "cost": np.log(demo.y_continuous)}
+    patients = pd.DataFrame({"patient": X.labels[0], **outcomes, **X.covariates})[:-20]
+    return events.sample(frac=1, random_state=0), patients.sample(frac=1, random_state=0)
+
+
+def spread(frame, n_partitions=3):
+    return dd.from_pandas(frame.reset_index(drop=True), npartitions=n_partitions)
+
+
+@pytest.fixture(scope="module")
+def cohort(client, tables):
+    events, patients = map(spread, tables)
+    return on_cluster.read_events(events, MODES, "n").with_labels(patients, ["stay", "cost"])
+
+
+@pytest.fixture(scope="module")
+def local(tables):
+    return io.read_events(tables[0], MODES, "n").with_labels(tables[1], ["stay", "cost"])
+
+
+def gathered(frame):
+    return frame.compute().set_index("patient").sort_index()
+
+
+def records_of(cohort):
+    return [held.block for held in cohort.blocks.client.gather(cohort.blocks.futures)]
+
+
+def assert_same_factors(ours, theirs, tolerance):
+    for first, second in zip(ours.factors_[1:], theirs.factors_[1:], strict=True):
+        assert_allclose(first, second, rtol=0, atol=tolerance)
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 20
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return condition()
+
+
+def test_each_worker_holds_whole_patients_with_their_labels(client, cohort, local):
+    assert (cohort.shape, cohort.nnz) == (local.X.shape, local.X.nnz)
+    assert cohort.targets == {"stay": 680, "cost": 680}
+    assert len(set(map(tuple, client.who_has(cohort.blocks.futures).values()))) == 2
+    for X, outcomes in records_of(cohort):
+        rows = local.ids.searchsorted(X.labels[0])
+        assert_array_equal(X.coords, local.X[rows].coords)
+        assert_array_equal(X.counts, local.X[rows].counts)
+        assert_array_equal(outcomes["cost"].filled(np.nan), local.targets["cost"].values[rows])
+
+
+def test_an_unsupervised_fit_matches_one_machine(cohort, local, tmp_path):
+    model = on_cluster.fit(PoissonCP(4, random_state=0, max_iter=2), cohort)
+    assert_same_factors(model, PoissonCP(4, random_state=0, max_iter=2).fit(local.X), 1e-5)
+    assert model.factors_[0].shape == (0, 4)
+    assert model.n_threads is None
+    model.save(tmp_path / "model.npz")
+    loadings = gathered(on_cluster.transform(load(tmp_path / "model.npz"), cohort))
+    assert_array_equal(loadings.index, local.ids)
+    assert_allclose(loadings, model.transform(local.X), atol=1e-9)
+
+
+def test_the_default_method_and_choice_of_strength_match_one_machine(cohort, local):
+    stay, options = local.targets["stay"], BRIEF | {"dtype": None}
+    expected = TaGiTeDClassifier(4, **options).fit(local.X, stay.values, stay.labeled)
+    model = on_cluster.fit(TaGiTeDClassifier(4, **options), cohort, "stay")
+    assert model.guidance_ == expected.guidance_ > 0
+    assert_same_factors(model, expected, 1e-3)
+    probabilities = gathered(on_cluster.predict_proba(model, cohort))
+    assert list(probabilities) == ["stay=0", "stay=1"]
+    assert_allclose(probabilities, expected.predict_proba(local.X), atol=1e-3)
+
+
+def test_several_tasks_with_covariates_match_one_machine(cohort, local, tables):
+    patients, names = tables[1][5:], ["age", "sex"]
+    cohort, X = cohort.with_covariates(patients, names), local.with_covariates(patients, names).X
+    options = {"tasks": {"stay": "log", "cost": "quadratic"}, "method": "joint", "guidance": 0.3}
+    y = {name: target.values for name, target in local.targets.items()}
+    expected = TaGiTeD(3, **options, **BRIEF).fit(X, y).predict(X)
+    model = on_cluster.fit(TaGiTeD(3, **options, **BRIEF), cohort)
+    assert [covariate.name for covariate in model.covariates_] == names
+    assert_allclose(gathered(on_cluster.predict(model, cohort)), pd.DataFrame(expected), atol=1e-7)
+
+
+def test_a_local_model_is_sent_without_its_patients(cohort, local, monkeypatch):
+    common = local.X.with_codes([local.X.labels[1][5:], local.X.labels[2]])
+    words = np.where(local.targets["stay"].values == 1, "yes", "no")
+    model = TaGiTeDClassifier(3, guidance=0, **BRIEF).fit(common, words)
+    sent, submit = [], ClusterBlocks._submit
+    monkeypatch.setattr(ClusterBlocks, "_submit", lambda *a: sent.append(a[-1]) or submit(*a))
+    with pytest.warns(
+        UnknownCodesWarning, match=f"^{(local.X.events - common.events).sum():,g} of"
+    ):
+        predicted = gathered(on_cluster.predict(model, cohort))
+    assert_array_equal(predicted["y"], model.predict(common))
+    assert model.factors_[0][:, 0].any()
+    assert sent
+    assert len(pickle.dumps(sent[0])) < len(pickle.dumps(model)) - 0.9 * model.factors_[0].nbytes
+
+
+def test_parquet_keeps_codes_as_text_and_long_ids_whole(client, tmp_path):
+    big = 2**60 + 1
+    events = pd.DataFrame(
+        {
+            "Patient": pd.array([big, big + 1, big, None, None, 7], "Int64"),
+            "diagnosis": ["0389", "389", "389", "0389", "12", "389"],
+            "medicine": ["NA", "250.0", "250.00", "NA", "NA", None],
+        }
+    )
+    events.to_parquet(tmp_path / "events", partition_cols=["diagnosis"])
+    labels = pd.DataFrame({"patient": [str(big), "8", "8", "7"], "y": ["a", "b", "b", ""]})
+    cohort = on_cluster.read_events(tmp_path / "events", MODES, n_blocks=7)
+    cohort = cohort.with_labels(labels.set_index("patient"), "y")
+    assert [codes.tolist() for codes in cohort.vocabulary.codes] == [
+        ["0389", "389"],
+        ["250.0", "250.00", "NA"],
+    ]
+    assert cohort.left_out == {"no patient": 2, "no medicine": 1}
+    found = {
+        patient: (total, label)
+        for X, y in records_of(cohort)
+        for patient, total, label in zip(X.labels[0], X.events, y["y"].tolist(), strict=True)
+    }
+    assert found == {str(big): (2, "a"), str(big + 1): (1, None), "7": (0, None), "8": (0, "b")}
+    # Most of these blocks are empty.
+    model = on_cluster.fit(TaGiTeDClassifier(1, guidance=0, **BRIEF), cohort)
+    assert len(on_cluster.predict(model, cohort).compute()) == 4
+
+
+def test_classes_keep_their_type_beside_a_missing_label(cohort, tables):
+    patients = tables[1].astype({"stay": "Int64"})
+    patients.iloc[0, patients.columns.get_loc("stay")] = None
+    cohort = cohort.with_labels(patients, "stay")
+    assert cohort.targets["stay"] == 679
+    assert [outcomes["stay"].dtype.kind for _, outcomes in records_of(cohort)] == ["i", "i"]
+
+
+def test_blocks_share_out_their_workers_threads(tables, monkeypatch):
+    asked = set()
+    monkeypatch.setattr("tagited._kernels.thread_count", lambda n=None: asked.add(n) or 1)
+    with (
+        local_cluster(n_workers=1, threads_per_worker=6, processes=False) as cluster,
+        distributed.Client(cluster, set_as_default=False) as client,
+    ):
+        cohort = on_cluster.read_events(tables[0], MODES, "n", n_blocks=2, client=client)
+        on_cluster.fit(PoissonCP(2, **BRIEF), cohort)
+    assert asked == {3}
+
+
+def test_bad_input_is_refused(client, cohort, tables, tmp_path):
+    events, patients = tables
+    with pytest.raises(ValueError, match="no column 'drug'"):
+        on_cluster.read_events(spread(events), ["patient", "drug"])
+    with pytest.raises(ValueError, match="is not a count"):
+        on_cluster.read_events(spread(events.assign(n=-1)), MODES, "n")
+    with pytest.raises(ValueError, match="no events"):
+        on_cluster.read_events(events[:0], MODES)
+    with pytest.raises(FileNotFoundError):
+        on_cluster.read_events(tmp_path, MODES)
+    with pytest.raises(ValueError, match="shares no patient"):
+        cohort.with_labels(patients.assign(patient="x" + patients.patient), "stay")
+    with pytest.raises(ValueError, match="two values of stay"):
+        cohort.with_labels(pd.concat([patients, patients[:1].assign(stay=5)]), "stay")
+    numbered = events[:8].assign(patient=["007", *map(str, range(10, 17))])
+    with pytest.raises(ValueError, match="'7' where the cohort has '007'"):
+        on_cluster.read_events(numbered, MODES).with_labels(
+            pd.DataFrame({"patient": [7, *range(10, 17)], "y": 1}), "y"
+        )
+    with pytest.raises(ValueError, match="outcome cannot be among the covariates"):
+        cohort.with_covariates(patients, ["age", "stay"])
+    with pytest.raises(ValueError, match="no labels"):
+        on_cluster.fit(TaGiTeDRegressor(), cohort, "age")
+    with pytest.raises(ValueError, match='solver must be "auto"'):
+        on_cluster.fit(PoissonCP(solver="mu"), cohort)
+    with pytest.raises(TypeError, match="read_events"):
+        on_cluster.fit(PoissonCP(), spread(events))
+
+
+def test_workers_keep_neither_old_states_nor_old_tables(client, cohort):
+    def held(dask_worker):
+        tasks = dask_worker.state.tasks.values()
+        own = [task for task in tasks if task.key[:6] == "counts" and task.state == "released"]
+        states = sum(key[:6] == "counts" for key in dask_worker.data)
+        return states, sum(task.run_spec is not None for task in own)
+
+    def counts(block, table):
+        return block + 1 if isinstance(block, int) else 1, table
+
+    blocks = cohort.blocks
+    for _ in range(10):
+        blocks, total = blocks.step(counts, np.ones(3))
+    assert total.tolist() == [2, 2, 2]
+    assert blocks.sum(lambda block: block) == 20
+    assert eventually(lambda: list(client.run(held).values()) == [(1, 0), (1, 0)])
+    del blocks
+    keys = lambda: client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.tasks))  # noqa: E731
+    assert eventually(lambda: not any(key[:6] == "counts" for key in keys()))
+
+
+def test_the_example_in_the_docs_runs(client, tables, tmp_path, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs" / "dask.md").read_text(encoding="utf-8")
+    [code] = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    spread(tables[0].rename(columns={"n": "count"})).to_parquet(tmp_path / "events")
+    tables[1].to_parquet(tmp_path / "patients")
+    code = code.replace("/data", tmp_path.as_posix()).replace("Client()", "client")
+    code = code.replace("n_components=10", "2, guidance=0, max_iter=1, max_inner_iter=1")
+    exec(code, {"client": client})
+    assert len(pd.read_parquet(tmp_path / "risks")) > 680
+
+
+def test_a_fit_survives_a_worker_that_dies_midway(client, cohort, local, monkeypatch):
+    [victim] = client.who_has(cohort.blocks.futures)[cohort.blocks.futures[0].key]
+    process = client.run(os.getpid, workers=[victim])[victim]
+    calls, submit = [], ClusterBlocks._submit
+
+    def submit_and_kill(*arguments):
+        calls.append(None)
+        futures = submit(*arguments)
+        if len(calls) == 15:
+            os.kill(process, 9)
+        return futures
+
+    monkeypatch.setattr(ClusterBlocks, "_submit", submit_and_kill)
+    model = on_cluster.fit(TaGiTeDRegressor(3, guidance=0, **BRIEF), cohort, "cost")
+    assert len(calls) > 20
+    assert victim not in client.nthreads()
+    cost = local.targets["cost"]
+    expected = TaGiTeDRegressor(3, guidance=0, **BRIEF).fit(local.X, cost.values, cost.labeled)
+    assert_same_factors(model, expected, 1e-10)
+    assert_allclose(model.coef_, expected.coef_, atol=1e-7)
