@@ -223,7 +223,7 @@ class Decomposition(TransformerMixin, Parameters):
             known = known if X.side is None else known.with_side(X.side)
         patients = self._project(self._aligned(known))
         if not patients.any():
-            raise ValueError("X has no event with codes that the model knows.")
+            return np.zeros((own.shape[mode], len(self.weights_)))
         others = [patients, *self.factors_[1:mode], *self.factors_[mode + 1 :]]
         dtype = self.dtype or np.float64
         events = project_codes(own, mode, others, self.projection_prior_, dtype, self.n_threads)

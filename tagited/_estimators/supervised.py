@@ -114,7 +114,9 @@ class Supervised(Decomposition):
         prior = supervision.prior(problem, state, result.strength)
         order = self._adopt(vocabulary, problem, result, state, prior)
         self.projection_prior_ = prior
-        self.outcomes_, self.covariates_ = outcomes, covariates
+        # Balanced weights would give away the size of a small class.
+        self.outcomes_ = [replace(outcome, class_weights=None) for outcome in outcomes]
+        self.covariates_ = covariates
         self.guidance_, self.guidance_trials_ = result.strength, result.trials
         self.output_names_ = [name for outcome in outcomes for name in outcome.output_names]
         width = rank + sum(len(covariate.columns) for covariate in covariates)

@@ -60,7 +60,7 @@ class Projected(Solver):
         explained = bare.sum(_excess_losses, self.losses, fit_head(bare, self.losses, ridges(bare)))
         shares = np.array([output.share for output in outputs])
         self.weights = strength * shares * self.structure.n_events / np.maximum(explained, 1)
-        self.enough = 10 * problem.tol * problem.max_inner_iter * (1 + strength)
+        self.enough = problem.tol * problem.max_inner_iter * (1 + strength)
 
     def iterate(self) -> bool:
         table, penalties = self.state.table, ridges(self.designs)

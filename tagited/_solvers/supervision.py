@@ -26,6 +26,8 @@ METHODS: dict[str, Callable[..., Solver]] = {
 STRENGTHS = (3.0, 6.0, 12.0, 24.0)
 JOINT_STRENGTHS = (0.1, 0.3, 1.0)
 MAX_LIKELIHOOD_COST = 0.33  # nats per event, so that the phenotypes still describe the data
+# Guidance adds stray codes to phenotypes, so more of it must explain this share more of the loss.
+WORTHWHILE = 0.01
 CYCLES = 10  # of the projection of training patients, which starts from their last loadings
 
 
@@ -75,21 +77,21 @@ class Supervision:
 
     def choose(self, problem: Problem, state: State) -> tuple[State, list[Trial], float]:
         """Try rising strengths without fold 0, and return the one that predicts fold 0 best."""
-        loss, baseline = self._validate(problem, state, 0)
-        trials, best = [Trial(0.0, loss, 0.0)], (state, 0.0)
+        least, baseline = self._validate(problem, state, 0)
+        trials, best = [Trial(0.0, least, 0.0)], (state, 0.0)
         for strength in JOINT_STRENGTHS if self.outputs and not self.has_guide else STRENGTHS:
             solver = self.solver(problem, state, strength, validating=True)
             solver.stage = "trial"
             state = solver.run(2 if len(trials) == 1 else 1)  # the first has the farthest to go
             loss, fit = self._validate(problem, state, strength)
-            improved = loss < min(trial.validation_loss for trial in trials)
+            improved = loss < least - WORTHWHILE * abs(1 - least)
             trials.append(Trial(strength, loss, fit - baseline))
             last, this = trials[-2:]
             if improved:
                 # Past the limit on cost, go back to where the two trials suggest that it lies.
                 costs = last.likelihood_cost, max(this.likelihood_cost, MAX_LIKELIHOOD_COST)
                 within = np.interp(MAX_LIKELIHOOD_COST, costs, (last.strength, strength))
-                best = state, round(float(within), 2)
+                best, least = (state, round(float(within), 2)), loss
             if this.likelihood_cost >= MAX_LIKELIHOOD_COST:
                 break
         return best[0], trials, best[1]

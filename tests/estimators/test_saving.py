@@ -60,6 +60,13 @@ def test_the_file_holds_no_patient(saved):
     assert load(path).init is None
 
 
+def test_balanced_weights_do_not_reveal_a_small_class(tmp_path):
+    model = TaGiTeDClassifier(class_weights="balanced", **QUICK).fit(PLAIN, np.arange(300) < 7)
+    model.save(tmp_path / "model")
+    with np.load(tmp_path / "model") as arrays:
+        assert str(300 / 14)[:6].encode() not in arrays["header"].tobytes()
+
+
 def test_a_failed_save_keeps_the_earlier_file(saved, monkeypatch):
     model, _, path = saved
     before = path.read_bytes()

@@ -152,6 +152,7 @@ def test_a_task_on_diagnoses_predicts_new_diagnoses(method, guidance):
     model.fit(known, first[:60])
     assert model.transform(X, mode="diagnosis").shape == (80, 4)
     np.testing.assert_array_equal(model.predict(X)[60:], first[60:])
+    assert not model.transform(X.reindex(["nobody"]), mode="diagnosis").any()
 
 
 def test_labels_on_diagnoses_guide_their_factor():
