@@ -11,7 +11,7 @@ from .accuracy import accuracy, mean_accuracy, planted
 from .cohorts import Cohort, load_cohorts
 from .tools import Options, matches, table
 
-MIN_WEIGHT = (0.02, 0.01)
+MIN_WEIGHT = 0.02
 KINDS = {"classes": TaGiTeDClassifier, "values": TaGiTeDRegressor}
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 if TYPE_CHECKING:
-    from .decomposition import Decomposition
+    from .model import Model
 
 SMALLEST_GROUP = 11  # a count of patients from 1 to 10 is never stored
 CARRIER_SHARE = 0.1
@@ -63,7 +63,7 @@ def prevalence(carriers: NDArray, n_patients: int) -> NDArray[np.float64]:
 
 
 def describe(
-    model: "Decomposition",
+    model: "Model",
     effects: dict[str, NDArray],
     descriptions: Mapping[Any, Any],
     top: int,

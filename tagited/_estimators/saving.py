@@ -24,7 +24,7 @@ from .parameters import check_choice, check_number
 from .vocabulary import Vocabulary
 
 if TYPE_CHECKING:
-    from .decomposition import Decomposition
+    from .model import Model
 
 FORMAT_VERSION = 1
 MAX_UNPACKED_BYTES = 2**30
@@ -33,7 +33,7 @@ MAX_HEADER_BYTES = 2**27  # parsed JSON takes many times its size
 UNSAVED_PARAMETERS = {"init": None, "n_threads": None, "verbose": False}
 
 
-def save(model: "Decomposition", path: str | PathLike[str]) -> None:
+def save(model: "Model", path: str | PathLike[str]) -> None:
     vocabulary = model.vocabulary_
     header = {
         "format": FORMAT_VERSION,
@@ -114,7 +114,7 @@ def _read(archive: ZipFile, name: str, dtype: type, shape: tuple[int | None, ...
         return np.lib.format.read_array(file)
 
 
-def _restored(header: dict[str, Any], archive: ZipFile) -> "Decomposition":
+def _restored(header: dict[str, Any], archive: ZipFile) -> "Model":
     if header["format"] != FORMAT_VERSION:
         raise ValueError(
             f"its format is version {header['format']!r}, and this release reads {FORMAT_VERSION}."
@@ -206,7 +206,7 @@ def _estimators() -> dict[str, Any]:
     }
 
 
-def _public_parameters(model: "Decomposition") -> dict[str, Any]:
+def _public_parameters(model: "Model") -> dict[str, Any]:
     parameters = model.get_params(deep=False) | UNSAVED_PARAMETERS
     if model.dtype is not None:
         parameters["dtype"] = np.dtype(model.dtype).name

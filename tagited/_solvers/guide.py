@@ -12,14 +12,17 @@ import scipy.sparse
 from numpy.typing import NDArray
 
 from .blocks import Blocks
-from .head import Design, Output, fit_head, moments
+from .head import Design, Output, design_of, fit_head
+from .loop import Problem, State
 from .losses import Loss
-from .shard import N_FOLDS, Labels, Shard
+from .search import search
+from .shard import N_FOLDS, Labels, Shard, projected, started
 
-# Penalties on a code's squared coefficient, per unit of the loss's curvature.
+# Penalties on a code's or a loading's squared coefficient, per unit of the loss's curvature.
 RIDGES = 10 ** np.arange(5, 0.4, -0.5)
 COVARIATE_RIDGE = 3.0
-LOADING_RIDGE = 10.0  # times a code's: a loading adds up many codes
+FINE_RANK = 42
+PAST_THE_BEST = 3.0  # a smaller fall in the summed held-out gain may be noise, so the path goes on
 NEWTON_STEPS = 2
 # Standard errors by which a guide must beat a constant. Fitted to noise it mostly loses to one, so
 # chance passes this test far more rarely than a normal table would suggest.
@@ -48,25 +51,27 @@ class RawBlock:
 
 
 def with_guides(
-    designs: Blocks[Design], outputs: Sequence[Output], rank: int, n_codes: int
+    problem: Problem, state: State, outputs: Sequence[Output]
 ) -> tuple[Blocks[Shard], NDArray]:
     """Return the shards with their guides, and whether each guide beats chance on held-out rows."""
-    losses, (means, _) = [output.loss.guide for output in outputs], moments(designs)
-    blocks, (weights, totals) = designs.step(_raw_block, means)
+    losses, table = [output.loss.guide for output in outputs], _fine_table(problem, state)
+    blocks, (sums, weights, totals) = state.blocks.step(_raw_block, table, problem.projection_prior)
+    blocks = blocks.map(_centred, sums / sums[-1])
+    layout, rank = problem.structure.layout, table.shape[1]
+    n_codes = sum(layout.sizes) + layout.n_side
     constants = [loss.score(mean) for loss, mean in zip(losses, totals / weights, strict=True)]
     pairs = zip(losses, np.array(constants)[:, None], strict=True)
     curvatures = np.repeat([loss.derivatives(0 * at, at)[2] for loss, at in pairs], N_FOLDS)
 
-    chance = np.zeros((n_codes + len(means), len(losses) * N_FOLDS))
+    chance = np.zeros((n_codes + len(sums), len(losses) * N_FOLDS))
     chance[-1] = np.repeat(constants, N_FOLDS)
     coef, best, best_gain = chance, chance, np.full(len(losses), -np.inf)
     penalties = np.append(np.full(len(chance) - 1, COVARIATE_RIDGE), 1e-6)
     for ridge in RIDGES:
         penalties[: n_codes + rank] = ridge
-        penalties[n_codes : n_codes + rank] *= LOADING_RIDGE
         coef = _fitted(blocks, losses, np.outer(penalties, curvatures), coef)
         gain, _ = blocks.sum(_held_out_gain, losses, coef, chance)
-        if not (gain > best_gain).any():
+        if (gain < best_gain - PAST_THE_BEST).all():
             break
         best = np.where(np.repeat(gain > best_gain, N_FOLDS), coef, best)
         best_gain = np.fmax(gain, best_gain)
@@ -101,13 +106,26 @@ def _fitted(
     return coef
 
 
-def _raw_block(design: Design, means: NDArray) -> tuple[RawBlock, tuple[NDArray, NDArray]]:
-    assert design.shard is not None
-    X, labels = design.shard.tensor, design.labels
+def _fine_table(problem: Problem, state: State) -> NDArray:
+    """Return many unsupervised phenotypes. Each lets its codes share what is known of any one."""
+    if state.rank >= FINE_RANK:
+        return state.table
+    structure = problem.structure.changed(seeds=(), background=False)
+    quick = replace(problem, structure=structure, max_iter=1, history=[], verbose=False)
+    return search(quick, state.blocks, FINE_RANK).table
+
+
+def _raw_block(shard: Shard, table: NDArray, prior: float) -> tuple[RawBlock, tuple[NDArray, ...]]:
+    X, labels, rank = shard.tensor, shard.labels, table.shape[1]
     totals = [part.code_totals() for part in (X, X.side) if part is not None]
     codes = scipy.sparse.hstack(totals, format="csr").log1p()
-    block = RawBlock(codes, design.features - np.append(means[:-1], 0), design.shard)
-    return block, (labels.weights.sum(axis=0), (labels.weights * labels.targets).sum(axis=0))
+    summaries = design_of(projected(started(shard, rank), table, prior, 3), rank, prior).features
+    sums = summaries, labels.weights, labels.weights * labels.targets
+    return RawBlock(codes, summaries, shard), tuple(each.sum(axis=0) for each in sums)
+
+
+def _centred(block: RawBlock, means: NDArray) -> RawBlock:
+    return replace(block, summaries=block.summaries - np.append(means[:-1], 0))
 
 
 def _linearised(

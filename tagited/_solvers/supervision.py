@@ -69,10 +69,7 @@ class Supervision:
         """Return an unsupervised state ready for guidance, and whether guidance is promising."""
         if not self.has_guide:
             return state, True
-        state, layout = self.projection(problem, state, 0), problem.structure.layout
-        designs = state.blocks.map(design_of, state.rank, self.prior(problem, state, 0))
-        n_codes = sum(layout.sizes) + layout.n_side
-        blocks, informative = with_guides(designs, self.outputs, state.rank, n_codes)
+        blocks, informative = with_guides(problem, state, self.outputs)
         return State(blocks, state.table), bool(informative.any() or self.code_tasks)
 
     def choose(self, problem: Problem, state: State) -> tuple[State, list[Trial], float]:
