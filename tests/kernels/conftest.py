@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_limits
 
 from tagited._kernels import Rows, _dispatch, _rows, padded
 
@@ -80,3 +81,10 @@ def instruction_set(request, monkeypatch):
 def arrays_without_slack(monkeypatch):
     """Room for alignment would hide a small overrun from AddressSanitizer."""
     monkeypatch.setattr(_rows, "CACHE_LINE_BYTES", 1)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def one_blas_thread():
+    """On a busy machine, threads make the twins' small solves a hundred times slower."""
+    with threadpool_limits(1, "blas"):
+        yield
