@@ -6,7 +6,7 @@ from tagited import PoissonCP
 from tagited.datasets import planted_tensor
 
 from .cohorts import load_cohorts
-from .tools import RANK, Options, poisson_loss, recovered, table, timed
+from .tools import RANK, Options, poisson_loss, recovered, table
 
 
 def on_planted(names: list[str], n_seeds: int) -> Iterator[tuple[str, ...]]:
@@ -28,9 +28,10 @@ def on_cohorts(options: Options) -> Iterator[tuple[object, ...]]:
                 PoissonCP(rank, random_state=0),
                 PoissonCP(rank, solver="mu", max_iter=200, random_state=0),
             )
-            ours, theirs = (timed(model.fit, cohort.X)[0] for model in models)
-            losses = [poisson_loss(cohort.X, model.factors_, model.weights_) for model in models]
-            yield cohort.name, rank, f"{losses[0] - losses[1]:+.3f}", f"{theirs / ours:.1f}"
+            ours, theirs = (
+                poisson_loss(cohort.X, m.fit(cohort.X).factors_, m.weights_) for m in models
+            )
+            yield cohort.name, rank, f"{ours - theirs:+.3f}"
 
 
 def run(options: Options) -> None:
@@ -41,5 +42,5 @@ def run(options: Options) -> None:
         rows,
     )
     if options.cohorts:
-        header = "Cohort | Rank | Loss per event above | Times faster"
+        header = "Cohort | Rank | Loss per event above"
         table('Real cohorts, against 200 iterations of `solver="mu"`', header, on_cohorts(options))

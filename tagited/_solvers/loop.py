@@ -47,6 +47,7 @@ class Problem:
     dtype: DTypeLike | None
     verbose: bool
     rng: np.random.Generator
+    ceiling: float = np.inf  # guidance stops before the Poisson term per event passes this
     history: list[Iteration] = field(default_factory=list)
     started_at: float = field(default_factory=time.perf_counter)
 

@@ -17,7 +17,8 @@ from .loop import Problem, Solver, State
 from .losses import Loss
 from .shard import Shard, attributed_events, converted, poisson, projected
 
-RATE, MOMENTUM = 0.5, 0.7
+# A higher rate gets there sooner, but oscillates, and then rounding changes the result.
+RATE, MOMENTUM = 0.08, 0.85
 STEADY_ITERATIONS = 2  # after these the rate halves with each iteration
 GRADIENT_TOL = 0.1
 # Heavier priors than the unsupervised fit's: they keep the weight of a rare code from being set by
@@ -73,11 +74,14 @@ class Projected(Solver):
             )
             self.designs = self.designs.map(_moved, table, self.prior)
             self.coef = fit_head(self.designs, self.losses, penalties, self.coef, max_steps=1)
-        self.state = State(self.designs.map(_shard), table)
 
-        fit = self.state.blocks.sum(attributed_poisson, table, self.prior)
+        blocks, n_events = self.designs.map(_shard), self.structure.n_events
+        fit = blocks.sum(attributed_poisson, table, self.prior)
+        if self.objectives and fit / n_events > max(self.problem.ceiling, self.poisson):
+            return True
+        self.state = State(blocks, table)
         guidance = (self.weights * self.designs.sum(_excess_losses, self.losses, self.coef)).sum()
-        before, n_events = self.objective, self.structure.n_events
+        before = self.objective
         self.objective = float(fit + guidance + self.structure.value(table)) / n_events
         self.poisson = fit / n_events
         return rate < RATE and before - self.objective < self.enough

@@ -57,6 +57,7 @@ def descend(
     make: MakeSolver = Multiplicative if solver == "mu" else Simultaneous
     strength = 0.0 if supervision is None or isinstance(guidance, str) else float(guidance)
     trials: list[Trial] = []
+    ceiling = np.inf
     # The paper's method at a known strength needs no unsupervised fit to build on.
     if not (strength and supervision is not None and supervision.method != "projected"):
         last = make(problem, state)
@@ -64,10 +65,10 @@ def descend(
         if supervision is not None and guidance != 0:
             state, promising = supervision.prepared(problem, state)
             if guidance == "auto" and promising:
-                state, trials, strength = supervision.choose(problem, state)
+                strength, state, trials, ceiling = supervision.choose(problem, state)
     if strength and supervision is not None:
         make = partial(supervision.solver, strength=strength, validating=False)
-        last = make(problem, state)
+        last = make(replace(problem, ceiling=ceiling), state)
         last.run()
     if least is not None:
         last = _thinned(problem, last.state, make, least)

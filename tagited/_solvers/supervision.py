@@ -26,8 +26,12 @@ METHODS: dict[str, Callable[..., Solver]] = {
 STRENGTHS = (3.0, 6.0, 12.0, 24.0)
 JOINT_STRENGTHS = (0.1, 0.3, 1.0)
 MAX_LIKELIHOOD_COST = 0.33  # nats per event, so that the phenotypes still describe the data
+# Per code entry per nonzero: this much of that cost is overfitting that the heavier priors undo,
+# and that new patients never see.
+OVERFIT_COST = 0.35
 # Guidance adds stray codes to phenotypes, so more of it must explain this share more of the loss.
 WORTHWHILE = 0.01
+CHEAP_RANK = 20  # up to here the search takes many trials, and guidance can afford more steps too
 CYCLES = 10  # of the projection of training patients, which starts from their last loadings
 
 
@@ -37,6 +41,15 @@ class Trial(NamedTuple):
     strength: float
     validation_loss: float
     likelihood_cost: float
+
+
+class Choice(NamedTuple):
+    """A strength, the state to go on from, and the most that the Poisson term may reach."""
+
+    strength: float
+    state: State
+    trials: list[Trial]
+    ceiling: float = np.inf
 
 
 @dataclass(frozen=True)
@@ -72,26 +85,30 @@ class Supervision:
         blocks, informative = with_guides(problem, state, self.outputs)
         return State(blocks, state.table), bool(informative.any() or self.code_tasks)
 
-    def choose(self, problem: Problem, state: State) -> tuple[State, list[Trial], float]:
+    def choose(self, problem: Problem, state: State) -> Choice:
         """Try rising strengths without fold 0, and return the one that predicts fold 0 best."""
         least, baseline = self._validate(problem, state, 0)
-        trials, best = [Trial(0.0, least, 0.0)], (state, 0.0)
+        trials = [Trial(0.0, least, 0.0)]
+        entries = np.count_nonzero(state.table) / problem.n_nonzeros
+        limit = MAX_LIKELIHOOD_COST + OVERFIT_COST * min(entries, 0.5)
+        choice = Choice(0.0, state, trials, baseline + limit)
+        n_iterations = 1 + (state.rank <= CHEAP_RANK)
         for strength in JOINT_STRENGTHS if self.outputs and not self.has_guide else STRENGTHS:
-            solver = self.solver(problem, state, strength, validating=True)
+            solver, last = self.solver(problem, state, strength, validating=True), trials[-1]
             solver.stage = "trial"
-            state = solver.run(2 if len(trials) == 1 else 1)  # the first has the farthest to go
-            loss, fit = self._validate(problem, state, strength)
-            improved = loss < least - WORTHWHILE * abs(1 - least)
+            tried = solver.run(n_iterations + (last.strength == 0))  # the first has farthest to go
+            loss, fit = self._validate(problem, tried, strength)
             trials.append(Trial(strength, loss, fit - baseline))
-            last, this = trials[-2:]
-            if improved:
-                # Past the limit on cost, go back to where the two trials suggest that it lies.
-                costs = last.likelihood_cost, max(this.likelihood_cost, MAX_LIKELIHOOD_COST)
-                within = np.interp(MAX_LIKELIHOOD_COST, costs, (last.strength, strength))
-                best, least = (state, round(float(within), 2)), loss
-            if this.likelihood_cost >= MAX_LIKELIHOOD_COST:
+            too_costly = fit > choice.ceiling
+            if too_costly:  # go back to where the two trials suggest that the limit lies
+                costs, strengths = (last.likelihood_cost, fit - baseline), (last.strength, strength)
+                strength, tried = round(np.interp(limit, costs, strengths), 2), state
+            if loss < least - WORTHWHILE * abs(1 - least):
+                choice, least = choice._replace(strength=float(strength), state=tried), loss
+            if too_costly:
                 break
-        return best[0], trials, best[1]
+            state = tried
+        return choice
 
     def projection(self, problem: Problem, state: State, strength: float) -> State:
         """Return the state with the loadings that its patients would get as new patients."""
@@ -124,7 +141,8 @@ class Supervision:
         state, total = self.projection(problem, state, strength), 0.0
         for _, designs, outputs in self._designs(problem, state, strength):
             judge = designs.map(blended, True)
-            constant = validation_losses(*[judge.map(_constant)] * 2, outputs)
+            featureless = judge.map(_constant)
+            constant = validation_losses(featureless, featureless, outputs)
             ours = validation_losses(judge if strength else designs, judge, outputs)
             ratios = ours / np.maximum(constant, 1e-9)
             total += float(ratios @ [output.share for output in outputs])
