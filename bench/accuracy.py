@@ -10,6 +10,7 @@ from sklearn.metrics import r2_score, roc_auc_score
 from tagited import CountTensor, TaGiTeDClassifier, TaGiTeDRegressor
 from tagited.datasets import planted_cohort
 from tagited.evaluation import raw_code_model
+from tagited.evaluation._raw_codes import logistic_penalty
 
 from .cohorts import Cohort, load_cohorts
 from .tools import Options, table
@@ -44,7 +45,7 @@ def one_split(cohort: Cohort, seed: int, classes: bool) -> list[float]:
     models = [kind(random_state=seed, **each).fit(X, y[train]) for each in settings]
     models.append(raw_code_model("classification" if classes else "regression").fit(X, y[train]))
     results = [accuracy(y[test], scores_of(model, new)) for model in models]
-    line = LogisticRegression(C=1e6) if classes else LinearRegression()
+    line = LogisticRegression(**logistic_penalty(1e6)) if classes else LinearRegression()
     slope = line.fit(scores_of(models[2], new)[:, None], y[test]).coef_.item()
     cost = models[0].log_likelihood(new) - models[2].log_likelihood(new)
     return [*results[:-1], *[np.nan, np.nan] * (not classes), results[-1], cost, slope]

@@ -10,9 +10,11 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
+from .._tensor import as_tensor
 from .outcomes import Task
 from .parameters import check_choice
 from .supervised import Supervised, predictions, probabilities
+from .targets import check_order
 
 
 @dataclass(eq=False, repr=False)
@@ -94,6 +96,11 @@ class TaGiTeDClassifier(ClassifierMixin, Supervised):
         if self._is_multilabel:
             return np.column_stack([array[:, 1] for array in arrays])
         return arrays[0] if len(arrays) == 1 else arrays
+
+    def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
+        """Return the accuracy."""
+        check_order(as_tensor(X), {}, y)
+        return super().score(X, y, sample_weight)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -1,5 +1,6 @@
 """Turning covariates into numbers for the head."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass
 
@@ -10,6 +11,8 @@ from .._tensor import CountTensor, positions_of
 from .phenotypes import SMALLEST_GROUP
 
 MAX_CATEGORIES = 500
+MANY_VALUES = 20
+NUMBER = re.compile(r"[-+]?\d*\.?\d+")
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,10 @@ class Covariate:
         missing = is_missing(column)
         if self.categories is not None:
             places = positions_of(column, self.categories)
+            if column.dtype != object and not missing.all() and places.max() < 0:
+                raise ValueError(
+                    f"Covariate {self.name!r} held text in training, but holds numbers."
+                )
             own = [(places == place) & ~missing for place in range(len(self.categories))]
         elif column.dtype == object and not missing.all():
             raise ValueError(f"Covariate {self.name!r} held numbers in training, but holds text.")
@@ -63,7 +70,10 @@ class Tally:
         if as_categories or not len(known):
             return cls(missing, Counter(known.tolist()))
         known = known.astype(np.float64)
-        return cls(missing, Counter(), len(known), known.mean(), len(known) * known.var())
+        # A few distinct numbers are enough to tell a flag from a measurement.
+        levels, sizes = np.unique(known, return_counts=True)
+        values = Counter(dict(zip(levels[:3].tolist(), sizes[:3].tolist(), strict=True)))
+        return cls(missing, values, len(known), known.mean(), len(known) * known.var())
 
     @property
     def scale(self) -> float:
@@ -88,17 +98,36 @@ def learn_covariates(tallies: dict[str, Tally]) -> list[Covariate]:
     covariates = []
     for name, tally in tallies.items():
         flags = tally.missing >= SMALLEST_GROUP
-        categories = sorted(value for value, n in tally.values.items() if n >= SMALLEST_GROUP)
-        if len(categories) > MAX_CATEGORIES:
-            raise ValueError(
-                f"Covariate {name!r} has {len(categories):,} categories, above the limit of "
-                f"{MAX_CATEGORIES}. Group them, or give them as a side matrix."
-            )
-        if categories:
-            covariates.append(Covariate(name, categories, flags_missing=flags))
-        elif tally.count >= SMALLEST_GROUP:
+        if not tally.count:
+            if categories := _categories(name, tally.values):
+                covariates.append(Covariate(name, categories, flags_missing=flags))
+        elif (
+            min(tally.values.values()) if len(tally.values) == 2 else tally.count
+        ) >= SMALLEST_GROUP:
             covariates.append(Covariate(name, None, float(tally.mean), tally.scale, flags))
     return covariates
+
+
+def _categories(name: str, values: Counter) -> list[str]:
+    """Return the categories that are common enough, unless the text is no category at all."""
+    categories = sorted(value for value, n in values.items() if n >= SMALLEST_GROUP)
+    words = [value for value in values if not NUMBER.fullmatch(value)]
+    if len(values) >= MANY_VALUES and 0 < len(words) < len(values) / 2:
+        raise ValueError(
+            f"Covariate {name!r} holds numbers, but also the text {words[0]!r}. Make that a number "
+            "or a missing value."
+        )
+    if len(values) >= MANY_VALUES and not categories:
+        raise ValueError(
+            f"Covariate {name!r} is text, and no {SMALLEST_GROUP} patients share a value. Make it "
+            "a number, group its values or leave it out."
+        )
+    if len(categories) > MAX_CATEGORIES:
+        raise ValueError(
+            f"Covariate {name!r} has {len(categories):,} categories, above the limit of "
+            f"{MAX_CATEGORIES}. Group them, or give them as a side matrix."
+        )
+    return categories
 
 
 def encode_covariates(covariates: list[Covariate], X: CountTensor) -> NDArray[np.float64]:

@@ -31,8 +31,9 @@ class Decomposition(Model):
 
     def _fit_tensor(self, X: CountTensor, outcomes: dict[str, NDArray]) -> None:
         self._check_parameters()
-        self._check_size(Vocabulary.of(X), len(X))
-        self._fit_records(Whole(Records(X, outcomes)), Vocabulary.of(X))
+        vocabulary = Vocabulary.of(X)
+        self._check_size(vocabulary, len(X))
+        self._fit_records(Whole(Records(X, outcomes)), vocabulary)
 
     def _fit_records(self, records: Blocks[Records], vocabulary: Vocabulary) -> None:
         """Fit on blocks of patients over one vocabulary, in this process or on a cluster."""
@@ -56,14 +57,25 @@ class Decomposition(Model):
         background = len(seeds) if self._has_background else None
         overlap = Overlap(layout, self.distinctness * n_events / rank, background)
         structure = Structure(
-            *(layout, events, float(np.clip(n_events / nnz, 1e-6, 1)), seeds, self._has_background),
+            layout,
+            events,
+            unit=float(np.clip(n_events / nnz, 1e-6, 1)),
+            seeds=seeds,
+            background=self._has_background,
             penalties=(overlap,) if self.distinctness else (),
             n_threads=thread_count(self.n_threads),
             n_frozen=len(seeds),
         )
         problem = Problem(
-            *(structure, n_patients, nnz, self.max_iter, self.max_inner_iter, self.tol),
-            *(self.dtype, bool(self.verbose), rng),
+            structure,
+            n_patients,
+            n_nonzeros=nnz,
+            max_iter=self.max_iter,
+            max_inner_iter=self.max_inner_iter,
+            tol=self.tol,
+            dtype=self.dtype,
+            verbose=bool(self.verbose),
+            rng=rng,
         )
         least, init = self._lower_bounds(vocabulary), self._start(vocabulary, n_patients)
         state = stages.start(problem, shards, rank, self.solver, init)

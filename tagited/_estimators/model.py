@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
+from numbers import Integral
 from os import PathLike
 from typing import Any
 
@@ -15,7 +16,7 @@ from .._solvers.code_tasks import project_codes
 from .._solvers.layout import split_scale
 from .._solvers.shard import Shard, poisson, project_new
 from .._tensor import CountTensor, as_tensor
-from .parameters import Parameters
+from .parameters import Parameters, check_number
 from .phenotypes import Phenotype, describe
 from .saving import save
 from .vocabulary import UnknownCodesWarning, Vocabulary
@@ -65,7 +66,10 @@ class Model(TransformerMixin, Parameters):
         `descriptions` maps codes to text, or each mode's name to such a mapping.
         """
         check_is_fitted(self)
-        return describe(self, self._effects(), descriptions or {}, top)
+        check_number("top", top, 0, kind=Integral)
+        return describe(
+            self, self._effects(), dict({} if descriptions is None else descriptions), top
+        )
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
         """Return the phenotypes' names: the seeds', then numbers, then the background."""
@@ -75,6 +79,7 @@ class Model(TransformerMixin, Parameters):
     def save(self, path: str | PathLike[str]) -> None:
         """Write the model, without any patient's id or row. `tagited.load` reads it back."""
         check_is_fitted(self)
+        self._check_parameters()
         save(self, path)
 
     def __sklearn_tags__(self) -> Tags:
@@ -147,7 +152,7 @@ class Model(TransformerMixin, Parameters):
 
 def _restricted(X: CountTensor, seen: list[NDArray]) -> CountTensor:
     known = np.all([mask[codes] for mask, codes in zip(seen, X.codes.T, strict=True)], axis=0)
-    return CountTensor(X.coords[known], X.counts[known], X.shape)
+    return CountTensor(X.coords[known], X.counts[known], X.shape, modes=X.modes)
 
 
 def _events(X: CountTensor) -> NDArray[np.float64]:

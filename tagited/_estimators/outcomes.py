@@ -14,6 +14,7 @@ from .covariates import Tally, is_missing
 from .parameters import check_choice, check_number
 
 MAX_CLASSES = 200
+MAX_VALUE = 1e50
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,8 @@ class Task:
             raise ValueError(f"{name} must hold numbers, but holds the text {known[0]!r}.")
         if column.dtype.kind == "f" and np.isinf(known).any():
             raise ValueError(f"{name} contains infinity, in row {np.isinf(column).argmax()}.")
+        if column.dtype.kind == "f" and (np.abs(known) > MAX_VALUE).any():
+            raise ValueError(f"{name} has a value beyond ±{MAX_VALUE:g}: rescale it.")
         if column.dtype.kind == "f" and self.loss != "quadratic" and (known % 1).any():
             raise ValueError(f"Unknown label type: {name} is continuous, but classes are needed.")
         return Tally.of(column, as_categories=self.loss != "quadratic")
@@ -120,7 +123,7 @@ def _class_weights(
 ) -> list[float]:
     if wanted is None:
         return [1.0] * len(classes)
-    if wanted == "balanced":
+    if isinstance(wanted, str) and wanted == "balanced":
         return [tally.values.total() / (len(classes) * tally.values[label]) for label in classes]
     if not isinstance(wanted, Mapping):
         raise ValueError(f'class_weights must be None, "balanced" or a mapping, not {wanted!r}.')

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from .._tensor import texts
+
 if TYPE_CHECKING:
     from .model import Model
 
@@ -74,14 +76,16 @@ def describe(
         parts.append((model.side_factor_, model.side_weights_))
     for mode, (factor, weights) in enumerate(parts, start=1):
         own = descriptions.get(vocabulary.modes[mode])
-        texts = {str(k): v for k, v in (own if isinstance(own, Mapping) else descriptions).items()}
+        given = own if isinstance(own, Mapping) else descriptions
+        known = dict(zip(texts(np.array(list(given), object)), given.values(), strict=True))
+        described = [str(known.get(name, "")) for name in texts(vocabulary.names(mode))]
         frequencies = np.maximum((factor * weights).sum(axis=1) / (weights.sum() or 1), 1e-300)
         names = vocabulary.names(mode).tolist()
         by_mode[vocabulary.modes[mode]] = [
             [
                 Code(
                     names[i],
-                    str(texts.get(str(names[i]), "")),
+                    described[i],
                     float(column[i]),
                     float(column[i] / frequencies[i]),
                 )

@@ -8,8 +8,10 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
+from .._tensor import as_tensor
 from .outcomes import Task
 from .supervised import Supervised
+from .targets import check_order
 
 
 @dataclass(eq=False, repr=False)
@@ -35,6 +37,11 @@ class TaGiTeDRegressor(RegressorMixin, Supervised):
         """Return the predicted values, with a column per task if there are several."""
         scores = self._scores(X)
         return scores[0] if len(scores) == 1 else np.column_stack(scores)
+
+    def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
+        """Return R²."""
+        check_order(as_tensor(X), {}, y)
+        return super().score(X, y, sample_weight)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

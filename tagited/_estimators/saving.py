@@ -57,7 +57,7 @@ def save(model: "Model", path: str | PathLike[str]) -> None:
         header["guidance"], header["trials"] = fitted["guidance_"], fitted["guidance_trials_"]
         names += ["coef", "intercept", "effects"]
     arrays |= {name: getattr(model, f"{name}_") for name in names}
-    text = json.dumps(header, default=np.generic.item).encode()
+    text = json.dumps(header, default=_as_lists).encode()
     if len(text) > MAX_HEADER_BYTES:
         raise ValueError(
             f"The codes and metadata are above the limit of {MAX_HEADER_BYTES:,} bytes."
@@ -213,6 +213,12 @@ def _public_parameters(model: "Model") -> dict[str, Any]:
     if not isinstance(model.random_state, int | np.integer):
         parameters["random_state"] = None
     return parameters
+
+
+def _as_lists(value: Any) -> Any:
+    if not hasattr(value, "tolist"):
+        raise TypeError(f"A {type(value).__name__} cannot be saved: use JSON data in its place.")
+    return value.tolist()
 
 
 def _plain_codes(codes: NDArray) -> list[Any]:

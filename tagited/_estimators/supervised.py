@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, replace
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -82,7 +83,7 @@ class Supervised(Decomposition):
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
-        self._fit_tensor(X, target_columns(y, labeled, names))
+        self._fit_tensor(X, target_columns(X, y, labeled, names))
 
     def _fit_records(self, records: Blocks[Records], vocabulary: Vocabulary) -> None:
         outcomes, tallies, covariates = self._learn_columns(records, vocabulary)
@@ -110,28 +111,30 @@ class Supervised(Decomposition):
 
         # Whatever the method, the heads that predict are fitted on label-free projections.
         state = supervision.projection(problem, result.solver.state, result.strength)
-        heads, rank = supervision.heads(problem, state, result.strength), state.rank
         prior = supervision.prior(problem, state, result.strength)
         order = self._adopt(vocabulary, problem, result, state, prior)
-        self.projection_prior_ = prior
-        # Balanced weights would give away the size of a small class.
-        self.outcomes_ = [replace(outcome, class_weights=None) for outcome in outcomes]
-        self.covariates_ = covariates
+        self.projection_prior_, self.covariates_ = prior, covariates
         self.guidance_, self.guidance_trials_ = result.strength, result.trials
-        self.output_names_ = [name for outcome in outcomes for name in outcome.output_names]
-        width = rank + sum(len(covariate.columns) for covariate in covariates)
-        self.coef_ = np.zeros((len(self.output_names_), width))
-        self.intercept_, self.effects_ = (
-            np.zeros(len(self.coef_)),
-            np.zeros((len(self.coef_), rank)),
-        )
+        self._adopt_heads(outcomes, supervision.heads(problem, state, result.strength), order)
+
+    def _adopt_heads(
+        self, outcomes: list[Outcome], heads: dict[int, tuple[NDArray, NDArray]], order: NDArray
+    ) -> None:
+        """Publish each mode's head in its outcomes' own units, with the components in `order`."""
+        owners = [outcome for outcome in outcomes for _ in outcome.output_names]
+        rank, n_covariates = len(order), sum(len(each.columns) for each in self.covariates_)
+        self.coef_ = np.zeros((len(owners), rank + n_covariates))
+        self.intercept_ = np.zeros(len(owners))
+        self.effects_ = np.zeros((len(owners), rank))
         for mode, (coef, spreads) in heads.items():
-            own = [outcome for outcome in by_mode[mode] for _ in outcome.output_names]
-            rows = np.flatnonzero([o.mode == mode for o in outcomes for _ in o.output_names])
-            coef = coef * np.array([[outcome.scale] for outcome in own])
+            rows = [row for row, owner in enumerate(owners) if owner.mode == mode]
+            coef = coef * np.array([[owners[row].scale] for row in rows])
             self.coef_[rows, : coef.shape[1] - 1] = np.hstack([coef[:, order], coef[:, rank:-1]])
-            self.intercept_[rows] = coef[:, -1] + [outcome.mean for outcome in own]
+            self.intercept_[rows] = coef[:, -1] + [owners[row].mean for row in rows]
             self.effects_[rows] = (coef * spreads)[:, order]
+        self.output_names_ = [name for outcome in outcomes for name in outcome.output_names]
+        # Only what prediction needs is kept: balanced weights would give away a class's size.
+        self.outcomes_ = [Outcome(o.name, o.loss, o.mode, o.classes) for o in outcomes]
 
     def _learn_columns(
         self, records: Blocks[Records], vocabulary: Vocabulary
@@ -157,14 +160,13 @@ class Supervised(Decomposition):
     def _scores(self, X: Any) -> list[NDArray[np.float64]]:
         """Return each outcome's scores: a vector, or a column per class if there are over two."""
         check_is_fitted(self)
-        X, scores, row = as_tensor(X), [], 0
+        X = as_tensor(X)
         features = {mode: self._features(X, mode) for mode in {o.mode for o in self.outcomes_}}
+        heads, scores = zip(self.intercept_, self.coef_, strict=True), []
         for outcome in self.outcomes_:
-            rows = range(row, row := row + len(outcome.output_names))
-            own = [
-                self.intercept_[k] + (features[outcome.mode] * self.coef_[k]).sum(1) for k in rows
-            ]
-            scores.append(own[0] if len(own) == 1 else np.column_stack(own))
+            own = islice(heads, len(outcome.output_names))
+            columns = [base + (features[outcome.mode] * coef).sum(axis=1) for base, coef in own]
+            scores.append(columns[0] if len(columns) == 1 else np.column_stack(columns))
         return scores
 
 

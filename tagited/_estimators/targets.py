@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._tensor import column_values, named_columns
+from .._tensor import CountTensor, column_values, index_named, named_columns, texts
 from .covariates import is_missing
 
 
 def target_columns(
-    y: Any, labeled: ArrayLike | None, names: list[str] | None
+    X: CountTensor, y: Any, labeled: ArrayLike | None, names: list[str] | None
 ) -> dict[str, NDArray]:
     """Return y's columns, with a missing value wherever a label is unknown.
 
@@ -20,6 +20,8 @@ def target_columns(
     named = isinstance(y, Mapping) or hasattr(y, "columns")
     is_vector = not named and np.asarray(y).ndim == 1
     columns = {"y": column_values(y)} if is_vector else named_columns(y)
+    ids = {mode: columns.pop(mode) for mode in X.modes if mode in columns.keys() - set(names or [])}
+    check_order(X, ids, y, labeled, *(y.values() if isinstance(y, Mapping) else []))
     if not columns:
         raise ValueError("y has no columns.")
     if not named and (names or not is_vector):
@@ -44,3 +46,14 @@ def target_columns(
         if not mask.all():
             columns[name] = np.ma.masked_array(column, ~mask)
     return columns
+
+
+def check_order(X: CountTensor, ids: dict[str, NDArray], *tables: Any) -> None:
+    """Labels go by position, as everywhere in scikit-learn. Ids that come with them must agree."""
+    for mode, own in zip(X.modes, X.labels or (), strict=False):
+        for given in (ids.get(mode), *(index_named(table, mode) for table in tables)):
+            if given is not None and texts(given) != texts(own):
+                raise ValueError(
+                    f"The labels come with {mode!r} values that differ from the tensor's, or are "
+                    "in another order. Order them as X.labels, or use X.reindex(ids)."
+                )

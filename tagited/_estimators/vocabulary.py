@@ -77,7 +77,10 @@ class Vocabulary:
         """Return X over these codes, without events of other codes. Mode `keep` stays as it is."""
         if X.ndim != self.order:
             raise ValueError(f"X has {X.ndim} modes, but {owner} was fitted on {self.order}.")
-        if X.modes != self.modes[: self.order] and set(X.modes) == set(self.modes[: self.order]):
+        if any(
+            name in self.modes and name != own
+            for name, own in zip(X.modes, self.modes, strict=False)
+        ):
             raise ValueError(
                 f"X has the modes {X.modes}, but they must be in the order {self.modes}."
             )
@@ -88,7 +91,9 @@ class Vocabulary:
         aligned = self._matched(X, range(1, self.order), owner, keep)
         if X.side is not None:
             side = self._matched(X.side, range(self.order, self.order + 1), owner, None)
-            aligned = aligned.with_side(CountTensor(side.coords, side.counts, side.shape))
+            aligned = aligned.with_side(
+                CountTensor(side.coords, side.counts, side.shape, modes=side.modes)
+            )
         return aligned
 
     def _matched(self, X: CountTensor, modes: range, owner: str, keep: int | None) -> CountTensor:

@@ -7,7 +7,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from .._tensor import CountTensor
 from .blocks import Whole, whole
-from .head import Design, Output, features_of, fit_head, rates_of, ridges, smooth_losses
+from .head import Design, Output, features_of, fit_head, rates_of, ridges, total_losses
 from .layout import rows_by_mode, split_scale
 from .loop import Problem, State
 from .shard import Labels, attributed_events, project_new
@@ -64,7 +64,7 @@ class CodeLoss:
         self.coef = np.zeros((len(self.losses), len(self.penalties)))
 
     def value(self, table: NDArray) -> float:
-        losses = smooth_losses(self._design(table), self.losses, self.coef)
+        losses = total_losses(self._design(table), self.losses, self.coef, smooth=True)
         return float((self.weights * (losses + (self.penalties * self.coef**2).sum(1) / 2)).sum())
 
     def slope(self, table: NDArray) -> NDArray:

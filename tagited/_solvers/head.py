@@ -55,12 +55,7 @@ class Design:
 
 def features_of(events: NDArray, covariates: NDArray) -> NDArray[np.float64]:
     """Return what a head reads: log1p of the events by phenotype, the covariates and a one."""
-    features = np.ones((len(events), events.shape[1] + covariates.shape[1] + 1))
-    features[:, : events.shape[1]], features[:, events.shape[1] : -1] = (
-        np.log(1 + events),
-        covariates,
-    )
-    return features
+    return np.hstack([np.log(1 + events), covariates, np.ones((len(events), 1))])
 
 
 def design_of(shard: Shard, rank: int, prior: float) -> Design:
@@ -100,7 +95,9 @@ def fit_head(
         decrements = (steps * gradients).sum(axis=1)
         for _ in range(MAX_HALVINGS if decrements.max() > 1e-6 else 0):
             ahead = coef - steps
-            after = designs.sum(smooth_losses, losses, ahead) + (penalties * ahead**2).sum(1) / 2
+            after = (
+                designs.sum(total_losses, losses, ahead, True) + (penalties * ahead**2).sum(1) / 2
+            )
             overshot = ~(after <= values) & (decrements > 1e-6)
             if not overshot.any():
                 break
@@ -111,22 +108,18 @@ def fit_head(
     return coef
 
 
-def total_losses(design: Design, losses: Sequence[Loss], coef: NDArray) -> NDArray:
-    """Return each output's Σ weight × loss."""
+def total_losses(
+    design: Design, losses: Sequence[Loss], coef: NDArray, smooth: bool = False
+) -> NDArray:
+    """Return each output's Σ weight × loss, with the hinge's corner rounded if asked."""
     columns = zip(losses, design.labels.targets.T, design.scores(coef).T, strict=True)
-    values = np.stack([loss.value(targets, scores) for loss, targets, scores in columns], axis=1)
-    return (values * design.labels.weights).sum(axis=0)
+    values = [loss.derivatives(*at)[0] if smooth else loss.value(*at) for loss, *at in columns]
+    return (np.stack(values, axis=1) * design.labels.weights).sum(axis=0)
 
 
 def _moments(design: Design) -> tuple[NDArray, NDArray]:
-    return np.einsum("pf->f", design.features), np.einsum("pf,pf->f", *[design.features] * 2)
-
-
-def smooth_losses(design: Design, losses: Sequence[Loss], coef: NDArray) -> NDArray:
-    """Return `total_losses` with the hinge's corner rounded."""
-    columns = zip(losses, design.labels.targets.T, design.scores(coef).T, strict=True)
-    values = [loss.derivatives(targets, scores)[0] for loss, targets, scores in columns]
-    return (np.stack(values, axis=1) * design.labels.weights).sum(axis=0)
+    features = design.features
+    return np.einsum("pf->f", features), np.einsum("pf,pf->f", features, features)
 
 
 def _newton_terms(

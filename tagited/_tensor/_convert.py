@@ -26,7 +26,10 @@ def as_tensor(X: Any) -> CountTensor:
     dense = check_array(X, dtype="numeric", allow_nd=True, ensure_all_finite=False, input_name="X")
     coords = np.argwhere(dense)
     # The columns of a wide frame are codes, and must be matched by name like any others.
-    names = list(getattr(X, "columns", []))
-    named = names and all(isinstance(name, str) for name in names)
-    labels = [np.arange(len(dense)), names] if named else None
-    return CountTensor(coords, dense[tuple(coords.T)], dense.shape, labels=labels)
+    names, counts = list(getattr(X, "columns", [])), dense[tuple(coords.T)]
+    if not names or names == list(range(len(names))):
+        return CountTensor(coords, counts, dense.shape)
+    index: Any = getattr(X, "index", None)
+    has_ids = getattr(index, "name", None) not in (None, "mode_1") and index.is_unique
+    ids, mode = (index, index.name) if has_ids else (np.arange(len(dense)), "row")
+    return CountTensor(coords, counts, labels=[ids, names], modes=[mode, "mode_1"])

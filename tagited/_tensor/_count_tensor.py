@@ -9,9 +9,12 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import ArrayLike, NDArray
 
+from ._columns import index_named, named_columns
 from ._entries import canonical_entries, checked_entries
-from ._frames import frame_entries, named_columns
+from ._frames import frame_entries
 from ._labels import checked_labels, positions_of
+
+MANY_PATIENTS = 20
 
 
 class CountTensor:
@@ -126,23 +129,15 @@ class CountTensor:
         have missing values. Rows are joined by id if a column, or a pandas index, has the patient
         mode's name (a patient without a row gets missing values), and by position otherwise.
         """
-        columns = named_columns(table)
-        ids = columns.pop(self.modes[0], None)
-        frame = nw.from_native(table, eager_only=True, pass_through=True)
-        index = nw.maybe_get_index(frame) if isinstance(frame, nw.DataFrame) else None
-        if ids is None and index is not None and index.name == self.modes[0]:
-            ids = index.to_numpy()
+        columns = named_columns(table, categories_as_text=True)
+        ids = columns.pop(self.modes[0], index_named(table, self.modes[0]))
         n_rows = len(self) if ids is None else len(ids)
         for name, column in columns.items():
             if len(column) != n_rows:
                 raise ValueError(f"Covariate {name!r} has {len(column)} rows, not {n_rows}.")
             if column.dtype != object and np.isinf(column).any():
                 raise ValueError(f"Covariate {name!r} has an infinite value.")
-        rows = np.arange(n_rows)
-        if ids is not None:
-            rows = positions_of(self.ids, checked_labels(ids, n_rows, self.modes[0]))
-            if len(rows) and rows.max() < 0:
-                raise ValueError(f"No {self.modes[0]!r} of the covariates is in the tensor.")
+        rows = np.arange(n_rows) if ids is None else self._rows_among(ids, "the covariates")
         tensor = copy.copy(self)
         tensor.covariates = {name: _take(column, rows) for name, column in columns.items()}
         return tensor
@@ -150,15 +145,22 @@ class CountTensor:
     def with_side(self, matrix: Any) -> Self:
         """Return this tensor with a patient × code count matrix that shares its patient factor.
 
-        Rows are joined by id if `matrix` is a CountTensor and both have labels, else by position.
+        Rows are joined by id if `matrix` is a CountTensor and both have labels, or a frame with ids
+        as `with_covariates` finds them, and by position otherwise.
         """
         from ._convert import as_tensor
 
+        ids = index_named(matrix, self.modes[0])
+        if self.modes[0] in list(getattr(matrix, "columns", [])):
+            frame = nw.from_native(matrix, eager_only=True)
+            ids, matrix = frame[self.modes[0]].to_numpy(), frame.drop(self.modes[0]).to_native()
         side = as_tensor(matrix)
-        if side.ndim != 2:
-            raise ValueError(f"A side matrix must have two modes, not shape {side.shape}.")
+        if side.ndim != 2 or not side.shape[1]:
+            raise ValueError(f"A side matrix must have rows and columns, not shape {side.shape}.")
         if side is matrix and side.labels is not None and self.labels is not None:
-            side = side.reindex(self.labels[0])
+            ids = side.ids
+        if ids is not None:
+            side = side._take_rows(self._rows_among(ids, "the side matrix"), self.ids)
         if len(side) != len(self):
             raise ValueError(f"The side matrix has {len(side)} rows for {len(self)} patients.")
         tensor = copy.copy(self)
@@ -206,6 +208,17 @@ class CountTensor:
     def __repr__(self) -> str:
         sizes = " × ".join(f"{n:,} {name}" for n, name in zip(self.shape, self.modes, strict=True))
         return f"<CountTensor: {sizes}, {self.nnz:,} nonzeros>"
+
+    def _rows_among(self, ids: NDArray, owner: str) -> NDArray[np.intp]:
+        """Return where each patient stands among another table's ids, or -1."""
+        ids = checked_labels(ids, len(ids), self.modes[0])
+        rows = positions_of(self.ids, ids)
+        if self.labels is None and not np.array_equal(rows, np.arange(len(ids))):
+            raise ValueError(f"The tensor has no labels, so {owner} cannot be joined by id.")
+        # A few new patients may well be absent from a table; a whole cohort means other ids.
+        if len(rows) >= MANY_PATIENTS and len(ids) and rows.max() < 0:
+            raise ValueError(f"No {self.modes[0]!r} of {owner} is in the tensor.")
+        return rows
 
     def _take_rows(self, rows: NDArray[np.intp], ids: NDArray | None) -> Self:
         """Gather rows; -1 stands for a patient of whom nothing is known."""

@@ -9,8 +9,8 @@ def positions_of(wanted: ArrayLike, known: ArrayLike) -> NDArray[np.intp]:
 
     Labels are compared as text, so 250 from a frame finds "250" from a file.
     """
-    position = {text: i for i, text in enumerate(_texts(known))}
-    return np.array([position.get(text, -1) for text in _texts(wanted)], dtype=np.intp)
+    position = {text: i for i, text in enumerate(texts(known))}
+    return np.array([position.get(text, -1) for text in texts(wanted)], dtype=np.intp)
 
 
 def checked_labels(labels: ArrayLike, size: int, mode: str) -> NDArray:
@@ -25,7 +25,8 @@ def checked_labels(labels: ArrayLike, size: int, mode: str) -> NDArray:
     return array
 
 
-def _texts(labels: ArrayLike) -> list[str]:
+def texts(labels: ArrayLike) -> list[str]:
+    """Return the text by which each label is matched."""
     # A frame turns whole-number codes into floats as soon as it has held one missing value.
     return [
         str(int(label) if isinstance(label, float) and label.is_integer() else label)

@@ -22,7 +22,7 @@ from .._estimators import PoissonCP, TaGiTeDClassifier, TaGiTeDRegressor
 from .._estimators.decomposition import Decomposition
 from .._kernels import thread_count
 from .._tensor import CountTensor
-from ._raw_codes import CommonCodes, log_code_totals
+from ._raw_codes import CommonCodes, log_code_totals, logistic_penalty
 from ._task import Kind
 
 BASELINES = ("Vec+FS", "Vec+PCA", "Vec+GMM", "CP-APR")
@@ -89,7 +89,9 @@ def downstream_models(kind: Kind, options: Mapping[str, Any]) -> dict[str, list[
         n_jobs=thread_count(options.get("n_threads")),
     )
     return {
-        "LR": [LogisticRegression(C=cost, solver="newton-cholesky") for cost in COSTS],
+        "LR": [
+            LogisticRegression(solver="newton-cholesky", **logistic_penalty(cost)) for cost in COSTS
+        ],
         "RF": [forest],
         # Unweighted, an SVM gives a rare class up, and its scores rank nobody.
         "SVM": [LinearSVC(C=cost, class_weight="balanced", dual=False) for cost in COSTS],

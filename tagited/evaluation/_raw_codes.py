@@ -26,6 +26,11 @@ def log_code_totals(X: Any) -> scipy.sparse.csr_array:
     return scipy.sparse.hstack([part.code_totals() for part in parts], format="csr").log1p()
 
 
+def logistic_penalty(cost: float) -> dict[str, float]:
+    """Return LogisticRegression's argument for a cost: scikit-learn 1.10 replaces C by alpha."""
+    return {"alpha": 1 / cost} if "alpha" in LogisticRegression().get_params() else {"C": cost}
+
+
 def raw_code_model(kind: Kind) -> Pipeline:
     """Return an L2 logistic or ridge model on log1p of each patient's per-code totals.
 
@@ -34,9 +39,10 @@ def raw_code_model(kind: Kind) -> Pipeline:
     is minus the log loss, or R².
     """
     if check_kind(kind) == "classification":
+        costs = np.logspace(-3.5, 0.5, 9)
         search = GridSearchCV(
             LogisticRegression(solver="newton-cg", max_iter=200),
-            {"C": np.logspace(-3.5, 0.5, 9)},
+            [{name: [value]} for cost in costs for name, value in logistic_penalty(cost).items()],
             scoring="neg_log_loss",
             cv=StratifiedKFold(PENALTY_FOLDS, shuffle=True, random_state=0),
         )

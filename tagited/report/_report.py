@@ -114,7 +114,7 @@ def build_report(
     if not hasattr(model, "outcomes_"):
         raise TypeError("A report needs a model with an outcome. Try model.phenotypes().")
     X, names = as_tensor(X), [outcome.name for outcome in model.outcomes_]
-    given, columns = target_columns(y, labeled, names), {}
+    given, columns = target_columns(X, y, labeled, names), {}
     for outcome in model.outcomes_:
         column = given.get(outcome.name)
         if column is None or len(column) != X.shape[outcome.mode]:

@@ -12,9 +12,9 @@ PLAIN, Y, VALUES = labelled()
 IDS = [f"secret{i:03d}" for i in range(len(PLAIN))]
 LABELS = [IDS, [f"d{i}" for i in range(12)], np.arange(100, 115)]
 NAMED = CountTensor(PLAIN.coords, PLAIN.counts, labels=LABELS, modes=["id", "diagnosis", "drug"])
-RICH = NAMED.with_covariates({"age": VALUES**2, "note": IDS, "sex": ["F", "M"] * 150}).with_side(
-    np.arange(1200).reshape(300, 4) % 3
-)
+RICH = NAMED.with_covariates(
+    {"age": VALUES**2, "note": [*IDS[:100], *["none"] * 200], "sex": ["F", "M"] * 150}
+).with_side(np.arange(1200).reshape(300, 4) % 3)
 QUICK = {"n_components": 4, "max_iter": 2, "random_state": 0}
 TASKS = {"stay": Task("hinge", class_weights={0: 1, 1: 2}), "cost": "quadratic", "d": Task(mode=1)}
 OUTCOMES = {"stay": Y, "cost": VALUES, "d": ["a", "b", "c"] * 4}

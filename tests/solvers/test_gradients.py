@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from tagited._solvers import projected as guidance
 from tagited._solvers.blocks import Whole
 from tagited._solvers.code_tasks import CodeLoss, CodeTask
-from tagited._solvers.head import Design, Output, design_of, fit_head, smooth_losses
+from tagited._solvers.head import Design, Output, design_of, fit_head, total_losses
 from tagited._solvers.layout import Layout
 from tagited._solvers.losses import LOSSES
 from tagited._solvers.shard import Labels, Shard, attribute, started
@@ -53,7 +53,7 @@ def test_the_gradient_through_projection_features_and_head(loss, monkeypatch):
     _, gradient = guidance._gradient(design(table), table, prior, losses, coef, np.ones(1))
     direction = rng.normal(size=table.shape)
     below, above = (design(table * np.exp(h * direction)) for h in (-STEP, STEP))
-    rise = smooth_losses(above, losses, coef) - smooth_losses(below, losses, coef)
+    rise = total_losses(above, losses, coef, True) - total_losses(below, losses, coef, True)
     assert rise[0] / (2 * STEP) == pytest.approx((gradient * direction).sum(), rel=1e-5)
 
 
@@ -89,7 +89,7 @@ def test_the_penalised_update_descends_and_stays_on_the_simplex(seed):
 
 
 @pytest.mark.parametrize(
-    ("loss", "peer"), [("log", LogisticRegression(C=0.5, tol=1e-10)), ("quadratic", Ridge(alpha=2))]
+    ("loss", "peer"), [("log", LogisticRegression(tol=1e-10)), ("quadratic", Ridge())]
 )
 def test_the_head_agrees_with_scikit_learn(loss, peer):
     rng = np.random.default_rng(0)
@@ -97,6 +97,6 @@ def test_the_head_agrees_with_scikit_learn(loss, peer):
     classes = (features[:, 0] + rng.normal(size=200) > 0.5).astype(float)
     labels = Labels(classes[:, None], weights[:, None], np.zeros(200, int))
     design = Design(np.column_stack([features, np.ones(200)]), labels)
-    [coef] = fit_head(Whole(design), [LOSSES[loss]], np.array([2, 2, 2, 2, 0.0]))
+    [coef] = fit_head(Whole(design), [LOSSES[loss]], np.array([1, 1, 1, 1, 0.0]))
     peer.fit(features, classes, sample_weight=weights)
     np.testing.assert_allclose(coef, np.append(peer.coef_, peer.intercept_), atol=1e-5)
