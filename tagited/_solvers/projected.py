@@ -17,8 +17,9 @@ from .loop import Problem, Solver, State
 from .losses import Loss
 from .shard import Shard, attributed_events, converted, poisson, projected
 
-# A higher rate gets there sooner, but oscillates, and then rounding changes the result.
-RATE, MOMENTUM = 0.08, 0.85
+# Guidance stiffens the objective, so the rate is RATE / √strength, up to MAX_RATE. A higher one
+# oscillates, and then rounding changes the result.
+RATE, MAX_RATE, MOMENTUM = 0.32, 0.18, 0.85
 STEADY_ITERATIONS = 2  # after these the rate halves with each iteration
 GRADIENT_TOL = 0.1
 # Heavier priors than the unsupervised fit's: they keep the weight of a rare code from being set by
@@ -55,6 +56,7 @@ class Projected(Solver):
         self.designs = blocks.map(_design, state.table, self.prior, rates_of(outputs), validating)
         self.coef = fit_head(self.designs, self.losses, ridges(self.designs))
         self.velocity = np.zeros_like(state.table)
+        self.rate = min(RATE / np.sqrt(strength), MAX_RATE)
 
         # The unit of each loss is what its guide explains beyond the covariates.
         bare = self.designs.map(_without_phenotypes, state.rank)
@@ -65,7 +67,7 @@ class Projected(Solver):
 
     def iterate(self) -> bool:
         table, penalties = self.state.table, ridges(self.designs)
-        rate = RATE / 2 ** max(len(self.objectives) + 1 - STEADY_ITERATIONS, 0)
+        rate = self.rate / 2 ** max(len(self.objectives) + 1 - STEADY_ITERATIONS, 0)
         self.structure.refit(table)
         for _ in range(self.problem.max_inner_iter):
             head = self.losses, self.coef, self.weights
@@ -84,7 +86,7 @@ class Projected(Solver):
         before = self.objective
         self.objective = float(fit + guidance + self.structure.value(table)) / n_events
         self.poisson = fit / n_events
-        return rate < RATE and before - self.objective < self.enough
+        return rate < self.rate and before - self.objective < self.enough
 
     def _stepped(self, table: NDArray, rate: float, events: NDArray, gradient: NDArray) -> NDArray:
         structure, totals = self.structure, self.structure.layout.totals

@@ -41,7 +41,9 @@ def render(report: "Report") -> str:
         covariates=_covariates(model),
         account=_account(report),
         settings=_settings(model),
-        is_weighted=any(set(o.class_weights or [1]) != {1} for o in model.outcomes_),
+        is_weighted=any(
+            task.class_weights for task in model._tasks([o.name for o in model.outcomes_]).values()
+        ),
         smallest_group=SMALLEST_GROUP,
         plots=_plots,
         privacy=_privacy,

@@ -45,7 +45,8 @@ def test_the_hinge_and_another_positive_class(tagited, folder):
 def test_a_cost_is_transformed_only_on_request(tagited, folder):
     costs = pd.read_csv("labels.csv", index_col="id").cost
     assert "--log-target" in tagited(f"{QUICK} --target cost").err
-    assert load("out/model.npz").outcomes_[0].mean == pytest.approx(costs.mean())
+    dollars = tagited(f"{PREDICT} events.csv").column("cost")
+    assert dollars.mean() == pytest.approx(costs.mean(), rel=0.1)
     assert "R² on log1p" in tagited(f"{QUICK} --target cost --log-target --rank 12").out
     run = tagited(f"{PREDICT} events.csv")
     costs = costs[[row["id"] for row in run.rows]]
