@@ -40,9 +40,10 @@ def one_split(cohort: Cohort, seed: int, classes: bool) -> list[float]:
     (train, test), y = cohort.split(seed), cohort.classes if classes else cohort.values
     kind = TaGiTeDClassifier if classes else TaGiTeDRegressor
     X, new = cohort.X[train], cohort.X[test]
-    settings = [{"guidance": 0}, {"method": "joint"}, {}]
-    settings += [{"method": "joint", "loss": "hinge"}, {"loss": "hinge"}] * classes
-    models = [kind(random_state=seed, **each).fit(X, y[train]) for each in settings]
+    models = [kind(guidance=0, random_state=seed).fit(X, y[train])]
+    joint = {"method": "joint", "init": models[0].factors_}  # saves repeating the same search
+    settings = [joint, {}] + [joint | {"loss": "hinge"}, {"loss": "hinge"}] * classes
+    models += [kind(random_state=seed, **each).fit(X, y[train]) for each in settings]
     models.append(raw_code_model("classification" if classes else "regression").fit(X, y[train]))
     results = [accuracy(y[test], scores_of(model, new)) for model in models]
     line = LogisticRegression(**logistic_penalty(1e6)) if classes else LinearRegression()

@@ -16,7 +16,7 @@ from tagited.datasets import planted_tensor
 from .tools import RANK, Options, alone, poisson_loss, table, timed, with_peak
 
 PYTTB_ITERATIONS = 5
-PDNR_LIMIT = 120  # seconds
+PDNR_LIMIT = 60  # seconds
 Curve = list[tuple[float, float]]  # seconds, and the loss per event
 
 
@@ -81,12 +81,12 @@ def run(options: Options) -> None:
     n = 1 if options.quick else PYTTB_ITERATIONS
     runs = {
         "tagited": alone(our_curve, X, "auto", 1000),
-        "tagited mu": alone(our_curve, X, "mu", 20 * n),
+        "tagited mu": alone(our_curve, X, "mu", 10 * n),
     }
     if find_spec("pyttb"):
         runs["pyttb MU"] = alone(pyttb_curve, X, "mu", n)
         runs["pyttb PDNR"] = (
-            None if options.quick else alone(pyttb_curve, X, "pdnr", 3, limit=PDNR_LIMIT)
+            None if options.quick else alone(pyttb_curve, X, "pdnr", 1, limit=PDNR_LIMIT)
         )
     if find_spec("pyttb") and find_spec("pygenten"):
         runs["GenTen GCP"] = alone(genten_curve, X, [1] if options.quick else [1, 4, 16])

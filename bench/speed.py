@@ -1,6 +1,7 @@
 """How the fit scales: threads, patients, rank and order, and what supervision adds."""
 
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
@@ -41,16 +42,19 @@ def fit(X: CountTensor, n_threads: int = 1) -> PoissonCP:
 
 
 def threads(X: CountTensor) -> Iterator[tuple[str, str]]:
-    times, models = np.array([[timed(fit, X, n) for n in (1, 2)] for _ in range(2)]).transpose(
-        2, 1, 0
-    )
-    one, two = times.min(axis=1)
-    same = all(map(np.array_equal, models[0, 0].factors_, models[1, 0].factors_))
+    times, models = [], {}
+    for _ in range(3):
+        (one, models[1]), (two, models[2]) = timed(fit, X, 1), timed(fit, X, 2)
+        with ThreadPoolExecutor(2) as pool:
+            times.append((one, two, timed(list, pool.map(fit, [X, X]))[0]))
+    one, two, pair = np.median(times, axis=0)
+    same = all(map(np.array_equal, models[1].factors_, models[2].factors_))
     yield "One thread, two threads", f"{one:.2f} s, {two:.2f} s: {one / two:.2f} times as fast"
+    yield "The machine's own gain, from two separate fits at once", f"{2 * one / pair:.2f} times"
     yield "Identical factors", str(same)
     yield "Serial share of the passes, of the whole fit", "{:.1%}, {:.1%}".format(*serial_shares(X))
 
-    model = models[0, 0]
+    model = models[1]
     seconds, loadings = min((timed(model.transform, X) for _ in range(2)), key=lambda run: run[0])
     with patch.object(shard, "PROJECTION_TOL", 1e-9):
         errors = np.abs(loadings - model.transform(X)).sum(axis=1) / np.maximum(X.events, 1)

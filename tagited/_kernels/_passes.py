@@ -16,6 +16,8 @@ from ._rows import BLOCKS_PER_THREAD, Rows, aligned_empty, waves
 FLOORS = {np.dtype(np.float32): 1e-20, np.dtype(np.float64): 1e-100}
 # Each thread keeps π for rows that fit in this much memory, and rebuilds it for longer ones.
 ROW_CACHE_BYTES = 1 << 18
+# CP-APR's rows are codes too, which are long, and whose π comes from patients all over memory.
+CODE_ROW_CACHE_BYTES = 1 << 23
 MIN_SCRATCH_VECTORS = 16  # above N_VECTORS in row.pxd
 # Each thread holds the sums of as many blocks as fit in this much memory, and at least of one.
 SUMS_BYTES = 1 << 24
@@ -78,7 +80,8 @@ def multiplicative(
     """
     updated, phi = (aligned_empty(loadings.shape, table.dtype) for _ in range(2))
     violations = np.empty((len(rows), n_sweeps), table.dtype)
-    floor, scratch = floor or FLOORS[table.dtype], _scratch(table, rows.fine_bounds, n_threads)
+    floor = floor or FLOORS[table.dtype]
+    scratch = _scratch(table, rows.fine_bounds, n_threads, CODE_ROW_CACHE_BYTES)
     for wave in waves(rows.fine_bounds, n_threads):
         compiled.multiplicative.update(
             rows, table, floor, loadings, n_updates, updated, phi, violations, wave, scratch
@@ -183,6 +186,8 @@ def _busy_threads(bounds: NDArray[np.int64], n_threads: int) -> int:
     return max(min(n_threads, len(bounds) - 1), 1)
 
 
-def _scratch(table: NDArray, bounds: NDArray[np.int64], n_threads: int) -> NDArray:
-    n_vectors = max(ROW_CACHE_BYTES // (table.shape[1] * table.itemsize), MIN_SCRATCH_VECTORS)
+def _scratch(
+    table: NDArray, bounds: NDArray[np.int64], n_threads: int, n_bytes: int = ROW_CACHE_BYTES
+) -> NDArray:
+    n_vectors = max(n_bytes // (table.shape[1] * table.itemsize), MIN_SCRATCH_VECTORS)
     return aligned_empty((_busy_threads(bounds, n_threads), n_vectors, table.shape[1]), table.dtype)

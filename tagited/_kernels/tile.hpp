@@ -11,7 +11,7 @@
 #include "simd.hpp"
 
 #ifdef __GNUC__
-#define UNROLLED _Pragma("GCC unroll 8")
+#define UNROLLED _Pragma("GCC unroll 16")
 #define INNER_LOOP __attribute__((flatten, noinline))
 #else
 #define UNROLLED
@@ -23,21 +23,21 @@ namespace {
 constexpr int MAX_TILE = 128;
 constexpr int MAX_CHUNK = 7;  // vectors; two chunks and two temporaries fill 16 registers
 
+// Calls visit(std::integral_constant(length)), for a length from 1 to MOST.
+template <int MOST, typename Visit> void with_length(int length, Visit visit) {
+    if constexpr (MOST > 1)
+        if (length < MOST) return with_length<MOST - 1>(length, visit);
+    visit(std::integral_constant<int, MOST>());
+}
+
 // Calls visit(length, first column) on chunks of nearly equal length.
-template <typename T, typename Visit> void for_each_chunk(ptrdiff_t width, Visit visit) {
+template <typename T, int MOST = MAX_CHUNK, typename Visit>
+void for_each_chunk(ptrdiff_t width, Visit visit) {
     int left = int(width / Vec<T>::size);
-    for (int n_chunks = (left + MAX_CHUNK - 1) / MAX_CHUNK; n_chunks; --n_chunks) {
+    for (int n_chunks = (left + MOST - 1) / MOST; n_chunks; --n_chunks) {
         int length = n_chunks == 1 ? left : (left + n_chunks - 1) / n_chunks;
         ptrdiff_t column = width - ptrdiff_t(left) * Vec<T>::size;
-        switch (length) {
-            case 1: visit(std::integral_constant<int, 1>(), column); break;
-            case 2: visit(std::integral_constant<int, 2>(), column); break;
-            case 3: visit(std::integral_constant<int, 3>(), column); break;
-            case 4: visit(std::integral_constant<int, 4>(), column); break;
-            case 5: visit(std::integral_constant<int, 5>(), column); break;
-            case 6: visit(std::integral_constant<int, 6>(), column); break;
-            default: visit(std::integral_constant<int, MAX_CHUNK>(), column);
-        }
+        with_length<MOST>(length, [&](auto n) { visit(n, column); });
         left -= length;
     }
 }
@@ -63,6 +63,7 @@ template <typename T, int N> struct Chunk {
 
 // π as the product of the codes' rows in the table. MODES is 0 if it is known only at run time.
 template <typename T, int MODES> struct Products {
+    static constexpr int max_chunk = MAX_CHUNK;
     const T* table;
     const int32_t* codes;
     const int64_t* offsets;  // the first is 0
@@ -83,6 +84,7 @@ template <typename T, int MODES> struct Products {
 
 // π as stored for a row that is swept many times.
 template <typename T> struct Stored {
+    static constexpr int max_chunk = 2 * MAX_CHUNK;  // it takes no registers itself
     const T* rows;
     ptrdiff_t width;
 
@@ -104,13 +106,16 @@ template <typename T, typename Source>
 INNER_LOOP void dots(Source source, int size, const T* x, T* out) {
     using V = Vec<T>;
     V sums[MAX_TILE + 3];
-    for_each_chunk<T>(source.width, [=, &sums](auto n, ptrdiff_t column) {
+    for_each_chunk<T, Source::max_chunk>(source.width, [=, &sums](auto n, ptrdiff_t column) {
         auto part = Chunk<T, n.value>::load(x + column);
         for (int j = 0; j < size; ++j) {
+            V even = column ? sums[j] : V::all(0), odd = V::all(0);
             auto pi = source.template pi<n.value>(j, column);
-            V sum = column ? sums[j] : V::all(0);
-            UNROLLED for (int k = 0; k < n.value; ++k) sum = sum.plus(pi.v[k], part.v[k]);
-            sums[j] = sum;
+            UNROLLED for (int k = 0; k < n.value; ++k) {
+                V& sum = k % 2 && n.value > MAX_CHUNK ? odd : even;
+                sum = sum.plus(pi.v[k], part.v[k]);
+            }
+            sums[j] = n.value > MAX_CHUNK ? even.plus(odd, V::all(1)) : even;
         }
     });
     for (int k = 0; k < 3; ++k) sums[size + k] = V::all(0);
@@ -120,7 +125,7 @@ INNER_LOOP void dots(Source source, int size, const T* x, T* out) {
 // out += Σ weights[j] π_j
 template <typename T, typename Source>
 INNER_LOOP void accumulate(Source source, int size, const T* weights, T* out) {
-    for_each_chunk<T>(source.width, [=](auto n, ptrdiff_t column) {
+    for_each_chunk<T, Source::max_chunk>(source.width, [=](auto n, ptrdiff_t column) {
         auto sum = Chunk<T, n.value>::load(out + column);
         for (int j = 0; j < size; ++j)
             sum = sum.plus(source.template pi<n.value>(j, column), Vec<T>::all(weights[j]));

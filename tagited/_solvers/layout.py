@@ -90,7 +90,7 @@ def rows_by_mode(X: CountTensor, mode: int) -> Rows:
     if mode == 0:
         return Rows(X.indptr, X.codes, X.counts, others.offsets, others.n_codes)
     own = X.codes[:, mode - 1]
-    order = np.argsort(own, kind="stable")
+    order = np.argsort(own.astype(np.min_scalar_type(X.shape[mode])), kind="stable")  # a radix sort
     indptr = np.append(0, np.cumsum(np.bincount(own, minlength=X.shape[mode]))).astype(np.int64)
     codes = np.ascontiguousarray(np.delete(X.coords, mode, axis=1).take(order, axis=0))
     # These rows are never summed by code, so their blocks may be as small as any.
