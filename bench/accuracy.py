@@ -87,7 +87,8 @@ def shuffled(cohort: Cohort) -> tuple[str, str]:
 def run(options: Options) -> None:
     synthetic, real = planted(options), load_cohorts(options.cohorts)
     table("Held-out accuracy", HEADER, rows([synthetic, *([cohort] * 3 for cohort in real)]))
-    by_rank = ((r, f"{mean_accuracy(TaGiTeDClassifier(r), synthetic):.3f}") for r in (10, 25, 50))
+    ranks = [25] if options.quick else [10, 25, 50]
+    by_rank = ((r, f"{mean_accuracy(TaGiTeDClassifier(r), synthetic):.3f}") for r in ranks)
     table("The planted cohort, by rank", "Rank | AUC", by_rank)
     small = [cohort for cohort in real if cohort.X.nnz < 150_000] or synthetic[:1]
     table("Shuffled labels", "Cohort | Highest training AUC of three", map(shuffled, small))

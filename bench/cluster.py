@@ -88,7 +88,7 @@ def two_workers(X: CountTensor, parent: str | None) -> Iterator[tagited.dask.Clu
         yield cohort
 
 
-def agreement(args: argparse.Namespace) -> bool:
+def agreement(args: argparse.Namespace) -> None:
     """Compare default fits on the cluster with those of one process, on held-out patients."""
     n = 500 if args.quick else 3_000
     planted = planted_cohort(2 * n)
@@ -111,7 +111,6 @@ def agreement(args: argparse.Namespace) -> bool:
                 cells[3] = f"{gaps.mean():.0e}, {gaps.max():.0e}"
                 cells[4] = ", ".join(f"{roc_auc_score(y[n:], own):.4f}" for own in risks)
             print(f"| {' | '.join(cells)} |", flush=True)
-    return True
 
 
 def speed(args: argparse.Namespace) -> bool:
@@ -167,7 +166,10 @@ def main() -> int:
     parser.add_argument("--dtype", choices=["float32", "float64"], help="for --agreement")
     parser.add_argument("--folder", help="where to put the Parquet files")
     args = parser.parse_args()
-    return 0 if (agreement if args.agreement else speed)(args) else 1
+    if args.agreement:
+        agreement(args)
+        return 0
+    return 0 if speed(args) else 1
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from .multiplicative import Multiplicative
 from .search import search
 from .shard import Shard, started
 from .simultaneous import Simultaneous
-from .supervision import Supervision, Trial
+from .supervision import Choice, Supervision, Trial
 
 THINNING_STEPS = 5
 MakeSolver = Callable[[Problem, State], Solver]
@@ -55,24 +55,23 @@ def descend(
 ) -> Result:
     """Run every stage after the start. `least` is the lower bound on each row of the table."""
     make: MakeSolver = Multiplicative if solver == "mu" else Simultaneous
-    strength = 0.0 if supervision is None or isinstance(guidance, str) else float(guidance)
-    trials: list[Trial] = []
-    ceiling = np.inf
+    choice = Choice(0.0 if isinstance(guidance, str) else float(guidance), state, trials=[])
     # The paper's method at a known strength needs no unsupervised fit to build on.
-    if not (strength and supervision is not None and supervision.method != "projected"):
+    if supervision is None or supervision.method == "projected" or not choice.strength:
         last = make(problem, state)
-        state = last.run()
-        if supervision is not None and guidance != 0:
-            state, promising = supervision.prepared(problem, state)
-            if guidance == "auto" and promising:
-                strength, state, trials, ceiling = supervision.choose(problem, state)
-    if strength and supervision is not None:
-        make = partial(supervision.solver, strength=strength, validating=False)
-        last = make(replace(problem, ceiling=ceiling), state)
-        last.run()
+        choice = choice._replace(state=last.run())
+    if supervision is not None and guidance != 0:
+        state, promising = supervision.prepared(problem, choice.state)
+        choice = choice._replace(state=state)
+        if guidance == "auto" and promising:
+            choice = supervision.choose(problem, state)
+        if choice.strength:
+            make = partial(supervision.solver, strength=choice.strength, validating=False)
+            last = make(replace(problem, ceiling=choice.ceiling), choice.state)
+            last.run()
     if least is not None:
         last = _thinned(problem, last.state, make, least)
-    return Result(last, strength, trials)
+    return Result(last, choice.strength, choice.trials)
 
 
 def _thinned(problem: Problem, state: State, make: MakeSolver, least: NDArray) -> Solver:

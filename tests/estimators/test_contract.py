@@ -132,8 +132,9 @@ def test_a_rank_above_every_mode_size(model):
     assert_sound(model.set_params(n_components=9).fit(tiny, [0, 1] * 3), tiny)
 
 
-def test_a_huge_shape_with_three_entries(model):
-    top = 69_999
+@pytest.mark.parametrize("name", ["auto", "mu", "quadratic"])
+def test_a_huge_shape_with_three_entries(name):
+    model, top = clone(MODELS[name]), 69_999
     sparse = CountTensor([[0, 0, 0, 0], [1, top, 5, top], [top] * 4], [1, 2, 3], (top + 1,) * 4)
     model.set_params(n_components=2, max_iter=1, max_inner_iter=2)
     assert_sound(model.fit(sparse, np.arange(top + 1) % 2), sparse)
