@@ -18,6 +18,7 @@ from .shard import Labels, Shard, attribute
 from .simultaneous import Simultaneous
 
 HEAD_STEPS = 3
+SETTLED = 0.1  # for fixed rows, code factors are updated until a step is this share of the first
 
 
 @dataclass(frozen=True)
@@ -94,9 +95,13 @@ class AlternatingJoint(Joint):
         blocks, table = self.state
         for _ in range(self.problem.max_inner_iter):
             blocks = blocks.map(_update, table, self.prior, self.term)
+        changes = []
         for _ in range(self.problem.max_inner_iter):
             _, events = blocks.step(attribute, table, self.prior)
-            table = self.structure.updated(table, events)
+            previous, table = table, self.structure.updated(table, events)
+            changes.append(kernels.divergence(table, previous, self.structure.n_threads).sum())
+            if changes[-1] <= SETTLED * changes[0]:
+                break
         return State(blocks, table)
 
 
