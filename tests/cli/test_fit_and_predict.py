@@ -69,7 +69,7 @@ def test_every_feature_at_once(tagited, folder):
         assert expected in page
     model = load("out/model.npz")
     assert model.phenotypes()[0].codes["dx"][0].code == "Heart failure"
-    assert (model.outcomes_[0].class_weights, model.distinctness) == ([1, 3], 0.1)
+    assert (model.tasks["stay"].class_weights, model.distinctness) == ({1: 3}, 0.1)
     assert model.factors_[1][:, :-1][model.factors_[1][:, :-1] > 0].min() >= 0.02
 
     predict = f"{PREDICT} events.csv --side procedures.csv --covariates facts.csv"
