@@ -16,6 +16,8 @@ SOURCES = Path("tagited/_kernels")
 KERNELS = sorted({source.stem for source in SOURCES.glob("*.pyx")} - {"machine"})
 OPENMP = os.environ.get("TAGITED_OPENMP") != "0"
 CHECKED = os.environ.get("TAGITED_CHECKED") == "1"
+# One wheel serves every later Python too. A free-threaded one has no such stable interface.
+STABLE_ABI = not sysconfig.get_config_var("Py_GIL_DISABLED")
 
 if sys.platform == "win32":
     compile_flags, link_flags = ["/O2", "/std:c++17", *(["/openmp"] if OPENMP else [])], []
@@ -29,7 +31,7 @@ else:
         link_flags += ["-lomp"]
     elif OPENMP:
         compile_flags += ["-fopenmp"]
-        link_flags += ["-fopenmp"]
+        link_flags += ["-fopenmp", "-ldl"]
     if CHECKED:
         sanitizers = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
         compile_flags += ["-O1", "-g1", "-fno-wrapv", *sanitizers]
@@ -62,8 +64,8 @@ def extensions(package: str, names: list[str], flags: list[str]) -> list[Extensi
             language="c++",
             extra_compile_args=compile_flags + flags,
             extra_link_args=link_flags,
-            define_macros=[("Py_LIMITED_API", "0x030B0000")],
-            py_limited_api=True,
+            define_macros=[("Py_LIMITED_API", "0x030B0000")] if STABLE_ABI else [],
+            py_limited_api=STABLE_ABI,
         )
         for name in names
     ]
@@ -78,5 +80,5 @@ setup(
     ext_modules=modules,
     cmdclass={"build_ext": BuildKernels},
     # A wheel serves the Python that built it and later ones. Earlier ones may not find its modules.
-    options={"bdist_wheel": {"py_limited_api": f"cp3{sys.version_info.minor}"}},
+    options={"bdist_wheel": {"py_limited_api": STABLE_ABI and f"cp3{sys.version_info.minor}"}},
 )

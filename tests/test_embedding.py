@@ -7,6 +7,7 @@ import textwrap
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
+from pathlib import Path
 
 import joblib
 import numpy as np
@@ -114,6 +115,40 @@ def test_fit_fork_fit(run):
 
 @linux_only
 @with_openmp
+def test_fit_fork_fit_when_the_runtime_is_llvms_under_gccs_name(run, tmp_path):
+    runtimes = sorted(Path("/usr/lib").glob("*/libomp.so.5"))
+    if not runtimes:
+        pytest.skip("needs LLVM's OpenMP runtime")
+    (tmp_path / "libgomp.so.1").symlink_to(runtimes[0])
+    script = """
+        import signal, warnings
+        warnings.filterwarnings("ignore", ".*multi-threaded")
+        before = fit(n_threads=2)
+        if not os.fork():
+            signal.alarm(20)
+            os._exit(fit(n_threads=2) != before)
+        print(os.wait()[1], fit(n_threads=2) == before)
+    """
+    assert run(script, LD_LIBRARY_PATH=str(tmp_path)) == ["0", "True"]
+
+
+@with_openmp
+def test_pinned_threads_are_all_used(run):
+    assert run("print(thread_count())", OMP_PROC_BIND="true", OMP_NUM_THREADS="2") == ["2"]
+
+
+def test_a_build_without_avx2_kernels_uses_those_that_it_has(run, monkeypatch):
+    monkeypatch.delenv("TAGITED_SIMD", raising=False)
+    before = """
+        import sys
+        sys.modules["tagited._kernels.avx2.phi"] = None
+    """
+    script = 'print(round(sum(fit()), -2), describe_build()["instruction set"])'
+    assert run(script, before) == ["40000.0", "baseline"]
+
+
+@linux_only
+@with_openmp
 def test_a_fit_starts_only_the_threads_that_are_allowed(run):
     script = """
         from threadpoolctl import threadpool_limits
@@ -173,12 +208,13 @@ def test_a_processor_without_avx2_never_loads_those_kernels(run, monkeypatch):
     before = """
         import sys, types
         sys.modules["tagited._kernels.machine"] = types.SimpleNamespace(
-            has_avx2=lambda: False, max_threads=lambda: 1, release_threads=lambda: None
+            has_avx2=lambda: False, max_threads=lambda: 1, release_threads=lambda: None,
+            binds_threads=lambda: False,
         )
     """
     script = """
         print(round(sum(fit()), -2), describe_build()["instruction set"])
-        print([name for name in sys.modules if "_kernels.avx2" in name])
+        print([name for name in sys.modules if "_kernels.avx2." in name])
     """
     assert run(script, before) == ["40000.0", "baseline", "[]"]
 

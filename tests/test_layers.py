@@ -19,7 +19,7 @@ LAYERS = [
     {"_estimators", "_versions"},
     {"_solvers"},
     {"_kernels", "_tensor"},
-    {"_extras", "_files", "_progress", "_spreadsheets"},
+    {"_blocks", "_extras", "_files", "_progress", "_spreadsheets"},
 ]
 DEPTHS = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
 

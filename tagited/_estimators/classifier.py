@@ -9,12 +9,13 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
 
 from .._tensor import as_tensor
 from .outcomes import Task
 from .parameters import check_choice
 from .supervised import Supervised, predictions, probabilities
-from .targets import check_order
+from .targets import scored_labels
 
 
 @dataclass(eq=False, repr=False)
@@ -30,6 +31,10 @@ class TaGiTeDClassifier(ClassifierMixin, Supervised):
     guidance : "auto" or float
         The weight of the labels against the likelihood; 0 is unsupervised. "auto" chooses it on
         a fifth of the labelled rows.
+    shareable : "auto" or bool
+        Fit only what may be saved, so that a loaded model predicts exactly as this one: no code
+        that fewer than 11 patients have, and no phenotype that is mostly one patient. "auto" does
+        so for the default method and solver. Otherwise `save` leaves those out.
     class_weights : "balanced" or {class: weight}, optional
     mode : the position or name of the mode whose rows are labelled; 0 is the patient
     **others
@@ -99,8 +104,9 @@ class TaGiTeDClassifier(ClassifierMixin, Supervised):
 
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
         """Return the accuracy."""
-        check_order(as_tensor(X), {}, y)
-        return super().score(X, y, sample_weight)
+        check_is_fitted(self)
+        labels = scored_labels(as_tensor(X), y, sample_weight, self.outcomes_[0].mode)
+        return super().score(X, *labels)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -3,16 +3,26 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
+from itertools import chain
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import betainc
 
-from .._tensor import CountTensor, positions_of
-from .phenotypes import SMALLEST_GROUP
+from .._tensor import CountTensor, is_missing, likeness, matching_codes, name_key, texts
+from .privacy import SMALLEST_GROUP
 
 MAX_CATEGORIES = 500
 MANY_VALUES = 20
 NUMBER = re.compile(r"[-+]?\d*\.?\d+")
+TRUTHS = {"false": "0", "true": "1"}  # a flag is text in a file, and a number in a frame
+
+
+def is_far_above(count: float, n_rows: int, expected_share: float) -> bool:
+    """Whether so many rows show, beyond chance, that a third of the normal ones have turned odd."""
+    share = expected_share + (1 - expected_share) / 3
+    return count > share * n_rows and betainc(count, n_rows - count + 1, share) < 0.05
 
 
 @dataclass(frozen=True)
@@ -27,6 +37,10 @@ class Covariate:
     mean: float = 0.0
     scale: float = 1.0
     flags_missing: bool = False
+    # The training values' range, widened to whole standard deviations, as the extremes themselves
+    # are single patients'. New values are held to it.
+    bounds: list[float] | None = None
+    covers_most: bool = False  # whether nearly all training patients had one of the categories
 
     @property
     def columns(self) -> list[str]:
@@ -38,19 +52,58 @@ class Covariate:
         return own + [f"{self.name} missing"] * self.flags_missing
 
     def encode(self, column: NDArray) -> list[NDArray]:
-        missing = is_missing(column)
         if self.categories is not None:
-            places = positions_of(column, self.categories)
-            if column.dtype != object and not missing.all() and places.max() < 0:
-                raise ValueError(
-                    f"Covariate {self.name!r} held text in training, but holds numbers."
-                )
-            own = [(places == place) & ~missing for place in range(len(self.categories))]
-        elif column.dtype == object and not missing.all():
-            raise ValueError(f"Covariate {self.name!r} held numbers in training, but holds text.")
+            places = self._places(column)
+            own = [places == place for place in range(len(self.categories))]
         else:
-            own = [(np.where(missing, self.mean, column).astype(float) - self.mean) / self.scale]
-        return own + [missing] * self.flags_missing
+            own = [np.clip(self._standardised(column), *(self.bounds or (-np.inf, np.inf)))]
+        return own + [is_missing(column)] * self.flags_missing
+
+    def strangers(self, column: NDArray) -> tuple[int, int, Counter[str]]:
+        """Count the known values, those unlike any in training, and a few of those by value."""
+        column = column[~is_missing(column)]
+        if self.categories is not None:
+            strange = self._places(column) < 0
+        else:
+            low, high = self.bounds or (-10, 10)
+            strange = np.abs(self._standardised(column) - (low + high) / 2) > (high - low) / 2 + 1
+            strange &= low < high
+        return len(column), int(strange.sum()), Counter(texts(column[strange][:1000]))
+
+    def check(self, n_known: int, n_strange: int, examples: Counter[str]) -> None:
+        """Refuse a batch in other units, or with other names for its categories."""
+        shown = ", ".join(value for value, _ in examples.most_common(3))
+        if self.categories is None and is_far_above(n_strange, n_known, 0):
+            raise ValueError(
+                f"Covariate {self.name!r} is far outside its range in training for {n_strange:,} "
+                f"of {n_known:,} patients, as in {shown}. There its mean was {self.mean:.3g}, with "
+                f"a standard deviation of {self.scale:.3g}. Check its unit."
+            )
+        # One new category for everybody is a new site or year, and adds nothing.
+        if self.covers_most and len(examples) > 1 and is_far_above(n_strange, n_known, 0.8):
+            raise ValueError(
+                f"Covariate {self.name!r} holds {shown}, but in training it held "
+                f"{', '.join(map(str, (self.categories or [])[:10]))}. Spell them alike."
+            )
+
+    def _places(self, column: NDArray) -> NDArray[np.intp]:
+        distinct, rows = np.unique(np.array(texts(column), object), return_inverse=True)
+        given, known = (_with_numbers_for_truths(each) for each in (distinct, self.categories))
+        places = np.where(is_missing(column), -1, matching_codes(given, known)[rows])
+        has_numbers = column.dtype != object and not is_missing(column).all()
+        if has_numbers and not any(map(NUMBER.fullmatch, known)):
+            raise ValueError(f"Covariate {self.name!r} held text in training, but holds numbers.")
+        return places
+
+    def _standardised(self, column: NDArray) -> NDArray[np.float64]:
+        missing = is_missing(column)
+        if column.dtype == object:
+            if not {text.lower() for text in column[~missing]} <= TRUTHS.keys():
+                raise ValueError(
+                    f"Covariate {self.name!r} held numbers in training, but holds text."
+                )
+            column = np.array(_with_numbers_for_truths(column), object)
+        return (np.where(missing, self.mean, column).astype(float) - self.mean) / self.scale
 
 
 @dataclass(frozen=True)
@@ -62,6 +115,8 @@ class Tally:
     count: int = 0
     mean: float = 0.0
     squares: float = 0.0  # about the mean
+    least: float = np.inf
+    most: float = -np.inf
 
     @classmethod
     def of(cls, column: NDArray, as_categories: bool) -> "Tally":
@@ -73,7 +128,8 @@ class Tally:
         # A few distinct numbers are enough to tell a flag from a measurement.
         levels, sizes = np.unique(known, return_counts=True)
         values = Counter(dict(zip(levels[:3].tolist(), sizes[:3].tolist(), strict=True)))
-        return cls(missing, values, len(known), known.mean(), len(known) * known.var())
+        moments = len(known), known.mean(), len(known) * known.var()
+        return cls(missing, values, *moments, levels[0], levels[-1])
 
     @property
     def scale(self) -> float:
@@ -84,14 +140,9 @@ class Tally:
         count, gap = self.count + other.count, other.mean - self.mean
         share = other.count / max(count, 1)
         squares = self.squares + other.squares + gap**2 * self.count * share
-        values = self.values + other.values
-        return Tally(self.missing + other.missing, values, count, self.mean + gap * share, squares)
-
-
-def is_missing(column: NDArray) -> NDArray[np.bool_]:
-    values = np.ma.getdata(column)
-    absent = [value is None for value in values] if values.dtype == object else values != values
-    return np.ma.getmaskarray(column) | np.array(absent, bool)
+        missing, values = self.missing + other.missing, self.values + other.values
+        least, most = min(self.least, other.least), max(self.most, other.most)
+        return Tally(missing, values, count, self.mean + gap * share, squares, least, most)
 
 
 def learn_covariates(tallies: dict[str, Tally]) -> list[Covariate]:
@@ -99,13 +150,34 @@ def learn_covariates(tallies: dict[str, Tally]) -> list[Covariate]:
     for name, tally in tallies.items():
         flags = tally.missing >= SMALLEST_GROUP
         if not tally.count:
-            if categories := _categories(name, tally.values):
-                covariates.append(Covariate(name, categories, flags_missing=flags))
+            values = _by_likeness(tally.values)
+            if categories := _categories(name, values):
+                covered = sum(values[category] for category in categories)
+                covers_most = covered > 0.8 * tally.values.total()
+                covariates.append(
+                    Covariate(name, categories, flags_missing=flags, covers_most=covers_most)
+                )
         elif (
             min(tally.values.values()) if len(tally.values) == 2 else tally.count
         ) >= SMALLEST_GROUP:
-            covariates.append(Covariate(name, None, float(tally.mean), tally.scale, flags))
+            low, high = (
+                round((x - tally.mean) / tally.scale, 9) for x in (tally.least, tally.most)
+            )
+            bounds = [float(np.floor(low)), float(np.ceil(high))]
+            covariates.append(Covariate(name, None, float(tally.mean), tally.scale, flags, bounds))
     return covariates
+
+
+def _by_likeness(values: Counter) -> Counter:
+    """Count F and f as one category, under the commoner spelling."""
+    names, merged = dict[str, str](), Counter[str]()
+    for value in sorted(values, key=lambda value: (-values[value], value)):
+        merged[names.setdefault(likeness(value), value)] += values[value]
+    return merged
+
+
+def _with_numbers_for_truths(values: Any) -> list[str]:
+    return [TRUTHS.get(text.lower(), text) for text in texts(values)]
 
 
 def _categories(name: str, values: Counter) -> list[str]:
@@ -130,9 +202,15 @@ def _categories(name: str, values: Counter) -> list[str]:
     return categories
 
 
-def encode_covariates(covariates: list[Covariate], X: CountTensor) -> NDArray[np.float64]:
-    absent = [covariate.name for covariate in covariates if covariate.name not in X.covariates]
+def covariate_columns(covariates: list[Covariate], X: CountTensor) -> list[NDArray]:
+    given = {name_key(name): column for name, column in X.covariates.items()} | X.covariates
+    columns = [given.get(each.name, given.get(name_key(each.name))) for each in covariates]
+    absent = [each.name for each, column in zip(covariates, columns, strict=True) if column is None]
     if absent:
         raise ValueError(f"The model needs the covariates {absent}: use X.with_covariates(table).")
-    columns = [c for each in covariates for c in each.encode(X.covariates[each.name])]
-    return np.column_stack([np.empty((len(X), 0)), *columns])
+    return [column for column in columns if column is not None]
+
+
+def encode_covariates(covariates: list[Covariate], X: CountTensor) -> NDArray[np.float64]:
+    encoded = map(Covariate.encode, covariates, covariate_columns(covariates, X))
+    return np.column_stack([np.empty((len(X), 0)), *chain.from_iterable(encoded)])

@@ -1,29 +1,24 @@
 """The fit that every estimator shares: from records to published factors."""
 
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .._blocks import Blocks, Whole
 from .._kernels import thread_count
 from .._solvers import stages
-from .._solvers.blocks import Blocks, Whole
 from .._solvers.layout import Layout, split_scale
 from .._solvers.loop import Problem, State
-from .._solvers.shard import Shard, attributed_events, code_events
+from .._solvers.shard import Shard, attributed_events, code_events, started
 from .._solvers.structure import Overlap, Structure
 from .._solvers.supervision import Supervision
 from .._tensor import CountTensor
-from .model import Model
+from .model import Model, normalised
 from .phenotypes import count_carriers, prevalence
+from .privacy import Records, dominated
 from .vocabulary import Vocabulary
-
-
-class Records(NamedTuple):
-    """A block of patients as the user gave them: a tensor, and a column per patient task."""
-
-    tensor: CountTensor
-    outcomes: dict[str, NDArray]
 
 
 class Decomposition(Model):
@@ -33,9 +28,11 @@ class Decomposition(Model):
         self._check_parameters()
         vocabulary = Vocabulary.of(X)
         self._check_size(vocabulary, len(X))
-        self._fit_records(Whole(Records(X, outcomes)), vocabulary)
+        self._fit_records(Whole(Records(X, outcomes)), vocabulary, {})
 
-    def _fit_records(self, records: Blocks[Records], vocabulary: Vocabulary) -> None:
+    def _fit_records(
+        self, records: Blocks[Records], vocabulary: Vocabulary, orders: Mapping[str, Sequence]
+    ) -> None:
         """Fit on blocks of patients over one vocabulary, in this process or on a cluster."""
         raise NotImplementedError
 
@@ -47,10 +44,7 @@ class Decomposition(Model):
         supervision: Supervision | None = None,
         guidance: float | str = 0,
     ) -> tuple[Problem, stages.Result]:
-        self._check_size(vocabulary)
         n_patients, nnz, events = shards.sum(_census)
-        if not nnz:
-            raise ValueError("X has no events: there is nothing to decompose.")
         layout, rank = vocabulary.layout, self.n_components
         n_events = float(layout.weights(events))
         seeds = self._seed_rows(vocabulary, events)
@@ -59,7 +53,7 @@ class Decomposition(Model):
         structure = Structure(
             layout,
             events,
-            unit=float(np.clip(n_events / nnz, 1e-6, 1)),
+            unit=float(np.clip(n_events / nnz, 1e-6, 1)) if nnz else 1.0,
             seeds=seeds,
             background=self._has_background,
             penalties=(overlap,) if self.distinctness else (),
@@ -78,6 +72,9 @@ class Decomposition(Model):
             rng=rng,
         )
         least, init = self._lower_bounds(vocabulary), self._start(vocabulary, n_patients)
+        if not nnz:  # every code is rare, so every phenotype is empty
+            state = State(shards.map(started, rank, np.float64), np.zeros((layout.n_codes, rank)))
+            return problem, stages.Result(state, [], converged=True, strength=0.0, trials=[])
         state = stages.start(problem, shards, rank, self.solver, init)
         return problem, stages.descend(problem, state, self.solver, supervision, guidance, least)
 
@@ -101,9 +98,8 @@ class Decomposition(Model):
         patients = np.empty((0, rank))
         if isinstance(state.blocks, Whole):
             patients = split_scale(attributed_events(state.blocks.block, rank, prior))[1]
-        shares, factors = zip(
-            *(split_scale(state.table[span]) for span in layout.spans), strict=True
-        )
+        shares = [state.table[span].sum(axis=0) for span in layout.spans]
+        factors = [normalised(state.table[s], structure.code_events[s]) for s in layout.spans]
 
         self.vocabulary_ = vocabulary
         self.weights_ = (weights * shares[0])[order]
@@ -118,11 +114,12 @@ class Decomposition(Model):
             *["background"] * structure.background,
         ]
         self.prevalence_ = prevalence(carriers, problem.n_patients)[order]
+        self.dominated_ = dominated(state, prior)[order] & bool(vocabulary.rare)
         self.projection_prior_ = problem.projection_prior
         self.n_features_in_ = vocabulary.sizes[0]
         self.history_ = problem.history
-        self.objective_history_ = np.array(result.solver.objectives)
-        self.n_iter_, self.converged_ = len(self.objective_history_), result.solver.converged
+        self.objective_history_ = np.array(result.objectives)
+        self.n_iter_, self.converged_ = len(self.objective_history_), result.converged
         self.metadata_: dict[str, Any] = {}
         return order
 

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from .._solvers.head import Output
 from .._solvers.losses import LOSSES
 from .._solvers.shard import N_FOLDS, Labels, lots
-from .covariates import Tally, is_missing
+from .._tensor import is_missing
+from .covariates import Tally
 from .parameters import check_choice, check_number
 
 MAX_CLASSES = 200
@@ -59,12 +60,15 @@ class Outcome:
     scale: float = 1.0
 
     @classmethod
-    def learn(cls, name: str, task: Task, mode: int, tally: Tally) -> "Outcome":
+    def learn(
+        cls, name: str, task: Task, mode: int, tally: Tally, order: Sequence[Any]
+    ) -> "Outcome":
+        """`order` puts the classes in another order than the sorted one."""
         if not tally.count and not tally.values:
             raise ValueError(f"{name} has no labels: every value is missing or masked.")
         if task.loss == "quadratic":
             return cls(name, task.loss, mode, mean=float(tally.mean), scale=tally.scale)
-        classes = sorted(tally.values)
+        classes = [label for label in order if label in tally.values] or sorted(tally.values)
         if len(classes) == 1:
             raise ValueError(f"{name} has only one class, {classes[0]!r}; at least two are needed.")
         if len(classes) > MAX_CLASSES:

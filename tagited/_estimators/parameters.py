@@ -99,7 +99,8 @@ class Parameters(BaseEstimator):
             rows = [vocabulary.row_of(code) for code in codes]
             for code, row in zip(codes, rows, strict=True):
                 if not code_events[row]:
-                    raise ValueError(f"The code {code!r} of the seed {name!r} has no events.")
+                    few = ", or fewer than 11 patients" * vocabulary.ignores_rare
+                    raise ValueError(f"The code {code!r} of the seed {name!r} has no events{few}.")
             seeds.append(np.unique(rows))
         return tuple(seeds)
 

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._tensor import texts
+from .._tensor import matching_codes, texts
+from .privacy import SMALLEST_GROUP
 
 if TYPE_CHECKING:
     from .model import Model
 
-SMALLEST_GROUP = 11  # a count of patients from 1 to 10 is never stored
 CARRIER_SHARE = 0.1
 
 
@@ -77,8 +77,8 @@ def describe(
     for mode, (factor, weights) in enumerate(parts, start=1):
         own = descriptions.get(vocabulary.modes[mode])
         given = own if isinstance(own, Mapping) else descriptions
-        known = dict(zip(texts(np.array(list(given), object)), given.values(), strict=True))
-        described = [str(known.get(name, "")) for name in texts(vocabulary.names(mode))]
+        listed = [*texts(list(given.values())), ""]
+        described = [listed[i] for i in matching_codes(vocabulary.names(mode), list(given))]
         frequencies = np.maximum((factor * weights).sum(axis=1) / (weights.sum() or 1), 1e-300)
         names = vocabulary.names(mode).tolist()
         by_mode[vocabulary.modes[mode]] = [
@@ -90,9 +90,9 @@ def describe(
                     float(column[i] / frequencies[i]),
                 )
                 for i in np.argsort(-column, kind="stable")[:top]
-                if column[i] > 0
+                if column[i] > 0 and weight > 0
             ]
-            for column in factor.T
+            for column, weight in zip(factor.T, weights, strict=True)
         ]
     return [
         Phenotype(

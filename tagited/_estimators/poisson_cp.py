@@ -1,10 +1,12 @@
 """The unsupervised estimator."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
-from .._solvers.blocks import Blocks
+from .._blocks import Blocks
 from .._tensor import as_tensor
-from .decomposition import Decomposition, Records, unlabelled_shard
+from .decomposition import Decomposition, unlabelled_shard
+from .privacy import Records, surveyed
 from .vocabulary import Vocabulary
 
 
@@ -80,7 +82,10 @@ class PoissonCP(Decomposition):
         """Return `log_likelihood(X)`."""
         return self.log_likelihood(X)
 
-    def _fit_records(self, records: Blocks[Records], vocabulary: Vocabulary) -> None:
+    def _fit_records(
+        self, records: Blocks[Records], vocabulary: Vocabulary, orders: Mapping[str, Sequence]
+    ) -> None:
+        vocabulary = surveyed(records, vocabulary)
         shards = records.map(unlabelled_shard, vocabulary.layout, self.n_threads)
         problem, result = self._decompose(shards, vocabulary, self._rng())
-        self._adopt(vocabulary, problem, result, result.solver.state, prior=0)
+        self._adopt(vocabulary, problem, result, result.state, prior=0)

@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
 
 from .._tensor import as_tensor
 from .outcomes import Task
 from .supervised import Supervised
-from .targets import check_order
+from .targets import scored_labels
 
 
 @dataclass(eq=False, repr=False)
@@ -40,8 +41,9 @@ class TaGiTeDRegressor(RegressorMixin, Supervised):
 
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
         """Return R²."""
-        check_order(as_tensor(X), {}, y)
-        return super().score(X, y, sample_weight)
+        check_is_fitted(self)
+        labels = scored_labels(as_tensor(X), y, sample_weight, self.outcomes_[0].mode)
+        return super().score(X, *labels)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -17,7 +17,7 @@ from .._files import replacing
 from .._solvers.loop import Iteration
 from .._solvers.losses import LOSSES
 from .._solvers.supervision import Trial
-from .._tensor import checked_labels
+from .._tensor import checked_labels, checked_rollup, text_of
 from .covariates import Covariate
 from .outcomes import Outcome, Task
 from .parameters import check_choice, check_number
@@ -26,7 +26,7 @@ from .vocabulary import Vocabulary
 if TYPE_CHECKING:
     from .model import Model
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_UNPACKED_BYTES = 2**30
 MAX_HEADER_BYTES = 2**27  # parsed JSON takes many times its size
 # A file never sets these: `init` has patient rows, and the others belong to one run.
@@ -41,6 +41,8 @@ def save(model: "Model", path: str | PathLike[str]) -> None:
         "parameters": _packed(_public_parameters(model)),
         "modes": vocabulary.modes,
         "codes": [None if codes is None else _plain_codes(codes) for codes in vocabulary.codes],
+        "rollups": vocabulary.rollups,
+        "unknown_share": vocabulary.unknown_share,
         "phenotype_names": model.phenotype_names_,
         "projection_prior": model.projection_prior_,
         "history": model.history_,
@@ -115,9 +117,13 @@ def _read(archive: ZipFile, name: str, dtype: type, shape: tuple[int | None, ...
 
 
 def _restored(header: dict[str, Any], archive: ZipFile) -> "Model":
+    is_first = header["format"] == 1
+    if is_first:
+        header = _migrated(header)
     if header["format"] != FORMAT_VERSION:
         raise ValueError(
-            f"its format is version {header['format']!r}, and this release reads {FORMAT_VERSION}."
+            f"its format is version {header['format']!r}, and this release reads 1 to "
+            f"{FORMAT_VERSION}."
         )
     model = _estimators()[header["estimator"]](
         **_unpacked(header["parameters"]) | UNSAVED_PARAMETERS
@@ -137,19 +143,30 @@ def _restored(header: dict[str, Any], archive: ZipFile) -> "Model":
         array(name, None if labels is None else len(labels), rank, least=0)
         for name, labels in zip(names + ["side_factor"] * has_side, header["codes"], strict=True)
     ]
-    if not names or not all(np.allclose(factor.sum(axis=0), 1) for factor in factors):
+    if not names or not all(np.allclose(f.sum(axis=0), 1) or not f.any() for f in factors):
         raise ValueError("a factor is missing, or its columns do not sum to one.")
     codes = tuple(
-        None if labels is None else checked_labels(np.array(labels, object), len(factor), mode)
-        for labels, factor, mode in zip(header["codes"], factors, modes[1:], strict=True)
+        None if labels is None else np.array(labels, object) for labels in header["codes"]
     )
-    for labels in header["codes"]:
-        _check_types("a code", labels or [], str | int | float)
+    for labels, mode in zip(header["codes"], modes[1:], strict=True):
+        named = [code for code in labels or [] if code is not None]
+        _check_types("a code", named, str | int | float)
+        checked_labels(np.array(named, object), len(named), mode)
+    rollups = tuple(
+        tuple(checked_rollup({mode: rule}, modes)[mode] for rule in rules)
+        for mode, rules in zip(modes[1:], header["rollups"], strict=True)
+    )
+    check_number("unknown_share", header["unknown_share"], 0, 1)
     check_number("the number of phenotypes", rank, 1)
     check_number("projection_prior", header["projection_prior"], 1e-9, 1)
-    model.vocabulary_ = Vocabulary(modes, tuple(map(len, factors)), codes, has_side)
+    model.vocabulary_ = Vocabulary(
+        modes, tuple(map(len, factors)), codes, has_side, rollups, header["unknown_share"]
+    )
     model.factors_ = [np.empty((0, rank)), *factors[: len(names)]]
     model.weights_ = array("weights", rank, least=0)
+    if is_first:  # then a weight of zero did not yet take a phenotype out of the projection
+        model.weights_ = np.maximum(model.weights_, 1e-300)
+    model.dominated_ = np.zeros(rank, bool)
     model.side_factor_ = factors[-1] if has_side else None
     model.side_weights_ = array("side_weights", rank, least=0) if has_side else None
     model.phenotype_names_ = list(map(str, header["phenotype_names"]))
@@ -174,6 +191,16 @@ def _restored(header: dict[str, Any], archive: ZipFile) -> "Model":
     return model
 
 
+def _migrated(header: dict[str, Any]) -> dict[str, Any]:
+    """Return a header of format 1 as one of format 2."""
+    # Only the command line recorded a roll-up, among the metadata.
+    metadata = header["metadata"]
+    rollup = metadata["rollup"] if {"rollup", "classes", "logged"} <= metadata.keys() else {}
+    rollups = [[rollup[mode]] if mode in rollup else [] for mode in header["modes"][1:]]
+    # The share of rare events was not recorded, so allow for many.
+    return header | {"format": 2, "rollups": rollups, "unknown_share": 0.6}
+
+
 def _check_columns(
     outcomes: list[Outcome], covariates: list[Covariate], vocabulary: Vocabulary
 ) -> None:
@@ -190,6 +217,8 @@ def _check_columns(
         _check_types("a category", covariate.categories or [], str | int | float)
         check_number("a covariate's mean", covariate.mean, -np.inf)
         check_number("a covariate's scale", covariate.scale, 1e-300)
+        low, high = covariate.bounds or (0, 0)
+        check_number("a covariate's range", high - low, 0)
 
 
 def _check_types(what: str, values: list[Any], kind: type | UnionType) -> None:
@@ -222,7 +251,10 @@ def _as_lists(value: Any) -> Any:
 
 
 def _plain_codes(codes: NDArray) -> list[Any]:
-    return [code if isinstance(code, str | int | float) else str(code) for code in codes.tolist()]
+    return [
+        code if isinstance(code, str | int | float | None) else text_of(code)
+        for code in codes.tolist()
+    ]
 
 
 def _packed(value: Any) -> Any:

@@ -1,6 +1,6 @@
 """What the supervised estimators share: labels in, heads out."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from itertools import islice
 from typing import Any, NamedTuple
@@ -11,17 +11,18 @@ from scipy.special import expit, log_expit, softmax
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from .._solvers.blocks import Blocks, whole
+from .._blocks import Blocks, whole
 from .._solvers.code_tasks import CodeTask
 from .._solvers.head import features_of
 from .._solvers.layout import Layout
 from .._solvers.shard import Shard
 from .._solvers.supervision import Supervision
 from .._tensor import CountTensor, as_tensor
-from .covariates import Covariate, Tally, encode_covariates, learn_covariates
-from .decomposition import Decomposition, Records, unlabelled_shard
+from .covariates import Covariate, Tally, covariate_columns, encode_covariates, learn_covariates
+from .decomposition import Decomposition, unlabelled_shard
 from .outcomes import Outcome, Task, labels_of
 from .parameters import check_choice, check_number
+from .privacy import Records, dominated, screened, surveyed
 from .targets import target_columns
 from .vocabulary import Vocabulary
 
@@ -43,6 +44,7 @@ class Supervised(Decomposition):
     _: KW_ONLY
     method: str = "projected"
     guidance: float | str = "auto"
+    shareable: bool | str = "auto"
 
     def explain(self, X: Any, output: str | None = None) -> Explanation:
         """Split each score into a part per phenotype and covariate.
@@ -74,6 +76,8 @@ class Supervised(Decomposition):
         check_choice("method", self.method, ("projected", "joint"))
         if not (isinstance(self.guidance, str) and self.guidance == "auto"):
             check_number('guidance, if not "auto",', self.guidance, 0, MAX_GUIDANCE)
+        if self.shareable not in (True, False, "auto"):
+            raise ValueError(f'shareable must be True, False or "auto", not {self.shareable!r}.')
 
     def _fit_labelled(
         self, X: Any, y: Any, labeled: ArrayLike | None, names: list[str] | None = None
@@ -83,10 +87,18 @@ class Supervised(Decomposition):
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
-        self._fit_tensor(X, target_columns(X, y, labeled, names))
+        mode_number = Vocabulary.of(X).mode_number
 
-    def _fit_records(self, records: Blocks[Records], vocabulary: Vocabulary) -> None:
-        outcomes, tallies, covariates = self._learn_columns(records, vocabulary)
+        def mode_of(name: str) -> int:
+            return mode_number(self._tasks(names or [name]).get(name, Task()).mode)
+
+        self._fit_tensor(X, target_columns(X, y, labeled, names, mode_of))
+
+    def _fit_records(
+        self, records: Blocks[Records], vocabulary: Vocabulary, orders: Mapping[str, Sequence]
+    ) -> None:
+        outcomes, tallies, covariates = self._learn_columns(records, vocabulary, orders)
+        vocabulary = surveyed(records, vocabulary)
         rng = self._rng()
         salt = int(rng.spawn(1)[0].integers(2**62))
         by_mode = {o.mode: [each for each in outcomes if each.mode == o.mode] for o in outcomes}
@@ -100,9 +112,13 @@ class Supervised(Decomposition):
         }
         code_tasks = []
         for mode in sorted(by_mode.keys() - {0}):
-            columns = whole(records, "A task on a code mode").outcomes
+            X, columns = whole(records, "A task on a code mode")
             labels = labels_of(by_mode[mode], columns, vocabulary.names(mode), salt)
-            code_tasks.append(CodeTask(mode, outputs[mode], labels))
+            code_tasks.append(CodeTask(mode, outputs[mode], labels, X))
+        is_default = (self.method, self.solver) == ("projected", "auto")
+        if vocabulary.rare and (is_default if self.shareable == "auto" else self.shareable):
+            vocabulary = replace(vocabulary, ignores_rare=True)
+            records = screened(records, vocabulary, self.n_components)
         method = "alternating" if (self.method, self.solver) == ("joint", "mu") else self.method
         supervision = Supervision(method, outputs.get(0, []), code_tasks)
         arguments = vocabulary.layout, self.n_threads, by_mode.get(0, []), covariates, salt
@@ -110,8 +126,11 @@ class Supervised(Decomposition):
         problem, result = self._decompose(shards, vocabulary, rng, supervision, self.guidance)
 
         # Whatever the method, the heads that predict are fitted on label-free projections.
-        state = supervision.projection(problem, result.solver.state, result.strength)
+        state = supervision.projection(problem, result.state, result.strength)
         prior = supervision.prior(problem, state, result.strength)
+        while vocabulary.ignores_rare and (emptied := dominated(state, prior)).any():
+            state = state._replace(table=state.table * ~emptied)
+            state = supervision.projection(problem, state, result.strength)
         order = self._adopt(vocabulary, problem, result, state, prior)
         self.projection_prior_, self.covariates_ = prior, covariates
         self.guidance_, self.guidance_trials_ = result.strength, result.trials
@@ -137,31 +156,43 @@ class Supervised(Decomposition):
         self.outcomes_ = [Outcome(o.name, o.loss, o.mode, o.classes) for o in outcomes]
 
     def _learn_columns(
-        self, records: Blocks[Records], vocabulary: Vocabulary
+        self, records: Blocks[Records], vocabulary: Vocabulary, orders: Mapping[str, Sequence]
     ) -> tuple[list[Outcome], dict[str, Tally], list[Covariate]]:
         names, covariate_names = records.sum(_column_names)
         tasks = self._tasks(list(names))
         modes = [vocabulary.mode_number(task.mode) for task in tasks.values()]
         labels, values = records.sum(_tallies, tasks, modes, list(covariate_names))
-        outcomes = list(map(Outcome.learn, tasks, tasks.values(), modes, labels))
+        own_orders = [orders.get(name, ()) for name in tasks]
+        outcomes = list(map(Outcome.learn, tasks, tasks.values(), modes, labels, own_orders))
         covariates = learn_covariates(dict(zip(covariate_names, values, strict=True)))
         return outcomes, dict(zip(tasks, labels, strict=True)), covariates if 0 in modes else []
 
     def _effects(self) -> dict[str, NDArray]:
         return dict(zip(self.output_names_, self.effects_, strict=True))
 
-    def _features(self, X: CountTensor, mode: int) -> NDArray[np.float64]:
-        events = self._loadings(X, mode)
+    def _strange_covariates(self, X: CountTensor) -> list[tuple]:
+        columns = covariate_columns(self.covariates_, X)
+        return list(map(Covariate.strangers, self.covariates_, columns))
+
+    def _check_covariates(self, strangers: Sequence[tuple]) -> None:
+        for covariate, counts in zip(self.covariates_, strangers, strict=True):
+            covariate.check(*counts)
+
+    def _features(self, X: CountTensor, mode: int, is_whole: bool = True) -> NDArray[np.float64]:
+        """A batch that `is_whole` is refused if the model cannot read it."""
+        if is_whole and mode == 0:
+            self._check_covariates(self._strange_covariates(X))
+        events = self._loadings(X, mode) if is_whole else self._project(X)
         covariates = np.zeros((len(events), self.coef_.shape[1] - events.shape[1]))
         if mode == 0:
             covariates = encode_covariates(self.covariates_, X)
         return features_of(events, covariates)[:, :-1]
 
-    def _scores(self, X: Any) -> list[NDArray[np.float64]]:
+    def _scores(self, X: Any, is_whole: bool = True) -> list[NDArray[np.float64]]:
         """Return each outcome's scores: a vector, or a column per class if there are over two."""
         check_is_fitted(self)
         X = as_tensor(X)
-        features = {mode: self._features(X, mode) for mode in {o.mode for o in self.outcomes_}}
+        features = {m: self._features(X, m, is_whole) for m in {o.mode for o in self.outcomes_}}
         heads, scores = zip(self.intercept_, self.coef_, strict=True), []
         for outcome in self.outcomes_:
             own = islice(heads, len(outcome.output_names))

@@ -1,27 +1,32 @@
-"""Reading `y` and `labeled` into one column per task."""
+"""Reading `y` and `labeled` into one column per task, in the order of the tensor."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._tensor import CountTensor, column_values, index_named, named_columns, texts
-from .covariates import is_missing
+from .._tensor import CountTensor, column_values, is_missing, name_key, named_columns
 
 
 def target_columns(
-    X: CountTensor, y: Any, labeled: ArrayLike | None, names: list[str] | None
+    X: CountTensor,
+    y: Any,
+    labeled: ArrayLike | None,
+    names: list[str] | None,
+    mode_of: Callable[[str], int],
 ) -> dict[str, NDArray]:
     """Return y's columns, with a missing value wherever a label is unknown.
 
-    Columns without names of their own take `names`. A vector is named "y".
+    Columns without names of their own take `names`. A vector is named "y". Labels that come with
+    ids are joined by them, and the others go by position.
     """
     named = isinstance(y, Mapping) or hasattr(y, "columns")
     is_vector = not named and np.asarray(y).ndim == 1
     columns = {"y": column_values(y)} if is_vector else named_columns(y)
-    ids = {mode: columns.pop(mode) for mode in X.modes if mode in columns.keys() - set(names or [])}
-    check_order(X, ids, y, labeled, *(y.values() if isinstance(y, Mapping) else []))
+    modes = set(map(name_key, X.modes))
+    id_names = [name for name in columns if name_key(name) in modes and name not in (names or [])]
+    ids = {name: columns.pop(name) for name in id_names if named}
     if not columns:
         raise ValueError("y has no columns.")
     if not named and (names or not is_vector):
@@ -34,26 +39,54 @@ def target_columns(
     if masks.dtype != bool or masks.ndim != 2 or len(masks) not in (1, len(columns)):
         raise ValueError("labeled must be True or False for each row, or for each row and task.")
     masks = np.broadcast_to(masks, (len(columns), masks.shape[1]))
+    sources = {str(name): own for name, own in y.items()} if isinstance(y, Mapping) else {}
     for (name, column), mask in zip(columns.items(), masks, strict=True):
-        if labeled is not None and len(mask) != len(column):
-            raise ValueError(f"labeled has {len(mask)} rows, but {name} has {len(column)}.")
+        mode = mode_of(name)
+        rows = rows_of(X, sources.get(name, y), dict(ids), mode)
+        if labeled is not None:
+            mask_rows = rows_of(X, labeled, {}, mode)
+            if mask_rows is None and len(mask) != len(column):
+                raise ValueError(f"labeled has {len(mask)} rows, but {name} has {len(column)}.")
+            mask = np.ma.filled(joined(mask, rows if mask_rows is None else mask_rows), False)
+        column = joined(column, rows)
         # With one task a gap is more often a failed join than a choice, so it must be declared.
-        if is_vector and (gaps := is_missing(column) & mask).any():
+        if is_vector and (gaps := is_missing(column) & ~np.ma.getmaskarray(column) & mask).any():
             raise ValueError(
                 f"Input y contains NaN or None, first in row {gaps.argmax()}. To fit with "
                 "unlabelled rows, pass labeled=mask."
             )
-        if not mask.all():
-            columns[name] = np.ma.masked_array(column, ~mask)
+        columns[name] = column if mask.all() else np.ma.masked_array(column, ~mask)
     return columns
 
 
-def check_order(X: CountTensor, ids: dict[str, NDArray], *tables: Any) -> None:
-    """Labels go by position, as everywhere in scikit-learn. Ids that come with them must agree."""
-    for mode, own in zip(X.modes, X.labels or (), strict=False):
-        for given in (ids.get(mode), *(index_named(table, mode) for table in tables)):
-            if given is not None and texts(given) != texts(own):
-                raise ValueError(
-                    f"The labels come with {mode!r} values that differ from the tensor's, or are "
-                    "in another order. Order them as X.labels, or use X.reindex(ids)."
-                )
+def rows_of(
+    X: CountTensor, table: Any, columns: dict[str, NDArray], mode: int
+) -> NDArray[np.intp] | None:
+    """Return the table's row for each of a mode's labels, or None if the table has no ids."""
+    ids = X.ids_beside(table, columns, mode)
+    if ids is None or X.labels is None:
+        return None
+    return X.rows_among(ids, "The table of labels", mode)
+
+
+def joined(column: NDArray, rows: NDArray[np.intp] | None) -> NDArray:
+    """Gather a column, and mask row -1. Unlike NaN, a mask leaves whole numbers whole."""
+    if rows is None:
+        return column
+    return np.ma.masked_array(column[rows], rows < 0) if (rows < 0).any() else column[rows]
+
+
+def scored_labels(
+    X: CountTensor, y: Any, sample_weight: ArrayLike | None, mode: int
+) -> tuple[NDArray, ArrayLike | None]:
+    """Return y and the weights for scikit-learn's `score`, in the order of the tensor."""
+    columns = list(target_columns(X, y, None, None, lambda _: mode).values())
+    if any(map(np.ma.is_masked, columns)):
+        raise ValueError(f"y has no label for some {X.modes[mode]!r} of X.")
+    if sample_weight is not None:
+        rows = rows_of(X, sample_weight, {}, mode)
+        weights = np.asarray(sample_weight, float)
+        sample_weight = np.ma.filled(
+            joined(weights, rows_of(X, y, {}, mode) if rows is None else rows), 0
+        )
+    return columns[0] if len(columns) == 1 else np.column_stack(columns), sample_weight

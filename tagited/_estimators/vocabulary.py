@@ -1,13 +1,16 @@
 """The codes that a model knows, and lining up new tensors with them."""
 
-from dataclasses import dataclass
+import copy
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._solvers.layout import Layout
-from .._tensor import CountTensor, positions_of
+from .._tensor import CountTensor, Rule, matching_codes, positions_of, rolled_up, text_of, trimmed
 
 
 class UnknownCodesWarning(UserWarning):
@@ -18,21 +21,30 @@ class UnknownCodesWarning(UserWarning):
 class Vocabulary:
     """The modes' names, the patient's first, and the codes of the others.
 
-    A side matrix counts as one more code mode, the last. Codes are None if they have no labels.
+    A side matrix counts as one more code mode, the last. Codes are None if they have no labels,
+    and in a loaded model each rare code is None.
     """
 
     modes: tuple[str, ...]
     sizes: tuple[int, ...]
     codes: tuple[NDArray | None, ...]
-    has_side: bool = False
+    has_side: bool
+    rollups: tuple[tuple[Rule, ...], ...]  # by code mode, the rules that made its codes
+    unknown_share: float  # of a new patient's events, how many may be expected to be unknown
+    rare: tuple[NDArray[np.bool_], ...] = ()  # by code mode, which fewer than 11 patients have
+    ignores_rare: bool = False  # whether the fit left those out
 
     @classmethod
     def of(cls, X: CountTensor) -> Self:
-        modes, sizes, codes = X.modes, X.shape[1:], _code_labels(X)
-        if X.side is not None:
-            modes, sizes = modes + X.side.modes[1:], sizes + X.side.shape[1:]
-            codes = codes + _code_labels(X.side)
-        return cls(modes, sizes, codes, X.side is not None)
+        parts = [X] if X.side is None else [X, X.side]
+        return cls(
+            modes=(X.modes[0], *(mode for part in parts for mode in part.modes[1:])),
+            sizes=tuple(size for part in parts for size in part.shape[1:]),
+            codes=tuple(codes for part in parts for codes in _code_labels(part)),
+            has_side=X.side is not None,
+            rollups=tuple(rules or () for part in parts for rules in _rollups(part)),
+            unknown_share=max(part.origin.dropped_share for part in parts),
+        )
 
     @property
     def order(self) -> int:
@@ -46,6 +58,17 @@ class Vocabulary:
         """Return a code mode's labels, or its positions if it has none."""
         codes = self.codes[mode - 1]
         return np.arange(self.sizes[mode - 1]) if codes is None else codes
+
+    def without_rare_names(self) -> Self:
+        """Return the vocabulary that a file may hold."""
+        codes, rollups = list(self.codes), list(self.rollups)
+        for i, rare in enumerate(self.rare):
+            if (names := codes[i]) is not None:
+                codes[i] = np.where(rare, np.array(None), names)
+                rollups[i] = trimmed(rollups[i], names[~rare])
+        return replace(
+            self, codes=tuple(codes), rollups=tuple(rollups), rare=(), ignores_rare=False
+        )
 
     def mode_number(self, mode: int | str) -> int:
         """Return the position of a tensor mode that is given by name or position."""
@@ -63,7 +86,7 @@ class Vocabulary:
             mode, code = code
             number = self.modes.index(mode) if mode in self.modes else self.mode_number(mode)
             modes = range(number, number + 1)
-        found = {mode: positions_of([code], self.names(mode))[0] for mode in modes if mode}
+        found = {mode: matching_codes([code], self.names(mode))[0] for mode in modes if mode}
         found = {mode: position for mode, position in found.items() if position >= 0}
         if not found:
             raise ValueError(f"The code {code!r} is not in the tensor.")
@@ -90,18 +113,52 @@ class Vocabulary:
             )
         aligned = self._matched(X, range(1, self.order), owner, keep)
         if X.side is not None:
-            side = self._matched(X.side, range(self.order, self.order + 1), owner, None)
-            aligned = aligned.with_side(
-                CountTensor(side.coords, side.counts, side.shape, modes=side.modes)
-            )
+            aligned = copy.copy(aligned)
+            aligned.side = self._matched(X.side, range(self.order, self.order + 1), owner, None)
         return aligned
+
+    def unknown_codes(self, X: CountTensor, usable: Sequence[NDArray[np.bool_]]) -> Counter[str]:
+        """Count the entries of each code of X that is not among the `usable` ones."""
+        parts, unknown = [X] if X.side is None else [X, X.side], Counter[str]()
+        code_modes = [(part, own) for part in parts for own in range(1, part.ndim)]
+        for mode, (part, own) in enumerate(code_modes, 1):
+            names = places = np.arange(part.shape[own])
+            if part.labels is not None and self.codes[mode - 1] is not None:
+                names, places = part.labels[own], self._places(part, own, mode)
+            entries = np.bincount(part.codes[:, own - 1], minlength=len(names))
+            for i in np.flatnonzero(entries * ~np.append(usable[mode - 1], False)[places]):
+                unknown[f"{self.modes[mode]} {text_of(names[i])!r}"] = int(entries[i])
+        return unknown
+
+    def _places(self, X: CountTensor, own: int, mode: int) -> NDArray[np.intp]:
+        """Return where each code of X's mode `own` stands among those of `mode`, or -1."""
+        assert X.labels is not None
+        given, names, done = X.labels[own], self.names(mode), _rollups(X)[own - 1]
+        # A loaded model must match as the fitted one does, so rare codes may not get in the way.
+        known = np.where(self.rare[mode - 1], np.array(None), names) if self.ignores_rare else names
+        places, rules = matching_codes(given, known), self.rollups[mode - 1][len(done or ()) :]
+        # The model's own codes say whether E876 is an ICD-9 category, or ICD-10's E87.
+        rules = rules or tuple(r for r in self.rollups[mode - 1][-1:] if isinstance(r, int))
+        if rules:
+            groups = [rolled_up(given, rules, icd_9) for icd_9 in (True, False)]
+            first, second = (matching_codes(each, known) for each in groups)
+            rolled = np.where(first >= 0, first, second)
+            # A reader says which rules it has applied. Other codes may have been grouped by hand.
+            if done is not None or (rolled >= 0).sum() > (places >= 0).sum():
+                given, places = np.array(groups[0], object), rolled
+        return np.where(places >= 0, places, positions_of(given, names))
 
     def _matched(self, X: CountTensor, modes: range, owner: str, keep: int | None) -> CountTensor:
         if X.labels is not None and self.codes[modes[0] - 1] is not None:
-            own = dict(zip(modes, X.labels[1:], strict=True))
-            wanted = [own[mode] if mode == keep else self.names(mode) for mode in modes]
-            same = all(map(np.array_equal, own.values(), wanted))
-            return X if same else X.with_codes(wanted)
+            labels = [X.labels[mode] if mode == keep else self.names(mode) for mode in modes]
+            places = [
+                np.arange(X.shape[own]) if mode == keep else self._places(X, own, mode)
+                for own, mode in enumerate(modes, 1)
+            ]
+            if X.origin.is_wide and keep is None:
+                self._check_columns(places[0], modes[0], owner)
+            unmoved = (np.arange(len(names)) for names in labels)
+            return X if all(map(np.array_equal, places, unmoved)) else X.recoded(places, labels)
         for mode, size in zip(modes, X.shape[1:], strict=True):
             if mode != keep and size != self.sizes[mode - 1]:
                 raise ValueError(
@@ -110,6 +167,36 @@ class Vocabulary:
                     "shape, or labels to match their codes by."
                 )
         return X
+
+    def _check_columns(self, places: NDArray[np.intp], mode: int, owner: str) -> None:
+        names = self.names(mode)
+        needed = ~self.rare[mode - 1] if self.ignores_rare else names != np.array(None)
+        absent = needed & ~np.isin(np.arange(len(names)), places)
+        if 2 * absent.sum() > needed.sum():
+            raise ValueError(
+                f"X lacks {absent.sum():,} of the {needed.sum():,} columns that {owner} was fitted "
+                f"on, such as {names[absent][:5].tolist()}. If no patient has those codes, add "
+                "them as columns of zeros."
+            )
+
+
+def all_events(X: CountTensor) -> NDArray[np.float64]:
+    return X.events if X.side is None else X.events + X.side.events
+
+
+def restricted(X: CountTensor, usable: Sequence[NDArray[np.bool_]]) -> CountTensor:
+    """Return X with only the events whose codes are all usable, by a mask for each code mode."""
+    if all(mask.all() for mask in usable):
+        return X
+    masks = zip(usable, X.codes.T, strict=False)
+    tensor = X.recounted(X.counts * np.all([mask[codes] for mask, codes in masks], axis=0))
+    tensor.side = None if X.side is None else restricted(X.side, usable[-1:])
+    return tensor
+
+
+def _rollups(X: CountTensor) -> list[tuple[Rule, ...] | None]:
+    rollups = X.origin.rollups
+    return [None if rollups is None else rollups.get(mode, ()) for mode in X.modes[1:]]
 
 
 def _code_labels(X: CountTensor) -> tuple[NDArray | None, ...]:

@@ -2,6 +2,7 @@
 
 from ._dispatch import describe_build, thread_count
 from ._passes import (
+    FLOORS,
     attribute,
     backpropagate,
     excess,
@@ -15,6 +16,7 @@ from ._rows import Rows, padded
 from ._tables import divergence, normalised_sum
 
 __all__ = [
+    "FLOORS",
     "Rows",
     "attribute",
     "backpropagate",

@@ -2,6 +2,7 @@
 
 import os
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
@@ -9,19 +10,21 @@ from typing import TYPE_CHECKING
 from joblib import cpu_count
 
 try:
-    from .machine import has_avx2, max_threads, release_threads
+    from .machine import binds_threads, has_avx2, max_threads, release_threads
 except ModuleNotFoundError as error:
     raise ImportError(
         f"The kernels in {Path(__file__).parent} are not compiled. If this is a clone, start "
         "Python in another folder, or compile them in place with: pip install --editable ."
     ) from error
 
-INSTRUCTION_SETS = ("baseline", "avx2") if has_avx2() else ("baseline",)
+# A build for several kinds of processor at once, such as macOS's universal2, has no AVX2 kernels.
+_is_built = find_spec(f"{__package__}.avx2.phi") is not None
+INSTRUCTION_SETS = ("baseline", "avx2") if _is_built and has_avx2() else ("baseline",)
 
 instruction_set = os.environ.get("TAGITED_SIMD") or INSTRUCTION_SETS[-1]
 if instruction_set not in INSTRUCTION_SETS:
     raise ImportError(
-        f"TAGITED_SIMD is {instruction_set!r}, but this processor runs only {INSTRUCTION_SETS}."
+        f"TAGITED_SIMD is {instruction_set!r}, but here there is only {INSTRUCTION_SETS}."
     )
 
 if hasattr(os, "register_at_fork"):
@@ -48,7 +51,9 @@ def thread_count(requested: int | None = None) -> int:
     limit = max_threads()
     if not limit:
         return 1
-    return requested if requested is not None and requested > 0 else min(limit, cpu_count())
+    if requested is not None and requested > 0:
+        return requested
+    return limit if binds_threads() else min(limit, cpu_count())
 
 
 def describe_build() -> dict[str, str]:

@@ -97,13 +97,24 @@ def project(
     tol: float,
     max_cycles: int,
     n_threads: int,
+    max_newton_steps: int = 0,
 ) -> NDArray:
     """Return the loadings that solve b = b * Φ + prior, within about `tol` in √(Σ error² / b)."""
     loadings = aligned_empty(starts.shape, table.dtype)
     floor, scratch = FLOORS[table.dtype], _scratch(table, rows.fine_bounds, n_threads)
     for wave in waves(rows.fine_bounds, n_threads):
         compiled.project.project(
-            rows, table, floor, starts, prior, tol, max_cycles, loadings, wave, scratch
+            rows,
+            table,
+            floor,
+            starts,
+            prior,
+            tol,
+            max_cycles,
+            max_newton_steps,
+            loadings,
+            wave,
+            scratch,
         )
     return loadings
 

@@ -9,7 +9,7 @@ from cython.parallel cimport prange, threadid
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
-from tagited._kernels.row cimport Entries, Row, entries_of, open_row, real
+from tagited._kernels.row cimport Entries, Row, entries_of, open_row, real, solve_hessian
 
 
 def backpropagate(
@@ -56,41 +56,6 @@ cdef void backpropagate_block(
     for p in range(start, stop):
         row.select(p)
         row.keep()
-        solve(row, &loadings[p, 0], &slopes[p, 0], prior, tol, v)
+        solve_hessian(row, &loadings[p, 0], &slopes[p, 0], prior, tol, v)
         row.backpropagate(&loadings[p, 0], v, &sums[table.shape[0], 0])
         row.attribute(&loadings[p, 0], v, &sums[0, 0])
-
-
-cdef inline void solve(
-    Row[real]& row,
-    const real* b,
-    const real* slope,
-    real prior,
-    double tol,
-    real* v,
-) noexcept nogil:
-    """Solve H v = slope. As H b = 1, the preconditioner b puts the eigenvalues in (0, 1]."""
-    cdef Py_ssize_t r, _step, width = row.width
-    cdef real* residual = v + width
-    cdef real* scaled = v + 2 * width
-    cdef real* direction = v + 3 * width
-    cdef real* image = v + 4 * width
-    cdef real size, last_size, enough, curvature
-    for r in range(width):
-        v[r], residual[r], direction[r] = 0, slope[r], slope[r] * b[r]
-    size = row.dot(residual, direction)
-    enough = tol * tol * size
-    for _step in range(2 * width):
-        if size <= enough:
-            return
-        row.curvature(b, direction, image)
-        for r in range(width):
-            image[r] += prior / b[r] * (direction[r] / b[r])
-        curvature = row.dot(direction, image)
-        if not curvature > 0:
-            return
-        row.add_scaled(v, size / curvature, direction, v)
-        row.add_scaled(residual, -size / curvature, image, residual)
-        row.multiply(residual, b, 0, scaled)
-        last_size, size = size, row.dot(residual, scaled)
-        row.add_scaled(scaled, size / last_size, direction, direction)

@@ -14,12 +14,27 @@ cdef extern from *:
        them beforehand. LLVM's can only shut down altogether, so there the child does without. */
     #if !defined(_OPENMP) || defined(_WIN32)
     static void stop_pool(void) {}
-    #elif defined(KMP_VERSION_MAJOR)
-    #include <pthread.h>
-    static void stop_pool(void) {}
-    static const int on_fork = pthread_atfork(NULL, NULL, [] { may_use_threads = false; });
     #else
-    static void stop_pool(void) { omp_pause_resource_all(omp_pause_soft); }
+    #include <dlfcn.h>
+    #include <pthread.h>
+    /* The headers cannot say which it is: conda-forge installs LLVM's under the name of GCC's. */
+    static bool runtime_is_llvm(void) {
+        Dl_info runtime;
+        if (!dladdr((void*)omp_get_max_threads, &runtime)) return true;
+        void* library = dlopen(runtime.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
+        return !library || dlsym(library, "__kmpc_fork_call");
+    }
+    static const bool is_llvm = runtime_is_llvm();
+    static const int on_fork = pthread_atfork(NULL, NULL, [] { may_use_threads &= !is_llvm; });
+    static void stop_pool(void) {
+        if (!is_llvm) omp_pause_resource_all(omp_pause_soft);
+    }
+    #endif
+
+    #if defined(_OPENMP) && _OPENMP >= 201307
+    static int threads_are_bound(void) { return omp_get_proc_bind() != omp_proc_bind_false; }
+    #else
+    static int threads_are_bound(void) { return 0; }
     #endif
 
     #if defined(_MSC_VER) && defined(_M_X64)
@@ -41,6 +56,7 @@ cdef extern from *:
     #endif
     """
     int openmp_threads()
+    int threads_are_bound()
     void stop_pool()
     int avx2_and_fma()
 
@@ -53,6 +69,11 @@ def has_avx2():
 def max_threads():
     """OpenMP's present limit on threads, or 0 where OpenMP cannot be used."""
     return openmp_threads()
+
+
+def binds_threads():
+    """Whether OpenMP was told to pin its threads, which narrows the calling thread's affinity."""
+    return threads_are_bound() != 0
 
 
 def release_threads():

@@ -2,13 +2,19 @@
 
 The update b ← b * Φ + a converges linearly. Every two updates are extrapolated as in SQUAREM
 (Varadhan and Roland 2008), in the norm Σ v² / b in which the update is a gradient step.
+
+Where phenotypes overlap, only the prior decides between them. With large counts the update then
+hardly moves, and looks settled long before it is. Newton's method checks such rows, and ends them.
 """
 
 from cython.parallel cimport prange, threadid
 from libc.math cimport sqrt
 from libc.stdint cimport int64_t
 
-from tagited._kernels.row cimport Entries, Row, entries_of, open_row, real
+from tagited._kernels.row cimport Entries, Row, entries_of, open_row, real, solve_hessian
+
+# In units of the prior: up to so many events, the updates' own estimate of their error is sound.
+cdef double MANY_EVENTS = 1e4
 
 
 def project(
@@ -19,6 +25,7 @@ def project(
     double prior,
     double tol,
     int max_cycles,
+    int max_newton_steps,
     real[:, ::1] loadings,
     const int64_t[::1] bounds,
     real[:, :, ::1] scratch,
@@ -30,7 +37,7 @@ def project(
         bounds.shape[0] - 1, nogil=True, schedule="dynamic", num_threads=scratch.shape[0]
     ):
         project_block(
-            entries, table, starts, <real>prior, tol, max_cycles, loadings,
+            entries, table, starts, <real>prior, tol, max_cycles, max_newton_steps, loadings,
             bounds[block], bounds[block + 1], scratch[threadid()],
         )
 
@@ -42,6 +49,7 @@ cdef void project_block(
     real prior,
     double tol,
     int max_cycles,
+    int max_newton_steps,
     real[:, ::1] loadings,
     Py_ssize_t start,
     Py_ssize_t stop,
@@ -55,6 +63,7 @@ cdef void project_block(
         row.keep()
         update(row, &starts[p, 0], prior, &scratch[0, 0], &loadings[p, 0])
         solve(row, prior, tol, max_cycles, &loadings[p, 0], &scratch[0, 0])
+        polish(row, prior, tol, max_newton_steps, &loadings[p, 0], &scratch[0, 0])
 
 
 cdef inline void update(
@@ -99,3 +108,25 @@ cdef inline void solve(
             least = max(prior, twice[r] / 8)
             b[r] = leap if leap > least else least
         update(row, b, prior, phi, b)
+
+
+cdef inline void polish(
+    Row[real]& row, real prior, double tol, int max_steps, real* b, real* slope
+) noexcept nogil:
+    cdef Py_ssize_t r, _step, width = row.width
+    cdef real* step = slope + width
+    cdef real steepest, events = 0
+    for r in range(width):
+        events += b[r] - prior
+    for _step in range(max_steps if events > MANY_EVENTS * prior else 0):
+        row.phi(b, slope)
+        for r in range(width):
+            slope[r] += prior / b[r] - 1
+        solve_hessian(row, b, slope, prior, 1e-10, step)
+        if not row.scaled_square(step, b) > tol * tol:
+            return
+        steepest = 0
+        for r in range(width):
+            steepest = max(steepest, -step[r] / b[r])
+        row.add_scaled(b, 0.9 / max(steepest, 0.9), step, b)  # no loading falls below a tenth
+        update(row, b, prior, slope, b)

@@ -56,3 +56,41 @@ cdef inline void open_row(
     row.open(
         entries, &table[0, 0], table.shape[1], &scratch[N_VECTORS, 0], scratch.shape[0] - N_VECTORS
     )
+
+
+cdef inline void solve_hessian(
+    Row[real]& row,
+    const real* b,
+    const real* slope,
+    real prior,
+    double tol,
+    real* v,
+) noexcept nogil:
+    """Solve H v = slope by conjugate gradients, with four more vectors of scratch after v.
+
+    H = Σ x π πᵀ / m² + prior / b². As H b = 1, the preconditioner b puts its eigenvalues in (0, 1].
+    """
+    cdef Py_ssize_t r, _step, width = row.width
+    cdef real* residual = v + width
+    cdef real* scaled = v + 2 * width
+    cdef real* direction = v + 3 * width
+    cdef real* image = v + 4 * width
+    cdef real size, last_size, enough, curvature
+    for r in range(width):
+        v[r], residual[r], direction[r] = 0, slope[r], slope[r] * b[r]
+    size = row.dot(residual, direction)
+    enough = tol * tol * size
+    for _step in range(2 * width):
+        if size <= enough:
+            return
+        row.curvature(b, direction, image)
+        for r in range(width):
+            image[r] += prior / b[r] * (direction[r] / b[r])
+        curvature = row.dot(direction, image)
+        if not curvature > 0:
+            return
+        row.add_scaled(v, size / curvature, direction, v)
+        row.add_scaled(residual, -size / curvature, image, residual)
+        row.multiply(residual, b, 0, scaled)
+        last_size, size = size, row.dot(residual, scaled)
+        row.add_scaled(scaled, size / last_size, direction, direction)

@@ -1,14 +1,14 @@
 """Tasks on a code mode, the paper's TMode: labels on diagnoses or medicines guide their factor."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from .._blocks import Whole, whole
 from .._tensor import CountTensor
-from .blocks import Whole, whole
 from .head import Design, Output, features_of, fit_head, rates_of, ridges, total_losses
-from .layout import rows_by_mode, split_scale
+from .layout import TINY, rows_by_mode
 from .loop import Problem, State
 from .shard import Labels, attributed_events, project_new
 
@@ -22,7 +22,7 @@ def project_codes(
     n_threads: int | None,
 ) -> NDArray[np.float64]:
     """Return each code's events by component, given the factors of all other modes."""
-    table = np.vstack([split_scale(factor)[1] for factor in others])
+    table = np.vstack([factor / np.maximum(factor.sum(axis=0), TINY) for factor in others])
     return project_new(X, rows_by_mode(X, mode), table, prior, dtype, n_threads)
 
 
@@ -33,11 +33,12 @@ class CodeTask:
     mode: int
     outputs: list[Output]
     labels: Labels
+    tensor: CountTensor  # with the rare codes too, which are projected like new ones
 
     def design(self, problem: Problem, state: State, prior: float) -> Design:
         """Return the label-free design of this mode, from a state whose loadings are projected."""
         shard, structure = whole(state.blocks, "A task on a code mode"), problem.structure
-        X = shard.tensor
+        X = self.tensor
         factors = [state.table[span] for span in structure.layout.spans[: X.ndim - 1]]
         factors.insert(0, attributed_events(shard, state.rank, prior))
         del factors[self.mode]
@@ -54,6 +55,8 @@ class CodeLoss:
         structure = problem.structure
         self.span = structure.layout.spans[task.mode - 1]
         labels = task.labels.training() if validating else task.labels
+        has_events = structure.code_events[self.span, None] > 0
+        labels = replace(labels, weights=labels.weights * has_events)
         self.labels = labels.balanced(rates_of(task.outputs))
         self.losses = [output.loss for output in task.outputs]
         self.scale = structure.n_events / table.shape[1]

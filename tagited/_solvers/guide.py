@@ -11,7 +11,7 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
-from .blocks import Blocks
+from .._blocks import Blocks
 from .head import Design, Output, design_of, fit_head
 from .loop import Problem, State
 from .losses import Loss

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _kernels as kernels
-from .blocks import Blocks
+from .._blocks import Blocks
 from .losses import Loss
 from .shard import Labels, Shard, attributed_events
 

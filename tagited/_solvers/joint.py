@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _kernels as kernels
-from .blocks import Blocks
+from .._blocks import Blocks
 from .head import Design, Output, fit_head, rates_of, ridges, total_losses
 from .loop import Problem, State
 from .shard import Labels, Shard, attribute

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from .._blocks import Blocks
 from .._progress import Progress
-from .blocks import Blocks
 from .shard import PROJECTION_PRIOR, Shard
 from .structure import Structure
 

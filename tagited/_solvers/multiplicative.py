@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _kernels as kernels
-from .blocks import Whole, whole
+from .._blocks import Whole, whole
 from .layout import rows_by_mode, split_scale
 from .loop import Problem, Solver, State
 from .shard import poisson

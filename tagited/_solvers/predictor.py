@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from .blocks import Blocks
+from .._blocks import Blocks
 from .head import Design, Output, fit_head, rates_of, ridges, total_losses
 from .losses import Hinge, Logistic
 from .shard import Labels

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from scipy.special import xlogy
 
 from .. import _kernels as kernels
-from .blocks import Blocks
+from .._blocks import Blocks
 from .layout import TINY, Layout
 from .loop import Problem, Solver, State
 from .shard import Shard, code_events, lots, poisson, projected, started

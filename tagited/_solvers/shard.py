@@ -12,7 +12,7 @@ from .._tensor import CountTensor
 
 # The projection's stopping rule: √(Σ error² / b), so in standard errors of a Poisson count.
 PROJECTION_TOL = 1e-3
-PROJECTION_CYCLES = 500
+PROJECTION_CYCLES, NEWTON_STEPS = 500, 200
 # Events added to each projected loading. They make it unique, and smooth in the code factors.
 PROJECTION_PRIOR = 0.1
 N_FOLDS = 5
@@ -121,12 +121,19 @@ def attribute(
 
 
 def projected(
-    shard: Shard, table: NDArray, prior: float, max_cycles: int = PROJECTION_CYCLES
+    shard: Shard, table: NDArray, prior: float, max_cycles: int, max_newton_steps: int = 0
 ) -> Shard:
     """Solve for the loadings with the code factors fixed, starting from the present ones."""
     tol = PROJECTION_TOL * np.sqrt(prior / PROJECTION_PRIOR)
     loadings = kernels.project(
-        shard.rows, shard.padded(table), shard.loadings, prior, tol, max_cycles, shard.n_threads
+        shard.rows,
+        shard.padded(table),
+        shard.loadings,
+        prior,
+        tol,
+        max_cycles,
+        shard.n_threads,
+        max_newton_steps,
     )
     return shard.changed(loadings=loadings, previous=None)
 
@@ -141,7 +148,9 @@ def project_new(
 ) -> NDArray[np.float64]:
     """Return each row's events by component, solved alone and from the same start."""
     shard = started(Shard.unlabelled(X, rows, n_threads), table.shape[1], dtype)
-    return attributed_events(projected(shard, table, prior), table.shape[1], prior)
+    newton_steps = NEWTON_STEPS if np.dtype(dtype) == np.float64 else 0  # they need the digits
+    shard = projected(shard, table, prior, PROJECTION_CYCLES, newton_steps)
+    return attributed_events(shard, table.shape[1], prior)
 
 
 def attributed_events(shard: Shard, rank: int, prior: float) -> NDArray[np.float64]:

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .blocks import Blocks, Whole, whole
+from .._blocks import Blocks, Whole, whole
+from .._kernels import FLOORS
 from .layout import split_scale
 from .loop import Problem, Solver, State
 from .multiplicative import Multiplicative
@@ -22,7 +23,11 @@ MakeSolver = Callable[[Problem, State], Solver]
 
 
 class Result(NamedTuple):
-    solver: Solver  # the last to run
+    """The end of a fit, with the objectives of its last stage."""
+
+    state: State
+    objectives: list[float]
+    converged: bool
     strength: float
     trials: list[Trial]
 
@@ -71,7 +76,16 @@ def descend(
             last.run()
     if least is not None:
         last = _thinned(problem, last.state, make, least)
-    return Result(last, choice.strength, choice.trials)
+    state = _without_zeros(problem, last.state) if solver == "mu" else last.state
+    return Result(state, last.objectives, last.converged, choice.strength, choice.trials)
+
+
+def _without_zeros(problem: Problem, state: State) -> State:
+    """CP-APR leaves known codes that no phenotype can produce together, and such events vanish."""
+    structure = problem.structure
+    least_rate = 1e4 * FLOORS[np.dtype(problem.exact_dtype)]
+    least = least_rate ** (1 / len(structure.layout.sizes)) * (structure.code_events[:, None] > 0)
+    return state._replace(table=np.maximum(state.table, least))
 
 
 def _thinned(problem: Problem, state: State, make: MakeSolver, least: NDArray) -> Solver:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from .blocks import Blocks, Whole
+from .._blocks import Blocks, Whole
 from .code_tasks import CodeLoss, CodeTask
 from .guide import with_guides
 from .head import Design, Output, design_of, moments

@@ -1,17 +1,89 @@
-"""The sparse count tensor, and the ways into it."""
+"""The sparse count tensor, the ways into it, and the rules for keys that all of them share."""
 
-from ._columns import column_values, index_named, named_columns
+from ._columns import (
+    column_values,
+    find_columns,
+    is_missing,
+    is_row_number,
+    named_columns,
+    shorten,
+    taken,
+    with_named_index,
+)
 from ._convert import as_tensor
-from ._count_tensor import CountTensor
-from ._labels import checked_labels, positions_of, texts
+from ._count_tensor import CountTensor, Origin
+from ._entries import MAX_COUNT
+from ._joins import (
+    Roster,
+    TableError,
+    check_shared,
+    checked_labels,
+    likeness,
+    matching_codes,
+    matching_ids,
+    positions_of,
+)
+from ._keys import (
+    BLANKS,
+    EMPTY,
+    HEADER,
+    LOST_DIGITS,
+    LOST_DIGITS_ADVICE,
+    NOT_AVAILABLE,
+    TOTAL,
+    UNMAPPED,
+    Role,
+    cleaned,
+    name_key,
+    read_keys,
+    sort_order,
+    sorted_keys,
+    text_of,
+    texts,
+)
+from ._rollup import RollUp, Rule, checked_rollup, rolled_up, settled, trimmed
 
 __all__ = [
+    "BLANKS",
+    "EMPTY",
+    "HEADER",
+    "LOST_DIGITS",
+    "LOST_DIGITS_ADVICE",
+    "MAX_COUNT",
+    "NOT_AVAILABLE",
+    "TOTAL",
+    "UNMAPPED",
     "CountTensor",
+    "Origin",
+    "Role",
+    "RollUp",
+    "Roster",
+    "Rule",
+    "TableError",
     "as_tensor",
+    "check_shared",
     "checked_labels",
+    "checked_rollup",
+    "cleaned",
     "column_values",
-    "index_named",
+    "find_columns",
+    "is_missing",
+    "is_row_number",
+    "likeness",
+    "matching_codes",
+    "matching_ids",
+    "name_key",
     "named_columns",
     "positions_of",
+    "read_keys",
+    "rolled_up",
+    "settled",
+    "shorten",
+    "sort_order",
+    "sorted_keys",
+    "taken",
+    "text_of",
     "texts",
+    "trimmed",
+    "with_named_index",
 ]

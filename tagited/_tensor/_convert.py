@@ -6,7 +6,8 @@ import numpy as np
 import scipy.sparse
 from sklearn.utils import check_array
 
-from ._count_tensor import CountTensor
+from ._count_tensor import CountTensor, Origin
+from ._joins import is_default_index
 
 
 def as_tensor(X: Any) -> CountTensor:
@@ -29,7 +30,16 @@ def as_tensor(X: Any) -> CountTensor:
     names, counts = list(getattr(X, "columns", [])), dense[tuple(coords.T)]
     if not names or names == list(range(len(names))):
         return CountTensor(coords, counts, dense.shape)
-    index: Any = getattr(X, "index", None)
-    has_ids = getattr(index, "name", None) not in (None, "mode_1") and index.is_unique
-    ids, mode = (index, index.name) if has_ids else (np.arange(len(dense)), "row")
-    return CountTensor(coords, counts, labels=[ids, names], modes=[mode, "mode_1"])
+    X, index = CountTensor(coords, counts, labels=[range(len(dense)), names]), _own_index(X)
+    is_named = getattr(index, "name", None) not in (None, "mode_1")
+    X.modes = (str(index.name) if is_named else "row", "mode_1")
+    X.origin = Origin(is_wide=True, has_ids=index is not None)
+    if index is not None and X.labels is not None:
+        X.labels = (np.asarray(index), X.labels[1])  # one patient may have several rows
+    return X
+
+
+def _own_index(frame: Any) -> Any:
+    """Return a pandas index, unless it is the default one."""
+    index = getattr(frame, "index", None)
+    return None if index is None or is_default_index(index) else index

@@ -1,7 +1,8 @@
 """CountTensor: event counts by patient and codes, stored patient by patient."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Self
 
 import narwhals.stable.v2 as nw
@@ -9,12 +10,31 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import ArrayLike, NDArray
 
-from ._columns import index_named, named_columns
+from ._columns import is_row_number, named_columns, taken
 from ._entries import canonical_entries, checked_entries
 from ._frames import frame_entries
-from ._labels import checked_labels, positions_of
+from ._joins import (
+    check_shared,
+    checked_labels,
+    ids_in_index,
+    matching_codes,
+    matching_ids,
+    positions_of,
+)
+from ._keys import LOST_DIGITS, LOST_DIGITS_ADVICE, name_key, read_keys, texts
+from ._rollup import Rule
 
 MANY_PATIENTS = 20
+
+
+@dataclass(frozen=True)
+class Origin:
+    """How a tensor was made, which a model must know to read new patients in the same way."""
+
+    rollups: Mapping[str, tuple[Rule, ...]] | None = None  # by mode; None unless a reader made it
+    dropped_share: float = 0.0  # of the table's events: those whose codes were left out
+    is_wide: bool = False  # from a frame with a column per code
+    has_ids: bool = True  # if not, the patients' labels are only row numbers
 
 
 class CountTensor:
@@ -71,6 +91,7 @@ class CountTensor:
         )
         self.covariates: dict[str, NDArray] = {}
         self.side: CountTensor | None = None
+        self.origin = Origin()
         indices, values = canonical_entries(indices, values, self.shape)
         self._store(np.bincount(indices[:, 0], minlength=self.shape[0]), indices[:, 1:], values)
 
@@ -78,7 +99,8 @@ class CountTensor:
     def from_frame(cls, frame: Any, modes: Sequence[str], count: str | None = None) -> Self:
         """Count the rows of a pandas, Polars or Arrow frame, or add up its `count` column.
 
-        `modes` names the patient's column, then the codes'. Each mode's labels come out sorted.
+        `modes` names the patient's column, then the codes'. Each mode's labels come out sorted,
+        with numbers in the order of their values.
         """
         coords, counts, labels = frame_entries(frame, modes, count)
         return cls(coords, counts, labels=labels, modes=modes)
@@ -95,6 +117,11 @@ class CountTensor:
     def ids(self) -> NDArray:
         """The patients' labels, or their positions if the tensor has no labels."""
         return np.arange(len(self)) if self.labels is None else self.labels[0]
+
+    @property
+    def persons(self) -> NDArray[np.intp]:
+        """A number for each row, which is the same for rows that have the same id."""
+        return np.arange(len(self)) if self.labels is None else positions_of(self.ids, self.ids)
 
     @property
     def patients(self) -> NDArray[np.int32]:
@@ -126,20 +153,25 @@ class CountTensor:
         """Return this tensor with a row of covariates (age, sex, lab values) for each patient.
 
         `table` is a frame, a mapping of columns or an array; columns hold numbers or text and may
-        have missing values. Rows are joined by id if a column, or a pandas index, has the patient
-        mode's name (a patient without a row gets missing values), and by position otherwise.
+        have missing values. Rows are joined by id if a column has the patient mode's name, or a
+        pandas index holds the ids (a patient without a row gets missing values), and by position
+        otherwise. A frame's saved row numbers are left out.
         """
         columns = named_columns(table, categories_as_text=True)
-        ids = columns.pop(self.modes[0], index_named(table, self.modes[0]))
+        ids = self.ids_beside(table, columns)
         n_rows = len(self) if ids is None else len(ids)
         for name, column in columns.items():
             if len(column) != n_rows:
                 raise ValueError(f"Covariate {name!r} has {len(column)} rows, not {n_rows}.")
             if column.dtype != object and np.isinf(column).any():
                 raise ValueError(f"Covariate {name!r} has an infinite value.")
-        rows = np.arange(n_rows) if ids is None else self._rows_among(ids, "the covariates")
+        rows = np.arange(n_rows) if ids is None else self.rows_among(ids, "The table of covariates")
         tensor = copy.copy(self)
-        tensor.covariates = {name: _take(column, rows) for name, column in columns.items()}
+        tensor.covariates = {
+            name: taken(column if column.dtype == object else column.astype(float), rows)
+            for name, column in columns.items()
+            if not (hasattr(table, "columns") and is_row_number(name, column))
+        }
         return tensor
 
     def with_side(self, matrix: Any) -> Self:
@@ -150,17 +182,21 @@ class CountTensor:
         """
         from ._convert import as_tensor
 
-        ids = index_named(matrix, self.modes[0])
-        if self.modes[0] in list(getattr(matrix, "columns", [])):
+        ids = None
+        if hasattr(matrix, "columns"):
             frame = nw.from_native(matrix, eager_only=True)
-            ids, matrix = frame[self.modes[0]].to_numpy(), frame.drop(self.modes[0]).to_native()
+            named = [
+                name for name in frame.columns if name_key(str(name)) == name_key(self.modes[0])
+            ]
+            ids = self.ids_beside(matrix, {name: frame[name].to_numpy() for name in named})
+            matrix = frame.drop(named).to_native()
         side = as_tensor(matrix)
         if side.ndim != 2 or not side.shape[1]:
             raise ValueError(f"A side matrix must have rows and columns, not shape {side.shape}.")
-        if side is matrix and side.labels is not None and self.labels is not None:
+        if side is matrix and side._has_ids and self._has_ids:
             ids = side.ids
         if ids is not None:
-            side = side._take_rows(self._rows_among(ids, "the side matrix"), self.ids)
+            side = side._take_rows(self.rows_among(ids, "The side matrix"), self.ids)
         if len(side) != len(self):
             raise ValueError(f"The side matrix has {len(side)} rows for {len(self)} patients.")
         tensor = copy.copy(self)
@@ -173,22 +209,63 @@ class CountTensor:
     def reindex(self, patient_ids: ArrayLike) -> Self:
         """Return a row for each id, in the order given. An id with no events gets an empty row."""
         ids = checked_labels(patient_ids, np.size(patient_ids), self.modes[0])
-        return self._take_rows(positions_of(ids, self.ids), ids)
+        return self._take_rows(matching_ids(ids, self.ids, "The tensor"), ids)
 
     def with_codes(self, labels: Sequence[ArrayLike]) -> Self:
         """Return this tensor over other vocabularies, one per code mode, without unknown codes."""
         if self.labels is None:
             raise ValueError("The tensor has no labels to match codes by.")
-        codes = np.empty_like(self.codes)
-        for mode, (own, wanted) in enumerate(zip(self.labels[1:], labels, strict=True)):
-            codes[:, mode] = positions_of(own, wanted).astype(np.int32)[self.codes[:, mode]]
-        known = (codes >= 0).all(axis=1)
-        coords = np.column_stack([self.patients, codes])[known]
-        by_number = [np.arange(len(self)), *labels]  # a resampled tensor repeats its ids
-        tensor = type(self)(coords, self.counts[known], labels=by_number, modes=self.modes)
-        tensor.labels = (self.labels[0], *(tensor.labels or ())[1:])
-        tensor.covariates, tensor.side = self.covariates, self.side
+        places = [matching_codes(*pair) for pair in zip(self.labels[1:], labels, strict=True)]
+        sizes = [len(np.asarray(codes)) for codes in labels]
+        return self.recoded(places, list(map(checked_labels, labels, sizes, self.modes[1:])))
+
+    def recoded(self, places: Sequence[NDArray], labels: Sequence[NDArray]) -> Self:
+        """Move each code to its place among new labels, or drop its events if that is -1."""
+        coords = self.coords
+        for mode, place in enumerate(places, 1):
+            coords[:, mode] = place.astype(np.int32)[coords[:, mode]]
+        known, tensor = (coords >= 0).all(axis=1), copy.copy(self)
+        tensor.shape, tensor.labels = (len(self), *map(len, labels)), (self.ids, *labels)
+        coords, counts = canonical_entries(coords[known], self.counts[known], tensor.shape)
+        tensor._store(np.bincount(coords[:, 0], minlength=len(self)), coords[:, 1:], counts)
         return tensor
+
+    def recounted(self, counts: NDArray[np.float64]) -> Self:
+        """Return this tensor with another count for each entry, and without those that get 0."""
+        kept, tensor = counts > 0, copy.copy(self)
+        lengths = np.diff(np.append(0, np.cumsum(kept))[self.indptr])
+        tensor._store(lengths, self.codes.compress(kept, axis=0), counts[kept])
+        return tensor
+
+    def ids_beside(self, table: Any, columns: dict[str, NDArray], mode: int = 0) -> Any:
+        """Return the ids that come with a table: a column, which is popped, or a pandas index."""
+        name = self.modes[mode]
+        for column in columns:
+            if name_key(column) == name_key(name):
+                return columns.pop(column)
+        if self.labels is not None and (mode or self.origin.has_ids):
+            return ids_in_index(table, self.labels[mode], name)
+        index = getattr(table, "index", None)
+        return np.asarray(index) if getattr(index, "name", None) == name else None
+
+    def rows_among(self, ids: Any, source: str, mode: int = 0) -> NDArray[np.intp]:
+        """Return where each of a mode's labels stands among the ids of another table, or -1."""
+        name, ids = self.modes[mode], texts(ids)
+        own = texts(np.arange(self.shape[mode]) if self.labels is None else self.labels[mode])
+        if own == ids:
+            return np.arange(len(ids))
+        if self.labels is None:
+            raise ValueError(f"{source} cannot be joined by id: the tensor has no labels.")
+        keys, reasons = read_keys(ids, name, "code" if mode else "id")
+        if (reasons == LOST_DIGITS).any():
+            raise ValueError(f"{source}: {ids[reasons.argmin()]} {LOST_DIGITS_ADVICE}.")
+        present = np.flatnonzero(reasons == 0)
+        keys = checked_labels([keys[i] for i in present], len(present), name).tolist()
+        rows = matching_codes(own, keys) if mode else matching_ids(own, keys, source)
+        # A few new patients may well be absent from a table; a whole cohort means other ids.
+        if len(rows) >= MANY_PATIENTS:
+            check_shared(own, keys, (rows >= 0).sum(), source)
+        return np.append(present, -1)[rows]
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -209,16 +286,9 @@ class CountTensor:
         sizes = " × ".join(f"{n:,} {name}" for n, name in zip(self.shape, self.modes, strict=True))
         return f"<CountTensor: {sizes}, {self.nnz:,} nonzeros>"
 
-    def _rows_among(self, ids: NDArray, owner: str) -> NDArray[np.intp]:
-        """Return where each patient stands among another table's ids, or -1."""
-        ids = checked_labels(ids, len(ids), self.modes[0])
-        rows = positions_of(self.ids, ids)
-        if self.labels is None and not np.array_equal(rows, np.arange(len(ids))):
-            raise ValueError(f"The tensor has no labels, so {owner} cannot be joined by id.")
-        # A few new patients may well be absent from a table; a whole cohort means other ids.
-        if len(rows) >= MANY_PATIENTS and len(ids) and rows.max() < 0:
-            raise ValueError(f"No {self.modes[0]!r} of {owner} is in the tensor.")
-        return rows
+    @property
+    def _has_ids(self) -> bool:
+        return self.labels is not None and self.origin.has_ids
 
     def _take_rows(self, rows: NDArray[np.intp], ids: NDArray | None) -> Self:
         """Gather rows; -1 stands for a patient of whom nothing is known."""
@@ -230,7 +300,7 @@ class CountTensor:
         tensor._store(lengths, self.codes.take(entries, axis=0), self.counts[entries])
         if self.labels is not None and ids is not None:
             tensor.labels = (ids, *self.labels[1:])
-        tensor.covariates = {name: _take(column, rows) for name, column in self.covariates.items()}
+        tensor.covariates = {name: taken(column, rows) for name, column in self.covariates.items()}
         tensor.side = None if self.side is None else self.side._take_rows(rows, ids)
         return tensor
 
@@ -240,8 +310,3 @@ class CountTensor:
         self.counts: NDArray[np.float64] = counts
         for array in (self.indptr, self.codes, self.counts):
             array.flags.writeable = False
-
-
-def _take(column: NDArray, rows: NDArray[np.intp]) -> NDArray:
-    """Gather a covariate, with a missing value for row -1."""
-    return np.append(column, [None] if column.dtype == object else [np.nan])[rows]

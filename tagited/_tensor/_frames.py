@@ -1,54 +1,86 @@
 """Reading events out of pandas, Polars and Arrow frames."""
 
 from collections.abc import Sequence
+from decimal import Decimal
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import NDArray
 
+from ._columns import find_columns, missing_values, with_named_index
+from ._joins import positions_of
+from ._keys import EMPTY, LOST_DIGITS, LOST_DIGITS_ADVICE, Role, read_keys, sorted_keys, texts
+
 
 def frame_entries(
     frame: Any, modes: Sequence[str], count: str | None
 ) -> tuple[NDArray[np.int32], NDArray, list[NDArray]]:
     """Return the coordinates, the counts and each mode's sorted labels."""
-    table = nw.from_native(frame, eager_only=True)
+    table = with_named_index(nw.from_native(frame, eager_only=True))
     if isinstance(modes, str) or len(modes) < 2:
         raise ValueError(f"modes must list the patient's column and a code's, not {modes!r}.")
-    for name in [*modes, *([] if count is None else [count])]:
-        if name not in table.columns:
-            raise ValueError(f"The frame has no column {name!r}; it has {table.columns}.")
-        missing = missing_values(table[name])
-        if missing.any():
-            raise ValueError(f"Column {name!r} has no value in row {missing.argmax()}.")
-    if count is not None and not table[count].dtype.is_numeric():
-        raise TypeError(f"Column {count!r} must hold numbers, not {table[count].dtype}.")
+    names = [*modes, *([] if count is None else [count])]
+    places = find_columns(names, list(map(str, table.columns)), "The frame")
+    columns = {name: table.get_column(table.columns[place]) for name, place in places.items()}
+    for name, column in columns.items():
+        _refuse_missing(name, missing_values(column))
+    if count is not None and not (
+        columns[count].dtype.is_numeric() or _are_numbers(columns[count])
+    ):
+        raise TypeError(f"Column {count!r} must hold numbers, not {columns[count].dtype}.")
+    counts = np.ones(len(table)) if count is None else columns[count].cast(nw.Float64).to_numpy()
 
     coords, labels = np.empty((len(table), len(modes)), np.int32), []
     for mode, name in enumerate(modes):
-        column = _codes(table[name])
-        distinct = column.unique().sort()
-        if len(distinct):
-            coords[:, mode] = column.replace_strict(
-                distinct.to_list(), list(range(len(distinct))), return_dtype=nw.Int32
-            ).to_numpy()
-        labels.append(distinct.to_numpy())
-    counts = np.ones(len(table)) if count is None else table[count].cast(nw.Float64).to_numpy()
+        coords[:, mode], own = _numbered(columns[name], name, "code" if mode else "id")
+        labels.append(own)
+    kept = (coords >= 0).all(axis=1) & (counts != 0)
+    if not kept.all():
+        coords, counts = coords[kept], counts[kept]
+        for mode in range(1, len(modes)):  # only the codes that some entry still has
+            used, coords[:, mode] = np.unique(coords[:, mode], return_inverse=True)
+            labels[mode] = labels[mode][used]
     return coords, counts, labels
 
 
-def _codes(column: nw.Series) -> nw.Series:
-    """Return numbers as numbers, even in a categorical or object column, and the rest as text."""
-    if column.dtype.is_numeric() or column.dtype == nw.String:
-        return column
-    kinds = {type(value) for value in column.unique().to_list()}
-    return column.cast(
-        nw.Int64 if kinds == {int} else nw.Float64 if kinds == {float} else nw.String
-    )
+def _numbered(column: nw.Series, name: str, role: Role) -> tuple[NDArray, NDArray]:
+    """Return each row's place among the sorted labels, or -1, and those labels."""
+    distinct, rows = _factorised(column)
+    keys, reasons = read_keys(texts(distinct), name, role)
+    _refuse_missing(name, (reasons == EMPTY)[rows])
+    if (reasons == LOST_DIGITS).any():
+        cell = distinct[np.argmax(reasons == LOST_DIGITS)]
+        raise ValueError(f"In column {name!r}, {cell} {LOST_DIGITS_ADVICE}.")
+    labels = sorted_keys({key for key, reason in zip(keys, reasons, strict=True) if not reason})
+    places_of_keys = positions_of(keys, labels)
+    if _are_numbers(distinct):  # they stay numbers, so that they index the user's other tables
+        is_whole = all(label.lstrip("-").isdigit() for label in labels)
+        labels = np.array(list(map(int if is_whole else float, labels)))
+    return places_of_keys[rows], labels
 
 
-def missing_values(series: nw.Series) -> NDArray[np.bool_]:
-    missing = series.is_null()
-    if series.dtype.is_float():
-        missing = missing | series.fill_null(0).is_nan()
-    return missing.to_numpy().astype(bool)
+def _factorised(column: nw.Series) -> tuple[NDArray, NDArray]:
+    """Return the distinct cells, and each row's place among them."""
+    if column.implementation.is_pandas_like():
+        rows, distinct = column.to_native().factorize()
+        return np.asarray(distinct), rows
+    if len(column) and column.dtype in (nw.String, nw.Categorical, nw.Enum):
+        column = column.cast(nw.String)
+        words = column.unique().to_list()
+        rows = column.replace_strict(words, list(range(len(words))), return_dtype=nw.Int32)
+        return np.array(words, dtype=object), rows.to_numpy()
+    return np.unique(column.to_numpy(), return_inverse=True)
+
+
+def _are_numbers(cells: Any) -> bool:
+    kinds = int | float | Decimal | np.number
+    return all(isinstance(cell, kinds) and not isinstance(cell, bool) for cell in cells)
+
+
+def _refuse_missing(name: str, missing: NDArray[np.bool_]) -> None:
+    if missing.any():
+        raise ValueError(
+            f"Column {name!r} has no value in row {missing.argmax()}. Drop such rows, or use "
+            "tagited.io.read_events, which counts them and leaves them out."
+        )

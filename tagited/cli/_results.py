@@ -1,11 +1,14 @@
 """The folder that `fit` and `demo` write."""
 
+import argparse
+import importlib
 import os
-from collections.abc import Callable, Iterable
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
-from .._files import replacing
+from .._extras import requires_extra
+from .._files import write_all
 from ..report import Report
 from ._console import say
 
@@ -13,42 +16,54 @@ MODEL, PHENOTYPES, LOADINGS, PAGE = "model.npz", "phenotypes.csv", "loadings.csv
 RESULTS = (MODEL, PHENOTYPES, LOADINGS, PAGE)
 
 
-def check_folder(folder: Path, names: Iterable[str], inputs: Iterable[str | None] = ()) -> None:
+def check_folder(args: argparse.Namespace, names: Iterable[str]) -> None:
     """Refuse, before any long step, files that cannot be written or would replace an input."""
+    folder: Path = args.out
     nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     if not nearest.is_dir():
         raise ValueError(f"Cannot write to {folder}: {nearest} is not a folder.")
     if not os.access(nearest, os.W_OK | os.X_OK):
         raise ValueError(f"Cannot write to {folder}: permission denied.")
-    sources = {Path(path).expanduser().resolve() for path in inputs if path}
+    inputs = list(
+        filter(os.path.exists, map(os.path.expanduser, _words(list(vars(args).values()))))
+    )
     for path in (folder / name for name in names):
-        if path.is_dir() or path.resolve() in sources:
+        if path.is_dir() or (path.exists() and any(map(path.samefile, inputs))):
             what = "a folder" if path.is_dir() else "one of the inputs"
             raise ValueError(f"Cannot write {path}: it is {what}. Choose another --out.")
 
 
+def _words(value: Any) -> Iterator[str]:
+    """Yield whatever in the arguments could be a path, so that no option can be forgotten."""
+    if isinstance(value, str):
+        yield from (value, value.partition("=")[2])
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _words(item)
+
+
 def write_results(report: Report, folder: Path) -> None:
     """Replace the files only once all are complete, and then print the report."""
-    writers: dict[str, Callable[[Path], None]] = {
+    writers = {
         MODEL: report.model.save,
         PHENOTYPES: report.write_phenotypes,
         LOADINGS: report.write_loadings,
     }
-    folder.mkdir(parents=True, exist_ok=True)
     no_page = None
-    with ExitStack() as stack:
-        for name, write in writers.items():
-            write(stack.enter_context(replacing(folder / name)))
-        try:
-            report.write_page(folder / PAGE)  # the last to be written needs no draft of ours
-        except ModuleNotFoundError as error:
-            no_page = error
+    try:
+        with requires_extra("report"):
+            importlib.import_module("..report._page", __package__)
+        writers[PAGE] = report.write_page
+    except ModuleNotFoundError as error:
+        no_page = error
+    folder.mkdir(parents=True, exist_ok=True)
+    write_all({folder / name: write for name, write in writers.items()}, [folder / LOADINGS])
     if no_page:
         (folder / PAGE).unlink(missing_ok=True)  # it would describe an earlier model
 
     if report.remark:
         say(f"{report.remark}\n")
     say(f"{report.account or report.X}\n\n{report}\n")
-    say(f"Wrote {', '.join(writers if no_page else RESULTS)} to {folder}")
+    say(f"Wrote {', '.join(writers)} to {folder}")
     if no_page:
         say(f"No page was written. {no_page}")

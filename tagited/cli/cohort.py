@@ -49,6 +49,7 @@ def register(subparsers: Any) -> None:
     pairing("--same-visit", action="store_true", help="pair the rows of one visit")
     pairing("--within-days", type=at_least(0), metavar="K", help="pair rows at most K days apart")
     add("--unit", choices=["pair", "visit", "day", "patient"], help="what a pairing counts")
+    add("--timezone", metavar="ZONE", help="of the times that state none, as America/New_York")
     add_rollup_option(add)
 
     add = parser.add_argument_group("outcome (leave it out for patients to score)").add_argument
@@ -65,8 +66,7 @@ def run(args: argparse.Namespace) -> None:
 
     check_needs(args, outcome="prediction_days", prediction_days="outcome")
     check_needs(args, outcome="follow_up_end", follow_up_end="outcome", gap_days="outcome")
-    tables = [*args.events, args.index_date, args.outcome, args.follow_up_end]
-    check_folder(args.out, [EVENTS, LABELS], [words[0] for words in tables if words])
+    check_folder(args, [EVENTS, LABELS])
     if not args.outcome and (args.out / LABELS).exists():
         raise ValueError(f"{args.out} holds the labels of another cohort. Choose another --out.")
     outcome = args.outcome and Outcome(**_fields("--outcome", args.outcome, args, "name", "amount"))
@@ -79,6 +79,7 @@ def run(args: argparse.Namespace) -> None:
         gap_days=args.gap_days,
         prediction_days=args.prediction_days,
         follow_up_end=outcome and _dates("--follow-up-end", args.follow_up_end, args),
+        timezone=args.timezone,
         rollup=read_rollup(args),
         progress=shows_progress(),
     )

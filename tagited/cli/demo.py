@@ -27,7 +27,7 @@ def register(subparsers: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    check_folder(args.out, RESULTS)
+    check_folder(args, RESULTS)
     cohort = demo_cohort(seed=args.seed)
     X, y = cohort.X, {"hospital stay": cohort.y_binary}
     model = TaGiTeDClassifier(

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .._files import Writer, write_all
 from ..evaluation import compare_ranks, evaluate
 from ._console import note, say, shows_progress
 from ._inputs import add_cohort_options, load_cohort
@@ -60,7 +61,7 @@ def ranks(text: str) -> list[int]:
 
 def run(args: argparse.Namespace) -> None:
     _check_options(args)
-    check_folder(args.out, FILES, [args.events, args.labels, args.side])
+    check_folder(args, FILES)
     importlib.import_module("..evaluation._figures", __package__)  # fail now, not after the fits
     cohort = load_cohort(args)
     if args.log_target and not any(t.kind == "numeric" for t in cohort.targets.values()):
@@ -79,14 +80,18 @@ def run(args: argparse.Namespace) -> None:
     }
     options = {name: value for name, value in given.items() if value is not None}
     study: Any = compare_ranks if args.choose_rank else evaluate
+    writers, summaries = dict[str, Writer](), []
     for number, (name, outcome) in enumerate(outcomes.items() or [("", (None, None))], 1):
         result = study(cohort.X, *outcome, seed=args.seed, progress=shows_progress(), **options)
-        folder = args.out
-        if len(outcomes) > 1:
-            folder /= f"{number}-" + re.sub(r"\W", "_", name)[:60]
-        result.write(folder)
-        say(f"{name}\n{result}\n".lstrip())
-        note(f"The tables and figures are in {folder}")
+        subfolder = f"{number}-" + re.sub(r"\W", "_", name)[:60] + "/" if len(outcomes) > 1 else ""
+        writers |= {subfolder + file: write for file, write in result.writers().items()}
+        summaries.append(f"{name}\n{result}\n".lstrip())
+    check_folder(args, writers)
+    for file in writers:
+        (args.out / file).parent.mkdir(parents=True, exist_ok=True)
+    write_all({args.out / file: write for file, write in writers.items()})
+    say("\n".join(summaries))
+    note(f"The tables and figures are in {args.out}")
 
 
 def _outcome(name: str, target: "Target", log_numbers: bool) -> tuple[NDArray, str]:

@@ -105,7 +105,7 @@ def run(args: argparse.Namespace) -> None:
     check_needs(args, code_labels="code_target", code_target="code_labels")
     if not (args.labels or args.code_labels):
         raise ValueError("Give the outcome with --labels FILE --target COL.")
-    check_folder(args.out, RESULTS, [args.events, args.labels, args.covariates, args.side])
+    check_folder(args, RESULTS)
     cohort = load_cohort(args)
     X, descriptions = cohort.X, _descriptions(args)
     targets = [(name, 0, target) for name, target in cohort.targets.items()]
@@ -118,7 +118,6 @@ def run(args: argparse.Namespace) -> None:
     model.metadata_ = {
         "count": args.count,
         "side_count": args.side_count,
-        "rollup": cohort.rollup,
         "classes": {name: list(t.classes) for name, _, t in targets if t.kind == "binary"},
         "logged": logged,
     }
@@ -210,7 +209,7 @@ def _estimator(tasks: dict[str, Task], args: argparse.Namespace) -> Any:
     options = ("method", "guidance", "min_weight", "distinctness", "max_iter")
     parameters = {name: vars(args)[name] for name in options if vars(args)[name] is not None}
     parameters |= {"n_components": args.rank, "seeds": seeds or None, "random_state": args.seed}
-    parameters |= {"n_threads": args.threads, "verbose": shows_progress()}
+    parameters |= {"n_threads": args.threads, "verbose": shows_progress(), "shareable": True}
     task, *others = tasks.values()
     if others:
         return TaGiTeD(tasks=tasks, **parameters)

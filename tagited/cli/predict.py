@@ -3,7 +3,6 @@
 import argparse
 import sys
 import warnings
-from dataclasses import replace
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
@@ -83,44 +82,33 @@ def _read(model: Any, args: argparse.Namespace) -> "Cohort":
     patient, *modes = vocabulary.modes
     tensor_modes, side_modes = modes[: vocabulary.order - 1], modes[vocabulary.order - 1 :]
     counts = model.metadata_ | ({"count": args.count} if args.count else {})
-    cohort = _events(model, args.events, [patient, *tensor_modes], counts.get("count", ...), args)
+    cohort = _events(args.events, [patient, *tensor_modes], counts.get("count", ...), args)
     if args.side:
         count = counts.get("side_count", ...)
-        cohort = cohort.with_side(_events(model, args.side, [patient, *side_modes], count, args))
+        cohort = cohort.with_side(_events(args.side, [patient, *side_modes], count, args))
     return _with_covariates(cohort, covariates, args) if covariates else cohort
 
 
-def _events(
-    model: Any, path: str, modes: list[str], count: Any, args: argparse.Namespace
-) -> "Cohort":
+def _events(path: str, modes: list[str], count: Any, args: argparse.Namespace) -> "Cohort":
     from ..io import has_column, read_events
 
     source = table(path, args)
     if count is ...:  # a model saved from Python does not say how its table was counted
         count = "count" if has_column(source, "count", beside=modes) else None
         note(f"{path}: {'adding up the column count' if count else 'counting each row once'}")
-    rollup = {m: rule for m, rule in model.metadata_.get("rollup", {}).items() if m in modes}
-    return read_events(source, modes, count, rollup=rollup, progress=shows_progress())
+    return read_events(source, modes, count, progress=shows_progress())
 
 
 def _with_covariates(cohort: "Cohort", covariates: list[Any], args: argparse.Namespace) -> "Cohort":
-    """Read each covariate as it was in training, with its categories in any letter case."""
-    categories = {c.name: c.categories for c in covariates if c.categories is not None}
-    source, names = table(args.covariates, args), [covariate.name for covariate in covariates]
-    cohort = cohort.with_covariates(source, names, text=list(categories))
-    columns = dict(cohort.X.covariates)
-    for name, column in columns.items():
-        if name in categories:
-            known = {label.lower(): label for label in categories[name]}
-            column = np.array(
-                [known.get(str(v).lower(), v) if v else None for v in column.tolist()]
-            )
-            columns[name], usable = column, np.isin(column.astype(str), categories[name])
-        else:
-            usable = column == column
-        if not usable.all():
-            note(f"Patients whose {name} is missing or new to the model: {(~usable).sum():,}")
-    return replace(cohort, X=cohort.X.with_covariates(columns))
+    """Read each covariate as it was in training."""
+    names = [covariate.name for covariate in covariates]
+    text = [covariate.name for covariate in covariates if covariate.categories is not None]
+    cohort = cohort.with_covariates(table(args.covariates, args), names, text=text)
+    for covariate, column in zip(covariates, cohort.X.covariates.values(), strict=True):
+        n_known, n_strange, _ = covariate.strangers(column)
+        if n_unusable := len(column) - n_known + n_strange:
+            note(f"Patients whose {covariate.name} is missing or new to the model: {n_unusable:,}")
+    return cohort
 
 
 def _predictions(model: Any, X: CountTensor, mode: int) -> Columns:

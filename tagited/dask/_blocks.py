@@ -11,10 +11,11 @@ import cloudpickle
 import dask
 import numpy as np
 from dask.sizeof import sizeof
+from dask.utils import funcname
 from distributed import Client, Future, get_worker
 from numpy.typing import NDArray
 
-from .._solvers.blocks import Block, Blocks, Other, Sums, add_up
+from .._blocks import Block, Blocks, Other, Sums, add_up
 from .._tensor import CountTensor
 
 
@@ -65,12 +66,12 @@ class ClusterBlocks(Blocks[Block]):
         return self._submit(_apply, function, arguments)
 
     def join(
-        self, function: Callable[..., tuple[Other, Any]], others: Sequence[Any], *arguments: Any
+        self, function: Callable[..., tuple[Other, Any]], others: "ClusterBlocks", *arguments: Any
     ) -> tuple["ClusterBlocks[Other]", Any]:
         """Take a `step` in which each block comes paired with its own element of `others`."""
         pairs = [
             self.client.submit(_paired, future, other, pure=False)
-            for future, other in zip(self.futures, others, strict=True)
+            for future, other in zip(self.futures, others.futures, strict=True)
         ]
         return ClusterBlocks(self.client, pairs).step(function, *arguments)
 
@@ -114,8 +115,8 @@ def _first(function: Callable, own: Any) -> Held:
     return Held(function(own))
 
 
-def _paired(held: Held, other: Any) -> Held:
-    return Held((held.block, other))
+def _paired(held: Held, other: Held) -> Held:
+    return Held((held.block, other.block))
 
 
 def _apply(held: Held, function: Callable, arguments: tuple) -> Any:
@@ -135,7 +136,7 @@ def _sums(held: Held) -> Any:
 
 
 def _key(function: Callable) -> str:
-    return f"{function.__name__.strip('_')}-{uuid.uuid4().hex}"
+    return f"{funcname(function).strip('_')}-{uuid.uuid4().hex}"
 
 
 def _size(value: Any, seen: set[int]) -> int:

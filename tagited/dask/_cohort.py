@@ -1,30 +1,53 @@
 """A cohort whose tensor, labels and covariates stay on the workers."""
 
+import copy
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 from distributed import Client, get_client
 from numpy.typing import NDArray
 
-from .. import io
-from .._estimators.covariates import is_missing
-from .._estimators.decomposition import Records
 from .._estimators.parameters import check_number
 from .._estimators.vocabulary import Vocabulary
-from .._tensor import CountTensor, column_values, named_columns, positions_of
-from ..io._lookups import check_ids
-from ..io._rollup import RollUp
-from ..io._table import texts
-from ..io._text import as_text, cleaned, name_key, to_numpy
+from .._tensor import (
+    CountTensor,
+    Origin,
+    RollUp,
+    TableError,
+    checked_rollup,
+    find_columns,
+    name_key,
+    positions_of,
+    read_keys,
+    settled,
+    sorted_keys,
+    texts,
+    trimmed,
+)
+from ..io import Table, Target
+from ..io._account import Ledger
+from ..io._cohort import labelled, with_covariates
+from ..io._events import excluded_rows, read_partition
+from ..io._labels import Coding, Kind, stating_columns
+from ..io._lookups import Lookup
+from ..io._scan import Scan
+from ..io._table import as_table, listed
 from ._blocks import ClusterBlocks
 from ._shuffle import block_numbers, frame_of, labels_of, merged, shuffled
+
+
+class Block(NamedTuple):
+    """Some of a cohort's patients."""
+
+    tensor: CountTensor
+    targets: dict[str, Target]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,13 +66,14 @@ class ClusterCohort:
         The kernel threads that each block is entitled to.
     """
 
-    blocks: ClusterBlocks[Records]
+    blocks: ClusterBlocks[Block]
     vocabulary: Vocabulary
     n_patients: int
     nnz: int
     left_out: dict[str, float]
     targets: dict[str, int]
     n_threads: int
+    codings: dict[str, Coding]
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -60,44 +84,64 @@ class ClusterCohort:
         return self.vocabulary.modes
 
     def with_labels(
-        self, table: Any, targets: str | Sequence[str], *, patient: str | None = None
+        self,
+        table: Any,
+        targets: str | Sequence[str],
+        *,
+        patient: str | None = None,
+        kind: Kind | None = None,
+        positive: str | None = None,
     ) -> Self:
-        """Return this cohort with outcomes, joined by patient id.
-
-        A patient with no label stays, unlabelled. One with no events gets an empty row. Values
-        keep their type, as the `y` of an estimator's `fit` does.
-        """
-        blocks, n_patients, known = self._joined(table, texts(targets), patient, "labels")
-        return replace(self, blocks=blocks, n_patients=n_patients, targets=self.targets | known)
+        """Return this cohort with outcomes, read and joined as by `Cohort.with_labels`."""
+        names, table = listed(targets), _distributed(table, "labels")
+        stating = stating_columns(names, list(map(str, table.source.columns)))
+        lookups = self._lookups(table, [*names, *stating], patient, "labels")
+        codings = {
+            name: Coding.of_outcome(lookups, name, kind, positive, "The table of labels")
+            for name in names
+        }
+        blocks, (n_shared, n_patients, known) = self.blocks.join(_labelled, lookups, codings)
+        _check_shared(n_shared, "labels")
+        counts = self.targets | dict(zip(codings, map(int, known), strict=True))
+        codings = self.codings | codings
+        return replace(self, blocks=blocks, n_patients=n_patients, targets=counts, codings=codings)
 
     def with_covariates(
-        self, table: Any, columns: str | Sequence[str], *, patient: str | None = None
+        self,
+        table: Any,
+        columns: str | Sequence[str],
+        *,
+        patient: str | None = None,
+        text: str | Sequence[str] = (),
     ) -> Self:
-        """Return this cohort with covariates, joined by patient id. Call `with_labels` first."""
-        if set(map(name_key, texts(columns))) & set(map(name_key, self.targets)):
-            raise ValueError(f"An outcome cannot be among the covariates {texts(columns)}.")
-        return replace(self, blocks=self._joined(table, texts(columns), patient, "covariates")[0])
+        """Return this cohort with covariates, as `Cohort.with_covariates` does."""
+        names, table = listed(columns), _distributed(table, "covariates")
+        if set(map(name_key, names)) & set(map(name_key, self.targets)):
+            raise ValueError(f"An outcome cannot be among the covariates {names}.")
+        categorical = table.source.select_dtypes("category").columns
+        as_text = set(map(name_key, [*listed(text), *map(str, categorical)]))
+        lookups = self._lookups(table, names, patient, "covariates")
+        codings = [Coding.of_covariate(lookups, name, name_key(name) in as_text) for name in names]
+        blocks, n_shared = self.blocks.join(_with_covariates, lookups, codings)
+        _check_shared(n_shared, "covariates")
+        return replace(self, blocks=blocks)
 
     def __repr__(self) -> str:
         sizes = " × ".join(f"{n:,} {name}" for n, name in zip(self.shape, self.modes, strict=True))
         return f"<ClusterCohort: {sizes}, {self.nnz:,} nonzeros, {len(self.blocks.futures)} blocks>"
 
-    def _joined(
-        self, table: Any, columns: list[str], patient: str | None, role: str
-    ) -> tuple[ClusterBlocks[Records], int, dict[str, int]]:
-        patient, n_blocks = patient or self.modes[0], len(self.blocks.futures)
+    def _lookups(
+        self, table: Table, columns: list[str], patient: str | None, role: str
+    ) -> ClusterBlocks[Lookup]:
+        """Return a table's rows in the same blocks as their patients."""
+        patient, client = patient or self.modes[0], self.blocks.client
         if not columns or name_key(patient) in map(name_key, columns):
             raise ValueError(f"Name the columns of the {role}, without the id, not {columns}.")
-        frame = frame_of(table, [patient, *columns], role)
-        split = partial(_split_rows, patient=patient, n_blocks=n_blocks)
-        pieces = shuffled(self.blocks.client, frame, split, n_blocks)
-        blocks, (n_patients, n_shared, known) = self.blocks.join(_join, pieces, role)
-        if not n_shared:
-            raise io.TableError(
-                f"The table of {role} shares no patient with the cohort. Check that both spell "
-                f"{patient} alike."
-            )
-        return blocks, n_patients, dict(zip(columns, known, strict=True))
+        columns, n_blocks = [patient, *columns], len(self.blocks.futures)
+        frame, options = _narrowed(table, columns, role)
+        pieces = shuffled(client, frame, partial(_split_rows, n_blocks=n_blocks), n_blocks)
+        read = partial(_lookup, options=options, columns=columns, role=role)
+        return ClusterBlocks.spread(client, read, pieces, _workers(client, n_blocks))
 
 
 def read_events(
@@ -113,7 +157,7 @@ def read_events(
 
     Parameters
     ----------
-    table : Dask frame, or the path of a Parquet folder that every worker can read
+    table : Dask frame, the path of a Parquet folder that every worker can read, or a Table of one
         A patient's rows may be in any partitions.
     modes, count, rollup
         As for `tagited.io.read_events`.
@@ -131,111 +175,118 @@ def read_events(
     n_blocks = len(threads) if n_blocks is None else n_blocks
     check_number("n_blocks", n_blocks, 1, kind=int)
 
-    frame = frame_of(table, [*modes, *([count] if count else [])], "events")
-    split = partial(_split_events, modes=modes, count=count, rollup=rollup, n_blocks=n_blocks)
+    rollup = checked_rollup(rollup, modes[1:])
+    columns = [*modes, *([count] if count else [])]
+    frame, options = _narrowed(_distributed(table, "events"), columns, "events")
+    read = partial(read_partition, modes=modes, count=count, rollup=rollup)
+    split = partial(_split_events, read=read, options=options, n_blocks=n_blocks)
     *pieces, accounts = shuffled(client, frame, split, n_blocks + 1)
-    workers = [sorted(threads)[block % len(threads)] for block in range(n_blocks)]
-    tensors = ClusterBlocks.spread(client, merged, pieces, workers)
+    tensors = ClusterBlocks.spread(client, merged, pieces, _workers(client, n_blocks))
     del pieces  # which the workers may now drop, once they are merged
-    n_patients, nnz, found = tensors.sum(_census)
-    if not nnz:
-        raise io.TableError("The table has no events.")
+    found, left_out = tensors.sum(_codes), sum(client.gather(accounts), Counter[str]())
+    if not all(found):
+        raise TableError(f"The table has no events. Rows left out: {dict(left_out) or 'none'}.")
 
-    codes = tuple(np.array(sorted(own), dtype=object) for own in found)
+    groups = [
+        dict(zip(own, settled(list(own), rollup.get(mode)), strict=True))
+        for mode, own in zip(modes[1:], found, strict=True)
+    ]
+    codes = tuple(sorted_keys(set(own.values())) for own in groups)
+    rollups = tuple(
+        trimmed([rollup[mode]] if mode in rollup else [], own)
+        for mode, own in zip(modes[1:], codes, strict=True)
+    )
+    origin = Origin(dict(zip(modes[1:], rollups, strict=True)))
+    blocks, (n_patients, nnz, n_events) = tensors.step(_block, groups, codes, origin)
+    n_excluded = excluded_rows(left_out)
+    dropped_share = n_excluded / (n_excluded + n_events)
     return ClusterCohort(
-        tensors.map(_records, codes),
-        Vocabulary(tuple(modes), tuple(map(len, codes)), codes),
+        blocks,
+        Vocabulary(tuple(modes), tuple(map(len, codes)), codes, False, rollups, dropped_share),
         n_patients,
         nnz,
-        left_out=dict(sum(client.gather(accounts), Counter())),
+        left_out=dict(left_out),
         targets={},
         n_threads=max(min(threads.values()) // math.ceil(n_blocks / len(threads)), 1),
+        codings={},
     )
 
 
-def _split_events(
-    rows: pd.DataFrame,
-    modes: Sequence[str],
-    count: str | None,
-    rollup: RollUp | None,
-    n_blocks: int,
-) -> list:
+def _distributed(table: Any, role: str) -> Table:
+    return replace(as_table(table), source=frame_of(as_table(table).source, role))
+
+
+def _narrowed(table: Table, columns: list[str], role: str) -> tuple[dd.DataFrame, Table]:
+    """Return the columns that will be read, the patient's first, and the options to read with."""
+    names = list(map(str, table.source.columns))
+    places = find_columns([*columns, *table.where], names, f"The table of {role}").values()
+    own = [table.source.columns[place] for place in dict.fromkeys(places)]
+    return table.source[own], replace(table, source=None)
+
+
+def _workers(client: Client, n_blocks: int) -> list[str]:
+    addresses = sorted(client.nthreads())
+    return [addresses[block % len(addresses)] for block in range(n_blocks)]
+
+
+def _check_shared(n_shared: int, role: str) -> None:
+    if not n_shared:
+        raise TableError(f"The table of {role} shares no patient with the cohort.")
+
+
+def _split_events(rows: pd.DataFrame, read: Callable, options: Table, n_blocks: int) -> list:
     """Return a partition's tensor for each block, and then its count of rows left out."""
     try:
-        cohort = io.read_events(rows, modes, count, rollup=rollup)
-    except io.TableError as error:
-        if _ids(rows[modes[0]]).any():
-            raise io.TableError(f"In one partition of {error}") from None
-        nothing = CountTensor([], [], labels=[np.array([], object)] * len(modes), modes=modes)
-        return [*[nothing] * n_blocks, Counter({f"no {modes[0]}": len(rows)})]
+        cohort = read(replace(options, source=rows))
+    except TableError as error:
+        raise TableError(f"In one partition of {error}") from None
     numbers = block_numbers(cohort.ids, n_blocks)
     pieces = [cohort.X[numbers == block] for block in range(n_blocks)]
     return [*pieces, Counter(cohort.account.left_out)]
 
 
-def _census(X: CountTensor) -> tuple[int, int, list[Counter]]:
-    return len(X), X.nnz, [Counter(codes.tolist()) for codes in labels_of(X)[1:]]
+def _codes(X: CountTensor) -> list[Counter]:
+    return [Counter(codes.tolist()) for codes in labels_of(X)[1:]]
 
 
-def _records(X: CountTensor, codes: tuple[NDArray, ...]) -> Records:
-    same = all(map(np.array_equal, labels_of(X)[1:], codes))
-    return Records(X if same else X.with_codes(codes), {})
+def _block(
+    X: CountTensor, groups: list[dict[str, str]], codes: tuple[NDArray, ...], origin: Origin
+) -> tuple[Block, tuple[int, int, float]]:
+    """Return a tensor over the whole cohort's codes."""
+    places = [
+        positions_of([group[code] for code in own], known)
+        for group, own, known in zip(groups, labels_of(X)[1:], codes, strict=True)
+    ]
+    X = (
+        copy.copy(X)
+        if all(map(np.array_equal, labels_of(X)[1:], codes))
+        else X.recoded(places, codes)
+    )
+    X.origin = origin
+    return Block(X, {}), (len(X), X.nnz, X.counts.sum())
 
 
-def _ids(column: pd.Series) -> NDArray:
-    """Return ids as the events' are read: clean text, and "" where missing."""
-    array = pa.table({"id": column})["id"].combine_chunks()
-    return to_numpy(cleaned(as_text(array), from_csv=False))
-
-
-def _split_rows(rows: pd.DataFrame, patient: str, n_blocks: int) -> list[pd.DataFrame]:
-    ids = _ids(rows[patient])
-    rows = rows.drop(columns=patient).set_axis(pd.Index(ids, dtype=object))[ids != ""]
-    numbers = block_numbers(rows.index.to_numpy(), n_blocks)
+def _split_rows(rows: pd.DataFrame, n_blocks: int) -> list[pd.DataFrame]:
+    ids = read_keys(texts(rows.iloc[:, 0].tolist()), "", "id")[0]
+    numbers = block_numbers(ids, n_blocks)
     return [rows[numbers == block] for block in range(n_blocks)]
 
 
-def _join(
-    pair: tuple[Records, list[pd.DataFrame]], role: str
-) -> tuple[Records, tuple[int, int, list[int]]]:
-    (X, outcomes), rows = pair[0], _one_row_each(pd.concat(pair[1]), role)
-    ids, keys = labels_of(X)[0], rows.index.to_numpy(object)
-    if n_shared := len(set(ids) & set(keys)):
-        check_ids(ids, keys, f"The table of {role}")
-    known = rows.count().tolist()
-    if role == "covariates":
-        X = X.with_covariates(named_columns(rows.reindex(ids)))
-        return Records(X, outcomes), (len(X), n_shared, known)
+def _lookup(pieces: list[pd.DataFrame], options: Table, columns: list[str], role: str) -> Lookup:
+    table = replace(options, source=pd.concat(pieces, ignore_index=True))
+    return Lookup(Scan(table, columns, Ledger(), f"{role} block's"), columns[0])
 
-    if leaked := set(map(name_key, rows)) & set(map(name_key, X.covariates)):
+
+def _labelled(
+    pair: tuple[Block, Lookup], codings: dict[str, Coding]
+) -> tuple[Block, tuple[int, int, list[int]]]:
+    (X, earlier), lookup = pair
+    if leaked := set(map(name_key, codings)) & set(map(name_key, X.covariates)):
         raise ValueError(f"An outcome cannot be among the covariates, but {leaked.pop()!r} is.")
-    everyone = np.array(sorted({*ids, *keys}), dtype=object)
-    old = positions_of(everyone, ids)
-    outcomes = {name: _taken(column, old) for name, column in outcomes.items()}
-    for name in rows:
-        labels = rows[name].dropna()  # so that its type is the same in every block
-        outcomes[name] = _taken(column_values(labels), positions_of(everyone, labels.index))
-    X = X if len(everyone) == len(ids) else X.reindex(everyone)
-    return Records(X, outcomes), (len(X), n_shared, known)
+    X, targets, n_shared = labelled(X, earlier, lookup, list(codings.values()))
+    return Block(X, targets), (n_shared, len(X), [targets[name].labeled.sum() for name in codings])
 
 
-def _one_row_each(rows: pd.DataFrame, role: str) -> pd.DataFrame:
-    """Merge the rows of each patient, which must agree. Empty text is a missing value."""
-    cells = rows.astype(object)
-    rows = rows.mask(cells.isin([""]) | cells.isna())  # Arrow tells NaN from null
-    if rows.index.is_unique:
-        return rows
-    groups = rows.groupby(level=0)
-    conflicts = (groups.nunique() > 1).stack()
-    if conflicts.any():
-        patient, column = conflicts.idxmax()
-        raise io.TableError(f"The table of {role} has two values of {column} for {patient!r}.")
-    return groups.first()
-
-
-def _taken(column: NDArray, rows: NDArray[np.intp]) -> NDArray:
-    """Gather labels, masking row -1. Unlike NaN, a mask leaves whole numbers whole."""
-    values = np.zeros(len(rows), column.dtype)
-    unknown = np.append(is_missing(column), True)[rows]
-    values[~unknown] = np.ma.getdata(column)[rows[~unknown]]
-    return np.ma.masked_array(values, unknown)
+def _with_covariates(pair: tuple[Block, Lookup], codings: list[Coding]) -> tuple[Block, int]:
+    X, n_shared = with_covariates(pair[0].tensor, pair[1], codings)
+    return Block(X, pair[0].targets), n_shared

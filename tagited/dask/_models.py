@@ -1,8 +1,9 @@
 """Fitting and applying the estimators, block by block."""
 
 import copy
-import warnings
+from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import dask.dataframe as dd
@@ -11,12 +12,13 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
-from .._estimators import UnknownCodesWarning
-from .._estimators.decomposition import Decomposition, Records
+from .._estimators.decomposition import Decomposition
+from .._estimators.privacy import Records
 from .._estimators.supervised import Supervised, predictions, probabilities
-from .._tensor import CountTensor
-from ..io._table import texts
-from ._cohort import ClusterCohort
+from .._tensor import CountTensor, text_of
+from ..io._labels import Coding
+from ..io._table import listed
+from ._cohort import Block, ClusterCohort
 from ._shuffle import labels_of
 
 Model = TypeVar("Model", bound=Decomposition)
@@ -28,7 +30,7 @@ def fit(model: Model, cohort: ClusterCohort, targets: str | Sequence[str] | None
     A supervised estimator learns the named `targets`, by default all that the cohort has.
     """
     _check_types(model, cohort)
-    names = list(cohort.targets) if targets is None else texts(targets)
+    names = list(cohort.targets) if targets is None else listed(targets)
     if absent := [name for name in names if name not in cohort.targets]:
         raise ValueError(f"The cohort has no labels {absent}; it has {list(cohort.targets)}.")
     if isinstance(model, Supervised) and not names:
@@ -40,7 +42,8 @@ def fit(model: Model, cohort: ClusterCohort, targets: str | Sequence[str] | None
         )
     fitted = copy.copy(model)
     fitted.n_threads = model.n_threads or cohort.n_threads
-    fitted._fit_records(cohort.blocks.map(_with_outcomes, names), cohort.vocabulary)
+    classes = {name: _classes(cohort.codings[name]) for name in names}
+    fitted._fit_records(cohort.blocks.map(_records, classes), cohort.vocabulary, classes)
     model.__dict__.update(vars(fitted), n_threads=model.n_threads)
     return model
 
@@ -81,8 +84,27 @@ def _check_outcomes(model: Any, need_classes: bool) -> None:
         raise ValueError("A task on a code mode needs the whole tensor on one machine.")
 
 
-def _with_outcomes(records: Records, names: list[str]) -> Records:
-    return Records(records.tensor, {name: records.outcomes[name] for name in names})
+def _classes(coding: Coding) -> list[Any]:
+    """Return a binary outcome's negative and positive class as values of the table's own type."""
+    if coding.kind != "binary":
+        return []
+    if coding.classes == ("false", "true"):
+        return [False, True]
+    with suppress(ValueError):
+        numbers = list(map(float, coding.classes))
+        return list(map(int, numbers)) if all(map(float.is_integer, numbers)) else numbers
+    return list(coding.classes)
+
+
+def _records(block: Block, classes: dict[str, list[Any]]) -> Records:
+    outcomes = {}
+    for name, own in classes.items():
+        values = block.targets[name].values
+        if own:
+            typed = np.array(own, object if isinstance(own[0], str) else None)
+            values = np.ma.masked_array(typed[(values == 1) * 1], np.isnan(values))
+        outcomes[name] = values
+    return Records(block.tensor, outcomes)
 
 
 def _applied(columns: Any, model: Decomposition, cohort: ClusterCohort) -> dd.DataFrame:
@@ -93,22 +115,22 @@ def _applied(columns: Any, model: Decomposition, cohort: ClusterCohort) -> dd.Da
     model.init, model.factors_ = None, [model.factors_[0][:0], *model.factors_[1:]]
     model.n_threads = model.n_threads or cohort.n_threads
 
-    tensors, (ignored, events) = cohort.blocks.step(_aligned, model)
-    if ignored:
-        warnings.warn(
-            f"{ignored:,.10g} of {events:,.10g} events have a code that the model does not know, "
-            "and are ignored.",
-            UnknownCodesWarning,
-            stacklevel=3,
-        )
+    has_covariates = isinstance(model, Supervised) and columns is not _loadings
+    tensors, (unread, strangers) = cohort.blocks.step(_aligned, model, has_covariates)
+    model._check_unread(unread, lambda: cohort.blocks.sum(_unknown_codes, model))
+    if isinstance(model, Supervised) and has_covariates:
+        model._check_covariates(strangers)
     meta = tensors.client.gather(tensors.results(_empty_frame, columns, model)[0])
     return dd.from_delayed(tensors.results(_frame, columns, model), meta=meta)
 
 
-def _aligned(records: Records, model: Decomposition) -> tuple[CountTensor, tuple[float, float]]:
-    X, known = records.tensor, model._aligned(records.tensor)
-    events = X.counts.sum()
-    return known, (events - known.counts.sum() if known.nnz < X.nnz else 0, events)
+def _aligned(block: Block, model: Any, has_covariates: bool) -> tuple[CountTensor, tuple]:
+    X, unread = model._unread(block.tensor)
+    return X, (unread, model._strange_covariates(X) if has_covariates else [])
+
+
+def _unknown_codes(block: Block, model: Decomposition) -> Counter[str]:
+    return model._unknown_codes(block.tensor)
 
 
 def _frame(X: CountTensor, columns: Any, model: Decomposition) -> pd.DataFrame:
@@ -120,18 +142,18 @@ def _empty_frame(X: CountTensor, columns: Any, model: Decomposition) -> pd.DataF
 
 
 def _loadings(model: Decomposition, X: CountTensor) -> dict[str, NDArray]:
-    return dict(zip(model.phenotype_names_, model._loadings(X, 0).T, strict=True))
+    return dict(zip(model.phenotype_names_, model._project(X).T, strict=True))
 
 
 def _predictions(model: Supervised, X: CountTensor) -> dict[str, NDArray]:
-    pairs = zip(model.outcomes_, model._scores(X), strict=True)
+    pairs = zip(model.outcomes_, model._scores(X, is_whole=False), strict=True)
     return {outcome.name: predictions(outcome, scores) for outcome, scores in pairs}
 
 
 def _probabilities(model: Supervised, X: CountTensor) -> dict[str, NDArray]:
     return {
-        f"{outcome.name}={label}": column
-        for outcome, scores in zip(model.outcomes_, model._scores(X), strict=True)
+        f"{outcome.name}={text_of(label) if isinstance(label, float) else label}": column
+        for outcome, scores in zip(model.outcomes_, model._scores(X, is_whole=False), strict=True)
         if outcome.classes is not None
         for label, column in zip(outcome.classes, probabilities(scores).T, strict=True)
     }

@@ -15,33 +15,33 @@ import pyarrow as pa
 from distributed import Client, Future
 from numpy.typing import NDArray
 
-from .._tensor import CountTensor
-from ..io._text import find_columns
+from .._tensor import CountTensor, likeness
+from ..io._sources import refuse_logged_table
+from ..io._text import strings
 from ..io._vocabulary import Vocabulary
 
 
-def frame_of(table: Any, columns: Sequence[str], role: str) -> dd.DataFrame:
-    """Return some columns of a Dask frame, a pandas frame or Parquet files, under these names."""
-    if isinstance(table, str | os.PathLike):
-        table = _read_parquet(os.fspath(table))
-    elif isinstance(table, pd.DataFrame):
-        table = dd.from_pandas(table, npartitions=1, sort=False)
-    elif not isinstance(table, dd.DataFrame):
+def frame_of(source: Any, role: str) -> dd.DataFrame:
+    """Return a Dask frame, a pandas frame or Parquet files as a Dask frame."""
+    if isinstance(source, str | os.PathLike):
+        source = _read_parquet(os.fspath(source))
+    elif isinstance(source, pd.DataFrame):
+        with dask.config.set({"dataframe.convert-string": False}):  # which would make b'E11' text
+            source = dd.from_pandas(source.reset_index(drop=not any(source.index.names)), 1)
+    elif not isinstance(source, dd.DataFrame):
         raise TypeError(
             f"The {role} must be a Dask frame, a pandas frame or a path to Parquet, "
-            f"not {type(table).__name__}."
+            f"not {type(source).__name__}."
         )
-    if table.index.name is not None and table.index.name not in table.columns:
-        table = table.reset_index()
-    positions = find_columns(columns, list(map(str, table.columns)), f"The table of {role}")
-    names = {table.columns[position]: name for name, position in positions.items()}
-    return table[list(names)].rename(columns=names)
+    is_named = source.index.name is not None and source.index.name not in source.columns
+    return source.reset_index() if is_named else source
 
 
 def _read_parquet(path: str) -> dd.DataFrame:
     filesystem, root = fsspec.core.url_to_fs(path)
     if not (files := filesystem.find(root)):
         raise FileNotFoundError(f"There is no file in {path}.")
+    refuse_logged_table(root, filesystem.glob)
     # Left to itself, pyarrow reads the subfolder diagnosis=0389 as the number 389.
     keys = {key for file in files for key in re.findall(r"([^/=]+)=[^/]*/", file[len(root) :])}
     schema = pa.schema([(key, pa.string()) for key in sorted(keys)])
@@ -63,10 +63,10 @@ def shuffled(
     return [client.map(getitem, splits, [k] * len(splits), pure=False) for k in range(n_pieces)]
 
 
-def block_numbers(ids: NDArray, n_blocks: int) -> NDArray[np.uint64]:
-    """Return each patient's block. 007 and 7 share one, so that a damaged id can be noticed."""
-    stems = pd.Series(ids, dtype="string[pyarrow]").str.replace(r"^0+|\.0+$", "", regex=True)
-    return pd.util.hash_array(stems.to_numpy(object), categorize=False) % np.uint64(n_blocks)
+def block_numbers(ids: Sequence[str] | NDArray, n_blocks: int) -> NDArray[np.uint64]:
+    """Return each patient's block. 007 and 7 share one, so that a join can see both."""
+    forms = np.array(list(map(likeness, ids)), dtype=object)
+    return pd.util.hash_array(forms, categorize=False) % np.uint64(n_blocks)
 
 
 def merged(pieces: Sequence[CountTensor]) -> CountTensor:
@@ -76,7 +76,7 @@ def merged(pieces: Sequence[CountTensor]) -> CountTensor:
     for mode in range(coords.shape[1]):
         own = [labels_of(piece)[mode] for piece in pieces]
         vocabulary = Vocabulary()
-        numbers = vocabulary.add(pa.array(np.concatenate(own), pa.string()))
+        numbers = vocabulary.add(strings(np.concatenate(own)))
         texts, places = vocabulary.sorted()
         renumberings = np.split(places[numbers], np.cumsum([len(names) for names in own[:-1]]))
         np.concatenate(

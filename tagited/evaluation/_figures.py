@@ -1,13 +1,12 @@
 """The paper's Figures 1 to 5, and the plot for choosing a rank."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
 
 from .._extras import requires_extra
-from .._files import replacing
+from .._files import Writer
 
 with requires_extra("report"):
     from matplotlib.axes import Axes
@@ -64,9 +63,8 @@ def rank_panels(ranks: Sequence[int], columns: Mapping[str, NDArray]) -> Figure:
     return figure
 
 
-def save(figure: Figure, path: Path) -> None:
-    with replacing(path) as draft:
-        figure.savefig(draft, dpi=130)
+def writer(figure: Figure) -> Writer:
+    return lambda path: figure.savefig(path, dpi=130)
 
 
 def _curves(axes: Axes, records: Sequence[Any], field: str, title: str) -> None:

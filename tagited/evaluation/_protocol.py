@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from sklearn import config_context
 from sklearn.base import clone
 
 from .._estimators.decomposition import Decomposition
@@ -33,6 +34,7 @@ class _Run(NamedTuple):
     timing: Timing | None
 
 
+@config_context(transform_output="default")
 def evaluate(
     X: Any,
     y: ArrayLike,

@@ -5,20 +5,21 @@ from dataclasses import dataclass
 from itertools import combinations
 from numbers import Integral
 from os import PathLike
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.optimize import linear_sum_assignment
+from sklearn import config_context
 
 from .._estimators.decomposition import Decomposition
 from .._estimators.parameters import check_number
+from .._files import Writer
 from .._progress import Progress
 from .._tensor import CountTensor, as_tensor
 from ._methods import scores_of, tensor_model
 from ._metrics import METRICS, accuracy
-from ._tables import aligned, write_csv, write_text
+from ._tables import aligned, csv_writer, text_writer, write_folder
 from ._task import MIN_PATIENTS, Kind, Task, checked_ranks, split_rows
 
 RANKS = (5, 10, 15, 25, 50)
@@ -48,14 +49,18 @@ class RankComparison:
 
     def write(self, folder: str | PathLike[str]) -> None:
         """Write ranks.txt, ranks.csv and ranks.png."""
+        write_folder(folder, self.writers())
+
+    def writers(self) -> dict[str, Writer]:
+        """Return, by name, the function that writes each file."""
         from . import _figures
 
-        folder = Path(folder)
-        folder.mkdir(parents=True, exist_ok=True)
-        write_text(folder / "ranks.txt", self)
-        write_csv(folder / "ranks.csv", RankSummary._fields, self.rows)
         figure = _figures.rank_panels([row.rank for row in self.rows], self._columns())
-        _figures.save(figure, folder / "ranks.png")
+        return {
+            "ranks.txt": text_writer(self),
+            "ranks.csv": csv_writer(RankSummary._fields, self.rows),
+            "ranks.png": _figures.writer(figure),
+        }
 
     def __str__(self) -> str:
         columns = self._columns()
@@ -80,6 +85,7 @@ class RankComparison:
         }
 
 
+@config_context(transform_output="default")
 def compare_ranks(
     X: Any,
     y: ArrayLike | None = None,
@@ -102,7 +108,7 @@ def compare_ranks(
     if task is None:
         X, method = as_tensor(X), "CP-APR"
         check_number("The number of patients", len(X), MIN_PATIENTS)
-        fit, held, _ = split_rows(np.arange(len(X)), None, seed)
+        fit, held, _ = split_rows(np.arange(len(X)), X.persons, None, seed)
     else:
         X, method = task.X, "TaGiTeD-Log" if task.classifies else "TaGiTeD-Quad"
         fit, held, _ = task.split(seed)

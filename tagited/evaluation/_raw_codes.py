@@ -52,7 +52,7 @@ def raw_code_model(kind: Kind) -> Pipeline:
             {"alpha": np.logspace(3.5, -0.5, 9)},
             cv=KFold(PENALTY_FOLDS, shuffle=True, random_state=0),
         )
-    return make_pipeline(FunctionTransformer(log_code_totals), search)
+    return make_pipeline(_totals(), search)
 
 
 def boosted_code_model(kind: Kind, seed: int = 0) -> Pipeline:
@@ -69,7 +69,11 @@ def boosted_code_model(kind: Kind, seed: int = 0) -> Pipeline:
         n_iter_no_change=20,
         random_state=seed,
     )
-    return make_pipeline(FunctionTransformer(log_code_totals), CommonCodes(), booster)
+    return make_pipeline(_totals(), CommonCodes(), booster)
+
+
+def _totals() -> FunctionTransformer:
+    return FunctionTransformer(log_code_totals).set_output(transform="default")  # it is sparse
 
 
 class CommonCodes(TransformerMixin, BaseEstimator):

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 from os import PathLike
-from pathlib import Path
 from typing import NamedTuple
 
+from .._files import Writer
 from ._methods import MODEL_NAMES
-from ._tables import aligned, write_csv, write_text
+from ._tables import aligned, csv_writer, text_writer, write_folder
 from ._task import Kind, Split
 
 RAW_CODES = "Raw codes"
@@ -74,15 +74,19 @@ class Evaluation:
 
     def write(self, folder: str | PathLike[str]) -> None:
         """Write the tables as CSV and text, and the figures as PNG."""
+        write_folder(folder, self.writers())
+
+    def writers(self) -> dict[str, Writer]:
+        """Return, by name, the function that writes each file."""
         from . import _figures
 
-        folder = Path(folder)
-        folder.mkdir(parents=True, exist_ok=True)
-        write_text(folder / "evaluation.txt", self)
-        write_csv(folder / "scores.csv", Score._fields, self.scores)
-        write_csv(folder / "differences.csv", Difference._fields, self.differences)
-        write_csv(folder / "curves.csv", Point._fields, self.curves)
-        write_csv(folder / "timings.csv", Timing._fields, self.timings)
+        writers = {
+            "evaluation.txt": text_writer(self),
+            "scores.csv": csv_writer(Score._fields, self.scores),
+            "differences.csv": csv_writer(Difference._fields, self.differences),
+            "curves.csv": csv_writer(Point._fields, self.curves),
+            "timings.csv": csv_writer(Timing._fields, self.timings),
+        }
         references = {
             f"{RAW_CODES}, {score.model}": score.value
             for score in self.scores
@@ -91,9 +95,10 @@ class Evaluation:
         for model, name in MODEL_NAMES.items():
             if points := [point for point in self.curves if point.model == model]:
                 figure = _figures.accuracy_by_rank(points, references, self.metric, name)
-                _figures.save(figure, folder / f"{self.metric}_{model}.png".lower())
+                writers[f"{self.metric}_{model}.png".lower()] = _figures.writer(figure)
         if self.timings:
-            _figures.save(_figures.time_by_rank(self.timings), folder / "time.png")
+            writers["time.png"] = _figures.writer(_figures.time_by_rank(self.timings))
+        return writers
 
     def __str__(self) -> str:
         validation, training, test = map(len, self.split)

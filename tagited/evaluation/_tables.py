@@ -1,11 +1,12 @@
 """Tables as text and as CSV."""
 
-import csv
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from .._files import replacing
+from .._files import Writer, write_all
+from .._spreadsheets import write_csv
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> str:
@@ -15,11 +16,18 @@ def aligned(rows: Sequence[Sequence[str]]) -> str:
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
 
 
-def write_csv(path: Path, fields: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
-    with replacing(path) as draft, draft.open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows([fields, *rows])
+def csv_writer(fields: Sequence[str], rows: Sequence[Sequence[Any]]) -> Writer:
+    def write(path: Path) -> None:
+        with path.open("w", newline="", encoding="utf-8") as file:
+            write_csv(file, [fields, *rows])
+
+    return write
 
 
-def write_text(path: Path, text: object) -> None:
-    with replacing(path) as draft:
-        draft.write_text(f"{text}\n", encoding="utf-8")
+def text_writer(text: object) -> Writer:
+    return lambda path: path.write_text(f"{text}\n", encoding="utf-8")
+
+
+def write_folder(folder: str | PathLike[str], writers: Mapping[str, Writer]) -> None:
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    write_all({Path(folder, name): write for name, write in writers.items()})

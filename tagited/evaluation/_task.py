@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.model_selection import KFold, StratifiedKFold, train_test_split
 
-from .._estimators.covariates import is_missing
 from .._estimators.parameters import MAX_RANK, check_choice, check_number
-from .._tensor import CountTensor, as_tensor, column_values
+from .._estimators.targets import joined, rows_of
+from .._tensor import CountTensor, as_tensor, column_values, is_missing
 
 Kind = Literal["classification", "regression"]
 
@@ -38,7 +38,8 @@ class Task:
 
     @classmethod
     def of(cls, X: Any, y: ArrayLike, kind: Kind | None) -> Self:
-        X, values = as_tensor(X).with_covariates({}), column_values(y)
+        X = as_tensor(X).with_covariates({})
+        values = joined(column_values(y), rows_of(X, y, {}, 0))
         if len(values) != len(X):
             raise ValueError(f"y has {len(values):,} values for {len(X):,} patients.")
         labelled = np.flatnonzero(~is_missing(values))
@@ -77,27 +78,42 @@ class Task:
         return self.kind == "classification"
 
     def split(self, seed: int) -> Split:
-        return split_rows(self.labelled, self.y if self.classifies else None, seed)
+        return split_rows(self.labelled, self.X.persons, self.y if self.classifies else None, seed)
 
     def folds(self, rows: NDArray, n_folds: int, seed: int) -> list[tuple[NDArray, NDArray]]:
         """Return the rows to fit and the rows to score in each fold."""
-        most = np.bincount(self.y[rows]).min() if self.classifies else len(rows) // 2
+        persons = self.X.persons
+        firsts = _first_rows(rows, persons)
+        most = np.bincount(self.y[firsts]).min() if self.classifies else len(firsts) // 2
         check_number("For this cohort, the number of folds", n_folds, 2, most, Integral)
         folds = (StratifiedKFold if self.classifies else KFold)(
             n_folds, shuffle=True, random_state=seed
         )
-        return [(rows[fit], rows[held]) for fit, held in folds.split(rows, self.y[rows])]
+        return [
+            (_all_rows(firsts[fit], rows, persons), _all_rows(firsts[held], rows, persons))
+            for fit, held in folds.split(firsts, self.y[firsts])
+        ]
 
 
-def split_rows(rows: NDArray[np.intp], classes: NDArray | None, seed: int) -> Split:
-    """Split at random in the ratio 10:7:3, with each class in proportion."""
-    parts = []
+def split_rows(
+    rows: NDArray[np.intp], persons: NDArray, classes: NDArray | None, seed: int
+) -> Split:
+    """Split the persons at random in the ratio 10:7:3, with each class in proportion."""
+    parts, rest = [], _first_rows(rows, persons)
     for part in range(2):
-        size = round(len(rows) * SHARES[part] / sum(SHARES[part:]))
-        strata = None if classes is None else classes[rows]
-        taken, rows = train_test_split(rows, train_size=size, stratify=strata, random_state=seed)
-        parts.append(np.sort(taken))
-    return Split(parts[0], parts[1], np.sort(rows))
+        size = round(len(rest) * SHARES[part] / sum(SHARES[part:]))
+        strata = None if classes is None else classes[rest]
+        taken, rest = train_test_split(rest, train_size=size, stratify=strata, random_state=seed)
+        parts.append(taken)
+    return Split(*(_all_rows(part, rows, persons) for part in (*parts, rest)))
+
+
+def _first_rows(rows: NDArray, persons: NDArray) -> NDArray[np.intp]:
+    return rows[np.sort(np.unique(persons[rows], return_index=True)[1])]
+
+
+def _all_rows(chosen: NDArray, rows: NDArray, persons: NDArray) -> NDArray[np.intp]:
+    return rows[np.isin(persons[rows], persons[chosen])]
 
 
 def check_kind(kind: Kind) -> Kind:

@@ -5,20 +5,19 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
+from .._tensor import RollUp
 from ._account import Ledger
 from ._cohort import Cohort
 from ._design import Dates, Events, Outcome, SameVisit, WithinDays, check_days
 from ._events import TensorBuilder, add_rows
 from ._pairing import Pairing
-from ._rollup import RollUp
 from ._scan import Rows, Scan
 from ._tally import Tally
-from ._text import TableError
-from ._timeline import PatientDays, dated, read_days, read_outcome
-from ._values import NO_DATE
+from ._text import strings
+from ._timeline import Timeline, read_outcome
+from ._times import DAY, FOREVER, NO_DATE, check_zone
 from ._vocabulary import Vocabulary
 
 
@@ -32,13 +31,15 @@ def build_cohort(
     gap_days: int = 0,
     prediction_days: int | None = None,
     follow_up_end: Any = None,
+    timezone: str | None = None,
     rollup: RollUp | None = None,
     min_patients: int = 1,
     progress: bool = False,
 ) -> Cohort:
     """Count each patient's events up to an index date, and label them by what follows it.
 
-    Nothing dated after a patient's index date affects the tensor, its codes or who is in it.
+    Nothing after a patient's index affects the tensor, its codes or who is in it. Times of day
+    count wherever both the index and a row have one.
 
     Parameters
     ----------
@@ -57,6 +58,9 @@ def build_cohort(
     follow_up_end : date or Dates
         The last day on which an outcome would have been recorded; needed with `outcome`. If it
         comes before the prediction window ends, a sum is unknown, and so is the lack of an event.
+    timezone : str, optional
+        The zone of the dates and times that state none, such as "America/New_York". Those that
+        state one are moved to it. By default each is read on the clock that it is written in.
     rollup, min_patients, progress
         As in `read_events`.
     """
@@ -64,6 +68,7 @@ def build_cohort(
     _check_tables(tables, pairing)
     check_days("observation_days", observation_days, 1)
     check_days("gap_days", gap_days, 0)
+    check_zone(timezone)
     if isinstance(index_date, Dates) and (index_date.pick == "last" or index_date.start):
         raise ValueError(
             "index_date takes neither `start` nor pick='last': which date is a patient's last "
@@ -78,20 +83,20 @@ def build_cohort(
 
     modes = [tables[0].patient, *(mode for table in tables for mode in table.code_columns)]
     builder = TensorBuilder(modes, rollup, min_patients)
-    index = read_days(index_date, "index date", builder.patients, builder.ledger)
-    builder.admit(np.flatnonzero(index.listed != NO_DATE))
-    observer = _Observer(builder, index, observation_days, progress)
+    timeline = Timeline.read(index_date, builder.patients, timezone, builder.ledger)
+    builder.admit(np.flatnonzero(timeline.index.local[:-1] != NO_DATE))
+    observer = _Observer(builder, timeline, observation_days, progress)
     tally = observer.count(tables[0]) if pairing is None else observer.pair(tables, pairing)
-    if not builder.members().any():
-        raise TableError(f"No patient is left in the cohort.\n{builder.ledger.close()}")
     cohort = builder.finish(tally, once=pairing is not None and pairing.unit == "patient")
+    if not cohort.X.nnz:
+        raise builder.emptied("The cohort", " ".join(observer.date_ranges))
     if outcome is None or prediction_days is None:
         return cohort
 
     ledger = Ledger()
-    index_days = index[builder.patients.add(pa.array(cohort.ids, pa.string()))]
-    window = (gap_days + 1, gap_days + prediction_days)
-    target = read_outcome(outcome, cohort.ids, index_days, window, follow_up_end, ledger, progress)
+    timeline = timeline.among(builder.patients.add(strings(cohort.ids)))
+    window = (gap_days, gap_days + prediction_days)
+    target = read_outcome(outcome, cohort.ids, timeline, window, follow_up_end, ledger, progress)
     return replace(cohort, account=cohort.account + ledger.close(), targets={outcome.name: target})
 
 
@@ -110,13 +115,15 @@ def _check_tables(tables: list[Events], pairing: SameVisit | WithinDays | None) 
 class _Observer:
     """Reads tables of events through the observation window, before anything else sees them."""
 
-    def __init__(self, builder: TensorBuilder, index: PatientDays, days: int, progress: bool):
-        self.builder, self.index, self.days, self.progress = builder, index, days, progress
+    def __init__(self, builder: TensorBuilder, timeline: Timeline, days: int, progress: bool):
+        self.builder, self.timeline, self.days, self.progress = builder, timeline, days, progress
+        self.date_ranges: list[str] = []
 
     def count(self, events: Events) -> Tally:
         tally = Tally(len(self.builder.modes))
         for rows, patients, _, codes in self._observed(self._scan(events, events.count), events):
             add_rows(tally, rows, [patients, *codes], events.count)
+        self.builder.settle(tally, events.code_columns, first=1)
         return tally
 
     def pair(self, tables: list[Events], rule: SameVisit | WithinDays) -> Tally:
@@ -127,6 +134,7 @@ class _Observer:
             for rows, patients, days_before, codes in self._observed(scan, events):
                 key = rows.visits(visit, visits) if visit else days_before.astype(np.int32)
                 add_rows(side, rows, [patients, key, *codes], None)
+            self.builder.settle(side, events.code_columns, first=2)
             sides.append(side.finish())
             titles.append(scan.title)
         pairing = Pairing(sides[0], sides[1], rule)
@@ -146,12 +154,20 @@ class _Observer:
         self, scan: Scan, events: Events
     ) -> Iterator[tuple[Rows, NDArray, NDArray, list[NDArray]]]:
         """Yield the rows with their patients, days before the index date, and codes."""
+        earliest, latest = FOREVER, NO_DATE
         for rows in scan:
             patients = rows.keys(events.patient, self.builder.patients, events=True)
-            index = self.index[patients]
-            rows.leave_out(index == NO_DATE, "the patient has no index date")
-            days_before = index - dated(rows, events.date)
-            rows.leave_out(days_before < 0, "after the index date")
-            rows.leave_out(days_before >= self.days, "before the observation window")
+            index = self.timeline.of(patients)
+            rows.leave_out(index.local == NO_DATE, "the patient has no index date")
+            times = self.timeline.dated(rows, events.date, index)
+            earliest = times.min(initial=earliest, where=rows.kept)
+            latest = times.max(initial=latest, where=rows.kept)
+            rows.leave_out(times > index.local, "after the index date")
+            rows.leave_out(times <= index.local - self.days * DAY, "before the observation window")
             self.builder.admit(patients, rows)
+            days_before = index.local // DAY - times // DAY
             yield rows, patients, days_before, self.builder.codes(rows, events.code_columns)
+        scan.check()
+        if earliest <= latest:
+            first, last = (np.datetime64(int(time // DAY), "D") for time in (earliest, latest))
+            self.date_ranges.append(f"The dates in {scan.name} run from {first} to {last}.")

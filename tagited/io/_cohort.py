@@ -8,13 +8,24 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from .._tensor import CountTensor, positions_of
+from .._blocks import Whole
+from .._tensor import (
+    CountTensor,
+    RollUp,
+    TableError,
+    check_shared,
+    is_row_number,
+    matching_ids,
+    name_key,
+    positions_of,
+    sort_order,
+    taken,
+)
 from ._account import Account, Ledger
-from ._lookups import Kind, Lookup, Target, check_ids
-from ._rollup import RollUp
+from ._labels import Coding, Kind, Target, stating_columns
+from ._lookups import Lookup
 from ._scan import Scan
-from ._table import texts
-from ._text import TableError, name_key
+from ._table import listed
 from ._writing import write_cohort
 
 
@@ -25,7 +36,7 @@ class Cohort:
     Attributes
     ----------
     X : CountTensor
-        With ids and codes as sorted text.
+        With ids and codes as sorted text, and numbers in the order of their values.
     account : Account
         Every row left out, and the patients that each step took. Print it.
     rollup : dict
@@ -67,26 +78,23 @@ class Cohort:
         kind : "binary", "multiclass" or "numeric", optional
             By default two values are binary, more numbers numeric, and more words multiclass.
         positive : str, optional
-            The positive class. By default yes, true or 1; else the larger number or later word.
+            The positive class. By default yes, true, case or the larger number.
         """
-        patient, names, ledger = patient or self.X.modes[0], texts(targets), Ledger()
+        patient, names, ledger = patient or self.X.modes[0], listed(targets), Ledger()
         if name_key(patient) in map(name_key, names):
             raise ValueError(f"Column {patient!r} cannot be both the id and an outcome.")
         scan = Scan(table, [patient, *names], ledger, "labels")
-        lookup = Lookup(scan, patient)
-        read = {name: lookup.target(name, kind, positive) for name in names}
-        check_ids(self.ids, lookup.keys, scan.name)
-
-        ids = np.array(sorted({*self.ids, *lookup.keys}), dtype=object)
-        added = len(ids) - len(self.ids)
-        ledger.count(scan.title, "added with no event", added, "patients")
-        old_rows, new_rows = positions_of(ids, self.ids), positions_of(ids, lookup.keys)
-        joined = {name: target.take(old_rows) for name, target in self.targets.items()}
-        for name, target in read.items():
-            joined[name] = target.take(new_rows)
-            joined[name].describe(name, scan.title, ledger)
-        X = self.X.reindex(ids) if added else self.X
-        return replace(self, X=X, account=self.account + ledger.close(), targets=joined)
+        scan.columns += stating_columns(names, scan.source.names)
+        lookup = Lookup(scan, patient).checked()
+        codings = [
+            Coding.of_outcome(Whole(lookup), name, kind, positive, scan.name) for name in names
+        ]
+        X, targets_read, n_shared = labelled(self.X, self.targets, lookup, codings)
+        check_shared(self.ids, lookup.keys, n_shared, scan.name)
+        ledger.count(scan.title, "added with no event", len(X) - len(self.X), "patients")
+        for name in names:
+            targets_read[name].describe(name, scan.title, ledger)
+        return replace(self, X=X, account=self.account + ledger.close(), targets=targets_read)
 
     def with_covariates(
         self,
@@ -104,14 +112,15 @@ class Cohort:
         ----------
         table : path, frame or Table
         columns : column names, optional
-            By default all but the patient's. A table that also holds a target needs them named.
+            By default all but the patient's and a saved row number. A table that also holds a
+            target needs them named.
         patient : column name, optional
             By default the name of the tensor's first mode.
         text : column names
             Columns that hold categories, even where these look like numbers.
         """
         patient, ledger = patient or self.X.modes[0], Ledger()
-        names = [] if columns is None else texts(columns)
+        names = [] if columns is None else listed(columns)
         scan = Scan(table, [patient, *names], ledger, "covariates")
         id_keys, target_keys = {"", name_key(patient)}, set(map(name_key, self.targets))
         if columns is None:
@@ -122,16 +131,16 @@ class Cohort:
                 f"{scan.name}: name the covariates' columns. Neither the id nor an outcome may be "
                 f"among them, and they are now {names}."
             )
-        lookup = Lookup(scan, patient)
-        as_text = set(map(name_key, texts(text)))
-        values = {name: lookup.covariate(name, name_key(name) in as_text) for name in names}
-        check_ids(self.ids, lookup.keys, scan.name)
-
-        found = (positions_of(self.ids, lookup.keys) >= 0).sum()
-        ledger.note(scan.title, f"the covariates are {', '.join(names)}")
+        lookup = Lookup(scan, patient).checked()
+        as_text = set(map(name_key, [*listed(text), *scan.source.categorical]))
+        codings = [Coding.of_covariate(Whole(lookup), n, name_key(n) in as_text) for n in names]
+        if columns is None:
+            codings = [coding for coding in codings if not _is_row_number(lookup, coding)]
+        X, found = with_covariates(self.X, lookup, codings)
+        check_shared(self.ids, lookup.keys, found, scan.name)
+        ledger.note(scan.title, f"the covariates are {', '.join(X.covariates) or 'none'}")
         ledger.leave_out(scan.title, "the patient is not in the cohort", len(lookup.keys) - found)
         ledger.count(scan.title, "kept without covariates", len(self.ids) - found, "patients")
-        X = self.X.with_covariates({self.X.modes[0]: lookup.keys, **values})
         return replace(self, X=X, account=self.account + ledger.close())
 
     def with_side(self, side: "Cohort") -> Self:
@@ -141,8 +150,9 @@ class Cohort:
         """
         if self.targets or self.X.covariates:
             raise ValueError("Join the side matrix first, as it may add patients.")
-        check_ids(self.ids, side.ids, "The side matrix")
-        ids, ledger = np.array(sorted({*self.ids, *side.ids}), dtype=object), Ledger()
+        ids, _, n_shared = _union(self.ids, side.ids, "The side matrix", strict=True)
+        check_shared(self.ids, side.ids, n_shared, "The side matrix")
+        ledger = Ledger()
         ledger.count(
             "side matrix", "added, who have only side events", len(ids) - len(self.ids), "patients"
         )
@@ -160,8 +170,47 @@ class Cohort:
     def write(self, events: str | os.PathLike, labels: str | os.PathLike | None = None) -> None:
         """Write the events, with a column "count", and the targets, as .csv, .csv.gz or .parquet.
 
-        `read_events` and `with_labels` read them back to the same tensor and outcomes.
+        `read_events` and `with_labels` read them back to the same tensor and outcomes. A roll-up
+        goes into a small file beside the events, so that a model fitted to them knows it.
         """
         if labels is not None and not self.targets:
             raise ValueError("The cohort has no outcome to write as labels.")
         write_cohort(self.X, self.targets, events, labels)
+
+
+def labelled(
+    X: CountTensor, earlier: dict[str, Target], lookup: Lookup, codings: Sequence[Coding]
+) -> tuple[CountTensor, dict[str, Target], int]:
+    """Return X with the table's other patients too, its outcomes, and how many were in both."""
+    ids, rows, n_shared = _union(X.ids, lookup.keys, lookup.scan.name)
+    old_rows = positions_of(ids, X.ids)
+    targets = {name: target.take(old_rows) for name, target in earlier.items()}
+    targets |= {coding.column: coding.read(lookup).take(rows) for coding in codings}
+    return X if len(ids) == len(X) else X.reindex(ids), targets, n_shared
+
+
+def with_covariates(
+    X: CountTensor, lookup: Lookup, codings: Sequence[Coding]
+) -> tuple[CountTensor, int]:
+    """Return X with the table's covariates, and how many of its patients the table has."""
+    rows = matching_ids(X.ids, lookup.keys, lookup.scan.name)
+    columns = {coding.column: taken(coding.read(lookup).values, rows) for coding in codings}
+    return X.with_covariates(columns), int((rows >= 0).sum())
+
+
+def _union(
+    ids: NDArray, others: NDArray, source: str, strict: bool = False
+) -> tuple[NDArray, NDArray[np.intp], int]:
+    """Return all patients in order, their rows among the others, and how many are in both."""
+    rows = matching_ids(ids, others, source, strict)
+    added = np.setdiff1d(np.arange(len(others)), rows)
+    if not len(added):
+        return ids, rows, len(others)
+    everyone = np.concatenate([ids, others[added]])
+    order = sort_order(everyone.tolist())
+    return everyone[order], np.concatenate([rows, added])[order], len(others) - len(added)
+
+
+def _is_row_number(lookup: Lookup, coding: Coding) -> bool:
+    values = coding.cell_values(lookup)[lookup.rows.kept]
+    return is_row_number(coding.column, values if coding.kind == "numeric" else values[:0])

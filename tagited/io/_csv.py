@@ -1,6 +1,5 @@
 """Delimited text files, as batches of text."""
 
-import codecs
 import csv
 import io
 import re
@@ -15,17 +14,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from ._sources import Batch
-from ._text import TableError, find_columns, name_key, shorten, to_numpy
+from .._spreadsheets import from_cell
+from .._tensor import TableError, cleaned, find_columns, name_key, shorten
+from ._sources import Batch, Source
+from ._text import to_numpy
 
 SEPARATORS = ",;\t|"
-COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
-# A few accents cannot tell one legacy code page from another, so only the commonest is offered.
+COMPRESSIONS = {".gz": "gzip", ".gzip": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
+# A few words show that a file is in one of these, but not always in which, so it must be named.
+OTHER_ENCODINGS = ["cp1250", "cp1251", "cp1253", "gb18030", "big5", "cp932", "cp949"]
 HEAD_BYTES = 1 << 20
 BLOCK_BYTES = 1 << 21
 MAX_ROWS_ABOVE_HEADER = 100
-NAME_THE_ENCODING = "Save it as UTF-8, or name its encoding (such as cp1252 for Western Windows)."
+NAME_THE_ENCODING = "Save it as UTF-8, or name its `encoding` (such as cp1252 for Western Windows)."
 
 
 def open_bytes(file: pa.NativeFile, path: Path) -> pa.NativeFile:
@@ -33,44 +35,57 @@ def open_bytes(file: pa.NativeFile, path: Path) -> pa.NativeFile:
 
 
 def text_encoding(head: bytes, path: Path) -> str:
-    if len(head) == HEAD_BYTES:  # a letter cut in half would rule UTF-8 out
-        head = head[: max(head.rfind(b"\n"), head.rfind(b"\r")) + 1] or head
-    encoding = chardet.detect(head, max_bytes=HEAD_BYTES, include_encodings=ENCODINGS)["encoding"]
-    if encoding is None:
+    # Plain cells would drown the evidence, so the sample is the others. UTF-16 has none that are.
+    cells = dict.fromkeys(re.split(rb"[,;\t\r\n]", head)[: -1 if len(head) == HEAD_BYTES else None])
+    sample = head if b"\0" in head else b" ".join(cell for cell in cells if not cell.isascii())
+    found = chardet.detect(sample, include_encodings=ENCODINGS + OTHER_ENCODINGS)["encoding"]
+    if found is None:
         raise TableError(
             f"{path} is not text in a common encoding. Unpack a zip, save a workbook as CSV, "
-            "or name the encoding."
+            "or name the `encoding`."
         )
-    return encoding.replace("ascii", "utf-8")  # an accent may still follow the head
+    encoding = found.lower().replace("windows-", "cp")
+    if encoding in ENCODINGS:
+        return encoding
+    if sample.decode(encoding, "replace") != sample.decode("cp1252", "replace"):
+        raise TableError(f"{path} is not UTF-8, and may be {encoding}. {NAME_THE_ENCODING}")
+    return "cp1252"  # which shares these letters
 
 
-class CsvSource:
+class CsvSource(Source):
     """The header is the first row that holds the wanted names, which also settles the separator."""
 
     def __init__(self, path: Path, wanted: Sequence[str], encoding: str | None) -> None:
-        self.path, self.blank_lines = path, 0
+        self.path = path
         self.notes: list[str] = []
         with pa.OSFile(str(path)) as file:
             head = open_bytes(file, path).read(HEAD_BYTES)
-        found = encoding or text_encoding(head, path)
+        self.encoding = encoding or text_encoding(head, path)
         try:
-            self.encoding = codecs.lookup(found).name.removesuffix("-sig")
-            text = codecs.getincrementaldecoder(self.encoding)().decode(head)
-        except (UnicodeError, LookupError) as error:
-            raise TableError(f"{path} is not {found} text: {error}. {NAME_THE_ENCODING}") from error
-        if not text.strip("\ufeff \t\r\n"):
+            text = head.decode(self.encoding, "replace")  # only to find the header
+        except LookupError as error:
+            raise TableError(f"{path} cannot be read: {error}.") from error
+        if not cleaned(text):
             raise TableError(f"{path} is empty.")
         if encoding is None and self.encoding == "cp1252":
-            self.notes.append(
-                "read as Western Windows text; if letters look wrong, name its encoding"
-            )
+            self.notes.append("read as Western Windows text")
 
-        self.separator: str | None
-        self.separator, self.header_line, self.names = _header(text.lstrip("\ufeff"), wanted)
+        self.separator, self.header_line, cells = _header(text, wanted)
+        self.has_single_quotes = all(re.fullmatch("'.*'|", cell) for cell in cells)
+        self.names = [self.unquoted(cell) for cell in cells]
         find_columns(wanted, self.names, str(path))
-        self.has_rows = any(islice(io.StringIO(text, newline=""), self.header_line, None))
+        lines = list(islice(io.StringIO(text, newline=""), self.header_line - 1, None))
+        self.has_rows = len(lines) > 1
+        whole_lines = lines[:-1] if len(head) == HEAD_BYTES else lines
+        self.has_quoting = self.separator != "\t" or _is_quoted_tsv(whole_lines)
         if self.header_line > 1:
             self.notes.append(f"the header is row {self.header_line}; rows above it are skipped")
+
+    def unquoted(self, cell: str) -> str:
+        # Arrow sees no quote after a space. AHRQ's tables put single quotes round padded codes.
+        pattern = r""" +"(.*)" *| *'(.*)' *""" if self.has_single_quotes else r' +"(.*)" *'
+        quoted = re.fullmatch(pattern, cell)
+        return from_cell(quoted[quoted.lastindex or 0] if quoted else cell)
 
     def batches(self, wanted: Sequence[str]) -> Iterator[Batch]:
         keys = {
@@ -127,6 +142,7 @@ class CsvSource:
             ),
             pyarrow.csv.ParseOptions(
                 delimiter=self.separator,
+                quote_char='"' if self.has_quoting else False,
                 newlines_in_values=True,
                 ignore_empty_lines=False,
                 invalid_row_handler=odd_rows,
@@ -177,6 +193,19 @@ class _OddRows:
         return candidates[~np.isin(candidates, self._skipped)][:count].tolist()
 
 
+def _is_quoted_tsv(lines: list[str]) -> bool:
+    """Tell a spreadsheet's tab-separated text from a database's, where a quote is just a letter."""
+    rows = [line.rstrip("\r\n").split("\t") for line in lines if line.strip()]
+    if len(set(map(len, rows))) != 1 or rows[0][0].lstrip("\ufeff").startswith('"'):
+        return True
+    opened = [cell for row in rows for cell in row if cell.startswith('"')]
+    if not all(re.fullmatch(r'"([^"]|"")*"', cell) for cell in opened):
+        return False
+    # OMOP's vocabulary is unquoted, and its first stray quote may come at any depth.
+    is_omop = re.search("concept(synonym)?name", name_key("".join(rows[0])))
+    return not is_omop or any('""' in cell for cell in opened)
+
+
 def _header(text: str, wanted: Sequence[str]) -> tuple[str, int, list[str]]:
     """Return the separator, last line and cells of the row that is most like the header."""
     keys = {name_key(name) for name in wanted}
@@ -188,7 +217,7 @@ def _header(text: str, wanted: Sequence[str]) -> tuple[str, int, list[str]]:
                 found = len(keys.intersection(map(name_key, cells)))
                 rank = (found, sum(bool(cell.strip()) for cell in cells), -reader.line_num)
                 if rank > best_rank:
-                    names = [cell.strip().strip('"') for cell in cells]
+                    names = [cleaned(cell).strip('"') for cell in cells]
                     best, best_rank = (separator, reader.line_num, names), rank
                 if found == len(keys) and rank[1] > 1:
                     break

@@ -63,7 +63,8 @@ class Dates:
     pick : "first" or "last", optional
         Which of a patient's several dates to take. By default two that differ are an error.
     start : column name, optional
-        For follow-up given as periods: use only a period that has begun by the day after the gap.
+        For follow-up given as periods. Those that overlap or adjoin are one, and it counts if it
+        has begun by the day after the gap. An empty end means that follow-up goes on.
     """
 
     table: Any

@@ -1,6 +1,6 @@
 """From rows of events to the tensor."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,15 +8,25 @@ import pyarrow as pa
 import scipy.sparse
 from numpy.typing import NDArray
 
-from .._tensor import CountTensor
-from .._tensor._entries import MAX_COUNT
-from ._account import Ledger
+from .._tensor import (
+    MAX_COUNT,
+    CountTensor,
+    Origin,
+    RollUp,
+    TableError,
+    checked_rollup,
+    matching_codes,
+    name_key,
+    settled,
+    trimmed,
+)
+from ._account import Account, Ledger
 from ._cohort import Cohort
-from ._rollup import RollUp, checked_rollup, recoder, trim_rollup
-from ._scan import Rows, Scan
+from ._scan import EXCLUDED_CAUSE, Rows, Scan
 from ._tally import Entries, Tally, select
-from ._text import TableError, is_among, name_key
+from ._text import strings, to_numpy
 from ._vocabulary import Vocabulary
+from ._writing import earlier_rollups
 
 
 def read_events(
@@ -47,21 +57,42 @@ def read_events(
     Returns
     -------
     Cohort
-        Ids and codes are sorted text. A patient whose rows were all left out keeps an empty row.
+        Ids and codes are sorted text, with numbers in the order of their values. A patient whose
+        rows were all left out keeps an empty row.
     """
     builder = TensorBuilder(modes, rollup, min_patients)
-    if count is not None and name_key(count) in map(name_key, modes):
-        raise ValueError(f"Column {count!r} cannot be both a mode and the count.")
-    scan = Scan(table, [*modes, *([count] if count else [])], builder.ledger, "events", progress)
-    tally = Tally(len(modes))
-    for rows in scan:
-        patients = rows.keys(modes[0], builder.patients, events=True)
-        builder.admit(patients, rows)
-        codes = builder.codes(rows, {mode: mode for mode in modes[1:]})
-        add_rows(tally, rows, [patients, *codes], count)
-    if not builder.members().any():
-        raise TableError(f"{scan.name} has no events.\n{builder.ledger.close()}")
-    return builder.finish(tally)
+    builder.earlier_rollups = earlier_rollups(table, modes[1:])
+    scan, tally, has_codes = builder.read(table, count, progress)
+    scan.check()
+    builder.settle(tally, modes[1:], first=1)
+    cohort = builder.finish(tally)
+    # Ids alone are how patients without events are given for scoring.
+    if not cohort.X.nnz and (has_codes or not len(cohort.X)):
+        raise builder.emptied(scan.name)
+    return cohort
+
+
+def read_partition(
+    table: Any, modes: Sequence[str], count: str | None, rollup: RollUp | None
+) -> Cohort:
+    """Read some of a table's rows. What only the whole table can show is left to the caller."""
+    builder = TensorBuilder(modes, rollup, min_patients=1)
+    return builder.finish(builder.read(table, count, progress=False)[1])
+
+
+def excluded_rows(left_out: Mapping[str, float]) -> float:
+    return sum(count for cause, count in left_out.items() if cause.startswith(EXCLUDED_CAUSE))
+
+
+def trim_rollup(rollup: RollUp, X: CountTensor) -> RollUp:
+    """Return the part of a roll-up that leads to the codes of `X`.
+
+    It sends the same codes to the vocabulary of `X` as the whole did, and names no other group.
+    """
+    if X.labels is None:
+        raise ValueError("The tensor has no labels to trim a roll-up by.")
+    codes = dict(zip(X.modes, X.labels, strict=True))
+    return {mode: trimmed([rule], codes[mode])[0] for mode, rule in rollup.items()}
 
 
 def add_rows(tally: Tally, rows: Rows, columns: list[NDArray], count: str | None) -> None:
@@ -90,7 +121,23 @@ class TensorBuilder:
         self.vocabularies = {mode: Vocabulary() for mode in modes}
         self.patients = self.vocabularies[modes[0]]
         self.ledger = Ledger()
+        self.earlier_rollups: dict[str, tuple] = {}  # those that the table's codes have had
         self._members = np.empty(0, bool)
+        self._n_coded = 0
+
+    def read(self, table: Any, count: str | None, progress: bool) -> tuple[Scan, Tally, bool]:
+        """Count the rows of an undated table, and say whether any of them had a code."""
+        modes, tally, has_codes = self.modes, Tally(len(self.modes)), False
+        if count is not None and name_key(count) in map(name_key, modes):
+            raise ValueError(f"Column {count!r} cannot be both a mode and the count.")
+        scan = Scan(table, [*modes, *([count] if count else [])], self.ledger, "events", progress)
+        for rows in scan:
+            patients = rows.keys(modes[0], self.patients, events=True)
+            self.admit(patients, rows)
+            has_codes = has_codes or not rows.are_empty(modes[1:])[rows.kept].all()
+            codes = self.codes(rows, {mode: mode for mode in modes[1:]})
+            add_rows(tally, rows, [patients, *codes], count)
+        return scan, tally, has_codes
 
     def members(self) -> NDArray[np.bool_]:
         """Return which patients get a row in the tensor."""
@@ -103,16 +150,38 @@ class TensorBuilder:
     def codes(self, rows: Rows, columns: Mapping[str, str]) -> list[NDArray[np.int32]]:
         """Number each mode's column, rolled up."""
         codes = [
-            rows.codes(column, self.vocabularies[mode], recoder(self.rollup, mode))
+            rows.codes(column, self.vocabularies[mode], self.rollup.get(mode))
             for mode, column in columns.items()
         ]
         for mode, column in columns.items():
             if isinstance(rule := self.rollup.get(mode), Mapping):
-                values, indices = rows.distinct(column)
-                unlisted = rows.kept & ~is_among(values, list(rule))[indices]
+                words, indices = rows.words(column)
+                unlisted = rows.kept & (matching_codes(words, list(rule)) < 0)[indices]
                 what = f"with a {column} that is not in the code map, and so stays as it is"
                 self.ledger.count(rows.scan.title, what, unlisted.sum())
+        self._n_coded += int(rows.kept.sum())
         return codes
+
+    def settle(self, tally: Tally, modes: Iterable[str], first: int) -> None:
+        """Finish the roll-ups that depend on all of a mode's codes, from the tally's `first` on."""
+        for column, mode in enumerate(modes, first):
+            if isinstance(rule := self.rollup.get(mode), int):
+                vocabulary = self.vocabularies[mode]
+                used = tally.used(column, len(vocabulary))
+                groups = to_numpy(vocabulary.texts)[used].tolist()
+                if (final := settled(groups, rule)) != groups:
+                    places = np.zeros(len(used), np.int32)
+                    places[used] = vocabulary.add(strings(final))
+                    tally.renumber(column, places)
+
+    def emptied(self, what: str, remark: str = "") -> TableError:
+        """Return the refusal of a result without events, which names the last step to take any."""
+        account = self.ledger.close()
+        causes = [
+            cause for cause in account.left_out if cause != "another row gives the patient's date"
+        ]
+        step = f" The last were left out because: {causes[-1]}." if causes else ""
+        return TableError(f"{what} has no events.{step} {remark}".rstrip() + f"\n{account}")
 
     def finish(self, tally: Tally, once: bool = False) -> Cohort:
         """Return the members' tensor. With `once`, every count is 1."""
@@ -124,6 +193,7 @@ class TensorBuilder:
         if once:
             entries[-1][:] = 1
         numbers = np.flatnonzero(members)[np.argsort(patient_places[members])]
+        n_events = entries[-1].sum()
         self._drop_rare_codes(entries, numbers)
 
         labels = [ids]
@@ -144,7 +214,25 @@ class TensorBuilder:
         self.ledger.count("tensor", "removed by the steps above", (~members).sum(), "patients")
         self.ledger.count("tensor", "kept", len(X), "patients")
         self.ledger.count("tensor", "kept with no event", (X.events == 0).sum(), "patients")
-        return Cohort(X, self.ledger.close(eventless), trim_rollup(self.rollup, X))
+        account = self.ledger.close(eventless)
+
+        X.origin = self._origin(X, account, n_events)
+        rollup = {mode: (X.origin.rollups or {})[mode][-1] for mode in self.rollup}
+        return Cohort(X, account, rollup)
+
+    def _origin(self, X: CountTensor, account: Account, n_events: float) -> Origin:
+        """`n_events` is the total before the rare codes were left out."""
+        assert X.labels is not None
+        rollups = {}
+        for mode, kept in zip(self.modes[1:], X.labels[1:], strict=True):
+            own = [self.rollup[mode]] if mode in self.rollup else []
+            if rules := [*self.earlier_rollups.get(mode, ()), *own]:
+                rollups[mode] = trimmed(rules, kept)
+        n_excluded = excluded_rows(account.left_out)
+        kept_share = (
+            X.counts.sum() / (n_events or 1) * self._n_coded / (self._n_coded + n_excluded or 1)
+        )
+        return Origin(rollups, dropped_share=1 - float(kept_share))
 
     def _drop_rare_codes(self, entries: Entries, patient_numbers: NDArray) -> None:
         """Leaving out one code can make another rare, so repeat until every code has enough."""

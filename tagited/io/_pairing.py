@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._progress import Progress
+from .._tensor import TableError
 from ._design import SameVisit, WithinDays
 from ._tally import Entries, Tally, merge, select
-from ._text import TableError
 
 MAX_PAIRS = 1_000_000_000
 PAIRS_PER_BLOCK = 1 << 21

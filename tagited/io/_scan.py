@@ -1,4 +1,4 @@
-"""Streaming a table's rows. This is the one place where cells become ids, numbers and dates."""
+"""Streaming a table's rows. This is the one place where cells become keys, numbers and times."""
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -12,25 +12,55 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from .._progress import Progress
+from .._tensor import (
+    BLANKS,
+    EMPTY,
+    HEADER,
+    LOST_DIGITS,
+    LOST_DIGITS_ADVICE,
+    TOTAL,
+    UNMAPPED,
+    Role,
+    Roster,
+    Rule,
+    TableError,
+    cleaned,
+    matching_codes,
+    name_key,
+    read_keys,
+    rolled_up,
+    shorten,
+)
 from ._account import Ledger
+from ._numbers import BadValue, NumberParser, is_number
 from ._sources import Batch
-from ._table import as_table, name_of, open_source, texts
-from ._text import TableError, cleaned, is_among, matches, name_key, shorten, to_numpy
-from ._values import BadValue, DateParser, NumberParser, is_absent
+from ._table import as_table, listed, name_of, open_source
+from ._text import as_text, is_among, matches, strings, to_numpy
+from ._times import DateParser, Times, localised, typed_times
 from ._vocabulary import Vocabulary
 
 CHUNK_ROWS = 1 << 20
-# What `Rows.ids` gives instead of a number.
-EMPTY, UNMAPPED, EXCLUDED, HEADER, TOTAL, BROKEN = range(-1, -7, -1)
-
-Recode = Callable[[pa.Array], pa.Array]
+# Two more reasons why a cell gives no key.
+EXCLUDED, BROKEN = LOST_DIGITS - 1, LOST_DIGITS - 2
+EXCLUDED_CAUSE = "the code map excludes the"
+SHOWN_VALUES = 30
 
 
 class Chunk(NamedTuple):
-    """Each column as its distinct spellings and each row's position among them."""
+    """Each column as its distinct cells and each row's position among them."""
 
     columns: dict[str, tuple[pa.Array, NDArray[np.int32]]]
     spans: list[Batch]  # emptied of their cells, to say where a row came from
+
+
+class KeyColumn:
+    """What a column of keys has held so far, so that each spelling is read only once."""
+
+    def __init__(self, vocabulary: Vocabulary, role: Role) -> None:
+        self.spellings, self.meanings = Vocabulary(), np.empty(0, np.int32)
+        # Ids that the vocabulary holds already are an earlier table's, to which this one joins.
+        joins = role != "code" and len(vocabulary)
+        self.roster = Roster(to_numpy(vocabulary.texts).tolist()) if joins else None
 
 
 class Scan:
@@ -47,8 +77,13 @@ class Scan:
         # A table that serves twice, as Synthea's encounters do, gets an account for each use.
         self.title = self.name if self.name.endswith(" frame") else f"{self.name} ({role})"
         self.chunk_rows = CHUNK_ROWS
-        self.spellings: dict[str, tuple[Vocabulary, NDArray[np.int32]]] = {}
-        self.parsers: dict[tuple[str, type], Callable[[pa.Array], NDArray]] = {}
+        self.key_columns: dict[tuple[str, Role], KeyColumn] = {}
+        self.parsers: dict[tuple[str, type], Callable[..., Any]] = {}
+        self.n_chosen = 0
+        self.choices: dict[str, set[str]] = {name: set() for name in self.table.where}
+        # pandas writes 9 as 9.0 in a column with a gap.
+        missing = listed(self.table.missing)
+        self.missing = [*missing, *(f"{text}.0" for text in missing if text.lstrip("-").isdigit())]
 
     def __iter__(self) -> Iterator["Rows"]:
         batches, n_rows = self._batches(), 0
@@ -78,10 +113,21 @@ class Scan:
         self._count_blank_lines()
         return rows
 
-    def values(self, column: str, vocabulary: Vocabulary) -> NDArray:
-        """Return the vocabulary's texts that this column has held."""
-        meanings = self.spellings[column][1] if column in self.spellings else np.empty(0, np.int32)
-        return to_numpy(vocabulary.texts.take(meanings[meanings >= 0]))
+    def check(self) -> None:
+        """Refuse what shows only once all rows are read: an idle `where`, or an unsafe join."""
+        if self.table.where and not self.n_chosen:
+            asked = " and ".join(
+                f"{name} {shorten(' or '.join(listed(values)))}"
+                for name, values in self.table.where.items()
+            )
+            held = "; ".join(
+                f"{name} holds {shorten(', '.join(map(repr, sorted(values))), 400) or 'nothing'}"
+                for name, values in self.choices.items()
+            )
+            raise TableError(f"{self.name} has no row with {asked}: {held}.")
+        for (name, role), column in self.key_columns.items():
+            if column.roster:
+                column.roster.check(f"{self.name}, column {name!r},", must_share=role == "id")
 
     def _count_blank_lines(self) -> None:
         self.ledger.count(self.title, "read", self.source.blank_lines)
@@ -97,11 +143,13 @@ class Scan:
     def _encoded(self, batches: list[Batch]) -> Chunk:
         columns = {}
         for name in self._wanted():
-            cells = pa.chunked_array([batch.columns.pop(name) for batch in batches], pa.string())
-            parts = cells.dictionary_encode().chunks  # which share one dictionary
-            spellings = parts[0].dictionary if parts else pa.array([], pa.string())
+            arrays = [batch.columns.pop(name) for batch in batches]
+            if len({array.type for array in arrays}) != 1:
+                arrays = [strings([]), *map(as_text, arrays)]
+            parts = pa.chunked_array(arrays).dictionary_encode("encode").chunks
+            distinct = parts[0].dictionary if parts else strings([])  # which the parts share
             indices = [np.empty(0, np.int32), *(to_numpy(part.indices) for part in parts)]
-            columns[name] = spellings, np.concatenate(indices)
+            columns[name] = distinct, np.concatenate(indices)
         return Chunk(columns, batches)
 
     def _next_batches(self, batches: Iterator[Batch]) -> list[Batch]:
@@ -117,7 +165,7 @@ class Scan:
             yield
         except (FileNotFoundError, PermissionError):
             raise
-        except (OSError, pa.ArrowInvalid) as error:
+        except (OSError, UnicodeError, pa.ArrowInvalid) as error:
             raise TableError(f"{self.name} cannot be read: {error}") from error
 
 
@@ -141,94 +189,81 @@ class Rows:
         patients = None if self._patients is None else self._patients[lost]
         self.scan.ledger.leave_out(self.scan.title, cause, len(lost), patients)
 
-    def keys(self, column: str, vocabulary: Vocabulary, events: bool = False) -> NDArray[np.int32]:
-        """Number the column that says whom a row is about, and leave out rows about no one.
+    def keys(
+        self, column: str, vocabulary: Vocabulary, role: Role = "id", events: bool = False
+    ) -> NDArray[np.int32]:
+        """Number the column that says whom or what a row is about, and choose the rows to read.
 
         With `events`, the account will tell how many patients each later step leaves eventless.
         """
-        ids = self.ids(column, vocabulary, is_key=True)
+        ids = self._numbered(column, vocabulary, role)
         blank = ids == EMPTY
         if blank.any():
-            for other in self.scan.columns:
-                values, indices = self.distinct(other)
-                blank &= is_among(values, [""])[indices]
+            blank &= self.are_empty(self.scan.columns)
         self.leave_out(blank, "blank")
+        if role == "code":  # a code may be spelled like its column, but a whole row cannot
+            ids[self._are_headers()] = HEADER
         self.leave_out(ids == HEADER, "the header again")
         self.leave_out(ids == TOTAL, "a row of totals")
         self.leave_out(ids < 0, f"no {column}")
         self._patients = ids if events else None
         for name, allowed in self.scan.table.where.items():
-            values, indices = self.distinct(name)
-            wanted = [text.lower() for text in texts(allowed)]
-            chosen = is_among(pc.utf8_lower(values), wanted)[indices]
-            self.leave_out(~chosen, f"{name} is not {shorten(' or '.join(texts(allowed)))}")
+            self._choose(name, listed(allowed))
+        self.scan.n_chosen += int(self.kept.sum())
         return ids
 
     def codes(
-        self, column: str, vocabulary: Vocabulary, recode: Recode | None = None
+        self, column: str, vocabulary: Vocabulary, rule: Rule | None = None
     ) -> NDArray[np.int32]:
-        """Number a column of codes, and leave out the rows without one."""
-        ids = self.ids(column, vocabulary, recode)
+        """Number a column of codes, rolled up, and leave out the rows without one."""
+        ids = self._numbered(column, vocabulary, "code", rule)
         self.leave_out(ids == EMPTY, f"no {column}")
         self.leave_out(ids == UNMAPPED, f"{column} is 0 (unmapped)")
-        self.leave_out(ids == EXCLUDED, f"the code map excludes the {column}")
+        self.leave_out(ids == EXCLUDED, f"{EXCLUDED_CAUSE} {column}")
         return ids
 
     def visits(self, column: str, vocabulary: Vocabulary) -> NDArray[np.int32]:
-        """Number a column of visit ids. Unlike a code, "NULL" or 0 here stands for no value."""
-        ids = self.ids(column, vocabulary, _without_placeholders)
+        """Number a column of visit ids, and leave out the rows without one."""
+        ids = self._numbered(column, vocabulary, "visit")
         self.leave_out(ids < 0, f"no {column}")
         return ids
 
-    def ids(
-        self,
-        column: str,
-        vocabulary: Vocabulary,
-        recode: Recode | None = None,
-        is_key: bool = False,
-    ) -> NDArray[np.int32]:
-        """Return each cell's number in the vocabulary, or the negative reason why it has none."""
-        # Each spelling is cleaned once, however many rows and chunks repeat it.
-        spellings, meanings = self.scan.spellings.get(column, (Vocabulary(), np.empty(0, np.int32)))
+    def words(self, column: str) -> tuple[list[str], NDArray[np.int32]]:
+        """Return a column's distinct cells as clean text, and each row's position among them."""
         distinct, indices = self.chunk.columns[column]
-        spelled = spellings.add_distinct(distinct)
-        new = self._cleaned(spellings.texts[len(meanings) :])
-        status = np.zeros(len(new), np.int32)
-        if is_key:
-            lower = pc.utf8_lower(new)
-            own = [n.lower() for n in self.scan.source.names if name_key(n) == name_key(column)]
-            status[is_among(lower, own)] = HEADER
-            status[matches(lower, r"^((grand |sub)?totals?|sum):?$")] = TOTAL
-        elif name_key(column).endswith("conceptid"):  # OMOP's "no matching concept"
-            status[is_among(new, ["0"])] = UNMAPPED
-        if self.scan.source.separator:
-            status[matches(new, r"[\r\n]")] = BROKEN
-        status[is_among(new, [""])] = EMPTY
-        if recode is not None:
-            new = recode(new)
-            status[(status == 0) & to_numpy(new.is_null())] = EXCLUDED
-        valid = status == 0
-        status[valid] = vocabulary.add(new.filter(valid))
-        meanings = np.concatenate([meanings, status])
-        self.scan.spellings[column] = spellings, meanings
-        # Adding takes time for every known text, so chunks grow to keep the whole pass linear.
-        known = len(vocabulary)
-        self.scan.chunk_rows = max(self.scan.chunk_rows, known, min(8 * known, 3 * CHUNK_ROWS))
-        ids = meanings[spelled][indices]
-        self.refuse(ids == BROKEN, column, "holds a line break. Look for a stray quote")
-        return ids
+        return list(map(cleaned, self._spellings(as_text(distinct)))), indices
 
-    def distinct(self, column: str) -> tuple[pa.Array, NDArray[np.int32]]:
-        """Return a column's cleaned values, and each row's position among them."""
-        spellings, indices = self.chunk.columns[column]
-        return self._cleaned(spellings), indices
+    def are_empty(self, columns: Sequence[str]) -> NDArray[np.bool_]:
+        """Find the rows that have nothing in any of these columns."""
+        empty = np.ones(len(self), bool)
+        for column in columns:
+            empty &= is_among(self._trimmed(column), [""])[self.chunk.columns[column][1]]
+        return empty
 
-    def numbers(self, column: str, absent: Sequence[str] = ()) -> NDArray[np.float64]:
-        parser = NumberParser(self.scan.table.decimal, self.scan.source.separator)
-        return self._parsed(column, parser, absent)
+    def numbers(
+        self, column: str, absent: Sequence[str] = (), advice: str = ""
+    ) -> NDArray[np.float64]:
+        distinct, indices = self.chunk.columns[column]
+        if not _is_numeric(distinct.type):
+            parser = NumberParser(self.scan.table.decimal, self.scan.source.separator, advice)
+            return self._parsed(column, parser, absent)[indices]
+        # By way of text, a decimal or a float32 becomes the number that a CSV file would give.
+        numbers = np.array(to_numpy(distinct.cast(pa.string()).cast(pa.float64())))
+        missing = strings(self.scan.missing)
+        missing = NumberParser(".", None)(missing.filter(is_number(missing, ".")))
+        numbers[np.isin(numbers, missing)] = np.nan
+        self.refuse(np.isinf(numbers)[indices], column, "is not a finite number")
+        return numbers[indices]
 
-    def days(self, column: str) -> NDArray[np.int32]:
-        return self._parsed(column, DateParser(self.scan.table.dayfirst))
+    def times(self, column: str, zone: str | None, with_clock: bool) -> Times:
+        """Read a column of dates. Without `with_clock`, a time of day may be ignored."""
+        distinct, indices = self.chunk.columns[column]
+        is_typed = pa.types.is_timestamp(distinct.type) or pa.types.is_date(distinct.type)
+        if is_typed and not any(text[:4].isdigit() for text in self.scan.missing):
+            times = typed_times(distinct)
+        else:
+            times = self._parsed(column, DateParser(self.scan.table.dayfirst, with_clock))
+        return localised(times, zone).take(indices)
 
     def refuse(self, which: NDArray[np.bool_], column: str, cause: str) -> None:
         """Stop at the first of these rows that is still in play."""
@@ -246,28 +281,92 @@ class Rows:
         return f"{span.file}, row {span.row_numbers[row]}"
 
     def cell(self, row: int, column: str) -> str:
-        spellings, indices = self.chunk.columns[column]
-        return shorten(spellings[indices[row]].as_py().strip())
+        distinct, indices = self.chunk.columns[column]
+        return shorten(as_text(distinct.slice(indices[row], 1))[0].as_py().strip())
 
-    def _cleaned(self, values: pa.Array) -> pa.Array:
-        values = cleaned(values, from_csv=self.scan.source.separator is not None)
-        missing = texts(self.scan.table.missing)
-        return pc.if_else(is_among(values, missing), "", values) if missing else values
+    def _numbered(
+        self, column: str, vocabulary: Vocabulary, role: Role, rule: Rule | None = None
+    ) -> NDArray[np.int32]:
+        """Return each cell's number in the vocabulary, or the negative reason why it has none."""
+        if (column, role) not in self.scan.key_columns:
+            self.scan.key_columns[column, role] = KeyColumn(vocabulary, role)
+        seen, (distinct, indices) = self.scan.key_columns[column, role], self.chunk.columns[column]
+        spelled = seen.spellings.add_distinct(as_text(distinct))
+        keys, reasons = read_keys(
+            self._spellings(seen.spellings.texts[len(seen.meanings) :]), column, role
+        )
+        if self.scan.source.separator:
+            reasons[matches(strings(keys), r"[\r\n]")] = BROKEN
+        if rule is not None:
+            keys = rolled_up(keys, [rule])
+            reasons[(reasons == 0) & is_among(strings(keys), [""])] = EXCLUDED
+        new = strings(keys).filter(reasons == 0)
+        if seen.roster:
+            new = strings(seen.roster.respelled(to_numpy(new).tolist()))
+        reasons[reasons == 0] = vocabulary.add(new)
+        seen.meanings = np.concatenate([seen.meanings, reasons])
+        # Adding takes time for every known text, so chunks grow to keep the whole pass linear.
+        known = len(vocabulary)
+        self.scan.chunk_rows = max(self.scan.chunk_rows, known, min(8 * known, 3 * CHUNK_ROWS))
 
-    def _parsed(
-        self, column: str, parser: Callable[[pa.Array], NDArray], absent: Sequence[str] = ()
-    ) -> NDArray:
+        meanings = seen.meanings[spelled]
+        causes = {
+            BROKEN: "holds a line break. Look for a stray quote",
+            LOST_DIGITS: LOST_DIGITS_ADVICE,
+        }
+        for reason, cause in causes.items():
+            if (meanings == reason).any():
+                self.refuse((meanings == reason)[indices], column, cause)
+        return meanings[indices]
+
+    def _choose(self, column: str, allowed: list[str]) -> None:
+        words, indices = self.words(column)
+        keys, wanted = (read_keys(each, column, "code")[0] for each in (words, allowed))
+        chosen = matching_codes(keys, list({key.casefold() for key in wanted})) >= 0
+        if len(self.scan.choices[column]) < SHOWN_VALUES:
+            self.scan.choices[column].update(words[:SHOWN_VALUES])
+        self.leave_out(~chosen[indices], f"{column} is not {shorten(' or '.join(allowed))}")
+
+    def _are_headers(self) -> NDArray[np.bool_]:
+        headers = np.full(len(self), len(self.scan.columns) > 1)
+        for column in self.scan.columns:
+            if headers.any():
+                words, indices = self.words(column)
+                candidates = np.unique(indices[headers]).tolist()
+                alike = [i for i in candidates if name_key(words[i]) == name_key(column)]
+                headers &= np.isin(indices, alike)
+        return headers
+
+    def _spellings(self, values: pa.Array) -> list[str]:
+        """Return text without the format's quotes, and with "" for the user's missing values."""
+        spellings = to_numpy(values).tolist()
+        for i in np.flatnonzero(matches(values, "['\"]")).tolist():
+            spellings[i] = self.scan.source.unquoted(spellings[i])
+        if missing := set(self.scan.missing):
+            return ["" if cleaned(text) in missing else text for text in spellings]
+        return spellings
+
+    def _trimmed(self, column: str) -> pa.Array:
+        """Return the distinct cells of a column of numbers or dates, which may be very many."""
+        values = as_text(self.chunk.columns[column][0])
+        if matches(values, "['\"]").any() or not pc.all(pc.string_is_ascii(values)).as_py():
+            return strings(self.words(column)[0])
+        values = pc.utf8_trim(values, BLANKS)
+        return pc.if_else(is_among(values, self.scan.missing), "", values)
+
+    def _parsed(self, column: str, parser: Callable[..., Any], absent: Sequence[str] = ()) -> Any:
+        """Parse the distinct cells of the rows in play, by the convention of the whole column."""
         parser = self.scan.parsers.setdefault((column, type(parser)), parser)
-        values, indices = self.distinct(column)
+        values, indices = self._trimmed(column), self.chunk.columns[column][1]
         wanted = np.zeros(len(values), bool)
         wanted[indices[self.kept]] = True
         if absent:
             wanted &= ~is_among(pc.utf8_lower(values), absent)
         try:
-            return parser(pc.if_else(wanted, values, ""))[indices]
+            return parser(pc.if_else(wanted, values, ""))
         except BadValue as bad:
             self.fail(int(bad.which[indices].argmax()), column, bad.cause)
 
 
-def _without_placeholders(ids: pa.Array) -> pa.Array:
-    return pc.if_else(is_absent(ids) | is_among(ids, ["0", "-1", "None"]), None, ids)
+def _is_numeric(kind: pa.DataType) -> bool:
+    return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)

@@ -6,11 +6,12 @@ from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from .._tensor import TableError, cleaned, texts
 from ._csv import CsvSource
 from ._sources import FrameSource, ParquetSource, Source
-from ._text import TableError
 
 PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
+PARQUET_CODECS = (".gzip", ".gz", ".snappy", ".zstd", ".zst", ".brotli", ".br", ".lz4")
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,9 +61,17 @@ def open_source(table: Table, wanted: Sequence[str], role: str) -> Source:
     if not isinstance(table.source, str | os.PathLike):
         return FrameSource(table.source, name_of(table, role))
     path = existing_path(table.source)
-    if path.is_dir() or path.suffix.lower() in PARQUET_SUFFIXES:
+    if path.is_dir() or is_parquet(path):
         return ParquetSource(path)
     return CsvSource(path, wanted, table.encoding)
+
+
+def is_parquet(path: str | os.PathLike) -> bool:
+    """In `x.parquet.gzip` the last suffix only names the codec that is used inside the file."""
+    suffixes = Path(Path(path).name.lower()).suffixes
+    if suffixes and suffixes[-1] in PARQUET_CODECS:
+        suffixes.pop()
+    return bool(suffixes) and suffixes[-1] in PARQUET_SUFFIXES
 
 
 def existing_path(source: str | os.PathLike) -> Path:
@@ -74,7 +83,9 @@ def existing_path(source: str | os.PathLike) -> Path:
     return path
 
 
-def texts(values: Any) -> list[str]:
+def listed(values: Any) -> list[str]:
     """Return an option that takes one value or several as a list of text."""
-    several = isinstance(values, Collection) and not isinstance(values, str)
-    return [str(value) for value in (values if several else [values])]
+    if hasattr(values, "to_pylist"):
+        values = values.to_pylist()
+    several = isinstance(values, Collection) and not isinstance(values, str | bytes)
+    return list(map(cleaned, texts(list(values) if several else [values])))

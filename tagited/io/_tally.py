@@ -32,6 +32,16 @@ class Tally:
             merge(self._wholes)
             self._merged = len(self._wholes[-1])
 
+    def used(self, mode: int, size: int) -> NDArray[np.bool_]:
+        """Return which of a mode's numbers some entry has."""
+        used = np.zeros(size, bool)
+        used[self._wholes[mode]] = used[self._fractions[mode]] = True
+        return used
+
+    def renumber(self, mode: int, places: NDArray[np.int32]) -> None:
+        for entries in (self._wholes, self._fractions):
+            entries[mode] = places[entries[mode]]
+
     def finish(self, places: Sequence[NDArray[np.int32]] = ()) -> Entries:
         """Hand over the sorted totals, after renumbering the first modes through `places`."""
         entries, fractions = self._wholes, self._fractions

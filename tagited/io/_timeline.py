@@ -1,96 +1,101 @@
-"""Each patient's windows, and what happens in the prediction window."""
+"""Each patient's index time and follow-up, and what happens in the prediction window.
 
-from dataclasses import dataclass
-from typing import Any
+Times count wherever both sides have them, and otherwise days do. One rule gives both: a row
+without a time of day stands at its midnight, and an index without one at the end of its day.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from ._account import Ledger
 from ._design import Dates, Outcome
-from ._lookups import Target, check_ids, first_rows
+from ._labels import Target
+from ._lookups import first_rows
 from ._scan import Rows, Scan
-from ._values import NO_DATE, day_number
+from ._text import strings
+from ._times import DAY, FOREVER, NO_DATE, NO_ZONE, Times, time_of
 from ._vocabulary import Vocabulary
 
 
 @dataclass(frozen=True)
-class PatientDays:
-    """A day for each patient: the listed one, or else `default`."""
+class Timeline:
+    """The index of each numbered patient, and last that of everyone else."""
 
-    listed: NDArray[np.int64]
-    default: int = NO_DATE
+    index: Times
+    zone: str | None
 
-    def __getitem__(self, patients: NDArray) -> NDArray[np.int64]:
-        return np.append(self.listed, self.default)[np.clip(patients, -1, len(self.listed))]
+    @classmethod
+    def read(cls, dates: Any, patients: Vocabulary, zone: str | None, ledger: Ledger) -> Self:
+        if not isinstance(dates, Dates):
+            index = time_of(dates, "index date", zone)
+        else:
+            rows = Scan(dates.table, [dates.patient, dates.date], ledger, "index date").whole()
+            ids = rows.keys(dates.patient, patients, events=True)
+            rows.scan.check()
+            times = rows.times(dates.date, zone, with_clock=True)
+            rows.leave_out(times.local == NO_DATE, f"no {dates.date}")
+            chosen = _chosen_rows(rows, dates, ids, times.local)
+            n = len(patients) + 1
+            index = Times(np.full(n, NO_DATE), np.full(n, NO_ZONE), np.zeros(n, bool))
+            for by_patient, by_row in zip(index, times, strict=True):
+                by_patient[ids[chosen]] = by_row[chosen]
+        whole_days = ~index.timed & (index.local != NO_DATE)
+        return cls(
+            index._replace(local=np.where(whole_days, _day_end(index.local), index.local)), zone
+        )
 
+    def of(self, patients: NDArray) -> Times:
+        return self.index.take(np.clip(patients, -1, len(self.index.local) - 1))
 
-def read_days(
-    dates: Any,
-    role: str,
-    patients: Vocabulary,
-    ledger: Ledger,
-    begun_by: PatientDays | None = None,
-) -> PatientDays:
-    """Return the one date for all, or each patient's from a table."""
-    if not isinstance(dates, Dates):
-        return PatientDays(np.empty(0, np.int64), day_number(dates, role))
-    columns = [dates.patient, dates.date, *([dates.start] if dates.start else [])]
-    rows = Scan(dates.table, columns, ledger, role).whole()
-    ids = rows.keys(dates.patient, patients, events=begun_by is None)
-    days = dated(rows, dates.date)
-    if dates.start and begun_by is not None:
-        late = dated(rows, dates.start) > begun_by[ids]
-        rows.leave_out(late & (begun_by[ids] > NO_DATE), "the period starts too late")
-    chosen = np.flatnonzero(rows.kept)
-    if dates.pick or dates.start:
-        chosen = chosen[np.argsort(days[chosen] if dates.pick == "first" else -days[chosen])]
-        chosen = chosen[np.unique(ids[chosen], return_index=True)[1]]
-    else:
-        chosen = first_rows(rows, dates.patient, ids, dates.date, days, chosen)
-    others = rows.kept.sum() - len(chosen)
-    ledger.leave_out(rows.scan.title, "another row gives the patient's date", others)
-    listed = np.full(len(patients), NO_DATE, np.int64)
-    listed[ids[chosen]] = days[chosen]
-    return PatientDays(listed)
+    def among(self, patients: NDArray) -> Self:
+        """Return the timeline in which these patients have the numbers from 0."""
+        return replace(self, index=self.of(np.append(patients, -1)))
 
+    def times(self, rows: Rows, column: str, index: Times) -> Times:
+        """Read a column's times, on the clock of each row's index if both state a zone."""
+        times = rows.times(column, self.zone, bool(self.zone or self.index.timed.any()))
+        zoned = (times.offsets != NO_ZONE) & (index.offsets != NO_ZONE)
+        if not zoned.any():
+            return times
+        return times._replace(local=times.local + zoned * (index.offsets - times.offsets))
 
-def dated(rows: Rows, column: str) -> NDArray[np.int32]:
-    days = rows.days(column)
-    rows.leave_out(days == NO_DATE, f"no {column}")
-    return days
+    def dated(self, rows: Rows, column: str, index: Times) -> NDArray[np.int64]:
+        """Return the rows' times, and leave out the rows without one."""
+        times = self.times(rows, column, index).local
+        rows.leave_out(times == NO_DATE, f"no {column}")
+        return times
 
 
 def read_outcome(
     outcome: Outcome,
     ids: NDArray,
-    index: NDArray[np.int64],
+    timeline: Timeline,
     window: tuple[int, int],
     follow_up_end: Any,
     ledger: Ledger,
     progress: bool,
 ) -> Target:
-    """Return the outcome of these patients from the first to the last day after their index."""
-    patients, n = Vocabulary(), len(ids)
-    patients.add(pa.array(ids, pa.string()))  # so that the cohort has the numbers below n
-    first_day, last_day = (PatientDays(index + days) for days in window)
-    ends = read_days(follow_up_end, "follow-up end", patients, ledger, first_day)
-    followed = ends[np.arange(n)] >= last_day.listed
+    """Return these patients' outcome. The window opens and closes some days after the index."""
+    n, (opens, closes) = len(ids), (days * DAY for days in window)
+    ends = _follow_up_ends(follow_up_end, ids, timeline, opens, ledger)
+    followed = ends >= timeline.index.local[:n] + closes
 
     columns = [outcome.patient, outcome.date, *([outcome.amount] if outcome.amount else [])]
-    scan = Scan(outcome.table, columns, ledger, "outcome", progress)
+    scan, patients = Scan(outcome.table, columns, ledger, "outcome", progress), _numbered(ids)
     owners, amounts = [np.empty(0, np.int32)], [np.empty(0)]
     for rows in scan:
         numbers = rows.keys(outcome.patient, patients)
         rows.leave_out(numbers >= n, "the patient is not in the cohort")
-        days = dated(rows, outcome.date)
-        outside = (days < first_day[numbers]) | (days > last_day[numbers])
-        rows.leave_out(outside, "outside the prediction window")
+        index = timeline.of(numbers)
+        elapsed = timeline.dated(rows, outcome.date, index) - index.local
+        rows.leave_out((elapsed <= opens) | (elapsed > closes), "outside the prediction window")
         owners.append(numbers[rows.kept])
         if outcome.amount:
             amounts.append(rows.numbers(outcome.amount)[rows.kept])
-    check_ids(ids, scan.values(outcome.patient, patients), scan.name)
+    scan.check()
 
     owner = np.concatenate(owners)
     if outcome.amount:
@@ -108,3 +113,71 @@ def read_outcome(
     ledger.count(scan.title, "with too short a follow-up", short.sum(), "patients")
     target.describe(outcome.name, scan.title, ledger)
     return target
+
+
+def _follow_up_ends(
+    dates: Any, ids: NDArray, timeline: Timeline, opens: int, ledger: Ledger
+) -> NDArray[np.int64]:
+    """Return the last moment at which each patient's outcome would have been recorded."""
+    n = len(ids)
+    if not isinstance(dates, Dates):
+        return _closing(time_of(dates, "follow-up end", timeline.zone), timeline.of(np.arange(n)))
+    columns = [dates.patient, dates.date, *([dates.start] if dates.start else [])]
+    rows = Scan(dates.table, columns, ledger, "follow-up end").whole()
+    patients = rows.keys(dates.patient, _numbered(ids))
+    rows.scan.check()
+    rows.leave_out(patients >= n, "the patient is not in the cohort")
+    index = timeline.of(patients)
+    ends = _closing(timeline.times(rows, dates.date, index), index)
+    if dates.start:
+        first_days = timeline.times(rows, dates.start, index).local // DAY
+        joined = _joined_starts(patients, first_days, ends // DAY, rows.kept)
+        rows.leave_out(joined > (index.local + opens) // DAY + 1, "the period starts too late")
+    chosen = _chosen_rows(rows, dates, patients, ends, latest=dates.pick != "first")
+    by_patient = np.full(n, NO_DATE)
+    by_patient[patients[chosen]] = ends[chosen]
+    return by_patient
+
+
+def _closing(ends: Times, index: Times) -> NDArray[np.int64]:
+    """An empty end is one that has not come yet."""
+    moments = np.where(ends.timed & index.timed, ends.local, _day_end(ends.local))
+    return np.where(ends.local == NO_DATE, FOREVER, moments)
+
+
+def _joined_starts(
+    patients: NDArray, first_days: NDArray, last_days: NDArray, kept: NDArray[np.bool_]
+) -> NDArray[np.int64]:
+    """Return, for each period, the first day of the unbroken run of periods that it is part of."""
+    order = np.flatnonzero(kept)[np.lexsort([first_days[kept], patients[kept]])]
+    shifts = patients[order].astype(np.int64) << 32  # so that no run reaches the next patient
+    reach = np.maximum.accumulate(last_days[order] + shifts)
+    begins_run = np.append(True, (first_days[order] + shifts)[1:] > reach[:-1] + 1)[: len(order)]
+    joined = first_days.copy()
+    joined[order] = first_days[order][begins_run][np.cumsum(begins_run) - 1]
+    return joined
+
+
+def _chosen_rows(
+    rows: Rows, dates: Dates, patients: NDArray, times: NDArray, latest: bool = False
+) -> NDArray[np.intp]:
+    """Return each patient's row with the earliest or the latest time."""
+    chosen = np.flatnonzero(rows.kept)
+    if not (dates.pick or dates.start):
+        closed = chosen[times[chosen] < FOREVER]
+        first_rows(rows, dates.patient, patients, dates.date, times // DAY, closed)
+    chosen = chosen[np.argsort(-times[chosen] if latest else times[chosen])]
+    chosen = chosen[np.unique(patients[chosen], return_index=True)[1]]
+    others = rows.kept.sum() - len(chosen)
+    rows.scan.ledger.leave_out(rows.scan.title, "another row gives the patient's date", others)
+    return chosen
+
+
+def _day_end(times: NDArray[np.int64]) -> NDArray[np.int64]:
+    return (times // DAY + 1) * DAY - 1
+
+
+def _numbered(ids: NDArray) -> Vocabulary:
+    patients = Vocabulary()
+    patients.add(strings(ids))
+    return patients

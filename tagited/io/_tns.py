@@ -1,9 +1,9 @@
-"""FROSTT's .tns format: a line per entry, of indices that start at 1 and then the value."""
+"""The .tns format: a line per entry, of indices that start at 1 and then the value."""
 
 import io
 import os
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +11,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from .._progress import Progress
-from .._tensor import CountTensor
-from .._tensor._entries import MAX_COUNT
+from .._tensor import MAX_COUNT, CountTensor, TableError, shorten
 from ._csv import HEAD_BYTES, open_bytes, text_encoding
 from ._table import existing_path
 from ._tally import Tally
-from ._text import TableError, shorten
 
 # One wild index could cost gigabytes: a model has a row for every index, and the tensor itself an
 # offset for every patient. Beyond these sizes, `shape` must vouch for a file's indices.
@@ -32,22 +30,28 @@ def read_tns(
 ) -> CountTensor:
     """Read a FROSTT `.tns` file, also gzipped. Repeated entries add up; `#` starts a comment.
 
-    `shape` is by default each mode's largest index, and is needed for an implausibly large one.
+    An `sptensor` header, as pyttb, SparTen and GenTen write it, gives the shape. Otherwise `shape`
+    is by default each mode's largest index, and is needed for an implausibly large one.
     """
     path = existing_path(path)
+    chunks = _chunks(path, progress)
+    head = next(chunks, (1, []))
+    stated_shape, n_stated, first_index = _take_header(head[1], path)
+    shape, n_entries = stated_shape if shape is None else shape, 0
     order, tally = None if shape is None else len(shape), None
     largest = MAX_IMPLIED_SIZE if shape is None else np.minimum(shape, np.iinfo(np.int32).max)
-    for first, lines in _chunks(path, progress):
+    for first, lines in chain([head], chunks):
         filled = [i for i, line in enumerate(lines) if line.partition("#")[0].strip()]
         if not filled:
             continue
         order = order or len(lines[filled[0]].partition("#")[0].split()) - 1
         entries = _parse([lines[i] for i in filled], order)
-        indices, counts = entries[:, :-1], entries[:, -1]
+        indices, counts = entries[:, :-1] + (1 - first_index), entries[:, -1]
+        n_entries += len(counts)
         too_large = f"the shape {shape}" if shape else f"{MAX_IMPLIED_SIZE:,}; if so, pass `shape`"
         faults = {
             "is not indices and a value, as many as the tensor needs": np.isnan(entries).all(1),
-            "has an index that is not a whole number from 1": (
+            f"has an index that is not a whole number from {first_index}": (
                 ~(indices >= 1) | (indices != np.floor(indices))
             ).any(1),
             f"has an index above {too_large}": (indices > largest).any(1),
@@ -62,6 +66,8 @@ def read_tns(
         tally.add([column.astype(np.int32) - 1 for column in indices.T], counts)
     if tally is None:
         raise TableError(f"{path} has no entries.")
+    if n_stated not in (None, n_entries):
+        raise TableError(f"{path} has {n_entries:,} entries, but its header says {n_stated:,}.")
     *columns, counts = tally.finish()
     if shape is None and columns[0][-1] >= MAX_EMPTY_PATIENTS + 10 * len(counts):
         raise TableError(
@@ -69,6 +75,25 @@ def read_tns(
             "if so, pass `shape`."
         )
     return CountTensor(np.column_stack(columns), counts, shape)
+
+
+def _take_header(lines: list[str], path: Path) -> tuple[Sequence[int] | None, int | None, int]:
+    """Blank out an `sptensor` header, and return its shape, its entries and the first index."""
+    filled = list(islice((i for i, line in enumerate(lines) if line.partition("#")[0].strip()), 4))
+    if not filled or not lines[filled[0]].lstrip().startswith("sptensor"):
+        return None, None, 1
+    first_index = 0 if "indices-start-at-zero" in lines[filled[0]] else 1
+    try:
+        [order], shape, [n_entries] = (list(map(int, lines[i].split())) for i in filled[1:])
+        if len(shape) != order:
+            raise ValueError
+    except ValueError:
+        raise TableError(
+            f"{path}: `sptensor` must be followed by lines with the order, the shape and the "
+            "number of entries."
+        ) from None
+    lines[: filled[-1] + 1] = [""] * (filled[-1] + 1)
+    return shape, n_entries, first_index
 
 
 def _parse(lines: list[str], order: int) -> NDArray[np.float64]:

@@ -5,6 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from .._tensor import sort_order
 from ._text import to_numpy
 
 
@@ -35,12 +36,15 @@ class Vocabulary:
 
     def sorted(self, chosen: NDArray[np.bool_] | None = None) -> tuple[NDArray, NDArray[np.int32]]:
         """Return the chosen texts in order, and each number's place among them, or -1."""
-        order = to_numpy(pc.sort_indices(self.texts))
+        order = to_numpy(pc.sort_indices(self.texts))  # which leaves Python's sort little to do
         if chosen is not None:
             order = order[chosen[order]]
+        texts = to_numpy(self.texts.take(order))
+        moves = sort_order(texts.tolist())
+        order, texts = order[moves], texts[moves]
         places = np.full(len(self), -1, np.int32)
         places[order] = np.arange(len(order))
-        return to_numpy(self.texts.take(order)), places
+        return texts, places
 
 
 def padded(array: NDArray, size: int, fill: float) -> NDArray:

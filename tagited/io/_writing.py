@@ -1,23 +1,30 @@
 """Writing a cohort as the files that the readers read."""
 
+import json
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from .._files import replacing
+from .._blocks import Whole
+from .._files import Writer, write_all
 from .._spreadsheets import as_cell
-from .._tensor import CountTensor
+from .._tensor import CountTensor, Rule, TableError, checked_rollup, name_key, taken
+from ._account import Ledger
 from ._csv import COMPRESSIONS
-from ._lookups import Target
-from ._table import PARQUET_SUFFIXES
-from ._text import name_key
+from ._labels import STATED_KIND, STATED_POSITIVE, Coding, Target
+from ._lookups import Lookup
+from ._scan import Scan
+from ._table import as_table, is_parquet
+from ._text import strings
 
 ROWS_PER_PART = 1 << 20
 
@@ -28,17 +35,41 @@ def write_cohort(
     events: str | os.PathLike,
     labels: str | os.PathLike | None,
 ) -> None:
-    """Replace the files only once both are complete."""
+    """Replace the files only once all are complete."""
     if "count" in map(name_key, X.modes):
         raise ValueError("A mode named 'count' would clash with the column of counts.")
-    files = {Path(events).resolve(): _event_parts(X, _is_parquet(events))}
+    events = Path(events)
+    writers: dict[Path, Writer] = {events: partial(_write, _event_parts(X, is_parquet(events)))}
     if labels is not None:
-        if Path(labels).resolve() in files:
+        if Path(labels).resolve() == events.resolve():
             raise ValueError(f"The events and the labels cannot both go to {labels}.")
-        files[Path(labels).resolve()] = _label_parts(X, targets, _is_parquet(labels))
-    with ExitStack() as stack:
-        for path, parts in files.items():
-            _write(parts, stack.enter_context(replacing(path)))
+        writers[Path(labels)] = partial(_write, _label_parts(X, targets, is_parquet(labels)))
+    with_ids = list(writers)
+    if rollups := X.origin.rollups:
+        writers[rollup_path(events)] = lambda path: path.write_text(json.dumps(rollups), "utf-8")
+    write_all(writers, with_ids)
+    if not rollups:
+        rollup_path(events).unlink(missing_ok=True)  # it would describe earlier events
+
+
+def rollup_path(events: str | os.PathLike) -> Path:
+    return Path(f"{Path(events).expanduser()}.rollup.json")
+
+
+def earlier_rollups(table: Any, modes: Sequence[str]) -> dict[str, tuple[Rule, ...]]:
+    """Return the roll-ups that a file's codes had had when `write_cohort` wrote it."""
+    source = as_table(table).source
+    if not isinstance(source, str | os.PathLike) or not (path := rollup_path(source)).is_file():
+        return {}
+    try:
+        noted = {name_key(mode): rules for mode, rules in json.loads(path.read_bytes()).items()}
+        return {
+            mode: tuple(checked_rollup({mode: rule}, modes)[mode] for rule in noted[name_key(mode)])
+            for mode in modes
+            if name_key(mode) in noted
+        }
+    except (ValueError, AttributeError, TypeError) as error:
+        raise TableError(f"{path} is not a record of roll-ups: {error}") from error
 
 
 def _event_parts(X: CountTensor, verbatim: bool) -> Iterator[pa.Table]:
@@ -61,27 +92,48 @@ def _label_parts(
     assert X.labels is not None
     columns = {X.modes[0]: _texts(X.labels[0], verbatim)}
     for name, target in targets.items():
-        is_text = target.kind == "multiclass"
-        values = target.values
-        columns[name] = _texts(values, verbatim) if is_text else pa.array(values, from_pandas=True)
+        columns[name] = _label_cells(target, verbatim)
+        if not _speaks_for_itself(target):
+            stated = {STATED_KIND: target.kind, STATED_POSITIVE: target.positive}
+            for form, text in stated.items():
+                if text is not None:
+                    columns[form.format(name)] = _texts(np.full(len(X), text), verbatim)
     yield pa.table(columns)
 
 
+def _label_cells(target: Target, verbatim: bool) -> pa.Array:
+    if target.kind == "numeric" or (target.kind, target.classes) == ("binary", ("0", "1")):
+        return pa.array(target.values, from_pandas=True)
+    if target.kind == "multiclass":
+        return _texts(target.values, verbatim)
+    numbers = np.nan_to_num(target.values, nan=-1).astype(np.intp)
+    return _texts(taken(np.array(target.classes, dtype=object), numbers), verbatim)
+
+
+def _speaks_for_itself(target: Target) -> bool:
+    """Whether a reader would take its cells for the same kind of outcome, with the same classes."""
+    table = {"id": np.arange(len(target.values)), "y": _label_cells(target, verbatim=True)}
+    with suppress(TableError):
+        lookups = Whole(Lookup(Scan(table, list(table), Ledger(), "labels"), "id"))
+        coding = Coding.of_outcome(lookups, "y", None, None, "")
+        return (coding.kind, coding.classes) == (target.kind, target.classes)
+    return False
+
+
 def _texts(values: np.ndarray, verbatim: bool) -> pa.Array:
-    cells = values if verbatim else [text and as_cell(text) for text in values.tolist()]
-    return pa.array(cells, pa.string())
-
-
-def _is_parquet(path: str | os.PathLike) -> bool:
-    return Path(path).suffix.lower() in PARQUET_SUFFIXES
+    return strings(values if verbatim else [text and as_cell(text) for text in values.tolist()])
 
 
 def _write(parts: Iterator[pa.Table], path: Path) -> None:
     first = next(parts)
-    writer_type = pq.ParquetWriter if _is_parquet(path) else pyarrow.csv.CSVWriter
+    if is_parquet(path):
+        writer_type, compression, names = pq.ParquetWriter, None, first.column_names
+    else:
+        writer_type, compression = pyarrow.csv.CSVWriter, COMPRESSIONS.get(path.suffix.lower())
+        names = list(map(as_cell, first.column_names))
     with (
-        pa.output_stream(str(path), compression=COMPRESSIONS.get(path.suffix.lower())) as stream,
-        writer_type(stream, first.schema) as writer,
+        pa.output_stream(str(path), compression=compression) as stream,
+        writer_type(stream, first.rename_columns(names).schema) as writer,
     ):
         for part in chain([first], parts):
-            writer.write_table(part)
+            writer.write_table(part.rename_columns(names))

@@ -8,12 +8,13 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import rankdata
+from sklearn import config_context
 from sklearn.base import clone
 from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer
 
 from .._estimators.covariates import Covariate, encode_covariates
-from .._estimators.phenotypes import SMALLEST_GROUP
+from .._estimators.privacy import SMALLEST_GROUP
 from .._progress import Progress
 from .._tensor import CountTensor
 from ..evaluation import raw_code_model
@@ -75,13 +76,15 @@ class Accuracy:
     why_not: str = ""
 
 
+@config_context(transform_output="default")
 def measure(model: Any, X: CountTensor, y: Mapping[str, NDArray], seed: int) -> list[Accuracy]:
     """Refit the model and its baselines without a quarter of the labelled rows, and test there."""
     outputs, rng = outputs_of(model), np.random.default_rng(seed)
     truths = {output: output.truth(y[output.outcome]) for output in outputs}
     held = {0: np.zeros(len(X), bool)}
     for mode in sorted({output.mode for output in outputs}):
-        held[mode] = _held_out([truths[o] for o in outputs if o.mode == mode], rng)
+        persons = np.arange(X.shape[mode]) if mode else X.persons
+        held[mode] = _held_out([truths[o] for o in outputs if o.mode == mode], persons, rng)
     tested = {o: held[o.mode] & ~np.isnan(truths[o]) for o in outputs}
     reasons = {o: _why_not(o, truths[o][tested[o]], truths[o][~held[o.mode]]) for o in outputs}
     if all(reasons.values()):
@@ -116,13 +119,14 @@ def measure(model: Any, X: CountTensor, y: Mapping[str, NDArray], seed: int) -> 
     return accuracies
 
 
-def _held_out(truths: list[NDArray], rng: np.random.Generator) -> NDArray[np.bool_]:
-    """Take every fourth labelled row in the order of the outcomes, which stratifies by them."""
+def _held_out(
+    truths: list[NDArray], persons: NDArray, rng: np.random.Generator
+) -> NDArray[np.bool_]:
+    """Take every fourth labelled person in the order of the outcomes, which stratifies by them."""
     order = np.lexsort([rng.random(len(truths[0])), *truths[::-1]])
-    labelled = order[~np.isnan(np.array(truths)[:, order]).all(axis=0)]
-    held = np.zeros(len(order), bool)
-    held[labelled[rng.integers(HOLD_OUT_ONE_IN) :: HOLD_OUT_ONE_IN]] = True
-    return held
+    labelled = persons[order[~np.isnan(np.array(truths)[:, order]).all(axis=0)]]
+    labelled = labelled[np.sort(np.unique(labelled, return_index=True)[1])]
+    return np.isin(persons, labelled[rng.integers(HOLD_OUT_ONE_IN) :: HOLD_OUT_ONE_IN])
 
 
 def _why_not(output: Output, test: NDArray, train: NDArray) -> str:

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._estimators.covariates import is_missing
 from .._estimators.supervised import probabilities
-from .._tensor import CountTensor
+from .._tensor import CountTensor, is_missing
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 import jinja2
 import numpy as np
 
-from .._estimators.covariates import is_missing
-from .._estimators.phenotypes import SMALLEST_GROUP, Phenotype
+from .._estimators.phenotypes import Phenotype
+from .._estimators.privacy import SMALLEST_GROUP
+from .._tensor import is_missing
 from . import _plots, _privacy, _wording
 from ._outputs import spellings_of
 
@@ -57,7 +58,7 @@ def _card(phenotype: Phenotype) -> dict[str, Any]:
     is_known = not np.isnan(phenotype.prevalence)
     return {
         "name": phenotype.name,
-        "heading": " · ".join(firsts) or "Rare codes",
+        "heading": " · ".join(firsts) or "Withheld: too few patients",
         "share": _privacy.percent(phenotype.share),
         "prevalence": _privacy.percent(phenotype.prevalence) if is_known else _privacy.WITHHELD,
         "effects": list(phenotype.effects.values()),

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._estimators.phenotypes import SMALLEST_GROUP, Phenotype
+from .._estimators.phenotypes import Phenotype
+from .._estimators.privacy import SMALLEST_GROUP, patients_by_code
 from .._tensor import CountTensor
 
 FEW, WITHHELD = f"fewer than {SMALLEST_GROUP}", "withheld"
@@ -31,7 +32,11 @@ def rounded(count: float, total: int) -> str:
     # Near the total, the direction of the rounding would narrow down the few who are missing.
     if abs(count - total) < SMALLEST_GROUP:
         return f"about {total:,}"
-    return f"about {ROUNDING * round(count / ROUNDING):,}"
+    return f"about {_nearest(count):,}"
+
+
+def _nearest(count: float) -> int:
+    return ROUNDING * round(count / ROUNDING)
 
 
 def partition(counts: Sequence[int]) -> list[str]:
@@ -40,7 +45,13 @@ def partition(counts: Sequence[int]) -> list[str]:
     if total < len(counts) * SMALLEST_GROUP:
         return [WITHHELD] * len(counts)
     if is_small(counts).any():
-        return [rounded(count, total) for count in counts]
+        # Each rounded by itself, the large groups could leave room for only one small count. So
+        # the largest is shown as what the others, as they are shown, leave of the total.
+        shown = [count if count < SMALLEST_GROUP else _nearest(count) for count in counts]
+        largest = int(np.argmax(counts))
+        others = sum(count for count in shown if count >= SMALLEST_GROUP) - shown[largest]
+        shown[largest] = max(total - others, SMALLEST_GROUP)
+        return [rounded(count, total) for count in shown]
     return [f"{count:,} ({percent(count / total)})" for count in counts]
 
 
@@ -49,18 +60,21 @@ def percent(share: float) -> str:
 
 
 def without_rare_codes(phenotypes: list[Phenotype], model: Any, X: CountTensor) -> list[Phenotype]:
-    """Keep only the codes that enough patients have."""
+    """Keep only the codes that enough patients have, and none on a card that is one patient's."""
     vocabulary = model.vocabulary_
-    X = vocabulary.aligned(X, type(model).__name__)
-    parts = [X] if X.side is None else [X, X.side]
-    patients = np.concatenate([(part.code_totals() > 0).sum(axis=0) for part in parts])
+    patients = patients_by_code(vocabulary.aligned(X, type(model).__name__))
     common = {
         vocabulary.modes[mode]: set(vocabulary.names(mode)[counts >= SMALLEST_GROUP].tolist())
-        for mode, counts in enumerate(np.split(patients, np.cumsum(vocabulary.sizes)[:-1]), 1)
+        for mode, counts in enumerate(patients, 1)
     }
     return [
-        replace(p, codes={m: [c for c in p.codes[m] if c.code in common[m]] for m in p.codes})
-        for p in phenotypes
+        replace(
+            p,
+            codes={
+                m: [c for c in p.codes[m] if c.code in common[m] and not hidden] for m in p.codes
+            },
+        )
+        for p, hidden in zip(phenotypes, model.dominated_, strict=True)
     ]
 
 

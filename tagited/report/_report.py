@@ -64,7 +64,7 @@ class Report:
 
     def write_loadings(self, path: str | PathLike[str]) -> None:
         """Write CSV with each patient's id and events by phenotype."""
-        _write_rows(path, self._loading_rows())
+        _write_rows(path, self._loading_rows(), has_ids=True)
 
     def _phenotype_rows(self) -> Iterator[list[Any]]:
         header = ["phenotype", "mode", "code", "description", "weight", "lift", "share"]
@@ -80,7 +80,7 @@ class Report:
         X = self.X
         ids = range(len(X)) if X.labels is None else X.labels[0].tolist()
         yield [X.modes[0], *self.model.phenotype_names_]
-        for patient, loadings in zip(ids, self.model.transform(X), strict=True):
+        for patient, loadings in zip(ids, np.asarray(self.model.transform(X)), strict=True):
             yield [patient, *(float(f"{loading:.6g}") for loading in loadings.tolist())]
 
 
@@ -114,7 +114,8 @@ def build_report(
     if not hasattr(model, "outcomes_"):
         raise TypeError("A report needs a model with an outcome. Try model.phenotypes().")
     X, names = as_tensor(X), [outcome.name for outcome in model.outcomes_]
-    given, columns = target_columns(X, y, labeled, names), {}
+    modes = {outcome.name: outcome.mode for outcome in model.outcomes_}
+    given, columns = target_columns(X, y, labeled, names, lambda name: modes.get(name, 0)), {}
     for outcome in model.outcomes_:
         column = given.get(outcome.name)
         if column is None or len(column) != X.shape[outcome.mode]:
@@ -128,6 +129,8 @@ def build_report(
     return Report(model, X, columns, phenotypes, accuracy, account, title, remark)
 
 
-def _write_rows(path: str | PathLike[str], rows: Iterator[list[Any]]) -> None:
-    with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+def _write_rows(
+    path: str | PathLike[str], rows: Iterator[list[Any]], has_ids: bool = False
+) -> None:
+    with replacing(path, has_ids) as draft, draft.open("w", encoding="utf-8", newline="") as file:
         write_csv(file, rows)

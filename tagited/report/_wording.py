@@ -78,5 +78,5 @@ def summary(report: "Report") -> str:
         lines.append(f"  {phenotype.name} ({'; '.join(facts)})")
         for mode, codes in phenotype.codes.items():
             texts = [f"{label(code)} {code.weight:.0%}" for code in leading(codes, PRINTED_CODES)]
-            lines.append(f"    {mode}: {', '.join(texts) or 'only rare codes'}")
+            lines.append(f"    {mode}: {', '.join(texts) or 'withheld: too few patients'}")
     return "\n".join(lines)

@@ -76,7 +76,7 @@ def test_cohort_with_visits_and_dates_from_tables(tagited, tmp_path, monkeypatch
         Path(f"out/{n}.csv").read_text().replace('"', "") for n in ("events", "labels")
     )
     assert events.split() == ["p,icd,drug,count", "a,E11,insulin,1", "b,,,0"]
-    assert labels.split() == ["p,cost", "a,12.5", "b,"]
+    assert labels.splitlines() == ["p,cost,kind of cost", "a,12.5,numeric", "b,,numeric"]
 
 
 @pytest.mark.skipif(not DIABETES.exists(), reason="needs the published file")

@@ -28,7 +28,7 @@ COHORT = "cohort --index-date 2024-01-01 --observation-days 9 --out out --events
         (f"{FIT} --target stay --covariates labels.csv", "name the covariates' columns"),
         (f"{FIT} --target stay --side procedures.csv", "--side needs --side-code"),
         (f"{FIT} --target stay --phenotype a=Kuru", "'Kuru' is not in the tensor"),
-        (f"{FIT} --target stay --min-patients 999", "Left out: fewer than 999"),
+        (f"{FIT} --target stay --min-patients 999", "left out because: fewer than 999"),
         (f"{FIT} --target stay --out events.csv/results", "is not a folder"),
         ("predict events.csv events.csv", "not a valid tagited model"),
         ("predict absent.npz events.csv", "absent.npz: No such file"),

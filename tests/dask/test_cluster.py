@@ -4,6 +4,7 @@ import os
 import pickle
 import re
 import time
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +25,7 @@ distributed = pytest.importorskip("distributed")
 
 import dask.dataframe as dd  # noqa: E402
 import pandas as pd  # noqa: E402
+from routes import COLUMNS, OUTCOMES, ROUTES, contents, random_cohort  # noqa: E402
 
 from tagited import dask as on_cluster  # noqa: E402
 from tagited import io  # noqa: E402
@@ -107,7 +109,7 @@ def test_each_worker_holds_whole_patients_with_their_labels(client, cohort, loca
         rows = local.ids.searchsorted(X.labels[0])
         assert_array_equal(X.coords, local.X[rows].coords)
         assert_array_equal(X.counts, local.X[rows].counts)
-        assert_array_equal(outcomes["cost"].filled(np.nan), local.targets["cost"].values[rows])
+        assert_array_equal(outcomes["cost"].values, local.targets["cost"].values[rows])
 
 
 def test_an_unsupervised_fit_matches_one_machine(cohort, local, tmp_path):
@@ -171,7 +173,7 @@ def test_parquet_keeps_codes_as_text_and_long_ids_whole(client, tmp_path):
     events.to_parquet(tmp_path / "events", partition_cols=["diagnosis"])
     labels = pd.DataFrame({"patient": [str(big), "8", "8", "7"], "y": ["a", "b", "b", ""]})
     cohort = on_cluster.read_events(tmp_path / "events", MODES, n_blocks=7)
-    cohort = cohort.with_labels(labels.set_index("patient"), "y")
+    cohort = cohort.with_labels(labels.set_index("patient"), "y", kind="multiclass")
     assert [codes.tolist() for codes in cohort.vocabulary.codes] == [
         ["0389", "389"],
         ["250.0", "250.00", "NA"],
@@ -180,7 +182,7 @@ def test_parquet_keeps_codes_as_text_and_long_ids_whole(client, tmp_path):
     found = {
         patient: (total, label)
         for X, y in records_of(cohort)
-        for patient, total, label in zip(X.labels[0], X.events, y["y"].tolist(), strict=True)
+        for patient, total, label in zip(X.labels[0], X.events, y["y"].values, strict=True)
     }
     assert found == {str(big): (2, "a"), str(big + 1): (1, None), "7": (0, None), "8": (0, "b")}
     # Most of these blocks are empty.
@@ -193,7 +195,72 @@ def test_classes_keep_their_type_beside_a_missing_label(cohort, tables):
     patients.iloc[0, patients.columns.get_loc("stay")] = None
     cohort = cohort.with_labels(patients, "stay")
     assert cohort.targets["stay"] == 679
-    assert [outcomes["stay"].dtype.kind for _, outcomes in records_of(cohort)] == ["i", "i"]
+    model = on_cluster.fit(TaGiTeDClassifier(1, guidance=0, **BRIEF), cohort, "stay")
+    assert (model.classes_.tolist(), model.classes_.dtype.kind) == ([0, 1], "i")
+
+
+@pytest.mark.parametrize(
+    ("spell", "classes"),
+    [
+        (lambda i, y: ["Control", "control", "case", "CASE"][2 * y + i % 2], ["Control", "CASE"]),
+        (lambda i, y: Decimal(y).quantize(Decimal("0.000")), [0, 1]),
+        (lambda i, y: bool(y), [False, True]),
+    ],
+)
+def test_labels_and_covariates_are_read_as_on_one_machine(cohort, local, tables, spell, classes):
+    patients = tables[1].assign(y=[spell(*pair) for pair in enumerate(tables[1].stay)])
+    patients["y"] = patients.y.astype(object).mask(
+        np.arange(680) < 30, "NA" if classes[0] else None
+    )
+    patients = patients.convert_dtypes().assign(
+        age=patients.age.astype(str).replace("50.0", "NULL")
+    )
+    cohort = cohort.with_labels(spread(patients), "y").with_covariates(patients, ["age", "sex"])
+    local = local.with_labels(patients, "y").with_covariates(patients, ["age", "sex"])
+    assert cohort.targets["y"] == 650
+    options, y = BRIEF | {"guidance": 0}, local.targets["y"]
+    model = on_cluster.fit(TaGiTeDClassifier(2, **options), cohort, "y")
+    assert model.classes_.tolist() == classes
+    expected = TaGiTeDClassifier(2, **options).fit(local.X, y.values, y.labeled)
+    assert_allclose(model.coef_, expected.coef_, atol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_every_spelling_gives_one_cohort_on_a_cluster_too(client, tmp_path, seed):
+    events, patients, expected = random_cohort(seed)
+    for name, route in ROUTES.items():
+        if name.startswith(("parquet", "pandas")):
+            tables = route(events, tmp_path / f"{name} events"), route(patients, tmp_path / name)
+            cohort = on_cluster.read_events(tables[0], COLUMNS, "n", rollup={"dx": 3}, n_blocks=3)
+            blocks = records_of(cohort.with_labels(tables[1], OUTCOMES))
+            found = [contents(*block) for block in blocks]
+            assert (
+                tuple(
+                    {k: v for part in parts for k, v in part.items()}
+                    for parts in zip(*found, strict=True)
+                )
+                == expected
+            ), name
+
+
+def test_what_one_machine_refuses_is_refused(client, cohort, local, tables, tmp_path):
+    events, patients = tables
+    with pytest.raises(ValueError, match="set `positive`"):
+        cohort.with_labels(patients.assign(y=np.where(patients.stay, "died", "lived")), "y")
+    with pytest.raises(ValueError, match="set `missing`"):
+        cohort.with_labels(patients.assign(y=patients.stay.mask(patients.age > 85, 9)), "y")
+    (tmp_path / "_delta_log").mkdir()
+    events.to_parquet(tmp_path / "part.parquet")
+    with pytest.raises(ValueError, match="Delta table"):
+        on_cluster.read_events(tmp_path, MODES)
+    X = local.with_covariates(patients, "age").X
+    model = TaGiTeDRegressor(2, guidance=0, **BRIEF).fit(X, X.events)
+    with pytest.raises(ValueError, match="Check its unit"):
+        on_cluster.predict(
+            model, cohort.with_covariates(patients.assign(age=12 * patients.age), "age")
+        )
+    with pytest.raises(ValueError, match=r"100% of a patient's events.*medicine 'x'"):
+        on_cluster.transform(model, on_cluster.read_events(events.assign(medicine="x"), MODES))
 
 
 def test_blocks_share_out_their_workers_threads(tables, monkeypatch):
@@ -220,13 +287,18 @@ def test_bad_input_is_refused(client, cohort, tables, tmp_path):
         on_cluster.read_events(tmp_path, MODES)
     with pytest.raises(ValueError, match="shares no patient"):
         cohort.with_labels(patients.assign(patient="x" + patients.patient), "stay")
-    with pytest.raises(ValueError, match="two values of stay"):
-        cohort.with_labels(pd.concat([patients, patients[:1].assign(stay=5)]), "stay")
-    numbered = events[:8].assign(patient=["007", *map(str, range(10, 17))])
-    with pytest.raises(ValueError, match="'7' where the cohort has '007'"):
-        on_cluster.read_events(numbered, MODES).with_labels(
-            pd.DataFrame({"patient": [7, *range(10, 17)], "y": 1}), "y"
+    with pytest.raises(ValueError, match="conflicts with"):
+        cohort.with_labels(
+            pd.concat([patients, patients[:1].assign(stay=1 - patients.stay[:1])]), "stay"
         )
+    numbered = events[:8].assign(patient=["007", *map(str, range(10, 17))])
+    labels, numbered = (
+        pd.DataFrame({"patient": [7, *range(10, 17)], "y": 1}),
+        on_cluster.read_events(numbered, MODES),
+    )
+    assert numbered.with_labels(labels, "y").shape[0] == 8
+    with pytest.raises(ValueError, match="where the cohort has '007'"):
+        numbered.with_labels(pd.DataFrame({"patient": ["7", "07"], "y": 1}), "y")
     with pytest.raises(ValueError, match="outcome cannot be among the covariates"):
         cohort.with_covariates(patients, ["age", "stay"])
     with pytest.raises(ValueError, match="no labels"):

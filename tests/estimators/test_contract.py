@@ -96,7 +96,7 @@ def test_reading_a_model_leaves_it_unchanged(fitted):
     before = pickle.dumps(fitted)
     fitted.phenotypes(), outputs(fitted, X), fitted.log_likelihood(X)
     for name, value in vars(pickle.loads(before)).items():
-        np.testing.assert_equal(value, vars(fitted)[name])
+        np.testing.assert_equal(*(getattr(x, "__dict__", x) for x in (value, vars(fitted)[name])))
 
 
 @pytest.mark.parametrize("solver", ["auto", "mu"])

@@ -24,20 +24,26 @@ QUICK = {"n_components": 2, "max_iter": 1, "random_state": 0}
         lambda table: table.set_index("id"),
         lambda table: table.set_index("id").stay,
         lambda table: {"stay": table.set_index("id").stay},
+        lambda table: table.set_index("id").stay.rename_axis("mrn"),
+        lambda table: table.set_index("id").rename_axis(None),
+        lambda table: table.set_index(["id", table.index]).stay,
+        lambda table: table.rename(columns={"id": "ID"}),
     ],
 )
-def test_ids_with_the_labels_must_be_in_order_and_are_no_task(form):
+def test_labels_are_joined_by_their_ids_which_are_no_task(form):
     model = TaGiTeDClassifier(guidance=0, **QUICK)
-    assert model.fit(X, form(TABLE)).classes_.tolist() == [0, 1]
-    for call in (model.fit, TaGiTeD(tasks={"stay": "log"}).fit):
-        with pytest.raises(ValueError, match="another order"):
-            call(X, form(SHUFFLED))
+    expected = model.fit(X, Y).coef_
+    assert model.fit(X, form(SHUFFLED)).classes_.tolist() == [0, 1]
+    np.testing.assert_array_equal(model.coef_, expected)
+    general = TaGiTeD(tasks={"stay": "log"}, guidance=0, **QUICK)
+    np.testing.assert_array_equal(general.fit(X, form(SHUFFLED)).coef_, expected)
 
 
-def test_scoring_checks_the_order_too():
-    model = TaGiTeDRegressor(guidance=0, **QUICK).fit(X, Y)
-    with pytest.raises(ValueError, match="another order"):
-        model.score(X, SHUFFLED.set_index("id").stay)
+def test_scoring_joins_by_id_too():
+    model, stays = TaGiTeDRegressor(guidance=0, **QUICK).fit(X, Y), SHUFFLED.set_index("id").stay
+    assert model.score(X, stays, sample_weight=stays + 1) == model.score(X, Y, Y + 1)
+    with pytest.raises(ValueError, match="no label for some 'id'"):
+        model.score(X, stays[1:])
 
 
 def test_side_frames_and_series_join_by_id():
@@ -49,7 +55,7 @@ def test_side_frames_and_series_join_by_id():
 def test_joins_that_cannot_be_right_are_refused():
     strangers = TABLE.assign(id=range(300))
     for join in (X.with_side, X.with_covariates):
-        with pytest.raises(ValueError, match="No 'id' of"):
+        with pytest.raises(ValueError, match="shares no patient"):
             join(strangers)
     with pytest.raises(ValueError, match="no labels"):
         PLAIN[200:].with_covariates({"patient": range(300), "v": range(300)})

@@ -231,7 +231,7 @@ def test_dayfirst_settles_an_ambiguous_date():
     [
         ({"index_date": "01/02/2020"}, "must be a date"),
         ({"index_date": dates([("a", 0)], pick="last")}, "what happens after it"),
-        ({"index_date": "1990-01-01"}, "(?s)No patient is left.*after the index date"),
+        ({"index_date": "1990-01-01"}, "no events.*after the index date.*run from 2020-06-30 to"),
         ({"observation_days": 0}, "observation_days"),
         ({"gap_days": -1}, "gap_days"),
         ({"pairing": SameVisit("pair")}, "two and a pairing"),

@@ -6,7 +6,9 @@ import re
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
+from cohorts import SHARED_DATA, needs_shared_data
 from numpy.testing import assert_array_equal
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -29,6 +31,8 @@ COLUMNS = {
         preceding_visit_occurrence_id""",
     "observation_period.csv": """observation_period_id person_id observation_period_start_date
         observation_period_end_date period_type_concept_id""",
+    "concept_ancestor.csv": """ancestor_concept_id descendant_concept_id min_levels_of_separation
+        max_levels_of_separation""",
     "concept.csv": """concept_id concept_name domain_id vocabulary_id concept_class_id
         standard_concept concept_code valid_start_date valid_end_date invalid_reason""",
     "admissions.csv.gz": """subject_id hadm_id admittime dischtime deathtime admission_type
@@ -66,9 +70,9 @@ def run(text):
     return names
 
 
-def recipe(title):
+def recipe(title, old="", new=""):
     sections = (DOCS / "recipes.md").read_text(encoding="utf-8").split("\n## ")
-    return run(next(section for section in sections if section.startswith(title)))
+    return run(next(part for part in sections if part.startswith(title)).replace(old, new))
 
 
 def codes(cohort):
@@ -98,7 +102,7 @@ def test_omop():
     write(
         "visit_occurrence.csv",
         "person_id visit_concept_id visit_start_date",
-        [(101, 9201, "2023-05-01"), (102, 9202, "2023-05-01"), (104, 9201, "2022-03-01")],
+        [(101, 8717, "2023-05-01"), (102, 9202, "2023-05-01"), (104, 9201, "2022-03-01")],
     )
     write(
         "observation_period.csv",
@@ -106,6 +110,8 @@ def test_omop():
         [(p, "2020-01-01", "2023-06-30" if p == 103 else "2024-01-01") for p in PATIENTS],
     )
     write("concept.csv", "concept_id concept_name", [(1503297, "metformin")])
+    lineage = [(9201, 9201), (9201, 8717), (262, 262), (9202, 9202)]
+    write("concept_ancestor.csv", "ancestor_concept_id descendant_concept_id", lineage)
     names = recipe("OMOP")
     cohort = names["cohort"]
     assert codes(cohort) == [["201826"], ["1503297"]]
@@ -118,9 +124,14 @@ def test_omop():
 
 def test_mimic():
     stays = [(p, 9000 + p, "2150-01-01 08:00:00", "2150-01-05 14:00:00") for p in PATIENTS]
-    stays += [(101, 1, "2150-02-04 23:00:00", "2150-02-09 10:00:00")]
-    stays += [(102, 2, "2150-02-05 01:00:00", "2150-02-09 10:00:00")]
-    write("admissions.csv.gz", "subject_id hadm_id admittime dischtime", stays)
+    stays += [(101, 1, "2150-02-04 13:00:00", "2150-02-09 10:00:00")]
+    stays += [(102, 2, "2150-02-04 15:00:00", "2150-02-09 10:00:00")]
+    stays += [(99, 3, "2150-01-01 08:00:00", "2150-01-05 14:00:00")]  # who dies, and is readmitted
+    stays += [(99, 4, "2150-01-05 15:00:00", "2150-01-06 14:00:00")]  # as an organ donor
+    flagged = [(*stay, int(stay[1] == 3)) for stay in stays]
+    write(
+        "admissions.csv.gz", "subject_id hadm_id admittime dischtime hospital_expire_flag", flagged
+    )
     diagnoses = [("0389", 9), ("E8490", 9), ("E840", 10)]
     write(
         "diagnoses_icd.csv.gz",
@@ -136,9 +147,54 @@ def test_mimic():
     deaths = [(p, "2150-01-20" if p == 103 else "") for p in PATIENTS]
     write("patients.csv.gz", "subject_id dod", deaths)
     cohort = recipe("MIMIC-IV")["cohort"]
-    assert codes(cohort) == [["10:E84", "9:038", "9:E84"], ["Heparin"]]
+    assert codes(cohort) == [["10:E84", "9:038", "9:E849"], ["Heparin"]]
     assert cohort.X.counts.tolist() == [1] * 36
     assert_array_equal(cohort.targets["readmitted"].values, [1, 0, np.nan] + [0] * 9)
+
+
+@needs_shared_data
+@pytest.mark.parametrize("timed", [True, False])
+def test_mimic_on_the_published_demo_equals_a_pandas_join(timed):
+    folder = SHARED_DATA / "mimic4_demo" / "hosp"
+    tables = {path.name: pd.read_csv(path, dtype=str) for path in folder.glob("*.csv.gz")}
+    stays, drugs = tables["admissions.csv.gz"], tables["prescriptions.csv.gz"]
+    if not timed:
+        stays["dischtime"] = stays.dischtime.str[:10]
+    for name, table in tables.items():
+        table.to_csv(name, index=False)
+    cohort = recipe("MIMIC-IV", "min_patients=11", "min_patients=1")["cohort"]
+
+    def times(column):
+        return pd.to_datetime(column) if timed else pd.to_datetime(column).dt.normalize()
+
+    stays = stays.assign(start=times(stays.admittime), end=times(stays.dischtime))
+    first = stays.sort_values("end").groupby("subject_id").head(1).set_index("subject_id")
+    index = first.end[first.hospital_expire_flag == "0"]
+
+    def within(table, when, low, high):
+        days = (when - table.subject_id.map(index)) / pd.Timedelta(days=1)
+        return table[(low < days) & (days <= high)]
+
+    diagnoses = tables["diagnoses_icd.csv.gz"].merge(stays[["hadm_id", "end"]])
+    diagnoses["code"] = [
+        f"{version}:{code[: 4 if (version, code[0]) == ('9', 'E') else 3]}"
+        for version, code in zip(diagnoses.icd_version, diagnoses.icd_code, strict=True)
+    ]
+    drugs = drugs[drugs.drug_type == "MAIN"].assign(drug=drugs.drug.str.strip())
+    pairs = within(diagnoses, diagnoses.end, -365, 0).merge(
+        within(drugs, times(drugs.starttime), -365, 0), on=["subject_id", "hadm_id"]
+    )
+    expected = pairs.groupby(["subject_id", "code", "drug"]).hadm_id.nunique()
+    X = cohort.X
+    cells = zip(*(X.labels[mode][X.coords[:, mode]] for mode in range(3)), strict=True)
+    assert dict(zip(cells, X.counts, strict=True)) == expected.to_dict()
+
+    index = index.sort_index()
+    back = index.index.isin(within(stays, stays.start, 0, 30).subject_id)
+    deaths = pd.to_datetime(tables["patients.csv.gz"].set_index("subject_id").dod)[index.index]
+    lost = deaths < index.dt.normalize() + pd.Timedelta(days=30)
+    assert cohort.ids.tolist() == index.index.tolist()
+    assert_array_equal(cohort.targets["readmitted"].values, np.where(lost & ~back, np.nan, back))
 
 
 def test_synthea():

@@ -103,10 +103,27 @@ def test_gzip_in_any_letter_case_and_encoding(saved):
     assert cells(read_events(path, MODES, "count").X) == CELLS
 
 
-def test_a_legacy_encoding_is_never_assumed_in_silence(saved):
-    path = saved(f"{HEADER}\n1,a,аспирин,1\n".encode("cp1251"))
-    assert "Western Windows" in str(read_events(path, MODES).account)
-    assert read_events(Table(path, encoding="cp1251"), MODES).X.labels[2].tolist() == ["аспирин"]
+@pytest.mark.parametrize("n_plain_rows", [0, 20_000])
+@pytest.mark.parametrize(
+    ("encoding", "drugs"),
+    [
+        ("cp1251", ["аспирин"]),
+        ("cp1250", ["kwas żółciowy", "sól wapniowa"]),
+        ("gbk", ["阿司匹林", "胰岛素"]),
+    ],
+)
+def test_another_code_page_must_be_named(saved, encoding, drugs, n_plain_rows):
+    rows = [f"1,a,{drug},1\n" for drug in ["zinc"] * n_plain_rows + drugs]
+    path = saved("".join([f"{HEADER}\n", *rows]).encode(encoding))
+    with pytest.raises(TableError, match=r"is not UTF-8.*`encoding`"):
+        read_events(path, MODES)
+    assert set(drugs) <= set(read_events(Table(path, encoding=encoding), MODES).X.labels[2])
+
+
+@pytest.mark.parametrize("drug", ["Crohn’s mix", "5 µg", "Müller", "Sjögren", "Tylenol®", "niño"])
+def test_western_windows_needs_no_name(saved, drug):
+    path = saved(f"{HEADER}\n1,a,{drug},1\n".encode("cp1252"))
+    assert read_events(path, MODES).X.labels[2].tolist() == [drug]
 
 
 @pytest.mark.parametrize("beyond", range(1, 7))
@@ -132,7 +149,7 @@ def test_an_accent_beyond_the_head_is_refused_not_garbled(saved, monkeypatch):
         (CLEAN + "9,1,a,NaN\n", "row 7: count 'NaN' is not a count"),
         (CLEAN + "9,1,a,\n", "row 7: count '' is not a count"),
         (CLEAN + "9,1,a,1e999\n", "row 7: count '1e999' is not a finite number"),
-        (CLEAN + "9,1,a,#DIV/0!\n", "row 7: count '#DIV/0!' is not a finite number"),
+        (CLEAN + "9,1,a,#DIV/0!\n", "row 7: count '#DIV/0!' is not a number"),
         (CLEAN + '9,1,a,"2,5"\n', "row 7: count '2,5' .* decimal mark"),
         (HEADER + '\n9,1,a,"1,200"\n', "row 2: count '1,200' is ambiguous"),
         (HEADER.replace(",", ";") + "\n9;1;a;1.200\n", "row 2: count '1.200' is ambiguous"),
@@ -184,7 +201,7 @@ def test_every_row_is_accounted_for(saved):
     assert "12 rows read" in str(cohort.account)
     assert "no medicine (1 patient left with no event)" in str(cohort.account)
     assert cells(cohort.X) == CELLS
-    assert cohort.ids.tolist() == ["007", "10", "7", "8", "9"]
+    assert cohort.ids.tolist() == ["007", "7", "8", "9", "10"]
 
 
 def test_omop_concept_0_is_counted_and_left_out():

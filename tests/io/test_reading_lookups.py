@@ -1,8 +1,9 @@
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from tagited.io import TableError, read_code_map, read_columns, read_events
+from tagited.io import Table, TableError, read_code_map, read_columns, read_events
 
 NAN = np.nan
 
@@ -37,7 +38,6 @@ def target_of(cohort, values, **options):
         (["-1", "1", "n/a", "+1"], "1"),
         (["1", "2", "?", "2"], "2"),
         (["control", "case", "", "Case"], "Case"),
-        (["alive", "dead", "", "Dead"], "Dead"),
     ],
 )
 def test_binary_labels_state_their_positive_class(cohort, values, positive):
@@ -88,10 +88,43 @@ def test_bad_labels_name_the_row_and_the_cause(cohort, saved, text, message):
         cohort.with_labels(saved(text), "y")
 
 
-def test_ids_that_lost_their_zeros_are_refused():
-    cohort = read_events({"id": ["007", "100"], "code": ["x", "y"]}, ["id", "code"])
-    with pytest.raises(TableError, match="the id '7' where the cohort has '007'"):
-        cohort.with_labels({"id": [7, 100], "y": [0, 1]}, "y")
+@pytest.mark.parametrize(
+    "words", [["admitted", "not admitted"], ["died", "survived"], ["no", "<30"]]
+)
+def test_words_that_are_not_known_need_the_positive_class(cohort, words):
+    with pytest.raises(TableError, match="set `positive`"):
+        target_of(cohort, words * 2)
+    assert target_of(cohort, words * 2, positive=words[0]).values.tolist() == [1, 0, 1, 0]
+
+
+@pytest.mark.parametrize(
+    "values", [[0, 1, 0, 9], [0, 1, 0, -9], [1, 2, 2, 99], ["0.0", "1.0", "1.0", "9.0"]]
+)
+def test_a_few_codes_for_unknown_make_no_regression(cohort, values):
+    with pytest.raises(TableError, match="set `missing`; otherwise set `kind`"):
+        target_of(cohort, values)
+    table = Table({"id": list("abcd"), "y": values}, missing=[9, -9, 99])
+    target = cohort.with_labels(table, "y").targets["y"]
+    assert (target.kind, target.labeled.tolist()) == ("binary", [True, True, True, False])
+    assert target_of(cohort, values, kind="numeric").kind == "numeric"
+
+
+def test_small_counts_are_numbers_and_a_number_among_words_is_no_class(cohort):
+    assert target_of(cohort, [0, 1, 2, 0]).kind == "numeric"
+    with pytest.raises(TableError, match="row 4: y '9' is neither yes nor no"):
+        target_of(cohort, ["yes", "no", "no", "9"])
+
+
+@pytest.mark.parametrize("name", ["Unnamed: 0", "", "...1", "index", "serial"])
+def test_a_saved_row_number_is_no_covariate_unless_named(saved, name):
+    cohort = read_events({"id": range(100, 130), "code": ["x"] * 30}, ["id", "code"])
+    table = saved(
+        "\n".join([f"{name},id,age", *(f"{i},{129 - i},{40 + i % 7}" for i in range(30))])
+    )
+    assert list(cohort.with_covariates(table).X.covariates) == ["age"]
+    assert list(cohort.X.with_covariates(pd.read_csv(table)).covariates) == ["age"]
+    if name:
+        assert list(cohort.with_covariates(table, name).X.covariates) == [name]
 
 
 def test_labels_join_by_id_and_no_patient_is_lost(cohort, saved):
@@ -135,7 +168,11 @@ def test_code_maps(saved):
 def test_a_written_cohort_reads_back_the_same(cohort, tmp_path, suffix):
     labels = {"id": list("abcz"), "y": [0, 1, None, 1], "cost": [0.1 + 0.2, -5, 1e12, None]}
     labels["kind"] = ["=a", "b", "c", None]
+    labels |= {"=fee": [0, 500, 0, 0], "grade": [1, 2, 3, 1], "fate": ["died", "lived"] * 2}
     cohort = cohort.with_labels(labels, ["y", "cost", "kind"])
+    cohort = cohort.with_labels(labels, "=fee", kind="numeric")
+    cohort = cohort.with_labels(labels, "grade", kind="multiclass")
+    cohort = cohort.with_labels(labels, "fate", positive="died")
     paths = tmp_path / f"events{suffix}", tmp_path / f"labels{suffix}"
     cohort.write(*paths)
     back = read_events(paths[0], cohort.X.modes, "count")
@@ -144,6 +181,10 @@ def test_a_written_cohort_reads_back_the_same(cohort, tmp_path, suffix):
     assert [a.tolist() for a in back.X.labels] == [a.tolist() for a in cohort.X.labels]
     for name, target in back.with_labels(paths[1], list(cohort.targets)).targets.items():
         assert_array_equal(target.values, cohort.targets[name].values)
+        assert (target.kind, target.classes) == (
+            cohort.targets[name].kind,
+            cohort.targets[name].classes,
+        )
 
 
 def test_written_text_is_no_formula_and_a_failed_write_loses_nothing(cohort, tmp_path):

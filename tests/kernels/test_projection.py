@@ -32,6 +32,20 @@ def test_projection_stops_near_its_tolerance(draw_case):
     assert found.max() < 3e-2
 
 
+@pytest.mark.parametrize("scale", [1e3, 1e6, 1e9])
+def test_projection_meets_its_tolerance_at_any_scale(draw_case, scale):
+    case = draw_case(0, rank=20, order=3, lengths=range(40))
+    rows, table, starts = case.arguments(np.float64)
+    rows = replace(rows, counts=rows.counts * scale)
+    loadings = kernels.project(rows, table, starts, PRIOR, 1e-3, 500, 1, 200)[:, :20]
+    pi, means = twins.products(rows, case.table), twins.means(rows, case.table, loadings)
+    slopes = twins.phi(rows, case.table, loadings) + PRIOR / loadings - 1
+    for b, slope, start, stop in zip(loadings, slopes, rows.indptr, rows.indptr[1:], strict=False):
+        own = pi[start:stop] * b * (np.sqrt(rows.counts) / means)[start:stop, None]
+        step = np.linalg.solve(own.T @ own + PRIOR * np.eye(20), b * slope)  # Newton's, over b
+        assert np.sqrt(b @ step**2) < 3e-3
+
+
 def test_a_row_is_projected_alike_alone_and_in_a_batch(case, dtype):
     rows, table, starts = case.arguments(dtype)
     batch = kernels.project(rows, table, starts, PRIOR, 1e-3, 50, 1)

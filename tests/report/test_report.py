@@ -33,7 +33,7 @@ def report():
     labels = [ids, [*diagnoses, "Kuru"], medicines]
     X = CountTensor(np.r_[X.coords, rare], np.r_[X.counts, 900, 900], labels=labels, modes=X.modes)
     y, labeled = {OUTCOME: cohort.y_binary}, np.arange(603) >= 3
-    model = TaGiTeDClassifier(6, guidance=3, random_state=0).fit(X, y, labeled)
+    model = TaGiTeDClassifier(6, guidance=3, shareable=False, random_state=0).fit(X, y, labeled)
     steps = [("read", 607), ("left out: no id", 7), ("with a label", 600)]
     account = Account(tuple(Step("/home/me/labels.csv", *step) for step in steps))
     details = {"descriptions": {"Type 2 diabetes": LONG}, "account": account, "title": SCRIPT}

@@ -21,6 +21,19 @@ def test_a_partition_is_exact_only_without_a_small_group():
     assert not re.search(r"\d", "".join(partition([10, 10, 10])))
 
 
+@pytest.mark.parametrize("counts", [(1, 510, 470), (10, 509, 449), (1, 70, 30), (3, 250, 250, 90)])
+def test_a_small_group_cannot_be_derived_from_the_others_and_the_total(counts):
+    _, first, second, *rest = counts
+    alike = {
+        few
+        for few in range(1, 11)
+        for shift in range(-20, 21)
+        if partition([few, first + shift, second + counts[0] - few - shift, *rest])
+        == partition(counts)
+    }
+    assert len(alike) >= 7
+
+
 @pytest.mark.parametrize("seed", range(30))
 def test_no_bin_holds_a_small_group(seed):
     rng = np.random.default_rng(seed)

@@ -7,8 +7,8 @@ import pytest
 from cohorts import labelled
 from sklearn.linear_model import LogisticRegression, Ridge
 
+from tagited._blocks import Whole
 from tagited._solvers import projected as guidance
-from tagited._solvers.blocks import Whole
 from tagited._solvers.code_tasks import CodeLoss, CodeTask
 from tagited._solvers.head import Design, Output, design_of, fit_head, total_losses
 from tagited._solvers.layout import Layout
@@ -59,7 +59,7 @@ def test_the_gradient_through_projection_features_and_head(loss, monkeypatch):
 
 def penalties(rng, table):
     structure = Structure(LAYOUT, np.full(LAYOUT.n_codes, 50.0), unit=1)
-    task = CodeTask(2, [Output(LOSSES["log"], 1)], random_labels(rng, 15))
+    task = CodeTask(2, [Output(LOSSES["log"], 1)], random_labels(rng, 15), None)
     code_loss = CodeLoss(task, SimpleNamespace(structure=structure), table, 2, validating=False)
     code_loss.coef = rng.normal(size=code_loss.coef.shape)
     return structure.changed(penalties=(Overlap(LAYOUT, 300, background=0), code_loss))

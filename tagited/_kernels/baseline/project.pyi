@@ -11,6 +11,7 @@ def project(
     prior: float,
     tol: float,
     max_cycles: int,
+    max_newton_steps: int,
     loadings: NDArray,
     bounds: NDArray[np.int64],
     scratch: NDArray,

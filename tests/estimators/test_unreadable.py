@@ -1,0 +1,128 @@
+"""A model reads other spellings of what it knows, and refuses a batch that it cannot read."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from cohorts import demo
+from numpy.testing import assert_allclose, assert_array_equal
+
+from tagited import CountTensor, PoissonCP, TaGiTeDClassifier, UnknownCodesWarning, load
+from tagited.io import read_events
+
+COHORT = demo(600)
+X, Y = COHORT.X, COHORT.y_binary
+QUICK = {"max_iter": 2, "guidance": 0, "random_state": 0}
+WARD = np.arange(600) % 3 + 1
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    path = tmp_path_factory.mktemp("model") / "model.npz"
+    TaGiTeDClassifier(4, **QUICK).fit(with_facts(X), Y).save(path)
+    return load(path)
+
+
+def with_facts(tensor, **changes):
+    facts = X.covariates | {"ward": pd.Categorical(WARD), "frail": WARD == 1} | changes
+    return tensor.with_covariates({name: column[: len(tensor)] for name, column in facts.items()})
+
+
+def renamed(tensor, rename):
+    labels = [tensor.ids, tensor.labels[1], list(map(rename, tensor.labels[2]))]
+    return with_facts(CountTensor(tensor.coords, tensor.counts, labels=labels, modes=X.modes))
+
+
+def test_other_spellings_score_the_same(model):
+    expected = model.decision_function(with_facts(X))
+    assert_array_equal(model.decision_function(renamed(X, str.upper)), expected)
+    sex = [word.upper().encode() for word in X.covariates["sex"]]
+    for ward in (WARD * 1.0, [f"{number}.0" for number in WARD]):
+        facts = {"ward": ward, "sex": sex, "frail": list(map(str, WARD == 1))}
+        assert_array_equal(model.decision_function(with_facts(X, **facts)), expected)
+
+
+@pytest.mark.parametrize(
+    ("known", "given", "found"),
+    [
+        (["ab", "AB", "c"], ["Ab", "C"], [0, 1]),
+        (["0117", "25000", "250.0"], ["117", "250.00"], [0, 0]),
+        (["0098", "1000"], ["98", "1000"], [1, 1]),
+        (["501", "7"], ["501.0", "7.0"], [1, 1]),
+    ],
+)
+def test_a_code_is_matched_only_where_nothing_is_ambiguous(known, given, found):
+    def tensor(codes):
+        return CountTensor(
+            [[i, i] for i in range(len(codes))],
+            np.ones(len(codes)),
+            labels=[range(len(codes)), codes],
+        )
+
+    assert PoissonCP(1).fit(tensor(known)).known_events(tensor(given)).tolist() == found
+
+
+@pytest.mark.parametrize("method", ["predict", "transform", "explain", "log_likelihood"])
+def test_a_batch_in_another_coding_is_refused(model, method):
+    foreign = renamed(X, lambda name: name if name == "Metformin" else f"RX {name}")
+    with pytest.raises(ValueError, match=r"9\d% of a patient's events.*medicine 'RX \w+"):
+        getattr(model, method)(foreign)
+
+
+def test_one_patient_with_new_codes_is_scored(model):
+    with pytest.warns(UnknownCodesWarning):
+        assert model.predict_proba(renamed(X[:1], "RX {}".format)).shape == (1, 2)
+
+
+def test_as_many_unknown_codes_as_training_explains_are_scored():
+    rng = np.random.default_rng(0)
+    codes = np.where(
+        rng.random(4000) < 0.7, rng.integers(10**6, size=4000), rng.integers(5, size=4000)
+    )
+    old, new = ({"id": np.arange(2000) // 10, "dx": half} for half in np.split(codes, 2))
+    for least in (1, 11):
+        model = PoissonCP(2).fit(read_events(old, ["id", "dx"], min_patients=least).X)
+        with pytest.warns(UnknownCodesWarning):
+            assert model.transform(read_events(new, ["id", "dx"]).X).any()
+
+
+def test_a_covariate_in_other_units_or_words_is_refused(model):
+    with pytest.raises(ValueError, match=r"'age' is far outside .* Check its unit"):
+        model.predict(with_facts(X, age=12 * X.covariates["age"]))
+    with pytest.raises(ValueError, match=r"'sex' holds [fm], [fm], but in training"):
+        model.predict(with_facts(X, sex=[word[0] for word in X.covariates["sex"]]))
+    assert len(model.predict(with_facts(X, ward=np.full(600, 4), age=np.full(600, 85)))) == 600
+
+
+def test_a_single_outlier_is_held_to_the_range_of_training(model):
+    ages, same = X.covariates["age"], X[[0, 0, 0]]
+    oldest, outlier, other = model.explain(
+        with_facts(same, age=[ages.max(), 900, 50])
+    ).contributions[:, 4]
+    assert oldest / other != 1
+    assert 1 <= outlier / oldest < 1.6
+
+
+def test_a_wide_frame_must_have_most_of_the_columns():
+    wide = pd.DataFrame(X.code_totals().toarray()).add_prefix("c")
+    model = PoissonCP(2, max_iter=1).fit(wide)
+    assert model.transform(wide.iloc[:, 3:]).any()
+    with pytest.raises(ValueError, match=r"lacks \d+ of the \d+ columns"):
+        model.transform(wide.iloc[:, :10])
+
+
+@pytest.mark.parametrize("rule", [3, {f"E8{i}{j}": f"E8{i}" for i in range(9) for j in range(9)}])
+def test_the_model_applies_the_roll_up_of_its_training_data(tmp_path, rule):
+    rng = np.random.default_rng(0)
+    codes = [f"E8{i}{j}" for i, j in rng.integers(4, size=(600, 2))]
+    table = pd.DataFrame({"id": np.arange(601) % 60, "dx": [*codes, "I10"]})
+    rolled = read_events(table, ["id", "dx"], rollup={"dx": rule}).X
+    PoissonCP(2).fit(rolled).save(tmp_path / "model")
+    model, table = load(tmp_path / "model"), table[table.id == 7]
+    for raw in (read_events(table, ["id", "dx"]).X, CountTensor.from_frame(table, ["id", "dx"])):
+        assert_allclose(model.transform(raw), model.transform(rolled[7]))
+
+
+@pytest.mark.parametrize("dtype", [None, np.float32])
+def test_after_cp_apr_no_known_event_vanishes(dtype):
+    model = PoissonCP(10, solver="mu", max_iter=60, dtype=dtype, random_state=1).fit(X[:300])
+    assert_allclose(model.transform(X[300:]).sum(axis=1), model.known_events(X[300:]), atol=0.01)
