@@ -145,7 +145,7 @@ class TensorBuilder:
         return self._members
 
     def admit(self, patients: NDArray, rows: Rows | None = None) -> None:
-        self.members()[patients if rows is None else patients[rows.kept]] = True
+        self.members()[patients if rows is None or rows.kept.all() else patients[rows.kept]] = True
 
     def codes(self, rows: Rows, columns: Mapping[str, str]) -> list[NDArray[np.int32]]:
         """Number each mode's column, rolled up."""

@@ -184,7 +184,8 @@ class Rows:
         return len(self.kept)
 
     def leave_out(self, which: NDArray[np.bool_], cause: str) -> None:
-        lost = np.flatnonzero(which & self.kept)
+        lost = np.flatnonzero(which)
+        lost = lost[self.kept[lost]]
         self.kept[lost] = False
         patients = None if self._patients is None else self._patients[lost]
         self.scan.ledger.leave_out(self.scan.title, cause, len(lost), patients)
