@@ -13,8 +13,8 @@ from scipy.linalg.blas import saxpy, sgemm
 from tagited import CountTensor, PoissonCP, TaGiTeDClassifier, TaGiTeDRegressor
 from tagited import _kernels as kernels
 from tagited._kernels._dispatch import compiled
-from tagited._solvers import search, shard, simultaneous
-from tagited._solvers.layout import Layout
+from tagited._model import Layout, layout
+from tagited._solvers import em, search
 from tagited.datasets import planted_tensor
 
 from .cohorts import load_cohorts
@@ -31,10 +31,10 @@ def best_time(function: Callable[[], Any], repeats: int = 5) -> float:
 
 def pass_seconds(X: CountTensor, rank: int, dtype: type = np.float32) -> float:
     """Time one pass, which updates every mode, on one thread."""
-    rng, layout = np.random.default_rng(0), Layout.of(X)
-    factors = kernels.padded(layout.normalised(rng.random((layout.n_codes, rank))), dtype)
+    rng, own = np.random.default_rng(0), Layout.of(X)
+    factors = kernels.padded(layout.normalised(rng.random((own.n_codes, rank))), dtype)
     loadings = kernels.padded(np.ones((len(X), rank)), dtype)
-    return best_time(partial(kernels.attribute, layout.rows(X), factors, loadings, 0.1, 1))
+    return best_time(partial(kernels.apportion, own.rows(X), factors, loadings, 0.1, 1))
 
 
 def fit(X: CountTensor, n_threads: int = 1) -> PoissonCP:
@@ -56,7 +56,7 @@ def threads(X: CountTensor) -> Iterator[tuple[str, str]]:
 
     model = models[1]
     seconds, loadings = min((timed(model.transform, X) for _ in range(2)), key=lambda run: run[0])
-    with patch.object(shard, "PROJECTION_TOL", 1e-9):
+    with patch.object(layout, "PROJECTION_TOL", 1e-9):
         errors = np.abs(loadings - model.transform(X)).sum(axis=1) / np.maximum(X.events, 1)
     yield "`transform`, as a share of the fit", f"{seconds:.2f} s, {seconds / one:.0%}"
     yield "Its largest error, as a share of the patient's events", f"{errors.max():.1e}"
@@ -78,11 +78,11 @@ def serial_shares(X: CountTensor) -> tuple[float, float]:
         return call
 
     with ExitStack() as stack:
-        for module in (compiled.phi, compiled.project, compiled.dense, compiled.table):
+        for module in (compiled.phi, compiled.project, compiled.dense, compiled.stack):
             for name, function in list(vars(module).items()):
                 if callable(function) and not name.startswith("_"):
                     stack.enter_context(patch.object(module, name, clocked(function, "kernels")))
-        for module in (search, simultaneous):
+        for module in (search, em):
             stack.enter_context(patch.object(module, "passes", clocked(module.passes, "passes")))
         seconds, _ = timed(fit, X)
     return 1 - totals["kernels in passes"] / totals["passes"], 1 - totals["kernels"] / seconds

@@ -1,14 +1,8 @@
 """Readable phenotypes that predict: supervised Poisson CP decomposition of health records."""
 
-from ._estimators import (
-    PoissonCP,
-    TaGiTeD,
-    TaGiTeDClassifier,
-    TaGiTeDRegressor,
-    Task,
-    UnknownCodesWarning,
-    load,
-)
+from ._estimators import PoissonCP, TaGiTeD, TaGiTeDClassifier, TaGiTeDRegressor, load
+from ._model import UnknownCodesWarning
+from ._solvers import Task
 from ._tensor import CountTensor
 from ._versions import __version__, show_versions
 

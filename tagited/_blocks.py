@@ -31,6 +31,10 @@ class Blocks(ABC, Generic[Block]):
     def sum(self, function: Callable[..., Sums], *arguments: Any) -> Sums:
         """Return the blocks' sums, added up in block order by `add_up`."""
 
+    def only(self, purpose: str) -> Block:
+        """Return the only block, for work that reads the tensor code by code."""
+        raise ValueError(f"{purpose} needs the whole tensor on one machine.")
+
 
 class Whole(Blocks[Block]):
     """A cohort in this process: one block, which the kernels share out among threads."""
@@ -50,16 +54,14 @@ class Whole(Blocks[Block]):
     def sum(self, function: Callable[..., Sums], *arguments: Any) -> Sums:
         return function(self.block, *arguments)
 
+    def only(self, purpose: str) -> Block:
+        return self.block
+
 
 def add_up(parts: list[Any]) -> Any:
-    """Add numbers or arrays; tuples and lists are added place by place."""
+    """Add numbers or arrays; tuples, lists and dicts are added place by place."""
+    if type(parts[0]) is dict:
+        return {key: add_up([part[key] for part in parts]) for key in parts[0]}
     if isinstance(parts[0], tuple | list):
         return tuple(add_up(list(place)) for place in zip(*parts, strict=True))
     return reduce(lambda total, part: total + part, parts)
-
-
-def whole(blocks: Blocks[Block], purpose: str) -> Block:
-    """Return the only block, for work that reads the tensor code by code."""
-    if not isinstance(blocks, Whole):
-        raise ValueError(f"{purpose} needs the whole tensor on one machine.")
-    return blocks.block

@@ -1,16 +1,25 @@
-"""Writing files whole or not at all."""
+"""Writing files: whole or not at all, and CSV that a spreadsheet shows as it is."""
 
+import csv
 import glob
 import os
 import re
 import secrets
 import sys
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from os import PathLike
 from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, TextIO
 
 _DRAFT_PREFIX = re.compile(r"(\.[0-9a-f]{8}\.)+")
+# A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first. Under
+# other regional settings, a new cell also starts after a semicolon, a tab or a line break.
+_CELL_START, _FORMULA = r"(^|[;\t\r\n])", r"""(?=[ "]*'*[=+\-@＝＋－＠])"""
+_UNMARKED, _MARKED = re.compile(_CELL_START + _FORMULA), re.compile(f"{_CELL_START}'{_FORMULA}")
+_NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?")
+
 Writer = Callable[[Path], object]
 
 
@@ -44,6 +53,16 @@ def replacing(path: str | PathLike[str], has_ids: bool = False) -> Iterator[Path
         draft.unlink(missing_ok=True)
 
 
+def write_folder(
+    folder: str | PathLike[str], writers: Mapping[str, Writer], with_ids: Collection[str] = ()
+) -> None:
+    """Do `write_all` by names within a folder, which is made if need be."""
+    for name in writers:
+        Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+    paths = {Path(folder, name): write for name, write in writers.items()}
+    write_all(paths, [Path(folder, name) for name in with_ids])
+
+
 def write_all(writers: Mapping[Path, Writer], with_ids: Collection[Path] = ()) -> None:
     """Replace the files only once all of them are complete."""
     if folders := [path for path in writers if path.is_dir()]:
@@ -51,6 +70,41 @@ def write_all(writers: Mapping[Path, Writer], with_ids: Collection[Path] = ()) -
     with ExitStack() as stack:
         for path, write in writers.items():
             write(stack.enter_context(replacing(path, path in with_ids)))
+
+
+def as_cell(text: str) -> str:
+    """Mark would-be formulas as text. A signed number is none, so such an id still joins."""
+    return text if _NUMBER.fullmatch(text) else _UNMARKED.sub(r"\1'", text)
+
+
+def from_cell(text: str) -> str:
+    """Undo `as_cell`."""
+    return _MARKED.sub(r"\1", text)
+
+
+def write_csv(file: TextIO, rows: Iterable[Iterable[Any]]) -> None:
+    """Write text as text, floats in full, and NaN as an empty cell."""
+    # The csv module quotes a carriage return only if its lines end with one.
+    lines = SimpleNamespace(write=lambda line: file.write(line[:-2] + "\n"))
+    csv.writer(lines).writerows(map(_cell, row) for row in rows)
+
+
+def csv_writer(rows: Iterable[Iterable[Any]]) -> Writer:
+    def write(path: Path) -> None:
+        with path.open("w", newline="", encoding="utf-8") as file:
+            write_csv(file, rows)
+
+    return write
+
+
+def text_writer(text: object) -> Writer:
+    return lambda path: path.write_text(f"{text}\n", encoding="utf-8")
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, str):
+        return as_cell(value)
+    return value if value == value else ""
 
 
 def _clear_drafts(path: Path) -> None:

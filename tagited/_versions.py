@@ -7,10 +7,8 @@ from ._kernels import describe_build
 
 __version__ = "0.1.0"
 
-PACKAGES = (
-    *("numpy", "scipy", "scikit-learn", "joblib", "narwhals", "threadpoolctl"),
-    *("pyarrow", "chardet", "matplotlib", "jinja2", "dask", "distributed"),
-)
+PACKAGES = ["numpy", "scipy", "scikit-learn", "joblib", "narwhals", "threadpoolctl", "tqdm"]
+PACKAGES += ["pyarrow", "chardet", "matplotlib", "jinja2", "dask", "distributed"]
 
 
 def show_versions() -> None:

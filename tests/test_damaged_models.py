@@ -85,7 +85,7 @@ def is_refused(path, X):
 def places(value, place=()):
     """Yield the path to each part of a JSON value; the first items stand for a whole list."""
     keys = value if isinstance(value, dict) else range(len(value) if type(value) is list else 0)
-    for key in list(keys)[: 2 if place[:1] in (("history",), ("trials",), ("codes",)) else None]:
+    for key in list(keys)[: 2 if place[:1] in (("history",), ("trials",)) else None]:
         yield (*place, key)
         yield from places(value[key], (*place, key))
 

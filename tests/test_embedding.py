@@ -20,7 +20,7 @@ from threadpoolctl import threadpool_limits
 import tagited
 from tagited import CountTensor, PoissonCP, TaGiTeDClassifier, TaGiTeDRegressor
 from tagited._kernels import _dispatch, describe_build, thread_count
-from tagited._solvers.layout import Layout
+from tagited._model import Layout
 from tagited.datasets import planted_cohort
 
 SETTINGS = {"n_components": 4, "max_iter": 2, "max_inner_iter": 3, "random_state": 0}
@@ -32,7 +32,8 @@ MODELS = {
 }
 # What each script in a new process starts with: a tensor of several blocks.
 PRELUDE = """
-import os, sys
+import os, sys, warnings
+warnings.filterwarnings("ignore", "The stage")  # these fits are cut short
 import numpy as np
 import tagited
 from tagited._kernels import describe_build, thread_count
@@ -259,7 +260,7 @@ def test_ctrl_c_stops_long_work(run):
     script = """
         import signal, time
         from tagited import _kernels as kernels
-        from tagited._solvers.layout import Layout
+        from tagited._model import Layout
 
         signal.signal(signal.SIGPROF, signal.default_int_handler)
         def interrupt(work):
@@ -310,6 +311,7 @@ def test_importing_and_fitting_change_no_global_state_and_load_no_extra(run):
         import scipy.optimize, scipy.sparse, scipy.special, sklearn.base, sklearn.utils.validation
         from threadpoolctl import ThreadpoolController
 
+        warnings.filterwarnings("ignore", "The stage")
         pools = ThreadpoolController()
         def state():
             return {
@@ -345,6 +347,7 @@ def test_importing_and_fitting_change_no_global_state_and_load_no_extra(run):
 def test_nothing_is_printed_unless_asked(data, capfd, name):
     X, y = data[0][:200], data[1][:200]
     with warnings.catch_warnings(action="error"):
+        warnings.filterwarnings("ignore", "The stage")  # these fits are cut short
         results(MODELS[name], X, y)
     assert capfd.readouterr() == ("", "")
     results(MODELS[name], X, y, verbose=True)

@@ -1,6 +1,7 @@
-"""Imports go one way, from the command line down to the kernels."""
+"""Imports go one way, from the command line down to the kernels, and only through front doors."""
 
 import ast
+from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -18,14 +19,21 @@ LAYERS = [
     {"datasets", "evaluation", "io"},
     {"_estimators", "_versions"},
     {"_solvers"},
+    {"_model"},
     {"_kernels", "_tensor"},
-    {"_blocks", "_extras", "_files", "_progress", "_spreadsheets"},
+    {"_blocks", "_checks", "_files", "_progress"},
 ]
 DEPTHS = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
 
 
-def imported_parts(source, package):
-    """Yield the parts of tagited that a module imports, be it at its top or in a function."""
+FILES = {
+    ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in PACKAGE.rglob("*.py")
+}
+
+
+def imported_modules(source, package):
+    """Yield the modules of tagited that one imports, be it at its top or in a function."""
     for node in ast.walk(ast.parse(source)):
         names = []
         if isinstance(node, ast.Import):
@@ -33,31 +41,59 @@ def imported_parts(source, package):
         elif isinstance(node, ast.ImportFrom):
             base = resolve_name("." * node.level + (node.module or ""), package)
             names = [f"{base}.{alias.name}" for alias in node.names]
-        for top, part, *_ in (f"{name}.".split(".") for name in names):
-            if top == "tagited":
-                yield part if part in DEPTHS else "__init__"
+            names = [name if name in FILES else base for name in names]
+        yield from (name for name in names if name.split(".")[0] == "tagited")
 
 
-def test_imports_go_down():
-    faults = []
-    for path in PACKAGE.rglob("*.py"):
-        place = path.relative_to(PACKAGE.parent).with_suffix("").parts
-        own = place[1]
-        assert own in DEPTHS, f"Give {own} a place in LAYERS."
-        for part in imported_parts(path.read_bytes(), ".".join(place[:-1])):
-            if part != own and DEPTHS[part] <= DEPTHS[own]:
-                faults.append(f"{'.'.join(place)} imports {part}")
-    assert faults == []
+IMPORTS = {
+    name: set(
+        imported_modules(
+            path.read_bytes(), name if path.stem == "__init__" else name.rpartition(".")[0]
+        )
+    )
+    for name, path in FILES.items()
+}
+
+
+def part_of(module):
+    return f"{module}.__init__".split(".")[1]
+
+
+def test_imports_go_down_and_reach_no_other_packages_inner_module():
+    pairs = [
+        (own, other) for own in IMPORTS for other in IMPORTS[own] if part_of(own) != part_of(other)
+    ]
+    assert len(pairs) > 100
+    assert [pair for pair in pairs if DEPTHS[part_of(pair[1])] <= DEPTHS[part_of(pair[0])]] == []
+    assert [(own, other) for own, other in pairs if other.count(".") > 1] == []
+
+
+def test_no_files_import_each_other_in_a_circle():
+    assert set(TopologicalSorter(IMPORTS).static_order()) >= set(FILES)
+
+
+def test_the_upper_layers_use_nothing_private_of_another_object():
+    uses = [
+        f"{name}: {ast.unparse(node)}"
+        for name, path in FILES.items()
+        if part_of(name) in ("cli", "dask", "evaluation", "report")
+        for node in ast.walk(ast.parse(path.read_bytes()))
+        if isinstance(node, ast.Attribute)
+        and (node.attr == "__dict__" or (node.attr[0] == "_" and node.attr[1] != "_"))
+        and node.attr not in ("_replace", "_fields")  # a named tuple's
+        and ast.unparse(node.value) != "self"
+    ]
+    assert uses == []
 
 
 @pytest.mark.parametrize(
-    ("source", "parts"),
+    ("source", "modules"),
     [
-        ("from ..io._csv import read", ["io"]),
-        ("from .. import cli, PoissonCP", ["cli", "__init__"]),
-        ("def f():\n import tagited, tagited.dask, dask", ["__init__", "dask"]),
-        ("from . import shard", ["_solvers"]),
+        ("from ..io._csv import read", ["tagited.io._csv"]),
+        ("from .. import cli, PoissonCP", ["tagited.cli", "tagited"]),
+        ("def f():\n import tagited, tagited.dask, dask", ["tagited", "tagited.dask"]),
+        ("from . import shard", ["tagited._solvers.shard"]),
     ],
 )
-def test_every_form_of_import_is_seen(source, parts):
-    assert list(imported_parts(source, "tagited._solvers")) == parts
+def test_every_form_of_import_is_seen(source, modules):
+    assert list(imported_modules(source, "tagited._solvers")) == modules

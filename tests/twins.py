@@ -1,6 +1,6 @@
 """Plain NumPy twins of the kernels: slow, in float64, and written straight from the algebra.
 
-They take the kernels' `Rows`, but tables and loadings that are not padded.
+They take the kernels' `Rows`, but stacks and loadings that are not padded.
 """
 
 from itertools import pairwise
@@ -15,13 +15,13 @@ def owners(rows):
     return np.repeat(np.arange(len(rows)), np.diff(rows.indptr))
 
 
-def products(rows, table):
+def products(rows, stack):
     """π, with a row per nonzero."""
-    return table[rows.codes + rows.offsets].prod(axis=1)
+    return stack[rows.codes + rows.offsets].prod(axis=1)
 
 
-def means(rows, table, loadings, floor=1e-100):
-    return np.maximum((products(rows, table) * loadings[owners(rows)]).sum(axis=1), floor)
+def means(rows, stack, loadings, floor=1e-100):
+    return np.maximum((products(rows, stack) * loadings[owners(rows)]).sum(axis=1), floor)
 
 
 def by_row(rows, values):
@@ -35,44 +35,44 @@ def by_code(rows, values):
     return sums
 
 
-def phi(rows, table, loadings, floor=1e-100):
-    ratios = rows.counts / means(rows, table, loadings, floor)
-    return by_row(rows, ratios[:, None] * products(rows, table))
+def phi(rows, stack, loadings, floor=1e-100):
+    ratios = rows.counts / means(rows, stack, loadings, floor)
+    return by_row(rows, ratios[:, None] * products(rows, stack))
 
 
-def attribute(rows, table, loadings, prior, previous=None, momentum=0):
+def apportion(rows, stack, loadings, prior, previous=None, momentum=0):
     if previous is not None:
         loadings = np.maximum(loadings + momentum * (loadings - previous), loadings / 2)
-    ratios = rows.counts / means(rows, table, loadings)
-    events = ratios[:, None] * products(rows, table) * loadings[owners(rows)]
+    ratios = rows.counts / means(rows, stack, loadings)
+    events = ratios[:, None] * products(rows, stack) * loadings[owners(rows)]
     return by_row(rows, events) + prior, by_code(rows, events)
 
 
-def likelihood(rows, table, loadings):
-    return by_row(rows, rows.counts * np.log(means(rows, table, loadings)))
+def likelihood(rows, stack, loadings):
+    return by_row(rows, rows.counts * np.log(means(rows, stack, loadings)))
 
 
-def excess(rows, table, loadings):
-    x, m = rows.counts, means(rows, table, loadings)
+def excess(rows, stack, loadings):
+    x, m = rows.counts, means(rows, stack, loadings)
     return np.where(x > m, x * np.log(x / m) - x + m, 0)
 
 
-def multiplicative(rows, table, loadings, n_sweeps, n_updates, floor=1e-100):
+def multiplicative(rows, stack, loadings, n_sweeps, n_updates, floor=1e-100):
     violations = []
     for sweep in range(n_sweeps):
-        last_phi = phi(rows, table, loadings, floor)
+        last_phi = phi(rows, stack, loadings, floor)
         violations.append(np.abs(np.minimum(loadings, 1 - last_phi)).max())
         if sweep < n_updates:
             loadings = loadings * last_phi
     return loadings, last_phi, np.array(violations)
 
 
-def project(rows, table, prior):
+def project(rows, stack, prior):
     """Minimise Σ b − Σ x log m − prior Σ log b for each row, to rounding, by Newton's method."""
-    all_products, solutions = products(rows, table), []
+    all_products, solutions = products(rows, stack), []
     for start, stop in pairwise(rows.indptr):
         x, pi = rows.counts[start:stop], all_products[start:stop]
-        b = np.full(table.shape[1], x.sum() / table.shape[1] + prior)
+        b = np.full(stack.shape[1], x.sum() / stack.shape[1] + prior)
         for _ in range(500):
             gradient = 1 - (x / (pi @ b)) @ pi - prior / b
             step = np.linalg.solve(hessian(x, pi, b, prior), gradient)
@@ -90,9 +90,9 @@ def hessian(x, pi, b, prior):
     return (pi.T * (x / (pi @ b) ** 2)) @ pi + np.diag(prior / b**2)
 
 
-def backpropagate(rows, table, loadings, slopes, prior):
-    """∂loss/∂log(table), by the implicit function theorem and a dense solve for each row."""
-    terms = products(rows, table)
+def backpropagate(rows, stack, loadings, slopes, prior):
+    """∂loss/∂log(stack), by the implicit function theorem and a dense solve for each row."""
+    terms = products(rows, stack)
     for (start, stop), b, slope in zip(pairwise(rows.indptr), loadings, slopes, strict=True):
         x, pi = rows.counts[start:stop], terms[start:stop]
         v, m = np.linalg.solve(hessian(x, pi, b, prior), slope), pi @ b

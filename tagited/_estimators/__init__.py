@@ -1,19 +1,5 @@
-"""The estimators: scikit-learn's interface, the checks on users' input, and saving."""
+"""The estimators: scikit-learn's interface to the fit and to the fitted model."""
 
-from .classifier import TaGiTeDClassifier
-from .multitask import TaGiTeD
-from .outcomes import Task
-from .poisson_cp import PoissonCP
-from .regressor import TaGiTeDRegressor
-from .saving import load
-from .vocabulary import UnknownCodesWarning
-
-__all__ = [
-    "PoissonCP",
-    "TaGiTeD",
-    "TaGiTeDClassifier",
-    "TaGiTeDRegressor",
-    "Task",
-    "UnknownCodesWarning",
-    "load",
-]
+from .base import Estimator, PoissonCP
+from .supervised import Supervised, TaGiTeD, TaGiTeDClassifier, TaGiTeDRegressor, load
+from .targets import joined, rows_of, target_columns

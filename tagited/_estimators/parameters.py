@@ -1,136 +1,124 @@
-"""The parameters that every estimator has, and what they may be."""
+"""The estimators' parameters: their descriptions, each written once, and their form in a file."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
-from numbers import Integral, Real
-from typing import Any
+import dataclasses
+import inspect
+import re
+import textwrap
+from collections.abc import Mapping
+from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike, NDArray
-from sklearn.base import BaseEstimator
 
-from .vocabulary import Vocabulary
+from .._solvers import Task
 
-MAX_RANK = 2_000
-MAX_CODE_ENTRIES = 10**8  # rank × codes
-MAX_PATIENT_ENTRIES = 2 * 10**9  # rank × patients, in one process
-MAX_THREADS = 1_024
+Class = TypeVar("Class", bound=type)
 
-
-@dataclass(eq=False, repr=False)
-class Parameters(BaseEstimator):
-    """The fields are the constructor's arguments; `PoissonCP` describes them."""
-
-    n_components: int = 10
-    _: KW_ONLY
-    solver: str = "auto"
-    init: Sequence[ArrayLike] | None = None
-    max_iter: int = 1000
-    max_inner_iter: int = 10
-    tol: float = 1e-4
-    min_weight: float | Sequence[float] = 0.0
-    seeds: Mapping[str, Sequence[Any]] | None = None
-    distinctness: float = 0.0
-    dtype: DTypeLike | None = None
-    n_threads: int | None = None
-    random_state: Any = None
-    verbose: bool | int = False
-
-    def _check_parameters(self) -> None:
-        check_number("n_components", self.n_components, 1, MAX_RANK, Integral)
-        check_choice("solver", self.solver, ("auto", "mu"))
-        check_number("max_iter", self.max_iter, 1, kind=Integral)
-        check_number("max_inner_iter", self.max_inner_iter, 1, 10_000, Integral)
-        check_number("tol", self.tol, 0)
-        check_number("distinctness", self.distinctness, 0)
-        for bound in np.ravel(np.array(self.min_weight, dtype=object)):
-            check_number("min_weight", bound, 0, 0.5)
-        if self.dtype is not None:
-            check_choice("dtype", np.dtype(self.dtype).name, ("float32", "float64"))
-        if self.n_threads is not None and self.n_threads != -1:
-            check_number("n_threads", self.n_threads, 1, MAX_THREADS, Integral)
-        if self.seeds is not None and not isinstance(self.seeds, Mapping):
-            raise ValueError("seeds must map each phenotype's name to a list of its codes.")
-        if len(self.seeds or {}) + self._has_background > self.n_components:
-            raise ValueError("n_components must cover the seeded phenotypes and the background.")
-        if self.solver == "mu" and (self.seeds or self.distinctness or self._has_background):
-            raise ValueError('seeds, distinctness and min_weight need solver="auto".')
-        if self.init is not None and (self.seeds or self._has_background):
-            raise ValueError("seeds and min_weight choose their own start, so init must be None.")
-
-    def _check_size(self, vocabulary: Vocabulary, n_patients: int = 0) -> None:
-        sizes = (
-            ("codes", sum(vocabulary.sizes), MAX_CODE_ENTRIES),
-            ("patients", n_patients, MAX_PATIENT_ENTRIES),
-        )
-        for name, size, limit in sizes:
-            if size * self.n_components > limit:
-                raise ValueError(
-                    f"{size:,} {name} times rank {self.n_components:,} is above the limit of "
-                    f"{limit:,}. Use fewer {name} or a lower rank."
-                )
-
-    @property
-    def _has_background(self) -> bool:
-        return bool(np.any(self.min_weight))
-
-    def _rng(self) -> np.random.Generator:
-        if isinstance(self.random_state, np.random.RandomState):
-            return np.random.default_rng(self.random_state.randint(2**31))
-        return np.random.default_rng(self.random_state)
-
-    def _lower_bounds(self, vocabulary: Vocabulary) -> NDArray | None:
-        """Return `min_weight` for each row of the table."""
-        if not self._has_background:
-            return None
-        bounds, n_modes = np.ravel(self.min_weight), len(vocabulary.sizes)
-        if len(bounds) not in (1, n_modes):
-            raise ValueError(
-                f"min_weight must be one number, or one for each of {n_modes} code modes."
-            )
-        parts = map(np.full, vocabulary.sizes, np.broadcast_to(bounds, n_modes).astype(float))
-        return vocabulary.layout.stacked([part[:, None] for part in parts])[:, 0]
-
-    def _seed_rows(self, vocabulary: Vocabulary, code_events: NDArray) -> tuple[NDArray, ...]:
-        seeds = []
-        for name, codes in (self.seeds or {}).items():
-            if isinstance(codes, str) or not len(codes):
-                raise ValueError(f"The seed {name!r} must be a list of codes, not {codes!r}.")
-            rows = [vocabulary.row_of(code) for code in codes]
-            for code, row in zip(codes, rows, strict=True):
-                if not code_events[row]:
-                    few = ", or fewer than 11 patients" * vocabulary.ignores_rare
-                    raise ValueError(f"The code {code!r} of the seed {name!r} has no events{few}.")
-            seeds.append(np.unique(rows))
-        return tuple(seeds)
-
-    def _start(self, vocabulary: Vocabulary, n_patients: int) -> list[NDArray] | None:
-        if vocabulary.has_side and (self.solver == "mu" or self.init is not None):
-            raise ValueError('A side matrix needs solver="auto" and init=None.')
-        if self.init is None:
-            return None
-        if isinstance(self.init, str) or len(self.init) != vocabulary.order:
-            raise ValueError(f"init must be None or {vocabulary.order} matrices, one per mode.")
-        factors = [np.array(factor, dtype=np.float64) for factor in self.init]
-        # A loaded model has no patient rows, and can still start a new fit.
-        sizes = (n_patients if factors[0].size else 0, *vocabulary.sizes)
-        for mode, (factor, size) in enumerate(zip(factors, sizes, strict=True)):
-            if factor.shape != (size, self.n_components):
-                raise ValueError(
-                    f"init[{mode}] has shape {factor.shape}, not {(size, self.n_components)}."
-                )
-            if not (np.isfinite(factor) & (factor >= 0)).all():
-                raise ValueError(f"init[{mode}] has a negative, NaN or infinite entry.")
-        return factors
+PARAMETERS = """\
+n_components : int
+    The number of phenotypes, the background included if there is one.
+tasks : {name: Task, or the name of a loss}
+    For example {"stay": "log", "expense": "quadratic", "chronic": Task("log", "diagnosis")}.
+loss : "log" or "hinge"
+    Both give calibrated probabilities.
+class_weights : "balanced" or {class: weight}, optional
+    They shift the probabilities.
+mode : int or str
+    The position or name of the mode whose rows are labelled; 0 is the patient.
+method : "projected" or "joint"
+    "projected" puts the loss on the loadings that a new patient would get. "joint" is the
+    paper's method, which puts it on the training patients' own rows.
+guidance : "auto" or float
+    The weight of the labels against the likelihood; 0 is unsupervised. "auto" chooses it on
+    a fifth of the labelled rows.
+shareable : "auto" or bool
+    Fit only what may be saved, so that a loaded model predicts exactly as this one: no code
+    that fewer than 11 patients have, and no phenotype that is mostly one patient. "auto" does
+    so for the default method and solver. Otherwise `save` leaves those out.
+solver : "auto" or "mu"
+    "auto" searches for a good optimum and updates all modes in one pass. "mu" is CP-APR with
+    multiplicative updates, for comparison with other tools.
+init : one matrix per mode, optional
+    A start, with weights of 1. It takes the place of the search.
+max_iter : int
+    The limit on outer iterations in each stage of the fit.
+max_inner_iter : int
+    The passes in one outer iteration; for "mu", the updates of each mode.
+tol : float
+    "auto" stops when a pass gains less than this per event, and "mu" when the KKT conditions
+    hold to within it.
+min_weight : float, or one per code mode
+    If above 0, each code's weight in a phenotype is zero or at least this, and the last
+    component is a background that takes the remaining events.
+seeds : {name: list of codes}, optional
+    Phenotypes to grow from known codes. They come first. Write (mode, code) for a code that is
+    in several modes.
+distinctness : float
+    The weight of a penalty on phenotypes that share codes; 0.1 is mild and 1 is strong.
+dtype : float32 or float64, optional
+    The precision of every pass. By default "mu", the joint method and the projection use
+    float64, and the other passes float32. Sums and results are always float64.
+n_threads : int, optional
+    By default all that OpenMP's limit, the affinity and the CPU quota allow. Results do not
+    depend on it.
+random_state : int, Generator or RandomState, optional
+    The seed of the start and of the validation folds.
+verbose : bool
+    Show progress on standard error.
+"""
+ATTRIBUTES = """\
+model_ : Model
+    The fitted model as one frozen value. The other attributes are views of it.
+weights_ : array of shape (n_components,)
+    Each phenotype's events.
+factors_ : one matrix per mode
+    Columns sum to 1. The patients' matrix has no rows after `load`.
+side_weights_, side_factor_ : the same for the first side matrix, or None
+phenotype_names_ : list of str
+prevalence_ : array of shape (n_components,)
+    The share of training patients with each phenotype; NaN if that would reveal 1 to 10.
+objective_history_, n_iter_, converged_
+    The last stage's objective per event after each iteration, their number, and whether it
+    met its tolerance.
+history_, stops_ : lists of (stage, objective, poisson, seconds) and of (stage, why it stopped)
+n_features_in_, feature_names_in_
+    The number of codes in mode 1 and, if they are text, those codes.
+metadata_ : dict
+    JSON data of your own, saved with the model.
+"""
+SUPERVISED_ATTRIBUTES = """\
+coef_, intercept_ : arrays of shape (outputs, features) and (outputs,)
+    The head, on log1p of `transform(X)` and then the encoded covariates.
+output_names_ : list of str
+guidance_, guidance_trials_
+    The strength used, and each candidate's (strength, validation_loss, likelihood_cost).
+"""
 
 
-def check_number(name: str, value: Any, low: float, high: float = np.inf, kind: Any = Real) -> None:
-    if not (isinstance(value, kind) and low <= value <= high and np.isfinite(value)):
-        what = "a whole number" if kind is Integral else "a number"
-        bounds = f"from {low} to {high:,}" if high < np.inf else f"of at least {low}"
-        raise ValueError(f"{name} must be {what} {bounds}, not {value!r}.")
+def documented(estimator: Class) -> Class:
+    """Put the descriptions of an estimator's parameters and attributes after its summary."""
+    names = {field.name for field in dataclasses.fields(estimator)}
+    entries = [e for e in re.split(r"(?m)^(?=\w)", PARAMETERS) if e.partition(" ")[0] in names]
+    attributes = ATTRIBUTES + (SUPERVISED_ATTRIBUTES if "guidance" in names else "")
+    summary, mark, examples = inspect.cleandoc(estimator.__doc__ or "").partition("\n\nExamples")
+    sections = f"Parameters\n----------\n{''.join(entries)}\nAttributes\n----------\n{attributes}"
+    estimator.__doc__ = textwrap.dedent(f"{summary}\n\n{sections.rstrip()}{mark}{examples}")
+    return estimator
 
 
-def check_choice(name: str, value: Any, choices: tuple[str, ...]) -> None:
-    if not (isinstance(value, str) and value in choices):
-        raise ValueError(f"{name} must be one of {choices}, not {value!r}.")
+def packed(value: Any) -> Any:
+    """Return JSON data that keeps tasks, and the types of a mapping's keys."""
+    if isinstance(value, Task):
+        return {"task": packed(vars(value))}
+    if isinstance(value, Mapping):
+        return {"items": [[key, packed(item)] for key, item in value.items()]}
+    if isinstance(value, list | tuple | set | np.ndarray):
+        return [packed(item) for item in value]
+    return value
+
+
+def unpacked(value: Any) -> Any:
+    if isinstance(value, dict) and "task" in value:
+        return Task(**unpacked(value["task"]))
+    if isinstance(value, dict):
+        return {key: unpacked(item) for key, item in value["items"]}
+    return value

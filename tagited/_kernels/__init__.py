@@ -3,7 +3,7 @@
 from ._dispatch import describe_build, thread_count
 from ._passes import (
     FLOORS,
-    attribute,
+    apportion,
     backpropagate,
     excess,
     gram,
@@ -13,22 +13,4 @@ from ._passes import (
     proximal,
 )
 from ._rows import Rows, padded
-from ._tables import divergence, normalised_sum
-
-__all__ = [
-    "FLOORS",
-    "Rows",
-    "attribute",
-    "backpropagate",
-    "describe_build",
-    "divergence",
-    "excess",
-    "gram",
-    "likelihood",
-    "multiplicative",
-    "normalised_sum",
-    "padded",
-    "project",
-    "proximal",
-    "thread_count",
-]
+from ._stacks import TINY, divergence, normalised_sum

@@ -1,5 +1,6 @@
 """The one place that chooses the instruction set and the number of threads."""
 
+import math
 import os
 from importlib import import_module
 from importlib.util import find_spec
@@ -16,6 +17,9 @@ except ModuleNotFoundError as error:
         f"The kernels in {Path(__file__).parent} are not compiled. If this is a clone, start "
         "Python in another folder, or compile them in place with: pip install --editable ."
     ) from error
+
+# With less work each, threads gain little, and on a busy machine they lose much by waiting.
+NONZEROS_PER_THREAD = 50_000
 
 # A build for several kinds of processor at once, such as macOS's universal2, has no AVX2 kernels.
 _is_built = find_spec(f"{__package__}.avx2.phi") is not None
@@ -46,14 +50,15 @@ else:
     compiled = _Compiled()
 
 
-def thread_count(requested: int | None = None) -> int:
-    """Return the number asked for, or all that OpenMP's limit, affinity and CPU quota allow."""
+def thread_count(requested: int | None = None, n_nonzeros: float = math.inf) -> int:
+    """Return the number asked for, or as many as the work and the machine's limits allow."""
     limit = max_threads()
     if not limit:
         return 1
     if requested is not None and requested > 0:
         return requested
-    return limit if binds_threads() else min(limit, cpu_count())
+    useful = int(min(limit, n_nonzeros / NONZEROS_PER_THREAD + 1))
+    return useful if useful == 1 or binds_threads() else min(useful, cpu_count())
 
 
 def describe_build() -> dict[str, str]:

@@ -1,7 +1,7 @@
 """Passes over a tensor: each allocates its outputs and runs a kernel wave by wave.
 
-`table` stacks the code factors and `loadings` has a row per row of the tensor. Both are `padded`
-and of one dtype; the table's padding is zero. No result depends on the number of threads.
+`stack` stacks the code factors and `loadings` has a row per row of the tensor. Both are `padded`
+and of one dtype; the stack's padding is zero. No result depends on the number of threads.
 """
 
 from collections.abc import Iterator
@@ -24,9 +24,9 @@ SUMS_BYTES = 1 << 24
 DENSE_BLOCK_ROWS = 1024
 
 
-def attribute(
+def apportion(
     rows: Rows,
-    table: NDArray,
+    stack: NDArray,
     loadings: NDArray,
     prior: float,
     n_threads: int,
@@ -37,37 +37,37 @@ def attribute(
 
     b is `loadings`, carried on from `previous` with the given momentum.
     """
-    updated, events = aligned_empty(loadings.shape, table.dtype), np.zeros(table.shape)
+    updated, events = aligned_empty(loadings.shape, stack.dtype), np.zeros(stack.shape)
     previous = loadings if previous is None else previous
-    floor, scratch = FLOORS[table.dtype], _scratch(table, rows.bounds, n_threads)
-    for wave, sums in _adding_to(events, table.dtype, rows.bounds, n_threads):
-        compiled.phi.attribute(
-            rows, table, floor, loadings, previous, momentum, prior, updated, sums, wave, scratch
+    floor, scratch = FLOORS[stack.dtype], _scratch(stack, rows.bounds, n_threads)
+    for wave, sums in _adding_to(events, stack.dtype, rows.bounds, n_threads):
+        compiled.phi.apportion(
+            rows, stack, floor, loadings, previous, momentum, prior, updated, sums, wave, scratch
         )
     return updated, events
 
 
-def likelihood(rows: Rows, table: NDArray, loadings: NDArray, n_threads: int) -> NDArray:
+def likelihood(rows: Rows, stack: NDArray, loadings: NDArray, n_threads: int) -> NDArray:
     """Return each row's Σ x log m."""
     likelihoods, unused = np.empty(len(rows)), np.empty(0)
-    floor, scratch = FLOORS[table.dtype], _scratch(table, rows.fine_bounds, n_threads)
+    floor, scratch = FLOORS[stack.dtype], _scratch(stack, rows.fine_bounds, n_threads)
     for wave in waves(rows.fine_bounds, n_threads):
-        compiled.phi.likelihood(rows, table, floor, loadings, likelihoods, unused, wave, scratch)
+        compiled.phi.likelihood(rows, stack, floor, loadings, likelihoods, unused, wave, scratch)
     return likelihoods
 
 
-def excess(rows: Rows, table: NDArray, loadings: NDArray, n_threads: int) -> NDArray:
+def excess(rows: Rows, stack: NDArray, loadings: NDArray, n_threads: int) -> NDArray:
     """Return x log(x / m) − x + m for each count above its mean, and 0 for the others."""
     unused, deviances = np.empty(len(rows)), np.empty(len(rows.counts))
-    floor, scratch = FLOORS[table.dtype], _scratch(table, rows.fine_bounds, n_threads)
+    floor, scratch = FLOORS[stack.dtype], _scratch(stack, rows.fine_bounds, n_threads)
     for wave in waves(rows.fine_bounds, n_threads):
-        compiled.phi.likelihood(rows, table, floor, loadings, unused, deviances, wave, scratch)
+        compiled.phi.likelihood(rows, stack, floor, loadings, unused, deviances, wave, scratch)
     return deviances
 
 
 def multiplicative(
     rows: Rows,
-    table: NDArray,
+    stack: NDArray,
     loadings: NDArray,
     n_sweeps: int,
     n_updates: int,
@@ -78,20 +78,20 @@ def multiplicative(
 
     Returns the loadings, the last Φ and each sweep's largest violation of the KKT conditions.
     """
-    updated, phi = (aligned_empty(loadings.shape, table.dtype) for _ in range(2))
-    violations = np.empty((len(rows), n_sweeps), table.dtype)
-    floor = floor or FLOORS[table.dtype]
-    scratch = _scratch(table, rows.fine_bounds, n_threads, CODE_ROW_CACHE_BYTES)
+    updated, phi = (aligned_empty(loadings.shape, stack.dtype) for _ in range(2))
+    violations = np.empty((len(rows), n_sweeps), stack.dtype)
+    floor = floor or FLOORS[stack.dtype]
+    scratch = _scratch(stack, rows.fine_bounds, n_threads, CODE_ROW_CACHE_BYTES)
     for wave in waves(rows.fine_bounds, n_threads):
         compiled.multiplicative.update(
-            rows, table, floor, loadings, n_updates, updated, phi, violations, wave, scratch
+            rows, stack, floor, loadings, n_updates, updated, phi, violations, wave, scratch
         )
     return updated, phi, violations.max(axis=0, initial=0)
 
 
 def project(
     rows: Rows,
-    table: NDArray,
+    stack: NDArray,
     starts: NDArray,
     prior: float,
     tol: float,
@@ -100,12 +100,12 @@ def project(
     max_newton_steps: int = 0,
 ) -> NDArray:
     """Return the loadings that solve b = b * Φ + prior, within about `tol` in √(Σ error² / b)."""
-    loadings = aligned_empty(starts.shape, table.dtype)
-    floor, scratch = FLOORS[table.dtype], _scratch(table, rows.fine_bounds, n_threads)
+    loadings = aligned_empty(starts.shape, stack.dtype)
+    floor, scratch = FLOORS[stack.dtype], _scratch(stack, rows.fine_bounds, n_threads)
     for wave in waves(rows.fine_bounds, n_threads):
         compiled.project.project(
             rows,
-            table,
+            stack,
             floor,
             starts,
             prior,
@@ -121,21 +121,21 @@ def project(
 
 def backpropagate(
     rows: Rows,
-    table: NDArray,
+    stack: NDArray,
     loadings: NDArray,
     slopes: NDArray,
     prior: float,
     tol: float,
     n_threads: int,
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """Return the events by code, and ∂loss/∂log(table) from `slopes` = ∂loss/∂loadings."""
-    total = np.zeros((2 * len(table), table.shape[1]))
-    floor, scratch = FLOORS[table.dtype], _scratch(table, rows.bounds, n_threads)
-    for wave, sums in _adding_to(total, table.dtype, rows.bounds, n_threads):
+    """Return the events by code, and ∂loss/∂log(stack) from `slopes` = ∂loss/∂loadings."""
+    total = np.zeros((2 * len(stack), stack.shape[1]))
+    floor, scratch = FLOORS[stack.dtype], _scratch(stack, rows.bounds, n_threads)
+    for wave, sums in _adding_to(total, stack.dtype, rows.bounds, n_threads):
         compiled.gradient.backpropagate(
-            rows, table, floor, loadings, slopes, prior, tol, sums, wave, scratch
+            rows, stack, floor, loadings, slopes, prior, tol, sums, wave, scratch
         )
-    return total[: len(table)], total[len(table) :]
+    return total[: len(stack)], total[len(stack) :]
 
 
 def proximal(
@@ -198,7 +198,7 @@ def _busy_threads(bounds: NDArray[np.int64], n_threads: int) -> int:
 
 
 def _scratch(
-    table: NDArray, bounds: NDArray[np.int64], n_threads: int, n_bytes: int = ROW_CACHE_BYTES
+    stack: NDArray, bounds: NDArray[np.int64], n_threads: int, n_bytes: int = ROW_CACHE_BYTES
 ) -> NDArray:
-    n_vectors = max(n_bytes // (table.shape[1] * table.itemsize), MIN_SCRATCH_VECTORS)
-    return aligned_empty((_busy_threads(bounds, n_threads), n_vectors, table.shape[1]), table.dtype)
+    n_vectors = max(n_bytes // (stack.shape[1] * stack.itemsize), MIN_SCRATCH_VECTORS)
+    return aligned_empty((_busy_threads(bounds, n_threads), n_vectors, stack.shape[1]), stack.dtype)

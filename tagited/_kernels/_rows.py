@@ -21,7 +21,7 @@ SHORT_WAVE_SECONDS = 0.05
 
 @dataclass(frozen=True)
 class Rows:
-    """Nonzeros grouped by row. Code `codes[j, n]` stands at `offsets[n] + code` in the table."""
+    """Nonzeros grouped by row. Code `codes[j, n]` stands at `offsets[n] + code` in the stack."""
 
     indptr: NDArray[np.int64]
     codes: NDArray[np.int32]

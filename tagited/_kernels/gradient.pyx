@@ -14,7 +14,7 @@ from tagited._kernels.row cimport Entries, Row, entries_of, open_row, real, solv
 
 def backpropagate(
     rows,
-    const real[:, ::1] table,
+    const real[:, ::1] stack,
     double floor,
     const real[:, ::1] loadings,
     const real[:, ::1] slopes,
@@ -31,14 +31,14 @@ def backpropagate(
         bounds.shape[0] - 1, nogil=True, schedule="dynamic", num_threads=scratch.shape[0]
     ):
         backpropagate_block(
-            entries, table, loadings, slopes, <real>prior, tol, block_sums[block],
+            entries, stack, loadings, slopes, <real>prior, tol, block_sums[block],
             bounds[block], bounds[block + 1], scratch[threadid()],
         )
 
 
 cdef void backpropagate_block(
     Entries entries,
-    const real[:, ::1] table,
+    const real[:, ::1] stack,
     const real[:, ::1] loadings,
     const real[:, ::1] slopes,
     real prior,
@@ -49,13 +49,13 @@ cdef void backpropagate_block(
     real[:, ::1] scratch,
 ) noexcept nogil:
     cdef Row[real] row
-    cdef Py_ssize_t p, width = table.shape[1]
+    cdef Py_ssize_t p, width = stack.shape[1]
     cdef real* v = &scratch[0, 0]
-    open_row(row, entries, table, scratch)
+    open_row(row, entries, stack, scratch)
     memset(&sums[0, 0], 0, sums.shape[0] * width * sizeof(real))
     for p in range(start, stop):
         row.select(p)
         row.keep()
         solve_hessian(row, &loadings[p, 0], &slopes[p, 0], prior, tol, v)
-        row.backpropagate(&loadings[p, 0], v, &sums[table.shape[0], 0])
-        row.attribute(&loadings[p, 0], v, &sums[0, 0])
+        row.backpropagate(&loadings[p, 0], v, &sums[stack.shape[0], 0])
+        row.apportion(&loadings[p, 0], v, &sums[0, 0])

@@ -9,7 +9,7 @@ from tagited._kernels.row cimport Entries, Row, entries_of, open_row, real
 
 def update(
     rows,
-    const real[:, ::1] table,
+    const real[:, ::1] stack,
     double floor,
     const real[:, ::1] loadings,
     Py_ssize_t n_updates,
@@ -26,14 +26,14 @@ def update(
         bounds.shape[0] - 1, nogil=True, schedule="dynamic", num_threads=scratch.shape[0]
     ):
         update_block(
-            entries, table, loadings, n_updates, updated, last_phi, violations,
+            entries, stack, loadings, n_updates, updated, last_phi, violations,
             bounds[block], bounds[block + 1], scratch[threadid()],
         )
 
 
 cdef void update_block(
     Entries entries,
-    const real[:, ::1] table,
+    const real[:, ::1] stack,
     const real[:, ::1] loadings,
     Py_ssize_t n_updates,
     real[:, ::1] updated,
@@ -44,10 +44,10 @@ cdef void update_block(
     real[:, ::1] scratch,
 ) noexcept nogil:
     cdef Row[real] row
-    cdef Py_ssize_t p, sweep, width = table.shape[1]
+    cdef Py_ssize_t p, sweep, width = stack.shape[1]
     cdef real* b
     cdef real* phi
-    open_row(row, entries, table, scratch)
+    open_row(row, entries, stack, scratch)
     for p in range(start, stop):
         row.select(p)
         if violations.shape[1] > 1:

@@ -7,9 +7,9 @@ from libc.string cimport memset
 from tagited._kernels.row cimport Entries, Row, entries_of, open_row, real
 
 
-def attribute(
+def apportion(
     rows,
-    const real[:, ::1] table,
+    const real[:, ::1] stack,
     double floor,
     const real[:, ::1] loadings,
     const real[:, ::1] previous,
@@ -26,15 +26,15 @@ def attribute(
     for block in prange(
         bounds.shape[0] - 1, nogil=True, schedule="dynamic", num_threads=scratch.shape[0]
     ):
-        attribute_block(
-            entries, table, loadings, previous, <real>momentum, <real>prior, updated,
+        apportion_block(
+            entries, stack, loadings, previous, <real>momentum, <real>prior, updated,
             block_sums[block], bounds[block], bounds[block + 1], scratch[threadid()],
         )
 
 
-cdef void attribute_block(
+cdef void apportion_block(
     Entries entries,
-    const real[:, ::1] table,
+    const real[:, ::1] stack,
     const real[:, ::1] loadings,
     const real[:, ::1] previous,
     real momentum,
@@ -46,21 +46,21 @@ cdef void attribute_block(
     real[:, ::1] scratch,
 ) noexcept nogil:
     cdef Row[real] row
-    cdef Py_ssize_t p, r, width = table.shape[1]
+    cdef Py_ssize_t p, r, width = stack.shape[1]
     cdef real* b = &scratch[0, 0]
-    open_row(row, entries, table, scratch)
+    open_row(row, entries, stack, scratch)
     memset(&sums[0, 0], 0, sums.shape[0] * width * sizeof(real))
     for p in range(start, stop):
         row.select(p)
         row.extrapolate(&loadings[p, 0], &previous[p, 0], momentum, b)
-        row.attribute(b, &updated[p, 0], &sums[0, 0])
+        row.apportion(b, &updated[p, 0], &sums[0, 0])
         for r in range(width):
             updated[p, r] += prior
 
 
 def likelihood(
     rows,
-    const real[:, ::1] table,
+    const real[:, ::1] stack,
     double floor,
     const real[:, ::1] loadings,
     double[::1] likelihoods,
@@ -76,14 +76,14 @@ def likelihood(
         bounds.shape[0] - 1, nogil=True, schedule="dynamic", num_threads=scratch.shape[0]
     ):
         likelihood_block(
-            entries, table, loadings, likelihoods, excess_or_null,
+            entries, stack, loadings, likelihoods, excess_or_null,
             bounds[block], bounds[block + 1], scratch[threadid()],
         )
 
 
 cdef void likelihood_block(
     Entries entries,
-    const real[:, ::1] table,
+    const real[:, ::1] stack,
     const real[:, ::1] loadings,
     double[::1] likelihoods,
     double* excess,
@@ -93,7 +93,7 @@ cdef void likelihood_block(
 ) noexcept nogil:
     cdef Row[real] row
     cdef Py_ssize_t p
-    open_row(row, entries, table, scratch)
+    open_row(row, entries, stack, scratch)
     for p in range(start, stop):
         row.select(p)
         if excess:

@@ -19,7 +19,7 @@ cdef double MANY_EVENTS = 1e4
 
 def project(
     rows,
-    const real[:, ::1] table,
+    const real[:, ::1] stack,
     double floor,
     const real[:, ::1] starts,
     double prior,
@@ -37,14 +37,14 @@ def project(
         bounds.shape[0] - 1, nogil=True, schedule="dynamic", num_threads=scratch.shape[0]
     ):
         project_block(
-            entries, table, starts, <real>prior, tol, max_cycles, max_newton_steps, loadings,
+            entries, stack, starts, <real>prior, tol, max_cycles, max_newton_steps, loadings,
             bounds[block], bounds[block + 1], scratch[threadid()],
         )
 
 
 cdef void project_block(
     Entries entries,
-    const real[:, ::1] table,
+    const real[:, ::1] stack,
     const real[:, ::1] starts,
     real prior,
     double tol,
@@ -57,7 +57,7 @@ cdef void project_block(
 ) noexcept nogil:
     cdef Row[real] row
     cdef Py_ssize_t p
-    open_row(row, entries, table, scratch)
+    open_row(row, entries, stack, scratch)
     for p in range(start, stop):
         row.select(p)
         row.keep()

@@ -1,6 +1,6 @@
 // The arithmetic on one row's nonzeros, which every kernel shares.
 //
-// Nonzero j has the count x_j, the product π_j of its codes' rows in the table, and, for loadings
+// Nonzero j has the count x_j, the product π_j of its codes' rows in the stack, and, for loadings
 // b, the mean m_j = b·π_j.
 #pragma once
 
@@ -16,7 +16,7 @@ struct Entries {
     const int64_t* indptr;
     const int32_t* codes;  // (nonzeros, n_modes)
     const double* counts;
-    const int64_t* offsets;  // where each mode's codes start in the table
+    const int64_t* offsets;  // where each mode's codes start in the stack
     int n_modes;
     double floor;  // the least mean that is divided by
 };
@@ -26,7 +26,7 @@ template <typename T> class Row : public Vectors<T> {
 
     FlushDenormals flush;
     Entries entries;
-    const T* table;
+    const T* stack;
     T* cache;
     ptrdiff_t capacity, tile;
     int64_t begin, end;
@@ -37,8 +37,8 @@ template <typename T> class Row : public Vectors<T> {
     using Vectors<T>::width;
 
     // The cache holds π for `capacity` nonzeros.
-    void open(Entries entries_, const T* table_, ptrdiff_t width_, T* cache_, ptrdiff_t capacity_) {
-        entries = entries_, table = table_, width = width_, cache = cache_, capacity = capacity_;
+    void open(Entries entries_, const T* stack_, ptrdiff_t width_, T* cache_, ptrdiff_t capacity_) {
+        entries = entries_, stack = stack_, width = width_, cache = cache_, capacity = capacity_;
         tile = std::clamp<ptrdiff_t>(TILE_BYTES / (4 * width * sizeof(T)) * 4, 8, MAX_TILE);
     }
 
@@ -49,7 +49,7 @@ template <typename T> class Row : public Vectors<T> {
     // Stores π, if it fits, for the many calls of `phi` or `curvature` that follow.
     void keep() {
         if (end - begin > capacity) return;
-        from_table([&](auto source, int64_t first, int size) {
+        from_stack([&](auto source, int64_t first, int size) {
             gather(source, size, cache + (first - begin) * width);
         });
         cached = true;
@@ -77,9 +77,9 @@ template <typename T> class Row : public Vectors<T> {
 
     // Adds each nonzero's events by component, x_j b * π_j / m_j, to the sums of its codes.
     // Their total is out = b * Φ.
-    void attribute(const T* b, T* out, T* sums) {
+    void apportion(const T* b, T* out, T* sums) {
         clear(out);
-        from_table([&](auto source, int64_t first, int size) {
+        from_stack([&](auto source, int64_t first, int size) {
             weigh(source, first, size, b);
             scatter(source, size, weights, b, out, sums);
         });
@@ -87,7 +87,7 @@ template <typename T> class Row : public Vectors<T> {
 
     // Adds (x_j / m_j) π_j * (v − b (π_j·v) / m_j) to the sums of each nonzero's codes.
     void backpropagate(const T* b, const T* v, T* sums) {
-        from_table([&](auto source, int64_t first, int size) {
+        from_stack([&](auto source, int64_t first, int size) {
             weigh(source, first, size, b);
             dots(source, size, v, pulls);
             for (int j = 0; j < size; ++j) pulls[j] /= -means[j];
@@ -98,7 +98,7 @@ template <typename T> class Row : public Vectors<T> {
     // Σ x_j log m_j
     double likelihood(const T* b) {
         double total = 0;
-        from_table([&](auto source, int64_t first, int size) {
+        from_stack([&](auto source, int64_t first, int size) {
             weigh(source, first, size, b);
             for (int j = 0; j < size; ++j)
                 total += entries.counts[first + j] * std::log(double(means[j]));
@@ -108,7 +108,7 @@ template <typename T> class Row : public Vectors<T> {
 
     // out_j = x_j log(x_j / m_j) − x_j + m_j where the count is above its mean, and 0 elsewhere.
     void excess(const T* b, double* out) {
-        from_table([&](auto source, int64_t first, int size) {
+        from_stack([&](auto source, int64_t first, int size) {
             weigh(source, first, size, b);
             for (int j = 0; j < size; ++j) {
                 double x = entries.counts[first + j];
@@ -120,19 +120,19 @@ template <typename T> class Row : public Vectors<T> {
 
   private:
     // Calls visit(source of π, first nonzero, size) on each tile of the row.
-    template <typename Visit> void from_table(Visit visit) const {
+    template <typename Visit> void from_stack(Visit visit) const {
         const int n_modes = entries.n_modes;
         const int64_t* offsets = entries.offsets;
         for (int64_t first = begin; first < end; first += tile) {
             const int32_t* codes = entries.codes + first * n_modes;
             int size = int(std::min<int64_t>(tile, end - first));
-            if (n_modes == 2) visit(Products<T, 2>{table, codes, offsets, width, 2}, first, size);
-            else visit(Products<T, 0>{table, codes, offsets, width, n_modes}, first, size);
+            if (n_modes == 2) visit(Products<T, 2>{stack, codes, offsets, width, 2}, first, size);
+            else visit(Products<T, 0>{stack, codes, offsets, width, n_modes}, first, size);
         }
     }
 
     template <typename Visit> void from_cache(Visit visit) const {
-        if (!cached) return from_table(visit);
+        if (!cached) return from_stack(visit);
         for (int64_t first = begin; first < end; first += tile) {
             int size = int(std::min<int64_t>(tile, end - first));
             visit(Stored<T>{cache + (first - begin) * width, width}, first, size);

@@ -15,11 +15,11 @@ cdef extern from "row.hpp" nogil:
         double floor
 
     cdef cppclass Row[T]:
-        void open(Entries, const T* table, Py_ssize_t width, T* cache, Py_ssize_t capacity)
+        void open(Entries, const T* stack, Py_ssize_t width, T* cache, Py_ssize_t capacity)
         void select(Py_ssize_t row)
         void keep()
         void phi(const T* b, T* out)
-        void attribute(const T* b, T* out, T* sums)
+        void apportion(const T* b, T* out, T* sums)
         double likelihood(const T* b)
         void excess(const T* b, double* out)
         void curvature(const T* b, const T* v, T* out)
@@ -51,10 +51,10 @@ cdef inline Entries entries_of(rows, double floor):
 
 
 cdef inline void open_row(
-    Row[real]& row, Entries entries, const real[:, ::1] table, real[:, ::1] scratch
+    Row[real]& row, Entries entries, const real[:, ::1] stack, real[:, ::1] scratch
 ) noexcept nogil:
     row.open(
-        entries, &table[0, 0], table.shape[1], &scratch[N_VECTORS, 0], scratch.shape[0] - N_VECTORS
+        entries, &stack[0, 0], stack.shape[1], &scratch[N_VECTORS, 0], scratch.shape[0] - N_VECTORS
     )
 
 

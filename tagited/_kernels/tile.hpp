@@ -61,10 +61,10 @@ template <typename T, int N> struct Chunk {
     }
 };
 
-// π as the product of the codes' rows in the table. MODES is 0 if it is known only at run time.
+// π as the product of the codes' rows in the stack. MODES is 0 if it is known only at run time.
 template <typename T, int MODES> struct Products {
     static constexpr int max_chunk = MAX_CHUNK;
-    const T* table;
+    const T* stack;
     const int32_t* codes;
     const int64_t* offsets;  // the first is 0
     ptrdiff_t width;
@@ -75,9 +75,9 @@ template <typename T, int MODES> struct Products {
         return ((mode ? offsets[mode] : 0) + codes[j * n_modes() + mode]) * width;
     }
     template <int N> Chunk<T, N> pi(int j, ptrdiff_t column) const {
-        auto product = Chunk<T, N>::load(table + place(j, 0) + column);
+        auto product = Chunk<T, N>::load(stack + place(j, 0) + column);
         for (int mode = 1; mode < n_modes(); ++mode)
-            product = product * Chunk<T, N>::load(table + place(j, mode) + column);
+            product = product * Chunk<T, N>::load(stack + place(j, mode) + column);
         return product;
     }
 };

@@ -1,1 +1,6 @@
-"""The algorithms. They see a cohort only as blocks of patients that return small sums."""
+"""The algorithms. `fit.py` is the whole fit, and each of its stages has a file."""
+
+from .fit import fit_model
+from .privacy import Records, patients_by_code
+from .problem import MAX_RANK, Settings
+from .tasks import Task

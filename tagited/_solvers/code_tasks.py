@@ -3,27 +3,15 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
-from .._blocks import Whole, whole
+from .._blocks import Whole
+from .._model import features_of, project_codes
 from .._tensor import CountTensor
-from .head import Design, Output, features_of, fit_head, rates_of, ridges, total_losses
-from .layout import TINY, rows_by_mode
-from .loop import Problem, State
-from .shard import Labels, attributed_events, project_new
-
-
-def project_codes(
-    X: CountTensor,
-    mode: int,
-    others: list[NDArray],
-    prior: float,
-    dtype: DTypeLike,
-    n_threads: int | None,
-) -> NDArray[np.float64]:
-    """Return each code's events by component, given the factors of all other modes."""
-    table = np.vstack([factor / np.maximum(factor.sum(axis=0), TINY) for factor in others])
-    return project_new(X, rows_by_mode(X, mode), table, prior, dtype, n_threads)
+from .head import Design, LossTerm, fit_head, rates_of, ridges, total_losses
+from .problem import Problem, State
+from .shard import Targets, apportioned_events
+from .structure import Structure
 
 
 @dataclass(frozen=True)
@@ -31,55 +19,63 @@ class CodeTask:
     """The labels of one code mode."""
 
     mode: int
-    outputs: list[Output]
-    labels: Labels
+    terms: list[LossTerm]
+    targets: Targets
     tensor: CountTensor  # with the rare codes too, which are projected like new ones
 
     def design(self, problem: Problem, state: State, prior: float) -> Design:
         """Return the label-free design of this mode, from a state whose loadings are projected."""
-        shard, structure = whole(state.blocks, "A task on a code mode"), problem.structure
+        shard, structure = state.shards.only("A task on a code mode"), problem.structure
         X = self.tensor
-        factors = [state.table[span] for span in structure.layout.spans[: X.ndim - 1]]
-        factors.insert(0, attributed_events(shard, state.rank, prior))
+        factors = [state.stack[span] for span in structure.layout.spans[: X.ndim - 1]]
+        factors.insert(0, apportioned_events(shard, state.rank, prior))
         del factors[self.mode]
-        events = project_codes(X, self.mode, factors, prior, problem.exact_dtype, shard.n_threads)
-        return Design(features_of(events, np.empty((len(events), 0))), self.labels)
+        events = project_codes(
+            X, self.mode, factors, prior, problem.settings.exact_dtype, shard.n_threads
+        )
+        return Design(features_of(events, np.empty((len(events), 0))), self.targets)
 
 
 class CodeLoss:
-    """A penalty on the table: the task's loss on each labelled code's events by component."""
+    """A penalty on the stack: the task's loss on each labelled code's events by component."""
 
     def __init__(
-        self, task: CodeTask, problem: Problem, table: NDArray, strength: float, validating: bool
+        self,
+        task: CodeTask,
+        structure: Structure,
+        stack: NDArray,
+        strength: float,
+        validating: bool,
     ) -> None:
-        structure = problem.structure
         self.span = structure.layout.spans[task.mode - 1]
-        labels = task.labels.training() if validating else task.labels
+        targets = task.targets.training() if validating else task.targets
         has_events = structure.code_events[self.span, None] > 0
-        labels = replace(labels, weights=labels.weights * has_events)
-        self.labels = labels.balanced(rates_of(task.outputs))
-        self.losses = [output.loss for output in task.outputs]
-        self.scale = structure.n_events / table.shape[1]
+        targets = replace(targets, weights=targets.weights * has_events)
+        self.targets = targets.balanced(rates_of(task.terms))
+        self.losses = [term.loss for term in task.terms]
+        self.component_events = structure.n_events / stack.shape[1]
         # As for patients, a strength of one weighs a row's loss like an average row's events.
-        events_per_code = structure.n_events / len(self.labels.folds)
-        self.weights = strength * events_per_code * np.array([o.share for o in task.outputs])
-        self.penalties = ridges(Whole(self._design(table)))
+        events_per_code = structure.n_events / len(self.targets.folds)
+        self.scales = strength * events_per_code * np.array([o.share for o in task.terms])
+        self.penalties = ridges(Whole(self._design(stack)))
         self.coef = np.zeros((len(self.losses), len(self.penalties)))
 
-    def value(self, table: NDArray) -> float:
-        losses = total_losses(self._design(table), self.losses, self.coef, smooth=True)
-        return float((self.weights * (losses + (self.penalties * self.coef**2).sum(1) / 2)).sum())
+    def value(self, stack: NDArray) -> float:
+        losses = total_losses(self._design(stack), self.losses, self.coef, smooth=True)
+        return float((self.scales * (losses + (self.penalties * self.coef**2).sum(1) / 2)).sum())
 
-    def slope(self, table: NDArray) -> NDArray:
-        by_score = self._design(table).slopes(self.losses, self.coef) * self.weights
+    def slope(self, stack: NDArray) -> NDArray:
+        by_score = self._design(stack).slopes(self.losses, self.coef) * self.scales
         by_feature = np.einsum("pk,kr->pr", by_score, self.coef[:, :-1])
-        slope = np.zeros_like(table)
-        slope[self.span] = by_feature * self.scale / (1 + self.scale * table[self.span])
+        slope = np.zeros_like(stack)
+        slope[self.span] = (
+            by_feature * self.component_events / (1 + self.component_events * stack[self.span])
+        )
         return slope
 
-    def refit(self, table: NDArray) -> None:
-        self.coef = fit_head(Whole(self._design(table)), self.losses, self.penalties, self.coef)
+    def refit(self, stack: NDArray) -> None:
+        self.coef = fit_head(Whole(self._design(stack)), self.losses, self.penalties, self.coef)
 
-    def _design(self, table: NDArray) -> Design:
-        events = self.scale * table[self.span]
-        return Design(features_of(events, np.empty((len(events), 0))), self.labels)
+    def _design(self, stack: NDArray) -> Design:
+        events = self.component_events * stack[self.span]
+        return Design(features_of(events, np.empty((len(events), 0))), self.targets)

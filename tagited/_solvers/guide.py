@@ -12,11 +12,11 @@ import scipy.sparse
 from numpy.typing import NDArray
 
 from .._blocks import Blocks
-from .head import Design, Output, design_of, fit_head
-from .loop import Problem, State
-from .losses import Loss
-from .search import search
-from .shard import N_FOLDS, Labels, Shard, projected, started
+from .._model import Loss
+from .head import Design, LossTerm, design_of, fit_head
+from .problem import Problem, State
+from .search import sampled, search_steps
+from .shard import N_FOLDS, Shard, Targets, projected, started
 
 # Penalties on a code's or a loading's squared coefficient, per unit of the loss's curvature.
 RIDGES = 10 ** np.arange(5, 0.4, -0.5)
@@ -25,10 +25,10 @@ FINE_RANK = 42
 PAST_THE_BEST = 3.0  # a smaller fall in the summed held-out gain may be noise, so the path goes on
 NEWTON_STEPS = 2
 # Standard errors by which a guide must beat a constant. Fitted to noise it mostly loses to one, so
-# chance passes this test far more rarely than a normal table would suggest.
+# chance passes this test far more rarely than a normal stack would suggest.
 EVIDENCE = 1.4
 MAX_GRADIENT_STEPS = 25
-SETTLED = 0.03  # twice the loss, summed over patients, that a further step might still gain
+SETTLED_GAIN = 0.03  # twice the loss, summed over patients, that a further step might still gain
 
 
 @dataclass(frozen=True)
@@ -51,14 +51,14 @@ class RawBlock:
 
 
 def with_guides(
-    problem: Problem, state: State, outputs: Sequence[Output]
+    problem: Problem, state: State, terms: Sequence[LossTerm]
 ) -> tuple[Blocks[Shard], NDArray]:
     """Return the shards with their guides, and whether each guide beats chance on held-out rows."""
-    losses, table = [output.loss.guide for output in outputs], _fine_table(problem, state)
-    blocks, (sums, weights, totals) = state.blocks.step(_raw_block, table, problem.projection_prior)
+    losses, stack = [term.loss.guide for term in terms], _fine_stack(problem, state)
+    blocks, (sums, weights, totals) = state.shards.step(_raw_block, stack, problem.projection_prior)
     blocks = blocks.map(_centred, sums / sums[-1])
-    layout, rank = problem.structure.layout, table.shape[1]
-    n_codes = sum(layout.sizes) + layout.n_side
+    layout, rank = problem.structure.layout, stack.shape[1]
+    n_codes = sum(map(sum, layout.shapes))
     constants = [loss.score(mean) for loss, mean in zip(losses, totals / weights, strict=True)]
     pairs = zip(losses, np.array(constants)[:, None], strict=True)
     curvatures = np.repeat([loss.derivatives(0 * at, at)[2] for loss, at in pairs], N_FOLDS)
@@ -83,7 +83,7 @@ def with_guides(
         [[slope, shift]] = fit_head(blocks.map(_held_out, own, k), [losses[k]], np.full(2, 1e-6))
         own *= slope
         own[-1] += shift
-    return blocks.map(_guided, outputs, best), informative
+    return blocks.map(_guided, terms, best), informative
 
 
 def _fitted(
@@ -96,7 +96,7 @@ def _fitted(
         direction = residual / diagonal
         size = (residual * direction).sum(axis=0)
         for _ in range(MAX_GRADIENT_STEPS):
-            if (size < SETTLED).all():
+            if (size < SETTLED_GAIN).all():
                 break
             image = blocks.sum(_hessian_times, direction) + penalties * direction
             length = size / np.maximum((direction * image).sum(axis=0), 1e-300)
@@ -106,21 +106,20 @@ def _fitted(
     return coef
 
 
-def _fine_table(problem: Problem, state: State) -> NDArray:
+def _fine_stack(problem: Problem, state: State) -> NDArray:
     """Return many unsupervised phenotypes. Each lets its codes share what is known of any one."""
     if state.rank >= FINE_RANK:
-        return state.table
-    structure = problem.structure.changed(seeds=(), background=False)
-    quick = replace(problem, structure=structure, max_iter=1, history=[], verbose=False)
-    return search(quick, state.blocks, FINE_RANK).table
+        return state.stack
+    structure = replace(problem.structure, seeds=(), has_background=False)
+    sample, structure = sampled(problem, structure, state.shards, FINE_RANK)
+    return next(search_steps(problem, structure, sample, FINE_RANK)).state.stack
 
 
-def _raw_block(shard: Shard, table: NDArray, prior: float) -> tuple[RawBlock, tuple[NDArray, ...]]:
-    X, labels, rank = shard.tensor, shard.labels, table.shape[1]
-    totals = [part.code_totals() for part in (X, X.side) if part is not None]
-    codes = scipy.sparse.hstack(totals, format="csr").log1p()
-    summaries = design_of(projected(started(shard, rank), table, prior, 3), rank, prior).features
-    sums = summaries, labels.weights, labels.weights * labels.targets
+def _raw_block(shard: Shard, stack: NDArray, prior: float) -> tuple[RawBlock, tuple[NDArray, ...]]:
+    X, targets, rank = shard.tensor, shard.targets, stack.shape[1]
+    codes = X.all_code_totals().log1p()
+    summaries = design_of(projected(started(shard, rank), stack, prior, 3), rank, prior).features
+    sums = summaries, targets.weights, targets.weights * targets.values
     return RawBlock(codes, summaries, shard), tuple(each.sum(axis=0) for each in sums)
 
 
@@ -131,12 +130,12 @@ def _centred(block: RawBlock, means: NDArray) -> RawBlock:
 def _linearised(
     block: RawBlock, losses: Sequence[Loss], coef: NDArray
 ) -> tuple[RawBlock, tuple[NDArray, NDArray]]:
-    labels, slopes, curvatures = block.shard.labels, [], []
-    trains = labels.folds[:, None] != np.arange(N_FOLDS)
+    targets, slopes, curvatures = block.shard.targets, [], []
+    trains = targets.folds[:, None] != np.arange(N_FOLDS)
     for k, scores in enumerate(np.hsplit(block.times(coef), len(losses))):
-        _, slope, curvature = losses[k].derivatives(labels.targets[:, [k]], scores)
-        slopes.append(slope * labels.weights[:, [k]] * trains)
-        curvatures.append(curvature * labels.weights[:, [k]] * trains)
+        _, slope, curvature = losses[k].derivatives(targets.values[:, [k]], scores)
+        slopes.append(slope * targets.weights[:, [k]] * trains)
+        curvatures.append(curvature * targets.weights[:, [k]] * trains)
     block = replace(block, curvatures=np.hstack(curvatures))
     squared = replace(block, codes=block.codes.power(2), summaries=block.summaries**2)
     return block, (
@@ -153,13 +152,13 @@ def _held_out_gain(
     block: RawBlock, losses: Sequence[Loss], coef: NDArray, rival: NDArray
 ) -> tuple[NDArray, NDArray]:
     """Return the sum and the sum of squares of the rows' gains, each in the fold that omits it."""
-    labels = block.shard.labels
-    own = (np.arange(len(labels.folds)), slice(None), labels.folds)
+    targets = block.shard.targets
+    own = (np.arange(len(targets.folds)), slice(None), targets.folds)
     ours, theirs = (block.times(c).reshape(-1, len(losses), N_FOLDS)[own] for c in (coef, rival))
-    gains = labels.weights * np.column_stack(
+    gains = targets.weights * np.column_stack(
         [
-            loss.value(labels.targets[:, k], theirs[:, k])
-            - loss.value(labels.targets[:, k], ours[:, k])
+            loss.value(targets.values[:, k], theirs[:, k])
+            - loss.value(targets.values[:, k], ours[:, k])
             for k, loss in enumerate(losses)
         ]
     )
@@ -167,18 +166,18 @@ def _held_out_gain(
 
 
 def _held_out(block: RawBlock, coef: NDArray, output: int) -> Design:
-    labels = block.shard.labels
-    scores = block.times(coef)[np.arange(len(labels.folds)), labels.folds]
-    return Design(np.column_stack([scores, np.ones(len(scores))]), labels.output(output))
+    targets = block.shard.targets
+    scores = block.times(coef)[np.arange(len(targets.folds)), targets.folds]
+    return Design(np.column_stack([scores, np.ones(len(scores))]), targets.output(output))
 
 
-def _guided(block: RawBlock, outputs: Sequence[Output], coef: NDArray) -> Shard:
-    scores = block.times(coef).reshape(-1, len(outputs), N_FOLDS)
-    others, own = np.array([output.class_weights for output in outputs]).T
+def _guided(block: RawBlock, terms: Sequence[LossTerm], coef: NDArray) -> Shard:
+    scores = block.times(coef).reshape(-1, len(terms), N_FOLDS)
+    others, own = np.array([term.class_weights for term in terms]).T
     guides = []
     for chosen in (scores[:, :, 0], scores.mean(axis=2)):
-        targets = np.column_stack([o.loss.mean(chosen[:, k]) for k, o in enumerate(outputs)])
+        targets = np.column_stack([o.loss.mean(chosen[:, k]) for k, o in enumerate(terms)])
         # The class weight that a patient with these weighted odds can expect.
         weights = 1 / (1 / others + targets * (1 / own - 1 / others))
-        guides.append(Labels(targets, weights, block.shard.labels.folds))
-    return block.shard.changed(guides=tuple(guides))
+        guides.append(Targets(targets, weights, block.shard.targets.folds))
+    return replace(block.shard, guides=tuple(guides))

@@ -12,129 +12,130 @@ from numpy.typing import NDArray
 
 from .. import _kernels as kernels
 from .._blocks import Blocks
-from .head import Design, Output, fit_head, rates_of, ridges, total_losses
-from .loop import Problem, State
-from .shard import Labels, Shard, attribute
-from .simultaneous import Simultaneous
+from .em import EM_LOADING_PRIOR, measured
+from .head import Design, LossTerm, fit_head, rates_of, ridges, total_losses
+from .problem import Problem, State, Step
+from .shard import Shard, Targets, apportion, converted
+from .structure import Structure
 
-HEAD_STEPS = 3
-SETTLED = 0.1  # for fixed rows, code factors are updated until a step is this share of the first
+HEAD_STEPS = 3  # of Newton's method; the rows move little between iterations, so these suffice
+SETTLED_SHARE = 0.1  # for fixed rows, code factors move until a step is this share of the first
 
 
 @dataclass(frozen=True)
 class LabelTerm:
     """What a block needs to weigh its labels."""
 
-    losses: NDArray[np.int32]
-    coef: NDArray[np.float64]
-    weights: NDArray[np.float64]
-    rates: NDArray[np.float64]
+    losses: NDArray[np.int32]  # (outputs,)
+    coef: NDArray[np.float64]  # (outputs, rank + covariates + 1)
+    scales: NDArray[np.float64]  # (outputs,): β
+    rates: NDArray[np.float64]  # (outputs,)
     validating: bool
 
 
-class Joint(Simultaneous):
-    """Refits the head, then updates rows and code factors together, one pass for both."""
+def joint_steps(
+    problem: Problem,
+    structure: Structure,
+    state: State,
+    terms: Sequence[LossTerm],
+    strength: float,
+    validating: bool,
+) -> Iterator[Step]:
+    """Refit the head, and then update the rows and the code factors."""
+    settings, prior, rank = problem.settings, EM_LOADING_PRIOR * structure.event_size, state.rank
+    sweep = _sweep_in_turn if settings.solver == "mu" else _sweep_together
+    # One plain pass puts any start on the scale of the data, which the ridge is measured in.
+    shards = state.shards.map(converted, rank, settings.exact_dtype)
+    best = Step(State(shards.step(apportion, state.stack, prior)[0], state.stack), np.inf, np.inf)
+    losses = [term.loss for term in terms]
+    events_per_patient = structure.n_events / problem.n_patients
+    labels = LabelTerm(
+        losses=np.array([loss.kernel_code for loss in losses], np.int32),
+        coef=np.empty(0),
+        scales=strength * events_per_patient * np.array([term.share for term in terms]),
+        rates=rates_of(terms),
+        validating=validating,
+    )
+    penalties = ridges(best.state.shards.map(_design, rank, labels))
+    labels = replace(labels, coef=np.zeros((len(terms), len(penalties))))
 
-    stage = "guide"
+    def head_losses(designs: Blocks[Design], coef: NDArray) -> NDArray:
+        return designs.sum(total_losses, losses, coef) + (penalties * coef**2).sum(axis=1) / 2
 
-    def __init__(
-        self,
-        problem: Problem,
-        state: State,
-        outputs: Sequence[Output],
-        strength: float,
-        validating: bool,
-    ) -> None:
-        super().__init__(problem, state, problem.exact_dtype)
-        # One plain pass puts any start on the scale of the data, which the ridge is measured in.
-        blocks, _ = self.state.blocks.step(attribute, state.table, self.prior)
-        self.state = State(blocks, state.table)
-        self.losses = [output.loss for output in outputs]
-        events_per_patient = self.structure.n_events / problem.n_patients
-        self.term = LabelTerm(
-            losses=np.array([loss.kernel_code for loss in self.losses], np.int32),
-            coef=np.empty(0),
-            weights=strength * events_per_patient * np.array([output.share for output in outputs]),
-            rates=rates_of(outputs),
-            validating=validating,
-        )
-        self.penalties = ridges(self._designs(self.state))
-        self.term = replace(self.term, coef=np.zeros((len(outputs), len(self.penalties))))
-
-    def proposals(self) -> Iterator[State]:
-        designs, old = self._designs(self.state), self.term.coef
-        new = fit_head(designs, self.losses, self.penalties, old, HEAD_STEPS)
+    while True:
+        before, state = best.objective, best.state
+        structure.refit(state.stack)
+        designs = state.shards.map(_design, rank, labels)
+        coef = fit_head(designs, losses, penalties, labels.coef, HEAD_STEPS)
         # The hinge's head is fitted with a rounded corner, so it must prove itself on the true one.
-        better = self._label_losses(designs, new) <= self._label_losses(designs, old)
-        self.term = replace(self.term, coef=np.where(better[:, None], new, old))
-        yield self.sweep()
-
-    def sweep(self) -> State:
-        blocks, table = self.state
-        for _ in range(self.problem.max_inner_iter):
-            blocks, events = blocks.step(_update_and_count, table, self.prior, self.term)
-            table = self.structure.updated(table, events)
-        return State(blocks, table)
-
-    def measure(self, state: State) -> tuple[float, float]:
-        objective, fit = super().measure(state)
-        labels = self.term.weights * self._label_losses(self._designs(state), self.term.coef)
-        return objective + float(labels.sum()) / self.structure.n_events, fit
-
-    def _designs(self, state: State) -> Blocks[Design]:
-        return state.blocks.map(_design, state.rank, self.term)
-
-    def _label_losses(self, designs: Blocks[Design], coef: NDArray) -> NDArray:
-        return designs.sum(total_losses, self.losses, coef) + (self.penalties * coef**2).sum(1) / 2
+        is_better = head_losses(designs, coef) <= head_losses(designs, labels.coef)
+        labels = replace(labels, coef=np.where(is_better[:, None], coef, labels.coef))
+        state = sweep(structure, state, prior, labels, settings.max_inner_iter)
+        step, designs = measured(structure, state, prior), state.shards.map(_design, rank, labels)
+        label_term = float((labels.scales * head_losses(designs, labels.coef)).sum())
+        if (objective := step.objective + label_term / structure.n_events) <= before:
+            best = step._replace(objective=objective)
+        yield best._replace(
+            stop="tolerance" if before - best.objective < settings.least_gain else None
+        )
 
 
-class AlternatingJoint(Joint):
-    """The order of the paper's Algorithm 1: the head, the patient rows, then the other modes."""
-
-    def sweep(self) -> State:
-        blocks, table = self.state
-        for _ in range(self.problem.max_inner_iter):
-            blocks = blocks.map(_update, table, self.prior, self.term)
-        changes = []
-        for _ in range(self.problem.max_inner_iter):
-            _, events = blocks.step(attribute, table, self.prior)
-            previous, table = table, self.structure.updated(table, events)
-            changes.append(kernels.divergence(table, previous, self.structure.n_threads).sum())
-            if changes[-1] <= SETTLED * changes[0]:
-                break
-        return State(blocks, table)
+def _sweep_together(
+    structure: Structure, state: State, prior: float, term: LabelTerm, n_passes: int
+) -> State:
+    shards, stack = state
+    for _ in range(n_passes):
+        shards, events = shards.step(_update_and_count, stack, prior, term)
+        stack = structure.updated(stack, events)
+    return State(shards, stack)
 
 
-def _labels(shard: Shard, term: LabelTerm) -> Labels:
-    return (shard.labels.training() if term.validating else shard.labels).balanced(term.rates)
+def _sweep_in_turn(
+    structure: Structure, state: State, prior: float, term: LabelTerm, n_passes: int
+) -> State:
+    """The order of the paper's Algorithm 1: the patients' rows, and then the other modes."""
+    (shards, stack), changes = state, []
+    for _ in range(n_passes):
+        shards = shards.map(_update, stack, prior, term)
+    for _ in range(n_passes):
+        _, events = shards.step(apportion, stack, prior)
+        previous, stack = stack, structure.updated(stack, events)
+        changes.append(kernels.divergence(stack, previous, structure.n_threads).sum())
+        if changes[-1] <= SETTLED_SHARE * changes[0]:
+            break
+    return State(shards, stack)
+
+
+def _targets(shard: Shard, term: LabelTerm) -> Targets:
+    return (shard.targets.training() if term.validating else shard.targets).balanced(term.rates)
 
 
 def _design(shard: Shard, rank: int, term: LabelTerm) -> Design:
     features = np.column_stack(
         [shard.loadings[:, :rank], shard.covariates, np.ones(len(shard.rows))]
     )
-    return Design(features, _labels(shard, term), shard.n_threads)
+    return Design(features, _targets(shard, term), shard.n_threads)
 
 
 def _update_and_count(
-    shard: Shard, table: NDArray, prior: float, term: LabelTerm
+    shard: Shard, stack: NDArray, prior: float, term: LabelTerm
 ) -> tuple[Shard, NDArray]:
-    updated, events = attribute(shard, table, prior)
-    return _proximal(shard, updated.loadings, table.shape[1], term), events
+    updated, events = apportion(shard, stack, prior)
+    return _proximal(shard, updated.loadings, stack.shape[1], term), events
 
 
-def _update(shard: Shard, table: NDArray, prior: float, term: LabelTerm) -> Shard:
-    arguments = shard.rows, shard.padded(table), shard.loadings, 1, 1, shard.n_threads
+def _update(shard: Shard, stack: NDArray, prior: float, term: LabelTerm) -> Shard:
+    arguments = shard.rows, shard.padded(stack), shard.loadings, 1, 1, shard.n_threads
     shares = kernels.multiplicative(*arguments)[0]
     shares += prior
-    return _proximal(shard, shares, table.shape[1], term)
+    return _proximal(shard, shares, stack.shape[1], term)
 
 
 def _proximal(shard: Shard, shares: NDArray, rank: int, term: LabelTerm) -> Shard:
-    labels = _labels(shard, term)
+    targets = _targets(shard, term)
     offsets = np.einsum("pc,kc->pk", shard.covariates, term.coef[:, rank:-1]) + term.coef[:, -1]
+    coef, weights = term.coef[:, :rank], targets.weights * term.scales
     loadings = kernels.proximal(
-        *(shard.loadings, shares, term.losses, term.coef[:, :rank], offsets),
-        *(labels.targets, labels.weights * term.weights, shard.n_threads),
+        shard.loadings, shares, term.losses, coef, offsets, targets.values, weights, shard.n_threads
     )
-    return shard.changed(loadings=loadings, previous=None)
+    return replace(shard, loadings=loadings, previous=None)

@@ -10,8 +10,7 @@ from ._columns import (
     taken,
     with_named_index,
 )
-from ._convert import as_tensor
-from ._count_tensor import CountTensor, Origin
+from ._count_tensor import CountTensor, Origin, as_tensor, joined_parts
 from ._entries import MAX_COUNT
 from ._joins import (
     Roster,
@@ -42,48 +41,4 @@ from ._keys import (
     texts,
 )
 from ._rollup import RollUp, Rule, checked_rollup, rolled_up, settled, trimmed
-
-__all__ = [
-    "BLANKS",
-    "EMPTY",
-    "HEADER",
-    "LOST_DIGITS",
-    "LOST_DIGITS_ADVICE",
-    "MAX_COUNT",
-    "NOT_AVAILABLE",
-    "TOTAL",
-    "UNMAPPED",
-    "CountTensor",
-    "Origin",
-    "Role",
-    "RollUp",
-    "Roster",
-    "Rule",
-    "TableError",
-    "as_tensor",
-    "check_shared",
-    "checked_labels",
-    "checked_rollup",
-    "cleaned",
-    "column_values",
-    "find_columns",
-    "is_missing",
-    "is_row_number",
-    "likeness",
-    "matching_codes",
-    "matching_ids",
-    "name_key",
-    "named_columns",
-    "positions_of",
-    "read_keys",
-    "rolled_up",
-    "settled",
-    "shorten",
-    "sort_order",
-    "sorted_keys",
-    "taken",
-    "text_of",
-    "texts",
-    "trimmed",
-    "with_named_index",
-]
+from ._tally import Entries, Tally, merge, select

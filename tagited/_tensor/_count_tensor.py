@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -11,12 +11,13 @@ import scipy.sparse
 from numpy.typing import ArrayLike, NDArray
 
 from ._columns import is_row_number, named_columns, taken
+from ._convert import array_entries, frame_entries
 from ._entries import canonical_entries, checked_entries
-from ._frames import frame_entries
 from ._joins import (
     check_shared,
     checked_labels,
     ids_in_index,
+    is_default_index,
     matching_codes,
     matching_ids,
     positions_of,
@@ -32,6 +33,7 @@ class Origin:
     """How a tensor was made, which a model must know to read new patients in the same way."""
 
     rollups: Mapping[str, tuple[Rule, ...]] | None = None  # by mode; None unless a reader made it
+    count: str | None = None  # the column that was added up; "" if one was passed over on purpose
     dropped_share: float = 0.0  # of the table's events: those whose codes were left out
     is_wide: bool = False  # from a frame with a column per code
     has_ids: bool = True  # if not, the patients' labels are only row numbers
@@ -58,8 +60,8 @@ class CountTensor:
         Patient p owns the entries indptr[p]:indptr[p + 1], sorted by their codes.
     covariates : dict of columns
         See `with_covariates`.
-    side : CountTensor or None
-        See `with_side`.
+    parts : tuple of CountTensor
+        This tensor, and then those that share its patients: see `with_side`. `side` is the second.
 
     Examples
     --------
@@ -90,9 +92,9 @@ class CountTensor:
             None if labels is None else tuple(map(checked_labels, labels, self.shape, self.modes))
         )
         self.covariates: dict[str, NDArray] = {}
-        self.side: CountTensor | None = None
+        self._sides: tuple[CountTensor, ...] = ()
         self.origin = Origin()
-        indices, values = canonical_entries(indices, values, self.shape)
+        indices, values = canonical_entries(indices, values)
         self._store(np.bincount(indices[:, 0], minlength=self.shape[0]), indices[:, 1:], values)
 
     @classmethod
@@ -103,7 +105,17 @@ class CountTensor:
         with numbers in the order of their values.
         """
         coords, counts, labels = frame_entries(frame, modes, count)
-        return cls(coords, counts, labels=labels, modes=modes)
+        tensor = cls(coords, counts, labels=labels, modes=modes)
+        tensor.origin = Origin(count=count)
+        return tensor
+
+    @property
+    def parts(self) -> tuple["CountTensor", ...]:
+        return (self, *self._sides)
+
+    @property
+    def side(self) -> "CountTensor | None":
+        return self._sides[0] if self._sides else None
 
     @property
     def ndim(self) -> int:
@@ -140,6 +152,15 @@ class CountTensor:
         events[filled] = np.add.reduceat(self.counts, self.indptr[:-1][filled])
         return events
 
+    @property
+    def all_events(self) -> NDArray[np.float64]:
+        """Each patient's total count over all the parts."""
+        return np.sum([part.events for part in self.parts], axis=0)
+
+    def all_code_totals(self) -> scipy.sparse.csr_array:
+        """Return the `code_totals` of all the parts, side by side."""
+        return scipy.sparse.hstack([part.code_totals() for part in self.parts], format="csr")
+
     def code_totals(self) -> scipy.sparse.csr_array:
         """Return each patient's total for each code, with the code modes side by side."""
         totals = []
@@ -175,13 +196,12 @@ class CountTensor:
         return tensor
 
     def with_side(self, matrix: Any) -> Self:
-        """Return this tensor with a patient × code count matrix that shares its patient factor.
+        """Return this tensor with one more part, such as patient × procedure, on the same patients.
 
-        Rows are joined by id if `matrix` is a CountTensor and both have labels, or a frame with ids
-        as `with_covariates` finds them, and by position otherwise.
+        It replaces an added part of the same modes. Rows are joined by id if `matrix` is a
+        CountTensor and both have labels, or a frame with ids as `with_covariates` finds them, and
+        by position otherwise.
         """
-        from ._convert import as_tensor
-
         ids = None
         if hasattr(matrix, "columns"):
             frame = nw.from_native(matrix, eager_only=True)
@@ -191,7 +211,7 @@ class CountTensor:
             ids = self.ids_beside(matrix, {name: frame[name].to_numpy() for name in named})
             matrix = frame.drop(named).to_native()
         side = as_tensor(matrix)
-        if side.ndim != 2 or not side.shape[1]:
+        if not all(side.shape[1:]):
             raise ValueError(f"A side matrix must have rows and columns, not shape {side.shape}.")
         if side is matrix and side._has_ids and self._has_ids:
             ids = side.ids
@@ -199,12 +219,13 @@ class CountTensor:
             side = side._take_rows(self.rows_among(ids, "The side matrix"), self.ids)
         if len(side) != len(self):
             raise ValueError(f"The side matrix has {len(side)} rows for {len(self)} patients.")
-        tensor = copy.copy(self)
-        tensor.side = copy.copy(side)
-        tensor.side.modes = (self.modes[0], "side" if side.modes[1] == "mode_1" else side.modes[1])
-        if tensor.side.modes[1] in self.modes:
-            raise ValueError(f"The tensor already has a mode named {tensor.side.modes[1]!r}.")
-        return tensor
+        side = copy.copy(side)
+        unnamed = {"mode_1": "side"} | {f"mode_{n}": f"side_{n}" for n in range(2, side.ndim)}
+        side.modes = (self.modes[0], *(unnamed.get(name, name) for name in side.modes[1:]))
+        others = [part for part in self.parts if part is self or part.modes != side.modes]
+        if repeated := {mode for part in others for mode in part.modes} & set(side.modes[1:]):
+            raise ValueError(f"The tensor already has a mode named {min(repeated)!r}.")
+        return cast(Self, joined_parts([*others, side]))
 
     def reindex(self, patient_ids: ArrayLike) -> Self:
         """Return a row for each id, in the order given. An id with no events gets an empty row."""
@@ -226,7 +247,7 @@ class CountTensor:
             coords[:, mode] = place.astype(np.int32)[coords[:, mode]]
         known, tensor = (coords >= 0).all(axis=1), copy.copy(self)
         tensor.shape, tensor.labels = (len(self), *map(len, labels)), (self.ids, *labels)
-        coords, counts = canonical_entries(coords[known], self.counts[known], tensor.shape)
+        coords, counts = canonical_entries(coords[known], self.counts[known])
         tensor._store(np.bincount(coords[:, 0], minlength=len(self)), coords[:, 1:], counts)
         return tensor
 
@@ -236,6 +257,15 @@ class CountTensor:
         lengths = np.diff(np.append(0, np.cumsum(kept))[self.indptr])
         tensor._store(lengths, self.codes.compress(kept, axis=0), counts[kept])
         return tensor
+
+    def restricted(self, usable: Sequence[NDArray[np.bool_]]) -> "CountTensor":
+        """Keep the events whose codes are all usable, by a mask for each code mode of each part."""
+        masks, parts = iter(usable), []
+        for part in self.parts:
+            own = [(next(masks), codes) for codes in part.codes.T]
+            kept = [mask[codes] for mask, codes in own if not mask.all()]
+            parts.append(part.recounted(part.counts * np.all(kept, axis=0)) if kept else part)
+        return joined_parts(parts)
 
     def ids_beside(self, table: Any, columns: dict[str, NDArray], mode: int = 0) -> Any:
         """Return the ids that come with a table: a column, which is popped, or a pandas index."""
@@ -301,7 +331,7 @@ class CountTensor:
         if self.labels is not None and ids is not None:
             tensor.labels = (ids, *self.labels[1:])
         tensor.covariates = {name: taken(column, rows) for name, column in self.covariates.items()}
-        tensor.side = None if self.side is None else self.side._take_rows(rows, ids)
+        tensor._sides = tuple(side._take_rows(rows, ids) for side in self._sides)
         return tensor
 
     def _store(self, lengths: NDArray, codes: NDArray, counts: NDArray) -> None:
@@ -310,3 +340,31 @@ class CountTensor:
         self.counts: NDArray[np.float64] = counts
         for array in (self.indptr, self.codes, self.counts):
             array.flags.writeable = False
+
+
+def joined_parts(parts: Sequence[CountTensor]) -> CountTensor:
+    """Return the first tensor with the others, whose rows are the same patients, as its parts."""
+    first, *sides = map(copy.copy, parts)
+    for side in sides:
+        side._sides, side.covariates = (), {}
+    first._sides = tuple(sides)
+    return first
+
+
+def as_tensor(X: Any) -> CountTensor:
+    """Accept a CountTensor, a wide frame, or whatever `array_entries` does."""
+    if isinstance(X, CountTensor):
+        return X
+    coords, counts, shape = array_entries(X)
+    names = list(getattr(X, "columns", []))
+    if not names or names == list(range(len(names))):
+        return CountTensor(coords, counts, shape)
+    # The columns of a wide frame are codes, and must be matched by name like any others.
+    index = getattr(X, "index", None)
+    ids = None if index is None or is_default_index(index) else np.asarray(index)
+    mode = getattr(index, "name", None) or "row"
+    tensor = CountTensor(coords, counts, labels=[range(shape[0]), names], modes=[mode, "mode_1"])
+    tensor.origin = Origin(is_wide=True, has_ids=ids is not None)
+    if ids is not None and tensor.labels is not None:
+        tensor.labels = (ids, tensor.labels[1])  # unchecked, as a patient may have several rows
+    return tensor

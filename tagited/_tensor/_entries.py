@@ -1,11 +1,12 @@
 """Checking and ordering (coordinate, count) entries. Kernels trust what passes here."""
 
-import math
 import operator
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
+
+from ._tally import merge
 
 MAX_MODE_SIZE = np.iinfo(np.int32).max
 MAX_PATIENTS = 10**8  # each costs memory, even with no events
@@ -63,25 +64,16 @@ def checked_entries(
 
 
 def canonical_entries(
-    coords: NDArray[np.int32], counts: NDArray[np.float64], shape: tuple[int, ...]
+    coords: NDArray[np.int32], counts: NDArray[np.float64]
 ) -> tuple[NDArray[np.int32], NDArray[np.float64]]:
     """Sort the entries, add up duplicates and drop zeros. The inputs are left as they are."""
     if not counts.all():
         coords, counts = coords[counts > 0], counts[counts > 0]
     if _strictly_increasing(coords):
         return coords, counts.copy()
-    if math.prod(shape) <= np.iinfo(np.intp).max:
-        order = np.argsort(np.ravel_multi_index(tuple(coords.T), shape), kind="stable")
-    else:
-        order = np.lexsort(coords.T[::-1])
-    coords, counts = coords.take(order, axis=0), counts[order]
-    first = np.zeros(len(counts), bool)
-    first[0] = True
-    for column in coords.T:
-        first[1:] |= column[1:] != column[:-1]
-    if first.all():
-        return coords, counts
-    return coords[first], np.add.reduceat(counts, np.flatnonzero(first))
+    entries = [*coords.T, counts]
+    merge(entries, whole=False)
+    return np.column_stack(entries[:-1]), entries[-1]
 
 
 def _strictly_increasing(coords: NDArray[np.int32]) -> bool:

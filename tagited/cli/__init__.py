@@ -9,6 +9,7 @@ import io
 import os
 import re
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -32,7 +33,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="replace")  # not a Windows code page
     try:
-        with threadpool_limits(vars(args).get("threads"), "blas"):  # the baselines' threads
+        with (
+            threadpool_limits(vars(args).get("threads"), "blas"),  # the baselines' threads
+            warnings.catch_warnings(),
+        ):
+            warnings.filterwarnings("ignore", "The stage")  # the report says so, in its own words
             args.run(args)
         sys.stdout.flush()
     except BrokenPipeError:

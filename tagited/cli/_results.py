@@ -1,14 +1,14 @@
 """The folder that `fit` and `demo` write."""
 
 import argparse
-import importlib
 import os
 from collections.abc import Iterable, Iterator
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from .._extras import requires_extra
-from .._files import write_all
+from .._checks import requires_extra
+from .._files import Writer, write_folder
 from ..report import Report
 from ._console import say
 
@@ -44,20 +44,16 @@ def _words(value: Any) -> Iterator[str]:
 
 def write_results(report: Report, folder: Path) -> None:
     """Replace the files only once all are complete, and then print the report."""
-    writers = {
-        MODEL: report.model.save,
-        PHENOTYPES: report.write_phenotypes,
-        LOADINGS: report.write_loadings,
-    }
-    no_page = None
+    writers: dict[str, Writer] = {MODEL: report.model.save, PHENOTYPES: report.write_phenotypes}
+    writers[LOADINGS], no_page = report.write_loadings, None
     try:
         with requires_extra("report"):
-            importlib.import_module("..report._page", __package__)
+            for package in ("jinja2", "matplotlib"):
+                import_module(package)
         writers[PAGE] = report.write_page
     except ModuleNotFoundError as error:
         no_page = error
-    folder.mkdir(parents=True, exist_ok=True)
-    write_all({folder / name: write for name, write in writers.items()}, [folder / LOADINGS])
+    write_folder(folder, writers, with_ids=[LOADINGS])
     if no_page:
         (folder / PAGE).unlink(missing_ok=True)  # it would describe an earlier model
 

@@ -33,7 +33,7 @@ def run(args: argparse.Namespace) -> None:
     model = TaGiTeDClassifier(
         args.rank, n_threads=args.threads, random_state=args.seed, verbose=shows_progress()
     ).fit(X, y)
-    model.metadata_["classes"] = {"hospital stay": ["no", "yes"]}
+    model.set_model(model.model_.with_endpoint("hospital stay", class_names=["no", "yes"]))
     title = "Phenotypes of a synthetic cohort"
     report = build_report(model, X, y, title=title, remark=REMARK, random_state=args.seed)
     write_results(report, args.out)

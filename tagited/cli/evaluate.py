@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._files import Writer, write_all
+from .._checks import requires_extra
+from .._files import Writer, write_folder
 from ..evaluation import compare_ranks, evaluate
 from ._console import note, say, shows_progress
 from ._inputs import add_cohort_options, load_cohort
@@ -62,7 +63,8 @@ def ranks(text: str) -> list[int]:
 def run(args: argparse.Namespace) -> None:
     _check_options(args)
     check_folder(args, FILES)
-    importlib.import_module("..evaluation._figures", __package__)  # fail now, not after the fits
+    with requires_extra("report"):
+        importlib.import_module("matplotlib")  # fail now, not after the fits
     cohort = load_cohort(args)
     if args.log_target and not any(t.kind == "numeric" for t in cohort.targets.values()):
         raise ValueError("--log-target needs a numeric outcome. See --kind.")
@@ -87,9 +89,7 @@ def run(args: argparse.Namespace) -> None:
         writers |= {subfolder + file: write for file, write in result.writers().items()}
         summaries.append(f"{name}\n{result}\n".lstrip())
     check_folder(args, writers)
-    for file in writers:
-        (args.out / file).parent.mkdir(parents=True, exist_ok=True)
-    write_all({args.out / file: write for file, write in writers.items()})
+    write_folder(args.out, writers)
     say("\n".join(summaries))
     note(f"The tables and figures are in {args.out}")
 

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._estimators import TaGiTeD, TaGiTeDClassifier, TaGiTeDRegressor, Task
+from .._estimators import TaGiTeD, TaGiTeDClassifier, TaGiTeDRegressor
+from .._solvers import Task
 from .._tensor import CountTensor
 from ..report import build_report
 from ._console import note, shows_progress
@@ -115,12 +116,11 @@ def run(args: argparse.Namespace) -> None:
     y = {name: _values(name, target, name in logged) for name, _, target in targets}
 
     model = _estimator(tasks, args).fit(X, y)
-    model.metadata_ = {
-        "count": args.count,
-        "side_count": args.side_count,
-        "classes": {name: list(t.classes) for name, _, t in targets if t.kind == "binary"},
-        "logged": logged,
-    }
+    for name, _, target in targets:
+        names = list(target.classes) if target.kind == "binary" else None
+        model.set_model(
+            model.model_.with_endpoint(name, class_names=names, is_logged=name in logged)
+        )
     details = {"descriptions": descriptions, "account": cohort.account, "title": args.title}
     write_results(build_report(model, X, y, random_state=args.seed, **details), args.out)
     for name, task in tasks.items():
@@ -215,7 +215,9 @@ def _estimator(tasks: dict[str, Task], args: argparse.Namespace) -> Any:
         return TaGiTeD(tasks=tasks, **parameters)
     if task.loss == "quadratic":
         return TaGiTeDRegressor(mode=task.mode, **parameters)
-    return TaGiTeDClassifier(**vars(task), **parameters)
+    return TaGiTeDClassifier(
+        loss=task.loss, mode=task.mode, class_weights=task.class_weights, **parameters
+    )
 
 
 def _seed_code(text: str, modes: list[str]) -> str | tuple[str, str]:

@@ -3,16 +3,19 @@
 import argparse
 import sys
 import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial, reduce
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._estimators import UnknownCodesWarning, load
-from .._spreadsheets import write_csv
+from .._estimators import load
+from .._files import write_csv
+from .._model import Covariate, Model, UnknownCodesWarning
 from .._tensor import CountTensor
-from ..report import outputs_of, predicted
 from ._console import note, shows_progress
 from ._options import add_run_options, add_table_options, table
 
@@ -29,7 +32,7 @@ def register(subparsers: Any) -> None:
     add("model", metavar="MODEL", help="a model.npz")
     add("events", metavar="EVENTS", help="a table with the columns that the model was fitted on")
     add("--covariates", metavar="FILE", help="needed if the model has covariates")
-    add("--side", metavar="FILE", help="needed if the model has a side matrix")
+    add("--side", action="append", default=[], metavar="FILE", help="once for each side matrix")
     add("--count", metavar="COL", help="add up this column (default: the model's)")
     add("--mode", metavar="MODE", help="score this mode's codes instead of the patients")
     add("--loadings", action="store_true", help="add each phenotype's events as columns")
@@ -39,10 +42,10 @@ def register(subparsers: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    model = load(args.model).set_params(n_threads=args.threads)
-    mode = model.vocabulary_.mode_number(args.mode or 0)
-    if outputs_of(model) and not args.loadings and mode not in {o.mode for o in outputs_of(model)}:
-        modes = sorted({model.vocabulary_.modes[output.mode] for output in outputs_of(model)})
+    model = replace(load(args.model).model_, n_threads=args.threads)
+    mode, predicted = model.vocabulary.mode_number(args.mode or 0), model.head.endpoints
+    if predicted and not args.loadings and mode not in {endpoint.mode for endpoint in predicted}:
+        modes = sorted({model.vocabulary.modes[endpoint.mode] for endpoint in predicted})
         raise ValueError(f"The model predicts for the modes {modes}: choose one with --mode.")
     cohort = _read(model, args)
     X = cohort.X
@@ -50,12 +53,12 @@ def run(args: argparse.Namespace) -> None:
 
     with warnings.catch_warnings(action="ignore", category=UnknownCodesWarning):
         columns = [(X.modes[mode], X.labels[mode]), *_predictions(model, X, mode)]
-        known, events = model.known_events(X), X.events + (0 if X.side is None else X.side.events)
+        known, events = model.known_events(X), X.all_events
         if mode == 0:
             columns += [("events", events), ("known_events", known)]
             columns.append(("no_known_event", (known == 0).astype(int)))
-        if args.loadings or not outputs_of(model):
-            columns += zip(model.phenotype_names_, model.transform(X, mode).T, strict=True)
+        if args.loadings or not predicted:
+            columns += zip(model.names, model.loadings(X, mode).T, strict=True)
 
     for cause, count in cohort.account.left_out.items():
         note(f"Rows left out ({cause}): {count:,}")
@@ -69,37 +72,38 @@ def run(args: argparse.Namespace) -> None:
     write_csv(sys.stdout, chain([header], zip(*(v.tolist() for v in values), strict=True)))
 
 
-def _read(model: Any, args: argparse.Namespace) -> "Cohort":
-    vocabulary, covariates = model.vocabulary_, getattr(model, "covariates_", [])
-    if vocabulary.codes[0] is None:
+def _read(model: Model, args: argparse.Namespace) -> "Cohort":
+    vocabulary, covariates = model.vocabulary, model.head.covariates
+    if any(mode.codes is None for mode in vocabulary.code_modes):
         raise ValueError("The model was fitted on a tensor without labels, so it knows no codes.")
-    if bool(args.side) != vocabulary.has_side:
-        has = "a side matrix: give" if vocabulary.has_side else "no side matrix: leave out"
-        raise ValueError(f"The model has {has} --side.")
+    modes = [[vocabulary.patient, *(mode.name for mode in part)] for part in vocabulary.parts]
+    if len(args.side) != len(modes) - 1:
+        raise ValueError(f"The model needs --side for each of {[own[1:] for own in modes[1:]]}.")
     if covariates and not args.covariates:
         raise ValueError(f"The model needs --covariates with {[c.name for c in covariates]}.")
-
-    patient, *modes = vocabulary.modes
-    tensor_modes, side_modes = modes[: vocabulary.order - 1], modes[vocabulary.order - 1 :]
-    counts = model.metadata_ | ({"count": args.count} if args.count else {})
-    cohort = _events(args.events, [patient, *tensor_modes], counts.get("count", ...), args)
-    if args.side:
-        count = counts.get("side_count", ...)
-        cohort = cohort.with_side(_events(args.side, [patient, *side_modes], count, args))
+    counts = [
+        vocabulary.count_columns[0] if args.count is None else args.count,
+        *vocabulary.count_columns[1:],
+    ]
+    parts = map(partial(_events, args), [args.events, *args.side], modes, counts)
+    cohort = reduce(lambda cohort, side: cohort.with_side(side), parts)
     return _with_covariates(cohort, covariates, args) if covariates else cohort
 
 
-def _events(path: str, modes: list[str], count: Any, args: argparse.Namespace) -> "Cohort":
+def _events(args: argparse.Namespace, path: str, modes: list[str], count: str | None) -> "Cohort":
     from ..io import has_column, read_events
 
     source = table(path, args)
-    if count is ...:  # a model saved from Python does not say how its table was counted
-        count = "count" if has_column(source, "count", beside=modes) else None
-        note(f"{path}: {'adding up the column count' if count else 'counting each row once'}")
-    return read_events(source, modes, count, progress=shows_progress())
+    is_absent = count is None or (count and not has_column(source, count, beside=modes))
+    if is_absent and not args.count and has_column(source, "count", beside=modes):
+        count = "count"  # as `cohort` writes it
+        note(f"{path}: adding up the column count")
+    return read_events(source, modes, count or None, progress=shows_progress())
 
 
-def _with_covariates(cohort: "Cohort", covariates: list[Any], args: argparse.Namespace) -> "Cohort":
+def _with_covariates(
+    cohort: "Cohort", covariates: Sequence[Covariate], args: argparse.Namespace
+) -> "Cohort":
     """Read each covariate as it was in training."""
     names = [covariate.name for covariate in covariates]
     text = [covariate.name for covariate in covariates if covariate.categories is not None]
@@ -111,11 +115,13 @@ def _with_covariates(cohort: "Cohort", covariates: list[Any], args: argparse.Nam
     return cohort
 
 
-def _predictions(model: Any, X: CountTensor, mode: int) -> Columns:
-    outputs = [output for output in outputs_of(model) if output.mode == mode]
-    values, columns = predicted(model, X) if outputs else {}, []
+def _predictions(model: Model, X: CountTensor, mode: int) -> Columns:
+    outputs = [output for output in model.head.outputs if output.endpoint.mode == mode]
+    values, columns = model.expectations(X) if outputs else {}, []
     for output in outputs:
-        column = values[output.key]
-        name = f"p({output.outcome}={output.spelling})" if output.is_class else output.outcome
-        columns.append((name, np.expm1(column.clip(0, 700)) if output.logged else column))
+        name, column = output.endpoint.name, values[output.key]
+        name = f"p({name}={output.spelling})" if output.is_class else name
+        columns.append(
+            (name, np.expm1(column.clip(0, 700)) if output.endpoint.is_logged else column)
+        )
     return columns

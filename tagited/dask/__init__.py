@@ -1,6 +1,6 @@
 """The same estimators on a `dask.distributed` cluster. See docs/dask.md."""
 
-from .._extras import requires_extra
+from .._checks import requires_extra
 
 with requires_extra("dask"):
     from ._cohort import ClusterCohort, read_events

@@ -39,7 +39,9 @@ class ClusterBlocks(Blocks[Block]):
         """Make a block from each input, on the worker given. Later steps follow their block."""
         futures = [
             client.submit(
-                *(_first, function, own),
+                _first,
+                function,
+                own,
                 key=_key(function),
                 workers=[worker],
                 allow_other_workers=True,

@@ -14,8 +14,8 @@ import pandas as pd
 from distributed import Client, get_client
 from numpy.typing import NDArray
 
-from .._estimators.parameters import check_number
-from .._estimators.vocabulary import Vocabulary
+from .._checks import check_whole
+from .._model import CodeMode, Vocabulary
 from .._tensor import (
     CountTensor,
     Origin,
@@ -31,14 +31,22 @@ from .._tensor import (
     texts,
     trimmed,
 )
-from ..io import Table, Target
-from ..io._account import Ledger
-from ..io._cohort import labelled, with_covariates
-from ..io._events import excluded_rows, read_partition
-from ..io._labels import Coding, Kind, stating_columns
-from ..io._lookups import Lookup
-from ..io._scan import Scan
-from ..io._table import as_table, listed
+from ..io import (
+    Coding,
+    Kind,
+    Ledger,
+    Lookup,
+    Scan,
+    Table,
+    Target,
+    as_table,
+    excluded_rows,
+    labelled,
+    listed,
+    read_partition,
+    stating_columns,
+    with_covariates,
+)
 from ._blocks import ClusterBlocks
 from ._shuffle import block_numbers, frame_of, labels_of, merged, shuffled
 
@@ -77,7 +85,7 @@ class ClusterCohort:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return (self.n_patients, *self.vocabulary.sizes)
+        return (self.n_patients, *self.vocabulary.layout.shapes[0])
 
     @property
     def modes(self) -> tuple[str, ...]:
@@ -173,7 +181,7 @@ def read_events(
     if not threads:
         raise ValueError("The cluster has no workers yet: call client.wait_for_workers(n) first.")
     n_blocks = len(threads) if n_blocks is None else n_blocks
-    check_number("n_blocks", n_blocks, 1, kind=int)
+    check_whole("n_blocks", n_blocks, 1)
 
     rollup = checked_rollup(rollup, modes[1:])
     columns = [*modes, *([count] if count else [])]
@@ -200,9 +208,10 @@ def read_events(
     blocks, (n_patients, nnz, n_events) = tensors.step(_block, groups, codes, origin)
     n_excluded = excluded_rows(left_out)
     dropped_share = n_excluded / (n_excluded + n_events)
+    code_modes = tuple(map(CodeMode, modes[1:], map(len, codes), codes, rollups))
     return ClusterCohort(
         blocks,
-        Vocabulary(tuple(modes), tuple(map(len, codes)), codes, False, rollups, dropped_share),
+        Vocabulary(modes[0], (code_modes,), (count,), dropped_share),
         n_patients,
         nnz,
         left_out=dict(left_out),

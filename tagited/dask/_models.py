@@ -1,9 +1,8 @@
 """Fitting and applying the estimators, block by block."""
 
-import copy
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import dask.dataframe as dd
@@ -12,19 +11,19 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
-from .._estimators.decomposition import Decomposition
-from .._estimators.privacy import Records
-from .._estimators.supervised import Supervised, predictions, probabilities
-from .._tensor import CountTensor, text_of
-from ..io._labels import Coding
-from ..io._table import listed
+from .._estimators import Estimator, Supervised
+from .._model import Model, probabilities
+from .._solvers import Records
+from .._tensor import CountTensor
+from ..io import Coding, listed
+from ._blocks import ClusterBlocks
 from ._cohort import Block, ClusterCohort
-from ._shuffle import labels_of
 
-Model = TypeVar("Model", bound=Decomposition)
+Fitted = TypeVar("Fitted", bound=Estimator)
+Columns = Callable[[Model, CountTensor], dict[str, NDArray]]
 
 
-def fit(model: Model, cohort: ClusterCohort, targets: str | Sequence[str] | None = None) -> Model:
+def fit(model: Fitted, cohort: ClusterCohort, targets: str | Sequence[str] | None = None) -> Fitted:
     """Fit an estimator and return it. Its patient factor has no rows: use `transform`.
 
     A supervised estimator learns the named `targets`, by default all that the cohort has.
@@ -35,53 +34,41 @@ def fit(model: Model, cohort: ClusterCohort, targets: str | Sequence[str] | None
         raise ValueError(f"The cohort has no labels {absent}; it has {list(cohort.targets)}.")
     if isinstance(model, Supervised) and not names:
         raise ValueError(f"{type(model).__name__} needs labels: use cohort.with_labels.")
-    model._check_parameters()
     if model.solver == "mu" or (model.init is not None and np.size(model.init[0])):
         raise ValueError(
             'On a cluster, solver must be "auto", and the first matrix of init must have no rows.'
         )
-    fitted = copy.copy(model)
-    fitted.n_threads = model.n_threads or cohort.n_threads
-    classes = {name: _classes(cohort.codings[name]) for name in names}
-    fitted._fit_records(cohort.blocks.map(_records, classes), cohort.vocabulary, classes)
-    model.__dict__.update(vars(fitted), n_threads=model.n_threads)
-    return model
+    classes, tasks = (
+        {name: _classes(cohort.codings[name]) for name in names},
+        model.tasks_for(names),
+    )
+    tasks |= {n: replace(task, positive=classes[n][1]) for n, task in tasks.items() if classes[n]}
+    records, n_threads = cohort.blocks.map(_records, classes), model.n_threads or cohort.n_threads
+    return model.fit_blocks(records, cohort.vocabulary, tasks, n_threads=n_threads)
 
 
-def transform(model: Decomposition, cohort: ClusterCohort) -> dd.DataFrame:
+def transform(model: Estimator, cohort: ClusterCohort) -> dd.DataFrame:
     """Return each patient's id and events by phenotype."""
     return _applied(_loadings, model, cohort)
 
 
 def predict(model: Supervised, cohort: ClusterCohort) -> dd.DataFrame:
     """Return each patient's id and, for each outcome, the likeliest class or predicted value."""
-    _check_outcomes(model, need_classes=False)
     return _applied(_predictions, model, cohort)
 
 
 def predict_proba(model: Supervised, cohort: ClusterCohort) -> dd.DataFrame:
     """Return each patient's id and each class's probability, in columns named `outcome=class`."""
-    _check_outcomes(model, need_classes=True)
     return _applied(_probabilities, model, cohort)
 
 
 def _check_types(model: Any, cohort: Any) -> None:
-    if not isinstance(model, Decomposition):
+    if not isinstance(model, Estimator):
         raise TypeError(f"model must be one of tagited's estimators, not {type(model).__name__}.")
     if not isinstance(cohort, ClusterCohort):
         raise TypeError(
             f"cohort must come from tagited.dask.read_events, not be a {type(cohort).__name__}."
         )
-
-
-def _check_outcomes(model: Any, need_classes: bool) -> None:
-    check_is_fitted(model)
-    outcomes = getattr(model, "outcomes_", [])
-    if not any(outcome.classes or not need_classes for outcome in outcomes):
-        what = "classes" if need_classes else "outcome"
-        raise ValueError(f"This {type(model).__name__} has no {what} to predict.")
-    if any(outcome.mode for outcome in outcomes):
-        raise ValueError("A task on a code mode needs the whole tensor on one machine.")
 
 
 def _classes(coding: Coding) -> list[Any]:
@@ -107,53 +94,46 @@ def _records(block: Block, classes: dict[str, list[Any]]) -> Records:
     return Records(block.tensor, outcomes)
 
 
-def _applied(columns: Any, model: Decomposition, cohort: ClusterCohort) -> dd.DataFrame:
+def _applied(columns: Columns, estimator: Estimator, cohort: ClusterCohort) -> dd.DataFrame:
     """Start the work, and return its result as a frame with a partition for each block."""
-    _check_types(model, cohort)
-    check_is_fitted(model)
-    model = copy.copy(model)
-    model.init, model.factors_ = None, [model.factors_[0][:0], *model.factors_[1:]]
-    model.n_threads = model.n_threads or cohort.n_threads
-
-    has_covariates = isinstance(model, Supervised) and columns is not _loadings
-    tensors, (unread, strangers) = cohort.blocks.step(_aligned, model, has_covariates)
-    model._check_unread(unread, lambda: cohort.blocks.sum(_unknown_codes, model))
-    if isinstance(model, Supervised) and has_covariates:
-        model._check_covariates(strangers)
-    meta = tensors.client.gather(tensors.results(_empty_frame, columns, model)[0])
-    return dd.from_delayed(tensors.results(_frame, columns, model), meta=meta)
-
-
-def _aligned(block: Block, model: Any, has_covariates: bool) -> tuple[CountTensor, tuple]:
-    X, unread = model._unread(block.tensor)
-    return X, (unread, model._strange_covariates(X) if has_covariates else [])
+    _check_types(estimator, cohort)
+    check_is_fitted(estimator)
+    model = replace(estimator.model_, n_threads=estimator.n_threads or cohort.n_threads)
+    if predicts := columns is not _loadings:
+        endpoints = model.head.endpoints
+        if not any(endpoint.classes or columns is _predictions for endpoint in endpoints):
+            what = "outcome" if columns is _predictions else "classes"
+            raise ValueError(f"This {type(estimator).__name__} has no {what} to predict.")
+        if any(endpoint.mode for endpoint in endpoints):
+            raise ValueError("A task on a code mode needs the whole tensor on one machine.")
+    tensors = model.read(cohort.blocks.map(_tensor), with_covariates=predicts)
+    assert isinstance(tensors, ClusterBlocks)
+    meta = tensors.client.gather(tensors.results(_frame, columns, model, slice(0))[0])
+    return dd.from_delayed(tensors.results(_frame, columns, model, slice(None)), meta=meta)
 
 
-def _unknown_codes(block: Block, model: Decomposition) -> Counter[str]:
-    return model._unknown_codes(block.tensor)
+def _tensor(block: Block) -> CountTensor:
+    return block.tensor
 
 
-def _frame(X: CountTensor, columns: Any, model: Decomposition) -> pd.DataFrame:
-    return pd.DataFrame({X.modes[0]: pd.array(labels_of(X)[0], "string"), **columns(model, X)})
+def _frame(X: CountTensor, columns: Columns, model: Model, rows: slice) -> pd.DataFrame:
+    return pd.DataFrame({X.modes[0]: pd.array(X.ids[rows], "string"), **columns(model, X[rows])})
 
 
-def _empty_frame(X: CountTensor, columns: Any, model: Decomposition) -> pd.DataFrame:
-    return _frame(X[:0], columns, model)
+def _loadings(model: Model, X: CountTensor) -> dict[str, NDArray]:
+    return dict(zip(model.names, model.project(X).T, strict=True))
 
 
-def _loadings(model: Decomposition, X: CountTensor) -> dict[str, NDArray]:
-    return dict(zip(model.phenotype_names_, model._project(X).T, strict=True))
+def _predictions(model: Model, X: CountTensor) -> dict[str, NDArray]:
+    features, head = model.features(X), model.head
+    return {e.name: e.predictions(head.scores(e, features)) for e in head.endpoints}
 
 
-def _predictions(model: Supervised, X: CountTensor) -> dict[str, NDArray]:
-    pairs = zip(model.outcomes_, model._scores(X, is_whole=False), strict=True)
-    return {outcome.name: predictions(outcome, scores) for outcome, scores in pairs}
-
-
-def _probabilities(model: Supervised, X: CountTensor) -> dict[str, NDArray]:
+def _probabilities(model: Model, X: CountTensor) -> dict[str, NDArray]:
+    features, head = model.features(X), model.head
     return {
-        f"{outcome.name}={text_of(label) if isinstance(label, float) else label}": column
-        for outcome, scores in zip(model.outcomes_, model._scores(X, is_whole=False), strict=True)
-        if outcome.classes is not None
-        for label, column in zip(outcome.classes, probabilities(scores).T, strict=True)
+        f"{e.name}={name}": column
+        for e in head.endpoints
+        if e.classes
+        for name, column in zip(e.spellings, probabilities(head.scores(e, features)).T, strict=True)
     }

@@ -1,7 +1,6 @@
 """Bringing each patient's rows together, from whichever partitions they are in."""
 
 import os
-import re
 from collections.abc import Callable, Sequence
 from operator import getitem
 from typing import Any
@@ -16,9 +15,7 @@ from distributed import Client, Future
 from numpy.typing import NDArray
 
 from .._tensor import CountTensor, likeness
-from ..io._sources import refuse_logged_table
-from ..io._text import strings
-from ..io._vocabulary import Vocabulary
+from ..io import Numbering, partition_schema, refuse_logged_table
 
 
 def frame_of(source: Any, role: str) -> dd.DataFrame:
@@ -42,10 +39,8 @@ def _read_parquet(path: str) -> dd.DataFrame:
     if not (files := filesystem.find(root)):
         raise FileNotFoundError(f"There is no file in {path}.")
     refuse_logged_table(root, filesystem.glob)
-    # Left to itself, pyarrow reads the subfolder diagnosis=0389 as the number 389.
-    keys = {key for file in files for key in re.findall(r"([^/=]+)=[^/]*/", file[len(root) :])}
-    schema = pa.schema([(key, pa.string()) for key in sorted(keys)])
-    dataset = {"partitioning": {"flavor": "hive", "schema": schema}} if keys else {}
+    keys = partition_schema(files, root)
+    dataset = {"partitioning": {"flavor": "hive", "schema": keys}} if keys else {}
     # Arrow's types keep long ids whole beside a missing one. Spark and Hive name files freely.
     return dd.read_parquet(
         filesystem.unstrip_protocol(root),
@@ -75,9 +70,9 @@ def merged(pieces: Sequence[CountTensor]) -> CountTensor:
     labels = []
     for mode in range(coords.shape[1]):
         own = [labels_of(piece)[mode] for piece in pieces]
-        vocabulary = Vocabulary()
-        numbers = vocabulary.add(strings(np.concatenate(own)))
-        texts, places = vocabulary.sorted()
+        numbering = Numbering()
+        numbers = numbering.add(pa.array(np.concatenate(own), pa.string()))
+        texts, places = numbering.sorted()
         renumberings = np.split(places[numbers], np.cumsum([len(names) for names in own[:-1]]))
         np.concatenate(
             [

@@ -5,7 +5,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from .._extras import requires_extra
+from .._checks import requires_extra
 from .._files import Writer
 
 with requires_extra("report"):

@@ -18,12 +18,11 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.svm import LinearSVC
 
-from .._estimators import PoissonCP, TaGiTeDClassifier, TaGiTeDRegressor
-from .._estimators.decomposition import Decomposition
+from .._estimators import Estimator, PoissonCP, TaGiTeDClassifier, TaGiTeDRegressor
 from .._kernels import thread_count
 from .._tensor import CountTensor
 from ._raw_codes import CommonCodes, log_code_totals, logistic_penalty
-from ._task import Kind
+from ._study import Kind
 
 BASELINES = ("Vec+FS", "Vec+PCA", "Vec+GMM", "CP-APR")
 METHODS = {
@@ -109,7 +108,7 @@ def _transformer(method: str, rank: int, X: CountTensor, options: Mapping[str, A
     if not method.startswith("Vec+"):
         return tensor_model(method, rank, options)
     totals, seed = FunctionTransformer(log_code_totals), options["random_state"]
-    n_codes = sum(X.shape[1:]) + (0 if X.side is None else X.side.shape[1])
+    n_codes = sum(sum(part.shape[1:]) for part in X.parts)
     if method == "Vec+FS":
         return make_pipeline(totals, SelectKBest(_chi_squared, k=min(rank, n_codes)))
     rank = min(rank, len(X) - 1)
@@ -120,7 +119,7 @@ def _transformer(method: str, rank: int, X: CountTensor, options: Mapping[str, A
 
 def _unscaled(transformer: Any, X: CountTensor) -> NDArray:
     features = transformer.transform(X)
-    if isinstance(transformer, Decomposition):
+    if isinstance(transformer, Estimator):
         return np.log1p(features)
     return features if isinstance(features, np.ndarray) else features.toarray()
 

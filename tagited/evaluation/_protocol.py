@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,19 +9,17 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn import config_context
 from sklearn.base import clone
 
-from .._estimators.decomposition import Decomposition
-from .._estimators.parameters import check_choice, check_number
-from .._estimators.supervised import Supervised
+from .._checks import check_choice, check_whole
+from .._estimators import Estimator, Supervised
 from .._progress import Progress
 from ._methods import METHODS, OWN_HEAD, Representation, downstream_models, scores_of, tensor_model
-from ._metrics import METRICS, accuracy, bootstrap
+from ._metrics import METRICS, N_RESAMPLES, Estimate, accuracy, intervals
 from ._raw_codes import boosted_code_model, raw_code_model
 from ._results import RAW_CODES, Difference, Evaluation, Point, Score, Timing
-from ._task import Kind, Task, checked_ranks
+from ._study import Kind, Study, checked_ranks
 
 RANKS = (10, 25, 50)
 N_FOLDS = 3
-LEVEL = 0.95
 
 Key = tuple[str, str]  # a method and a downstream model
 
@@ -43,7 +40,7 @@ def evaluate(
     ranks: Sequence[int] = RANKS,
     n_folds: int = N_FOLDS,
     methods: Sequence[str] | None = None,
-    n_resamples: int = 1000,
+    n_resamples: int = N_RESAMPLES,
     seed: int = 0,
     progress: bool = False,
     **options: Any,
@@ -73,22 +70,22 @@ def evaluate(
     **options
         Parameters of the tensor models, such as `method="joint"` or `n_threads`.
     """
-    task, ranks = Task.of(X, y, kind), checked_ranks(ranks)
+    study, ranks = Study.of(X, y, kind), checked_ranks(ranks)
     for method in methods or ():
-        check_choice(f"For {task.kind}, each method", method, METHODS[task.kind])
-    methods = [method for method in METHODS[task.kind] if not methods or method in methods]
-    check_number("n_resamples", n_resamples, 1, 10**6, Integral)
+        check_choice(f"For {study.kind}, each method", method, METHODS[study.kind])
+    methods = [method for method in METHODS[study.kind] if not methods or method in methods]
+    check_whole("n_resamples", n_resamples, 1, 10**6)
     options = {"random_state": seed} | options
-    tensor_model(METHODS[task.kind][-1], ranks[0], options)._check_parameters()
-    split = task.split(seed)
-    folds, y_test = task.folds(split.validation, n_folds, seed), task.y[split.test]
+    tensor_model(METHODS[study.kind][-1], ranks[0], options).settings()
+    split = study.split(seed)
+    folds, y_test = study.folds(split.validation, n_folds, seed), study.y[split.test]
 
     points, timings, tested = [], [], {}
     with Progress("evaluating", len(methods) * len(ranks) * (n_folds + 1) + 2, progress) as bar:
 
         def run(method: str, rank: int, fit: NDArray, held: NDArray) -> _Run:
             bar.advance(note=f"{method}, K = {rank}")
-            return _run(task, method, rank, fit, held, options)
+            return _run(study, method, rank, fit, held, options)
 
         for method in methods:
             for rank in ranks:
@@ -96,46 +93,50 @@ def evaluate(
                 final = run(method, rank, split.training, split.test)
                 timings += [final.timing] if final.timing else []
                 for model, settings in final.scores.items():
-                    validated = _mean_accuracies(task, folds, trials, model)
+                    validated = _mean_accuracies(study, folds, trials, model)
                     tested[method, model, rank] = scores = settings[validated.argmax()]
-                    on_test = accuracy(task.kind, y_test, scores)
+                    on_test = accuracy(study.kind, y_test, scores)
                     points.append(Point(method, model, rank, float(validated.max()), on_test))
 
         chosen = _chosen_ranks(points)
         predictions = {key: tested[(*key, rank)] for key, rank in chosen.items()}
         references = {
-            "linear": raw_code_model(task.kind),
-            "boosting": boosted_code_model(task.kind, seed),
+            "linear": raw_code_model(study.kind),
+            "boosting": boosted_code_model(study.kind, seed),
         }
         for name, reference in references.items():
             bar.advance(note=f"{RAW_CODES}, {name}")
-            reference.fit(task.X[split.training], task.y[split.training])
-            predictions[RAW_CODES, name] = scores_of(reference, task.X[split.test])
+            reference.fit(study.X[split.training], study.y[split.training])
+            predictions[RAW_CODES, name] = scores_of(reference, study.X[split.test])
 
-    samples = bootstrap(task.kind, y_test, predictions, n_resamples, seed)
-    results = [
-        Score(*key, chosen.get(key), metric, *_with_interval(values))
-        for (key, metric), values in samples.items()
-    ]
-    differences = _differences(samples, next(iter(METRICS[task.kind])))
-    return Evaluation(task.kind, split, n_folds, results, differences, points, timings)
+    estimates = {
+        (key, name): metric(y_test, scores, np.ones(len(y_test)))
+        for key, scores in predictions.items()
+        for name, metric in METRICS[study.kind].items()
+    }
+    gains = _gains(estimates, next(iter(METRICS[study.kind])))
+    everything, persons = [*estimates.values(), *gains.values()], study.X.persons[split.test]
+    found = iter(intervals(everything, persons, n_resamples, seed))
+    results = [Score(*key, chosen.get(key), metric, *next(found)) for key, metric in estimates]
+    differences = [Difference(*ours, *rival, metric, *next(found)) for ours, rival, metric in gains]
+    return Evaluation(study.kind, split, n_folds, results, differences, points, timings)
 
 
 def _run(
-    task: Task, method: str, rank: int, fit: NDArray, held: NDArray, options: Mapping[str, Any]
+    study: Study, method: str, rank: int, fit: NDArray, held: NDArray, options: Mapping[str, Any]
 ) -> _Run:
     """Fit the representation once, and every downstream model on it. No held label is read."""
-    X, y, X_held, start = task.X[fit], task.y[fit], task.X[held], time.perf_counter()
+    X, y, X_held, start = study.X[fit], study.y[fit], study.X[held], time.perf_counter()
     representation, features = Representation.fit(method, rank, X, y, options)
     seconds, transformer = time.perf_counter() - start, representation.transformer
     held_features = representation.features(X_held)
     scores = {
         name: [scores_of(clone(model).fit(features, y), held_features) for model in settings]
-        for name, settings in downstream_models(task.kind, options).items()
+        for name, settings in downstream_models(study.kind, options).items()
     }
     if isinstance(transformer, Supervised):
         scores[OWN_HEAD] = [scores_of(transformer, X_held)]
-    if not isinstance(transformer, Decomposition):
+    if not isinstance(transformer, Estimator):
         return _Run(scores, None)
     durations = np.diff([0, *(iteration.seconds for iteration in transformer.history_)])
     per_iteration = float(np.median(durations[-transformer.n_iter_ :]))
@@ -143,11 +144,11 @@ def _run(
 
 
 def _mean_accuracies(
-    task: Task, folds: Sequence[tuple[NDArray, NDArray]], trials: Sequence[_Run], model: str
+    study: Study, folds: Sequence[tuple[NDArray, NDArray]], trials: Sequence[_Run], model: str
 ) -> NDArray:
     """Return the accuracy of each of a model's settings, averaged over the folds."""
     by_fold = [
-        [accuracy(task.kind, task.y[held], scores) for scores in trial.scores[model]]
+        [accuracy(study.kind, study.y[held], scores) for scores in trial.scores[model]]
         for (_, held), trial in zip(folds, trials, strict=True)
     ]
     return np.mean(by_fold, axis=0)
@@ -163,19 +164,14 @@ def _chosen_ranks(points: Sequence[Point]) -> dict[Key, int]:
     return {key: point.rank for key, point in best.items()}
 
 
-def _differences(samples: Mapping[tuple[Key, str], NDArray], metric: str) -> list[Difference]:
+def _gains(
+    estimates: Mapping[tuple[Key, str], Estimate], metric: str
+) -> dict[tuple[Key, Key, str], Estimate]:
     """Set each TaGiTeD result against CP-APR with a like model, and against the raw codes."""
-    values = {key: own for (key, name), own in samples.items() if name == metric}
-    linear = "LR" if metric == "AUC" else "LinearR"
-    differences = []
-    for method, model in (key for key in values if key[0].startswith("TaGiTeD")):
-        like = "CP-APR", linear if model == OWN_HEAD else model
+    values = {key: own for (key, name), own in estimates.items() if name == metric}
+    linear, gains = "LR" if metric == "AUC" else "LinearR", {}
+    for ours in (key for key in values if key[0].startswith("TaGiTeD")):
+        like = "CP-APR", linear if ours[1] == OWN_HEAD else ours[1]
         for rival in (key for key in values if key == like or key[0] == RAW_CODES):
-            gain = _with_interval(values[method, model] - values[rival])
-            differences.append(Difference(method, model, *rival, metric, *gain))
-    return differences
-
-
-def _with_interval(values: NDArray) -> tuple[float, float, float]:
-    low, high = np.quantile(values[1:], [(1 - LEVEL) / 2, (1 + LEVEL) / 2])
-    return float(values[0]), float(low), float(high)
+            gains[ours, rival, metric] = values[ours] - values[rival]
+    return gains

@@ -13,7 +13,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 from .._tensor import as_tensor
-from ._task import Kind, check_kind
+from ._study import Kind, check_kind
 
 PENALTY_FOLDS = 3
 MAX_DENSE_CODES = 2_000
@@ -21,9 +21,7 @@ MAX_DENSE_CODES = 2_000
 
 def log_code_totals(X: Any) -> scipy.sparse.csr_array:
     """Return log1p of each patient's total for each code, a side matrix's codes included."""
-    X = as_tensor(X)
-    parts = [X] if X.side is None else [X, X.side]
-    return scipy.sparse.hstack([part.code_totals() for part in parts], format="csr").log1p()
+    return as_tensor(X).all_code_totals().log1p()
 
 
 def logistic_penalty(cost: float) -> dict[str, float]:

@@ -1,13 +1,13 @@
 """What an evaluation found, as records, as text and as files."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
 from typing import NamedTuple
 
-from .._files import Writer
+from .._files import Writer, csv_writer, text_writer, write_folder
 from ._methods import MODEL_NAMES
-from ._tables import aligned, csv_writer, text_writer, write_folder
-from ._task import Kind, Split
+from ._study import Kind, Split
 
 RAW_CODES = "Raw codes"
 
@@ -82,10 +82,10 @@ class Evaluation:
 
         writers = {
             "evaluation.txt": text_writer(self),
-            "scores.csv": csv_writer(Score._fields, self.scores),
-            "differences.csv": csv_writer(Difference._fields, self.differences),
-            "curves.csv": csv_writer(Point._fields, self.curves),
-            "timings.csv": csv_writer(Timing._fields, self.timings),
+            "scores.csv": csv_writer([Score._fields, *self.scores]),
+            "differences.csv": csv_writer([Difference._fields, *self.differences]),
+            "curves.csv": csv_writer([Point._fields, *self.curves]),
+            "timings.csv": csv_writer([Timing._fields, *self.timings]),
         }
         references = {
             f"{RAW_CODES}, {score.model}": score.value
@@ -140,3 +140,10 @@ def _grid(corner: str, cells: dict[tuple[str, str], str]) -> str:
     rows, columns = (list(dict.fromkeys(names)) for names in zip(*cells, strict=True))
     body = [[row, *(cells.get((row, column), "") for column in columns)] for row in rows]
     return aligned([[corner, *columns], *body])
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> str:
+    """Return rows of cells in columns, with a rule under the first."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = [rows[0], ["-" * width for width in widths], *rows[1:]]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)

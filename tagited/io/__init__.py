@@ -1,19 +1,23 @@
 """From a hospital's own tables to a CountTensor. See docs/inputs.md."""
 
-from .._extras import requires_extra
+from .._checks import requires_extra
 from .._tensor import TableError
 
 with requires_extra("tables"):
-    from ._account import Account, Step
+    from ._account import Account, Ledger, Step
     from ._building import build_cohort
-    from ._cohort import Cohort
+    from ._cohort import Cohort, labelled, with_covariates
     from ._design import Dates, Events, Outcome, SameVisit, WithinDays
-    from ._events import read_events, trim_rollup
-    from ._labels import Target, read_code_labels
-    from ._lookups import has_column, read_code_map, read_columns
-    from ._table import Table
+    from ._events import excluded_rows, read_events, read_partition, trim_rollup
+    from ._labels import Coding, Kind, Target, read_code_labels, stating_columns
+    from ._lookups import Lookup, has_column, read_code_map, read_columns
+    from ._numbering import Numbering
+    from ._scan import Scan
+    from ._sources import partition_schema, refuse_logged_table
+    from ._table import Table, as_table, listed
     from ._tns import read_tns
 
+# For users. The other names above are for `tagited.dask`.
 __all__ = [
     "Account",
     "Cohort",

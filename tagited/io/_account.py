@@ -6,7 +6,7 @@ from itertools import groupby
 import numpy as np
 from numpy.typing import NDArray
 
-from ._vocabulary import padded
+from ._numbering import padded
 
 LEFT_OUT = "left out: "
 

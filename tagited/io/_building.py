@@ -7,18 +7,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._tensor import RollUp
+from .._tensor import RollUp, Tally
 from ._account import Ledger
 from ._cohort import Cohort
 from ._design import Dates, Events, Outcome, SameVisit, WithinDays, check_days
 from ._events import TensorBuilder, add_rows
+from ._numbering import Numbering
 from ._pairing import Pairing
-from ._scan import Rows, Scan
-from ._tally import Tally
+from ._scan import Scan, TableRows
 from ._text import strings
 from ._timeline import Timeline, read_outcome
 from ._times import DAY, FOREVER, NO_DATE, check_zone
-from ._vocabulary import Vocabulary
 
 
 def build_cohort(
@@ -127,7 +126,7 @@ class _Observer:
         return tally
 
     def pair(self, tables: list[Events], rule: SameVisit | WithinDays) -> Tally:
-        visits, sides, titles = Vocabulary(), [], []
+        visits, sides, titles = Numbering(), [], []
         for events in tables:
             visit = events.visit if isinstance(rule, SameVisit) else None
             scan, side = self._scan(events, visit), Tally(2 + len(events.code_columns))
@@ -152,7 +151,7 @@ class _Observer:
 
     def _observed(
         self, scan: Scan, events: Events
-    ) -> Iterator[tuple[Rows, NDArray, NDArray, list[NDArray]]]:
+    ) -> Iterator[tuple[TableRows, NDArray, NDArray, list[NDArray]]]:
         """Yield the rows with their patients, days before the index date, and codes."""
         earliest, latest = FOREVER, NO_DATE
         for rows in scan:

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from .._spreadsheets import from_cell
+from .._files import from_cell
 from .._tensor import TableError, cleaned, find_columns, name_key, shorten
 from ._sources import Batch, Source
 from ._text import to_numpy
@@ -97,7 +97,6 @@ class CsvSource(Source):
         types |= dict.fromkeys(keys.values(), pa.string())
         odd_rows, next_row = _OddRows(), self.header_line + 1
         with pa.OSFile(str(self.path)) as file:
-            size = file.size()
             try:
                 for batch in self._reader(file, types, odd_rows):
                     if len(batch):
@@ -105,7 +104,7 @@ class CsvSource(Source):
                         next_row = rows[-1] + 1
                         self._refuse_swallowed_rows(batch, rows)
                         columns = {name: batch[key] for name, key in keys.items()}
-                        yield Batch(columns, str(self.path), rows, file.tell() / size)
+                        yield Batch(columns, str(self.path), rows)
             except (pa.ArrowInvalid, UnicodeError) as error:
                 raise self._explain(error, odd_rows.ragged, next_row) from error
         self.blank_lines = odd_rows.blanks

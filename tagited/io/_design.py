@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
+from .._checks import check_choice, check_whole
+
 
 @dataclass(frozen=True, eq=False)
 class Events:
@@ -75,7 +77,7 @@ class Dates:
     start: str | None = None
 
     def __post_init__(self) -> None:
-        _check_choice("pick", self.pick, (None, "first", "last"))
+        check_choice("pick", self.pick, (None, "first", "last"))
 
 
 @dataclass(frozen=True)
@@ -89,7 +91,7 @@ class SameVisit:
     unit: Literal["pair", "visit", "patient"]
 
     def __post_init__(self) -> None:
-        _check_choice("unit", self.unit, ("pair", "visit", "patient"))
+        check_choice("unit", self.unit, ("pair", "visit", "patient"))
 
 
 @dataclass(frozen=True)
@@ -105,17 +107,11 @@ class WithinDays:
 
     def __post_init__(self) -> None:
         check_days("days", self.days, 0)
-        _check_choice("unit", self.unit, ("pair", "day", "patient"))
+        check_choice("unit", self.unit, ("pair", "day", "patient"))
 
 
 MAX_DAYS = 1_000_000
 
 
 def check_days(name: str, days: Any, least: int) -> None:
-    if not hasattr(days, "__index__") or not least <= days <= MAX_DAYS:
-        raise ValueError(f"{name} must be whole days from {least} to {MAX_DAYS:,}, not {days!r}.")
-
-
-def _check_choice(name: str, value: object, choices: tuple) -> None:
-    if value not in choices:
-        raise ValueError(f"{name} must be one of {choices}, not {value!r}.")
+    check_whole(name, days, least, MAX_DAYS)

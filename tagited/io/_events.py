@@ -11,21 +11,23 @@ from numpy.typing import NDArray
 from .._tensor import (
     MAX_COUNT,
     CountTensor,
+    Entries,
     Origin,
     RollUp,
     TableError,
+    Tally,
     checked_rollup,
     matching_codes,
     name_key,
+    select,
     settled,
     trimmed,
 )
 from ._account import Account, Ledger
 from ._cohort import Cohort
-from ._scan import EXCLUDED_CAUSE, Rows, Scan
-from ._tally import Entries, Tally, select
+from ._numbering import Numbering
+from ._scan import EXCLUDED_CAUSE, Scan, TableRows
 from ._text import strings, to_numpy
-from ._vocabulary import Vocabulary
 from ._writing import earlier_rollups
 
 
@@ -87,7 +89,7 @@ def excluded_rows(left_out: Mapping[str, float]) -> float:
 def trim_rollup(rollup: RollUp, X: CountTensor) -> RollUp:
     """Return the part of a roll-up that leads to the codes of `X`.
 
-    It sends the same codes to the vocabulary of `X` as the whole did, and names no other group.
+    It sends the same codes to the numbering of `X` as the whole did, and names no other group.
     """
     if X.labels is None:
         raise ValueError("The tensor has no labels to trim a roll-up by.")
@@ -95,7 +97,7 @@ def trim_rollup(rollup: RollUp, X: CountTensor) -> RollUp:
     return {mode: trimmed([rule], codes[mode])[0] for mode, rule in rollup.items()}
 
 
-def add_rows(tally: Tally, rows: Rows, columns: list[NDArray], count: str | None) -> None:
+def add_rows(tally: Tally, rows: TableRows, columns: list[NDArray], count: str | None) -> None:
     counts = np.ones(len(rows))
     if count is not None:
         counts = rows.numbers(count)
@@ -109,7 +111,7 @@ def add_rows(tally: Tally, rows: Rows, columns: list[NDArray], count: str | None
 
 
 class TensorBuilder:
-    """The vocabularies and the account that one or more tables of events share."""
+    """The numberings and the account that one or more tables of events share."""
 
     def __init__(self, modes: Sequence[str], rollup: RollUp | None, min_patients: int) -> None:
         if isinstance(modes, str) or len({name_key(mode) for mode in modes}) < max(len(modes), 2):
@@ -118,10 +120,11 @@ class TensorBuilder:
             raise ValueError(f"min_patients must be at least 1, not {min_patients}.")
         self.modes, self.min_patients = list(modes), min_patients
         self.rollup = checked_rollup(rollup, self.modes[1:])
-        self.vocabularies = {mode: Vocabulary() for mode in modes}
-        self.patients = self.vocabularies[modes[0]]
+        self.numberings = {mode: Numbering() for mode in modes}
+        self.patients = self.numberings[modes[0]]
         self.ledger = Ledger()
         self.earlier_rollups: dict[str, tuple] = {}  # those that the table's codes have had
+        self.count_column: str | None = None
         self._members = np.empty(0, bool)
         self._n_coded = 0
 
@@ -131,6 +134,8 @@ class TensorBuilder:
         if count is not None and name_key(count) in map(name_key, modes):
             raise ValueError(f"Column {count!r} cannot be both a mode and the count.")
         scan = Scan(table, [*modes, *([count] if count else [])], self.ledger, "events", progress)
+        has_count = "count" in map(name_key, scan.source.names)
+        self.count_column = count or ("" if has_count else None)
         for rows in scan:
             patients = rows.keys(modes[0], self.patients, events=True)
             self.admit(patients, rows)
@@ -144,13 +149,13 @@ class TensorBuilder:
         self._members = np.pad(self._members, (0, len(self.patients) - len(self._members)))
         return self._members
 
-    def admit(self, patients: NDArray, rows: Rows | None = None) -> None:
+    def admit(self, patients: NDArray, rows: TableRows | None = None) -> None:
         self.members()[patients if rows is None or rows.kept.all() else patients[rows.kept]] = True
 
-    def codes(self, rows: Rows, columns: Mapping[str, str]) -> list[NDArray[np.int32]]:
+    def codes(self, rows: TableRows, columns: Mapping[str, str]) -> list[NDArray[np.int32]]:
         """Number each mode's column, rolled up."""
         codes = [
-            rows.codes(column, self.vocabularies[mode], self.rollup.get(mode))
+            rows.codes(column, self.numberings[mode], self.rollup.get(mode))
             for mode, column in columns.items()
         ]
         for mode, column in columns.items():
@@ -166,12 +171,12 @@ class TensorBuilder:
         """Finish the roll-ups that depend on all of a mode's codes, from the tally's `first` on."""
         for column, mode in enumerate(modes, first):
             if isinstance(rule := self.rollup.get(mode), int):
-                vocabulary = self.vocabularies[mode]
-                used = tally.used(column, len(vocabulary))
-                groups = to_numpy(vocabulary.texts)[used].tolist()
+                numbering = self.numberings[mode]
+                used = tally.used(column, len(numbering))
+                groups = to_numpy(numbering.texts)[used].tolist()
                 if (final := settled(groups, rule)) != groups:
                     places = np.zeros(len(used), np.int32)
-                    places[used] = vocabulary.add(strings(final))
+                    places[used] = numbering.add(strings(final))
                     tally.renumber(column, places)
 
     def emptied(self, what: str, remark: str = "") -> TableError:
@@ -188,7 +193,7 @@ class TensorBuilder:
         pa.default_memory_pool().release_unused()  # the sort below is the peak
         members = self.members()
         ids, patient_places = self.patients.sorted(members)
-        codes, places = zip(*(self.vocabularies[m].sorted() for m in self.modes[1:]), strict=True)
+        codes, places = zip(*(self.numberings[m].sorted() for m in self.modes[1:]), strict=True)
         entries = tally.finish([patient_places, *places])
         if once:
             entries[-1][:] = 1
@@ -232,7 +237,7 @@ class TensorBuilder:
         kept_share = (
             X.counts.sum() / (n_events or 1) * self._n_coded / (self._n_coded + n_excluded or 1)
         )
-        return Origin(rollups, dropped_share=1 - float(kept_share))
+        return Origin(rollups, self.count_column, dropped_share=1 - float(kept_share))
 
     def _drop_rare_codes(self, entries: Entries, patient_numbers: NDArray) -> None:
         """Leaving out one code can make another rare, so repeat until every code has enough."""

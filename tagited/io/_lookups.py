@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from .._tensor import Role, TableError, is_missing, name_key
 from ._account import Ledger
-from ._scan import Rows, Scan
-from ._vocabulary import Vocabulary
+from ._numbering import Numbering
+from ._scan import Scan, TableRows
 
 
 class Lookup:
@@ -18,10 +18,10 @@ class Lookup:
 
     def __init__(self, scan: Scan, key: str, role: Role = "id") -> None:
         self.key, self.scan, self.rows = key, scan, scan.whole()
-        vocabulary = Vocabulary()
-        numbers = self.rows.keys(key, vocabulary, role)
-        used = np.bincount(numbers[self.rows.kept], minlength=len(vocabulary)) > 0
-        self.keys, places = vocabulary.sorted(used)
+        numbering = Numbering()
+        numbers = self.rows.keys(key, numbering, role)
+        used = np.bincount(numbers[self.rows.kept], minlength=len(numbering)) > 0
+        self.keys, places = numbering.sorted(used)
         self._places = np.append(places, -1)[np.maximum(numbers, -1)]
         repeats = self.rows.kept.sum() - len(self.keys)
         scan.ledger.count(scan.title, f"merged with another of the same {key}", repeats)
@@ -43,7 +43,7 @@ class Lookup:
 
 
 def first_rows(
-    rows: Rows, key: str, keys: NDArray, column: str, values: NDArray, among: NDArray[np.intp]
+    rows: TableRows, key: str, keys: NDArray, column: str, values: NDArray, among: NDArray[np.intp]
 ) -> NDArray[np.intp]:
     """Return each key's first row among some, having checked that its others agree with it."""
     _, firsts, groups = np.unique(keys[among], return_index=True, return_inverse=True)
@@ -83,7 +83,7 @@ def read_columns(table: Any, columns: Sequence[str]) -> pa.Table:
     Use it to prepare a table by hand. Rows without a value in the first column are left out.
     """
     rows = Scan(table, columns, Ledger(), "given").whole()
-    rows.keys(columns[0], Vocabulary(), "code")
+    rows.keys(columns[0], Numbering(), "code")
     rows.scan.check()
     result = {}
     for column in columns:

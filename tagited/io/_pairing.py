@@ -6,9 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._progress import Progress
-from .._tensor import TableError
+from .._tensor import Entries, TableError, Tally, merge, select
 from ._design import SameVisit, WithinDays
-from ._tally import Entries, Tally, merge, select
 
 MAX_PAIRS = 1_000_000_000
 PAIRS_PER_BLOCK = 1 << 21
@@ -32,7 +31,7 @@ class Pairing:
 
     def tally(self, progress: bool) -> Tally:
         tally = Tally(len(self.left) + len(self.right) - 5)
-        with Progress("pairing", self.n_pairs, progress) as bar:
+        with Progress("pairing", self.n_pairs, progress, " pairs") as bar:
             for left_rows, right_rows in self._blocks():
                 right_codes = [column[right_rows] for column in self.right[2:-1]]
                 if self.unit == "pair":

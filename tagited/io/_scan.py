@@ -32,12 +32,12 @@ from .._tensor import (
     shorten,
 )
 from ._account import Ledger
+from ._numbering import Numbering
 from ._numbers import BadValue, NumberParser, is_number
 from ._sources import Batch
 from ._table import as_table, listed, name_of, open_source
 from ._text import as_text, is_among, matches, strings, to_numpy
 from ._times import DateParser, Times, localised, typed_times
-from ._vocabulary import Vocabulary
 
 CHUNK_ROWS = 1 << 20
 # Two more reasons why a cell gives no key.
@@ -56,15 +56,15 @@ class Chunk(NamedTuple):
 class KeyColumn:
     """What a column of keys has held so far, so that each spelling is read only once."""
 
-    def __init__(self, vocabulary: Vocabulary, role: Role) -> None:
-        self.spellings, self.meanings = Vocabulary(), np.empty(0, np.int32)
-        # Ids that the vocabulary holds already are an earlier table's, to which this one joins.
-        joins = role != "code" and len(vocabulary)
-        self.roster = Roster(to_numpy(vocabulary.texts).tolist()) if joins else None
+    def __init__(self, numbering: Numbering, role: Role) -> None:
+        self.spellings, self.meanings = Numbering(), np.empty(0, np.int32)
+        # Ids that the numbering holds already are an earlier table's, to which this one joins.
+        joins = role != "code" and len(numbering)
+        self.roster = Roster(to_numpy(numbering.texts).tolist()) if joins else None
 
 
 class Scan:
-    """One pass over some columns of a table, in chunks of `Rows`."""
+    """One pass over some columns of a table, in chunks of `TableRows`."""
 
     def __init__(
         self, source: Any, columns: Sequence[str], ledger: Ledger, role: str, progress: bool = False
@@ -85,11 +85,11 @@ class Scan:
         missing = listed(self.table.missing)
         self.missing = [*missing, *(f"{text}.0" for text in missing if text.lstrip("-").isdigit())]
 
-    def __iter__(self) -> Iterator["Rows"]:
-        batches, n_rows = self._batches(), 0
+    def __iter__(self) -> Iterator["TableRows"]:
+        batches = self._batches()
         # While one chunk is used, the next is encoded and the one after that is parsed.
         with (
-            Progress(f"reading {self.name}", 1, self.progress) as progress,
+            Progress(f"reading {self.name}", None, self.progress, " rows") as progress,
             ThreadPoolExecutor(1) as parser,
             ThreadPoolExecutor(1) as encoder,
         ):
@@ -101,15 +101,14 @@ class Scan:
             coming = deque([request(), request()])
             while (chunk := coming.popleft().result()).spans:
                 coming.append(request())
-                rows = Rows(self, chunk)
+                rows = TableRows(self, chunk)
                 yield rows
-                n_rows += len(rows)
-                progress.advance(chunk.spans[-1].share_done - progress.done, f"{n_rows:,} rows")
+                progress.advance(len(rows))
         self._count_blank_lines()
 
-    def whole(self) -> "Rows":
+    def whole(self) -> "TableRows":
         """Return all rows at once, for a table with about one row per patient or code."""
-        rows = Rows(self, self._encoded(list(self._batches())))
+        rows = TableRows(self, self._encoded(list(self._batches())))
         self._count_blank_lines()
         return rows
 
@@ -169,7 +168,7 @@ class Scan:
             raise TableError(f"{self.name} cannot be read: {error}") from error
 
 
-class Rows:
+class TableRows:
     """A chunk of rows. Every array has one value per row; `kept` marks those still in play."""
 
     def __init__(self, scan: Scan, chunk: Chunk) -> None:
@@ -191,13 +190,13 @@ class Rows:
         self.scan.ledger.leave_out(self.scan.title, cause, len(lost), patients)
 
     def keys(
-        self, column: str, vocabulary: Vocabulary, role: Role = "id", events: bool = False
+        self, column: str, numbering: Numbering, role: Role = "id", events: bool = False
     ) -> NDArray[np.int32]:
         """Number the column that says whom or what a row is about, and choose the rows to read.
 
         With `events`, the account will tell how many patients each later step leaves eventless.
         """
-        ids = self._numbered(column, vocabulary, role)
+        ids = self._numbered(column, numbering, role)
         blank = ids == EMPTY
         if blank.any():
             blank &= self.are_empty(self.scan.columns)
@@ -214,18 +213,18 @@ class Rows:
         return ids
 
     def codes(
-        self, column: str, vocabulary: Vocabulary, rule: Rule | None = None
+        self, column: str, numbering: Numbering, rule: Rule | None = None
     ) -> NDArray[np.int32]:
         """Number a column of codes, rolled up, and leave out the rows without one."""
-        ids = self._numbered(column, vocabulary, "code", rule)
+        ids = self._numbered(column, numbering, "code", rule)
         self.leave_out(ids == EMPTY, f"no {column}")
         self.leave_out(ids == UNMAPPED, f"{column} is 0 (unmapped)")
         self.leave_out(ids == EXCLUDED, f"{EXCLUDED_CAUSE} {column}")
         return ids
 
-    def visits(self, column: str, vocabulary: Vocabulary) -> NDArray[np.int32]:
+    def visits(self, column: str, numbering: Numbering) -> NDArray[np.int32]:
         """Number a column of visit ids, and leave out the rows without one."""
-        ids = self._numbered(column, vocabulary, "visit")
+        ids = self._numbered(column, numbering, "visit")
         self.leave_out(ids < 0, f"no {column}")
         return ids
 
@@ -286,11 +285,11 @@ class Rows:
         return shorten(as_text(distinct.slice(indices[row], 1))[0].as_py().strip())
 
     def _numbered(
-        self, column: str, vocabulary: Vocabulary, role: Role, rule: Rule | None = None
+        self, column: str, numbering: Numbering, role: Role, rule: Rule | None = None
     ) -> NDArray[np.int32]:
-        """Return each cell's number in the vocabulary, or the negative reason why it has none."""
+        """Return each cell's number in the numbering, or the negative reason why it has none."""
         if (column, role) not in self.scan.key_columns:
-            self.scan.key_columns[column, role] = KeyColumn(vocabulary, role)
+            self.scan.key_columns[column, role] = KeyColumn(numbering, role)
         seen, (distinct, indices) = self.scan.key_columns[column, role], self.chunk.columns[column]
         spelled = seen.spellings.add_distinct(as_text(distinct))
         keys, reasons = read_keys(
@@ -304,10 +303,10 @@ class Rows:
         new = strings(keys).filter(reasons == 0)
         if seen.roster:
             new = strings(seen.roster.respelled(to_numpy(new).tolist()))
-        reasons[reasons == 0] = vocabulary.add(new)
+        reasons[reasons == 0] = numbering.add(new)
         seen.meanings = np.concatenate([seen.meanings, reasons])
         # Adding takes time for every known text, so chunks grow to keep the whole pass linear.
-        known = len(vocabulary)
+        known = len(numbering)
         self.scan.chunk_rows = max(self.scan.chunk_rows, known, min(8 * known, 3 * CHUNK_ROWS))
 
         meanings = seen.meanings[spelled]

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 
 import narwhals.stable.v2 as nw
 import pyarrow as pa
-import pyarrow.parquet as pq
+import pyarrow.dataset as ds
 
 from .._tensor import TableError, find_columns, texts, with_named_index
 from ._text import as_text, strings
@@ -26,7 +26,6 @@ class Batch(NamedTuple):
     columns: dict[str, pa.Array]
     file: str
     row_numbers: Sequence[int]
-    share_done: float
 
 
 class Source:
@@ -50,58 +49,43 @@ class ParquetSource(Source):
     """A Parquet file, or a folder of them. A subfolder `key=value` adds a column."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.files = path, [path]
         if path.is_dir():
             refuse_logged_table(path.resolve().as_posix(), glob.glob)
-            self.files = [
-                file
-                for file in sorted(path.rglob("*"))
-                if file.is_file()
-                and not any(part.startswith(("_", ".")) for part in file.relative_to(path).parts)
-            ]
-        if not self.files:
+        # In nanoseconds, Spark's 9999-12-31 would wrap round to 1816.
+        parquet = ds.ParquetFileFormat(coerce_int96_timestamp_unit="us", pre_buffer=False)
+        # Given a schema, Arrow leaves each file its own columns and types.
+        files = ds.dataset(path, pa.schema([]), parquet).files
+        if not files:
             raise TableError(f"{path} is a folder without Parquet files.")
-        with self._open(self.files[0]) as reader:
-            self.names = [
-                *(self._constants(self.files[0]) | dict.fromkeys(reader.schema_arrow.names))
-            ]
+        keys = partition_schema(files, path.as_posix())
+        dataset = ds.dataset(path, keys, parquet, partitioning=ds.partitioning(keys, flavor="hive"))
+        self.files = list(dataset.get_fragments())
+        self.names = list(dict.fromkeys([*keys.names, *self.files[0].physical_schema.names]))
 
     def batches(self, wanted: Sequence[str]) -> Iterator[Batch]:
-        for number, file in enumerate(self.files):
-            with self._open(file) as reader:
-                constants, stored = self._constants(file), reader.schema_arrow.names
-                names = [*stored, *(name for name in constants if name not in stored)]
-                own = {name: names[i] for name, i in find_columns(wanted, names, str(file)).items()}
-                done = 0
-                for batch in reader.iter_batches(
-                    BATCH_ROWS, columns=[name for name in stored if name in own.values()]
-                ):
-                    columns = {
-                        name: _plain(batch[key], name, str(file))
-                        if key in stored
-                        else pa.repeat(constants[key], len(batch))
-                        for name, key in own.items()
-                    }
-                    rows = range(done + 1, done + len(batch) + 1)
-                    done += len(batch)
-                    share = (number + done / max(reader.metadata.num_rows, 1)) / len(self.files)
-                    yield Batch(columns, str(file), rows, share)
+        for file in self.files:
+            constants = ds.get_partition_keys(file.partition_expression)
+            stored, done = file.physical_schema.names, 0
+            names = [*stored, *(name for name in constants if name not in stored)]
+            own = {name: names[i] for name, i in find_columns(wanted, names, file.path).items()}
+            columns = [name for name in stored if name in own.values()]
+            for batch in file.to_batches(columns=columns, batch_size=BATCH_ROWS, batch_readahead=2):
+                cells = {
+                    name: batch[key]
+                    if key in stored
+                    else pa.repeat(constants[key] or "", len(batch))
+                    for name, key in own.items()
+                }
+                rows, done = range(done + 1, done + len(batch) + 1), done + len(batch)
+                yield Batch({n: _plain(cells[n], n, file.path) for n in cells}, file.path, rows)
 
-    def _constants(self, file: Path) -> dict[str, Any]:
-        folders = (part.partition("=") for part in file.relative_to(self.path).parts[:-1])
-        return {
-            unquote(key): "" if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
-            for key, equals, value in folders
-            if equals
-        }
 
-    @staticmethod
-    def _open(file: Path) -> pq.ParquetFile:
-        try:
-            # In nanoseconds, Spark's 9999-12-31 would wrap round to 1816.
-            return pq.ParquetFile(file, pre_buffer=False, coerce_int96_timestamp_unit="us")
-        except pa.ArrowInvalid as error:
-            raise TableError(f"{file} is not a readable Parquet file: {error}") from error
+def partition_schema(files: Sequence[str], root: str) -> pa.Schema:
+    """Return the subfolders' keys as text. Left to itself, Arrow reads diagnosis=0389 as 389."""
+    keys = {
+        key for file in files for key in re.findall(r"([^/=]+)=[^/]*/", file.partition(root)[2])
+    }
+    return pa.schema([(unquote(key), pa.string()) for key in sorted(keys)])
 
 
 def refuse_logged_table(folder: str, has_match: Callable[[str], Any]) -> None:
@@ -142,7 +126,7 @@ class FrameSource(Source):
                 cells = series.to_native() if is_pandas else series.to_arrow()
                 columns[name] = _plain(_arrow(cells), name, self.name)
             stop = start + len(part)
-            yield Batch(columns, self.name, range(start + 1, stop + 1), stop / len(self.frame))
+            yield Batch(columns, self.name, range(start + 1, stop + 1))
 
 
 def _arrow(cells: Any) -> pa.Array:

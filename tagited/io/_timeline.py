@@ -14,10 +14,10 @@ from ._account import Ledger
 from ._design import Dates, Outcome
 from ._labels import Target
 from ._lookups import first_rows
-from ._scan import Rows, Scan
+from ._numbering import Numbering
+from ._scan import Scan, TableRows
 from ._text import strings
 from ._times import DAY, FOREVER, NO_DATE, NO_ZONE, Times, time_of
-from ._vocabulary import Vocabulary
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Timeline:
     zone: str | None
 
     @classmethod
-    def read(cls, dates: Any, patients: Vocabulary, zone: str | None, ledger: Ledger) -> Self:
+    def read(cls, dates: Any, patients: Numbering, zone: str | None, ledger: Ledger) -> Self:
         if not isinstance(dates, Dates):
             index = time_of(dates, "index date", zone)
         else:
@@ -54,7 +54,7 @@ class Timeline:
         """Return the timeline in which these patients have the numbers from 0."""
         return replace(self, index=self.of(np.append(patients, -1)))
 
-    def times(self, rows: Rows, column: str, index: Times) -> Times:
+    def times(self, rows: TableRows, column: str, index: Times) -> Times:
         """Read a column's times, on the clock of each row's index if both state a zone."""
         times = rows.times(column, self.zone, bool(self.zone or self.index.timed.any()))
         zoned = (times.offsets != NO_ZONE) & (index.offsets != NO_ZONE)
@@ -62,7 +62,7 @@ class Timeline:
             return times
         return times._replace(local=times.local + zoned * (index.offsets - times.offsets))
 
-    def dated(self, rows: Rows, column: str, index: Times) -> NDArray[np.int64]:
+    def dated(self, rows: TableRows, column: str, index: Times) -> NDArray[np.int64]:
         """Return the rows' times, and leave out the rows without one."""
         times = self.times(rows, column, index).local
         rows.leave_out(times == NO_DATE, f"no {column}")
@@ -159,7 +159,7 @@ def _joined_starts(
 
 
 def _chosen_rows(
-    rows: Rows, dates: Dates, patients: NDArray, times: NDArray, latest: bool = False
+    rows: TableRows, dates: Dates, patients: NDArray, times: NDArray, latest: bool = False
 ) -> NDArray[np.intp]:
     """Return each patient's row with the earliest or the latest time."""
     chosen = np.flatnonzero(rows.kept)
@@ -177,7 +177,7 @@ def _day_end(times: NDArray[np.int64]) -> NDArray[np.int64]:
     return (times // DAY + 1) * DAY - 1
 
 
-def _numbered(ids: NDArray) -> Vocabulary:
-    patients = Vocabulary()
+def _numbered(ids: NDArray) -> Numbering:
+    patients = Numbering()
     patients.add(strings(ids))
     return patients

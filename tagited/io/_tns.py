@@ -11,10 +11,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from .._progress import Progress
-from .._tensor import MAX_COUNT, CountTensor, TableError, shorten
+from .._tensor import MAX_COUNT, CountTensor, TableError, Tally, shorten
 from ._csv import HEAD_BYTES, open_bytes, text_encoding
 from ._table import existing_path
-from ._tally import Tally
 
 # One wild index could cost gigabytes: a model has a row for every index, and the tensor itself an
 # offset for every patient. Beyond these sizes, `shape` must vouch for a file's indices.
@@ -120,7 +119,7 @@ def _chunks(path: Path, progress: bool) -> Iterator[tuple[int, list[str]]]:
             encoding = text_encoding(open_bytes(file, path).read(HEAD_BYTES), path)
         with (
             pa.OSFile(str(path)) as file,
-            Progress(f"reading {path}", file.size(), progress) as bar,
+            Progress(f"reading {path}", None, progress, " rows") as bar,
         ):
             text = io.TextIOWrapper(open_bytes(file, path), encoding)
             stream, first = iter(lambda: text.readline(MAX_LINE_LENGTH), ""), 1
@@ -130,6 +129,6 @@ def _chunks(path: Path, progress: bool) -> Iterator[tuple[int, list[str]]]:
                     raise TableError(f"{path}, row {row}: the line is too long to be an entry.")
                 yield first, lines
                 first += len(lines)
-                bar.advance(file.tell() - bar.done, f"{first - 1:,} rows")
+                bar.advance(len(lines))
     except (OSError, UnicodeError, pa.ArrowInvalid) as error:
         raise TableError(f"{path} cannot be read: {error}") from error

@@ -15,8 +15,7 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from .._blocks import Whole
-from .._files import Writer, write_all
-from .._spreadsheets import as_cell
+from .._files import Writer, as_cell, write_all
 from .._tensor import CountTensor, Rule, TableError, checked_rollup, name_key, taken
 from ._account import Ledger
 from ._csv import COMPRESSIONS

@@ -3,25 +3,22 @@
 from importlib.resources import files
 from itertools import groupby
 from pathlib import PurePath
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jinja2
 import numpy as np
 
-from .._estimators.phenotypes import Phenotype
-from .._estimators.privacy import SMALLEST_GROUP
+from .._estimators import Supervised
+from .._model import SMALLEST_GROUP, Endpoint, Phenotype
 from .._tensor import is_missing
 from . import _plots, _privacy, _wording
-from ._outputs import spellings_of
-
-if TYPE_CHECKING:
-    from ._report import Report
+from ._findings import Findings
 
 CODES_PER_CHART = 6
 Facts = list[tuple[str, str]]
 
 
-def render(report: "Report") -> str:
+def render(report: Findings) -> str:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
@@ -29,7 +26,7 @@ def render(report: "Report") -> str:
         files(__package__).joinpath(name).read_text("utf-8") for name in ("page.html", "page.css")
     )
     model, outputs = report.model, report.outputs
-    effects = np.abs(model.effects_).max(axis=1)
+    effects = np.abs(model.model_.head.effects).max(axis=1)
     return environment.from_string(source).render(
         report=report,
         model=model,
@@ -38,13 +35,13 @@ def render(report: "Report") -> str:
         cards=[_card(phenotype) for phenotype in _wording.by_effect(report.phenotypes)],
         largest_effects=np.where(effects > 0, effects, 1),
         cohort=_cohort(report),
-        outcomes={outcome.name: _outcome(report, outcome) for outcome in model.outcomes_},
+        outcomes={
+            outcome.name: _outcome(report, outcome) for outcome in model.model_.head.endpoints
+        },
         covariates=_covariates(model),
         account=_account(report),
         settings=_settings(model),
-        is_weighted=any(
-            task.class_weights for task in model._tasks([o.name for o in model.outcomes_]).values()
-        ),
+        is_weighted=any(output.endpoint.is_weighted for output in outputs),
         smallest_group=SMALLEST_GROUP,
         plots=_plots,
         privacy=_privacy,
@@ -66,25 +63,26 @@ def _card(phenotype: Phenotype) -> dict[str, Any]:
     }
 
 
-def _cohort(report: "Report") -> Facts:
-    X, vocabulary = report.X, report.model.vocabulary_
-    events = X.events if X.side is None else X.events + X.side.events
+def _cohort(report: Findings) -> Facts:
+    X, vocabulary = report.X, report.model.model_.vocabulary
+    events = X.all_events
     facts = [("Patients", _privacy.exact(len(X))), ("Events", _privacy.exact(events.sum()))]
     if n_eventless := int((events == 0).sum()):
         without, _ = _privacy.partition([n_eventless, len(X) - n_eventless])
         facts.append(("Patients with no event", without))
-    sizes = zip(vocabulary.modes[1:], vocabulary.sizes, strict=True)
-    return facts + [(f"Codes of {mode}", f"{size:,}") for mode, size in sizes]
+    return facts + [(f"Codes of {mode.name}", f"{mode.size:,}") for mode in vocabulary.code_modes]
 
 
-def _outcome(report: "Report", outcome: Any) -> Facts:
+def _outcome(report: Findings, outcome: Endpoint) -> Facts:
     column = report.y[outcome.name]
     unknown = is_missing(column)
     if outcome.classes is None:
         groups = [("known", int((~unknown).sum()))]
     else:
-        sizes = [int((column == label).sum()) for label in outcome.classes]
-        names = list(spellings_of(report.model, outcome))
+        sizes = [
+            int(((np.ma.getdata(column) == label) & ~unknown).sum()) for label in outcome.classes
+        ]
+        names = list(outcome.spellings)
         if len(names) == 2:
             names[1] += " (the positive class)"
         groups = list(zip(names, sizes, strict=True))
@@ -94,9 +92,9 @@ def _outcome(report: "Report", outcome: Any) -> Facts:
     return [(name, text) for (name, _), text in zip(groups, texts, strict=True)]
 
 
-def _covariates(model: Any) -> list[tuple[str, list[float]]]:
+def _covariates(model: Supervised) -> list[tuple[str, list[float]]]:
     names = []
-    for covariate in model.covariates_:
+    for covariate in model.model_.head.covariates:
         names += covariate.columns
         if covariate.categories is None:
             names[-len(covariate.columns)] += f", per {_wording.number(covariate.scale)}"
@@ -104,7 +102,7 @@ def _covariates(model: Any) -> list[tuple[str, list[float]]]:
     return list(zip(names, columns, strict=True))
 
 
-def _account(report: "Report") -> list[tuple[str, Facts]]:
+def _account(report: Findings) -> list[tuple[str, Facts]]:
     """Its counts add up in many ways, so all of them are rounded."""
     sources, total = [], len(report.X)
     steps = report.account.steps if report.account else ()
@@ -120,10 +118,10 @@ def _account(report: "Report") -> list[tuple[str, Facts]]:
     return sources
 
 
-def _settings(model: Any) -> Facts:
-    losses = dict.fromkeys(outcome.loss for outcome in model.outcomes_)
+def _settings(model: Supervised) -> Facts:
+    losses = dict.fromkeys(outcome.loss for outcome in model.model_.head.endpoints)
     facts = [
-        ("Phenotypes", str(model.n_components)),
+        ("Phenotypes", str(len(model.weights_))),
         ("Method", model.method),
         ("Loss", ", ".join(losses)),
         ("Guidance by the outcome", _wording.guidance(model)),

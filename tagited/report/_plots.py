@@ -13,8 +13,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import NDArray
 
-from ._accuracy import GUIDED, RAW_CODES, UNGUIDED, Performance
-from ._outputs import Output
+from .._model import Output
+from ._findings import GUIDED, RAW_CODES, UNGUIDED, Performance
 from ._wording import number
 
 MUTED = "#5b6773"
@@ -50,7 +50,7 @@ def roc(by_model: Mapping[str, Performance]) -> str:
 
 
 def calibration(by_model: Mapping[str, Performance], output: Output) -> str:
-    what = "risk" if output.is_class else "typical value" if output.logged else "mean"
+    what = "risk" if output.is_class else "typical value" if output.endpoint.is_logged else "mean"
     with _axes(f"Predicted {what}", f"Actual {what}") as axes:
         for name, performance in by_model.items():
             axes.plot(*performance.calibration.T, marker="o", ms=3.5, label=name, **LINES[name])
@@ -60,10 +60,13 @@ def calibration(by_model: Mapping[str, Performance], output: Output) -> str:
         if output.is_class:
             _add_diagonal(axes, 0, high, PercentFormatter(1))
         else:
-            unscaled = np.expm1 if output.logged else float
+            unscaled = np.expm1 if output.endpoint.is_logged else float
             _add_diagonal(axes, low, high, lambda value, _: number(unscaled(value)))
             rounds = np.log1p(np.outer(10.0 ** np.arange(13), [1, 3]).ravel())
-            if output.logged and len(ticks := rounds[(low < rounds) & (rounds < high)]) > 1:
+            if (
+                output.endpoint.is_logged
+                and len(ticks := rounds[(low < rounds) & (rounds < high)]) > 1
+            ):
                 ticks = ticks[:: 1 + len(ticks) // 6]
                 axes.set(xticks=ticks, yticks=ticks)
         axes.legend(loc="upper left")

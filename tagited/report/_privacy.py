@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._estimators.phenotypes import Phenotype
-from .._estimators.privacy import SMALLEST_GROUP, patients_by_code
+from .._model import SMALLEST_GROUP, Model, Phenotype
+from .._solvers import patients_by_code
 from .._tensor import CountTensor
 
 FEW, WITHHELD = f"fewer than {SMALLEST_GROUP}", "withheld"
@@ -59,23 +58,22 @@ def percent(share: float) -> str:
     return "<1%" if 0 < share < 0.005 else ">99%" if 0.995 <= share < 1 else f"{share:.0%}"
 
 
-def without_rare_codes(phenotypes: list[Phenotype], model: Any, X: CountTensor) -> list[Phenotype]:
+def without_rare_codes(
+    phenotypes: list[Phenotype], model: Model, X: CountTensor
+) -> list[Phenotype]:
     """Keep only the codes that enough patients have, and none on a card that is one patient's."""
-    vocabulary = model.vocabulary_
-    patients = patients_by_code(vocabulary.aligned(X, type(model).__name__))
+    patients = patients_by_code(model.vocabulary.aligned(X))
     common = {
-        vocabulary.modes[mode]: set(vocabulary.names(mode)[counts >= SMALLEST_GROUP].tolist())
-        for mode, counts in enumerate(patients, 1)
+        mode.name: set(mode.labels[counts >= SMALLEST_GROUP].tolist())
+        for mode, counts in zip(model.vocabulary.code_modes, patients, strict=True)
     }
-    return [
-        replace(
-            p,
-            codes={
-                m: [c for c in p.codes[m] if c.code in common[m] and not hidden] for m in p.codes
-            },
-        )
-        for p, hidden in zip(phenotypes, model.dominated_, strict=True)
-    ]
+
+    def shown(phenotype: Phenotype, is_hidden: bool) -> Phenotype:
+        modes = phenotype.codes.items()
+        codes = {m: [c for c in own if c.code in common[m] and not is_hidden] for m, own in modes}
+        return replace(phenotype, codes=codes)
+
+    return list(map(shown, phenotypes, model.dominated))
 
 
 def bin_edges(candidates: NDArray[np.intp], tallies: NDArray, n_bins: int) -> NDArray[np.intp]:

@@ -1,52 +1,26 @@
 """Report: a fitted model, its cohort and its held-out accuracy, as text, tables and a page."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
-from .._estimators.phenotypes import Phenotype
-from .._estimators.targets import target_columns
-from .._extras import requires_extra
-from .._files import replacing
-from .._spreadsheets import write_csv
-from .._tensor import CountTensor, as_tensor
-from ._accuracy import Accuracy, measure
-from ._outputs import Output, outputs_of, unlabelled
+from .._checks import requires_extra
+from .._estimators import Supervised, target_columns
+from .._files import csv_writer, text_writer, write_all
+from .._tensor import as_tensor
+from ._findings import Findings, measure
 from ._privacy import without_rare_codes
 from ._wording import summary
-
-if TYPE_CHECKING:
-    from ..io import Account
 
 MAX_CODES = 100  # for each phenotype and mode
 LEAST_WEIGHT = 0.001
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Report:
-    """What `build_report` returns. Print it, or write it.
-
-    `phenotypes` names no code that only 1 to 10 patients have. `accuracy` has an entry for each
-    of the model's outputs.
-    """
-
-    model: Any
-    X: CountTensor
-    y: dict[str, NDArray]
-    phenotypes: list[Phenotype]
-    accuracy: list[Accuracy]
-    account: "Account | None"
-    title: str
-    remark: str
-
-    @property
-    def outputs(self) -> list[Output]:
-        return outputs_of(self.model)
+class Report(Findings):
+    """What `build_report` returns. Print it, or write it."""
 
     def __str__(self) -> str:
         return summary(self)
@@ -55,16 +29,15 @@ class Report:
         """Write one self-contained HTML page, with no id and no count of patients from 1 to 10."""
         with requires_extra("report"):
             from ._page import render
-        with replacing(path) as draft:
-            draft.write_text(render(self), encoding="utf-8")
+        write_all({Path(path): text_writer(render(self))})
 
     def write_phenotypes(self, path: str | PathLike[str]) -> None:
         """Write CSV with a row for each code of each phenotype."""
-        _write_rows(path, self._phenotype_rows())
+        write_all({Path(path): csv_writer(self._phenotype_rows())})
 
     def write_loadings(self, path: str | PathLike[str]) -> None:
         """Write CSV with each patient's id and events by phenotype."""
-        _write_rows(path, self._loading_rows(), has_ids=True)
+        write_all({Path(path): csv_writer(self._loading_rows())}, with_ids=[Path(path)])
 
     def _phenotype_rows(self) -> Iterator[list[Any]]:
         header = ["phenotype", "mode", "code", "description", "weight", "lift", "share"]
@@ -77,10 +50,10 @@ class Report:
                         yield [phenotype.name, mode, *code, *facts]
 
     def _loading_rows(self) -> Iterator[list[Any]]:
-        X = self.X
-        ids = range(len(X)) if X.labels is None else X.labels[0].tolist()
-        yield [X.modes[0], *self.model.phenotype_names_]
-        for patient, loadings in zip(ids, np.asarray(self.model.transform(X)), strict=True):
+        yield [self.X.modes[0], *self.model.phenotype_names_]
+        for patient, loadings in zip(
+            self.X.ids.tolist(), self.model.model_.loadings(self.X), strict=True
+        ):
             yield [patient, *(float(f"{loading:.6g}") for loading in loadings.tolist())]
 
 
@@ -91,7 +64,7 @@ def build_report(
     *,
     labeled: Any = None,
     descriptions: Mapping[Any, Any] | None = None,
-    account: "Account | None" = None,
+    account: Any = None,
     title: str = "Phenotype report",
     remark: str = "",
     random_state: int = 0,
@@ -111,26 +84,13 @@ def build_report(
     random_state : the seed of the held-out quarter
     """
     check_is_fitted(model)
-    if not hasattr(model, "outcomes_"):
+    if not isinstance(model, Supervised):
         raise TypeError("A report needs a model with an outcome. Try model.phenotypes().")
-    X, names = as_tensor(X), [outcome.name for outcome in model.outcomes_]
-    modes = {outcome.name: outcome.mode for outcome in model.outcomes_}
-    given, columns = target_columns(X, y, labeled, names, lambda name: modes.get(name, 0)), {}
-    for outcome in model.outcomes_:
-        column = given.get(outcome.name)
-        if column is None or len(column) != X.shape[outcome.mode]:
-            raise ValueError(f"y needs a column {outcome.name!r} of {X.shape[outcome.mode]} rows.")
-        hidden = np.ma.getmaskarray(column)
-        columns[outcome.name] = (
-            unlabelled(np.ma.getdata(column), hidden) if hidden.any() else column
-        )
-    phenotypes = without_rare_codes(model.phenotypes(descriptions, MAX_CODES), model, X)
+    X, modes = as_tensor(X), {each.name: each.mode for each in model.model_.head.endpoints}
+    columns = target_columns(X, y, labeled, list(modes), lambda name: modes.get(name, 0))
+    for name, mode in modes.items():
+        if len(columns.get(name, ())) != X.shape[mode]:
+            raise ValueError(f"y needs a column {name!r} of {X.shape[mode]} rows.")
+    phenotypes = without_rare_codes(model.phenotypes(descriptions, MAX_CODES), model.model_, X)
     accuracy = measure(model, X, columns, random_state)
     return Report(model, X, columns, phenotypes, accuracy, account, title, remark)
-
-
-def _write_rows(
-    path: str | PathLike[str], rows: Iterator[list[Any]], has_ids: bool = False
-) -> None:
-    with replacing(path, has_ids) as draft, draft.open("w", encoding="utf-8", newline="") as file:
-        write_csv(file, rows)

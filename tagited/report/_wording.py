@@ -1,15 +1,11 @@
 """A report's numbers in words, for the terminal and the page alike."""
 
-from typing import TYPE_CHECKING, Any
-
 import numpy as np
 
-from .._estimators.phenotypes import Code, Phenotype
-from ._outputs import Output
+from .._estimators import Supervised
+from .._model import Code, Output, Phenotype
+from ._findings import Findings
 from ._privacy import percent
-
-if TYPE_CHECKING:
-    from ._report import Report
 
 PRINTED_PHENOTYPES, PRINTED_CODES = 12, 4
 LEAST_SHOWN_WEIGHT = 0.01
@@ -22,7 +18,7 @@ def number(value: float, sign: str = "") -> str:
 
 def effect(output: Output, change: float) -> str:
     """Put a change in a score in the outcome's own terms."""
-    if output.is_class or output.logged:
+    if output.is_class or output.endpoint.is_logged:
         return f"{'odds ' * output.is_class}×{np.exp(min(change, 20)):,.2f}"
     return number(change, "+")
 
@@ -40,18 +36,22 @@ def by_effect(phenotypes: list[Phenotype]) -> list[Phenotype]:
     return sorted(phenotypes, key=lambda phenotype: -next(iter(phenotype.effects.values())))
 
 
-def convergence(model: Any) -> str:
+def convergence(model: Supervised) -> str:
     if model.converged_:
         return "The fit converged."
+    if model.stops_[-1][1] == "likelihood ceiling":
+        return (
+            "Guidance was stopped where the phenotypes would have described the records too poorly."
+        )
     return f"The fit did not converge: it stopped at the limit of {model.max_iter:,} iterations."
 
 
-def guidance(model: Any) -> str:
+def guidance(model: Supervised) -> str:
     chosen = ", chosen automatically" if model.guidance == "auto" else ""
     return f"{model.guidance_:.3g}{chosen}"
 
 
-def summary(report: "Report") -> str:
+def summary(report: Findings) -> str:
     model, lines = report.model, []
     lines.append(f"{convergence(model)} Guidance: {guidance(model)}.")
     for accuracy in report.accuracy:
@@ -59,8 +59,8 @@ def summary(report: "Report") -> str:
         if accuracy.why_not:
             lines += ["", f"Accuracy for {output.title} could not be measured: {accuracy.why_not}."]
             continue
-        metric = "AUC" if output.is_class else "R² on log1p" if output.logged else "R²"
-        rows = f"{accuracy.n_held_out:,} {'codes' if output.mode else 'patients'}"
+        metric = "AUC" if output.is_class else "R² on log1p" if output.endpoint.is_logged else "R²"
+        rows = f"{accuracy.n_held_out:,} {'codes' if output.endpoint.mode else 'patients'}"
         lines += ["", f"Held-out {metric} for {output.title} ({rows}, from a second fit):"]
         for name, performance in accuracy.by_model.items():
             low, high = performance.interval
@@ -69,7 +69,7 @@ def summary(report: "Report") -> str:
     shown = by_effect(report.phenotypes)[:PRINTED_PHENOTYPES]
     lines += [
         "",
-        f"Top {len(shown)} of {model.n_components} phenotypes, by effect per standard deviation:",
+        f"Top {len(shown)} of {len(model.weights_)} phenotypes, by effect per standard deviation:",
     ]
     for phenotype in shown:
         facts = [f"{percent(phenotype.share)} of events"]

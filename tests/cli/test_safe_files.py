@@ -10,8 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tagited._files import replacing
-from tagited._spreadsheets import as_cell, from_cell, write_csv
+from tagited._files import as_cell, from_cell, replacing, write_csv
 from tagited.io import read_events
 
 FIT = "fit events.csv --modes id,dx,rx --labels labels.csv --target stay --rank 2 --guidance 0"

@@ -141,7 +141,7 @@ def test_several_tasks_with_covariates_match_one_machine(cohort, local, tables):
     y = {name: target.values for name, target in local.targets.items()}
     expected = TaGiTeD(3, **options, **BRIEF).fit(X, y).predict(X)
     model = on_cluster.fit(TaGiTeD(3, **options, **BRIEF), cohort)
-    assert [covariate.name for covariate in model.covariates_] == names
+    assert [covariate.name for covariate in model.model_.head.covariates] == names
     assert_allclose(gathered(on_cluster.predict(model, cohort)), pd.DataFrame(expected), atol=1e-7)
 
 
@@ -174,7 +174,7 @@ def test_parquet_keeps_codes_as_text_and_long_ids_whole(client, tmp_path):
     labels = pd.DataFrame({"patient": [str(big), "8", "8", "7"], "y": ["a", "b", "b", ""]})
     cohort = on_cluster.read_events(tmp_path / "events", MODES, n_blocks=7)
     cohort = cohort.with_labels(labels.set_index("patient"), "y", kind="multiclass")
-    assert [codes.tolist() for codes in cohort.vocabulary.codes] == [
+    assert [mode.codes.tolist() for mode in cohort.vocabulary.code_modes] == [
         ["0389", "389"],
         ["250.0", "250.00", "NA"],
     ]
@@ -265,7 +265,7 @@ def test_what_one_machine_refuses_is_refused(client, cohort, local, tables, tmp_
 
 def test_blocks_share_out_their_workers_threads(tables, monkeypatch):
     asked = set()
-    monkeypatch.setattr("tagited._kernels.thread_count", lambda n=None: asked.add(n) or 1)
+    monkeypatch.setattr("tagited._kernels.thread_count", lambda n=None, *_: asked.add(n) or 1)
     with (
         local_cluster(n_workers=1, threads_per_worker=6, processes=False) as cluster,
         distributed.Client(cluster, set_as_default=False) as client,

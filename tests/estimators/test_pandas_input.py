@@ -99,7 +99,7 @@ def test_every_kind_of_missing_value(column):
 
 def covariate_names(table):
     model = TaGiTeDRegressor(guidance=0, **QUICK).fit(X.with_covariates(table), VALUES)
-    return [name for covariate in model.covariates_ for name in covariate.columns]
+    return [name for covariate in model.model_.head.covariates for name in covariate.columns]
 
 
 def test_numbered_categories_are_categories_and_a_rare_flag_is_withheld():

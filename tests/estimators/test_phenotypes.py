@@ -5,7 +5,7 @@ import pytest
 from cohorts import demo, similarities
 
 from tagited import PoissonCP, TaGiTeDClassifier
-from tagited._estimators.phenotypes import prevalence
+from tagited._solvers.privacy import prevalence
 from tagited.datasets import planted_cohort
 
 COHORT = demo()

@@ -51,8 +51,8 @@ def test_a_side_matrix_keeps_the_rule(tmp_path):
     )
     for model in (DEFAULT, PoissonCP(3, **QUICK)):
         file = saved(clone(model).fit(X.with_side(side), Y), tmp_path)
-        assert json.loads(file["header"])["codes"][-1] == ["ecg", None]
-        assert not file["side_factor"][1].any()
+        assert json.loads(file["header"])["parts"][1][0]["codes"] == ["ecg", None]
+        assert not file["factor_3"][1].any()
 
 
 @pytest.mark.filterwarnings("ignore::tagited.UnknownCodesWarning")
@@ -70,7 +70,9 @@ def test_the_default_leaves_rare_codes_out_when_it_fits(tmp_path):
 
 def test_a_cohort_with_only_rare_codes_still_fits(tmp_path):
     model = TaGiTeDRegressor(3).fit(X[:8], np.arange(8.0))
-    assert not any(map(any, json.loads(saved(model, tmp_path)["header"])["codes"]))
+    assert not any(
+        any(m["codes"]) for m in json.loads(saved(model, tmp_path)["header"])["parts"][0]
+    )
     with pytest.warns(UserWarning, match="does not know"):
         assert load(tmp_path / "model.npz").predict(X[8:]) == pytest.approx(3.5)
 

@@ -44,7 +44,7 @@ def test_a_loaded_model_is_whole(saved):
     loaded = load(path)
     assert type(loaded) is type(model)
     assert vars(loaded).keys() == vars(model).keys()
-    for name in vars(model).keys() - {"init", "dtype", "factors_", "vocabulary_"}:
+    for name in vars(model).keys() - {"init", "dtype", "factors_", "model_"}:
         np.testing.assert_equal(vars(loaded)[name], vars(model)[name], err_msg=name)
     assert list(map(str, loaded.phenotypes())) == list(map(str, model.phenotypes()))
     for method in {"transform", "predict", "decision_function"} & set(dir(model)):

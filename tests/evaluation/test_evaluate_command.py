@@ -32,7 +32,7 @@ def rows_of(path):
 def test_each_outcome_gets_its_folder(capsys):
     options = "--target ../stay,cost --log-target --ranks 3 --folds 2 --compare CP-APR"
     assert main(f"{EVENTS} --labels labels.csv {options}".split()) == 0
-    assert "145 patients chose K among 3 in 2 folds" in capsys.readouterr().out
+    assert "144 patients chose K among 3 in 2 folds" in capsys.readouterr().out
     assert {row["method"] for row in rows_of("out/1-___stay/scores.csv")} == {"CP-APR", "Raw codes"}
     errors = [row for row in rows_of("out/2-cost/scores.csv") if row["metric"] == "RMSE"]
     assert 0 < max(float(row["value"]) for row in errors) < 3  # in logarithms, not dollars

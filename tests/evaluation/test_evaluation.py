@@ -17,7 +17,7 @@ from tagited.evaluation import (
     factor_match,
     raw_code_model,
 )
-from tagited.evaluation._task import Task
+from tagited.evaluation._study import Study
 
 COHORT = demo_cohort(600, seed=1)
 X, STAY, COST = COHORT.X, COHORT.y_binary, np.log(COHORT.y_continuous)
@@ -43,7 +43,7 @@ def numbers():
 
 def test_the_split_is_ten_to_seven_to_three_by_class_and_skips_unlabelled_patients():
     y = np.where(np.arange(600) < 400, STAY, np.nan)
-    parts = Task.of(X, y, None).split(seed=3)
+    parts = Study.of(X, y, None).split(seed=3)
     assert [len(part) for part in parts] == [200, 140, 60]
     assert_array_equal(np.sort(np.concatenate(parts)), np.arange(400))
     for part in parts:
@@ -61,17 +61,20 @@ def test_weighted_metrics_equal_scikit_learns_on_the_resampled_rows(seed):
         (_metrics.rmse, root_mean_squared_error, values),
     ]:
         expected = [theirs(truth.repeat(row), scores.repeat(row)) for row in weights]
-        assert_allclose(ours(truth, scores, weights), expected)
+        assert_allclose([ours(truth, scores, row).value for row in weights], expected)
 
 
 def test_resamples_are_paired_and_spread_as_theory_says():
     rng = np.random.default_rng(0)
     y, scores = rng.permutation(np.arange(1000) < 200), rng.random(1000)
-    samples = _metrics.bootstrap("classification", y, {"a": scores, "b": 2 * scores}, 2500, 0)
-    assert_array_equal(samples["a", "AUC"], samples["b", "AUC"])
-    assert len(samples["a", "AUC"]) == 2501
+    first, second = (_metrics.auc(y * 1, own, np.ones(1000)) for own in (scores, 2 * scores))
+    (_, low, high), gain = _metrics.intervals([first, first - second], np.arange(1000), 2500)
+    assert gain == (0, 0, 0)
     # The standard deviation of Mann and Whitney's statistic for a score that knows nothing.
-    assert samples["a", "AUC"].std() == pytest.approx(np.sqrt(1001 / (12 * 200 * 800)), rel=0.1)
+    assert (high - low) / 3.92 == pytest.approx(np.sqrt(1001 / (12 * 200 * 800)), rel=0.1)
+    twice = _metrics.auc(np.tile(y * 1, 2), np.tile(scores, 2), np.ones(2000))
+    [(_, *same)] = _metrics.intervals([twice], np.tile(np.arange(1000), 2), 2500)
+    assert same == pytest.approx([low, high])
 
 
 def test_every_method_meets_every_model_at_the_rank_that_validated_best(classes):
@@ -100,18 +103,18 @@ def test_r2_and_rmse_describe_the_same_predictions(numbers):
 def test_test_labels_change_no_choice_and_no_prediction(numbers, monkeypatch):
     seen = []
 
-    def recording(kind, y, scores, *rest):
+    def recording(y, scores, weights):
         seen.append(scores)
-        return _metrics.bootstrap(kind, y, scores, *rest)
+        return _metrics.rmse(y, scores, weights)
 
-    monkeypatch.setattr("tagited.evaluation._protocol.bootstrap", recording)
+    monkeypatch.setitem(_metrics.METRICS["regression"], "RMSE", recording)
     changed = COST.copy()
     changed[numbers.split.test] = -COST[numbers.split.test[::-1]]
     first, second = (evaluate(X, y, ranks=[2, 8], **QUICK) for y in (COST, changed))
     assert [point[:4] for point in first.curves] == [point[:4] for point in second.curves]
     assert first.scores == numbers.scores != second.scores
-    for key in seen[0]:
-        assert_array_equal(seen[0][key], seen[1][key])
+    assert len(seen) == 16
+    assert_array_equal(seen[:8], seen[8:])
 
 
 @pytest.mark.parametrize("method", _methods.METHODS["regression"])

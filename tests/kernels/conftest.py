@@ -17,16 +17,16 @@ class Case:
     """A problem in float64, whose entries float32 holds exactly."""
 
     rows: Rows
-    table: np.ndarray
+    stack: np.ndarray
     loadings: np.ndarray
     rng: np.random.Generator
 
     @property
     def rank(self):
-        return self.table.shape[1]
+        return self.stack.shape[1]
 
     def arguments(self, dtype):
-        return self.rows, padded(self.table, dtype), padded(self.loadings, dtype, fill=1)
+        return self.rows, padded(self.stack, dtype), padded(self.loadings, dtype, fill=1)
 
 
 def draw(seed, rank, order, lengths):
@@ -38,9 +38,9 @@ def draw(seed, rank, order, lengths):
     rows = Rows(indptr, codes, counts, np.cumsum([0, *sizes[:-1]], dtype=np.int64), sizes.sum())
     for array in (indptr, codes, counts):
         array.flags.writeable = False
-    table = np.vstack([rng.dirichlet([0.5] * size, rank).T + 1e-4 for size in sizes])
+    stack = np.vstack([rng.dirichlet([0.5] * size, rank).T + 1e-4 for size in sizes])
     loadings = rng.gamma(1, 3, (len(lengths), rank)) + 1e-3
-    return Case(rows, *(np.float64(np.float32(matrix)) for matrix in (table, loadings)), rng)
+    return Case(rows, *(np.float64(np.float32(matrix)) for matrix in (stack, loadings)), rng)
 
 
 SHAPES = {

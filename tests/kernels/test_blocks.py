@@ -28,16 +28,16 @@ def many_blocks(draw_case, monkeypatch):
 
 
 def every_result(case, dtype, n_threads):
-    rows, table, loadings = arguments = case.arguments(dtype)
+    rows, stack, loadings = arguments = case.arguments(dtype)
     rng, shape = np.random.default_rng(0), (len(rows), 3)
     labels = rng.normal(size=(3, case.rank)), rng.normal(size=shape), rng.random(shape).round()
     return [
-        *kernels.attribute(*arguments, 0.1, n_threads),
+        *kernels.apportion(*arguments, 0.1, n_threads),
         kernels.likelihood(*arguments, n_threads),
         kernels.excess(*arguments, n_threads),
         *kernels.multiplicative(*arguments, 3, 2, n_threads),
         kernels.project(*arguments, 0.1, 1e-3, 50, n_threads),
-        *kernels.backpropagate(rows, table, loadings, np.sin(loadings), 0.1, 0.1, n_threads),
+        *kernels.backpropagate(rows, stack, loadings, np.sin(loadings), 0.1, 0.1, n_threads),
         kernels.gram(case.loadings, rng.random(len(rows)), n_threads),
         kernels.proximal(
             loadings, loadings + 1, np.arange(3, dtype=np.int32), *labels, np.ones(shape), n_threads
@@ -68,7 +68,7 @@ def test_many_blocks_equal_one(many_blocks, monkeypatch):
     assert len(case.rows.bounds) == len(case.rows.fine_bounds) == 2
     for result, expected in zip(many, every_result(case, np.float64, 1), strict=True):
         assert_allclose(result, expected, rtol=1e-9, atol=1e-9)
-    assert_allclose(many[1][:, :13], twins.attribute(case.rows, case.table, case.loadings, 0)[1])
+    assert_allclose(many[1][:, :13], twins.apportion(case.rows, case.stack, case.loadings, 0)[1])
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -81,16 +81,16 @@ def test_blocks_cover_each_row_once(draw_case, seed):
 
 
 def test_a_large_table_takes_one_buffer_per_thread(many_blocks, monkeypatch):
-    rows, table, loadings = many_blocks.arguments(np.float64)
-    table = np.resize(table, (10_000, table.shape[1]))
-    monkeypatch.setattr(_passes, "SUMS_BYTES", table.nbytes)
+    rows, stack, loadings = many_blocks.arguments(np.float64)
+    stack = np.resize(stack, (10_000, stack.shape[1]))
+    monkeypatch.setattr(_passes, "SUMS_BYTES", stack.nbytes)
     tracemalloc.start()
     try:
-        kernels.attribute(rows, table, loadings, 0.1, 2)
+        kernels.apportion(rows, stack, loadings, 0.1, 2)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak < 4 * table.nbytes  # the total, two buffers and the scratch
+    assert peak < 4 * stack.nbytes  # the total, two buffers and the scratch
 
 
 def test_the_stubs_name_the_compiled_arguments():

@@ -13,10 +13,10 @@ RTOL = {np.float32: 1e-4, np.float64: 1e-11}
 @pytest.mark.parametrize("momentum", [0, 0.75])
 def test_attribute(case, dtype, momentum):
     previous = np.float32(case.loadings * case.rng.uniform(0.2, 3, case.loadings.shape))
-    updated, events = kernels.attribute(
+    updated, events = kernels.apportion(
         *case.arguments(dtype), 0.125, 1, kernels.padded(previous, dtype, fill=1), momentum
     )
-    expected = twins.attribute(case.rows, case.table, case.loadings, 0.125, previous, momentum)
+    expected = twins.apportion(case.rows, case.stack, case.loadings, 0.125, previous, momentum)
     assert_allclose(updated[:, : case.rank], expected[0], RTOL[dtype])
     assert_allclose(events[:, : case.rank], expected[1], RTOL[dtype])
     assert (updated[:, case.rank :] == 0.125).all()
@@ -24,7 +24,7 @@ def test_attribute(case, dtype, momentum):
 
 
 def test_likelihood_and_excess(case, dtype):
-    arguments, rtol = (case.rows, case.table, case.loadings), RTOL[dtype]
+    arguments, rtol = (case.rows, case.stack, case.loadings), RTOL[dtype]
     likelihoods = kernels.likelihood(*case.arguments(dtype), 1)
     assert_allclose(likelihoods, twins.likelihood(*arguments), rtol, atol=10 * rtol)
     deviances = kernels.excess(*case.arguments(dtype), 1)
@@ -35,7 +35,7 @@ def test_likelihood_and_excess(case, dtype):
 def test_multiplicative(case, dtype, n_sweeps, n_updates):
     steps, rtol = (n_sweeps, n_updates), RTOL[dtype]
     loadings, phi, violations = kernels.multiplicative(*case.arguments(dtype), *steps, 1)
-    expected = twins.multiplicative(case.rows, case.table, case.loadings, *steps)
+    expected = twins.multiplicative(case.rows, case.stack, case.loadings, *steps)
     assert_allclose(loadings[:, : case.rank], expected[0], rtol, atol=1e-25)
     assert_allclose(phi[:, : case.rank], expected[1], rtol)
     # The padding starts at 1, where it counts as a violation; the first update clears it.
@@ -44,10 +44,10 @@ def test_multiplicative(case, dtype, n_sweeps, n_updates):
 
 def test_multiplicative_divides_by_no_less_than_its_floor(draw_case, dtype):
     case = draw_case(0, rank=5, order=3, lengths=[40, 40])
-    floor = np.median(twins.means(case.rows, case.table, case.loadings))
-    table, loadings = (kernels.padded(matrix, dtype) for matrix in (case.table, case.loadings))
-    _, phi, violations = kernels.multiplicative(case.rows, table, loadings, 1, 0, 1, floor)
-    expected = twins.multiplicative(case.rows, case.table, case.loadings, 1, 0, floor)
+    floor = np.median(twins.means(case.rows, case.stack, case.loadings))
+    stack, loadings = (kernels.padded(matrix, dtype) for matrix in (case.stack, case.loadings))
+    _, phi, violations = kernels.multiplicative(case.rows, stack, loadings, 1, 0, 1, floor)
+    expected = twins.multiplicative(case.rows, case.stack, case.loadings, 1, 0, floor)
     assert_allclose(phi[:, :5], expected[1], RTOL[dtype])
     assert_allclose(violations, expected[2], RTOL[dtype])
 
@@ -58,11 +58,11 @@ def test_extreme_counts_and_rates_give_finite_results(draw_case, dtype, count, r
     case = draw_case(0, rank=5, order=3, lengths=[60, 0, 200])
     case.rows.counts.flags.writeable = True
     case.rows.counts[::2] = count
-    case.table[:2] = rate
+    case.stack[:2] = rate
     arguments = case.arguments(dtype)
     loadings = kernels.project(*arguments, 0.1, 1e-3, 100, 1)
     results = [
-        *kernels.attribute(*arguments, 0.1, 1),
+        *kernels.apportion(*arguments, 0.1, 1),
         kernels.likelihood(*arguments, 1),
         kernels.excess(*arguments, 1),
         *kernels.multiplicative(*arguments, 3, 3, 1),
@@ -74,7 +74,7 @@ def test_extreme_counts_and_rates_give_finite_results(draw_case, dtype, count, r
 
 def test_a_tensor_without_rows(draw_case, dtype):
     arguments = draw_case(0, rank=3, order=3, lengths=[]).arguments(dtype)
-    loadings, events = kernels.attribute(*arguments, 0.1, 2)
+    loadings, events = kernels.apportion(*arguments, 0.1, 2)
     assert len(loadings) == len(kernels.project(*arguments, 0.1, 1e-3, 9, 2)) == 0
     assert len(kernels.likelihood(*arguments, 2)) == 0
     assert not events.any()

@@ -11,7 +11,7 @@ import pytest
 from tagited import CountTensor, PoissonCP, TaGiTeDClassifier, TaGiTeDRegressor
 from tagited.datasets import demo_cohort
 from tagited.io import Account, Step
-from tagited.report import _accuracy, build_report
+from tagited.report import build_report
 
 SCRIPT, FORMULA = "<script>document.title='run'</script>", "=SUM(A1)"
 DOLLARS, LONG = r"$\frac{a$ & {{ 7 * 7 }}", "Unbroken" * 20
@@ -108,11 +108,11 @@ def test_accuracy_is_from_patients_that_no_fit_saw(monkeypatch):
     """Each patient has a code of their own, so a model that saw them would know their value."""
     n, trained = 120, []
     X = CountTensor([[p, p] for p in range(n)], np.full(n, 20), labels=[range(n), range(n)])
-    y, refit = np.random.default_rng(0).normal(size=n), _accuracy._refitted
+    y, refit = np.random.default_rng(0).normal(size=n), TaGiTeDRegressor.fit
     model = TaGiTeDRegressor(20, guidance=3, random_state=0).fit(X, y)
-    monkeypatch.setattr(_accuracy, "_refitted", lambda *a: trained.append(len(a[1])) or refit(*a))
+    monkeypatch.setattr(TaGiTeDRegressor, "fit", lambda *a: trained.append(len(a[1])) or refit(*a))
     [accuracy] = build_report(model, X, y).accuracy
-    assert (trained, accuracy.n_held_out, len(accuracy.by_model)) == ([90], 30, 3)
+    assert (trained, accuracy.n_held_out, len(accuracy.by_model)) == ([90, 90], 30, 3)
     assert max(performance.score for performance in accuracy.by_model.values()) < 0.01
 
 

@@ -4,7 +4,7 @@ from cohorts import labelled
 from sklearn.metrics import roc_auc_score
 
 from tagited import TaGiTeD, TaGiTeDClassifier
-from tagited._solvers.simultaneous import Simultaneous
+from tagited._solvers import Settings, joint
 
 TASKS = {
     "log": {"class": "log"},
@@ -18,23 +18,17 @@ TASKS = {
 @pytest.mark.parametrize("guidance", [1e-3, 1, 1e4])
 @pytest.mark.parametrize("tasks", TASKS)
 def test_every_proposed_step_lowers_the_objective(tasks, guidance, solver, monkeypatch):
-    """The loop would refuse a step that rises, so this looks at the steps before that guard."""
-    measured, iterate = [], Simultaneous.iterate
-
-    def unguarded(solver):
-        solver.objective = np.inf
-        iterate(solver)
-        measured.append(solver.objective)
-        assert (solver.state.blocks.block.loadings > 0).all()
-        return False
-
-    monkeypatch.setattr(Simultaneous, "iterate", unguarded)
+    """A step that rises would be refused, and would leave the objective as it was."""
+    sweeps, measured = [], joint.measured
+    monkeypatch.setattr(joint, "measured", lambda *a: sweeps.append(a[1]) or measured(*a))
+    monkeypatch.setattr(Settings, "least_gain", -np.inf)
     X, classes, values = labelled()
     settings = {"solver": solver, "max_iter": 8, "max_inner_iter": 3, "random_state": 0}
     model = TaGiTeD(4, tasks=TASKS[tasks], method="joint", guidance=guidance, **settings)
     model.fit(X, {"class": classes, "value": values}, labeled=np.arange(len(X)) % 4 > 0)
-    assert len(measured) == 8
-    assert (np.diff(measured) < 0).all()
+    assert len(sweeps) == len(model.objective_history_) == 8
+    assert (np.diff(model.objective_history_) < 0).all()
+    assert all((state.shards.block.loadings > 0).all() for state in sweeps)
     assert all((factor >= 0).all() for factor in model.factors_)
 
 

@@ -4,4 +4,4 @@ from . import multiplicative as multiplicative
 from . import phi as phi
 from . import project as project
 from . import proximal as proximal
-from . import table as table
+from . import stack as stack

@@ -5,7 +5,7 @@ from .._rows import Rows
 
 def backpropagate(
     rows: Rows,
-    table: NDArray,
+    stack: NDArray,
     floor: float,
     loadings: NDArray,
     slopes: NDArray,

@@ -5,7 +5,7 @@ from .._rows import Rows
 
 def update(
     rows: Rows,
-    table: NDArray,
+    stack: NDArray,
     floor: float,
     loadings: NDArray,
     n_updates: int,

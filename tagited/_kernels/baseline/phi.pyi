@@ -3,9 +3,9 @@ from numpy.typing import NDArray
 
 from .._rows import Rows
 
-def attribute(
+def apportion(
     rows: Rows,
-    table: NDArray,
+    stack: NDArray,
     floor: float,
     loadings: NDArray,
     previous: NDArray,
@@ -18,7 +18,7 @@ def attribute(
 ) -> None: ...
 def likelihood(
     rows: Rows,
-    table: NDArray,
+    stack: NDArray,
     floor: float,
     loadings: NDArray,
     likelihoods: NDArray[np.float64],

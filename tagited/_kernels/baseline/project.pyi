@@ -5,7 +5,7 @@ from .._rows import Rows
 
 def project(
     rows: Rows,
-    table: NDArray,
+    stack: NDArray,
     floor: float,
     starts: NDArray,
     prior: float,

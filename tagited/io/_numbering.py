@@ -9,7 +9,7 @@ from .._tensor import sort_order
 from ._text import to_numpy
 
 
-class Vocabulary:
+class Numbering:
     """Gives each distinct text a number, in order of arrival."""
 
     def __init__(self) -> None:
@@ -48,5 +48,5 @@ class Vocabulary:
 
 
 def padded(array: NDArray, size: int, fill: float) -> NDArray:
-    """Extend an array over a vocabulary to the size that the vocabulary has grown to."""
+    """Extend an array over a numbering to the size that the numbering has grown to."""
     return np.concatenate([array, np.full(max(size - len(array), 0), fill, array.dtype)])

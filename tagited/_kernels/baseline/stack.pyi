@@ -13,7 +13,7 @@ def combine(
     n_threads: int,
 ) -> None: ...
 def divide(
-    table: NDArray[np.float64],
+    stack: NDArray[np.float64],
     divisors: NDArray[np.float64],
     bounds: NDArray[np.int64],
     n_threads: int,

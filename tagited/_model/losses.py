@@ -6,11 +6,15 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit, logit, xlogy
 
-SOFT = 0.5
+# How far the hinge's corner is rounded: enough for Newton's method, and more against a guide.
+SHARP_CORNER, SOFT_CORNER = 0.05, 0.5
 
 
 class Loss(ABC):
-    kernel_code: int  # its row update in _kernels/proximal.pyx
+    """A function of one row's target and score. Arrays are (rows,), or broadcast together."""
+
+    kernel_code: int  # its row update in _kernels/proximal.pyx, for the joint method
+    has_classes = True
 
     @abstractmethod
     def derivatives(self, targets: NDArray, scores: NDArray) -> tuple[NDArray, NDArray, NDArray]:
@@ -36,7 +40,7 @@ class Loss(ABC):
         """Invert `mean`."""
         return logit(means)
 
-    def least(self, targets: NDArray) -> NDArray:
+    def minimum(self, targets: NDArray) -> NDArray:
         """Return the value at the best score."""
         return np.zeros_like(targets)
 
@@ -48,14 +52,14 @@ class Logistic(Loss):
         value, probability, curvature = _softplus(scores)
         return value - targets * scores, probability - targets, curvature
 
-    def least(self, targets: NDArray) -> NDArray:
+    def minimum(self, targets: NDArray) -> NDArray:
         return -xlogy(targets, targets) - xlogy(1 - targets, 1 - targets)
 
 
 class Hinge(Loss):
     kernel_code = 1
 
-    def __init__(self, softness: float = 0.05) -> None:
+    def __init__(self, softness: float = SHARP_CORNER) -> None:
         self.softness = softness  # Newton's method needs max(0, z) rounded to τ softplus(z / τ)
 
     def derivatives(self, targets: NDArray, scores: NDArray) -> tuple[NDArray, NDArray, NDArray]:
@@ -76,14 +80,15 @@ class Hinge(Loss):
     @property
     def softened(self) -> Loss:
         # A sharp hinge would keep only the side of the boundary that the guide puts a patient on.
-        return Hinge(SOFT)
+        return Hinge(SOFT_CORNER)
 
-    def least(self, targets: NDArray) -> NDArray:
+    def minimum(self, targets: NDArray) -> NDArray:
         return 2 * np.minimum(targets, 1 - targets)
 
 
 class Quadratic(Loss):
     kernel_code = 2
+    has_classes = False
 
     def derivatives(self, targets: NDArray, scores: NDArray) -> tuple[NDArray, NDArray, NDArray]:
         errors = scores - targets

@@ -8,12 +8,11 @@ import scipy.sparse
 from numpy.typing import NDArray
 
 from .._blocks import Blocks
-from .._solvers.loop import State
-from .._solvers.shard import Shard, attributed_events
-from .._tensor import CountTensor
-from .vocabulary import Vocabulary, all_events, restricted
+from .._model import SMALLEST_GROUP, Vocabulary
+from .._tensor import CountTensor, joined_parts
+from .problem import State
+from .shard import Shard, apportioned_events
 
-SMALLEST_GROUP = 11  # a count of patients from 1 to 10 is never stored
 # No patient's events weigh more than this share of an average phenotype's.
 HEAVIEST_SHARE = 0.1
 SHARE_STEPS = 20  # the share of rare events is saved this coarsely, so it gives no code's total
@@ -41,22 +40,24 @@ class Largest:
         return self.of(np.vstack([self.values, other.values]), len(self.values))
 
 
-def surveyed(records: Blocks[Records], vocabulary: Vocabulary) -> Vocabulary:
+def surveyed(records: Blocks[Records], vocabulary: Vocabulary, ignore_rare: bool) -> Vocabulary:
     """Return the vocabulary with its rare codes marked, and the share of events that have one."""
-    rare = tuple(patients < SMALLEST_GROUP for patients in records.sum(_patients_by_code))
-    n_patients, n_rare, n_common_entries = records.sum(_rare_shares, rare)
+    rare = [patients < SMALLEST_GROUP for patients in records.sum(_patients_by_code)]
+    n_patients, n_rare, n_with_common = records.sum(_rare_shares, rare)
     if not n_patients:
         raise ValueError("X has no events: there is nothing to decompose.")
-    if not n_common_entries and all(codes is None for codes in vocabulary.codes):
+    if not n_with_common and all(mode.codes is None for mode in vocabulary.code_modes):
         return vocabulary  # a toy: it names nothing, and would have nothing left
     known_share = (1 - n_rare / n_patients) * (1 - vocabulary.unknown_share)
     unknown_share = np.ceil(round((1 - known_share) * SHARE_STEPS, 9)) / SHARE_STEPS
-    return replace(vocabulary, rare=rare, unknown_share=float(unknown_share))
+    pairs = zip(vocabulary.code_modes, rare, strict=True)
+    modes = [replace(mode, rare=own, ignores_rare=ignore_rare) for mode, own in pairs]
+    return replace(vocabulary.with_code_modes(modes), unknown_share=float(unknown_share))
 
 
 def screened(records: Blocks[Records], vocabulary: Vocabulary, rank: int) -> Blocks[Records]:
     """Return the records without the events of rare codes, and with the heaviest scaled down."""
-    records = records.map(_without_rare_codes, vocabulary.rare)
+    records = records.map(_without_rare_codes, [mode.rare for mode in vocabulary.code_modes])
     heaviest, n_events = records.sum(_heaviest)
     ordinary = heaviest.values[0, 0]  # the events of the 11th heaviest patient
     n_events -= (heaviest.values - ordinary).sum()
@@ -66,8 +67,15 @@ def screened(records: Blocks[Records], vocabulary: Vocabulary, rank: int) -> Blo
 
 def dominated(state: State, prior: float) -> NDArray[np.bool_]:
     """Find the phenotypes that owe most of their events to one patient."""
-    largest, totals = state.blocks.sum(_largest_loadings, state.rank, prior)
+    largest, totals = state.shards.sum(_largest_loadings, state.rank, prior)
     return largest.values[0] > totals / 2
+
+
+def prevalence(carriers: NDArray, n_patients: int) -> NDArray[np.float64]:
+    """Return shares of the patients, or NaN where that would reveal a group of 1 to 10."""
+    groups = np.array([carriers, n_patients - carriers])
+    is_withheld = ((groups > 0) & (groups < SMALLEST_GROUP)).any(axis=0)
+    return np.where(is_withheld, np.nan, carriers / n_patients)
 
 
 def _by_person(X: CountTensor, matrix: Any) -> Any:
@@ -83,42 +91,33 @@ def _patients_by_code(records: Records) -> list[NDArray]:
 
 
 def patients_by_code(X: CountTensor) -> list[NDArray]:
-    patients = []
-    for part in [X] if X.side is None else [X, X.side]:
-        totals = _by_person(X, part.code_totals())
-        counts = np.bincount(totals.indices, minlength=totals.shape[1])
-        patients += np.split(counts, np.cumsum(part.shape[1:-1]))
-    return patients
+    """Count, for each code mode, the patients who have each code."""
+    totals, sizes = _by_person(X, X.all_code_totals()), [n for p in X.parts for n in p.shape[1:]]
+    return np.split(np.bincount(totals.indices, minlength=sum(sizes)), np.cumsum(sizes)[:-1])
 
 
-def _rare_shares(records: Records, rare: tuple[NDArray, ...]) -> tuple[int, float, int]:
-    events, common = (
-        all_events(records.tensor),
-        all_events(_without_rare_codes(records, rare).tensor),
-    )
-    has_events = events > 0
-    shares = 1 - common[has_events] / events[has_events]
-    return int(has_events.sum()), float(shares.sum()), int(np.count_nonzero(common))
+def _rare_shares(records: Records, rare: list[NDArray]) -> tuple[int, float, int]:
+    events, common = records.tensor.all_events, _without_rare_codes(records, rare).tensor.all_events
+    shares = 1 - common[events > 0] / events[events > 0]
+    return len(shares), float(shares.sum()), int(np.count_nonzero(common))
 
 
-def _without_rare_codes(records: Records, rare: tuple[NDArray, ...]) -> Records:
-    return records._replace(tensor=restricted(records.tensor, [~mask for mask in rare]))
+def _without_rare_codes(records: Records, rare: list[NDArray]) -> Records:
+    return records._replace(tensor=records.tensor.restricted([~mask for mask in rare]))
 
 
 def _heaviest(records: Records) -> tuple[Largest, float]:
-    events = _by_person(records.tensor, all_events(records.tensor)[:, None])
+    events = _by_person(records.tensor, records.tensor.all_events[:, None])
     return Largest.of(events, SMALLEST_GROUP), float(events.sum())
 
 
 def _capped(records: Records, most: float) -> Records:
     X = records.tensor
-    scales = most / np.maximum(_by_person(X, all_events(X))[X.persons], most)
-    capped = X.recounted(X.counts * scales[X.patients])
-    if X.side is not None:
-        capped.side = X.side.recounted(X.side.counts * scales[X.side.patients])
-    return records._replace(tensor=capped)
+    scales = most / np.maximum(_by_person(X, X.all_events)[X.persons], most)
+    parts = [part.recounted(part.counts * scales[part.patients]) for part in X.parts]
+    return records._replace(tensor=joined_parts(parts))
 
 
 def _largest_loadings(shard: Shard, rank: int, prior: float) -> tuple[Largest, NDArray]:
-    events = _by_person(shard.tensor, attributed_events(shard, rank, prior))
+    events = _by_person(shard.tensor, apportioned_events(shard, rank, prior))
     return Largest(events.max(axis=0, initial=0, keepdims=True)), events.sum(axis=0)

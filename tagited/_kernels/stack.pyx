@@ -27,14 +27,14 @@ def combine(
 
 
 def divide(
-    double[:, ::1] table, const double[:, ::1] divisors, const int64_t[::1] bounds, int n_threads
+    double[:, ::1] stack, const double[:, ::1] divisors, const int64_t[::1] bounds, int n_threads
 ):
     """Divide each block's columns by that block's divisors."""
     cdef Py_ssize_t block, i, r
     for block in prange(bounds.shape[0] - 1, nogil=True, schedule="static", num_threads=n_threads):
         for i in range(bounds[block], bounds[block + 1]):
-            for r in range(table.shape[1]):
-                table[i, r] /= divisors[block, r]
+            for r in range(stack.shape[1]):
+                stack[i, r] /= divisors[block, r]
 
 
 def divergence(

@@ -1,4 +1,4 @@
-"""Steps on a table of code factors. No result depends on the number of threads."""
+"""Steps on a stack of code factors. No result depends on the number of threads."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,10 +25,10 @@ def normalised_sum(
     bounds = np.union1d(edges, np.arange(0, edges[-1], BLOCK_ROWS))
     out, sums = np.empty(first.shape), np.zeros((len(bounds) - 1, first.shape[1]))
     terms, n_threads = (first, weights[0], second, weights[1]), _useful(n_threads, first)
-    compiled.table.combine(*terms, least_share, out, sums, bounds, n_threads)
+    compiled.stack.combine(*terms, least_share, out, sums, bounds, n_threads)
     blocks = bounds.searchsorted(edges)
     totals = np.maximum(np.add.reduceat(sums, blocks[:-1]), TINY).repeat(np.diff(blocks), axis=0)
-    compiled.table.divide(out, totals, bounds, n_threads)
+    compiled.stack.divide(out, totals, bounds, n_threads)
     return out
 
 
@@ -37,9 +37,9 @@ def divergence(first: NDArray, second: NDArray, n_threads: int) -> NDArray[np.fl
     bounds = np.append(np.arange(0, len(first), BLOCK_ROWS), len(first))
     sums = np.zeros((len(bounds) - 1, first.shape[1]))
     first, second = np.ascontiguousarray(first), np.ascontiguousarray(second)
-    compiled.table.divergence(first, second, sums, bounds, _useful(n_threads, first))
+    compiled.stack.divergence(first, second, sums, bounds, _useful(n_threads, first))
     return sums.sum(axis=0)
 
 
-def _useful(n_threads: int, table: NDArray) -> int:
-    return min(n_threads, len(table) // BLOCK_ROWS + 1) if table.size >= MIN_THREADED_ENTRIES else 1
+def _useful(n_threads: int, stack: NDArray) -> int:
+    return min(n_threads, len(stack) // BLOCK_ROWS + 1) if stack.size >= MIN_THREADED_ENTRIES else 1

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from scipy.special import betainc
 
 from .._tensor import CountTensor, is_missing, likeness, matching_codes, name_key, texts
-from .privacy import SMALLEST_GROUP
+from .phenotypes import SMALLEST_GROUP
 
 MAX_CATEGORIES = 500
 MANY_VALUES = 20
@@ -107,7 +108,7 @@ class Covariate:
 
 
 @dataclass(frozen=True)
-class Tally:
+class Summary:
     """What one column holds, in a form that adds up across blocks."""
 
     missing: int
@@ -119,7 +120,7 @@ class Tally:
     most: float = -np.inf
 
     @classmethod
-    def of(cls, column: NDArray, as_categories: bool) -> "Tally":
+    def of(cls, column: NDArray, as_categories: bool) -> "Summary":
         known = np.ma.getdata(column)[~is_missing(column)]
         missing = len(column) - len(known)
         if as_categories or not len(known):
@@ -136,35 +137,37 @@ class Tally:
         spread = np.sqrt(self.squares / self.count)
         return float(spread) if spread > 1e-12 * abs(self.mean) else 1.0
 
-    def __add__(self, other: "Tally") -> "Tally":
+    def __add__(self, other: "Summary") -> "Summary":
         count, gap = self.count + other.count, other.mean - self.mean
         share = other.count / max(count, 1)
         squares = self.squares + other.squares + gap**2 * self.count * share
         missing, values = self.missing + other.missing, self.values + other.values
         least, most = min(self.least, other.least), max(self.most, other.most)
-        return Tally(missing, values, count, self.mean + gap * share, squares, least, most)
+        return Summary(missing, values, count, self.mean + gap * share, squares, least, most)
 
 
-def learn_covariates(tallies: dict[str, Tally]) -> list[Covariate]:
+def learn_covariates(summaries: dict[str, Summary]) -> list[Covariate]:
     covariates = []
-    for name, tally in tallies.items():
-        flags = tally.missing >= SMALLEST_GROUP
-        if not tally.count:
-            values = _by_likeness(tally.values)
+    for name, summary in summaries.items():
+        flags = summary.missing >= SMALLEST_GROUP
+        if not summary.count:
+            values = _by_likeness(summary.values)
             if categories := _categories(name, values):
                 covered = sum(values[category] for category in categories)
-                covers_most = covered > 0.8 * tally.values.total()
+                covers_most = covered > 0.8 * summary.values.total()
                 covariates.append(
                     Covariate(name, categories, flags_missing=flags, covers_most=covers_most)
                 )
         elif (
-            min(tally.values.values()) if len(tally.values) == 2 else tally.count
+            min(summary.values.values()) if len(summary.values) == 2 else summary.count
         ) >= SMALLEST_GROUP:
             low, high = (
-                round((x - tally.mean) / tally.scale, 9) for x in (tally.least, tally.most)
+                round((x - summary.mean) / summary.scale, 9) for x in (summary.least, summary.most)
             )
             bounds = [float(np.floor(low)), float(np.ceil(high))]
-            covariates.append(Covariate(name, None, float(tally.mean), tally.scale, flags, bounds))
+            covariates.append(
+                Covariate(name, None, float(summary.mean), summary.scale, flags, bounds)
+            )
     return covariates
 
 
@@ -202,7 +205,7 @@ def _categories(name: str, values: Counter) -> list[str]:
     return categories
 
 
-def covariate_columns(covariates: list[Covariate], X: CountTensor) -> list[NDArray]:
+def covariate_columns(covariates: Sequence[Covariate], X: CountTensor) -> list[NDArray]:
     given = {name_key(name): column for name, column in X.covariates.items()} | X.covariates
     columns = [given.get(each.name, given.get(name_key(each.name))) for each in covariates]
     absent = [each.name for each, column in zip(covariates, columns, strict=True) if column is None]
@@ -211,6 +214,6 @@ def covariate_columns(covariates: list[Covariate], X: CountTensor) -> list[NDArr
     return [column for column in columns if column is not None]
 
 
-def encode_covariates(covariates: list[Covariate], X: CountTensor) -> NDArray[np.float64]:
+def encode_covariates(covariates: Sequence[Covariate], X: CountTensor) -> NDArray[np.float64]:
     encoded = map(Covariate.encode, covariates, covariate_columns(covariates, X))
     return np.column_stack([np.empty((len(X), 0)), *chain.from_iterable(encoded)])

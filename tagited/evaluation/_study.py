@@ -2,15 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any, Literal, NamedTuple, Self, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.model_selection import KFold, StratifiedKFold, train_test_split
 
-from .._estimators.parameters import MAX_RANK, check_choice, check_number
-from .._estimators.targets import joined, rows_of
+from .._checks import check_choice, check_whole
+from .._estimators import joined, rows_of
+from .._solvers import MAX_RANK
 from .._tensor import CountTensor, as_tensor, column_values, is_missing
 
 Kind = Literal["classification", "regression"]
@@ -28,7 +27,7 @@ class Split(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Task:
+class Study:
     """A tensor without covariates and its outcome, which is 0 or 1 for classification."""
 
     X: CountTensor
@@ -78,42 +77,35 @@ class Task:
         return self.kind == "classification"
 
     def split(self, seed: int) -> Split:
-        return split_rows(self.labelled, self.X.persons, self.y if self.classifies else None, seed)
+        return split_rows(self.labelled, self.X.persons, [self.y * self.classifies], seed)
 
     def folds(self, rows: NDArray, n_folds: int, seed: int) -> list[tuple[NDArray, NDArray]]:
         """Return the rows to fit and the rows to score in each fold."""
-        persons = self.X.persons
-        firsts = _first_rows(rows, persons)
-        most = np.bincount(self.y[firsts]).min() if self.classifies else len(firsts) // 2
-        check_number("For this cohort, the number of folds", n_folds, 2, most, Integral)
-        folds = (StratifiedKFold if self.classifies else KFold)(
-            n_folds, shuffle=True, random_state=seed
-        )
-        return [
-            (_all_rows(firsts[fit], rows, persons), _all_rows(firsts[held], rows, persons))
-            for fit, held in folds.split(firsts, self.y[firsts])
-        ]
+        most = np.bincount(self.y[rows]).min() if self.classifies else len(rows) // 2
+        check_whole("For this cohort, the number of folds", n_folds, 2, most)
+        parts = deal(self.X.persons[rows], [self.y[rows] * self.classifies], [1] * n_folds, seed)
+        return [(rows[parts != fold], rows[parts == fold]) for fold in range(n_folds)]
 
 
-def split_rows(
-    rows: NDArray[np.intp], persons: NDArray, classes: NDArray | None, seed: int
-) -> Split:
-    """Split the persons at random in the ratio 10:7:3, with each class in proportion."""
-    parts, rest = [], _first_rows(rows, persons)
-    for part in range(2):
-        size = round(len(rest) * SHARES[part] / sum(SHARES[part:]))
-        strata = None if classes is None else classes[rest]
-        taken, rest = train_test_split(rest, train_size=size, stratify=strata, random_state=seed)
-        parts.append(taken)
-    return Split(*(_all_rows(part, rows, persons) for part in (*parts, rest)))
+def split_rows(rows: NDArray[np.intp], persons: NDArray, strata: list[NDArray], seed: int) -> Split:
+    parts = deal(persons[rows], [stratum[rows] for stratum in strata], SHARES, seed)
+    return Split(*(rows[parts == part] for part in range(len(SHARES))))
 
 
-def _first_rows(rows: NDArray, persons: NDArray) -> NDArray[np.intp]:
-    return rows[np.sort(np.unique(persons[rows], return_index=True)[1])]
+def deal(persons: NDArray, strata: list[NDArray], shares: Sequence[int], seed: int) -> NDArray:
+    """Return each row's part. This is the one splitter: rows of one person stay together.
 
-
-def _all_rows(chosen: NDArray, rows: NDArray, persons: NDArray) -> NDArray[np.intp]:
-    return rows[np.isin(persons[rows], persons[chosen])]
+    The persons are lined up by their strata, such as outcomes, and at random within them, and then
+    dealt out in turn. So every part has its share of each class, and of each range of values.
+    """
+    rng = np.random.default_rng(seed)
+    _, firsts, persons = np.unique(persons, return_index=True, return_inverse=True)
+    order = np.lexsort([rng.random(len(firsts)), *(stratum[firsts] for stratum in strata[::-1])])
+    turns = np.concatenate([(np.arange(share) + 0.5) / share for share in shares])
+    hand = np.repeat(np.arange(len(shares)), shares)[np.argsort(turns, kind="stable")]
+    parts = np.empty(len(order), np.intp)
+    parts[order] = np.resize(np.roll(hand, rng.integers(len(hand))), len(order))
+    return parts[persons]
 
 
 def check_kind(kind: Kind) -> Kind:
@@ -125,5 +117,5 @@ def checked_ranks(ranks: Sequence[int]) -> list[int]:
     if not len(ranks):
         raise ValueError("ranks must list at least one rank.")
     for rank in ranks:
-        check_number("Each rank", rank, 1, MAX_RANK, Integral)
+        check_whole("Each rank", rank, 1, MAX_RANK)
     return sorted({int(rank) for rank in ranks})

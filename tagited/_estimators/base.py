@@ -1,0 +1,202 @@
+"""What every estimator does, and the unsupervised one."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, fields, replace
+from os import PathLike
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+from sklearn import get_config
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from .._blocks import Blocks, Whole
+from .._checks import check_whole
+from .._model import Model, Phenotype, Vocabulary, check_size, save_model
+from .._solvers import Records, Settings, Task, fit_model
+from .._tensor import CountTensor, as_tensor
+from .parameters import documented, packed
+
+# A file never sets these: `init` has patient rows, and the others belong to one run.
+UNSAVED_PARAMETERS = {"init": None, "n_threads": None, "verbose": False}
+
+
+@dataclass(eq=False, repr=False)
+class Estimator(TransformerMixin, BaseEstimator):
+    """The fields are the constructor's arguments, which `parameters.py` describes."""
+
+    n_components: int = 10
+    _: KW_ONLY
+    solver: str = "auto"
+    init: Sequence[ArrayLike] | None = None
+    max_iter: int = 1000
+    max_inner_iter: int = 10
+    tol: float = 1e-4
+    min_weight: float | Sequence[float] = 0.0
+    seeds: Mapping[str, Sequence[Any]] | None = None
+    distinctness: float = 0.0
+    dtype: DTypeLike | None = None
+    n_threads: int | None = None
+    random_state: Any = None
+    verbose: bool | int = False
+
+    def settings(self) -> Settings:
+        """Return the parameters, checked."""
+        names = {field.name for field in fields(Settings)}
+        return Settings(**{name: value for name, value in vars(self).items() if name in names})
+
+    def tasks_for(self, names: list[str]) -> dict[str, Task]:
+        """Return the task for each of these outcomes."""
+        return {}
+
+    def fit_blocks(
+        self,
+        records: Blocks[Records],
+        vocabulary: Vocabulary,
+        tasks: Mapping[str, Task],
+        **changes: Any,
+    ) -> Self:
+        """Fit to blocks of patients, here or on a cluster, with any `changes` to the settings."""
+        settings = replace(self.settings(), **changes)
+        self.metadata_: dict[str, Any] = {}
+        self.set_model(*fit_model(records, vocabulary, tasks, settings))
+        if stages := [stage for stage, stop in self.stops_ if stop == "max_iter"]:
+            message = f"The stage {stages[-1]!r} stopped at max_iter={self.max_iter}, short of tol."
+            warnings.warn(message, ConvergenceWarning, stacklevel=4)
+        return self
+
+    def set_model(self, model: Model, patient_factor: NDArray | None = None) -> Self:
+        """Take a fitted model as this estimator's own, and publish its attributes."""
+        dtype, (first, *sides) = np.dtype(self.dtype or np.float64), model.vocabulary.parts
+        self.model_ = replace(model, dtype=dtype.name, n_threads=self.n_threads)
+        patients = np.empty((0, len(model.names))) if patient_factor is None else patient_factor
+        self.weights_, self.factors_ = model.weights[0], [patients, *model.factors[: len(first)]]
+        self.side_weights_ = model.weights[1] if sides else None
+        self.side_factor_ = model.factors[len(first)] if sides else None
+        self.phenotype_names_, self.prevalence_ = model.names, model.prevalence
+        self.projection_prior_ = model.prior
+        self.history_, self.stops_ = model.record.history, model.record.stops
+        self.objective_history_, self.converged_ = model.record.objectives, model.record.converged
+        self.n_iter_, self.n_features_in_ = len(model.record.objectives), first[0].size
+        return self
+
+    @property
+    def feature_names_in_(self) -> NDArray[np.object_]:
+        codes = self._model.vocabulary.code_modes[0].labels.astype(object)
+        if not all(isinstance(code, str | None) for code in codes):
+            raise AttributeError("The codes that this model was fitted on are not text.")
+        return codes
+
+    def transform(self, X: Any, mode: int | str = 0) -> NDArray[np.float64]:
+        """Return each patient's events by phenotype, of shape (patients, n_components).
+
+        Each patient is solved alone, with the code factors fixed. With a code `mode`, return the
+        events by phenotype of each of X's codes in that mode, new codes included.
+        """
+        mode, tensor = self._model.vocabulary.mode_number(mode), as_tensor(X)
+        loadings = self._model.loadings(tensor, mode)
+        config = getattr(self, "_sklearn_output_config", {})
+        if config.get("transform", get_config()["transform_output"]) != "pandas":
+            return loadings
+        import pandas as pd
+
+        # scikit-learn keeps this index. Its own would be that of X's rows, whatever the mode.
+        index = getattr(X, "index", None) if not mode and hasattr(X, "columns") else None
+        if index is None and tensor.labels is not None:
+            index = pd.Index(tensor.labels[mode], name=tensor.modes[mode])
+        return pd.DataFrame(loadings, index)
+
+    def known_events(self, X: Any) -> NDArray[np.float64]:
+        """Return each patient's events whose codes are all in some phenotype."""
+        return self._model.known_events(as_tensor(X))
+
+    def log_likelihood(self, X: Any) -> float:
+        """Return Σ x log m − m per known event, with each patient's projected loadings."""
+        return self._model.log_likelihood(as_tensor(X))
+
+    def phenotypes(
+        self, descriptions: Mapping[Any, Any] | None = None, top: int = 10
+    ) -> list[Phenotype]:
+        """Return each phenotype with its `top` codes in each mode.
+
+        `descriptions` maps codes to text, or each mode's name to such a mapping.
+        """
+        check_whole("top", top, 0)
+        return self._model.phenotypes({} if descriptions is None else dict(descriptions), top)
+
+    def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
+        """Return the phenotypes' names: the seeds', then numbers, then the background."""
+        return np.array(self._model.names, dtype=object)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the model, for `tagited.load` to read.
+
+        The file has no patient's id or row, no name or weight of a code that fewer than 11
+        patients have, and no phenotype that is mostly one patient.
+        """
+        model, parameters = self._model, self.get_params(deep=False) | UNSAVED_PARAMETERS
+        parameters["seeds"] = _without_rare_codes(self.settings().seeds, model.vocabulary)
+        if self.dtype is not None:
+            parameters["dtype"] = model.dtype
+        if not isinstance(self.random_state, int | np.integer):
+            parameters["random_state"] = None
+        kind = next(kind for kind in type(self).__mro__ if kind.__module__.startswith(__package__))
+        owner = {"estimator": kind.__name__, "parameters": packed(parameters)}
+        save_model(model, owner | {"metadata": self.metadata_}, path)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.positive_only = True
+        tags.input_tags.three_d_array = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "model_" in vars(self)
+
+    @property
+    def _model(self) -> Model:
+        check_is_fitted(self)
+        is_current = self.model_.n_threads == self.n_threads
+        return self.model_ if is_current else replace(self.model_, n_threads=self.n_threads)
+
+    def _fit_tensor(self, X: CountTensor, outcomes: dict[str, NDArray]) -> Self:
+        check_size(self.settings().n_components, n_patients=len(X))
+        return self.fit_blocks(
+            Whole(Records(X, outcomes)), Vocabulary.of(X), self.tasks_for(list(outcomes))
+        )
+
+
+@documented
+class PoissonCP(Estimator):
+    """Nonnegative CP decomposition of a count tensor by Poisson likelihood.
+
+    Examples
+    --------
+    >>> X = [[4, 2, 0], [2, 1, 0], [0, 0, 3]]
+    >>> PoissonCP(2, random_state=0).fit(X).transform([[2, 1, 5]]).round().tolist()
+    [[3.0, 5.0]]
+    """
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Decompose X: a CountTensor, or a dense or sparse array of any order from 2."""
+        return self._fit_tensor(as_tensor(X), {})
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """Return the mean log-probability of events that were held back from each patient.
+
+        Unlike `log_likelihood`, it falls once the rank is too high, so it can choose one.
+        """
+        return self._model.held_back_likelihood(as_tensor(X))
+
+
+def _without_rare_codes(seeds: Mapping[str, Sequence] | None, vocabulary: Vocabulary) -> Any:
+    def is_saved(code: Any) -> bool:
+        mode, place = vocabulary.find(code)
+        return not vocabulary.code_modes[mode].unsaved[place]
+
+    kept = {name: list(filter(is_saved, codes)) for name, codes in (seeds or {}).items()}
+    return seeds and {name: codes for name, codes in kept.items() if codes}

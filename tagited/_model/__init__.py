@@ -1,0 +1,18 @@
+"""The fitted model: a frozen value that projects, scores, describes itself and is saved."""
+
+from .covariates import Covariate, Summary, encode_covariates, learn_covariates
+from .file import load_model, save_model
+from .layout import (
+    Layout,
+    project_codes,
+    projection_tol,
+    rows_by_mode,
+    split_scale,
+    with_unit_columns,
+    without_prior,
+)
+from .losses import LOSSES, Hinge, Logistic, Loss
+from .model import Explanation, FitRecord, Iteration, Model, Trial, check_size
+from .outputs import Endpoint, Head, Output, features_of, probabilities
+from .phenotypes import SMALLEST_GROUP, Code, Phenotype
+from .vocabulary import CodeMode, UnknownCodesWarning, Vocabulary

@@ -1,0 +1,253 @@
+"""The model file: an npz of numbers with a JSON header. No pickle, and nothing about a patient."""
+
+import json
+import math
+from collections.abc import Callable
+from dataclasses import asdict
+from os import PathLike
+from pathlib import Path
+from types import UnionType
+from typing import Any, TypeVar
+from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._checks import check_choice, check_number, check_whole
+from .._files import replacing
+from .._tensor import checked_labels, checked_rollup, text_of
+from .covariates import Covariate
+from .losses import LOSSES
+from .model import FitRecord, Iteration, Model, Trial
+from .outputs import Endpoint, Head
+from .vocabulary import CodeMode, Vocabulary
+
+FORMAT_VERSION = 2
+MAX_UNPACKED_BYTES = 2**30
+MAX_HEADER_BYTES = 2**27  # parsed JSON takes many times its size
+Owner = TypeVar("Owner")
+# From an array's name and shape, in which None is any length, to its checked values.
+Arrays = Callable[..., NDArray[np.float64]]
+
+
+def save_model(model: Model, owner: dict[str, Any], path: str | PathLike[str]) -> None:
+    """Write what may be shared of a model. `owner` is JSON data about its estimator."""
+    model = model.shareable()
+    vocabulary, head, record = model.vocabulary, model.head, model.record
+    header = owner | {
+        "format": FORMAT_VERSION,
+        "patient": vocabulary.patient,
+        "parts": [list(map(_mode_entry, part)) for part in vocabulary.parts],
+        "count_columns": vocabulary.count_columns,
+        "unknown_share": vocabulary.unknown_share,
+        "phenotype_names": model.names,
+        "projection_prior": model.prior,
+        "outcomes": list(map(asdict, head.endpoints)),
+        "covariates": list(map(asdict, head.covariates)),
+        "history": record.history,
+        "stops": record.stops,
+        "guidance": record.guidance,
+        "trials": record.trials,
+    }
+    text = json.dumps(header, default=_as_lists).encode()
+    if len(text) > MAX_HEADER_BYTES:
+        raise ValueError(
+            f"The codes and metadata are above the limit of {MAX_HEADER_BYTES:,} bytes."
+        )
+    arrays: dict[str, Any] = {f"factor_{n}": factor for n, factor in enumerate(model.factors, 1)}
+    arrays |= {"weights": model.weights, "prevalence": model.prevalence}
+    arrays |= {"coef": head.coef, "intercept": head.intercept, "effects": head.effects}
+    arrays |= {"objective_history": record.objectives, "header": np.frombuffer(text, np.uint8)}
+    with replacing(path) as draft, draft.open("wb") as file:
+        np.savez_compressed(file, **arrays)
+
+
+def load_model(path: str | PathLike[str], own: Callable[[Model, dict[str, Any]], Owner]) -> Owner:
+    """Read a file, and return what `own` makes of its model and header."""
+    with Path(path).open("rb") as file:
+        try:
+            with ZipFile(file) as archive:
+                _check_unpacked_size(archive)
+                header = json.loads(_read(archive, "header", np.uint8, (None,)).tobytes())
+
+                def arrays(name: str, *shape: int | None) -> NDArray[np.float64]:
+                    return _read(archive, name, np.float64, shape)
+
+                if header["format"] == 1:
+                    return own(_restored(*_from_format_1(header, arrays)), header)
+                return own(_restored(header, arrays), header)
+        except MemoryError:
+            raise
+        # zipfile, zlib, NumPy and json each have their own errors for a damaged file.
+        except Exception as error:
+            cause = f"it has no {error}" if isinstance(error, KeyError) else error
+            raise ValueError(f"{path} is not a valid tagited model: {cause}") from error
+
+
+def _restored(header: dict[str, Any], arrays: Arrays) -> Model:
+    if header["format"] != FORMAT_VERSION:
+        version = f"its format is version {header['format']!r}"
+        raise ValueError(f"{version}, and this release reads 1 to {FORMAT_VERSION}.")
+
+    def array(name: str, *shape: int | None, least: float = -np.inf, gaps: bool = False) -> NDArray:
+        values = arrays(name, *shape)
+        if not ((np.abs(values) < 1e100) & (values >= least) | gaps & np.isnan(values)).all():
+            raise ValueError(f"{name} has a negative, NaN or infinite entry.")
+        return values
+
+    rank, factors, parts = len(header["phenotype_names"]), list[NDArray](), []
+    check_whole("the number of phenotypes", rank, 1)
+    for entries in header["parts"]:
+        for entry in entries:
+            size = None if entry["codes"] is None else len(entry["codes"])
+            factors.append(array(f"factor_{len(factors) + 1}", size, rank, least=0))
+        parts.append(tuple(map(_code_mode, entries, factors[-len(entries) :])))
+    if not (parts and all(parts) and all(np.allclose(f.sum(0), 1) or not f.any() for f in factors)):
+        raise ValueError("a factor is missing, or its columns do not sum to one.")
+    check_number("unknown_share", header["unknown_share"], 0, 1)
+    check_number("projection_prior", header["projection_prior"], 1e-9, 1)
+    counts = tuple(column for _, column in zip(parts, header["count_columns"], strict=True))
+    _check_types("a column of counts", counts, str | None)
+    vocabulary = Vocabulary(str(header["patient"]), tuple(parts), counts, header["unknown_share"])
+
+    endpoints = [_endpoint(entry, len(vocabulary.modes)) for entry in header["outcomes"]]
+    covariates = list(map(_covariate, header["covariates"]))
+    n_outputs = sum(len(endpoint.outputs) for endpoint in endpoints)
+    n_features = rank + sum(len(covariate.columns) for covariate in covariates)
+    coef, effects = array("coef", n_outputs, n_features), array("effects", n_outputs, rank)
+    return Model(
+        vocabulary,
+        factors,
+        array("weights", len(parts), rank, least=0),
+        list(map(str, header["phenotype_names"])),
+        array("prevalence", rank, least=0, gaps=True),
+        np.zeros(rank, bool),
+        header["projection_prior"],
+        Head(endpoints, covariates, coef, array("intercept", n_outputs), effects),
+        FitRecord(
+            [Iteration(*iteration) for iteration in header["history"]],
+            [(str(stage), str(stop)) for stage, stop in header["stops"]],
+            array("objective_history", None),
+            float(header["guidance"]),
+            [Trial(*trial) for trial in header["trials"]],
+        ),
+    )
+
+
+def _from_format_1(header: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Arrays]:
+    """Format 1 had one optional side matrix, and the command line kept its facts as metadata."""
+    patient, *modes = header["modes"]
+    facts = header["metadata"] if "classes" in header["metadata"] else {}
+    rollup = facts.get("rollup", {})
+    entries = [
+        {"name": name, "codes": codes, "rollup": [rollup[name]] if name in rollup else []}
+        for name, codes in zip(modes, header["codes"], strict=True)
+    ]
+    try:
+        weights = [arrays("weights", None), arrays("side_weights", None)]
+    except KeyError:
+        weights = [arrays("weights", None)]
+    parts = [entries] if len(weights) == 1 else [entries[:-1], entries[-1:]]
+    for outcome in header.get("outcomes", []):
+        outcome["class_names"] = facts.get("classes", {}).get(outcome["name"])
+        outcome["is_logged"] = outcome["name"] in facts.get("logged", ())
+        del outcome["class_weights"], outcome["mean"], outcome["scale"]
+
+    def migrated_arrays(name: str, *shape: Any) -> NDArray[np.float64]:
+        if name == "weights":  # a weight of zero did not yet take a phenotype out of the projection
+            return np.where(np.any(weights, axis=0), weights, 1e-300).reshape(shape)
+        if name in ("coef", "intercept", "effects") and "outcomes" not in header:
+            return np.empty(shape)
+        is_side = len(parts) == 2 and name == f"factor_{len(modes)}"
+        return arrays("side_factor" if is_side else name, *shape)
+
+    return {"outcomes": [], "covariates": [], "guidance": 0, "trials": []} | header | {
+        "format": 2,
+        "patient": patient,
+        "parts": parts,
+        "count_columns": [
+            facts[key] or "" if key in facts else None for key in ("count", "side_count")
+        ][: len(parts)],
+        "unknown_share": 0.6,  # it was not recorded, so allow for many rare codes
+        "stops": [(header["history"][-1][0], "tolerance" if header["converged"] else "max_iter")],
+    }, migrated_arrays
+
+
+def _mode_entry(mode: CodeMode) -> dict[str, Any]:
+    codes = None if mode.codes is None else mode.codes.tolist()
+    plain = codes and [c if isinstance(c, str | int | float | None) else text_of(c) for c in codes]
+    return {"name": mode.name, "codes": plain, "rollup": mode.rollup}
+
+
+def _code_mode(entry: dict[str, Any], factor: NDArray) -> CodeMode:
+    name, codes = str(entry["name"]), entry["codes"]
+    named = [code for code in codes or [] if code is not None]
+    _check_types("a code", named, str | int | float)
+    checked_labels(np.array(named, object), len(named), name)
+    rollup = tuple(checked_rollup({name: rule}, [name])[name] for rule in entry["rollup"])
+    return CodeMode(name, len(factor), None if codes is None else np.array(codes, object), rollup)
+
+
+def _endpoint(entry: dict[str, Any], n_modes: int) -> Endpoint:
+    endpoint = Endpoint(**entry)
+    _check_types("an outcome's name", [endpoint.name, *endpoint.spellings], str)
+    check_choice("an outcome's loss", endpoint.loss, LOSSES)
+    check_whole("an outcome's mode", endpoint.mode, 0, n_modes - 1)
+    if endpoint.classes is not None:
+        _check_types("a class", endpoint.classes, str | int | float)
+        check_whole("the number of classes", len(set(endpoint.classes)), 2)
+    return endpoint
+
+
+def _covariate(entry: dict[str, Any]) -> Covariate:
+    covariate = Covariate(**entry)
+    _check_types("a covariate's name", [covariate.name], str)
+    _check_types("a category", covariate.categories or [], str | int | float)
+    check_number("a covariate's mean", covariate.mean, -np.inf)
+    check_number("a covariate's scale", covariate.scale, 1e-300)
+    low, high = covariate.bounds or (0, 0)
+    check_number("a covariate's range", high - low, 0)
+    return covariate
+
+
+def _check_unpacked_size(archive: ZipFile) -> None:
+    members = archive.infolist()
+    # zipfile stops at a member's stated size only for these two methods.
+    if {member.compress_type for member in members} - {ZIP_DEFLATED, ZIP_STORED}:
+        raise ValueError("it is compressed in another way than NumPy's.")
+    size = sum(member.file_size for member in members)
+    if size > MAX_UNPACKED_BYTES:
+        raise ValueError(
+            f"it unpacks to {size:,} bytes, above the limit of {MAX_UNPACKED_BYTES:,}."
+        )
+    if archive.getinfo("header.npy").file_size > MAX_HEADER_BYTES + 1024:
+        raise ValueError(f"its header is above the limit of {MAX_HEADER_BYTES:,} bytes.")
+
+
+def _read(archive: ZipFile, name: str, dtype: type, shape: tuple[int | None, ...]) -> NDArray:
+    """Check an array's type and shape, in which None is any length, before giving it memory."""
+    member = archive.getinfo(f"{name}.npy")
+    with archive.open(member) as file:
+        if np.lib.format.read_magic(file) != (1, 0):
+            raise ValueError(f"{name} is not an array of NumPy's first format.")
+        found, _, found_type = np.lib.format.read_array_header_1_0(file)
+        fits = len(found) == len(shape) and all(map(lambda a, b: a in (None, b), shape, found))
+        if found_type != dtype or not fits:
+            raise ValueError(f"{name} is {found_type} of shape {found}, not {shape}.")
+        # Reading a member to its very end is also what verifies its checksum.
+        if file.tell() + math.prod(found) * found_type.itemsize != member.file_size:
+            raise ValueError(f"{name} is cut short, or too long.")
+        file.seek(0)
+        return np.lib.format.read_array(file)
+
+
+def _check_types(what: str, values: Any, kind: type | UnionType) -> None:
+    for value in values:
+        if not isinstance(value, kind):
+            raise ValueError(f"{what} is {value!r:.40}.")
+
+
+def _as_lists(value: Any) -> Any:
+    if not hasattr(value, "tolist"):
+        raise TypeError(f"A {type(value).__name__} cannot be saved: use JSON data in its place.")
+    return value.tolist()

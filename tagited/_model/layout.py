@@ -1,0 +1,173 @@
+"""The stack: all the code factors in one matrix, with a row per code and a column per component.
+
+Kernels see one tensor, however many parts there are. The parts' first code modes lie end to end,
+and sum to one together, so a component's events are split among the parts. A part with fewer modes
+than another points, in those that it lacks, at a row of ones.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Self
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from .. import _kernels as kernels
+from .._kernels import TINY, Rows
+from .._tensor import CountTensor
+
+# The projection stops at this error in √(Σ error² / b), so in standard errors of a Poisson count.
+# It is stated for a prior of 0.1, and grows with the prior's root.
+PROJECTION_TOL = 1e-3
+# Limits that a solve reaches only if rounding keeps it from its tolerance.
+MAX_CYCLES, MAX_NEWTON_STEPS = 500, 200
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where each code stands in the stack. `shapes` has the sizes of each part's code modes."""
+
+    shapes: tuple[tuple[int, ...], ...]
+
+    @classmethod
+    def of(cls, X: CountTensor) -> Self:
+        return cls(tuple(part.shape[1:] for part in X.parts))
+
+    @cached_property
+    def _starts(self) -> NDArray[np.int64]:
+        """(parts + 1, slots): the first row of each part's n-th mode, and then of the next slot."""
+        starts, row = np.zeros((len(self.shapes) + 1, max(map(len, self.shapes))), np.int64), 0
+        for slot in range(starts.shape[1]):
+            lacking = [part for part, shape in enumerate(self.shapes) if len(shape) <= slot]
+            for part, shape in enumerate(self.shapes):
+                if part not in lacking:
+                    starts[part, slot], row = row, row + shape[slot]
+            starts[lacking, slot], row = row, row + bool(lacking)  # their row of ones
+            starts[-1, slot] = row
+        return starts
+
+    @cached_property
+    def spans(self) -> list[slice]:
+        """The rows of each code mode, part after part."""
+        return [
+            slice(start, start + size)
+            for starts, shape in zip(self._starts.tolist(), self.shapes, strict=False)
+            for start, size in zip(starts, shape, strict=False)
+        ]
+
+    @cached_property
+    def edges(self) -> NDArray[np.int64]:
+        """The bounds of the segments: runs of rows whose columns sum to one."""
+        return np.unique([0, self._starts[-1, 0], *self._starts[:, 1:].ravel()])
+
+    @property
+    def n_codes(self) -> int:
+        return int(self.edges[-1])
+
+    def segment_sums(self, stack: NDArray) -> NDArray:
+        """Return, for each entry, its column's sum within its segment."""
+        sums = [stack[start:stop].sum(axis=0) for start, stop in pairwise(self.edges)]
+        return np.repeat(sums, np.diff(self.edges), axis=0)
+
+    def normalised(self, stack: NDArray) -> NDArray:
+        return kernels.normalised_sum(stack, stack, self.edges, n_threads=1, weights=(1, 0))
+
+    def component_events(self, code_events: NDArray) -> NDArray:
+        """Return (rank,) from (codes, rank). Each event has one code in the first segment."""
+        return code_events[: self.edges[1]].sum(axis=0)
+
+    def part_shares(self, stack: NDArray) -> NDArray:
+        """Return (parts, rank): how each component's events are split among the parts."""
+        return np.array([stack[a:b].sum(axis=0) for a, b in pairwise(self._starts[:, 0])])
+
+    def stacked(self, factors: list[NDArray], part_shares: NDArray | None = None) -> NDArray:
+        """Return the stack of one (codes, rank) matrix per span."""
+        stack = np.ones((self.n_codes, factors[0].shape[1]))
+        for span, factor in zip(self.spans, factors, strict=True):
+            stack[span] = factor
+        if part_shares is not None:
+            stack[: self.edges[1]] *= np.repeat(part_shares, np.diff(self._starts[:, 0]), axis=0)
+        return stack
+
+    def rows(self, X: CountTensor) -> Rows:
+        """Return all the parts' entries by patient. With one part, nothing is copied."""
+        offsets = np.append(0, self._starts[-1, :-1])
+        if len(X.parts) == 1:
+            return Rows(X.indptr, X.codes, X.counts, offsets, self.n_codes)
+        indptr = np.sum([part.indptr for part in X.parts], axis=0)
+        codes, counts = np.empty((indptr[-1], len(offsets)), np.int32), np.empty(indptr[-1])
+        free = indptr[:-1]  # each patient's first place that is not yet filled
+        for part, starts in zip(X.parts, self._starts, strict=False):
+            lengths = np.diff(part.indptr)
+            places = np.repeat(free - part.indptr[:-1], lengths) + np.arange(part.nnz)
+            for slot, shift in enumerate(starts - offsets):
+                codes[places, slot] = shift + (part.codes[:, slot] if slot < part.ndim - 1 else 0)
+            counts[places], free = part.counts, free + lengths
+        return Rows(indptr, codes, counts, offsets, self.n_codes)
+
+
+def rows_by_mode(X: CountTensor, mode: int) -> Rows:
+    """Return the first part's entries by the rows of one mode, over a stack of the other modes."""
+    sizes = X.shape[:mode] + X.shape[mode + 1 :]
+    offsets = np.cumsum([0, *sizes[:-1]], dtype=np.int64)
+    if mode == 0:
+        return Rows(X.indptr, X.codes, X.counts, offsets, sum(sizes))
+    own = X.codes[:, mode - 1]
+    order = np.argsort(own.astype(np.min_scalar_type(X.shape[mode])), kind="stable")  # a radix sort
+    indptr = np.append(0, np.cumsum(np.bincount(own, minlength=X.shape[mode]))).astype(np.int64)
+    codes = np.ascontiguousarray(np.delete(X.coords, mode, axis=1).take(order, axis=0))
+    # These rows are never summed by code, so their blocks may be as small as any.
+    return Rows(indptr, codes, X.counts[order], offsets, n_codes=0)
+
+
+def projection_tol(prior: float) -> float:
+    return PROJECTION_TOL * np.sqrt(prior / 0.1)
+
+
+def project(
+    rows: Rows, stack: NDArray, prior: float, dtype: DTypeLike, n_threads: int | None
+) -> NDArray[np.float64]:
+    """Return (rows, rank): each row's events by component, solved alone and from the same start."""
+    starts = kernels.padded(np.broadcast_to(1.0, (len(rows), stack.shape[1])), dtype, fill=1)
+    loadings = kernels.project(
+        rows,
+        kernels.padded(stack, dtype),
+        starts,
+        prior,
+        projection_tol(prior),
+        MAX_CYCLES,
+        kernels.thread_count(n_threads, len(rows.counts)),
+        MAX_NEWTON_STEPS if np.dtype(dtype) == np.float64 else 0,  # they need the digits
+    )
+    return without_prior(loadings, stack.shape[1], prior)
+
+
+def without_prior(loadings: NDArray, rank: int, prior: float) -> NDArray[np.float64]:
+    """Return the events by component that padded loadings hold beyond their prior."""
+    return np.maximum(loadings[:, :rank] - loadings.dtype.type(prior), 0, dtype=np.float64)
+
+
+def project_codes(
+    X: CountTensor,
+    mode: int,
+    others: list[NDArray],
+    prior: float,
+    dtype: DTypeLike,
+    n_threads: int | None,
+) -> NDArray[np.float64]:
+    """Return (codes, rank): one mode's events by component, given the other modes' factors."""
+    stack = np.vstack([factor / np.maximum(factor.sum(axis=0), TINY) for factor in others])
+    return project(rows_by_mode(X, mode), stack, prior, dtype, n_threads)
+
+
+def split_scale(matrix: NDArray) -> tuple[NDArray, NDArray]:
+    """Return the column sums, and columns that sum to one. An empty column becomes uniform."""
+    scale = matrix.sum(axis=0, dtype=np.float64)
+    return scale, np.where(scale > 0, matrix / np.maximum(scale, TINY), 1 / max(len(matrix), 1))
+
+
+def with_unit_columns(factor: NDArray, code_events: NDArray) -> NDArray[np.float64]:
+    """Return columns that sum to one. An empty phenotype's holds the codes' overall shares."""
+    factor = np.where(factor.any(axis=0), factor, code_events[:, None])
+    return factor / np.maximum(factor.sum(axis=0), TINY)

@@ -1,0 +1,300 @@
+"""The fitted model."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import _kernels as kernels
+from .._blocks import Blocks, Whole
+from .._checks import check_choice
+from .._tensor import CountTensor, joined_parts
+from .covariates import Covariate, covariate_columns, encode_covariates, is_far_above
+from .layout import Layout, project, project_codes, split_scale, with_unit_columns
+from .outputs import Head, features_of
+from .phenotypes import Phenotype, leading_codes
+from .vocabulary import UnknownCodesWarning, Value, Vocabulary
+
+MAX_CODE_ENTRIES = 10**8  # rank × codes
+MAX_PATIENT_ENTRIES = 2 * 10**9  # rank × patients, in one process
+
+
+class Iteration(NamedTuple):
+    """One outer iteration. The objective and its Poisson term, Σ m − x log m, are per event."""
+
+    stage: str
+    objective: float
+    poisson: float
+    seconds: float
+
+
+class Trial(NamedTuple):
+    """A candidate strength, its held-out loss relative to a constant's, and its cost per event."""
+
+    strength: float
+    validation_loss: float
+    likelihood_cost: float
+
+
+class FitRecord(NamedTuple):
+    """How the fit went."""
+
+    history: list[Iteration]
+    stops: list[tuple[str, str]]  # each stage, and why it stopped
+    objectives: NDArray[np.float64]  # the last stage's
+    guidance: float
+    trials: list[Trial]
+
+    @property
+    def converged(self) -> bool:
+        return all(stop == "tolerance" for _, stop in self.stops[-1:])
+
+
+class Explanation(NamedTuple):
+    """A score is `intercept + contributions.sum(axis=1)`; `names` says what each column is."""
+
+    contributions: NDArray[np.float64]
+    intercept: float
+    names: list[str]
+
+
+@dataclass(frozen=True, eq=False)
+class Model(Value):
+    """Phenotypes, and a head that predicts from them. It holds nothing about any one patient."""
+
+    vocabulary: Vocabulary
+    factors: Sequence[NDArray[np.float64]]  # by code mode, (codes, rank); columns sum to one
+    weights: NDArray[np.float64]  # (parts, rank): events in training; 0 in an empty phenotype
+    names: list[str]
+    prevalence: NDArray[np.float64]  # (rank,)
+    dominated: NDArray[np.bool_]  # (rank,): which phenotypes are mostly one patient
+    prior: float  # events added to each loading in the projection
+    head: Head
+    record: FitRecord
+    dtype: str = "float64"
+    n_threads: int | None = None
+
+    @cached_property
+    def stack(self) -> NDArray[np.float64]:
+        shares = split_scale(self.weights)[1]
+        return self.layout.stacked(list(self.factors), shares) * self.weights.any(axis=0)
+
+    @cached_property
+    def usable(self) -> list[NDArray[np.bool_]]:
+        """By code mode, the codes that some phenotype can produce."""
+        return [np.asarray(self.stack[span].any(axis=1)) for span in self.layout.spans]
+
+    @property
+    def layout(self) -> Layout:
+        return self.vocabulary.layout
+
+    def read(
+        self, tensors: Blocks[CountTensor], with_covariates: bool, warn: bool = True
+    ) -> Blocks[CountTensor]:
+        """Return a batch of new patients over the model's codes, unless it cannot be read."""
+        covariates = self.head.covariates if with_covariates else ()
+        aligned, (unread, strangers) = tensors.step(_surveyed, self, covariates)
+        for covariate, counts in zip(covariates, strangers, strict=True):
+            covariate.check(*counts)
+        n_patients, total_share, n_ignored, n_events = unread
+        expected = self.vocabulary.unknown_share if self.weights.any() else 1
+        if is_far_above(total_share, n_patients, expected):
+            unknown = tensors.sum(_unknown_codes, self).most_common(5)
+            raise ValueError(
+                f"On average {total_share / n_patients:.0%} of a patient's events have a code that "
+                f"the model does not know, where its training data would explain {expected:.0%}. "
+                f"The commonest are {', '.join(code for code, _ in unknown)}. Check the coding "
+                "system and the roll-up."
+            )
+        if n_ignored and warn:
+            message = f"{n_ignored:,.10g} of {n_events:,.10g} events have a code that the model"
+            warnings.warn(f"{message} does not know, and are ignored.", UnknownCodesWarning, 5)
+        return aligned
+
+    def project(self, aligned: CountTensor) -> NDArray[np.float64]:
+        """Return (patients, rank): the events by phenotype, in a tensor that `read` gave."""
+        check_size(len(self.names), n_patients=len(aligned))
+        return project(
+            self.layout.rows(aligned), self.stack, self.prior, self.dtype, self.n_threads
+        )
+
+    def features(self, aligned: CountTensor) -> NDArray[np.float64]:
+        """Return what the head reads, in a tensor that `read` gave."""
+        covariates = encode_covariates(self.head.covariates, aligned)
+        return features_of(self.project(aligned), covariates)[:, :-1]
+
+    def loadings(self, X: CountTensor, mode: int = 0) -> NDArray[np.float64]:
+        """Return the events by phenotype of each of X's patients, or of its codes in a mode."""
+        return self._code_loadings(X, mode) if mode else self.project(self._read(X, False))
+
+    def scores(self, X: CountTensor) -> dict[str, NDArray[np.float64]]:
+        """Return, by endpoint, (rows, outputs): the log-odds or the predicted values."""
+        endpoints = self.head.endpoints
+        features = {mode: self._features(X, mode) for mode in {e.mode for e in endpoints}}
+        return {e.name: self.head.scores(e, features[e.mode]) for e in endpoints}
+
+    def expectations(self, X: CountTensor) -> dict[tuple[str, Any], NDArray[np.float64]]:
+        """Return, by `Output.key`, each row's probability or predicted value."""
+        return {
+            output.key: column
+            for endpoint, scores in zip(self.head.endpoints, self.scores(X).values(), strict=True)
+            for output, column in zip(
+                endpoint.outputs, endpoint.expectations(scores).T, strict=True
+            )
+        }
+
+    def explain(self, X: CountTensor, output: str | None) -> Explanation:
+        names = [each.name for each in self.head.outputs]
+        output = names[0] if output is None and len(names) == 1 else output
+        check_choice("output", output, names)
+        k = names.index(str(output))
+        contributions = self._features(X, self.head.outputs[k].endpoint.mode) * self.head.coef[k]
+        columns = self.names + self.head.covariate_columns
+        return Explanation(contributions, float(self.head.intercept[k]), columns)
+
+    def known_events(self, X: CountTensor) -> NDArray[np.float64]:
+        return self.vocabulary.aligned(X).restricted(self.usable).all_events
+
+    def log_likelihood(self, X: CountTensor) -> float:
+        """Return Σ x log m − m per known event, with each patient's own loadings."""
+        X = self._read(X, False, warn=False).restricted(self.usable)
+        loadings, n_events = self.project(X), _n_known_events(X)
+        return float((self._log_rates(X, loadings) - np.einsum("pr->p", loadings).sum()) / n_events)
+
+    def held_back_likelihood(self, X: CountTensor) -> float:
+        """Return the mean log-probability of an event's codes, given the patient's other events.
+
+        Each patient's entries fall into two halves, and each half is predicted from the other.
+        """
+        X = self._read(X, False, warn=False).restricted(self.usable)
+        first, second = map(joined_parts, zip(*map(_halves, X.parts), strict=True))
+        total = 0.0
+        for shown, hidden in ((first, second), (second, first)):
+            mixes = (self.project(shown) + self.prior) * self.weights.any(axis=0)
+            total += self._log_rates(hidden, mixes / mixes.sum(axis=1, keepdims=True))
+        return total / _n_known_events(X)
+
+    def phenotypes(self, descriptions: Mapping[Any, Any], top: int) -> list[Phenotype]:
+        parts = [part for part, modes in enumerate(self.vocabulary.parts) for _ in modes]
+        modes = zip(self.vocabulary.code_modes, self.factors, self.weights[parts], strict=True)
+        codes = {
+            m.name: leading_codes(m, factor, own, descriptions, top) for m, factor, own in modes
+        }
+        shares = self.weights[0] / (self.weights[0].sum() or 1)
+        effects = list(zip(self.head.outputs, self.head.effects.tolist(), strict=True))
+        return [
+            Phenotype(
+                name,
+                float(shares[r]),
+                float(self.prevalence[r]),
+                {output.name: values[r] for output, values in effects},
+                {mode: lists[r] for mode, lists in codes.items()},
+            )
+            for r, name in enumerate(self.names)
+        ]
+
+    def shareable(self) -> Self:
+        """Return the model that a file may hold: no rare code, and no one patient's phenotype."""
+        factors, weights = list(self.factors), self.weights * ~self.dominated
+        parts = [part for part, modes in enumerate(self.vocabulary.parts) for _ in modes]
+        for n, (mode, part) in enumerate(zip(self.vocabulary.code_modes, parts, strict=True)):
+            kept = factors[n] * ~mode.unsaved[:, None] * ~self.dominated
+            if not np.array_equal(kept, factors[n]):
+                factors[n] = with_unit_columns(kept, kept @ weights[part])
+                weights[part] *= kept.sum(axis=0)
+        modes = [mode.shareable() for mode in self.vocabulary.code_modes]
+        return replace(
+            self,
+            vocabulary=self.vocabulary.with_code_modes(modes),
+            factors=factors,
+            weights=weights,
+            prevalence=np.where(self.dominated, 0, self.prevalence),
+            dominated=np.zeros_like(self.dominated),
+        )
+
+    def with_endpoint(self, name: str, **fields: Any) -> Self:
+        """Return this model with more known about one endpoint, such as its `class_names`."""
+        endpoints = [replace(e, **fields) if e.name == name else e for e in self.head.endpoints]
+        return replace(self, head=replace(self.head, endpoints=endpoints))
+
+    def _read(self, X: CountTensor, with_covariates: bool, warn: bool = True) -> CountTensor:
+        return self.read(Whole(X), with_covariates, warn).only("Scoring")
+
+    def _features(self, X: CountTensor, mode: int) -> NDArray[np.float64]:
+        if mode == 0:
+            return self.features(self._read(X, with_covariates=True))
+        events = self._code_loadings(X, mode)
+        no_covariates = np.zeros((len(events), len(self.head.covariate_columns)))
+        return features_of(events, no_covariates)[:, :-1]
+
+    def _code_loadings(self, X: CountTensor, mode: int) -> NDArray[np.float64]:
+        """Project the patients by the known codes, then all of X's codes by the patients."""
+        own, known, size = self.vocabulary.aligned(X, keep=mode), X, len(self.factors[mode - 1])
+        if X.labels is None and X.shape[mode] != size:  # the codes past the model's are new
+            inside, shape = X.codes[:, mode - 1] < size, (len(X), *self.layout.shapes[0])
+            first = CountTensor(X.coords[inside], X.counts[inside], shape)
+            known = joined_parts([first, *X.parts[1:]])
+        patients = self.project(self.vocabulary.aligned(known))
+        if not patients.any():
+            return np.zeros((own.shape[mode], len(self.names)))
+        others = [patients, *self.factors[: mode - 1], *self.factors[mode : X.ndim - 1]]
+        events = project_codes(own, mode, others, self.prior, self.dtype, self.n_threads)
+        # A code's events grow with the cohort; the head knows them at the training cohort's size.
+        return events * (sum(part.sum() for part in self.weights) / patients.sum())
+
+    def _log_rates(self, X: CountTensor, loadings: NDArray) -> float:
+        """Return Σ x log m."""
+        rows, stack = self.layout.rows(X), kernels.padded(self.stack, np.float64)
+        n_threads = kernels.thread_count(self.n_threads, len(rows.counts))
+        padded = kernels.padded(loadings, np.float64, fill=1)
+        return float(kernels.likelihood(rows, stack, padded, n_threads).sum())
+
+
+def check_size(rank: int, n_codes: int = 0, n_patients: int = 0) -> None:
+    sizes = {"codes": (n_codes, MAX_CODE_ENTRIES), "patients": (n_patients, MAX_PATIENT_ENTRIES)}
+    for name, (size, limit) in sizes.items():
+        if size * rank > limit:
+            raise ValueError(
+                f"{size:,} {name} times rank {rank:,} is above the limit of {limit:,}. Use fewer "
+                f"{name} or a lower rank."
+            )
+
+
+def _surveyed(
+    X: CountTensor, model: Model, covariates: Sequence[Covariate]
+) -> tuple[CountTensor, tuple[NDArray, list[tuple]]]:
+    """Return X over the model's codes, and how much of it is unlike the training data."""
+    aligned, events = model.vocabulary.aligned(X), X.all_events
+    known, has_events = aligned.restricted(model.usable).all_events, events > 0
+    unknown_shares = 1 - known[has_events] / events[has_events]
+    ignored = events - aligned.all_events
+    n_ignored = ignored[ignored > 1e-12 * events].sum()  # and not just added in another order
+    unread = np.array([has_events.sum(), unknown_shares.sum(), n_ignored, events.sum()])
+    strangers = map(Covariate.strangers, covariates, covariate_columns(covariates, X))
+    return aligned, (unread, list(strangers))
+
+
+def _unknown_codes(X: CountTensor, model: Model) -> Any:
+    return model.vocabulary.unknown_codes(X, model.usable)
+
+
+def _n_known_events(X: CountTensor) -> float:
+    if not any(part.nnz for part in X.parts):
+        raise ValueError("X has no event with codes that the model knows.")
+    return float(X.all_events.sum())
+
+
+def _halves(X: CountTensor) -> tuple[CountTensor, CountTensor]:
+    """Split the entries by a hash of their codes and their patient's record, not of the batch."""
+    odd = np.uint64(0x9E3779B97F4A7C15)
+    cells = np.zeros(X.nnz, np.uint64)
+    for codes in X.codes.T:
+        cells = (cells ^ (cells >> np.uint64(29)) ^ (codes.astype(np.uint64) + np.uint64(1))) * odd
+    running = np.append(np.uint64(0), np.cumsum(cells ^ (cells >> np.uint64(31))))
+    records = np.diff(running[X.indptr])[X.patients]
+    is_first = (cells ^ records) * odd >> np.uint64(63)
+    return X.recounted(X.counts * is_first), X.recounted(X.counts * (1 - is_first))

@@ -1,0 +1,206 @@
+"""The codes that a model knows, and lining up new tensors with them."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._tensor import (
+    CountTensor,
+    Rule,
+    joined_parts,
+    matching_codes,
+    positions_of,
+    rolled_up,
+    text_of,
+    trimmed,
+)
+from .layout import Layout
+
+
+class UnknownCodesWarning(UserWarning):
+    """Some events have a code that the model was not fitted with, and are ignored."""
+
+
+class Value:
+    """A frozen dataclass that is pickled without whatever it has cached."""
+
+    def __getstate__(self: Any) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+
+@dataclass(frozen=True, eq=False)
+class CodeMode(Value):
+    """One mode of codes, such as the diagnoses."""
+
+    name: str
+    size: int
+    codes: NDArray | None  # None if they have no labels; in a loaded model each rare one is None
+    rollup: tuple[Rule, ...] = ()  # the rules that made them
+    rare: NDArray[np.bool_] | None = None  # which of them fewer than 11 patients have
+    ignores_rare: bool = False  # whether the fit left those out
+
+    @property
+    def labels(self) -> NDArray:
+        return np.arange(self.size) if self.codes is None else self.codes
+
+    @property
+    def unsaved(self) -> NDArray[np.bool_]:
+        """Which codes a file may not hold. Without a label, a row gives nothing away."""
+        return np.zeros(self.size, bool) if self.codes is None or self.rare is None else self.rare
+
+    def shareable(self) -> Self:
+        if self.codes is None:
+            return replace(self, rare=None, ignores_rare=False)
+        codes = np.where(self.unsaved, np.array(None), self.codes)
+        return type(self)(self.name, self.size, codes, trimmed(self.rollup, codes[~self.unsaved]))
+
+    def places(self, part: CountTensor, axis: int) -> NDArray[np.intp]:
+        """Return where each code along one axis of a tensor stands among these, or -1."""
+        if part.labels is None or self.codes is None:
+            return np.arange(part.shape[axis])
+        given, rollups = part.labels[axis], part.origin.rollups
+        places = matching_codes(given, self._matchable)
+        rules = self.rollup[len((rollups or {}).get(part.modes[axis], ())) :]
+        # A prefix may be taken again: the model's codes say if E876 is ICD-9's, or ICD-10's E87.
+        if rules := rules or tuple(rule for rule in self.rollup[-1:] if isinstance(rule, int)):
+            groups = [rolled_up(given, rules, icd_9) for icd_9 in (True, False)]
+            first, second = (matching_codes(each, self._matchable) for each in groups)
+            rolled = np.where(first >= 0, first, second)
+            # A reader says which rules it has applied. Other codes may have been grouped by hand.
+            if rollups is not None or (rolled >= 0).sum() > (places >= 0).sum():
+                given, places = np.array(groups[0], object), rolled
+        return np.where(places >= 0, places, positions_of(given, self.codes))
+
+    def check_columns(self, places: NDArray[np.intp]) -> None:
+        """Refuse a wide frame that has a column for too few of these codes."""
+        needed = self._matchable != np.array(None)
+        absent = needed & ~np.isin(np.arange(self.size), places)
+        if 2 * absent.sum() > needed.sum():
+            raise ValueError(
+                f"X lacks {absent.sum():,} of the {needed.sum():,} columns that the model was "
+                f"fitted on, such as {self.labels[absent][:5].tolist()}. If no patient has those "
+                "codes, add them as columns of zeros."
+            )
+
+    @cached_property
+    def _matchable(self) -> NDArray:
+        """A fitted model must match as the loaded one will, so without the codes it ignores."""
+        return self.shareable().labels if self.ignores_rare else self.labels
+
+
+@dataclass(frozen=True, eq=False)
+class Vocabulary(Value):
+    """The name of the patients' mode, and each part's code modes."""
+
+    patient: str
+    parts: tuple[tuple[CodeMode, ...], ...]
+    count_columns: tuple[str | None, ...]  # by part, as in `Origin.count`
+    unknown_share: float  # of a new patient's events, how many may be expected to be unknown
+
+    @classmethod
+    def of(cls, X: CountTensor) -> Self:
+        def code_mode(part: CountTensor, axis: int) -> CodeMode:
+            name, codes = part.modes[axis], None if part.labels is None else part.labels[axis]
+            return CodeMode(
+                name, part.shape[axis], codes, (part.origin.rollups or {}).get(name, ())
+            )
+
+        return cls(
+            X.modes[0],
+            tuple(tuple(code_mode(part, axis) for axis in range(1, part.ndim)) for part in X.parts),
+            tuple(part.origin.count for part in X.parts),
+            max(part.origin.dropped_share for part in X.parts),
+        )
+
+    @property
+    def code_modes(self) -> list[CodeMode]:
+        return [mode for part in self.parts for mode in part]
+
+    @property
+    def modes(self) -> tuple[str, ...]:
+        """The names of the first part's modes, which are those that a task can label."""
+        return (self.patient, *(mode.name for mode in self.parts[0]))
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout(tuple(tuple(mode.size for mode in part) for part in self.parts))
+
+    def with_code_modes(self, modes: Sequence[CodeMode]) -> Self:
+        remaining = iter(modes)
+        return replace(self, parts=tuple(tuple(next(remaining) for _ in p) for p in self.parts))
+
+    def mode_number(self, mode: int | str) -> int:
+        """Return the position of one of `modes` that is given by name or position."""
+        if mode in self.modes:
+            return self.modes.index(mode)
+        if isinstance(mode, int | np.integer) and 0 <= mode < len(self.modes):
+            return int(mode)
+        raise ValueError(f"There is no mode {mode!r}; the modes are {self.modes}.")
+
+    def find(self, code: Any) -> tuple[int, int]:
+        """Return a code's mode among `code_modes`, and its place there. It may be (mode, code)."""
+        modes = dict(enumerate(self.code_modes))
+        if isinstance(code, tuple | list) and len(code) == 2:
+            name, code = code
+            names = [mode.name for mode in self.code_modes]
+            name = name if name in names else self.modes[self.mode_number(name)]
+            modes = {number: mode for number, mode in modes.items() if mode.name == name}
+        places = {n: int(matching_codes([code], mode.labels)[0]) for n, mode in modes.items()}
+        found = [(number, place) for number, place in places.items() if place >= 0]
+        if not found:
+            raise ValueError(f"The code {code!r} is not in the tensor.")
+        if len(found) > 1:
+            names = [modes[number].name for number, _ in found]
+            raise ValueError(f"The code {code!r} is in each of {names}; give it as (mode, code).")
+        return found[0]
+
+    def aligned(self, X: CountTensor, keep: int | None = None) -> CountTensor:
+        """Return X over these codes, without events of other codes. Mode `keep` stays as it is."""
+        orders = [len(modes) + 1 for modes in self.parts]
+        if X.ndim != orders[0]:
+            raise ValueError(f"X has {X.ndim} modes, but the model was fitted on {orders[0]}.")
+        if [part.ndim for part in X.parts] != orders:
+            sides = [[mode.name for mode in modes] for modes in self.parts[1:]]
+            raise ValueError(f"X needs a side matrix for each of {sides}, and no other.")
+        given = [X.modes[0], *(name for part in X.parts for name in part.modes[1:])]
+        names = [self.patient, *(mode.name for mode in self.code_modes)]
+        if any(name in names and name != own for name, own in zip(given, names, strict=True)):
+            raise ValueError(f"X has the modes {given}, but they must be in the order {names}.")
+        kept = [keep, *[None] * len(X.parts)]
+        return joined_parts(list(map(_aligned, X.parts, self.parts, kept)))
+
+    def unknown_codes(self, X: CountTensor, usable: Sequence[NDArray[np.bool_]]) -> Counter[str]:
+        """Count the entries of each code of X that is not among the `usable` ones."""
+        axes = [(part, axis) for part in X.parts for axis in range(1, part.ndim)]
+        unknown = Counter[str]()
+        for (part, axis), mode, is_usable in zip(axes, self.code_modes, usable, strict=True):
+            entries = np.bincount(part.codes[:, axis - 1], minlength=part.shape[axis])
+            for i in np.flatnonzero(
+                entries * ~np.append(is_usable, False)[mode.places(part, axis)]
+            ):
+                code = i if part.labels is None else part.labels[axis][i]
+                unknown[f"{mode.name} {text_of(code)!r}"] = int(entries[i])
+        return unknown
+
+
+def _aligned(part: CountTensor, modes: Sequence[CodeMode], keep: int | None) -> CountTensor:
+    places, labels = [], []
+    for axis, mode in enumerate(modes, 1):
+        size, by_label = part.shape[axis], part.labels is not None and mode.codes is not None
+        if not by_label and size != mode.size and axis != keep:
+            raise ValueError(
+                f"X has {size} features, but tagited is expecting {mode.size} features as input, "
+                f"in mode {mode.name!r}. Give both tensors the same shape, or labels to match "
+                "their codes by."
+            )
+        places.append(np.arange(size) if axis == keep else mode.places(part, axis))
+        labels.append(np.arange(size) if axis == keep else mode.labels)
+        if by_label and part.origin.is_wide and axis != keep:
+            mode.check_columns(places[-1])
+    is_unmoved = all(map(np.array_equal, places, (np.arange(len(each)) for each in labels)))
+    return part if is_unmoved else part.recoded(places, labels)
