@@ -64,7 +64,9 @@ def projected_steps(
         strength * np.array([term.share for term in terms]) * n_events / np.maximum(explained, 1)
     )
 
-    last, velocity = Step(state, np.inf, np.inf), np.zeros_like(stack)
+    # A start that is already past the ceiling, as after thinning, may come down but not go up.
+    fit = designs.map(_shard).sum(apportioned_poisson, stack, prior) / n_events
+    last, velocity = Step(State(designs.map(_shard), stack), np.inf, fit), np.zeros_like(stack)
     for iteration in count(1):
         rate = min(RATE / np.sqrt(strength), MAX_RATE) / 2 ** max(iteration - STEADY_ITERATIONS, 0)
         penalties = ridges(designs)
@@ -81,7 +83,12 @@ def projected_steps(
         shards = designs.map(_shard)
         fit = shards.sum(apportioned_poisson, stack, prior)
         if fit / n_events > max(ceiling, last.poisson):
-            yield last._replace(stop="tolerance")
+            yield Step(
+                last.state,
+                last.poisson if iteration == 1 else last.objective,
+                last.poisson,
+                "likelihood ceiling",
+            )
         guidance = (scales * designs.sum(_excess_losses, losses, coef)).sum()
         objective = float(fit + guidance + structure.value(stack)) / n_events
         is_flat = last.objective - objective < settings.least_gain * (1 + strength)

@@ -4,12 +4,12 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from cohorts import labelled, sampled, similarities
+from cohorts import dense_model, labelled, sampled, similarities
 from scipy.special import expit
 from sklearn.metrics import r2_score, roc_auc_score
 from sklearn.model_selection import cross_val_score
 
-from tagited import CountTensor, PoissonCP, TaGiTeD, TaGiTeDClassifier, TaGiTeDRegressor, Task
+from tagited import CountTensor, PoissonCP, TaGiTeD, TaGiTeDClassifier, TaGiTeDRegressor, Task, load
 
 QUICK = {"n_components": 3, "max_iter": 4, "random_state": 0}
 METHODS = pytest.mark.parametrize("method", ["projected", "joint"])
@@ -191,3 +191,24 @@ def test_explanations_add_up_to_the_score():
     np.testing.assert_allclose(
         model.predict_proba(cohort)["stay"][:, 1], expit(model.decision_function(cohort)["stay"])
     )
+
+
+def test_any_number_of_parts_share_the_patients(tmp_path):
+    first, factors = sampled((300, 12), events=40)
+    X, planted, rng = first, [factors[1]], np.random.default_rng(5)
+    for names, sizes in ((["test"], [9]), (["site", "kind"], [7, 6]), (["note"], [5])):
+        own = [rng.dirichlet(np.full(size, 0.3), 3).T for size in sizes]
+        counts = rng.poisson(dense_model([factors[0], *own]))
+        X = X.with_side(
+            CountTensor(
+                np.argwhere(counts), counts[counts > 0], counts.shape, modes=["patient", *names]
+            )
+        )
+        planted += own
+    model = TaGiTeDRegressor(3, guidance=0, random_state=0).fit(X, X.all_events)
+    assert list(model.phenotypes()[0].codes) == ["mode_1", "test", "site", "kind", "note"]
+    assert similarities([None, *model.model_.factors], [None, *planted]).max(axis=0).min() > 0.95
+    np.testing.assert_allclose(model.transform(X[:9]).sum(axis=1), X[:9].all_events, rtol=0.02)
+    model.save(tmp_path / "model")
+    np.testing.assert_array_equal(load(tmp_path / "model").predict(X), model.predict(X))
+    assert len(X.with_side(X.parts[1]).parts) == 4
