@@ -168,7 +168,7 @@ class Model(Value):
     def held_back_likelihood(self, X: CountTensor) -> float:
         """Return the mean log-probability of an event's codes, given the patient's other events.
 
-        Each patient's entries fall into two halves, and each half is predicted from the other.
+        Each patient's events fall into two halves, and each half is predicted from the other.
         """
         X = self._read(X, False, warn=False).restricted(self.usable)
         first, second = map(joined_parts, zip(*map(_halves, X.parts), strict=True))
@@ -289,12 +289,20 @@ def _n_known_events(X: CountTensor) -> float:
 
 
 def _halves(X: CountTensor) -> tuple[CountTensor, CountTensor]:
-    """Split the entries by a hash of their codes and their patient's record, not of the batch."""
-    odd = np.uint64(0x9E3779B97F4A7C15)
-    cells = np.zeros(X.nnz, np.uint64)
+    """Toss a coin for each event. The coins hash the patient's record, and not the batch."""
+    cells = np.ones(X.nnz, np.uint64)
     for codes in X.codes.T:
-        cells = (cells ^ (cells >> np.uint64(29)) ^ (codes.astype(np.uint64) + np.uint64(1))) * odd
-    running = np.append(np.uint64(0), np.cumsum(cells ^ (cells >> np.uint64(31))))
-    records = np.diff(running[X.indptr])[X.patients]
-    is_first = (cells ^ records) * odd >> np.uint64(63)
-    return X.recounted(X.counts * is_first), X.recounted(X.counts * (1 - is_first))
+        cells = _mixed(cells + codes.astype(np.uint64))
+    running = np.append(np.uint64(0), np.cumsum(_mixed(cells + X.counts.view(np.uint64))))
+    coins = _mixed(cells + np.diff(running[X.indptr])[X.patients])
+    n_coins = np.minimum(np.ceil(X.counts), 64)  # past 64 events, their spread is scaled up
+    excess = np.bitwise_count(coins >> (64 - n_coins).astype(np.uint64)) - n_coins / 2
+    first = X.counts / 2 + excess * np.minimum(X.counts / n_coins, np.sqrt(X.counts / n_coins))
+    return X.recounted(first), X.recounted(X.counts - first)
+
+
+def _mixed(keys: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """SplitMix64's hash."""
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        keys = (keys ^ (keys >> np.uint64(shift))) * np.uint64(factor)
+    return keys ^ (keys >> np.uint64(31))

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from cohorts import labelled
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import r2_score, roc_auc_score
 
