@@ -66,7 +66,13 @@ def rows_of(
     ids = X.ids_beside(table, columns, mode)
     if ids is None or X.labels is None:
         return None
-    return X.rows_among(ids, "The table of labels", mode)
+    rows = X.rows_among(ids, "The table of labels", mode)
+    if len(rows) == len(ids) and (rows < 0).sum() > max(len(rows) / 20, 2):
+        raise ValueError(
+            f"The labels have as many rows as X, but lack {(rows < 0).sum():,} of its ids. If both "
+            "were split by position, first put the labels in the tensor's order."
+        )
+    return rows
 
 
 def joined(column: NDArray, rows: NDArray[np.intp] | None) -> NDArray:

@@ -1,7 +1,15 @@
 """Passes over a tensor: each allocates its outputs and runs a kernel wave by wave.
 
-`stack` stacks the code factors and `loadings` has a row per row of the tensor. Both are `padded`
-and of one dtype; the stack's padding is zero. No result depends on the number of threads.
+With `width` for the rank padded to whole vectors, and one dtype throughout, the arrays are:
+
+    stack                                 (codes, width), padded with zeros; read
+    loadings, starts, slopes, previous    (rows, width); read
+    results by row                        (rows, width); new
+    results by code                       (codes, width) in float64; new
+    a kernel's block_sums                 (blocks, codes, width); overwritten
+    a kernel's scratch                    (threads, vectors, width); overwritten
+
+No result depends on the number of threads.
 """
 
 from collections.abc import Iterator

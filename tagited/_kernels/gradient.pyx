@@ -3,6 +3,8 @@
 A row's loadings b minimise a function with the Hessian H = Σ x π πᵀ / m² + a / b². By the implicit
 function theorem, with H v = ∂loss/∂b, nonzero j adds (x_j / m_j) π_j * (v − b (π_j·v) / m_j) to the
 gradient of each of its codes. Conjugate gradients find v without forming H.
+
+The shapes are in `_passes.py`: the stack is (codes, width), and arrays by row are (rows, width).
 """
 
 from cython.parallel cimport prange, threadid

@@ -1,4 +1,7 @@
-"""CP-APR's inner iterations, b ← b * Φ, run to the end on one row before the next."""
+"""CP-APR's inner iterations, b ← b * Φ, run to the end on one row before the next.
+
+The shapes are in `_passes.py`: the stack is (codes, width), and arrays by row are (rows, width).
+"""
 
 from cython.parallel cimport prange, threadid
 from libc.stdint cimport int64_t

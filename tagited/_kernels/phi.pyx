@@ -1,4 +1,7 @@
-"""One pass over the nonzeros: Φ for every mode at once, or the likelihood."""
+"""One pass over the nonzeros: Φ for every mode at once, or the likelihood.
+
+The shapes are in `_passes.py`: the stack is (codes, width), and arrays by row are (rows, width).
+"""
 
 from cython.parallel cimport prange, threadid
 from libc.stdint cimport int64_t

@@ -5,6 +5,8 @@ The update b ← b * Φ + a converges linearly. Every two updates are extrapolat
 
 Where phenotypes overlap, only the prior decides between them. With large counts the update then
 hardly moves, and looks settled long before it is. Newton's method checks such rows, and ends them.
+
+The shapes are in `_passes.py`: the stack is (codes, width), and arrays by row are (rows, width).
 """
 
 from cython.parallel cimport prange, threadid

@@ -41,6 +41,7 @@ class Covariate:
     # The training values' range, widened to whole standard deviations, as the extremes themselves
     # are single patients'. New values are held to it.
     bounds: list[float] | None = None
+    floor: float = 0.0  # well below the least training value, if all were positive
     covers_most: bool = False  # whether nearly all training patients had one of the categories
 
     @property
@@ -68,7 +69,10 @@ class Covariate:
         else:
             low, high = self.bounds or (-10, 10)
             strange = np.abs(self._standardised(column) - (low + high) / 2) > (high - low) / 2 + 1
-            strange &= low < high
+            values = self.mean + self.scale * self._standardised(column)
+            # Another unit multiplies the values. A later year only goes a little past them.
+            strange &= (low < high) & (np.abs(values - self.mean) > abs(self.mean) / 4)
+            strange |= (values > 0) & (values < self.floor)
         return len(column), int(strange.sum()), Counter(texts(column[strange][:1000]))
 
     def check(self, n_known: int, n_strange: int, examples: Counter[str]) -> None:
@@ -165,9 +169,9 @@ def learn_covariates(summaries: dict[str, Summary]) -> list[Covariate]:
                 round((x - summary.mean) / summary.scale, 9) for x in (summary.least, summary.most)
             )
             bounds = [float(np.floor(low)), float(np.ceil(high))]
-            covariates.append(
-                Covariate(name, None, float(summary.mean), summary.scale, flags, bounds)
-            )
+            floor = 2 ** np.floor(np.log2(summary.least) - 1) if summary.least > 0 else 0
+            moments = float(summary.mean), summary.scale
+            covariates.append(Covariate(name, None, *moments, flags, bounds, float(floor)))
     return covariates
 
 

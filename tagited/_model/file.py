@@ -205,6 +205,7 @@ def _covariate(entry: dict[str, Any]) -> Covariate:
     _check_types("a category", covariate.categories or [], str | int | float)
     check_number("a covariate's mean", covariate.mean, -np.inf)
     check_number("a covariate's scale", covariate.scale, 1e-300)
+    check_number("a covariate's floor", covariate.floor, 0)
     low, high = covariate.bounds or (0, 0)
     check_number("a covariate's range", high - low, 0)
     return covariate

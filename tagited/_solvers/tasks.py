@@ -71,6 +71,9 @@ class Encoder:
             raise ValueError(
                 f"{name} has {len(classes):,} classes, above the limit of {MAX_CLASSES}."
             )
+        words = [label.casefold() for label in classes if isinstance(label, str)]
+        if twins := [w for w in words if words.count(w) > 1 and (len(w) > 2 or w == "no")]:
+            raise ValueError(f"{name} spells the class {twins[0]!r} in several letter cases.")
         sizes = np.array([summary.values[label] for label in classes])
         endpoint = Endpoint(name, task.loss, mode, classes, is_weighted=bool(task.class_weights))
         return cls(endpoint, sizes, _class_weights(task.class_weights, classes, sizes))

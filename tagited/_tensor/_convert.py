@@ -75,12 +75,15 @@ def _numbered(column: nw.Series, name: str, role: Role) -> tuple[NDArray, NDArra
     places_of_keys = positions_of(keys, labels)
     if _are_numbers(distinct):  # they stay numbers, so that they index the user's other tables
         is_whole = all(label.lstrip("-").isdigit() for label in labels)
-        labels = np.array(list(map(int if is_whole else float, labels)))
+        numbers = list(map(int if is_whole else float, labels))
+        labels = np.array(numbers, object if max(map(abs, numbers), default=0) >= 2**63 else None)
     return places_of_keys[rows], labels
 
 
 def _factorised(column: nw.Series) -> tuple[NDArray, NDArray]:
     """Return the distinct cells, and each row's place among them."""
+    if column.dtype == nw.Unknown:  # such as Arrow's UUID
+        return np.unique(np.array(texts(column.to_list()), object), return_inverse=True)
     if column.implementation.is_pandas_like():
         rows, distinct = column.to_native().factorize()
         return np.asarray(distinct), rows

@@ -57,7 +57,7 @@ def matching_codes(wanted: Any, known: Any) -> NDArray[np.intp]:
     wanted, known = texts(wanted), texts(known)
     positions = positions_of(wanted, known)
     if (positions < 0).any():
-        loosened = likeness if _one_style(wanted) and _one_style(known) else _folded
+        loosened = likeness if _are_numbered_alike(wanted, known) else _folded
         only: dict[str, int] = {}
         for position, form in enumerate(map(loosened, known)):
             only[form] = -1 if form in only else position
@@ -158,18 +158,21 @@ def ids_in_index(table: Any, ids: NDArray, mode: str) -> list[str] | None:
 def _numbers_are_ids(index: NDArray, ids: list[str], shared: int) -> bool:
     """Tell ids from the row numbers that sorting or filtering a frame leaves in its index."""
     n_index, n_ids = len(np.unique(index)), len(set(ids))
-    if shared == n_index == n_ids:
-        return True
     if 2 * shared <= min(n_index, n_ids) or (index.min() == 0 and "0" not in ids):
         return False
     if len(index) != len(ids):  # so the rows cannot go by position
         return True
-    if index.min() > len(index) and (np.diff(index) < 0).any():
-        raise ValueError(
-            "The table's index holds most of the ids, but could be row numbers. Name it like the "
-            "tensor's mode to join by id, or call reset_index(drop=True) to go by position."
-        )
-    return False
+    if shared == n_index == n_ids and (index.min(), index.max()) != (0, n_index - 1):
+        return True
+    # Row numbers run parallel to the ids, or meet them about as often as chance would have it.
+    numbers = np.array([float(key) if NUMBER.fullmatch(key) else np.nan for key in ids])
+    chance = n_index / (index.max() - index.min() + 1)
+    if not np.ptp(numbers - index) or shared / n_index <= min((1 + chance) / 2, 0.95):
+        return False
+    raise ValueError(
+        "The table's index may hold ids or row numbers. Name it like the tensor's mode to join by "
+        "id, or call reset_index(drop=True) to go by position."
+    )
 
 
 def _folded(key: str) -> str:
@@ -183,10 +186,16 @@ def _spellings(ids: Iterable[str]) -> dict[str, set[str]]:
     return dict(spellings)
 
 
-def _one_style(codes: list[str]) -> bool:
-    """Whether the numbers among some codes are whole, and padded to one width or not at all."""
+def _one_style(codes: list[str]) -> tuple[bool, int, int]:
+    """Say if some codes' numbers are whole and padded alike, their padded width, and the widest."""
     parts = [code.partition(".") for code in codes if NUMBER.fullmatch(code)]
+    widths, fractions = {len(whole) for whole, _, _ in parts}, {part[2] for part in parts} - {""}
     is_padded = any(whole[0] == "0" and len(whole) > 1 for whole, _, _ in parts)
-    fractions = {fraction for _, _, fraction in parts} - {""}
-    has_one_width = len({len(whole) for whole, _, _ in parts}) == 1
-    return len(fractions) < 2 and not "".join(fractions).strip("0") and has_one_width >= is_padded
+    are_whole = len(fractions) < 2 and not "".join(fractions).strip("0")
+    widest = max(widths, default=0)
+    return are_whole and not (is_padded and len(widths) > 1), widest * is_padded, widest
+
+
+def _are_numbered_alike(first: list[str], second: list[str]) -> bool:
+    are_regular, padded_widths, widths = zip(_one_style(first), _one_style(second), strict=True)
+    return all(are_regular) and max(padded_widths) in (0, max(widths))

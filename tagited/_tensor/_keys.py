@@ -23,7 +23,8 @@ LOST_DIGITS_ADVICE = "has lost digits to a spreadsheet or a float. Export the co
 NOT_AVAILABLE = ("", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "\\n", "?", ".", "-")
 _NO_CODE = dict.fromkeys(["", "\\N"], EMPTY)
 _NO_ID = dict.fromkeys([*NOT_AVAILABLE, *map(str.upper, NOT_AVAILABLE)], EMPTY)
-_NO_ID |= dict.fromkeys(["NaN", "NaT", "None", "Null", "(null)", "[NULL]"], EMPTY)
+_NO_ID |= dict.fromkeys(["NaN", "NaT", "None", "none", "NONE", "Null", "(blank)"], EMPTY)
+_NO_ID |= dict.fromkeys(["(null)", "<null>", "[NULL]", "#NULL!", "#VALUE!", "#REF!"], EMPTY)
 _NO_KEY = {"code": _NO_CODE, "id": _NO_ID, "visit": _NO_ID | {"0": EMPTY, "-1": EMPTY}}
 _TOTALS = {
     f"{prefix}{word}{colon}"
@@ -33,7 +34,7 @@ _TOTALS = {
 }
 BLANKS = " \t\r\n\0\ufeff\u200b"
 NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
-_FLOAT = re.compile(r"-?[0-9]+(?P<zeros>\.0+)|-?[0-9](\.[0-9]+[eE][+-]?|[eE][+-])[0-9]{1,3}")
+_FLOAT = re.compile(r"-?[0-9]+(?P<zeros>\.0+)|-?[0-9]([.,][0-9]+[eE][+-]?|[eE][+-])[0-9]{1,3}")
 _EXACT_FLOATS = 2**53
 _SPREADSHEET_DIGITS = 15
 
@@ -120,7 +121,7 @@ def read_keys(spellings: Sequence[str], column: str, role: Role) -> tuple[list[s
 
 def _without_float_notation(text: str) -> str:
     """Return 501 for 501.0 and 100000 for R's 1e+05, but "" if digits were rounded away."""
-    number = Decimal(text)
+    number = Decimal(text.replace(",", "."))
     _, digits, exponent = number.as_tuple()
     # Spreadsheets (E+) and printf (e+, six digits) round. R and Java drop only zeros.
     rounded = int(exponent) > 0 and ("E+" in text or ("e+" in text and len(digits) > 3))

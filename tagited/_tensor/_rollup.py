@@ -55,12 +55,12 @@ def rolled_up(codes: Any, rules: Sequence[Rule], icd_9: bool = True) -> list[str
 
 def settled(groups: list[str], rule: Rule | None) -> list[str]:
     """Return all of a mode's groups, with what looked like E-codes cut if the mode is ICD-10."""
-    if (
-        rule == _CATEGORY_LENGTH
-        and any(map(_ONLY_ICD_10.fullmatch, groups))
-        and not any(map(_ONLY_ICD_9.fullmatch, groups))
-    ):
-        return [group[:_CATEGORY_LENGTH] for group in groups]
+    if rule == _CATEGORY_LENGTH:
+        n_icd_9, n_icd_10 = (
+            sum(map(bool, map(only.fullmatch, groups))) for only in (_ONLY_ICD_9, _ONLY_ICD_10)
+        )
+        if n_icd_10 > 4 * n_icd_9:  # a stray 999 does not make it a mixture
+            return [group[:_CATEGORY_LENGTH] for group in groups]
     return groups
 
 

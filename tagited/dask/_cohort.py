@@ -40,6 +40,7 @@ from ..io import (
     Table,
     Target,
     as_table,
+    earlier_rollups,
     excluded_rows,
     labelled,
     listed,
@@ -183,7 +184,7 @@ def read_events(
     n_blocks = len(threads) if n_blocks is None else n_blocks
     check_whole("n_blocks", n_blocks, 1)
 
-    rollup = checked_rollup(rollup, modes[1:])
+    rollup, earlier = checked_rollup(rollup, modes[1:]), earlier_rollups(table, modes[1:])
     columns = [*modes, *([count] if count else [])]
     frame, options = _narrowed(_distributed(table, "events"), columns, "events")
     read = partial(read_partition, modes=modes, count=count, rollup=rollup)
@@ -201,7 +202,7 @@ def read_events(
     ]
     codes = tuple(sorted_keys(set(own.values())) for own in groups)
     rollups = tuple(
-        trimmed([rollup[mode]] if mode in rollup else [], own)
+        trimmed([*earlier.get(mode, ()), *([rollup[mode]] if mode in rollup else [])], own)
         for mode, own in zip(modes[1:], codes, strict=True)
     )
     origin = Origin(dict(zip(modes[1:], rollups, strict=True)))

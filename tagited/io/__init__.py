@@ -16,6 +16,7 @@ with requires_extra("tables"):
     from ._sources import partition_schema, refuse_logged_table
     from ._table import Table, as_table, listed
     from ._tns import read_tns
+    from ._writing import earlier_rollups
 
 # For users. The other names above are for `tagited.dask`.
 __all__ = [

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from itertools import islice
 from pathlib import Path
 
@@ -96,9 +96,9 @@ class CsvSource(Source):
         types = {str(i): pa.binary() for i in range(len(self.names))}
         types |= dict.fromkeys(keys.values(), pa.string())
         odd_rows, next_row = _OddRows(), self.header_line + 1
-        with pa.OSFile(str(self.path)) as file:
+        with pa.OSFile(str(self.path)) as file, ExitStack() as stack:
             try:
-                for batch in self._reader(file, types, odd_rows):
+                for batch in stack.enter_context(self._reader(file, types, odd_rows)):
                     if len(batch):
                         rows = odd_rows.numbers(next_row, len(batch))
                         next_row = rows[-1] + 1
@@ -129,7 +129,7 @@ class CsvSource(Source):
 
     def _reader(
         self, file: pa.NativeFile, types: dict[str, pa.DataType], odd_rows: "_OddRows"
-    ) -> Iterator[pa.RecordBatch]:
+    ) -> pyarrow.csv.CSVStreamingReader:
         return pyarrow.csv.open_csv(
             open_bytes(file, self.path),
             pyarrow.csv.ReadOptions(

@@ -138,6 +138,8 @@ class Coding:
             classes = ["0", "1"] if classes in (["0"], ["1"]) else classes
         else:
             cells, classes = "words", list(_classes(lookups, column))
+            if is_open and len(classes) > 2:
+                _refuse_strays(spellings, place)
             if kind == "multiclass" or (is_open and len(classes) > 2):
                 return cls(column, "multiclass", "words", tuple(classes))
 
@@ -278,6 +280,19 @@ def _refuse_sentinels(levels: Counter[float], place: str) -> None:
                 f"{place} is mostly {min(pair)} or {max(pair)}, but also has {', '.join(others)}. "
                 "If that stands for unknown, set `missing`; otherwise set `kind`."
             )
+
+
+def _refuse_strays(spellings: Counter[str], place: str) -> None:
+    """One patient's class cannot be learned, and may be a note that must not be published."""
+    sizes = Counter[str]()
+    for word, count in spellings.items():
+        sizes[likeness(word)] += count
+    strays = [word for word in sorted(spellings) if sizes[likeness(word)] == 1]
+    if strays and sizes.total() >= 100:
+        raise TableError(
+            f"{place} has {shorten(strays[0])!r} only once. If that stands for unknown, set "
+            "`missing`; if it is a class, set `kind`."
+        )
 
 
 def _are_unknown(words: list[str]) -> NDArray[np.bool_]:

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from difflib import get_close_matches
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -43,7 +44,7 @@ CHUNK_ROWS = 1 << 20
 # Two more reasons why a cell gives no key.
 EXCLUDED, BROKEN = LOST_DIGITS - 1, LOST_DIGITS - 2
 EXCLUDED_CAUSE = "the code map excludes the"
-SHOWN_VALUES = 30
+KEPT_VALUES = 1000  # of a column that rows are chosen by, to explain a refusal
 
 
 class Chunk(NamedTuple):
@@ -79,7 +80,7 @@ class Scan:
         self.chunk_rows = CHUNK_ROWS
         self.key_columns: dict[tuple[str, Role], KeyColumn] = {}
         self.parsers: dict[tuple[str, type], Callable[..., Any]] = {}
-        self.n_chosen = 0
+        self.n_chosen, self.matched = 0, set[str]()
         self.choices: dict[str, set[str]] = {name: set() for name in self.table.where}
         # pandas writes 9 as 9.0 in a column with a gap.
         missing = listed(self.table.missing)
@@ -114,16 +115,23 @@ class Scan:
 
     def check(self) -> None:
         """Refuse what shows only once all rows are read: an idle `where`, or an unsafe join."""
-        if self.table.where and not self.n_chosen:
-            asked = " and ".join(
-                f"{name} {shorten(' or '.join(listed(values)))}"
-                for name, values in self.table.where.items()
-            )
-            held = "; ".join(
-                f"{name} holds {shorten(', '.join(map(repr, sorted(values))), 400) or 'nothing'}"
-                for name, values in self.choices.items()
-            )
-            raise TableError(f"{self.name} has no row with {asked}: {held}.")
+        # The column in which no row matched is the one to blame.
+        for name, held in sorted(self.choices.items(), key=lambda item: item[0] in self.matched):
+            wanted, values = listed(self.table.where[name]), sorted(held)
+            # Of several values some may well be absent, but not one that another nearly spells.
+            others = {value.casefold() for value in held} - {word.casefold() for word in wanted}
+            absent = [
+                word for word in wanted if word.isalpha() and matching_codes([word], values)[0] < 0
+            ]
+            mistyped = [
+                word for word in absent if get_close_matches(word.casefold(), others, 1, 0.85)
+            ]
+            if mistyped or not self.n_chosen:
+                raise TableError(
+                    f"{self.name} has no row with {name} {shorten(' or '.join(mistyped or wanted))}"
+                    f": {name} holds "
+                    f"{shorten(', '.join(map(repr, values)), 400) or 'nothing'}."
+                )
         for (name, role), column in self.key_columns.items():
             if column.roster:
                 column.roster.check(f"{self.name}, column {name!r},", must_share=role == "id")
@@ -323,8 +331,10 @@ class TableRows:
         words, indices = self.words(column)
         keys, wanted = (read_keys(each, column, "code")[0] for each in (words, allowed))
         chosen = matching_codes(keys, list({key.casefold() for key in wanted})) >= 0
-        if len(self.scan.choices[column]) < SHOWN_VALUES:
-            self.scan.choices[column].update(words[:SHOWN_VALUES])
+        if len(self.scan.choices[column]) < KEPT_VALUES:
+            self.scan.choices[column].update(words[:KEPT_VALUES])
+        if chosen.any():
+            self.scan.matched.add(column)
         self.leave_out(~chosen[indices], f"{column} is not {shorten(' or '.join(allowed))}")
 
     def _are_headers(self) -> NDArray[np.bool_]:

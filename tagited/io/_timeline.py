@@ -19,6 +19,9 @@ from ._scan import Scan, TableRows
 from ._text import strings
 from ._times import DAY, FOREVER, NO_DATE, NO_ZONE, Times, time_of
 
+# Among a patient's many rows, fewer empty dates than this are gaps in the record, not open periods.
+OPEN_SHARE = 0.05
+
 
 @dataclass(frozen=True)
 class Timeline:
@@ -129,8 +132,13 @@ def _follow_up_ends(
     rows.leave_out(patients >= n, "the patient is not in the cohort")
     index = timeline.of(patients)
     ends = _closing(timeline.times(rows, dates.date, index), index)
+    is_open = ends == FOREVER
+    if dates.pick and not dates.start and is_open[rows.kept].sum() < OPEN_SHARE * rows.kept.sum():
+        rows.leave_out(is_open, f"no {dates.date}")
     if dates.start:
-        first_days = timeline.times(rows, dates.start, index).local // DAY
+        starts = timeline.times(rows, dates.start, index).local
+        rows.leave_out(is_open & (starts == NO_DATE), "no period")
+        first_days = starts // DAY
         joined = _joined_starts(patients, first_days, ends // DAY, rows.kept)
         rows.leave_out(joined > (index.local + opens) // DAY + 1, "the period starts too late")
     chosen = _chosen_rows(rows, dates, patients, ends, latest=dates.pick != "first")

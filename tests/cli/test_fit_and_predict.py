@@ -16,7 +16,7 @@ PREDICT = "predict out/model.npz"
 
 def test_the_saved_model_is_the_one_that_python_fits_on_all_patients(tagited, folder, hospital):
     run = tagited(f"{FIT} --target stay")
-    for expected in ("the positive class is 'yes'", "The fit converged", "AUC for stay = yes"):
+    for expected in ("the positive class is 'yes'", "Guidance: ", "AUC for stay = yes"):
         assert expected in run.out
     assert run.err == ""  # no progress in a pipe
     names = {path.name for path in (folder / "out").iterdir()}

@@ -68,3 +68,22 @@ def test_pandas_output_keeps_the_ids_of_any_mode(tmp_path):
     model = PoissonCP(2, max_iter=1).set_output(transform="pandas").fit(wide)
     assert model.transform(wide).index.equals(wide.index)
     assert model.transform(wide, mode=1).index.tolist() == wide.columns.tolist()
+
+
+def test_an_index_that_could_be_ids_or_row_numbers_is_refused():
+    from_zero = CountTensor(PLAIN.coords, PLAIN.counts, labels=[range(300), *X.labels[1:]])
+    sparse = CountTensor(PLAIN.coords, PLAIN.counts, labels=[range(1000, 1900, 3), *X.labels[1:]])
+    for tensor, index in ((from_zero, BY_ID.index - 1), (sparse, range(1003, 1903, 3))):
+        with pytest.raises(ValueError, match="ids or row numbers"):
+            covariate(tensor, pd.Series(VALUES, np.r_[index[1:], index[0]]))
+
+
+def test_labels_that_a_splitter_took_by_position_are_refused():
+    y = (BY_ID > 1).rename_axis("patient")
+    with pytest.raises(ValueError, match="split by position"):
+        TaGiTeDClassifier(**QUICK).fit(X[:200], y.iloc[:200])
+
+
+def test_one_class_in_two_letter_cases_is_refused():
+    with pytest.raises(ValueError, match="'yes' in several letter cases"):
+        TaGiTeDClassifier(**QUICK).fit(X, ["yes", "Yes", "no"] * 100)

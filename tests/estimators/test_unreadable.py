@@ -47,6 +47,7 @@ def test_other_spellings_score_the_same(model):
         (["ab", "AB", "c"], ["Ab", "C"], [0, 1]),
         (["0117", "25000", "250.0"], ["117", "250.00"], [0, 0]),
         (["0098", "1000"], ["98", "1000"], [1, 1]),
+        (["0389", "0380"], ["389", "25000"], [0, 0]),
         (["501", "7"], ["501.0", "7.0"], [1, 1]),
     ],
 )
@@ -126,3 +127,12 @@ def test_the_model_applies_the_roll_up_of_its_training_data(tmp_path, rule):
 def test_after_cp_apr_no_known_event_vanishes(dtype):
     model = PoissonCP(10, solver="mu", max_iter=60, dtype=dtype, random_state=1).fit(X[:300])
     assert_allclose(model.transform(X[300:]).sum(axis=1), model.known_events(X[300:]), atol=0.01)
+
+
+def test_smaller_units_are_refused_but_a_later_year_is_not():
+    rng = np.random.default_rng(0)
+    facts = {"creatinine": rng.lognormal(4.4, 0.6, 600), "year": 2018 + WARD % 2}
+    model = TaGiTeDClassifier(2, **QUICK).fit(X.with_covariates(facts), Y)
+    assert len(model.predict(X.with_covariates(facts | {"year": np.full(600, 2021)}))) == 600
+    with pytest.raises(ValueError, match="'creatinine' is far outside"):
+        model.predict(X.with_covariates(facts | {"creatinine": facts["creatinine"] / 88.4}))

@@ -67,6 +67,12 @@ def test_whole_numbers_sort_as_numbers_and_other_ids_as_text():
 
 
 def test_other_types_of_id():
+    for ids in (
+        pa.array([2**63 + 1, 2**63 + 2, 5], pa.uint64()),
+        pa.array([bytes(range(240, 256))], pa.uuid()),
+    ):
+        X = CountTensor.from_frame(pa.table({"id": ids, "dx": ["x"] * len(ids)}), ["id", "dx"])
+        assert list(map(str, X.ids)) == ids_of(ids)
     assert ids_of(pa.array([uuid.UUID(int=1).bytes], pa.uuid())) == [str(uuid.UUID(int=1))]
     assert ids_of(["1.2345678E7", "1e+05", "12.1", "Nan"]) == ["12.1", "100000", "12345678", "Nan"]
 
@@ -83,6 +89,7 @@ def test_a_missing_id_is_no_patient(nobody):
     [
         ["1.23457E+11", "1.23458E+11"],
         ["1.23457e+06"],
+        ["1,23457E+11"],
         ["1.2345678901234568e+17"],
         np.array([2.0**53 + 2]),
         np.array([20_000_001], np.float32),
@@ -165,6 +172,9 @@ def test_where_matches_any_spelling_but_no_other_code():
 def test_a_where_that_matches_no_row_is_refused_with_the_values():
     with pytest.raises(TableError, match="no row with kind IP: kind holds 'inpatient', 'other'"):
         chosen(["other", "inpatient"], "IP")
+    with pytest.raises(TableError, match="no row with kind emergancy"):
+        chosen(["emergency", "inpatient"], ["inpatient", "emergancy"])
+    assert chosen(["outpatient", "emergency"], ["inpatient", "emergency"]) == ["1"]
 
 
 def test_a_code_map_keeps_codes_that_look_like_totals_or_headers():

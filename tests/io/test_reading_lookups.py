@@ -195,3 +195,9 @@ def test_written_text_is_no_formula_and_a_failed_write_loses_nothing(cohort, tmp
     with pytest.raises(FileNotFoundError):
         cohort.with_labels({"id": ["a"], "y": [1]}, "y").write(path, tmp_path / "no" / "labels.csv")
     assert [file.read_text() for file in tmp_path.iterdir()] == ["earlier"]
+
+
+def test_a_note_among_the_classes_is_refused(cohort):
+    labels = {"id": [*"abcd", *range(99)], "y": ["home", "rehab"] * 51 + ["see MRN 555"]}
+    with pytest.raises(TableError, match="'see MRN 555' only once"):
+        cohort.with_labels(labels, "y")

@@ -100,3 +100,10 @@ def test_the_end_of_time_in_any_spelling(tmp_path):
     path = tmp_path / "spark.parquet"
     pq.write_table(table, path, use_deprecated_int96_timestamps=True, store_schema=False)
     assert labels(path).tolist() == [0] * 4
+
+
+def test_a_missing_date_is_no_open_period():
+    visits = pd.DataFrame({"id": list("abcd") * 10, "end": ["2020-06-01"] * 39 + [None]})
+    assert np.isnan(labels(visits, pick="last")).all()
+    never = {"id": ["a", "b"], "start": [None, "2020-01-01"], "end": [None, None]}
+    assert_array_equal(labels(never, start="start")[:2], [np.nan, 0])
