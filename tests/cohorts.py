@@ -42,6 +42,12 @@ def demo(n=1500):
     return demo_cohort(n)
 
 
+def as_counted(model, X):
+    """Each patient's events as a model of linked pairs counts them, if not once."""
+    damp = (lambda x: np.log2(1 + x)) if getattr(model, "repeats_", "") == "damped" else np.array
+    return sum(part.recounted(damp(part.counts)).events for part in X.parts)
+
+
 def poisson_loss(model, X):
     """Σ m − x log m per event, from a model's public factors."""
     terms = np.prod([factor[X.coords[:, n]] for n, factor in enumerate(model.factors_)], axis=0)

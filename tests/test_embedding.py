@@ -291,7 +291,7 @@ def test_running_out_of_memory_raises_memory_error(run):
         limits = resource.getrlimit(resource.RLIMIT_AS)
         before = fit(n_threads=2)
         wide = tagited.CountTensor(X.coords, X.counts, (40, 20_000, 20_000))
-        for megabytes in (8, 40, 100):
+        for megabytes in (8, 24, 48):
             in_use = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
             resource.setrlimit(resource.RLIMIT_AS, (in_use + (megabytes << 20), limits[1]))
             try:

@@ -20,7 +20,8 @@ LAYERS = [
     {"_estimators", "_versions"},
     {"_solvers"},
     {"_model"},
-    {"_kernels", "_tensor"},
+    {"_tensor"},
+    {"_kernels"},
     {"_blocks", "_checks", "_files", "_progress"},
 ]
 DEPTHS = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}

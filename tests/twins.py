@@ -52,9 +52,24 @@ def likelihood(rows, stack, loadings):
     return by_row(rows, rows.counts * np.log(means(rows, stack, loadings)))
 
 
-def excess(rows, stack, loadings):
-    x, m = rows.counts, means(rows, stack, loadings)
-    return np.where(x > m, x * np.log(x / m) - x + m, 0)
+def leave_out(rows, stack, loadings, prior):
+    pi, x, patients = products(rows, stack), rows.counts, owners(rows)
+    shares = (x / means(rows, stack, loadings))[:, None] * pi * loadings[patients]
+    events, totals, logs = by_row(rows, shares), by_row(rows, x), np.empty(len(x))
+    for j, p in enumerate(patients):
+        rest = np.maximum(events[p] - shares[j], 0)
+        odds = pi[j] * (rest + prior)
+        shares[j] = x[j] * odds / odds.sum()
+        events[p] = rest + shares[j]
+        logs[j] = x[j] * np.log(odds.sum() * totals[p] / (totals[p] - x[j] + len(rest) * prior))
+    return events + prior, by_code(rows, shares), by_row(rows, logs)
+
+
+def margin(rows, mode, values):
+    """A dense (rows, codes) matrix of the values' sums."""
+    sums = np.zeros((len(rows), rows.n_codes))
+    np.add.at(sums, (owners(rows), rows.codes[:, mode]), values)
+    return sums
 
 
 def multiplicative(rows, stack, loadings, n_sweeps, n_updates, floor=1e-100):

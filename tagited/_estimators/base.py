@@ -29,7 +29,7 @@ UNSAVED_PARAMETERS = {"init": None, "n_threads": None, "verbose": False}
 class Estimator(TransformerMixin, BaseEstimator):
     """The fields are the constructor's arguments, which `parameters.py` describes."""
 
-    n_components: int = 10
+    n_components: int | str = 10
     _: KW_ONLY
     solver: str = "auto"
     init: Sequence[ArrayLike] | None = None
@@ -48,6 +48,10 @@ class Estimator(TransformerMixin, BaseEstimator):
         """Return the parameters, checked."""
         names = {field.name for field in fields(Settings)}
         return Settings(**{name: value for name, value in vars(self).items() if name in names})
+
+    def declared_tasks(self) -> list[str] | None:
+        """Return the outcomes' names, if the parameters state them."""
+        return None
 
     def tasks_for(self, names: list[str]) -> dict[str, Task]:
         """Return the task for each of these outcomes."""
@@ -74,8 +78,9 @@ class Estimator(TransformerMixin, BaseEstimator):
         dtype, (first, *sides) = np.dtype(self.dtype or np.float64), model.vocabulary.parts
         self.model_ = replace(model, dtype=dtype.name, n_threads=self.n_threads)
         patients = np.empty((0, len(model.names))) if patient_factor is None else patient_factor
-        self.weights_, self.factors_ = model.weights[0], [patients, *model.factors[: len(first)]]
-        self.side_weights_ = model.weights[1] if sides else None
+        self.weights_, self.n_components_ = model.part_weights[0], len(model.names)
+        self.factors_ = [patients, *model.factors[: len(first)]]
+        self.side_weights_ = model.part_weights[1] if sides else None
         self.side_factor_ = model.factors[len(first)] if sides else None
         self.phenotype_names_, self.prevalence_ = model.names, model.prevalence
         self.projection_prior_ = model.prior
@@ -163,10 +168,12 @@ class Estimator(TransformerMixin, BaseEstimator):
         is_current = self.model_.n_threads == self.n_threads
         return self.model_ if is_current else replace(self.model_, n_threads=self.n_threads)
 
-    def _fit_tensor(self, X: CountTensor, outcomes: dict[str, NDArray]) -> Self:
-        check_size(self.settings().n_components, n_patients=len(X))
+    def _fit_tensor(
+        self, X: CountTensor, outcomes: dict[str, NDArray], weights: NDArray | None = None
+    ) -> Self:
+        check_size(self.settings().rank or 1, n_patients=len(X))
         return self.fit_blocks(
-            Whole(Records(X, outcomes)), Vocabulary.of(X), self.tasks_for(list(outcomes))
+            Whole(Records(X, outcomes, weights)), Vocabulary.of(X), self.tasks_for(list(outcomes))
         )
 
 

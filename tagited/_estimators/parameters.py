@@ -14,12 +14,14 @@ from .._solvers import Task
 Class = TypeVar("Class", bound=type)
 
 PARAMETERS = """\
-n_components : int
-    The number of phenotypes, the background included if there is one.
+n_components : int or "auto"
+    The number of phenotypes, the background included if there is one. "auto" takes as many as
+    there are groups of codes that occur together beyond chance, up to about 50.
 tasks : {name: Task, or the name of a loss}
     For example {"stay": "log", "expense": "quadratic", "chronic": Task("log", "diagnosis")}.
-loss : "log" or "hinge"
-    Both give calibrated probabilities.
+loss : str
+    For classes "log" or "hinge", which both give calibrated probabilities. For numbers
+    "quadratic", or "tweedie" for the expected value of a skewed amount, such as cost.
 class_weights : "balanced" or {class: weight}, optional
     They shift the probabilities.
 mode : int or str
@@ -27,22 +29,30 @@ mode : int or str
 method : "projected" or "joint"
     "projected" puts the loss on the loadings that a new patient would get. "joint" is the
     paper's method, which puts it on the training patients' own rows.
+repeats : "auto", "once", "damped" or "all"
+    What a cell with x events counts for in the default method: 1, shared with the patient's
+    other cells of the same codes; log2(1 + x); or x. "auto" takes "damped" if the counts measure
+    intensity, and "once" if they look like refills.
+pairs : "auto", "linked" or "crossed"
+    Whether the codes of a cell belong together. If they were merely crossed, the default method
+    fits each mode's totals. "auto" does so if nearly every possible pair of a patient is there.
 guidance : "auto" or float
-    The weight of the labels against the likelihood; 0 is unsupervised. "auto" chooses it on
-    a fifth of the labelled rows.
+    The weight of the labels against the records; 0 is unsupervised. "auto" guides only if that
+    helps with held-out labels.
 shareable : "auto" or bool
     Fit only what may be saved, so that a loaded model predicts exactly as this one: no code
     that fewer than 11 patients have, and no phenotype that is mostly one patient. "auto" does
     so for the default method and solver. Otherwise `save` leaves those out.
 solver : "auto" or "mu"
-    "auto" searches for a good optimum and updates all modes in one pass. "mu" is CP-APR with
-    multiplicative updates, for comparison with other tools.
+    "auto" starts from the codes' co-occurrence and updates all modes in one pass. "mu" is CP-APR
+    with multiplicative updates, for comparison with other tools.
 init : one matrix per mode, optional
-    A start, with weights of 1. It takes the place of the search.
+    A start, with weights of 1.
 max_iter : int
     The limit on outer iterations in each stage of the fit.
 max_inner_iter : int
-    The passes in one outer iteration; for "mu", the updates of each mode.
+    The passes in one outer iteration; for "mu", the updates of each mode. In the default
+    supervised method an iteration is one pass.
 tol : float
     "auto" stops when a pass gains less than this per event, and "mu" when the KKT conditions
     hold to within it.
@@ -61,15 +71,16 @@ n_threads : int, optional
     By default all that OpenMP's limit, the affinity and the CPU quota allow. Results do not
     depend on it.
 random_state : int, Generator or RandomState, optional
-    The seed of the start and of the validation folds.
+    The seed of the validation folds, and of the start of "mu". Nothing else is random.
 verbose : bool
     Show progress on standard error.
 """
 ATTRIBUTES = """\
 model_ : Model
     The fitted model as one frozen value. The other attributes are views of it.
+n_components_ : int
 weights_ : array of shape (n_components,)
-    Each phenotype's events.
+    Each phenotype's events, as they were counted.
 factors_ : one matrix per mode
     Columns sum to 1. The patients' matrix has no rows after `load`.
 side_weights_, side_factor_ : the same for the first side matrix, or None
@@ -87,10 +98,13 @@ metadata_ : dict
 """
 SUPERVISED_ATTRIBUTES = """\
 coef_, intercept_ : arrays of shape (outputs, features) and (outputs,)
-    The head, on log1p of `transform(X)` and then the encoded covariates.
+    The head, on log1p of `transform(X)` then volume, then the encoded covariates.
 output_names_ : list of str
 guidance_, guidance_trials_
-    The strength used, and each candidate's (strength, validation_loss, likelihood_cost).
+    The strength used and, where several were tried (the joint method, and tasks on codes
+    alone), each one's (strength, validation_loss, likelihood_cost).
+repeats_, pairs_ : str
+    How the events were counted.
 """
 
 

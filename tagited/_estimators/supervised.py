@@ -16,45 +16,60 @@ from .._solvers import Task
 from .._tensor import as_tensor
 from .base import UNSAVED_PARAMETERS, Estimator, PoissonCP
 from .parameters import documented, unpacked
-from .targets import scored_labels, target_columns
+from .targets import patient_weights, scored_labels, target_columns
 
 
 @dataclass(eq=False, repr=False)
 class Supervised(Estimator):
     """Phenotypes guided by tasks, with a linear head per task."""
 
+    n_components: int | str = "auto"
     _: KW_ONLY
     method: str = "projected"
+    repeats: str = "auto"
+    pairs: str = "auto"
     guidance: float | str = "auto"
     shareable: bool | str = "auto"
 
-    def fit(self, X: Any, y: Any, labeled: ArrayLike | None = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        labeled: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
         """Fit to one label per row, or to a column per task in which labels may be missing.
 
         Rows where `labeled` is False shape the phenotypes, but their labels are never read.
+        `sample_weight` weighs each patient's labels, in the guide and the head.
         """
         if y is None:
             name = type(self).__name__
             raise ValueError(f"{name} requires y to be passed, but the target y is None.")
-        X, names = as_tensor(X), list(self.tasks_for([])) or None
+        X, names = as_tensor(X), self.declared_tasks()
         mode_number = Vocabulary.of(X).mode_number
 
         def mode_of(name: str) -> int:
             return mode_number(self.tasks_for(names or [name]).get(name, Task()).mode)
 
-        return self._fit_tensor(X, target_columns(X, y, labeled, names, mode_of))
+        columns = target_columns(X, y, labeled, names, mode_of)
+        if sample_weight is not None and all(map(mode_of, columns)):
+            raise ValueError("sample_weight weighs patients, but every task is on codes.")
+        return self._fit_tensor(X, columns, patient_weights(X, y, sample_weight))
 
     def set_model(self, model: Model, patient_factor: NDArray | None = None) -> Self:
         self.coef_, self.intercept_ = model.head.coef, model.head.intercept
         self.output_names_ = [output.name for output in model.head.outputs]
         self.guidance_, self.guidance_trials_ = model.record.guidance, model.record.trials
+        self.repeats_ = model.counting.repeats
+        self.pairs_ = "crossed" if model.counting.crossed else "linked"
         return super().set_model(model, patient_factor)
 
     def explain(self, X: Any, output: str | None = None) -> Explanation:
-        """Split each score into a part per phenotype and covariate.
+        """Split each score into a part per phenotype, then per term of volume, then per covariate.
 
-        The score is the log-odds of a class, or the predicted value. A model with several outputs
-        needs one of `output_names_`.
+        The score is the log-odds of a class, the predicted value (for "tweedie", its logarithm) or
+        the log hazard. A model with several outputs needs one of `output_names_`.
         """
         return self._model.explain(as_tensor(X), output)
 
@@ -133,13 +148,15 @@ class TaGiTeDClassifier(ClassifierMixin, Supervised):
 @documented
 @dataclass(eq=False, repr=False)
 class TaGiTeDRegressor(RegressorMixin, Supervised):
-    """Supervised Poisson CP decomposition with the quadratic loss."""
+    """Supervised Poisson CP decomposition for numbers, or for amounts such as cost."""
 
     _: KW_ONLY
+    loss: str = "quadratic"
     mode: int | str = 0
 
     def tasks_for(self, names: list[str]) -> dict[str, Task]:
-        return dict.fromkeys(names, Task("quadratic", self.mode))
+        check_choice("loss", self.loss, ("quadratic", "tweedie"))
+        return dict.fromkeys(names, Task(self.loss, self.mode))
 
     def predict(self, X: Any) -> NDArray[np.float64]:
         """Return the predicted values, with a column per task if there are several."""
@@ -167,13 +184,16 @@ class TaGiTeD(Supervised):
     _: KW_ONLY
     tasks: Mapping[str, Task | str] | None = None
 
-    def tasks_for(self, names: list[str]) -> dict[str, Task]:
+    def declared_tasks(self) -> list[str]:
         if not isinstance(self.tasks, Mapping) or not self.tasks:
             raise ValueError(f"tasks must map each outcome's name to its task, not {self.tasks!r}.")
-        tasks = {str(n): t if isinstance(t, Task) else Task(t) for n, t in self.tasks.items()}
-        if names and (absent := [name for name in tasks if name not in names]):
+        return list(map(str, self.tasks))
+
+    def tasks_for(self, names: list[str]) -> dict[str, Task]:
+        if absent := [name for name in self.declared_tasks() if name not in names]:
             raise ValueError(f"y has no column for the tasks {absent}; it has {names}.")
-        return tasks
+        tasks = (self.tasks or {}).items()
+        return {str(name): task if isinstance(task, Task) else Task(task) for name, task in tasks}
 
     @property
     def classes_(self) -> dict[str, NDArray]:

@@ -89,10 +89,25 @@ def scored_labels(
     columns = list(target_columns(X, y, None, None, lambda _: mode).values())
     if any(map(np.ma.is_masked, columns)):
         raise ValueError(f"y has no label for some {X.modes[mode]!r} of X.")
-    if sample_weight is not None:
-        rows = rows_of(X, sample_weight, {}, mode)
-        weights = np.asarray(sample_weight, float)
-        sample_weight = np.ma.filled(
-            joined(weights, rows_of(X, y, {}, mode) if rows is None else rows), 0
-        )
-    return columns[0] if len(columns) == 1 else np.column_stack(columns), sample_weight
+    weights = patient_weights(X, y, sample_weight, mode)
+    return columns[0] if len(columns) == 1 else np.column_stack(columns), weights
+
+
+def patient_weights(
+    X: CountTensor, y: Any, sample_weight: Any, mode: int = 0
+) -> NDArray[np.float64] | None:
+    """Return the weights in the order of the tensor. Without ids of their own they follow y."""
+    if sample_weight is None:
+        return None
+    weights = np.asarray(sample_weight, float)
+    weights = np.full(X.shape[mode], weights) if weights.ndim == 0 else weights
+    if weights.ndim != 1 or not (np.isfinite(weights) & (weights >= 0)).all():
+        raise ValueError("sample_weight must have a finite number of at least 0 for each row.")
+    if not weights.any():
+        raise ValueError("sample_weight must have at least one non-zero weight.")
+    rows = rows_of(X, sample_weight, {}, mode)
+    if rows is None:
+        rows = rows_of(X, y, named_columns(y) if hasattr(y, "columns") else {}, mode)
+        if len(weights) != (size := X.shape[mode] if rows is None else len(y)):
+            raise ValueError(f"sample_weight has {len(weights)} rows, but y has {size}.")
+    return np.ma.filled(joined(weights, rows), 0)

@@ -2,13 +2,19 @@
 
 import math
 import os
+import threading
+from contextlib import ContextDecorator
+from functools import cached_property
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
 
+import numpy as np
+import scipy.linalg
 from joblib import cpu_count
+from threadpoolctl import ThreadpoolController
 
 try:
     from .machine import binds_threads, has_avx2, max_threads, release_threads
@@ -59,6 +65,37 @@ def thread_count(requested: int | None = None, n_nonzeros: float = math.inf) -> 
         return requested
     useful = int(min(limit, n_nonzeros / NONZEROS_PER_THREAD + 1))
     return useful if useful == 1 or binds_threads() else min(useful, cpu_count())
+
+
+class _OneBlasThread(ContextDecorator):
+    """Holds BLAS to one thread: more would spin against ours, and could change the rounding.
+
+    The limit is the whole process's, so the last of several fits at once lifts it.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._n_users = threading.Lock(), 0
+
+    @cached_property
+    def _pools(self) -> ThreadpoolController:
+        # OpenBLAS hangs if it cannot get its buffer, so have it take that before memory runs short.
+        np.linalg.inv(np.eye(2)), scipy.linalg.lu_factor(np.eye(2))
+        return ThreadpoolController().select(user_api="blas")
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._n_users:
+                self._limits = self._pools.limit(limits=1)
+            self._n_users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._n_users -= 1
+            if not self._n_users:
+                self._limits.restore_original_limits()
+
+
+one_blas_thread = _OneBlasThread()
 
 
 def describe_build() -> dict[str, str]:

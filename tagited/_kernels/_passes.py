@@ -57,20 +57,41 @@ def apportion(
 
 def likelihood(rows: Rows, stack: NDArray, loadings: NDArray, n_threads: int) -> NDArray:
     """Return each row's Σ x log m."""
-    likelihoods, unused = np.empty(len(rows)), np.empty(0)
+    likelihoods = np.empty(len(rows))
     floor, scratch = FLOORS[stack.dtype], _scratch(stack, rows.fine_bounds, n_threads)
     for wave in waves(rows.fine_bounds, n_threads):
-        compiled.phi.likelihood(rows, stack, floor, loadings, likelihoods, unused, wave, scratch)
+        compiled.phi.likelihood(rows, stack, floor, loadings, likelihoods, wave, scratch)
     return likelihoods
 
 
-def excess(rows: Rows, stack: NDArray, loadings: NDArray, n_threads: int) -> NDArray:
-    """Return x log(x / m) − x + m for each count above its mean, and 0 for the others."""
-    unused, deviances = np.empty(len(rows)), np.empty(len(rows.counts))
-    floor, scratch = FLOORS[stack.dtype], _scratch(stack, rows.fine_bounds, n_threads)
+def leave_out(
+    rows: Rows, stack: NDArray, loadings: NDArray, prior: float, rank: int, n_threads: int
+) -> tuple[NDArray, NDArray[np.float64], NDArray[np.float64]]:
+    """Return the loadings, the events by code and each row's Σ x log m, by `left_out.pyx`."""
+    updated, events = aligned_empty(loadings.shape, stack.dtype), np.zeros(stack.shape)
+    floor, scratch = FLOORS[stack.dtype], _scratch(stack, rows.bounds, n_threads)
+    likelihoods = np.empty(len(rows))
+    for wave, sums in _adding_to(events, stack.dtype, rows.bounds, n_threads):
+        compiled.left_out.apportion(
+            rows, stack, floor, loadings, prior, rank, updated, likelihoods, sums, wave, scratch
+        )
+    return updated, events, likelihoods
+
+
+def times(rows: Rows, stack: NDArray, n_threads: int) -> NDArray:
+    """Return the product of a matrix, as rows with one mode, and the stack."""
+    products = aligned_empty((len(rows), stack.shape[1]), stack.dtype)
     for wave in waves(rows.fine_bounds, n_threads):
-        compiled.phi.likelihood(rows, stack, floor, loadings, unused, deviances, wave, scratch)
-    return deviances
+        compiled.sparse.times(rows, stack, products, wave, _busy_threads(wave, n_threads))
+    return products
+
+
+def transposed_times(rows: Rows, values: NDArray, n_threads: int) -> NDArray[np.float64]:
+    """Return the product of that matrix's transpose and an array by row."""
+    total = np.zeros((rows.n_codes, values.shape[1]))
+    for wave, sums in _adding_to(total, values.dtype, rows.bounds, n_threads):
+        compiled.sparse.transposed_times(rows, values, sums, wave, _busy_threads(wave, n_threads))
+    return total
 
 
 def multiplicative(

@@ -1,11 +1,13 @@
 """A tensor as the kernels see it, and the fixed blocks that threads share out."""
 
+import math
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import scipy.sparse
 from numpy.typing import DTypeLike, NDArray
 
 VECTOR_BYTES = 32
@@ -29,8 +31,31 @@ class Rows:
     offsets: NDArray[np.int64]
     n_codes: int
 
+    @classmethod
+    def of_matrix(cls, indptr: NDArray, codes: NDArray, counts: NDArray, n_codes: int) -> "Rows":
+        """Return the rows of a matrix in SciPy's CSR form."""
+        column = codes.astype(np.int32, copy=False)[:, None]
+        return cls(
+            indptr.astype(np.int64, copy=False), column, counts, np.zeros(1, np.int64), n_codes
+        )
+
     def __len__(self) -> int:
         return len(self.indptr) - 1
+
+    @property
+    def matrix(self) -> scipy.sparse.csr_array:
+        """These rows, if they have one mode."""
+        # With 64-bit pointers, SciPy would widen the codes too.
+        indptr = self.indptr.astype(np.int32) if self.indptr[-1] < 2**31 else self.indptr
+        return scipy.sparse.csr_array(
+            (self.counts, self.codes[:, 0], indptr), (len(self), self.n_codes)
+        )
+
+    def sums_by_row(self, values: NDArray) -> NDArray[np.float64]:
+        """Add up a value for each nonzero."""
+        sums, filled = np.zeros(len(self)), np.diff(self.indptr) > 0
+        sums[filled] = np.add.reduceat(values, self.indptr[:-1][filled], dtype=np.float64)
+        return sums
 
     @cached_property
     def bounds(self) -> NDArray[np.int64]:
@@ -46,6 +71,8 @@ class Rows:
         """Return the edges of blocks of equal work, a power of two of them."""
         work = self.indptr + ROW_WORK * np.arange(len(self.indptr))
         n_blocks = 1 << max(int(work[-1] // least_work).bit_length() - 1, 0)
+        if n_blocks == 1 and len(self):
+            return np.array([0, len(self)], np.int64)
         return np.unique(work.searchsorted(np.linspace(0, work[-1], n_blocks + 1))).astype(np.int64)
 
 
@@ -68,7 +95,7 @@ def padded_width(rank: int, dtype: DTypeLike) -> int:
 
 def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray:
     """Return an array that starts on a cache line, so that no vector straddles two."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    size = math.prod(shape) * np.dtype(dtype).itemsize
     buffer = np.empty(size + CACHE_LINE_BYTES - 1, np.uint8)
     start = -buffer.ctypes.data % CACHE_LINE_BYTES
     return buffer[start : start + size].view(dtype).reshape(shape)

@@ -67,19 +67,17 @@ def likelihood(
     double floor,
     const real[:, ::1] loadings,
     double[::1] likelihoods,
-    double[::1] excess,
     const int64_t[::1] bounds,
     real[:, :, ::1] scratch,
 ):
-    """Store each row's Σ x log m or, if `excess` is not empty, each count's excess deviance."""
+    """Store each row's Σ x log m."""
     cdef Entries entries = entries_of(rows, floor)
-    cdef double* excess_or_null = &excess[0] if excess.shape[0] else NULL
     cdef Py_ssize_t block
     for block in prange(
         bounds.shape[0] - 1, nogil=True, schedule="dynamic", num_threads=scratch.shape[0]
     ):
         likelihood_block(
-            entries, stack, loadings, likelihoods, excess_or_null,
+            entries, stack, loadings, likelihoods,
             bounds[block], bounds[block + 1], scratch[threadid()],
         )
 
@@ -89,7 +87,6 @@ cdef void likelihood_block(
     const real[:, ::1] stack,
     const real[:, ::1] loadings,
     double[::1] likelihoods,
-    double* excess,
     Py_ssize_t start,
     Py_ssize_t stop,
     real[:, ::1] scratch,
@@ -99,10 +96,7 @@ cdef void likelihood_block(
     open_row(row, entries, stack, scratch)
     for p in range(start, stop):
         row.select(p)
-        if excess:
-            row.excess(&loadings[p, 0], excess)
-        else:
-            likelihoods[p] = row.likelihood(&loadings[p, 0])
+        likelihoods[p] = row.likelihood(&loadings[p, 0])
 
 
 def add_in_order(const real[:, :, ::1] block_sums, double[:, ::1] total, int n_threads):

@@ -101,20 +101,50 @@ template <typename T> class Row : public Vectors<T> {
         from_stack([&](auto source, int64_t first, int size) {
             weigh(source, first, size, b);
             for (int j = 0; j < size; ++j)
-                total += entries.counts[first + j] * std::log(double(means[j]));
+                total += entries.counts[first + j] * std::log(means[j]);
         });
         return total;
     }
 
-    // out_j = x_j log(x_j / m_j) − x_j + m_j where the count is above its mean, and 0 elsewhere.
-    void excess(const T* b, double* out) {
+    // Splits the row's events by b, then each nonzero anew by the others' events plus the prior.
+    // Adds its shares to its codes' sums, leaves their total in `events`, and returns Σ x log m for
+    // the means that the other nonzeros predict. `odds` is scratch.
+    double leave_out(const T* b, T prior, int rank, T* events, T* odds, T* sums) {
+        phi(b, events);
+        this->multiply(b, events, 0, events);
+        const T floor = T(entries.floor);
+        double all = 0, total = 0;
+        for (int64_t j = begin; j < end; ++j) all += entries.counts[j];
         from_stack([&](auto source, int64_t first, int size) {
+            const double* counts = entries.counts + first;
             weigh(source, first, size, b);
+            reassign(source, size, counts, weights, b, prior, floor, events, odds, sums, means);
             for (int j = 0; j < size; ++j) {
-                double x = entries.counts[first + j];
-                double deviance = x * std::log(std::max(weights[j], T(1))) - x + means[j];
-                out[first + j] = weights[j] > 1 && deviance > 0 ? deviance : 0;
+                T mean = means[j] * T(all / (all - counts[j] + rank * prior));
+                total += counts[j] * std::log(std::max(mean, floor));
             }
+        });
+        return total;
+    }
+
+    // out = Σ x_j π_j
+    void weighted_sum(T* out) {
+        clear(out);
+        from_stack([&](auto source, int64_t first, int size) {
+            for (int j = 0; j < size; ++j) weights[j] = T(entries.counts[first + j]);
+            accumulate(source, size, weights, out);
+        });
+    }
+
+    // Adds x_j v to the sums of each nonzero's code, in a row with one mode.
+    void spread(const T* v, T* sums) const {
+        const int32_t* codes = entries.codes;
+        const double* counts = entries.counts;
+        const int64_t first = begin, last = end, n = width;
+        for_each_chunk<T>(width, [=](auto length, ptrdiff_t column) {
+            auto part = Chunk<T, length.value>::load(v + column);
+            for (int64_t j = first; j < last; ++j)
+                part.add_to(sums + codes[j] * n + column, Vec<T>::all(T(counts[j])));
         });
     }
 
@@ -127,6 +157,7 @@ template <typename T> class Row : public Vectors<T> {
             const int32_t* codes = entries.codes + first * n_modes;
             int size = int(std::min<int64_t>(tile, end - first));
             if (n_modes == 2) visit(Products<T, 2>{stack, codes, offsets, width, 2}, first, size);
+            else if (n_modes == 1) visit(Products<T, 1>{stack, codes, offsets, width, 1}, first, size);
             else visit(Products<T, 0>{stack, codes, offsets, width, n_modes}, first, size);
         }
     }

@@ -88,6 +88,14 @@ template <typename T> struct Vec {
 
 #endif
 
+template <typename T> T total(Vec<T> vector) {
+    T lanes[Vec<T>::size];
+    vector.store(lanes);
+    for (int half = Vec<T>::size / 2; half; half /= 2)
+        for (int i = 0; i < half; ++i) lanes[i] += lanes[i + half];
+    return lanes[0];
+}
+
 // Multiplicative updates drive entries through the denormals, which many processors handle a
 // hundred times slower. This flushes them on one thread, and restores the mode on leaving scope.
 class FlushDenormals {

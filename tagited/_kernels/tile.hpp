@@ -4,6 +4,7 @@
 // loadings and sums stay in registers while the nonzeros stream past.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <type_traits>
@@ -148,6 +149,35 @@ INNER_LOOP void scatter(Source source, int size, const T* weights, const T* b, T
         }
         sum.store(out + column);
     });
+}
+
+// In turn takes each nonzero's shares, weights[j] π_j * b, out of `events`, and splits its count
+// anew in proportion to odds = π_j * (events + prior). Stores the odds' total in totals[j].
+template <typename T, typename Source>
+INNER_LOOP void reassign(
+    Source source, int size, const double* counts, const T* weights, const T* b, T prior, T floor,
+    T* events, T* odds, T* sums, T* totals
+) {
+    using V = Vec<T>;
+    const ptrdiff_t width = source.width;
+    for (int j = 0; j < size; ++j) {
+        V sum = V::all(0), own = V::all(-weights[j]);
+        for (ptrdiff_t r = 0; r < width; r += V::size) {
+            V pi = source.template pi<1>(j, r).v[0];
+            V rest = V::load(events + r).plus(pi * V::load(b + r), own).max(V::all(0));
+            V term = (pi * V::all(prior)).plus(pi, rest);
+            rest.store(events + r), term.store(odds + r);
+            sum = sum.plus(term, V::all(1));
+        }
+        totals[j] = std::max(total(sum), floor);
+        V scale = V::all(T(counts[j]) / totals[j]);
+        for (ptrdiff_t r = 0; r < width; r += V::size) {
+            auto term = Chunk<T, 1>::load(odds + r);
+            term.add_to(events + r, scale);
+            for (int mode = 0; mode < source.n_modes(); ++mode)
+                term.add_to(sums + source.place(j, mode) + r, scale);
+        }
+    }
 }
 
 // Adds weights[j] π_j * (v + pulls[j] b) to the sums of each of j's codes.

@@ -59,15 +59,6 @@ template <typename T> struct Vectors {
         for (T lane : lanes) result = lane > result ? lane : result;
         return result;
     }
-
-  private:
-    static T total(V vector) {
-        T lanes[V::size];
-        vector.store(lanes);
-        for (int half = V::size / 2; half; half /= 2)
-            for (int i = 0; i < half; ++i) lanes[i] += lanes[i + half];
-        return lanes[0];
-    }
 };
 
 }  // namespace

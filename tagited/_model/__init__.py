@@ -1,5 +1,6 @@
 """The fitted model: a frozen value that projects, scores, describes itself and is saved."""
 
+from .counting import PAIRS, REPEATS, Counting, volume_of
 from .covariates import Covariate, Summary, encode_covariates, learn_covariates
 from .file import load_model, save_model
 from .layout import (
@@ -11,8 +12,8 @@ from .layout import (
     with_unit_columns,
     without_prior,
 )
-from .losses import LOSSES, Hinge, Logistic, Loss
-from .model import Explanation, FitRecord, Iteration, Model, Trial, check_size
-from .outputs import Endpoint, Head, Output, features_of, probabilities
+from .losses import LOSSES, Logistic, Loss
+from .model import Batch, Explanation, FitRecord, Iteration, Model, Trial, check_size
+from .outputs import Baseline, Endpoint, Head, Output, features_of, probabilities
 from .phenotypes import SMALLEST_GROUP, Code, Phenotype
 from .vocabulary import CodeMode, UnknownCodesWarning, Vocabulary

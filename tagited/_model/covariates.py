@@ -196,7 +196,7 @@ def _categories(name: str, values: Counter) -> list[str]:
             f"Covariate {name!r} holds numbers, but also the text {words[0]!r}. Make that a number "
             "or a missing value."
         )
-    if len(values) >= MANY_VALUES and not categories:
+    if len(values) >= max(MANY_VALUES, 0.8 * values.total()) and not categories:  # ids, or notes
         raise ValueError(
             f"Covariate {name!r} is text, and no {SMALLEST_GROUP} patients share a value. Make it "
             "a number, group its values or leave it out."

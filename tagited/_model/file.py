@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from os import PathLike
 from pathlib import Path
 from types import UnionType
@@ -16,10 +16,11 @@ from numpy.typing import NDArray
 from .._checks import check_choice, check_number, check_whole
 from .._files import replacing
 from .._tensor import checked_labels, checked_rollup, text_of
+from .counting import REPEATS, Counting
 from .covariates import Covariate
 from .losses import LOSSES
 from .model import FitRecord, Iteration, Model, Trial
-from .outputs import Endpoint, Head
+from .outputs import Baseline, Endpoint, Head
 from .vocabulary import CodeMode, Vocabulary
 
 FORMAT_VERSION = 2
@@ -40,8 +41,10 @@ def save_model(model: Model, owner: dict[str, Any], path: str | PathLike[str]) -
         "parts": [list(map(_mode_entry, part)) for part in vocabulary.parts],
         "count_columns": vocabulary.count_columns,
         "unknown_share": vocabulary.unknown_share,
+        "counting": asdict(model.counting),
         "phenotype_names": model.names,
         "projection_prior": model.prior,
+        "volume": head.volume_columns,
         "outcomes": list(map(asdict, head.endpoints)),
         "covariates": list(map(asdict, head.covariates)),
         "history": record.history,
@@ -113,17 +116,22 @@ def _restored(header: dict[str, Any], arrays: Arrays) -> Model:
     endpoints = [_endpoint(entry, len(vocabulary.modes)) for entry in header["outcomes"]]
     covariates = list(map(_covariate, header["covariates"]))
     n_outputs = sum(len(endpoint.outputs) for endpoint in endpoints)
-    n_features = rank + sum(len(covariate.columns) for covariate in covariates)
+    counting = _counting(header["counting"], vocabulary)
+    volume = counting.volume_columns([mode.name for mode in vocabulary.code_modes])
+    if header["volume"] != volume:
+        raise ValueError("its terms of volume do not fit its modes.")
+    n_features = rank + len(volume) + sum(len(covariate.columns) for covariate in covariates)
     coef, effects = array("coef", n_outputs, n_features), array("effects", n_outputs, rank)
     return Model(
         vocabulary,
+        counting,
         factors,
-        array("weights", len(parts), rank, least=0),
+        array("weights", len(counting.owners(vocabulary.layout)), rank, least=0),
         list(map(str, header["phenotype_names"])),
         array("prevalence", rank, least=0, gaps=True),
         np.zeros(rank, bool),
         header["projection_prior"],
-        Head(endpoints, covariates, coef, array("intercept", n_outputs), effects),
+        Head(endpoints, volume, covariates, coef, array("intercept", n_outputs), effects),
         FitRecord(
             [Iteration(*iteration) for iteration in header["history"]],
             [(str(stage), str(stop)) for stage, stop in header["stops"]],
@@ -163,6 +171,8 @@ def _from_format_1(header: dict[str, Any], arrays: Arrays) -> tuple[dict[str, An
 
     return {"outcomes": [], "covariates": [], "guidance": 0, "trials": []} | header | {
         "format": 2,
+        "counting": asdict(Counting()),
+        "volume": [],
         "patient": patient,
         "parts": parts,
         "count_columns": [
@@ -188,11 +198,27 @@ def _code_mode(entry: dict[str, Any], factor: NDArray) -> CodeMode:
     return CodeMode(name, len(factor), None if codes is None else np.array(codes, object), rollup)
 
 
+def _counting(entry: dict[str, Any], vocabulary: Vocabulary) -> Counting:
+    counting = Counting(entry["repeats"], tuple(entry["crossed"]), entry["volume"])
+    check_choice("repeats", counting.repeats, REPEATS)
+    check_choice("volume", counting.volume, ("none", "all", "known"))
+    for part in counting.crossed:
+        check_whole("a crossed part", part, 0, len(vocabulary.parts) - 1)
+    return counting
+
+
 def _endpoint(entry: dict[str, Any], n_modes: int) -> Endpoint:
-    endpoint = Endpoint(**entry)
+    baseline = entry.get("baseline") and Baseline(**entry["baseline"])
+    endpoint = replace(Endpoint(**entry), baseline=baseline)
     _check_types("an outcome's name", [endpoint.name, *endpoint.spellings], str)
     check_choice("an outcome's loss", endpoint.loss, LOSSES)
     check_whole("an outcome's mode", endpoint.mode, 0, n_modes - 1)
+    if LOSSES[endpoint.loss].has_times != bool(baseline):
+        raise ValueError("an outcome's baseline hazard does not fit its loss.")
+    if baseline:
+        for step in np.diff([baseline.times, baseline.hazards], prepend=0).ravel():
+            check_number("a step of a baseline hazard", step, 0)
+        check_number("an outcome's horizon", endpoint.horizon, 0, baseline.times[-1])
     if endpoint.classes is not None:
         _check_types("a class", endpoint.classes, str | int | float)
         check_whole("the number of classes", len(set(endpoint.classes)), 2)

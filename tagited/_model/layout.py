@@ -61,6 +61,10 @@ class Layout:
         """The bounds of the segments: runs of rows whose columns sum to one."""
         return np.unique([0, self._starts[-1, 0], *self._starts[:, 1:].ravel()])
 
+    @cached_property
+    def part_of_mode(self) -> list[int]:
+        return [part for part, shape in enumerate(self.shapes) for _ in shape]
+
     @property
     def n_codes(self) -> int:
         return int(self.edges[-1])
@@ -72,6 +76,10 @@ class Layout:
 
     def normalised(self, stack: NDArray) -> NDArray:
         return kernels.normalised_sum(stack, stack, self.edges, n_threads=1, weights=(1, 0))
+
+    def completed(self, stack: NDArray) -> NDArray:
+        """Return the normalised stack, from one whose rows of ones are not yet filled in."""
+        return self.normalised(self.stacked([stack[span] for span in self.spans]))
 
     def component_events(self, code_events: NDArray) -> NDArray:
         """Return (rank,) from (codes, rank). Each event has one code in the first segment."""
@@ -92,9 +100,9 @@ class Layout:
 
     def rows(self, X: CountTensor) -> Rows:
         """Return all the parts' entries by patient. With one part, nothing is copied."""
-        offsets = np.append(0, self._starts[-1, :-1])
         if len(X.parts) == 1:
-            return Rows(X.indptr, X.codes, X.counts, offsets, self.n_codes)
+            return X.rows
+        offsets = np.append(0, self._starts[-1, :-1])
         indptr = np.sum([part.indptr for part in X.parts], axis=0)
         codes, counts = np.empty((indptr[-1], len(offsets)), np.int32), np.empty(indptr[-1])
         free = indptr[:-1]  # each patient's first place that is not yet filled
@@ -109,10 +117,9 @@ class Layout:
 
 def rows_by_mode(X: CountTensor, mode: int) -> Rows:
     """Return the first part's entries by the rows of one mode, over a stack of the other modes."""
-    sizes = X.shape[:mode] + X.shape[mode + 1 :]
-    offsets = np.cumsum([0, *sizes[:-1]], dtype=np.int64)
     if mode == 0:
-        return Rows(X.indptr, X.codes, X.counts, offsets, sum(sizes))
+        return X.rows
+    offsets = np.cumsum([0, *(X.shape[:mode] + X.shape[mode + 1 :])[:-1]], dtype=np.int64)
     own = X.codes[:, mode - 1]
     order = np.argsort(own.astype(np.min_scalar_type(X.shape[mode])), kind="stable")  # a radix sort
     indptr = np.append(0, np.cumsum(np.bincount(own, minlength=X.shape[mode]))).astype(np.int64)
@@ -126,21 +133,21 @@ def projection_tol(prior: float) -> float:
 
 
 def project(
-    rows: Rows, stack: NDArray, prior: float, dtype: DTypeLike, n_threads: int | None
+    rows: Rows, padded_stack: NDArray, rank: int, prior: float, n_threads: int | None
 ) -> NDArray[np.float64]:
     """Return (rows, rank): each row's events by component, solved alone and from the same start."""
-    starts = kernels.padded(np.broadcast_to(1.0, (len(rows), stack.shape[1])), dtype, fill=1)
+    starts = kernels.padded(np.broadcast_to(1.0, (len(rows), rank)), padded_stack.dtype, fill=1)
     loadings = kernels.project(
         rows,
-        kernels.padded(stack, dtype),
+        padded_stack,
         starts,
         prior,
         projection_tol(prior),
         MAX_CYCLES,
         kernels.thread_count(n_threads, len(rows.counts)),
-        MAX_NEWTON_STEPS if np.dtype(dtype) == np.float64 else 0,  # they need the digits
+        MAX_NEWTON_STEPS if padded_stack.dtype == np.float64 else 0,  # they need the digits
     )
-    return without_prior(loadings, stack.shape[1], prior)
+    return without_prior(loadings, rank, prior)
 
 
 def without_prior(loadings: NDArray, rank: int, prior: float) -> NDArray[np.float64]:
@@ -158,7 +165,9 @@ def project_codes(
 ) -> NDArray[np.float64]:
     """Return (codes, rank): one mode's events by component, given the other modes' factors."""
     stack = np.vstack([factor / np.maximum(factor.sum(axis=0), TINY) for factor in others])
-    return project(rows_by_mode(X, mode), stack, prior, dtype, n_threads)
+    return project(
+        rows_by_mode(X, mode), kernels.padded(stack, dtype), stack.shape[1], prior, n_threads
+    )
 
 
 def split_scale(matrix: NDArray) -> tuple[NDArray, NDArray]:

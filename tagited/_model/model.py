@@ -13,6 +13,7 @@ from .. import _kernels as kernels
 from .._blocks import Blocks, Whole
 from .._checks import check_choice
 from .._tensor import CountTensor, joined_parts
+from .counting import Counting, volume_of
 from .covariates import Covariate, covariate_columns, encode_covariates, is_far_above
 from .layout import Layout, project, project_codes, split_scale, with_unit_columns
 from .outputs import Head, features_of
@@ -62,13 +63,24 @@ class Explanation(NamedTuple):
     names: list[str]
 
 
+class Batch(NamedTuple):
+    """New patients, as `Model.read` gives them."""
+
+    tensor: CountTensor  # over the model's codes
+    volume: NDArray[np.float64]  # (patients, terms); without any unless it is read for the head
+
+    def rows(self, rows: Any) -> "Batch":
+        return Batch(self.tensor[rows], self.volume[rows])
+
+
 @dataclass(frozen=True, eq=False)
 class Model(Value):
     """Phenotypes, and a head that predicts from them. It holds nothing about any one patient."""
 
     vocabulary: Vocabulary
+    counting: Counting
     factors: Sequence[NDArray[np.float64]]  # by code mode, (codes, rank); columns sum to one
-    weights: NDArray[np.float64]  # (parts, rank): events in training; 0 in an empty phenotype
+    weights: NDArray[np.float64]  # (`layout`'s parts, rank): training events; 0 if empty
     names: list[str]
     prevalence: NDArray[np.float64]  # (rank,)
     dominated: NDArray[np.bool_]  # (rank,): which phenotypes are mostly one patient
@@ -88,17 +100,32 @@ class Model(Value):
         """By code mode, the codes that some phenotype can produce."""
         return [np.asarray(self.stack[span].any(axis=1)) for span in self.layout.spans]
 
-    @property
+    @cached_property
     def layout(self) -> Layout:
-        return self.vocabulary.layout
+        """That of the evidence, in which crossed modes are parts of their own."""
+        return self.counting.layout(self.vocabulary.layout)
+
+    @property
+    def part_weights(self) -> NDArray[np.float64]:
+        """(parts, rank): the weights, for the parts of the records."""
+        firsts = np.unique(self.counting.owners(self.vocabulary.layout), return_index=True)[1]
+        return np.add.reduceat(self.weights, firsts)
+
+    @cached_property
+    def _padded_stack(self) -> NDArray:
+        return kernels.padded(self.stack, self.dtype)
+
+    @cached_property
+    def _as_given(self) -> Self:
+        """These phenotypes as a model of the counts themselves."""
+        return replace(self, counting=Counting(), weights=self.part_weights)
 
     def read(
-        self, tensors: Blocks[CountTensor], with_covariates: bool, warn: bool = True
-    ) -> Blocks[CountTensor]:
+        self, tensors: Blocks[CountTensor], for_head: bool, warn: bool = True
+    ) -> Blocks[Batch]:
         """Return a batch of new patients over the model's codes, unless it cannot be read."""
-        covariates = self.head.covariates if with_covariates else ()
-        aligned, (unread, strangers) = tensors.step(_surveyed, self, covariates)
-        for covariate, counts in zip(covariates, strangers, strict=True):
+        batches, (unread, strangers) = tensors.step(_align_and_count, self, for_head)
+        for covariate, counts in zip(self.head.covariates, strangers, strict=False):
             covariate.check(*counts)
         n_patients, total_share, n_ignored, n_events = unread
         expected = self.vocabulary.unknown_share if self.weights.any() else 1
@@ -112,29 +139,40 @@ class Model(Value):
             )
         if n_ignored and warn:
             message = f"{n_ignored:,.10g} of {n_events:,.10g} events have a code that the model"
-            warnings.warn(f"{message} does not know, and are ignored.", UnknownCodesWarning, 5)
-        return aligned
+            warnings.warn(
+                f"{message} does not know, and are in no phenotype.", UnknownCodesWarning, 5
+            )
+        return batches
 
     def project(self, aligned: CountTensor) -> NDArray[np.float64]:
-        """Return (patients, rank): the events by phenotype, in a tensor that `read` gave."""
+        """Return (patients, rank): the events by phenotype, as counted."""
         check_size(len(self.names), n_patients=len(aligned))
-        return project(
-            self.layout.rows(aligned), self.stack, self.prior, self.dtype, self.n_threads
-        )
+        if not self.counting.is_as_given:  # a code that is in no phenotype shares with no other
+            n_threads = kernels.thread_count(self.n_threads, aligned.nnz)
+            aligned = self.counting.evidence(aligned.restricted(self.usable), n_threads)
+        rows = self.layout.rows(aligned)
+        return project(rows, self._padded_stack, len(self.names), self.prior, self.n_threads)
 
-    def features(self, aligned: CountTensor) -> NDArray[np.float64]:
-        """Return what the head reads, in a tensor that `read` gave."""
-        covariates = encode_covariates(self.head.covariates, aligned)
-        return features_of(self.project(aligned), covariates)[:, :-1]
+    def features(self, batch: Batch) -> NDArray[np.float64]:
+        """Return what the head reads, but for the constant."""
+        others = np.hstack([batch.volume, encode_covariates(self.head.covariates, batch.tensor)])
+        return features_of(self.project(batch.tensor), others)[:, :-1]
+
+    def features_in(self, X: CountTensor, mode: int = 0) -> NDArray[np.float64]:
+        """Return the `features` of each of X's patients, or of its codes in a mode."""
+        if mode == 0:
+            return self.features(self._read(X, for_head=True))
+        events = self._code_loadings(X, mode)
+        return features_of(events, np.zeros((len(events), len(self.head.other_columns))))[:, :-1]
 
     def loadings(self, X: CountTensor, mode: int = 0) -> NDArray[np.float64]:
         """Return the events by phenotype of each of X's patients, or of its codes in a mode."""
-        return self._code_loadings(X, mode) if mode else self.project(self._read(X, False))
+        return self._code_loadings(X, mode) if mode else self.project(self._read(X, False).tensor)
 
     def scores(self, X: CountTensor) -> dict[str, NDArray[np.float64]]:
         """Return, by endpoint, (rows, outputs): the log-odds or the predicted values."""
         endpoints = self.head.endpoints
-        features = {mode: self._features(X, mode) for mode in {e.mode for e in endpoints}}
+        features = {mode: self.features_in(X, mode) for mode in {e.mode for e in endpoints}}
         return {e.name: self.head.scores(e, features[e.mode]) for e in endpoints}
 
     def expectations(self, X: CountTensor) -> dict[tuple[str, Any], NDArray[np.float64]]:
@@ -152,8 +190,8 @@ class Model(Value):
         output = names[0] if output is None and len(names) == 1 else output
         check_choice("output", output, names)
         k = names.index(str(output))
-        contributions = self._features(X, self.head.outputs[k].endpoint.mode) * self.head.coef[k]
-        columns = self.names + self.head.covariate_columns
+        contributions = self.features_in(X, self.head.outputs[k].endpoint.mode) * self.head.coef[k]
+        columns = self.names + self.head.other_columns
         return Explanation(contributions, float(self.head.intercept[k]), columns)
 
     def known_events(self, X: CountTensor) -> NDArray[np.float64]:
@@ -161,8 +199,8 @@ class Model(Value):
 
     def log_likelihood(self, X: CountTensor) -> float:
         """Return Σ x log m − m per known event, with each patient's own loadings."""
-        X = self._read(X, False, warn=False).restricted(self.usable)
-        loadings, n_events = self.project(X), _n_known_events(X)
+        X = self._read(X, False, warn=False).tensor.restricted(self.usable)
+        loadings, n_events = self._as_given.project(X), _n_known_events(X)
         return float((self._log_rates(X, loadings) - np.einsum("pr->p", loadings).sum()) / n_events)
 
     def held_back_likelihood(self, X: CountTensor) -> float:
@@ -170,21 +208,21 @@ class Model(Value):
 
         Each patient's events fall into two halves, and each half is predicted from the other.
         """
-        X = self._read(X, False, warn=False).restricted(self.usable)
+        X = self._read(X, False, warn=False).tensor.restricted(self.usable)
         first, second = map(joined_parts, zip(*map(_halves, X.parts), strict=True))
         total = 0.0
         for shown, hidden in ((first, second), (second, first)):
-            mixes = (self.project(shown) + self.prior) * self.weights.any(axis=0)
+            mixes = (self._as_given.project(shown) + self.prior) * self.weights.any(axis=0)
             total += self._log_rates(hidden, mixes / mixes.sum(axis=1, keepdims=True))
         return total / _n_known_events(X)
 
     def phenotypes(self, descriptions: Mapping[Any, Any], top: int) -> list[Phenotype]:
-        parts = [part for part, modes in enumerate(self.vocabulary.parts) for _ in modes]
-        modes = zip(self.vocabulary.code_modes, self.factors, self.weights[parts], strict=True)
+        weights = self.weights[self.layout.part_of_mode]
+        modes = zip(self.vocabulary.code_modes, self.factors, weights, strict=True)
         codes = {
             m.name: leading_codes(m, factor, own, descriptions, top) for m, factor, own in modes
         }
-        shares = self.weights[0] / (self.weights[0].sum() or 1)
+        shares = self.part_weights[0] / (self.part_weights[0].sum() or 1)
         effects = list(zip(self.head.outputs, self.head.effects.tolist(), strict=True))
         return [
             Phenotype(
@@ -200,7 +238,7 @@ class Model(Value):
     def shareable(self) -> Self:
         """Return the model that a file may hold: no rare code, and no one patient's phenotype."""
         factors, weights = list(self.factors), self.weights * ~self.dominated
-        parts = [part for part, modes in enumerate(self.vocabulary.parts) for _ in modes]
+        parts = self.layout.part_of_mode
         for n, (mode, part) in enumerate(zip(self.vocabulary.code_modes, parts, strict=True)):
             kept = factors[n] * ~mode.unsaved[:, None] * ~self.dominated
             if not np.array_equal(kept, factors[n]):
@@ -221,15 +259,8 @@ class Model(Value):
         endpoints = [replace(e, **fields) if e.name == name else e for e in self.head.endpoints]
         return replace(self, head=replace(self.head, endpoints=endpoints))
 
-    def _read(self, X: CountTensor, with_covariates: bool, warn: bool = True) -> CountTensor:
-        return self.read(Whole(X), with_covariates, warn).only("Scoring")
-
-    def _features(self, X: CountTensor, mode: int) -> NDArray[np.float64]:
-        if mode == 0:
-            return self.features(self._read(X, with_covariates=True))
-        events = self._code_loadings(X, mode)
-        no_covariates = np.zeros((len(events), len(self.head.covariate_columns)))
-        return features_of(events, no_covariates)[:, :-1]
+    def _read(self, X: CountTensor, for_head: bool, warn: bool = True) -> Batch:
+        return self.read(Whole(X), for_head, warn).only("Scoring")
 
     def _code_loadings(self, X: CountTensor, mode: int) -> NDArray[np.float64]:
         """Project the patients by the known codes, then all of X's codes by the patients."""
@@ -248,7 +279,7 @@ class Model(Value):
 
     def _log_rates(self, X: CountTensor, loadings: NDArray) -> float:
         """Return Σ x log m."""
-        rows, stack = self.layout.rows(X), kernels.padded(self.stack, np.float64)
+        rows, stack = self.vocabulary.layout.rows(X), kernels.padded(self._as_given.stack, float)
         n_threads = kernels.thread_count(self.n_threads, len(rows.counts))
         padded = kernels.padded(loadings, np.float64, fill=1)
         return float(kernels.likelihood(rows, stack, padded, n_threads).sum())
@@ -264,18 +295,27 @@ def check_size(rank: int, n_codes: int = 0, n_patients: int = 0) -> None:
             )
 
 
-def _surveyed(
-    X: CountTensor, model: Model, covariates: Sequence[Covariate]
-) -> tuple[CountTensor, tuple[NDArray, list[tuple]]]:
+def _align_and_count(
+    X: CountTensor, model: Model, for_head: bool
+) -> tuple[Batch, tuple[NDArray, list[tuple]]]:
     """Return X over the model's codes, and how much of it is unlike the training data."""
     aligned, events = model.vocabulary.aligned(X), X.all_events
-    known, has_events = aligned.restricted(model.usable).all_events, events > 0
-    unknown_shares = 1 - known[has_events] / events[has_events]
+    known, has_events = aligned.restricted(model.usable), events > 0
+    unknown_shares = 1 - known.all_events[has_events] / events[has_events]
     ignored = events - aligned.all_events
     n_ignored = ignored[ignored > 1e-12 * events].sum()  # and not just added in another order
     unread = np.array([has_events.sum(), unknown_shares.sum(), n_ignored, events.sum()])
+    covariates, volume = model.head.covariates if for_head else (), np.empty((len(X), 0))
     strangers = map(Covariate.strangers, covariates, covariate_columns(covariates, X))
-    return aligned, (unread, list(strangers))
+    if for_head and model.counting.volume != "none":
+        n_threads = kernels.thread_count(model.n_threads, X.nnz)
+        counts_all = model.counting.volume == "all"
+        volume = (
+            volume_of(X, n_threads, model.vocabulary.groups(X))
+            if counts_all
+            else volume_of(known, n_threads)
+        )
+    return Batch(aligned, volume), (unread, list(strangers))
 
 
 def _unknown_codes(X: CountTensor, model: Model) -> Any:

@@ -5,11 +5,23 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy.special import expit, log_expit, softmax
 
 from .._tensor import is_missing, text_of
 from .covariates import Covariate
+from .losses import LOSSES
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """The cumulative hazard at a score of zero, which is linear between its times."""
+
+    times: list[float]
+    hazards: list[float]
+
+    def at(self, times: ArrayLike) -> NDArray[np.float64]:
+        return np.asarray(np.interp(np.asarray(times, float), self.times, self.hazards))
 
 
 @dataclass(frozen=True)
@@ -23,6 +35,8 @@ class Endpoint:
     class_names: list[str] | None = None  # how users spell the classes, if not as their values
     is_weighted: bool = False  # whether class weights have shifted the probabilities
     is_logged: bool = False  # whether the fit was to log1p of the outcome
+    baseline: Baseline | None = None  # of a time to event
+    horizon: float | None = None  # the time by which its risk is stated
 
     @property
     def spellings(self) -> list[str]:
@@ -39,14 +53,28 @@ class Endpoint:
         return [Output(self, f"{self.name}={label}", label, spelling) for label, spelling in pairs]
 
     def predictions(self, scores: NDArray) -> NDArray:
-        """Return the likeliest classes, or the values, from scores of shape (rows, outputs)."""
+        """Return the likeliest classes, values or log hazards, from (rows, outputs) scores."""
         if self.classes is None:
-            return scores[:, 0]
+            return scores[:, 0] if self.baseline else self.expectations(scores)[:, 0]
         return np.array(self.classes)[probabilities(scores).argmax(axis=1)]
 
     def expectations(self, scores: NDArray) -> NDArray[np.float64]:
-        """Return (rows, outputs): each class's probability, or the value."""
-        return scores if self.classes is None else probabilities(scores)[:, -scores.shape[1] :]
+        """Return (rows, outputs): each class's probability, the value, or the horizon's risk."""
+        if self.baseline:
+            return self.risks(scores, self.horizon)
+        if self.classes is None:
+            return LOSSES[self.loss].inverse_link(scores)
+        return probabilities(scores)[:, -scores.shape[1] :]
+
+    def risks(self, scores: NDArray, times: Any) -> NDArray[np.float64]:
+        """Return (rows, times): the probability of the event by each time."""
+        assert self.baseline
+        times, last = np.asarray(times, float).ravel(), self.baseline.times[-1]
+        if not ((times >= 0) & (times <= last)).all():
+            raise ValueError(
+                f"Times must be from 0 to {last:g}, where follow-up ended in training."
+            )
+        return -np.expm1(-LOSSES[self.loss].inverse_link(scores) * self.baseline.at(times))
 
 
 @dataclass(frozen=True)
@@ -79,11 +107,12 @@ class Output:
 
 @dataclass(frozen=True, eq=False)
 class Head:
-    """A linear model on log1p of the loadings and on the covariates. Unsupervised, it is empty."""
+    """A linear model on log1p of the loadings, volume and the covariates. It may be empty."""
 
     endpoints: Sequence[Endpoint]
+    volume_columns: list[str]
     covariates: Sequence[Covariate]
-    coef: NDArray[np.float64]  # (outputs, rank + the covariates' columns)
+    coef: NDArray[np.float64]  # (outputs, rank + `other_columns`)
     intercept: NDArray[np.float64]  # (outputs,)
     effects: NDArray[np.float64]  # (outputs, rank): of one standard deviation of each phenotype
 
@@ -92,8 +121,9 @@ class Head:
         return [output for endpoint in self.endpoints for output in endpoint.outputs]
 
     @property
-    def covariate_columns(self) -> list[str]:
-        return [name for covariate in self.covariates for name in covariate.columns]
+    def other_columns(self) -> list[str]:
+        """The names of the features after the phenotypes."""
+        return self.volume_columns + [name for each in self.covariates for name in each.columns]
 
     def scores(self, endpoint: Endpoint, features: NDArray) -> NDArray[np.float64]:
         """Return (rows, the endpoint's outputs). No row's sum depends on its batch."""
@@ -103,7 +133,10 @@ class Head:
 
 def features_of(events: NDArray, covariates: NDArray) -> NDArray[np.float64]:
     """Return what a head reads: log1p of the events by phenotype, the covariates and a one."""
-    return np.hstack([np.log(1 + events), covariates, np.ones((len(events), 1))])
+    features = np.empty((len(events), events.shape[1] + covariates.shape[1] + 1))
+    features[:, : events.shape[1]], features[:, -1] = np.log(1 + events), 1
+    features[:, events.shape[1] : -1] = covariates
+    return features
 
 
 def probabilities(scores: NDArray) -> NDArray[np.float64]:

@@ -4,12 +4,13 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._tensor import (
+    CodeIndex,
     CountTensor,
     Rule,
     joined_parts,
@@ -31,6 +32,11 @@ class Value:
 
     def __getstate__(self: Any) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
+
+
+class Match(NamedTuple):
+    places: NDArray[np.intp]
+    groups: NDArray[np.intp] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,24 +67,39 @@ class CodeMode(Value):
 
     def places(self, part: CountTensor, axis: int) -> NDArray[np.intp]:
         """Return where each code along one axis of a tensor stands among these, or -1."""
+        return self._match(part, axis).places
+
+    def groups(self, part: CountTensor, axis: int) -> NDArray[np.intp] | None:
+        """Return the same number for codes that are one here, known or not; None if none are."""
+        return self._match(part, axis).groups
+
+    def _match(self, part: CountTensor, axis: int) -> Match:
+        """Slices of one tensor share their labels, so the latest match is kept."""
         if part.labels is None or self.codes is None:
-            return np.arange(part.shape[axis])
-        given, rollups = part.labels[axis], part.origin.rollups
-        places = matching_codes(given, self._matchable)
+            return Match(np.arange(part.shape[axis]))
+        labels, rollups, latest = part.labels[axis], part.origin.rollups, self._latest[0]
+        if latest and latest[0] is labels and latest[1] is rollups:
+            return latest[2]
+        given, places = labels, self._matchable.matching(labels)
         rules = self.rollup[len((rollups or {}).get(part.modes[axis], ())) :]
         # A prefix may be taken again: the model's codes say if E876 is ICD-9's, or ICD-10's E87.
         if rules := rules or tuple(rule for rule in self.rollup[-1:] if isinstance(rule, int)):
             groups = [rolled_up(given, rules, icd_9) for icd_9 in (True, False)]
-            first, second = (matching_codes(each, self._matchable) for each in groups)
+            first, second = map(self._matchable.matching, groups)
             rolled = np.where(first >= 0, first, second)
             # A reader says which rules it has applied. Other codes may have been grouped by hand.
             if rollups is not None or (rolled >= 0).sum() > (places >= 0).sum():
                 given, places = np.array(groups[0], object), rolled
-        return np.where(places >= 0, places, positions_of(given, self.codes))
+        keys = np.where(places >= 0, places, self.size + positions_of(given, given))
+        distinct, numbers = np.unique(keys, return_inverse=True)
+        places = np.where(places >= 0, places, self._all.positions(given))
+        match = Match(places, numbers if len(distinct) < len(keys) else None)
+        self._latest[0] = labels, rollups, match
+        return match
 
     def check_columns(self, places: NDArray[np.intp]) -> None:
         """Refuse a wide frame that has a column for too few of these codes."""
-        needed = self._matchable != np.array(None)
+        needed = (self.shareable() if self.ignores_rare else self).labels != np.array(None)
         absent = needed & ~np.isin(np.arange(self.size), places)
         if 2 * absent.sum() > needed.sum():
             raise ValueError(
@@ -88,9 +109,17 @@ class CodeMode(Value):
             )
 
     @cached_property
-    def _matchable(self) -> NDArray:
+    def _latest(self) -> list[tuple[NDArray, Any, Match] | None]:
+        return [None]
+
+    @cached_property
+    def _all(self) -> CodeIndex:
+        return CodeIndex(self.labels)
+
+    @cached_property
+    def _matchable(self) -> CodeIndex:
         """A fitted model must match as the loaded one will, so without the codes it ignores."""
-        return self.shareable().labels if self.ignores_rare else self.labels
+        return CodeIndex(self.shareable().labels) if self.ignores_rare else self._all
 
 
 @dataclass(frozen=True, eq=False)
@@ -173,6 +202,10 @@ class Vocabulary(Value):
             raise ValueError(f"X has the modes {given}, but they must be in the order {names}.")
         kept = [keep, *[None] * len(X.parts)]
         return joined_parts(list(map(_aligned, X.parts, self.parts, kept)))
+
+    def groups(self, X: CountTensor) -> list[NDArray[np.intp] | None]:
+        axes = [(part, axis) for part in X.parts for axis in range(1, part.ndim)]
+        return [mode.groups(*axis) for mode, axis in zip(self.code_modes, axes, strict=True)]
 
     def unknown_codes(self, X: CountTensor, usable: Sequence[NDArray[np.bool_]]) -> Counter[str]:
         """Count the entries of each code of X that is not among the `usable` ones."""

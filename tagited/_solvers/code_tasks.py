@@ -6,11 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._blocks import Whole
-from .._model import features_of, project_codes
+from .._model import features_of, project_codes, without_prior
 from .._tensor import CountTensor
-from .head import Design, LossTerm, fit_head, rates_of, ridges, total_losses
+from .head import Design, LossTerm, fit_head, light_ridge, moments, total_losses
 from .problem import Problem, State
-from .shard import Targets, apportioned_events
+from .shard import Targets
 from .structure import Structure
 
 
@@ -23,12 +23,12 @@ class CodeTask:
     targets: Targets
     tensor: CountTensor  # with the rare codes too, which are projected like new ones
 
-    def design(self, problem: Problem, state: State, prior: float) -> Design:
+    def design(self, problem: Problem, state: State) -> Design:
         """Return the label-free design of this mode, from a state whose loadings are projected."""
         shard, structure = state.shards.only("A task on a code mode"), problem.structure
-        X = self.tensor
+        X, prior = self.tensor, problem.projection_prior
         factors = [state.stack[span] for span in structure.layout.spans[: X.ndim - 1]]
-        factors.insert(0, apportioned_events(shard, state.rank, prior))
+        factors.insert(0, without_prior(shard.loadings, state.rank, prior))
         del factors[self.mode]
         events = project_codes(
             X, self.mode, factors, prior, problem.settings.exact_dtype, shard.n_threads
@@ -51,18 +51,18 @@ class CodeLoss:
         targets = task.targets.training() if validating else task.targets
         has_events = structure.code_events[self.span, None] > 0
         targets = replace(targets, weights=targets.weights * has_events)
-        self.targets = targets.balanced(rates_of(task.terms))
+        self.targets = targets.balanced([term.rate for term in task.terms])
         self.losses = [term.loss for term in task.terms]
         self.component_events = structure.n_events / stack.shape[1]
         # As for patients, a strength of one weighs a row's loss like an average row's events.
         events_per_code = structure.n_events / len(self.targets.folds)
         self.scales = strength * events_per_code * np.array([o.share for o in task.terms])
-        self.penalties = ridges(Whole(self._design(stack)))
-        self.coef = np.zeros((len(self.losses), len(self.penalties)))
+        self.ridge = light_ridge(moments(Whole(self._design(stack))).variances)
+        self.coef = np.zeros(self.ridge.shape)
 
     def value(self, stack: NDArray) -> float:
         losses = total_losses(self._design(stack), self.losses, self.coef, smooth=True)
-        return float((self.scales * (losses + (self.penalties * self.coef**2).sum(1) / 2)).sum())
+        return float((self.scales * (losses + (self.ridge * self.coef**2).sum(1) / 2)).sum())
 
     def slope(self, stack: NDArray) -> NDArray:
         by_score = self._design(stack).slopes(self.losses, self.coef) * self.scales
@@ -74,7 +74,7 @@ class CodeLoss:
         return slope
 
     def refit(self, stack: NDArray) -> None:
-        self.coef = fit_head(Whole(self._design(stack)), self.losses, self.penalties, self.coef)
+        self.coef = fit_head(Whole(self._design(stack)), self.losses, self.ridge, self.coef)
 
     def _design(self, stack: NDArray) -> Design:
         events = self.component_events * stack[self.span]

@@ -2,36 +2,44 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._blocks import Blocks, Whole
-from .._kernels import thread_count
+from .._kernels import one_blas_thread, thread_count
 from .._model import (
+    LOSSES,
     FitRecord,
     Model,
     Vocabulary,
     check_size,
     split_scale,
     with_unit_columns,
+    without_prior,
 )
 from .em import em_steps
+from .evidence import Evidence, gather_evidence
+from .left_out import left_out_steps
 from .multiplicative import multiplicative_steps, without_zeros
-from .privacy import Records, dominated, prevalence, screened, surveyed
+from .predictor import Predictor
+from .privacy import dominated, prevalence
 from .problem import Problem, Settings, State
-from .search import search
-from .shard import Shard, apportioned_events, code_events, started
+from .records import Records
+from .search import search, spectral_start
+from .shard import Shard, code_events, started
+from .spectrum import MAX_AUTO_RANK, Spectrum
 from .structure import Overlap, Structure
 from .supervision import Choice, Supervision
-from .tasks import Task, Tasks
+from .tasks import Encoding, Task
 
 THINNING_STEPS = 5  # in one step, the other entries could not take over what is cut
-# A patient has a phenotype who owes it half an event, and this share of all their events.
+# A patient has a phenotype who owes it half an event, and this share of all their events. Without
+# the share, those with long records would have every phenotype.
 CARRIER_SHARE = 0.1
 
 
+@one_blas_thread
 def fit_model(
     records: Blocks[Records],
     vocabulary: Vocabulary,
@@ -39,131 +47,152 @@ def fit_model(
     settings: Settings,
 ) -> tuple[Model, NDArray[np.float64]]:
     """Return the model and, if the patients are in this process, their (patients, rank) factor."""
-    check_size(settings.n_components, n_codes=vocabulary.layout.n_codes)
+    check_size(settings.rank or 1, n_codes=vocabulary.layout.n_codes)
     rng = settings.generator()
 
-    # Learn what the labels and covariates hold, and leave out what a saved model may not show.
-    tasks = Tasks.learn(records, vocabulary, requests, rng)
-    vocabulary = surveyed(records, vocabulary, settings.fits_only_shareable)
-    is_screened = vocabulary.code_modes[0].ignores_rare
-    if is_screened:
-        records = screened(records, vocabulary, settings.n_components)
-    shards = records.map(tasks.shard, vocabulary.layout, settings.n_threads)
-    problem = _problem(shards, vocabulary, settings, rng)
-    supervision = Supervision(problem, tasks)
+    # Learn what the labels and covariates hold, and what in the records is evidence.
+    encoding = Encoding.learn(records, vocabulary, requests, rng)
+    _check_losses(encoding, settings)
+    evidence = gather_evidence(records, vocabulary, encoding, settings)
+    encoding = replace(encoding, volume_columns=evidence.volume_columns)
+    shards = evidence.records.map(
+        encoding.shard, evidence.layout, evidence.counting, settings.n_threads
+    )
+    problem, spectrum, rank = _problem(shards, evidence, settings, rng)
+    supervision = Supervision(problem, encoding)
 
     if problem.n_nonzeros:
         # Find phenotypes without the labels. The paper's method, at a given strength, needs none.
-        solver = multiplicative_steps if settings.solver == "mu" else em_steps
-        steps = partial(solver, problem)
-        state = _start(problem, shards, vocabulary)
-        if settings.method == "projected" or settings.guidance in (0, "auto"):
-            state = problem.run("fit", steps(problem.structure, state))
-
-        # Guide them by the labels, as strongly as helps held-out patients.
-        choice = supervision.choose(state)
-        state = choice.state
-        if choice.strength:
-            steps = partial(supervision.steps, strength=choice.strength, ceiling=choice.ceiling)
-            state = problem.run("guide", steps(problem.structure, state))
+        steps = left_out_steps if settings.fits_evidence else em_steps
+        steps = multiplicative_steps if settings.solver == "mu" else steps
+        state, structure = _start(problem, shards, spectrum, rank), problem.structure
+        if settings.method != "joint" or settings.guidance in (0, "auto"):
+            state = problem.run("fit", steps(problem, structure, state))
 
         # Thin them: raise the lower bound on the codes' weights step by step.
-        for step in range(1, THINNING_STEPS + 1 if settings.has_background else 0):
-            bounds = _lower_bounds(vocabulary, settings) * step / THINNING_STEPS
-            structure = replace(problem.structure, lower_bounds=bounds)
-            state = state._replace(stack=structure.cut(state.stack))
-            state = problem.run(
-                "thin", steps(structure, state), None if step == THINNING_STEPS else 1
-            )
+        if settings.has_background:
+            bounds = _lower_bounds(problem)
+            for step in range(1, THINNING_STEPS + 1):
+                structure = replace(structure, lower_bounds=bounds * step / THINNING_STEPS)
+                state = state._replace(stack=structure.cut(state.stack))
+                length = None if step == THINNING_STEPS else 2
+                state = problem.run("thin", steps(problem, structure, state), length)
+            supervision = Supervision(replace(problem, structure=structure), encoding)
+
+        # Guide them by the labels, if those help with held-out patients.
+        if encoding.has_times:
+            supervision, state = supervision.with_fitted_baselines(state)
+        choice = supervision.choose(state, spectrum)
+        state = choice.state
+        if choice.strength:
+            state = problem.run("guide", supervision.steps(structure, state, choice.strength))
         if settings.solver == "mu":
             state = without_zeros(problem, state)
     else:  # every code is rare, so every phenotype is empty
-        stack = np.zeros((vocabulary.layout.n_codes, settings.n_components))
-        state = State(shards.map(started, settings.n_components, np.float64), stack)
+        state = State(
+            shards.map(started, rank, np.float64), np.zeros((evidence.layout.n_codes, rank))
+        )
         choice = Choice(0.0, state, [])
 
     # Fit the head on the loadings that the patients would get as new patients.
-    prior, included = supervision.prior(state, choice.strength), 0.0
-    if tasks.endpoints:
-        state, included = supervision.projection(state, choice.strength), prior
-        while is_screened and (emptied := dominated(state, prior)).any():
-            state = supervision.projection(
-                State(state.shards, state.stack * ~emptied), choice.strength
-            )
+    if encoding.endpoints:
+        state = problem.projection(state)
+        # Emptying a phenotype that is one patient's may make another theirs, so it is repeated.
+        while (
+            evidence.is_screened and (emptied := dominated(state, problem.projection_prior)).any()
+        ):
+            state = problem.projection(State(state.shards, state.stack * ~emptied))
     heads = supervision.heads(state, choice.strength)
-    return _published(problem, vocabulary, tasks, state, heads, choice, prior, included)
+    if encoding.has_times:
+        supervision = supervision.with_baselines(state, heads[0])
+    return _assemble_model(supervision, evidence, choice._replace(state=state), heads)
+
+
+def _check_losses(encoding: Encoding, settings: Settings) -> None:
+    for endpoint in encoding.endpoints if settings.method == "joint" else ():
+        if LOSSES[endpoint.loss].kernel_code is None:
+            raise ValueError(
+                f"The paper's method has no loss {endpoint.loss!r}: use method='projected'."
+            )
 
 
 def _problem(
-    shards: Blocks[Shard], vocabulary: Vocabulary, settings: Settings, rng: np.random.Generator
-) -> Problem:
+    shards: Blocks[Shard], evidence: Evidence, settings: Settings, rng: np.random.Generator
+) -> tuple[Problem, Spectrum | None, int]:
+    """Return the problem, the spectrum if the start or the rank needs it, and the rank."""
     n_patients, n_nonzeros, events = shards.sum(_census)
-    layout, seeds = vocabulary.layout, _seed_rows(vocabulary, settings, events)
-    n_events = float(layout.component_events(events))
+    layout, seeds = evidence.layout, _seed_rows(evidence, settings, events)
+    n_events, rank, spectrum = float(layout.component_events(events)), settings.rank, None
+    if n_nonzeros and settings.init is None and (settings.fits_evidence or not rank):
+        # Whatever the rank, the guide wants all the groups of codes that there are.
+        n_vectors = max(rank or 0, MAX_AUTO_RANK + 1)
+        spectrum = Spectrum.of(shards, layout, n_vectors, settings.quick_dtype)
+    rank = rank or max(spectrum.rank if spectrum else 1, len(seeds)) + settings.has_background
+    check_size(rank, n_codes=evidence.vocabulary.layout.n_codes)
     overlap = Overlap(
         layout,
-        scale=settings.distinctness * n_events / settings.n_components,
+        scale=settings.distinctness * n_events / rank,
         background=len(seeds) if settings.has_background else None,
     )
+    is_small = n_nonzeros > n_events and evidence.counting.repeats != "once"
     structure = Structure(
         layout,
         events,
-        event_size=float(np.clip(n_events / n_nonzeros, 1e-6, 1)) if n_nonzeros else 1.0,
+        event_size=max(n_events / n_nonzeros, 1e-6) if is_small else 1.0,
         seeds=seeds,
         has_background=settings.has_background,
         penalties=(overlap,) if settings.distinctness else (),
         n_threads=thread_count(settings.n_threads),
         n_frozen=len(seeds),
     )
-    return Problem(settings, structure, n_patients, n_nonzeros, rng)
+    return Problem(settings, structure, n_patients, n_nonzeros, rng), spectrum, rank
 
 
 def _census(shard: Shard) -> tuple[int, int, NDArray]:
     return len(shard.rows), len(shard.rows.counts), code_events(shard)
 
 
-def _seed_rows(vocabulary: Vocabulary, settings: Settings, events: NDArray) -> tuple[NDArray, ...]:
+def _seed_rows(evidence: Evidence, settings: Settings, events: NDArray) -> tuple[NDArray, ...]:
     """Return each seeded phenotype's rows in the stack."""
     seeds = []
     for name, codes in (settings.seeds or {}).items():
         if isinstance(codes, str) or not len(codes):
             raise ValueError(f"The seed {name!r} must be a list of codes, not {codes!r}.")
-        rows = [vocabulary.layout.spans[mode].start + i for mode, i in map(vocabulary.find, codes)]
+        rows = list(map(evidence.row_of, codes))
         for code, row in zip(codes, rows, strict=True):
-            if not events[row]:
+            if row < 0 or not events[row]:
                 few = ", or fewer than 11 patients" if settings.fits_only_shareable else ""
                 raise ValueError(f"The code {code!r} of the seed {name!r} has no events{few}.")
         seeds.append(np.unique(rows))
     return tuple(seeds)
 
 
-def _lower_bounds(vocabulary: Vocabulary, settings: Settings) -> NDArray[np.float64]:
+def _lower_bounds(problem: Problem) -> NDArray[np.float64]:
     """Return `min_weight` for each row of the stack."""
-    bounds, modes = np.ravel(settings.min_weight).astype(float), vocabulary.code_modes
-    if len(bounds) not in (1, len(modes)):
+    bounds, layout = np.ravel(problem.settings.min_weight).astype(float), problem.structure.layout
+    if len(bounds) not in (1, len(layout.spans)):
         raise ValueError(
-            f"min_weight must be one number, or one for each of {len(modes)} code modes."
+            f"min_weight must be one number, or one for each of {len(layout.spans)} code modes."
         )
-    pairs = zip(modes, np.broadcast_to(bounds, len(modes)), strict=True)
-    return vocabulary.layout.stacked([np.full((mode.size, 1), bound) for mode, bound in pairs])[
-        :, 0
-    ]
+    return layout.stacked(list(np.broadcast_to(bounds, len(layout.spans))[:, None, None]))[:, 0]
 
 
-def _start(problem: Problem, shards: Blocks[Shard], vocabulary: Vocabulary) -> State:
-    """Return the result of the search, or else the user's start, or a random one for CP-APR."""
-    settings, rank = problem.settings, problem.settings.n_components
+def _start(problem: Problem, shards: Blocks[Shard], spectrum: Spectrum | None, rank: int) -> State:
+    """Return a start from the spectrum, or else the user's, or a random one for CP-APR."""
+    settings, layout = problem.settings, problem.structure.layout
+    if spectrum and settings.fits_evidence:
+        return spectral_start(problem, shards, spectrum, rank)
     if settings.init is None and settings.solver == "auto":
         return search(problem, shards, rank)
-    if len(vocabulary.parts) > 1:
-        raise ValueError('A side matrix needs solver="auto" and init=None.')
-    sizes = [problem.n_patients, *vocabulary.layout.shapes[0]]
+    sizes = [problem.n_patients, *(size for shape in layout.shapes for size in shape)]
     if settings.init is None:
         patients, *codes = (problem.rng.random((size, rank)) for size in sizes)
     else:
         patients, *codes = _checked_start(settings.init, sizes, rank)
     scales, factors = zip(*map(split_scale, codes), strict=True)
-    stack = vocabulary.layout.stacked(list(factors))
+    stack = layout.stacked(
+        list(factors), np.full((len(layout.shapes), rank), 1 / len(layout.shapes))
+    )
     if not len(patients):
         return State(shards.map(started, rank, settings.exact_dtype), stack)
     shard, loadings = shards.only("A start for the patient factor"), patients * np.prod(scales, 0)
@@ -171,7 +200,7 @@ def _start(problem: Problem, shards: Blocks[Shard], vocabulary: Vocabulary) -> S
 
 
 def _checked_start(init: Sequence, sizes: list[int], rank: int) -> list[NDArray[np.float64]]:
-    if isinstance(init, str) or len(init) != len(sizes):
+    if len(init) != len(sizes):
         raise ValueError(f"init must be None or {len(sizes)} matrices, one per mode.")
     factors = [np.array(factor, dtype=np.float64) for factor in init]
     # A loaded model has no patient rows, and can still start a new fit.
@@ -184,22 +213,14 @@ def _checked_start(init: Sequence, sizes: list[int], rank: int) -> list[NDArray[
     return factors
 
 
-def _published(
-    problem: Problem,
-    vocabulary: Vocabulary,
-    tasks: Tasks,
-    state: State,
-    heads: dict[int, tuple[NDArray, NDArray]],
-    choice: Choice,
-    prior: float,
-    included: float,
+def _assemble_model(
+    supervision: Supervision, evidence: Evidence, choice: Choice, heads: dict[int, Predictor]
 ) -> tuple[Model, NDArray[np.float64]]:
-    """Return the results, from a state whose loadings have `included` added to their events.
-
-    The components go in their public order: the seeded, the free by weight, the background.
-    """
-    structure, layout, rank = problem.structure, vocabulary.layout, state.rank
-    events, carriers = state.shards.sum(_carriers, rank, included, structure.event_size)
+    """The components go in their public order: the seeded, the free by weight, the background."""
+    problem, state, rank = supervision.problem, choice.state, choice.state.rank
+    structure, layout = problem.structure, evidence.layout
+    prior_in_loadings = problem.projection_prior if heads else 0.0
+    events, carriers = state.shards.sum(_carriers, rank, prior_in_loadings, structure.event_size)
     n_seeds, n_special = len(structure.seeds), structure.n_special
     free = n_special + np.argsort(-events[n_special:], kind="stable")
     order = np.r_[:n_seeds, free, n_seeds:n_special].astype(np.intp)
@@ -207,14 +228,16 @@ def _published(
     names += [f"phenotype {number + 1}" for number in range(n_seeds, n_seeds + len(free))]
     factors = [with_unit_columns(state.stack[s], structure.code_events[s]) for s in layout.spans]
     model = Model(
-        vocabulary,
-        factors=[factor[:, order] for factor in factors],
+        evidence.vocabulary,
+        evidence.counting,
+        factors=evidence.widened([factor[:, order] for factor in factors]),
         weights=(events * layout.part_shares(state.stack))[:, order],
         names=[*names, "background"] if structure.has_background else names,
         prevalence=prevalence(carriers, problem.n_patients)[order],
-        dominated=dominated(state, included)[order] & (vocabulary.code_modes[0].rare is not None),
-        prior=prior,
-        head=tasks.head(heads, order),
+        dominated=dominated(state, prior_in_loadings)[order]
+        & (evidence.vocabulary.code_modes[0].rare is not None),
+        prior=problem.projection_prior,
+        head=supervision.encoding.head(heads, order),
         record=FitRecord(
             problem.history,
             problem.stops,
@@ -225,11 +248,12 @@ def _published(
     )
     if not isinstance(state.shards, Whole):
         return model, np.empty((0, rank))
-    return model, split_scale(apportioned_events(state.shards.block, rank, included))[1][:, order]
+    loadings = without_prior(state.shards.block.loadings, rank, prior_in_loadings)
+    return model, split_scale(loadings)[1][:, order]
 
 
 def _carriers(shard: Shard, rank: int, prior: float, event_size: float) -> tuple[NDArray, NDArray]:
     """Return each component's events, and the number of patients who have it."""
-    events = apportioned_events(shard, rank, prior)
+    events = without_prior(shard.loadings, rank, prior)
     enough = np.maximum(CARRIER_SHARE * events.sum(axis=1, keepdims=True), event_size / 2)
     return events.sum(axis=0), (events >= enough).sum(axis=0)

@@ -1,9 +1,9 @@
 """The linear head, fitted by Newton's method from sums over blocks.
 
-Coefficients have the shape (outputs, features), and scores (rows, outputs).
+Coefficients and ridges have the shape (outputs, features), and scores (rows, outputs).
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -12,14 +12,12 @@ from numpy.typing import NDArray
 
 from .. import _kernels as kernels
 from .._blocks import Blocks
-from .._model import Hinge, Logistic, Loss, features_of
-from .shard import Shard, Targets, apportioned_events
+from .._model import Loss, features_of, without_prior
+from .shard import Shard, Targets
 
-HEAD_RIDGE = 1.0  # on standardised features, against the loss summed over patients
-MAX_HEAD_STEPS, MAX_STEP_HALVINGS = 50, 20  # only rounding would reach these
-# Guided phenotypes have seen the training labels, so a head fitted on those alone is overconfident
-# and leans on their noise. The guide's predictions are calibrated, and take most of the weight.
-LABEL_SHARE = 0.1
+LIGHT_RIDGE = 1.0  # on standardised features, against the loss summed over patients
+MAX_HEAD_STEPS = 100  # only rounding would reach this
+SETTLED_DECREMENT = 1e-6  # twice the loss that a further step could still gain
 
 
 class LossTerm(NamedTuple):
@@ -31,12 +29,8 @@ class LossTerm(NamedTuple):
 
     loss: Loss
     share: float
-    rate: float = 0.5
+    rate: float | None = None
     class_weights: tuple[float, float] = (1.0, 1.0)  # of the other classes, and of its own
-
-
-def rates_of(terms: Sequence[LossTerm]) -> NDArray:
-    return np.array([term.rate for term in terms])
 
 
 @dataclass(frozen=True)
@@ -46,10 +40,9 @@ class Design:
     features: NDArray[np.float64]  # (rows, features)
     targets: Targets
     n_threads: int = 1
-    shard: Shard | None = None  # where the features came from
 
     def scores(self, coef: NDArray) -> NDArray:
-        return np.einsum("pf,kf->pk", self.features, coef)
+        return self.features @ coef.T
 
     def slopes(self, losses: Sequence[Loss], coef: NDArray) -> NDArray:
         """Return the weighted derivative of each row's losses in their scores."""
@@ -60,52 +53,97 @@ class Design:
 
 def design_of(shard: Shard, rank: int, prior: float) -> Design:
     """Return the design of a shard whose loadings are projections."""
-    features = features_of(apportioned_events(shard, rank, prior), shard.covariates)
-    return Design(features, shard.targets, shard.n_threads, shard)
+    features = features_of(without_prior(shard.loadings, rank, prior), shard.covariates)
+    return Design(features, shard.targets, shard.n_threads)
 
 
-def moments(designs: Blocks[Design]) -> tuple[NDArray, NDArray]:
-    """Return each feature's mean and standard deviation."""
-    sums, squares = designs.sum(_moments)
-    means = sums / sums[-1]
-    return means, np.sqrt(np.maximum(squares / sums[-1] - means**2, 0))
+def balanced(design: Design, terms: Sequence[LossTerm]) -> Design:
+    return replace(design, targets=design.targets.balanced([term.rate for term in terms]))
 
 
-def ridges(designs: Blocks[Design]) -> NDArray:
+class Moments(NamedTuple):
+    """Over the labelled rows, by their weights."""
+
+    means: NDArray[np.float64]  # (outputs, features)
+    variances: NDArray[np.float64]  # (outputs, features)
+    mean_targets: NDArray[np.float64]  # (outputs,)
+    mean_weights: NDArray[np.float64]  # (outputs,): of an observation, in the loss
+
+
+def moments(designs: Blocks[Design]) -> Moments:
+    sums, squares, targets, n_observations = designs.sum(_moments)
+    weights = np.maximum(sums[:, -1:], 1e-300)
+    variances = np.maximum(squares / weights - (sums / weights) ** 2, 0)
+    mean_weights = weights[:, 0] / np.maximum(n_observations, 1e-300)
+    return Moments(sums / weights, variances, targets / weights[:, 0], mean_weights)
+
+
+def constant_scores(losses: Sequence[Loss], mean_targets: NDArray) -> tuple[NDArray, NDArray]:
+    """Return each output's best constant score, and its loss's curvature there."""
+    scores, curvatures = [], []
+    for loss, mean in zip(losses, mean_targets[:, None], strict=True):
+        # A fold may hold one class alone.
+        with np.errstate(divide="ignore"):
+            scores.append(np.clip(loss.link(mean), -30, 30))
+        curvatures.append(loss.probabilistic.derivatives(mean, scores[-1])[2])
+    return np.concatenate(scores), np.concatenate(curvatures)
+
+
+def light_ridge(variances: NDArray) -> NDArray:
     """Return the penalty on each squared coefficient, which acts as if features were scaled."""
-    variances = moments(designs)[1][:-1] ** 2
     # A feature that hardly varies must not be blown up to a unit's worth of noise.
-    return np.append(HEAD_RIDGE * (variances + 1e-4 * variances.max(initial=0) + 1e-9), 1e-9)
+    ridge = LIGHT_RIDGE * (variances + 1e-4 * variances.max(axis=-1, keepdims=True) + 1e-9)
+    ridge[..., -1] = 1e-9
+    return ridge
 
 
 def fit_head(
     designs: Blocks[Design],
     losses: Sequence[Loss],
-    penalties: NDArray,
+    ridge: NDArray,
     start: NDArray | None = None,
     max_steps: int = MAX_HEAD_STEPS,
 ) -> NDArray[np.float64]:
-    """Minimise Σ weight × loss + ½ Σ penalties × coef². The result has a row per loss."""
-    coef = np.zeros((len(losses), len(penalties))) if start is None else start
-    for _ in range(max_steps):
-        values, gradients, hessians = designs.sum(_newton_terms, losses, coef)
-        values = values + (penalties * coef**2).sum(axis=1) / 2
-        gradients = gradients + penalties * coef
-        steps = np.linalg.solve(hessians + np.diag(penalties), gradients[:, :, None])[:, :, 0]
-        decrements = (steps * gradients).sum(axis=1)
-        for _ in range(MAX_STEP_HALVINGS if decrements.max() > 1e-6 else 0):
-            ahead = coef - steps
-            after = (
-                designs.sum(total_losses, losses, ahead, True) + (penalties * ahead**2).sum(1) / 2
-            )
-            overshot = ~(after <= values) & (decrements > 1e-6)
-            if not overshot.any():
-                break
-            steps[overshot] /= 2
-        coef = coef - steps
-        if decrements.max() < 1e-8:
-            break
+    """Minimise Σ weight × loss + ½ Σ ridge × coef². A step that overshoots is halved."""
+    ridge = np.broadcast_to(ridge, (len(losses), ridge.shape[-1]))
+    coef = np.zeros(ridge.shape) if start is None else start
+    best, steps = np.full(len(losses), np.inf), np.zeros(ridge.shape)
+    for _ in range(max_steps + 1):
+        ahead = coef + steps
+        values, gradients, hessians = designs.sum(newton_terms, losses, ahead)
+        values = values + (ridge * ahead**2).sum(axis=1) / 2
+        fell = values <= best + 1e-12 * abs(best)
+        next_steps, decrements = newton_steps(gradients, hessians, ridge, ahead)
+        coef, best = np.where(fell[:, None], ahead, coef), np.where(fell, values, best)
+        steps = np.where(fell[:, None], next_steps, steps / 2)
+        if (fell & (decrements < SETTLED_DECREMENT)).all():
+            return coef + steps
     return coef
+
+
+def newton_terms(
+    design: Design, losses: Sequence[Loss], coef: NDArray
+) -> tuple[NDArray, NDArray, NDArray]:
+    """Return each output's summed loss, its gradient and its Hessian."""
+    values, gradients, hessians = [], [], []
+    for k, scores in enumerate(design.scores(coef).T):
+        weights = design.targets.weights[:, k]
+        value, slope, curvature = losses[k].derivatives(design.targets.values[:, k], scores)
+        values.append(weights @ value)
+        gradients.append((weights * slope) @ design.features)
+        hessians.append(kernels.gram(design.features, weights * curvature, design.n_threads))
+    return np.array(values), np.array(gradients), np.array(hessians)
+
+
+def newton_steps(
+    gradients: NDArray, hessians: NDArray, ridge: NDArray, coef: NDArray
+) -> tuple[NDArray, NDArray]:
+    """Return the steps from `coef`, and twice the fall that each promises."""
+    gradients, diagonal = gradients + ridge * coef, np.arange(coef.shape[-1])
+    hessians = hessians.copy()
+    hessians[..., diagonal, diagonal] += ridge + 1e-12 * hessians[..., diagonal, diagonal]
+    steps = -np.linalg.solve(hessians, gradients[..., None])[..., 0]
+    return steps, -(steps * gradients).sum(axis=-1)
 
 
 def total_losses(
@@ -117,65 +155,14 @@ def total_losses(
     return (np.stack(values, axis=1) * design.targets.weights).sum(axis=0)
 
 
-def _moments(design: Design) -> tuple[NDArray, NDArray]:
-    features = design.features
-    return np.einsum("pf->f", features), np.einsum("pf,pf->f", features, features)
+def least_losses(design: Design, losses: Sequence[Loss]) -> NDArray:
+    """Return what `total_losses` would be if every row had its best score."""
+    targets, weights = design.targets.values, design.targets.weights
+    return np.array([weights[:, k] @ loss.minimum(targets[:, k]) for k, loss in enumerate(losses)])
 
 
-def _newton_terms(
-    design: Design, losses: Sequence[Loss], coef: NDArray
-) -> tuple[NDArray, NDArray, NDArray]:
-    values, gradients, hessians = [], [], []
-    for k, scores in enumerate(design.scores(coef).T):
-        weights = design.targets.weights[:, k]
-        value, slope, curvature = losses[k].derivatives(design.targets.values[:, k], scores)
-        values.append((weights * value).sum())
-        gradients.append(np.einsum("pf,p->f", design.features, weights * slope))
-        hessians.append(kernels.gram(design.features, weights * curvature, design.n_threads))
-    return np.array(values), np.array(gradients), np.array(hessians)
-
-
-def fit_predictor(designs: Blocks[Design], terms: Sequence[LossTerm]) -> NDArray:
-    """Return the coefficients, with a row per output."""
-    losses = [term.loss for term in terms]
-    coef = fit_head(designs.map(_balanced, rates_of(terms)), losses, ridges(designs))
-    for k, loss in enumerate(losses):
-        if isinstance(loss, Hinge):  # Platt's scaling turns margins into log-odds
-            margins = designs.map(_margins, coef, k)
-            [[slope, shift]] = fit_head(margins, [Logistic()], ridges(margins))
-            coef[k] *= slope
-            coef[k, -1] += shift
-    return coef
-
-
-def validation_losses(
-    fitted_on: Blocks[Design], judged_on: Blocks[Design], terms: Sequence[LossTerm]
-) -> NDArray:
-    """Return each output's loss on fold 0, for a head fitted on the other folds."""
-    coef = fit_predictor(fitted_on.map(_only, Targets.training), terms)
-    losses = [term.loss.guide for term in terms]
-    return judged_on.map(_only, Targets.validation).sum(total_losses, losses, coef)
-
-
-def blended(design: Design, validating: bool) -> Design:
-    """Return the design with labels that mix the true ones and the guide's, if there is a guide."""
-    if design.shard is None or not design.shard.guides:
-        return design
-    true, guide = design.targets, design.shard.guides[0 if validating else 1]
-    share = LABEL_SHARE * true.weights
-    weights = share + (1 - LABEL_SHARE) * guide.weights
-    targets = guide.values + share / weights * (true.values - guide.values)
-    return replace(design, targets=Targets(targets, weights, true.folds))
-
-
-def _only(design: Design, part: Callable[[Targets], Targets]) -> Design:
-    return replace(design, targets=part(design.targets))
-
-
-def _balanced(design: Design, rates: NDArray) -> Design:
-    return replace(design, targets=design.targets.balanced(rates))
-
-
-def _margins(design: Design, coef: NDArray, k: int) -> Design:
-    features = np.column_stack([design.scores(coef[[k]]), np.ones(len(design.features))])
-    return Design(features, design.targets.output(k))
+def _moments(design: Design) -> tuple[NDArray, ...]:
+    features, targets = design.features, design.targets
+    weights, n_observations = targets.weights.T, targets.multiples @ (targets.weights > 0)
+    totals = (targets.weights * targets.values).sum(axis=0)
+    return weights @ features, weights @ features**2, totals, n_observations

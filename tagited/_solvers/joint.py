@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from .. import _kernels as kernels
 from .._blocks import Blocks
 from .em import EM_LOADING_PRIOR, measured
-from .head import Design, LossTerm, fit_head, rates_of, ridges, total_losses
+from .head import Design, LossTerm, fit_head, light_ridge, moments, total_losses
 from .problem import Problem, State, Step
 from .shard import Shard, Targets, apportion, converted
 from .structure import Structure
@@ -29,7 +29,7 @@ class LabelTerm:
     losses: NDArray[np.int32]  # (outputs,)
     coef: NDArray[np.float64]  # (outputs, rank + covariates + 1)
     scales: NDArray[np.float64]  # (outputs,): β
-    rates: NDArray[np.float64]  # (outputs,)
+    rates: list[float | None]
     validating: bool
 
 
@@ -53,20 +53,20 @@ def joint_steps(
         losses=np.array([loss.kernel_code for loss in losses], np.int32),
         coef=np.empty(0),
         scales=strength * events_per_patient * np.array([term.share for term in terms]),
-        rates=rates_of(terms),
+        rates=[term.rate for term in terms],
         validating=validating,
     )
-    penalties = ridges(best.state.shards.map(_design, rank, labels))
-    labels = replace(labels, coef=np.zeros((len(terms), len(penalties))))
+    ridge = light_ridge(moments(best.state.shards.map(_design, rank, labels)).variances)
+    labels = replace(labels, coef=np.zeros(ridge.shape))
 
     def head_losses(designs: Blocks[Design], coef: NDArray) -> NDArray:
-        return designs.sum(total_losses, losses, coef) + (penalties * coef**2).sum(axis=1) / 2
+        return designs.sum(total_losses, losses, coef) + (ridge * coef**2).sum(axis=1) / 2
 
     while True:
         before, state = best.objective, best.state
         structure.refit(state.stack)
         designs = state.shards.map(_design, rank, labels)
-        coef = fit_head(designs, losses, penalties, labels.coef, HEAD_STEPS)
+        coef = fit_head(designs, losses, ridge, labels.coef, HEAD_STEPS)
         # The hinge's head is fitted with a rounded corner, so it must prove itself on the true one.
         is_better = head_losses(designs, coef) <= head_losses(designs, labels.coef)
         labels = replace(labels, coef=np.where(is_better[:, None], coef, labels.coef))

@@ -1,28 +1,24 @@
 """What a saved model may not show: a code that few patients have, or one patient's own record."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
 from .._blocks import Blocks
-from .._model import SMALLEST_GROUP, Vocabulary
+from .._kernels import thread_count
+from .._model import SMALLEST_GROUP, Vocabulary, without_prior
 from .._tensor import CountTensor, joined_parts
 from .problem import State
-from .shard import Shard, apportioned_events
+from .records import Records
+from .shard import Shard
 
 # No patient's events weigh more than this share of an average phenotype's.
 HEAVIEST_SHARE = 0.1
 SHARE_STEPS = 20  # the share of rare events is saved this coarsely, so it gives no code's total
-
-
-class Records(NamedTuple):
-    """A block of patients as the user gave them: a tensor, and a column per patient task."""
-
-    tensor: CountTensor
-    outcomes: dict[str, NDArray]
 
 
 @dataclass(frozen=True)
@@ -40,24 +36,31 @@ class Largest:
         return self.of(np.vstack([self.values, other.values]), len(self.values))
 
 
-def surveyed(records: Blocks[Records], vocabulary: Vocabulary, ignore_rare: bool) -> Vocabulary:
+def mark_rare_codes(
+    records: Blocks[Records], vocabulary: Vocabulary, patients: Sequence[NDArray], ignore_rare: bool
+) -> Vocabulary:
     """Return the vocabulary with its rare codes marked, and the share of events that have one."""
-    rare = [patients < SMALLEST_GROUP for patients in records.sum(_patients_by_code)]
-    n_patients, n_rare, n_with_common = records.sum(_rare_shares, rare)
+    rare = [own < SMALLEST_GROUP for own in patients]
+    has_events = [own > 0 for own in patients]
+    n_patients, n_rare, n_with_common = records.sum(
+        _rare_shares, list(map(np.logical_and, rare, has_events))
+    )
     if not n_patients:
         raise ValueError("X has no events: there is nothing to decompose.")
     if not n_with_common and all(mode.codes is None for mode in vocabulary.code_modes):
-        return vocabulary  # a toy: it names nothing, and would have nothing left
-    known_share = (1 - n_rare / n_patients) * (1 - vocabulary.unknown_share)
+        # A small unlabelled array: no code has a name, none would be left, and any may be new.
+        return replace(vocabulary, unknown_share=1.0)
+    # Few patients understate the share, since the codes that they happen to have become common.
+    rare_share = min((n_rare + np.sqrt(n_rare)) / n_patients, 1)
+    known_share = (1 - rare_share) * (1 - vocabulary.unknown_share)
     unknown_share = np.ceil(round((1 - known_share) * SHARE_STEPS, 9)) / SHARE_STEPS
     pairs = zip(vocabulary.code_modes, rare, strict=True)
     modes = [replace(mode, rare=own, ignores_rare=ignore_rare) for mode, own in pairs]
     return replace(vocabulary.with_code_modes(modes), unknown_share=float(unknown_share))
 
 
-def screened(records: Blocks[Records], vocabulary: Vocabulary, rank: int) -> Blocks[Records]:
-    """Return the records without the events of rare codes, and with the heaviest scaled down."""
-    records = records.map(_without_rare_codes, [mode.rare for mode in vocabulary.code_modes])
+def with_heaviest_capped(records: Blocks[Records], rank: int) -> Blocks[Records]:
+    """Scale down the few patients who could otherwise make a phenotype by themselves."""
     heaviest, n_events = records.sum(_heaviest)
     ordinary = heaviest.values[0, 0]  # the events of the 11th heaviest patient
     n_events -= (heaviest.values - ordinary).sum()
@@ -86,24 +89,18 @@ def _by_person(X: CountTensor, matrix: Any) -> Any:
     return scipy.sparse.csr_array((np.ones(n), (persons, np.arange(n))), (n, n)) @ matrix
 
 
-def _patients_by_code(records: Records) -> list[NDArray]:
-    return patients_by_code(records.tensor)
-
-
-def patients_by_code(X: CountTensor) -> list[NDArray]:
+def patients_by_code(X: CountTensor, n_threads: int | None = 1) -> list[NDArray]:
     """Count, for each code mode, the patients who have each code."""
-    totals, sizes = _by_person(X, X.all_code_totals()), [n for p in X.parts for n in p.shape[1:]]
-    return np.split(np.bincount(totals.indices, minlength=sum(sizes)), np.cumsum(sizes)[:-1])
+    n_threads = thread_count(n_threads, X.nnz)
+    margins = [margin.rows.matrix for part in X.parts for margin in part.margins(n_threads)]
+    return [np.bincount(_by_person(X, own).indices, minlength=own.shape[1]) for own in margins]
 
 
 def _rare_shares(records: Records, rare: list[NDArray]) -> tuple[int, float, int]:
-    events, common = records.tensor.all_events, _without_rare_codes(records, rare).tensor.all_events
+    X = records.tensor
+    events, common = X.all_events, X.restricted([~mask for mask in rare]).all_events
     shares = 1 - common[events > 0] / events[events > 0]
     return len(shares), float(shares.sum()), int(np.count_nonzero(common))
-
-
-def _without_rare_codes(records: Records, rare: list[NDArray]) -> Records:
-    return records._replace(tensor=records.tensor.restricted([~mask for mask in rare]))
 
 
 def _heaviest(records: Records) -> tuple[Largest, float]:
@@ -119,5 +116,5 @@ def _capped(records: Records, most: float) -> Records:
 
 
 def _largest_loadings(shard: Shard, rank: int, prior: float) -> tuple[Largest, NDArray]:
-    events = _by_person(shard.tensor, apportioned_events(shard, rank, prior))
+    events = _by_person(shard.tensor, without_prior(shard.loadings, rank, prior))
     return Largest(events.max(axis=0, initial=0, keepdims=True)), events.sum(axis=0)

@@ -11,23 +11,25 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from .._blocks import Blocks
 from .._checks import check_choice, check_number, check_whole
-from .._model import Iteration
+from .._model import PAIRS, REPEATS, Iteration
 from .._progress import Progress
-from .shard import Shard
+from .shard import Shard, converted, projected
 from .structure import Structure
 
 MAX_RANK, MAX_THREADS, MAX_GUIDANCE = 2_000, 1_024, 1e9
 # Events added to each projected loading. They make it unique, and smooth in the code factors.
-PROJECTION_PRIOR = 0.1
+# With the larger, a lone code is shared among its phenotypes, and new patients follow the guide.
+PROJECTION_PRIOR, GUIDED_PROJECTION_PRIOR = 0.1, 1.0
+CYCLES = 10  # of the projection of training patients, which starts from their last loadings
 
-Stop = Literal["tolerance", "max_iter", "likelihood ceiling", "its fixed length"]
+Stop = Literal["tolerance", "max_iter", "its fixed length"]
 
 
 @dataclass(frozen=True)
 class Settings:
     """An estimator's parameters, checked. The estimators' docstrings describe them."""
 
-    n_components: int
+    n_components: int | str
     solver: str
     init: Sequence[ArrayLike] | None
     max_iter: int
@@ -40,14 +42,21 @@ class Settings:
     n_threads: int | None
     random_state: Any
     verbose: bool | int
-    method: str = "projected"
+    method: str | None = None  # without supervision there is none
+    repeats: str = "auto"
+    pairs: str = "auto"
     guidance: float | str = 0
     shareable: bool | str = False
 
     def __post_init__(self) -> None:
-        check_whole("n_components", self.n_components, 1, MAX_RANK)
+        if not (isinstance(self.n_components, str) and self.n_components == "auto"):
+            check_whole("n_components", self.n_components, 1, MAX_RANK)
         check_choice("solver", self.solver, ("auto", "mu"))
-        check_choice("method", self.method, ("projected", "joint"))
+        check_choice("method", self.method, ("projected", "joint", None))
+        check_choice("repeats", self.repeats, ("auto", *REPEATS))
+        check_choice("pairs", self.pairs, ("auto", *PAIRS))
+        if not self.fits_evidence and {self.repeats, self.pairs} - {"auto", "all", "linked"}:
+            raise ValueError('repeats and pairs need method="projected" and solver="auto".')
         check_choice("shareable", self.shareable, ("auto", True, False))
         check_whole("max_iter", self.max_iter, 1)
         check_whole("max_inner_iter", self.max_inner_iter, 1, 10_000)
@@ -61,9 +70,11 @@ class Settings:
             check_choice("dtype", np.dtype(self.dtype).name, ("float32", "float64"))
         if self.n_threads not in (None, -1):
             check_whole("n_threads", self.n_threads, 1, MAX_THREADS)
+        if self.init is not None and (isinstance(self.init, str) or not len(self.init)):
+            raise ValueError("init must be None or a list of matrices, one per mode.")
         if self.seeds is not None and not isinstance(self.seeds, Mapping):
             raise ValueError("seeds must map each phenotype's name to a list of its codes.")
-        if len(self.seeds or {}) + self.has_background > self.n_components:
+        if len(self.seeds or {}) + self.has_background > (self.rank or MAX_RANK):
             raise ValueError("n_components must cover the seeded phenotypes and the background.")
         if self.solver == "mu" and (self.seeds or self.distinctness or self.has_background):
             raise ValueError('seeds, distinctness and min_weight need solver="auto".')
@@ -75,9 +86,20 @@ class Settings:
         return bool(np.any(self.min_weight))
 
     @property
+    def rank(self) -> int | None:
+        """The rank, unless it is left to the data."""
+        if not isinstance(self.n_components, str):
+            return self.n_components
+        return None if self.init is None else np.atleast_2d(self.init[-1]).shape[1]
+
+    @property
+    def fits_evidence(self) -> bool:
+        """Whether this is the default method, and not one that fits the counts as given."""
+        return (self.method, self.solver) == ("projected", "auto")
+
+    @property
     def fits_only_shareable(self) -> bool:
-        is_default = (self.method, self.solver) == ("projected", "auto")
-        return is_default if self.shareable == "auto" else bool(self.shareable)
+        return self.fits_evidence if self.shareable == "auto" else bool(self.shareable)
 
     @property
     def least_gain(self) -> float:
@@ -135,7 +157,13 @@ class Problem:
 
     @property
     def projection_prior(self) -> float:
-        return PROJECTION_PRIOR * self.structure.event_size
+        prior = GUIDED_PROJECTION_PRIOR if self.settings.method == "projected" else PROJECTION_PRIOR
+        return prior * self.structure.event_size
+
+    def projection(self, state: State) -> State:
+        """Return the state with the loadings that its patients would get as new patients."""
+        shards = state.shards.map(converted, state.rank, self.settings.quick_dtype)
+        return State(shards.map(projected, state.stack, self.projection_prior, CYCLES), state.stack)
 
     def run(self, stage: str, steps: Iterator[Step], length: int | None = None) -> State:
         """Take a solver's steps until it stops, or for a fixed `length`, or up to `max_iter`."""

@@ -1,11 +1,7 @@
-"""The search for a good start: split or reseed components, then merge the least needed.
-
-EM alone stalls with some phenotypes split in two and others sharing a component.
-"""
+"""From the spectrum to a start: with the seeded phenotypes, or near the likeliest optimum."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from itertools import cycle
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,174 +9,136 @@ from scipy.special import xlogy
 
 from .. import _kernels as kernels
 from .._blocks import Blocks
-from .._kernels import TINY
 from .._model import Layout
 from .em import passes
 from .problem import Problem, State, Step
-from .shard import Shard, code_events, poisson, projected, started, uniform_hashes
+from .shard import Shard, poisson, projected, started, uniform_hashes
+from .spectrum import Spectrum
 from .structure import Structure
 
 # Heavy priors keep entries within reach of the updates, and so smooth away shallow optima.
 SEARCH_LOADING_PRIOR, SEARCH_CODE_PRIOR = 2.0, 0.5
-SPARE = 14  # components added at the start, and by reseeding
-RESIDUAL_PASSES = 3
+SPARE = 8  # components that the search starts with beyond the rank
 ROUGH_TOLS = 3  # a pass that gains less than this many times `tol` ends its run of passes
 # A trial tries a split per component, so a high rank needs few trials: this many splits in all.
-SPLITS, FEWEST_TRIALS, MOST_TRIALS = 300, 6, 30
-# The search ends sooner after this many trials in a row without a gain. One that only finds its way
-# back to where it began counts for more, the higher the rank.
-PATIENCE, RANK_PER_TRIAL = 8, 12
-SLACK = 0.02  # nats per event; a trial this close to the best is the start of the next
+SPLITS, MOST_TRIALS = 300, 20
+IDLE_SPLITS = 40  # the search ends after so many in a row have gained nothing
 # More nonzeros than this no longer change which optimum is best, so the search samples patients.
-ENOUGH_NONZEROS, ENOUGH_PER_COMPONENT = 1_500_000, 30_000
+ENOUGH_NONZEROS, ENOUGH_PER_COMPONENT = 500_000, 10_000
+
+
+def spectral_start(problem: Problem, shards: Blocks[Shard], spectrum: Spectrum, rank: int) -> State:
+    """Return the spectrum's start, in which each seeded phenotype takes the place of its like."""
+    structure = problem.structure
+    shards = shards.map(started, rank, problem.settings.quick_dtype)
+    free = spectrum.start(max(rank - structure.has_background, 1))
+    special = np.tile(structure.frequencies, structure.n_special)
+    for column, rows in enumerate(structure.seeds):
+        special[rows, column] += 1 / len(rows)
+        free = np.delete(free, free[rows].sum(axis=0).argmax(), axis=1)
+    state = State(shards, structure.layout.normalised(np.hstack([special, free])[:, :rank]))
+    if not structure.seeds:
+        return state
+    state = State(shards.map(_restricted, structure), state.stack)
+    found, stack = _settled(problem, _loosened(structure), state)[0]
+    return State(found.map(_unrestricted), stack)
 
 
 def search(problem: Problem, shards: Blocks[Shard], rank: int) -> State:
-    """Return a start near the best optimum that the search finds."""
-    sample, structure = sampled(problem, problem.structure, shards, rank)
-    n_trials = int(np.clip(SPLITS // rank, FEWEST_TRIALS, MOST_TRIALS))
-    found, stack = problem.run("search", search_steps(problem, structure, sample, rank), n_trials)
-    if structure is problem.structure:
+    """Return a start from which EM does not stall with two phenotypes sharing a component."""
+    sample, structure = _sampled(problem, shards, rank)
+    spectrum = Spectrum.of(sample, structure.layout, rank + SPARE, problem.settings.quick_dtype)
+    grown = spectral_start(replace(problem, structure=structure), sample, spectrum, rank + SPARE)
+    steps = search_steps(problem, _loosened(structure), grown, rank)
+    found, stack = problem.run("search", steps, 1 + min(SPLITS // rank, MOST_TRIALS))
+    if sample is shards:
         return State(found.map(_unrestricted), stack)
     shards = shards.map(started, rank, problem.settings.quick_dtype)
     return State(shards.map(projected, stack, problem.projection_prior, 1), stack)
 
 
-def sampled(
-    problem: Problem, structure: Structure, shards: Blocks[Shard], rank: int
-) -> tuple[Blocks[Shard], Structure]:
+def search_steps(problem: Problem, structure: Structure, grown: State, rank: int) -> Iterator[Step]:
+    """Merge a model down to the rank, then split it and merge again. Yield the likeliest so far."""
+    best, pattern = Step(grown, np.inf, np.inf), np.random.default_rng(0)  # the same at every seed
+    prior = SEARCH_LOADING_PRIOR * structure.event_size
+    grown, n_idle = State(grown.shards.map(_restricted, structure), grown.stack), 0
+    while True:
+        shrunk = _merged(structure, *_settled(problem, structure, grown), prior, rank)
+        state, _ = _settled(problem, structure, shrunk)
+        objective = state.shards.sum(poisson, state.stack, True) / structure.n_events
+        n_idle = 0 if objective < best.objective - problem.settings.least_gain else n_idle + rank
+        if objective < best.objective:
+            best = Step(state, objective, objective)
+        yield best._replace(stop="tolerance" if n_idle >= IDLE_SPLITS else None)
+        grown = _split(structure, best.state, pattern)
+
+
+def _loosened(structure: Structure) -> Structure:
+    return replace(structure, code_prior=SEARCH_CODE_PRIOR, penalties=(), n_frozen=0)
+
+
+def _settled(problem: Problem, structure: Structure, state: State) -> tuple[State, NDArray]:
+    prior, settings = SEARCH_LOADING_PRIOR * structure.event_size, problem.settings
+    return passes(structure, state, settings.max_inner_iter, prior, ROUGH_TOLS * settings.tol)
+
+
+def _sampled(problem: Problem, shards: Blocks[Shard], rank: int) -> tuple[Blocks[Shard], Structure]:
     """Return enough patients to search on, and their structure."""
+    structure = problem.structure
     share = max(ENOUGH_NONZEROS, ENOUGH_PER_COMPONENT * rank) / problem.n_nonzeros
     if share >= 1 or structure.seeds:  # a seeded phenotype may be too rare to sample
         return shards, structure
-    sample, n_events = shards.step(_sampled, share, structure.layout)
+    sample, n_events = shards.step(_sample, share, structure.layout)
     if not 0.5 < n_events / (share * structure.n_events) < 2:  # a few patients hold most events
-        sample, n_events = shards, structure.n_events
-    return sample, replace(
-        structure, code_events=structure.code_events * n_events / structure.n_events
+        return shards, structure
+    events = structure.code_events * n_events / structure.n_events
+    return sample, replace(structure, code_events=events)
+
+
+def _split(structure: Structure, state: State, pattern: np.random.Generator) -> State:
+    """Split every free component. The halves of two phenotypes drift apart."""
+    (shards, stack), special = state, structure.n_special
+    # Shares near 0 or 1 start the halves far enough apart to part within a few passes.
+    angles = pattern.random(stack[:, special:].shape, np.float32) * np.float32(np.pi / 2)
+    moved = stack[:, special:] * np.sin(angles) ** 2
+    halves = np.hstack([stack[:, :special], stack[:, special:] - moved, moved])
+    return State(shards.map(_halved, special, state.rank), structure.layout.normalised(halves))
+
+
+def _merged(structure: Structure, state: State, weights: NDArray, prior: float, rank: int) -> State:
+    """Merge the cheapest pairs until the rank is the one asked for."""
+    costs = _merge_costs(structure.layout, state, weights, prior)
+    special, owners = structure.n_special, np.arange(state.rank)
+    # A free component may be dropped into a special one, but only if no free one is left.
+    costs[:special] = costs[:, :special] = np.finfo(float).max
+    costs[np.tril_indices(state.rank)] = costs[:special, :special] = np.inf
+    for _ in range(state.rank - rank):
+        kept, freed = np.unravel_index(costs.argmin(), costs.shape)
+        owners[owners == freed] = kept
+        symmetric = np.minimum(costs[[kept, freed]], costs[:, [kept, freed]].T)
+        dearer = symmetric.max(axis=0)
+        costs[kept, kept + 1 :], costs[:kept, kept] = dearer[kept + 1 :], dearer[:kept]
+        costs[freed] = costs[:, freed] = np.inf
+    events = _pooled(state.stack * (weights + prior), owners)
+    return State(
+        state.shards.map(_with_pooled_loadings, owners), structure.layout.normalised(events)
     )
 
 
-def search_steps(
-    problem: Problem, structure: Structure, shards: Blocks[Shard], rank: int
-) -> Iterator[Step]:
-    """Make one trial after another, and yield the likeliest so far."""
-    structure = replace(structure, code_prior=SEARCH_CODE_PRIOR, penalties=(), n_frozen=0)
-    moves = Moves(problem, structure, rank, SEARCH_LOADING_PRIOR * structure.event_size)
-    stack = random_stack(structure, rank + SPARE, problem.rng)
-    shards = shards.map(started, stack.shape[1], problem.settings.quick_dtype)
-    best = current = Step(State(shards.map(_restricted, structure), stack), np.inf, np.inf)
-    growths, idle_trials, enough = (
-        cycle([moves.split, moves.reseeded]),
-        0,
-        problem.settings.least_gain,
-    )
-    while True:
-        grown = current.state if current.state.rank > rank else next(growths)(current.state)
-        state, _ = moves.settled(moves.merged(*moves.settled(grown)))
-        objective = state.shards.sum(poisson, state.stack, True) / structure.n_events
-        gain, has_returned = (
-            best.objective - objective,
-            abs(objective - current.objective) < enough / 5,
-        )
-        if gain > -SLACK:
-            current = Step(state, objective, objective)
-        if gain > 0:
-            best = current
-        idleness = np.clip(has_returned * rank // RANK_PER_TRIAL, 1, PATIENCE // 2)
-        idle_trials = 0 if gain > enough else idle_trials + idleness
-        yield best._replace(stop="tolerance" if idle_trials >= PATIENCE else None)
+def _merge_costs(layout: Layout, state: State, weights: NDArray, prior: float) -> NDArray:
+    """Estimate the likelihood that merging each pair would lose.
 
-
-@dataclass(frozen=True)
-class Moves:
-    """The ways to grow a model past its rank, and to merge it back."""
-
-    problem: Problem
-    structure: Structure
-    rank: int
-    prior: float
-
-    def settled(self, state: State) -> tuple[State, NDArray]:
-        n_passes, tol = self.problem.settings.max_inner_iter, ROUGH_TOLS * self.problem.settings.tol
-        return passes(self.structure, state, n_passes, self.prior, tol)
-
-    def split(self, state: State) -> State:
-        """Split every free component at random. The halves of two phenotypes drift apart."""
-        (blocks, stack), special = state, self.structure.n_special
-        # Shares near 0 or 1 start the halves far enough apart to part within a few passes.
-        angles = self.problem.rng.random(stack[:, special:].shape, np.float32) * np.float32(
-            np.pi / 2
-        )
-        moved = stack[:, special:] * np.sin(angles) ** 2
-        halves = np.hstack([stack[:, :special], stack[:, special:] - moved, moved])
-        return State(
-            blocks.map(_halved, special, self.rank), self.structure.layout.normalised(halves)
-        )
-
-    def reseeded(self, state: State) -> State:
-        """Add components fitted to the excess counts, each started at a badly explained code."""
-        layout, (blocks, stack) = self.structure.layout, state
-        residual, excess = blocks.step(_residual, stack, SPARE + 1)
-        excess = excess + TINY * (self.structure.code_events > 0)
-        # Gumbel noise draws codes without replacement, in proportion to their squared excess.
-        draws = 2 * np.log(excess + TINY) + self.problem.rng.gumbel(size=len(excess))
-        # The last column keeps no anchor, and soaks up the excess that is mere noise.
-        new = np.tile(layout.normalised(excess[:, None]), SPARE + 1)
-        for column, anchor in enumerate(np.argsort(-draws)[:SPARE]):
-            new[anchor, column] += 20 * (excess[anchor] > 0)
-        plain = Structure(
-            layout,
-            self.structure.code_events,
-            self.structure.event_size,
-            n_threads=self.structure.n_threads,
-        )
-        start = State(residual, layout.normalised(new))
-        fitted, _ = passes(plain, start, RESIDUAL_PASSES, self.prior / 10)
-        widened = blocks.map(_widened, self.rank, self.prior)
-        return State(widened, np.hstack([stack, fitted.stack[:, :SPARE]]))
-
-    def merged(self, state: State, weights: NDArray) -> State:
-        """Merge the cheapest pairs until the rank is the one asked for."""
-        costs = self._merge_costs(state, weights)
-        special, owners = self.structure.n_special, np.arange(state.rank)
-        # A free component may be dropped into a special one, but only if no free one is left.
-        costs[:special] = costs[:, :special] = np.finfo(float).max
-        costs[np.tril_indices(state.rank)] = costs[:special, :special] = np.inf
-        for _ in range(state.rank - self.rank):
-            kept, freed = np.unravel_index(costs.argmin(), costs.shape)
-            owners[owners == freed] = kept
-            symmetric = np.minimum(costs, costs.T)
-            dearer = np.maximum(symmetric[kept], symmetric[freed])
-            costs[kept, kept + 1 :], costs[:kept, kept] = dearer[kept + 1 :], dearer[:kept]
-            costs[freed] = costs[:, freed] = np.inf
-        events = _pooled(state.stack * (weights + self.prior), owners)
-        return State(state.shards.map(_merged, owners), self.structure.layout.normalised(events))
-
-    def _merge_costs(self, state: State, weights: NDArray) -> NDArray:
-        """Estimate the likelihood that merging each pair would lose.
-
-        If z says which of the pair an event came from, the loss is at most the events times
-        Σ_modes I(z; mode) − I(z; cell). With ρ the Bhattacharyya overlap of the pair in a mode,
-        I(z; mode) ≈ H(z) (1 − ρ) and I(z; cell) ≈ H(z) (1 − Π ρ).
-        """
-        grams = [state.shards.sum(_root_gram, state.rank, self.prior)]
-        for span in self.structure.layout.spans:
-            grams.append(kernels.gram(np.sqrt(state.stack[span]), None, 1))
-        norms = np.sqrt([np.diag(gram) for gram in grams]) + 1e-100
-        overlaps = np.array(grams) / norms[:, :, None] / norms[:, None, :]
-        own, both = xlogy(weights, weights), weights[:, None] + weights
-        entropy = xlogy(both, both) - own - own[:, None]
-        return entropy * ((1 - overlaps).sum(axis=0) - 1 + overlaps.prod(axis=0))
-
-
-def random_stack(structure: Structure, rank: int, rng: np.random.Generator) -> NDArray:
-    """Return uniform noise, except that special components start from their codes."""
-    stack = rng.random((structure.layout.n_codes, rank))
-    stack[:, : structure.n_special] = structure.frequencies
-    for column, rows in enumerate(structure.seeds):
-        stack[rows, column] += 1 / len(rows)
-    return structure.layout.normalised(stack * (structure.code_events[:, None] > 0))
+    If z says which of the pair an event came from, the loss is at most the events times
+    Σ_modes I(z; mode) − I(z; cell). With ρ the Bhattacharyya overlap of the pair in a mode,
+    I(z; mode) ≈ H(z) (1 − ρ) and I(z; cell) ≈ H(z) (1 − Π ρ).
+    """
+    roots = [np.sqrt(state.stack[span]) for span in layout.spans]
+    grams = [state.shards.sum(_root_gram, state.rank, prior), *(root.T @ root for root in roots)]
+    norms = np.sqrt([np.diag(gram) for gram in grams]) + 1e-100
+    overlaps = np.array(grams) / norms[:, :, None] / norms[:, None, :]
+    own, both = xlogy(weights, weights), weights[:, None] + weights
+    entropy = xlogy(both, both) - own - own[:, None]
+    return entropy * ((1 - overlaps).sum(axis=0) - 1 + overlaps.prod(axis=0))
 
 
 def _restricted(shard: Shard, structure: Structure) -> Shard:
@@ -190,14 +148,11 @@ def _restricted(shard: Shard, structure: Structure) -> Shard:
     """
     if not structure.seeds:
         return shard
-    rows = shard.rows
-    patients = np.repeat(np.arange(len(rows)), np.diff(rows.indptr))
-    allowed = np.ones((len(rows), len(structure.seeds)), bool)
+    margins, allowed = shard.margins.rows, np.ones((len(shard.rows), len(structure.seeds)), bool)
     for column, seeds in enumerate(structure.seeds):
-        modes = rows.offsets.searchsorted(seeds, side="right") - 1
-        for mode in np.unique(modes):
-            hits = np.isin(rows.codes[:, mode], seeds[modes == mode] - rows.offsets[mode])
-            allowed[:, column] &= np.bincount(patients[hits], minlength=len(rows)) > 0
+        for span in structure.layout.spans:
+            if len(own := seeds[(span.start <= seeds) & (seeds < span.stop)]):
+                allowed[:, column] &= margins.sums_by_row(np.isin(margins.codes[:, 0], own)) > 0
     loadings = shard.loadings.copy()
     loadings[:, : allowed.shape[1]] = allowed
     return replace(shard, loadings=loadings, allowed=allowed)
@@ -207,16 +162,10 @@ def _unrestricted(shard: Shard) -> Shard:
     return replace(shard, allowed=None)
 
 
-def _sampled(shard: Shard, share: float, layout: Layout) -> tuple[Shard, float]:
+def _sample(shard: Shard, share: float, layout: Layout) -> tuple[Shard, float]:
     X = shard.tensor[uniform_hashes(shard.tensor.ids) < share]
-    sample = Shard.of(X, layout.rows(X), shard.n_threads)
+    sample = Shard.of(X, layout, shard.n_threads)
     return sample, float(sample.events.sum())
-
-
-def _residual(shard: Shard, stack: NDArray, rank: int) -> tuple[Shard, NDArray]:
-    excess = kernels.excess(shard.rows, shard.padded(stack), shard.loadings, shard.n_threads)
-    residual = replace(shard, rows=replace(shard.rows, counts=excess), allowed=None)
-    return started(residual, rank), code_events(residual)
 
 
 def _halved(shard: Shard, special: int, rank: int) -> Shard:
@@ -224,14 +173,7 @@ def _halved(shard: Shard, special: int, rank: int) -> Shard:
     return shard.with_loadings(np.hstack([shard.loadings[:, :special], halves, halves]))
 
 
-def _widened(shard: Shard, rank: int, prior: float) -> Shard:
-    loadings = np.empty((len(shard.rows), rank + SPARE), shard.loadings.dtype)
-    loadings[:, :rank] = shard.loadings[:, :rank]
-    loadings[:, rank:] = prior + shard.events[:, None] / (rank + SPARE)
-    return shard.with_loadings(loadings)
-
-
-def _merged(shard: Shard, owners: NDArray) -> Shard:
+def _with_pooled_loadings(shard: Shard, owners: NDArray) -> Shard:
     return shard.with_loadings(_pooled(shard.loadings, owners))
 
 

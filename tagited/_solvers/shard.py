@@ -1,14 +1,16 @@
 """One block's share of a fit, and the passes that every solver makes over it."""
 
 import zlib
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from .. import _kernels as kernels
-from .._model import projection_tol, without_prior
+from .._model import Layout, projection_tol
 from .._tensor import CountTensor
 
 N_FOLDS = 5
@@ -19,49 +21,79 @@ class Targets:
     """What the scores of some rows should be."""
 
     values: NDArray[np.float64]  # (rows, outputs)
-    weights: NDArray[np.float64]  # (rows, outputs); 0 where the label is unknown
-    folds: NDArray[np.intp]  # each row's, from 0 to N_FOLDS - 1; fold 0 validates the guidance
+    weights: NDArray[np.float64]  # (rows, outputs), of the loss; 0 where the label is unknown
+    folds: NDArray[np.intp]  # each row's, from 0 to N_FOLDS - 1; fold 0 validates a strength
+    multiples: NDArray[np.float64]  # how many observations each row stands for
+
+    def __getitem__(self, rows: NDArray) -> "Targets":
+        return Targets(*(array[rows] for array in vars(self).values()))
 
     def output(self, k: int) -> "Targets":
-        return Targets(self.values[:, [k]], self.weights[:, [k]], self.folds)
+        return replace(self, values=self.values[:, [k]], weights=self.weights[:, [k]])
 
     def training(self) -> "Targets":
         return replace(self, weights=self.weights * (self.folds != 0)[:, None])
 
-    def balanced(self, rates: NDArray) -> "Targets":
-        """Reweight outputs whose second class has the given rates, as if the rates were a half."""
-        up, down = self.values / (2 * rates), (1 - self.values) / (2 * (1 - rates))
-        scale = np.where(rates == 0.5, 1, up + down)
-        return replace(self, values=up / scale, weights=self.weights * scale)
-
     def validation(self) -> "Targets":
         return replace(self, weights=self.weights * (self.folds == 0)[:, None])
+
+    def balanced(self, rates: Sequence[float | None]) -> "Targets":
+        """Reweight the outputs that have a rate of their second class, as if it were a half."""
+        values, weights = self.values.copy(), self.weights.copy()
+        for k, rate in enumerate(rates):
+            if rate is not None:
+                up, down = values[:, k] / (2 * rate), (1 - values[:, k]) / (2 * (1 - rate))
+                values[:, k], weights[:, k] = up / (up + down), weights[:, k] * (up + down)
+        return replace(self, values=values, weights=weights)
+
+
+@dataclass(frozen=True)
+class Margins:
+    """Each patient's codes, by their rows in the stack. They are found when first needed."""
+
+    tensor: CountTensor
+    layout: Layout
+    n_threads: int
+    is_presence: bool  # whether each code that a patient has is 1, or the root of its total
+
+    @cached_property
+    def rows(self) -> kernels.Rows:
+        totals = self.tensor.all_code_totals(self.n_threads)
+        places = np.concatenate(
+            [np.arange(s.start, s.stop, dtype=np.int32) for s in self.layout.spans]
+        )
+        codes = places.take(totals.indices)
+        values = np.ones(totals.nnz) if self.is_presence else np.sqrt(totals.data, out=totals.data)
+        return kernels.Rows.of_matrix(totals.indptr, codes, values, self.layout.n_codes)
 
 
 @dataclass(frozen=True)
 class Shard:
     """A block of patients. What changes during a fit is replaced, never written to."""
 
-    tensor: CountTensor
+    tensor: CountTensor  # the evidence
     rows: kernels.Rows
+    margins: Margins
     events: NDArray[np.float64]  # (patients,)
     n_threads: int
-    covariates: NDArray[np.float64]  # (patients, columns)
+    covariates: NDArray[np.float64]  # (patients, columns), after those of volume
     targets: Targets
     loadings: NDArray  # (patients, rank), padded; their dtype is that of the passes
+    outcomes: Mapping[str, NDArray] = field(default_factory=dict)  # what the targets encode
     previous: NDArray | None = None  # the loadings one pass ago, for momentum
-    guides: tuple[Targets, ...] = ()  # a guide's predictions: without fold 0, and from all folds
+    guide: Targets | None = None  # a guide's predictions
     allowed: NDArray[np.bool_] | None = None  # who may load on each of the first components
 
     @classmethod
-    def of(cls, X: CountTensor, rows: kernels.Rows, n_threads: int | None) -> Self:
+    def of(
+        cls, X: CountTensor, layout: Layout, n_threads: int | None, is_presence: bool = False
+    ) -> Self:
         """Return a shard with no labels, no covariates and no components yet."""
-        nothing, n_threads = (
-            np.empty((len(X), 0)),
-            kernels.thread_count(n_threads, len(rows.counts)),
-        )
-        targets = Targets(nothing, nothing, np.zeros(len(X), np.intp))
-        return cls(X, rows, X.all_events, n_threads, nothing, targets, nothing)
+        rows, nothing = layout.rows(X), np.empty((len(X), 0))
+        n_threads = kernels.thread_count(n_threads, len(rows.counts))
+        targets = Targets(nothing, nothing, np.zeros(len(X), np.intp), np.ones(len(X)))
+        margins = Margins(X, layout, n_threads, is_presence)
+        return cls(X, rows, margins, X.all_events, n_threads, nothing, targets, nothing)
 
     def padded(self, stack: NDArray) -> NDArray:
         return kernels.padded(stack, self.loadings.dtype)
@@ -85,7 +117,12 @@ def started(shard: Shard, rank: int, dtype: DTypeLike | None = None) -> Shard:
 
 
 def converted(shard: Shard, rank: int, dtype: DTypeLike) -> Shard:
-    return shard.with_loadings(shard.loadings[:, :rank], dtype)
+    is_so = shard.loadings.dtype == dtype
+    return (
+        replace(shard, previous=None)
+        if is_so
+        else shard.with_loadings(shard.loadings[:, :rank], dtype)
+    )
 
 
 def code_events(shard: Shard) -> NDArray[np.float64]:
@@ -120,11 +157,6 @@ def projected(shard: Shard, stack: NDArray, prior: float, max_cycles: int) -> Sh
         shard.rows, stack, shard.loadings, prior, tol, max_cycles, shard.n_threads
     )
     return replace(shard, loadings=loadings, previous=None)
-
-
-def apportioned_events(shard: Shard, rank: int, prior: float) -> NDArray[np.float64]:
-    """Return (patients, rank): the loadings less their prior."""
-    return without_prior(shard.loadings, rank, prior)
 
 
 def poisson(shard: Shard, stack: NDArray, rescale: bool = False) -> float:

@@ -9,7 +9,6 @@ from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import xlogy
 
 from .._kernels import TINY, normalised_sum
 from .._model import Layout
@@ -59,6 +58,11 @@ class Structure:
     def n_special(self) -> int:
         return len(self.seeds) + self.has_background
 
+    @property
+    def plain(self) -> "Structure":
+        """This structure without seeds, background, bounds or penalties."""
+        return Structure(self.layout, self.code_events, self.event_size, n_threads=self.n_threads)
+
     def pseudo_events(self, stack: NDArray) -> NDArray:
         """Return the prior as events. A code that was never seen, or was cut, gets none."""
         rank = stack.shape[1]
@@ -76,6 +80,9 @@ class Structure:
     def value(self, stack: NDArray) -> float:
         """Return the prior's and the penalties' part of the objective."""
         return self._surrogate(self.pseudo_events(stack), stack)
+
+    def penalty(self, stack: NDArray) -> float:
+        return sum(penalty.value(stack) for penalty in self.penalties)
 
     def slope(self, stack: NDArray) -> NDArray:
         """Return the penalties' gradient."""
@@ -142,8 +149,7 @@ class Structure:
         return stack
 
     def _surrogate(self, events: NDArray, stack: NDArray) -> float:
-        penalties = sum(penalty.value(stack) for penalty in self.penalties)
-        return float(penalties - xlogy(events, np.maximum(stack, TINY)).sum())
+        return float(self.penalty(stack) - (events * np.log(np.maximum(stack, TINY))).sum())
 
     def _linearised(self, events: NDArray, costs: NDArray) -> NDArray:
         """Minimise Σ costs × stack − events log(stack): stack = events / (costs + μ)."""

@@ -1,162 +1,220 @@
-"""Running a supervised method at a given strength, and choosing that strength."""
+"""Bringing the tasks to bear: the guide, the strength, the method's steps and the heads."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from .._blocks import Blocks, Whole
 from .._model import Trial
 from .code_tasks import CodeLoss
 from .em import em_steps
-from .guide import with_guides
-from .head import Design, LossTerm, blended, design_of, fit_predictor, moments, validation_losses
+from .guide import fit_guide
+from .head import Design, LossTerm, design_of
 from .joint import joint_steps
+from .left_out import left_out_steps
+from .predictor import (
+    BESIDE_VOLUME,
+    ESSENTIAL,
+    Predictor,
+    fit_predictor,
+    matching_mean,
+    validation_losses,
+)
 from .problem import Problem, State, Step
-from .projected import apportioned_poisson, guided_prior, projected_steps
-from .shard import Shard, converted, projected
+from .projected import missed_share, projected_steps
+from .risky_codes import with_own_phenotype
+from .search import spectral_start
+from .shard import Shard, poisson, started
+from .spectrum import FAINT_RANK, Spectrum
 from .structure import Structure
-from .tasks import Tasks
+from .tasks import Encoding
 
-STRENGTHS = (3.0, 6.0, 12.0, 24.0)
-JOINT_STRENGTHS = (0.1, 0.3, 1.0)
-MAX_LIKELIHOOD_COST = 0.33  # nats per event, so that the phenotypes still describe the data
-# An unguided fit overfits by about this many nats per event, times its code entries per nonzero.
-# Guidance may give that up as well, since new patients never had the gain.
-OVERFIT_COST = 0.35
-# Guidance adds stray codes to phenotypes, so more of it must explain this share more of the loss.
-WORTHWHILE = 0.01
-CHEAP_RANK = 20  # up to here the search takes many trials, and guidance can afford more steps too
-CYCLES = 10  # of the projection of training patients, which starts from their last loadings
+STRENGTH = 1.5  # of the default method: more gains little, and blurs the phenotypes
+ORDINARY_MISS = 0.15  # of what the guide explains, unguided phenotypes of real records miss this
+MUCH_FINER = 1.2  # a rank this much higher is worth a fit of its own for the guide
+MAX_RISKY_CODES = 5
+BASELINE_ROUNDS = 2  # more change no risk by a hundredth of itself
+# Guided phenotypes have seen the training labels, so a head fitted on those alone is overconfident
+# and leans on their noise. The guide's predictions are calibrated, and take most of the weight.
+LABEL_SHARE = 0.1
+# Without a guide, these are tried: for the joint method, and for tasks on codes alone.
+JOINT_STRENGTHS, CODE_STRENGTHS = (0.1, 0.3, 1.0), (3.0, 6.0, 12.0, 24.0)
+TRIAL_LENGTH = 3
+MAX_LIKELIHOOD_COST = 0.4  # nats per event, so that the phenotypes still describe the data
+WORTHWHILE = 0.01  # a higher strength must explain this share more of the held-out loss
 
 
 class Choice(NamedTuple):
-    """A strength, the state to go on from, and the most that the Poisson term may reach."""
+    """A strength, and the state to go on from."""
 
     strength: float
     state: State
     trials: list[Trial]
-    ceiling: float = np.inf
+
+
+class ModeDesign(NamedTuple):
+    """What one mode's head is fitted on."""
+
+    designs: Blocks[Design]
+    terms: list[LossTerm]
+    groups: NDArray[np.intp]  # of the features, which share a ridge
 
 
 @dataclass(frozen=True)
 class Supervision:
-    """The tasks, and the method that brings them to bear."""
-
     problem: Problem
-    tasks: Tasks
+    encoding: Encoding
 
     @property
     def has_guide(self) -> bool:
-        return self.problem.settings.method == "projected" and bool(self.tasks.terms(0))
-
-    def prior(self, state: State, strength: float) -> float:
-        """Return the prior of the projection, for a model fitted at this strength."""
-        if self.has_guide and strength:
-            return guided_prior(self.problem, state.rank)
-        return self.problem.projection_prior
+        return self.problem.settings.method == "projected" and bool(self.encoding.terms(0))
 
     def steps(
-        self,
-        structure: Structure,
-        state: State,
-        strength: float,
-        ceiling: float = np.inf,
-        validating: bool = False,
+        self, structure: Structure, state: State, strength: float, validating: bool = False
     ) -> Iterator[Step]:
         """Run the method. While `validating`, it does not see the labels of fold 0."""
-        code_tasks, terms = self.tasks.code_tasks, self.tasks.terms(0)
-        losses = [
-            CodeLoss(task, structure, state.stack, strength, validating) for task in code_tasks
-        ]
+        problem, tasks, terms = self.problem, self.encoding.code_tasks, self.encoding.terms(0)
+        losses = [CodeLoss(task, structure, state.stack, strength, validating) for task in tasks]
         structure = replace(structure, penalties=(*structure.penalties, *losses))
         if self.has_guide:
-            return projected_steps(
-                self.problem, structure, state, terms, strength, validating, ceiling
-            )
+            return projected_steps(problem, structure, state, terms, strength)
         if terms:
-            return joint_steps(self.problem, structure, state, terms, strength, validating)
-        return em_steps(self.problem, structure, state)
+            return joint_steps(problem, structure, state, terms, strength, validating)
+        return em_steps(problem, structure, state)
 
-    def choose(self, state: State) -> Choice:
-        """Return the strength that was asked for, or the one that predicts fold 0 best."""
-        problem, guidance, terms = self.problem, self.problem.settings.guidance, self.tasks.terms(0)
-        is_promising = True
+    def choose(self, state: State, spectrum: Spectrum | None) -> Choice:
+        """Return the strength that was asked for, or one that held-out labels support."""
+        guidance = self.problem.settings.guidance
         if self.has_guide and guidance != 0:
-            shards, informative = with_guides(problem, state, terms)
-            state = State(shards, state.stack)
-            is_promising = bool(informative.any() or self.tasks.code_tasks)
-        if guidance != "auto" or not is_promising:
-            return Choice(0.0 if guidance == "auto" else float(guidance), state, [])
+            state, is_informative = self._with_guide(self.problem.projection(state), spectrum)
+            if is_informative and spectrum and not self.problem.structure.has_background:
+                state = self._with_risky_codes(state)
+            if guidance == "auto":
+                is_wanted = is_informative or self.encoding.code_tasks
+                guidance = self._strength(state, spectrum) if is_wanted else 0
+        return self._tried(state) if guidance == "auto" else Choice(float(guidance), state, [])
 
-        best_loss, baseline = self._validate(state, 0)
-        trials = [Trial(0.0, best_loss, 0.0)]
-        entries = np.count_nonzero(state.stack) / problem.n_nonzeros
-        limit = MAX_LIKELIHOOD_COST + OVERFIT_COST * min(entries, 0.5)
-        choice = Choice(0.0, state, trials, baseline + limit)
-        for strength in JOINT_STRENGTHS if terms and not self.has_guide else STRENGTHS:
-            steps, last = (
-                self.steps(problem.structure, state, strength, validating=True),
-                trials[-1],
+    def with_fitted_baselines(self, state: State) -> tuple["Supervision", State]:
+        """Fit the baseline hazards and an unguided head in turn. Each depends on the other."""
+        supervision, state = self, self.problem.projection(state)
+        for _ in range(BASELINE_ROUNDS):
+            supervision = supervision.with_baselines(
+                state, fit_predictor(*supervision.patients(state))
             )
-            length = (
-                1 + (state.rank <= CHEAP_RANK) + (last.strength == 0)
-            )  # the first goes farthest
-            tried = problem.run("trial", steps, length)
-            loss, fit = self._validate(tried, strength)
-            trials.append(Trial(strength, loss, fit - baseline))
-            too_costly = fit > choice.ceiling
-            if too_costly:  # go back to where the two trials suggest that the limit lies
-                costs, strengths = (last.likelihood_cost, fit - baseline), (last.strength, strength)
-                strength, tried = round(np.interp(limit, costs, strengths), 2), state
-            if loss < best_loss - WORTHWHILE * abs(1 - best_loss):
-                choice, best_loss = choice._replace(strength=float(strength), state=tried), loss
-            if too_costly:
-                break
-            state = tried
-        return choice
+            state = State(state.shards.map(supervision.encoding.with_new_targets), state.stack)
+        return supervision, state
 
-    def projection(self, state: State, strength: float) -> State:
-        """Return the state with the loadings that its patients would get as new patients."""
-        prior, dtype = self.prior(state, strength), self.problem.settings.quick_dtype
-        return State(state.shards.map(_projected, state.stack, prior, dtype), state.stack)
+    def with_baselines(self, state: State, head: Predictor) -> "Supervision":
+        """Return this with the baseline hazards that are likeliest under a head."""
+        prior = self.problem.projection_prior
+        sums = state.shards.sum(_hazard_sums, self.encoding, state.rank, prior, head.coef)
+        return replace(self, encoding=self.encoding.with_baselines(sums))
 
-    def heads(self, state: State, strength: float) -> dict[int, tuple[NDArray, NDArray]]:
-        """Return each mode's head, and its features' standard deviations, from a projection."""
+    def heads(self, state: State, strength: float) -> dict[int, Predictor]:
+        """Return each mode's head, from a state whose loadings are projections."""
         heads = {}
-        for mode, designs, terms in self._designs(state, strength):
-            designs = designs.map(blended, False) if strength else designs
-            heads[mode] = fit_predictor(designs, terms), moments(designs)[1]
+        for mode, (designs, terms, groups) in self.designs(state).items():
+            fitted_on = designs
+            if mode == 0 and strength and self.has_guide:
+                fitted_on = state.shards.map(_blended, state.rank, self.problem.projection_prior)
+            head = fit_predictor(fitted_on, terms, groups)
+            heads[mode] = head._replace(coef=matching_mean(designs, terms, head.coef))
         return heads
 
-    def _designs(
-        self, state: State, strength: float
-    ) -> list[tuple[int, Blocks[Design], list[LossTerm]]]:
-        prior = self.prior(state, strength)
-        designs: list[tuple[int, Blocks[Design], list[LossTerm]]] = [
-            (task.mode, Whole(task.design(self.problem, state, prior)), task.terms)
-            for task in self.tasks.code_tasks
-        ]
-        if terms := self.tasks.terms(0):
-            designs.append((0, state.shards.map(design_of, state.rank, prior), terms))
-        return designs
+    def designs(self, state: State) -> dict[int, ModeDesign]:
+        phenotypes = np.full(state.rank, ESSENTIAL)
+        found = {
+            task.mode: ModeDesign(Whole(task.design(self.problem, state)), task.terms, phenotypes)
+            for task in self.encoding.code_tasks
+        }
+        return found | ({0: self.patients(state)} if self.encoding.terms(0) else {})
 
-    def _validate(self, state: State, strength: float) -> tuple[float, float]:
-        state, total = self.projection(state, strength), 0.0
-        for _, designs, terms in self._designs(state, strength):
-            judge = designs.map(blended, True)
-            featureless = judge.map(_constant)
-            constant = validation_losses(featureless, featureless, terms)
-            ours = validation_losses(judge if strength else designs, judge, terms)
+    def patients(self, state: State) -> ModeDesign:
+        designs = state.shards.map(design_of, state.rank, self.problem.projection_prior)
+        phenotypes = BESIDE_VOLUME if self.encoding.volume_columns else ESSENTIAL
+        groups = np.append(
+            np.full(state.rank, phenotypes), ESSENTIAL + self.encoding.covariate_groups
+        )
+        return ModeDesign(designs, self.encoding.terms(0), groups)
+
+    def _with_guide(self, state: State, spectrum: Spectrum | None) -> tuple[State, bool]:
+        """The guide learns from as many phenotypes as the records hold, however few are wanted."""
+        problem, fine = self.problem, state
+        if spectrum and spectrum.rank > MUCH_FINER * state.rank:
+            plain = replace(problem, structure=problem.structure.plain)
+            start = spectral_start(plain, state.shards, spectrum, spectrum.rank)
+            fine = problem.run("trial", left_out_steps(plain, plain.structure, start))
+            fine = problem.projection(fine)
+        ridge = fit_predictor(*self.patients(fine)).ridge[:, fine.rank : -1]
+        terms, prior = self.encoding.terms(0), problem.projection_prior
+        shards, is_informative = fit_guide(fine.shards, fine.rank, prior, terms, ridge)
+        if fine is not state:
+            return problem.projection(
+                State(shards.map(started, state.rank), state.stack)
+            ), is_informative
+        return State(shards, state.stack), is_informative
+
+    def _strength(self, state: State, spectrum: Spectrum | None) -> float:
+        """Too few phenotypes for the records must stretch, as far as they miss the guide."""
+        shortfall = (spectrum.rank if spectrum else FAINT_RANK) / state.rank
+        if shortfall <= 1:
+            return STRENGTH
+        missed = missed_share(state, self.problem.projection_prior, self.encoding.terms(0))
+        return round(STRENGTH * float(np.clip(missed / ORDINARY_MISS, 1, shortfall)), 1)
+
+    def _with_risky_codes(self, state: State) -> State:
+        problem, terms, kept = self.problem, self.encoding.terms(0), list[int]()
+        may_grow = problem.settings.n_components == "auto"
+        while len(kept) < MAX_RISKY_CODES and (
+            found := with_own_phenotype(problem, state, terms, may_grow, kept)
+        ):
+            steps = left_out_steps(problem, problem.structure, found[0])
+            state = problem.projection(problem.run("trial", steps, TRIAL_LENGTH))
+            kept.append(found[1])
+        return state
+
+    def _tried(self, state: State) -> Choice:
+        """Return the strength that predicts fold 0 best."""
+        best_loss, baseline = self._validate(state)
+        choice = Choice(0.0, state, [Trial(0.0, best_loss, 0.0)])
+        for strength in JOINT_STRENGTHS if self.encoding.terms(0) else CODE_STRENGTHS:
+            steps = self.steps(self.problem.structure, state, strength, validating=True)
+            state = self.problem.run("trial", steps, TRIAL_LENGTH)
+            loss, fit = self._validate(state)
+            choice.trials.append(Trial(strength, loss, fit - baseline))
+            if fit - baseline > MAX_LIKELIHOOD_COST:
+                break
+            if loss < best_loss - WORTHWHILE * abs(1 - best_loss):
+                choice, best_loss = choice._replace(strength=strength, state=state), loss
+        return choice
+
+    def _validate(self, state: State) -> tuple[float, float]:
+        """Return the loss on fold 0 relative to a constant's, and the Poisson term."""
+        state, total = self.problem.projection(state), 0.0
+        for designs, terms, groups in self.designs(state).values():
+            constant = validation_losses(designs.map(_constant), terms, groups[:0])
+            ours = validation_losses(designs, terms, groups)
             total += float(ours / np.maximum(constant, 1e-9) @ [term.share for term in terms])
-        fit = state.shards.sum(apportioned_poisson, state.stack, self.prior(state, strength))
-        return total, fit / self.problem.structure.n_events
+        return total, state.shards.sum(poisson, state.stack, True) / self.problem.structure.n_events
 
 
-def _projected(shard: Shard, stack: NDArray, prior: float, dtype: DTypeLike) -> Shard:
-    return projected(converted(shard, stack.shape[1], dtype), stack, prior, CYCLES)
+def _blended(shard: Shard, rank: int, prior: float) -> Design:
+    """Return the design with targets that mix the labels and the guide's predictions."""
+    labels, guide = shard.targets, shard.guide
+    assert guide is not None
+    share = LABEL_SHARE * labels.weights
+    weights = share + (1 - LABEL_SHARE) * guide.weights
+    values = guide.values + share / np.maximum(weights, 1e-300) * (labels.values - guide.values)
+    targets = replace(labels, values=values, weights=weights)
+    return replace(design_of(shard, rank, prior), targets=targets)
+
+
+def _hazard_sums(shard: Shard, encoding: Encoding, rank: int, prior: float, coef: NDArray) -> dict:
+    scores = design_of(shard, rank, prior).scores(coef)
+    return encoding.hazard_sums(shard.outcomes, shard.targets.multiples, scores)
 
 
 def _constant(design: Design) -> Design:

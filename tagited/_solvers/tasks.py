@@ -1,7 +1,7 @@
 """Tasks: from the user's labels to the solvers' targets, and from coefficients to the head."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +11,7 @@ from .._blocks import Blocks
 from .._checks import check_choice, check_number
 from .._model import (
     LOSSES,
+    Counting,
     Covariate,
     Endpoint,
     Head,
@@ -23,10 +24,14 @@ from .._model import (
 from .._tensor import is_missing
 from .code_tasks import CodeTask
 from .head import LossTerm
-from .privacy import Records
+from .predictor import Predictor
+from .records import Records
 from .shard import N_FOLDS, Shard, Targets, uniform_hashes
+from .survival import baseline_of, events_and_exposures, grid_up_to
 
 MAX_CLASSES = 200
+# Whole weights up to this count as so many rows. Others are a survey's, and only relative.
+MAX_MULTIPLE = 100
 MAX_VALUE = 1e50  # its square, summed over any cohort, is still a float
 
 
@@ -36,16 +41,19 @@ class Task:
 
     Parameters
     ----------
-    loss : "log" or "hinge" for classes, "quadratic" for numbers
+    loss : "log" or "hinge" for classes, "quadratic" for numbers, "tweedie" for amounts such as
+        cost, or "survival" for a time to event
     mode : the position or name of the mode whose rows are labelled; 0 is the patient
     class_weights : "balanced" or {class: weight}, optional
     positive : the class that comes last, and so is the one that two classes' score is for, optional
+    horizon : for "survival", the time by which risks are stated; by default the longest follow-up
     """
 
     loss: str = "log"
     mode: int | str = 0
     class_weights: Mapping[Any, float] | str | None = None
     positive: Any = None
+    horizon: float | None = None
 
 
 @dataclass(frozen=True)
@@ -55,15 +63,31 @@ class Encoder:
     endpoint: Endpoint
     class_sizes: NDArray | None = None
     class_weights: NDArray | None = None
-    mean: float = 0.0
-    scale: float = 1.0
+    origin: float = 0.0  # numbers are fitted as (label − origin) / unit
+    unit: float = 1.0
+    grid: NDArray | None = None  # of times, for a baseline hazard
 
     @classmethod
     def learn(cls, name: str, task: Task, mode: int, summary: Summary) -> Self:
         if not summary.count and not summary.values:
             raise ValueError(f"{name} has no labels: every value is missing or masked.")
-        if not LOSSES[task.loss].has_classes:
-            return cls(Endpoint(name, task.loss, mode), mean=summary.mean, scale=summary.scale)
+        loss = LOSSES[task.loss]
+        if loss.has_times:
+            if summary.most <= 0 or mode:
+                raise ValueError(f"{name} needs a time for each patient, and at least one event.")
+            longest = max(summary.most, -summary.least)
+            grid = grid_up_to(longest)
+            horizon = min(task.horizon or grid[-1], grid[-1])
+            return cls(Endpoint(name, task.loss, mode, horizon=float(horizon)), grid=grid)
+        if loss.is_nonnegative and (summary.least < 0 or summary.most == 0):
+            raise ValueError(f"For loss={task.loss!r}, {name} must be at least 0, and not all 0.")
+        if not loss.has_classes:
+            return cls(
+                Endpoint(name, task.loss, mode),
+                None,
+                None,
+                *loss.units(summary.mean, summary.scale),
+            )
         classes = sorted(summary.values, key=lambda label: (label == task.positive, label))
         if len(classes) == 1:
             raise ValueError(f"{name} has only one class, {classes[0]!r}; at least two are needed.")
@@ -86,7 +110,7 @@ class Encoder:
         sizes, terms = self.class_sizes, []
         for own in np.eye(len(sizes), dtype=bool)[-n_outputs:]:
             rest_mass, mass = ((sizes * self.class_weights)[side].sum() for side in (~own, own))
-            rate = mass / (rest_mass + mass) if self.endpoint.loss == "hinge" else 0.5
+            rate = mass / (rest_mass + mass) if loss.has_margins else None
             weights = rest_mass / sizes[~own].sum(), mass / sizes[own].sum()
             terms.append(LossTerm(loss, share, rate, weights))
         return terms
@@ -94,8 +118,12 @@ class Encoder:
     def encode(self, column: NDArray) -> tuple[NDArray, NDArray]:
         """Return the targets and the rows' weights, both of shape (rows, outputs)."""
         known, values = ~is_missing(column), np.ma.getdata(column)
+        if baseline := self.endpoint.baseline:
+            times = np.where(known, values, 0).astype(float)
+            exposures = np.maximum(baseline.at(abs(times)), 1e-9 * baseline.hazards[-1])
+            return ((times > 0) / exposures)[:, None], (known * exposures)[:, None]
         if self.endpoint.classes is None:
-            targets = (np.where(known, values, self.mean).astype(float) - self.mean) / self.scale
+            targets = (np.where(known, values, self.origin).astype(float) - self.origin) / self.unit
             return targets[:, None], known[:, None].astype(float)
         members = np.column_stack([known & (values == label) for label in self.endpoint.classes])
         targets = members[:, -len(self.endpoint.outputs) :].astype(float)
@@ -104,12 +132,14 @@ class Encoder:
 
 
 @dataclass(frozen=True)
-class Tasks:
+class Encoding:
     """All that a fit is to predict, and the covariates that help. Unsupervised, it is empty."""
 
     encoders: Sequence[Encoder] = ()
     covariates: Sequence[Covariate] = ()
+    volume_columns: list[str] = field(default_factory=list)
     salt: int = 0  # of the hash that gives each row its fold
+    weight_unit: float = 1.0  # the weight of one observation
     code_tasks: Sequence[CodeTask] = ()
 
     @classmethod
@@ -128,52 +158,125 @@ class Tasks:
             Encoder.learn(name, task, modes[name], labels[name]) for name, task in requests.items()
         ]
         covariates = learn_covariates(columns) if 0 in modes.values() else []
-        tasks, code_tasks = cls(encoders, covariates, int(rng.spawn(1)[0].integers(2**62))), []
+        n_weighted, total, n_unlike_rows = records.sum(_weight_sums)
+        salt, unit = (
+            int(rng.spawn(1)[0].integers(2**62)),
+            total / n_weighted if n_unlike_rows else 1,
+        )
+        encoding, code_tasks = cls(encoders, covariates, [], salt, unit), []
+        if encoding.has_times:
+            encoding = encoding.with_baselines(records.sum(encoding.first_hazard_sums))
         for mode in sorted(set(modes.values()) - {0}):
-            X, outcomes = records.only("A task on a code mode")
-            targets = tasks.targets(mode, outcomes, vocabulary.code_modes[mode - 1].labels)
-            code_tasks.append(CodeTask(mode, tasks.terms(mode), targets, X))
-        return replace(tasks, code_tasks=code_tasks)
+            X, outcomes, *_ = records.only("A task on a code mode")
+            targets = encoding.targets(mode, outcomes, vocabulary.code_modes[mode - 1].labels)
+            code_tasks.append(CodeTask(mode, encoding.terms(mode), targets, X))
+        return replace(encoding, code_tasks=code_tasks)
 
     @property
     def endpoints(self) -> list[Endpoint]:
         return [encoder.endpoint for encoder in self.encoders]
 
+    @property
+    def has_times(self) -> bool:
+        return any(encoder.grid is not None for encoder in self.encoders)
+
+    @property
+    def covariate_groups(self) -> NDArray[np.intp]:
+        """A number for each column after the phenotypes. Those with the same one share a ridge."""
+        sizes = [len(self.volume_columns), *(len(each.columns) for each in self.covariates)]
+        return np.repeat(np.arange(len(sizes)), sizes)
+
     def terms(self, mode: int) -> list[LossTerm]:
-        own = [encoder for encoder in self.encoders if encoder.endpoint.mode == mode]
-        return [term for encoder in own for term in encoder.terms(len(self.encoders))]
+        return [term for own in self._of_mode(mode) for term in own.terms(len(self.encoders))]
 
-    def targets(self, mode: int, outcomes: Mapping[str, NDArray], ids: NDArray) -> Targets:
+    def targets(
+        self,
+        mode: int,
+        outcomes: Mapping[str, NDArray],
+        ids: NDArray,
+        multiples: NDArray | None = None,
+    ) -> Targets:
         """Return one mode's targets. A row's fold follows from its id, wherever the row is."""
-        own = [
-            e.encode(outcomes[e.endpoint.name]) for e in self.encoders if e.endpoint.mode == mode
-        ]
-        nothing = np.empty((len(ids), 0))
-        values, weights = (
-            np.hstack(arrays) for arrays in zip((nothing, nothing), *own, strict=True)
+        own = [encoder.encode(outcomes[encoder.endpoint.name]) for encoder in self._of_mode(mode)]
+        nothing, multiples = (
+            np.empty((len(ids), 0)),
+            np.ones(len(ids)) if multiples is None else multiples,
         )
+        values, weights = map(np.hstack, zip((nothing, nothing), *own, strict=True))
         folds = uniform_hashes(ids, self.salt) * N_FOLDS if own else np.zeros(len(ids))
-        return Targets(values, weights, folds.astype(np.intp) % N_FOLDS)
+        return Targets(
+            values, weights * multiples[:, None], folds.astype(np.intp) % N_FOLDS, multiples
+        )
 
-    def shard(self, records: Records, layout: Layout, n_threads: int | None) -> Shard:
-        X = records.tensor
-        targets = self.targets(0, records.outcomes, X.ids)
-        shard = Shard.of(X, layout.rows(X), n_threads)
-        return replace(shard, targets=targets, covariates=encode_covariates(self.covariates, X))
+    def shard(
+        self, records: Records, layout: Layout, counting: Counting, n_threads: int | None
+    ) -> Shard:
+        X, outcomes, _, volume = records
+        covariates = encode_covariates(self.covariates, X)
+        return replace(
+            Shard.of(X, layout, n_threads, is_presence=counting.repeats == "once"),
+            targets=self.targets(0, outcomes, X.ids, self._multiples(records)),
+            covariates=covariates if volume is None else np.column_stack([volume, covariates]),
+            outcomes=outcomes,
+        )
 
-    def head(self, fitted: dict[int, tuple[NDArray, NDArray]], order: NDArray) -> Head:
+    def with_new_targets(self, shard: Shard) -> Shard:
+        multiples = shard.targets.multiples
+        return replace(shard, targets=self.targets(0, shard.outcomes, shard.tensor.ids, multiples))
+
+    def first_hazard_sums(self, records: Records) -> dict[str, NDArray]:
+        scores = np.zeros((len(records.tensor), len(self.terms(0))))
+        return self.hazard_sums(records.outcomes, self._multiples(records), scores)
+
+    def hazard_sums(
+        self, outcomes: Mapping[str, NDArray], multiples: NDArray, scores: NDArray
+    ) -> dict[str, NDArray]:
+        """Return what `with_baselines` needs, from the patients' (rows, outputs) scores."""
+        owners, sums = [e for e in self._of_mode(0) for _ in e.endpoint.outputs], {}
+        for owner, own in zip(owners, scores.T, strict=True):
+            if owner.grid is not None:
+                column, loss = outcomes[owner.endpoint.name], LOSSES[owner.endpoint.loss]
+                known = ~is_missing(column)
+                rows = np.ma.getdata(column)[known], multiples[known], loss.inverse_link(own[known])
+                sums[owner.endpoint.name] = events_and_exposures(*rows, owner.grid)
+        return sums
+
+    def with_baselines(self, sums: Mapping[str, NDArray]) -> Self:
+        def updated(encoder: Encoder) -> Encoder:
+            if encoder.grid is None:
+                return encoder
+            baseline = baseline_of(sums[encoder.endpoint.name], encoder.grid)
+            return replace(encoder, endpoint=replace(encoder.endpoint, baseline=baseline))
+
+        return replace(self, encoders=list(map(updated, self.encoders)))
+
+    def head(self, fitted: Mapping[int, Predictor], order: NDArray) -> Head:
         """Return each mode's coefficients in the outcomes' units, with components in `order`."""
         owners = [encoder for encoder in self.encoders for _ in encoder.endpoint.outputs]
-        rank, n_columns = len(order), sum(len(each.columns) for each in self.covariates)
+        rank, n_columns = len(order), len(self.covariate_groups)
         coef, effects = np.zeros((len(owners), rank + n_columns)), np.zeros((len(owners), rank))
         intercept = np.zeros(len(owners))
-        for mode, (own, spreads) in fitted.items():
+        units = np.array([LOSSES[e.endpoint.loss].score_units(e.origin, e.unit) for e in owners])
+        for mode, predictor in fitted.items():
             rows = [row for row, owner in enumerate(owners) if owner.endpoint.mode == mode]
-            own = own * np.array([[owners[row].scale] for row in rows])
+            own = predictor.coef * units[rows, 1:]
             coef[rows, : own.shape[1] - 1] = np.hstack([own[:, order], own[:, rank:-1]])
-            intercept[rows] = own[:, -1] + [owners[row].mean for row in rows]
-            effects[rows] = (own * spreads)[:, order]
-        return Head(self.endpoints, self.covariates, coef, intercept, effects)
+            intercept[rows] = own[:, -1] + units[rows, 0]
+            effects[rows] = (own * predictor.spreads)[:, order]
+        return Head(self.endpoints, self.volume_columns, self.covariates, coef, intercept, effects)
+
+    def _of_mode(self, mode: int) -> list[Encoder]:
+        return [encoder for encoder in self.encoders if encoder.endpoint.mode == mode]
+
+    def _multiples(self, records: Records) -> NDArray[np.float64]:
+        weights = np.ones(len(records.tensor)) if records.weights is None else records.weights
+        return weights / self.weight_unit
+
+
+def _weight_sums(records: Records) -> tuple[int, float, int]:
+    weights = np.empty(0) if records.weights is None else records.weights
+    is_unlike_rows = (weights % 1 > 0) | (weights > MAX_MULTIPLE)
+    return int(np.count_nonzero(weights)), float(weights.sum()), int(is_unlike_rows.sum())
 
 
 def _summaries(
@@ -190,6 +293,8 @@ def _summaries(
         check_choice("loss", task.loss, LOSSES)
         has_classes = LOSSES[task.loss].has_classes
         _check_labels(name, column, has_classes)
+        if records.weights is not None and not modes[name]:  # a row of no weight is not there
+            column = np.ma.masked_array(column, records.weights == 0)
         labels[name] = Summary.of(column, as_categories=has_classes)
     columns = {name: Summary.of(own, own.dtype == object) for name, own in X.covariates.items()}
     return labels, columns

@@ -13,6 +13,7 @@ from ._columns import (
 from ._count_tensor import CountTensor, Origin, as_tensor, joined_parts
 from ._entries import MAX_COUNT
 from ._joins import (
+    CodeIndex,
     Roster,
     TableError,
     check_shared,

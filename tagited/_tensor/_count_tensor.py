@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any, Self, cast
 
 import narwhals.stable.v2 as nw
@@ -10,6 +11,7 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import ArrayLike, NDArray
 
+from .. import _kernels as kernels
 from ._columns import is_row_number, named_columns, taken
 from ._convert import array_entries, frame_entries
 from ._entries import canonical_entries, checked_entries
@@ -133,7 +135,9 @@ class CountTensor:
     @property
     def persons(self) -> NDArray[np.intp]:
         """A number for each row, which is the same for rows that have the same id."""
-        return np.arange(len(self)) if self.labels is None else positions_of(self.ids, self.ids)
+        if self.labels is None or len(set(self.ids.tolist())) == len(self):
+            return np.arange(len(self))
+        return positions_of(self.ids, self.ids)
 
     @property
     def patients(self) -> NDArray[np.int32]:
@@ -148,27 +152,41 @@ class CountTensor:
     @property
     def events(self) -> NDArray[np.float64]:
         """Each patient's total count."""
-        events, filled = np.zeros(len(self)), np.diff(self.indptr) > 0
-        events[filled] = np.add.reduceat(self.counts, self.indptr[:-1][filled])
-        return events
+        return self.rows.sums_by_row(self.counts)
+
+    @property
+    def rows(self) -> kernels.Rows:
+        """The entries as the kernels take them, with the code modes end to end."""
+        *offsets, n_codes = accumulate(self.shape[1:], initial=0)
+        return kernels.Rows(
+            self.indptr, self.codes, self.counts, np.array(offsets, np.int64), n_codes
+        )
 
     @property
     def all_events(self) -> NDArray[np.float64]:
         """Each patient's total count over all the parts."""
         return np.sum([part.events for part in self.parts], axis=0)
 
-    def all_code_totals(self) -> scipy.sparse.csr_array:
+    def margins(self, n_threads: int = 1) -> list[Self]:
+        """Return, for each code mode, the matrix of each patient's total for each code."""
+        matrices, rows = [], self.rows
+        for axis, size in enumerate(self.shape[1:], 1):
+            margin = rows if self.ndim == 2 else kernels.margin(rows, axis - 1, size, n_threads)
+            matrix = copy.copy(self)
+            matrix.shape, matrix.modes = (len(self), size), (self.modes[0], self.modes[axis])
+            matrix.labels = self.labels and (self.labels[0], self.labels[axis])
+            matrix._store(np.diff(margin.indptr), margin.codes, margin.counts)
+            matrices.append(matrix)
+        return matrices
+
+    def all_code_totals(self, n_threads: int = 1) -> scipy.sparse.csr_array:
         """Return the `code_totals` of all the parts, side by side."""
-        return scipy.sparse.hstack([part.code_totals() for part in self.parts], format="csr")
+        margins = [margin for part in self.parts for margin in part.margins(n_threads)]
+        return scipy.sparse.hstack([margin.rows.matrix for margin in margins], format="csr")
 
     def code_totals(self) -> scipy.sparse.csr_array:
         """Return each patient's total for each code, with the code modes side by side."""
-        totals = []
-        for codes, size in zip(self.codes.T, self.shape[1:], strict=True):
-            arrays = (self.counts, codes, self.indptr)
-            totals.append(scipy.sparse.csr_array(arrays, shape=(len(self), size), copy=True))
-            totals[-1].sum_duplicates()
-        return scipy.sparse.hstack(totals, format="csr")
+        return joined_parts([self]).all_code_totals()
 
     def with_covariates(self, table: Any) -> Self:
         """Return this tensor with a row of covariates (age, sex, lab values) for each patient.
@@ -253,18 +271,29 @@ class CountTensor:
 
     def recounted(self, counts: NDArray[np.float64]) -> Self:
         """Return this tensor with another count for each entry, and without those that get 0."""
-        kept, tensor = counts > 0, copy.copy(self)
-        lengths = np.diff(np.append(0, np.cumsum(kept))[self.indptr])
-        tensor._store(lengths, self.codes.compress(kept, axis=0), counts[kept])
-        return tensor
+        return self._with_entries(self.codes, counts, counts > 0)
 
     def restricted(self, usable: Sequence[NDArray[np.bool_]]) -> "CountTensor":
         """Keep the events whose codes are all usable, by a mask for each code mode of each part."""
         masks, parts = iter(usable), []
         for part in self.parts:
             own = [(next(masks), codes) for codes in part.codes.T]
-            kept = [mask[codes] for mask, codes in own if not mask.all()]
-            parts.append(part.recounted(part.counts * np.all(kept, axis=0)) if kept else part)
+            kept = [mask.take(codes) for mask, codes in own if not mask.all()]
+            parts.append(part._with_entries(part.codes, part.counts, np.all(kept, axis=0)))
+        return joined_parts(parts)
+
+    def narrowed(self, usable: Sequence[NDArray[np.bool_]]) -> "CountTensor":
+        """Return the `restricted` tensor over the usable codes alone."""
+        masks, parts = iter(usable), []
+        for part in self.restricted(usable).parts:
+            own = [next(masks) for _ in part.shape[1:]]
+            if not all(mask.all() for mask in own):
+                places = (mask.cumsum(dtype=np.int32) - 1 for mask in own)
+                codes = np.column_stack(list(map(np.take, places, part.codes.T)))
+                part = part._with_entries(codes, part.counts, np.True_)
+                part.shape = (len(part), *(int(mask.sum()) for mask in own))
+                part.labels = part.labels and (part.ids, *map(np.compress, own, part.labels[1:]))
+            parts.append(part)
         return joined_parts(parts)
 
     def ids_beside(self, table: Any, columns: dict[str, NDArray], mode: int = 0) -> Any:
@@ -332,6 +361,14 @@ class CountTensor:
             tensor.labels = (ids, *self.labels[1:])
         tensor.covariates = {name: taken(column, rows) for name, column in self.covariates.items()}
         tensor._sides = tuple(side._take_rows(rows, ids) for side in self._sides)
+        return tensor
+
+    def _with_entries(self, codes: NDArray, counts: NDArray, kept: Any) -> Self:
+        tensor, lengths = copy.copy(self), np.diff(self.indptr)
+        if not kept.all():
+            lengths = self.rows.sums_by_row(kept).astype(np.int64)
+            codes, counts = codes.compress(kept, axis=0), counts[kept]
+        tensor._store(lengths, codes, counts)
         return tensor
 
     def _store(self, lengths: NDArray, codes: NDArray, counts: NDArray) -> None:

@@ -2,7 +2,8 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -32,10 +33,40 @@ def checked_labels(labels: ArrayLike, size: int, mode: str) -> NDArray:
     return array
 
 
+class CodeIndex:
+    """Known keys, ready to be searched many times."""
+
+    def __init__(self, known: Any) -> None:
+        self._texts = texts(known)
+        self._positions = {text: i for i, text in enumerate(self._texts)}
+        self._loosened: dict[Callable[[str], str], dict[str, int]] = {}
+
+    def positions(self, wanted: Any) -> NDArray[np.intp]:
+        return np.array([self._positions.get(text, -1) for text in texts(wanted)], dtype=np.intp)
+
+    def matching(self, wanted: Any) -> NDArray[np.intp]:
+        """See `matching_codes`."""
+        wanted = texts(wanted)
+        positions = self.positions(wanted)
+        if (positions < 0).any():
+            loosen = likeness if _are_numbered_alike(_one_style(wanted), self._style) else _folded
+            if loosen not in self._loosened:
+                only: dict[str, int] = {}
+                for position, form in enumerate(map(loosen, self._texts)):
+                    only[form] = -1 if form in only else position
+                self._loosened[loosen] = only
+            for i in np.flatnonzero(positions < 0).tolist():
+                positions[i] = self._loosened[loosen].get(loosen(wanted[i]), -1)
+        return positions
+
+    @cached_property
+    def _style(self) -> tuple:
+        return _one_style(self._texts)
+
+
 def positions_of(wanted: Any, known: Any) -> NDArray[np.intp]:
     """Return where each wanted key stands among the known ones, or -1. 250 finds "250"."""
-    position = {text: i for i, text in enumerate(texts(known))}
-    return np.array([position.get(text, -1) for text in texts(wanted)], dtype=np.intp)
+    return CodeIndex(known).positions(wanted)
 
 
 def likeness(key: str) -> str:
@@ -52,18 +83,7 @@ def matching_codes(wanted: Any, known: Any) -> NDArray[np.intp]:
     One that is not there takes the only one that differs from it in letter case. 117 finds 0117
     only if each side writes all its numbers in one way: in ICD-9 they are different codes.
     """
-    if not len(wanted):
-        return np.empty(0, np.intp)
-    wanted, known = texts(wanted), texts(known)
-    positions = positions_of(wanted, known)
-    if (positions < 0).any():
-        loosened = likeness if _are_numbered_alike(wanted, known) else _folded
-        only: dict[str, int] = {}
-        for position, form in enumerate(map(loosened, known)):
-            only[form] = -1 if form in only else position
-        for i in np.flatnonzero(positions < 0).tolist():
-            positions[i] = only.get(loosened(wanted[i]), -1)
-    return positions
+    return CodeIndex(known).matching(wanted) if len(wanted) else np.empty(0, np.intp)
 
 
 def matching_ids(ids: Any, others: Any, source: str, strict: bool = False) -> NDArray[np.intp]:
@@ -196,6 +216,6 @@ def _one_style(codes: list[str]) -> tuple[bool, int, int]:
     return are_whole and not (is_padded and len(widths) > 1), widest * is_padded, widest
 
 
-def _are_numbered_alike(first: list[str], second: list[str]) -> bool:
-    are_regular, padded_widths, widths = zip(_one_style(first), _one_style(second), strict=True)
+def _are_numbered_alike(*styles: tuple) -> bool:
+    are_regular, padded_widths, widths = zip(*styles, strict=True)
     return all(are_regular) and max(padded_widths) in (0, max(widths))

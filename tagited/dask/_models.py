@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
 from .._estimators import Estimator, Supervised
-from .._model import Model, probabilities
+from .._model import Batch, Model, probabilities
 from .._solvers import Records
 from .._tensor import CountTensor
 from ..io import Coding, listed
@@ -20,7 +20,7 @@ from ._blocks import ClusterBlocks
 from ._cohort import Block, ClusterCohort
 
 Fitted = TypeVar("Fitted", bound=Estimator)
-Columns = Callable[[Model, CountTensor], dict[str, NDArray]]
+Columns = Callable[[Model, Batch], dict[str, NDArray]]
 
 
 def fit(model: Fitted, cohort: ClusterCohort, targets: str | Sequence[str] | None = None) -> Fitted:
@@ -106,7 +106,7 @@ def _applied(columns: Columns, estimator: Estimator, cohort: ClusterCohort) -> d
             raise ValueError(f"This {type(estimator).__name__} has no {what} to predict.")
         if any(endpoint.mode for endpoint in endpoints):
             raise ValueError("A task on a code mode needs the whole tensor on one machine.")
-    tensors = model.read(cohort.blocks.map(_tensor), with_covariates=predicts)
+    tensors = model.read(cohort.blocks.map(_tensor), for_head=predicts)
     assert isinstance(tensors, ClusterBlocks)
     meta = tensors.client.gather(tensors.results(_frame, columns, model, slice(0))[0])
     return dd.from_delayed(tensors.results(_frame, columns, model, slice(None)), meta=meta)
@@ -116,21 +116,22 @@ def _tensor(block: Block) -> CountTensor:
     return block.tensor
 
 
-def _frame(X: CountTensor, columns: Columns, model: Model, rows: slice) -> pd.DataFrame:
-    return pd.DataFrame({X.modes[0]: pd.array(X.ids[rows], "string"), **columns(model, X[rows])})
+def _frame(batch: Batch, columns: Columns, model: Model, rows: slice) -> pd.DataFrame:
+    ids = {batch.tensor.modes[0]: pd.array(batch.tensor.ids[rows], "string")}
+    return pd.DataFrame(ids | columns(model, batch.rows(rows)))
 
 
-def _loadings(model: Model, X: CountTensor) -> dict[str, NDArray]:
-    return dict(zip(model.names, model.project(X).T, strict=True))
+def _loadings(model: Model, batch: Batch) -> dict[str, NDArray]:
+    return dict(zip(model.names, model.project(batch.tensor).T, strict=True))
 
 
-def _predictions(model: Model, X: CountTensor) -> dict[str, NDArray]:
-    features, head = model.features(X), model.head
+def _predictions(model: Model, batch: Batch) -> dict[str, NDArray]:
+    features, head = model.features(batch), model.head
     return {e.name: e.predictions(head.scores(e, features)) for e in head.endpoints}
 
 
-def _probabilities(model: Model, X: CountTensor) -> dict[str, NDArray]:
-    features, head = model.features(X), model.head
+def _probabilities(model: Model, batch: Batch) -> dict[str, NDArray]:
+    features, head = model.features(batch), model.head
     return {
         f"{e.name}={name}": column
         for e in head.endpoints

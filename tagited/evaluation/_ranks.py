@@ -18,10 +18,11 @@ from .._tensor import as_tensor
 from ._methods import scores_of, tensor_model
 from ._metrics import METRICS, accuracy
 from ._results import aligned
-from ._study import MIN_PATIENTS, Kind, Study, checked_ranks, split_rows
+from ._study import MIN_PATIENTS, Kind, Study, checked_ranks, deal, split_rows
 
 RANKS = (5, 10, 15, 25, 50)
 N_SEEDS = 3
+KEPT_AND_LEFT = (2, 1)  # a fit has no randomness of its own, so each seed draws other patients
 
 
 class RankSummary(NamedTuple):
@@ -73,7 +74,7 @@ class RankComparison:
         titles = {
             "log_likelihood": "Held-out log-likelihood per event",
             "accuracy": f"Held-out {self.metric}",
-            "stability": "Stability across seeds",
+            "stability": "Stability across samples",
         }
         return {
             title: np.array([[getattr(r, name), getattr(r, f"{name}_sd")] for r in self.rows])
@@ -94,10 +95,10 @@ def compare_ranks(
     progress: bool = False,
     **options: Any,
 ) -> RankComparison:
-    """Fit each rank from several seeds: a supervised model or, without `y`, `PoissonCP`.
+    """Fit each rank to several samples of patients: a supervised model or, without `y`, `PoissonCP`.
 
-    Models are fitted on the validation part of `evaluate`'s split and scored on its training part,
-    so its test part stays unseen. The parameters are those of `evaluate`.
+    Models are fitted on two thirds of the validation part of `evaluate`'s split, and scored on its
+    training part, so its test part stays unseen. The parameters are those of `evaluate`.
     """
     ranks = checked_ranks(ranks)
     check_whole("n_seeds", n_seeds, 2, 1000)
@@ -109,7 +110,7 @@ def compare_ranks(
     else:
         X, method = study.X, "TaGiTeD-Log" if study.classifies else "TaGiTeD-Quad"
         fit, held, _ = study.split(seed)
-    X_fit, X_held = X[fit], X[held]
+    X_held = X[held]
 
     rows = []
     with Progress("comparing ranks", len(ranks) * n_seeds, progress) as bar:
@@ -118,7 +119,8 @@ def compare_ranks(
             for own_seed in range(seed, seed + n_seeds):
                 bar.advance(note=f"K = {rank}")
                 model = tensor_model(method, rank, options | {"random_state": own_seed})
-                model.fit(X_fit, None if study is None else study.y[fit])
+                drawn = fit[deal(X.persons[fit], [], KEPT_AND_LEFT, own_seed) == 0]
+                model.fit(X[drawn], None if study is None else study.y[drawn])
                 likelihoods.append(model.model_.held_back_likelihood(X_held))
                 factors.append(model.factors_[1:])
                 if study is not None:

@@ -93,7 +93,7 @@ def _outcome(report: Findings, outcome: Endpoint) -> Facts:
 
 
 def _covariates(model: Supervised) -> list[tuple[str, list[float]]]:
-    names = []
+    names = [f"{name}, per e-fold" for name in model.model_.head.volume_columns]
     for covariate in model.model_.head.covariates:
         names += covariate.columns
         if covariate.categories is None:

@@ -39,10 +39,6 @@ def by_effect(phenotypes: list[Phenotype]) -> list[Phenotype]:
 def convergence(model: Supervised) -> str:
     if model.converged_:
         return "The fit converged."
-    if model.stops_[-1][1] == "likelihood ceiling":
-        return (
-            "Guidance was stopped where the phenotypes would have described the records too poorly."
-        )
     return f"The fit did not converge: it stopped at the limit of {model.max_iter:,} iterations."
 
 

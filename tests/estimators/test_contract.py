@@ -7,7 +7,7 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
-from cohorts import labelled, poisson_loss, sampled
+from cohorts import as_counted, labelled, poisson_loss, sampled
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.linear_model import LogisticRegression
@@ -98,7 +98,8 @@ def test_fit_transform_is_fit_then_transform(fitted):
 
 
 def test_loadings_add_up_to_each_patients_events(fitted):
-    np.testing.assert_allclose(fitted.transform(X).sum(axis=1), X.events, rtol=1e-5, atol=1e-5)
+    events = as_counted(fitted, X)
+    np.testing.assert_allclose(fitted.transform(X).sum(axis=1), events, rtol=1e-5, atol=1e-5)
 
 
 def test_a_test_set_twice_over_has_the_same_score(fitted):
@@ -170,7 +171,9 @@ def test_codes_are_matched_by_label_and_unseen_ones_are_counted(model):
     labels = [names[0], ["new", *names[1][::-1]], names[2]]
     shifted = CountTensor(coords, np.append(X.counts, 7), labels=labels)
     with pytest.warns(UnknownCodesWarning, match="^7 of"):
-        np.testing.assert_array_equal(outputs(model, shifted), outputs(model, named))
+        np.testing.assert_array_equal(model.transform(shifted), model.transform(named))
+        # The unknown code adds to its own patient's volume, and does nothing else.
+        np.testing.assert_array_equal(outputs(model, shifted)[1:], outputs(model, named)[1:])
     np.testing.assert_array_equal(model.known_events(shifted), X.events)
 
 
@@ -179,7 +182,7 @@ def test_a_code_with_no_training_events_is_ignored(model):
     plain = CountTensor(X.coords, X.counts, shape)
     model.fit(plain, Y)
     extra = CountTensor(np.vstack([X.coords, [0, 12, 0]]), np.append(X.counts, 7), shape)
-    np.testing.assert_allclose(outputs(model, extra), outputs(model, plain), atol=1e-4)
+    np.testing.assert_allclose(model.transform(extra), model.transform(plain), atol=1e-4)
     assert model.log_likelihood(extra) == model.log_likelihood(plain)
 
 
@@ -221,7 +224,7 @@ def test_progress_is_shown_when_asked(capsys):
     TaGiTeDClassifier(guidance=1, verbose=True, **QUICK).fit(X, Y)
     printed = capsys.readouterr()
     assert not printed.out
-    assert all(f"{stage}: " in printed.err for stage in ("search", "fit", "guide"))
+    assert all(f"{stage}: " in printed.err for stage in ("fit", "guide"))
 
 
 def test_an_unfitted_model_says_so(model, tmp_path):

@@ -59,12 +59,13 @@ def test_a_side_matrix_keeps_the_rule(tmp_path):
 def test_the_default_leaves_rare_codes_out_when_it_fits(tmp_path):
     tensor = with_code(range(10))
     model = clone(DEFAULT).fit(tensor, Y)
-    file = saved(model, tmp_path)
+    saved(model, tmp_path)
     assert_array_equal(
         load(tmp_path / "model.npz").predict_proba(tensor), model.predict_proba(tensor)
     )
     assert not clone(AS_GIVEN[1]).fit(tensor).factors_[1][-1].max() < 1e-3
-    other = saved(clone(DEFAULT).fit(with_code(range(10), count=4), Y), tmp_path)
+    unguided = clone(DEFAULT).set_params(guidance=0)
+    file, other = (saved(unguided.fit(with_code(range(10), count=n), Y), tmp_path) for n in (9, 4))
     assert_array_equal(file["weights"], other["weights"])
 
 
@@ -74,7 +75,7 @@ def test_a_cohort_with_only_rare_codes_still_fits(tmp_path):
         any(m["codes"]) for m in json.loads(saved(model, tmp_path)["header"])["parts"][0]
     )
     with pytest.warns(UserWarning, match="does not know"):
-        assert load(tmp_path / "model.npz").predict(X[8:]) == pytest.approx(3.5)
+        assert load(tmp_path / "model.npz").predict(X[:8]).mean() == pytest.approx(3.5)
 
 
 @pytest.fixture(scope="module")

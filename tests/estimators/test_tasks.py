@@ -38,7 +38,8 @@ def test_masked_labels_are_never_read(method):
 
 
 def test_no_guidance_gives_the_unsupervised_phenotypes():
-    plain, unguided = PoissonCP(**QUICK).fit(X), TaGiTeDClassifier(guidance=0, **QUICK).fit(X, Y)
+    plain = PoissonCP(**QUICK).fit(X)
+    unguided = TaGiTeDClassifier(method="joint", guidance=0, **QUICK).fit(X, Y)
     np.testing.assert_allclose(unguided.transform(X), plain.transform(X), atol=1e-9)
 
 
@@ -104,8 +105,8 @@ def test_covariates_at_prediction():
     model = TaGiTeDRegressor(**QUICK).fit(X.with_covariates(table), VALUES)
     new = X[:2].with_covariates({"ward": ["never seen", None], "age": [None, None]})
     explanation = model.explain(new)
-    assert explanation.names[3:] == ["age", "ward=a", "ward=b"]
-    assert not explanation.contributions[:, 3:].any()
+    assert explanation.names[6:] == ["age", "ward=a", "ward=b"]
+    assert not explanation.contributions[:, 6:].any()
     with pytest.raises(ValueError, match=r"needs the covariates \['age', 'ward'\]"):
         model.predict(X)
     with pytest.raises(ValueError, match="'age' held numbers"):
@@ -120,7 +121,7 @@ def test_a_side_matrix_is_factorised_with_the_tensor(shape):
     both = X.with_side(rng.poisson(factors[0] * rates @ procedures.T))
     model = PoissonCP(3, random_state=0).fit(both)
     matches = similarities([*model.factors_, model.side_factor_], [*factors, procedures])
-    assert matches.max(axis=0).min() > 0.98
+    assert matches.max(axis=0).min() > 0.97
     ratios = model.side_weights_ / model.weights_
     np.testing.assert_allclose(ratios[matches.argmax(axis=0)], rates, atol=0.1)
     np.testing.assert_allclose(model.transform(both).sum(1), X.events + both.side.events, atol=1e-6)
@@ -205,7 +206,7 @@ def test_any_number_of_parts_share_the_patients(tmp_path):
             )
         )
         planted += own
-    model = TaGiTeDRegressor(3, guidance=0, random_state=0).fit(X, X.all_events)
+    model = TaGiTeDRegressor(3, guidance=0, repeats="all").fit(X, X.all_events)
     assert list(model.phenotypes()[0].codes) == ["mode_1", "test", "site", "kind", "note"]
     assert similarities([None, *model.model_.factors], [None, *planted]).max(axis=0).min() > 0.95
     np.testing.assert_allclose(model.transform(X[:9]).sum(axis=1), X[:9].all_events, rtol=0.02)

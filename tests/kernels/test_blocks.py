@@ -34,7 +34,10 @@ def every_result(case, dtype, n_threads):
     return [
         *kernels.apportion(*arguments, 0.1, n_threads),
         kernels.likelihood(*arguments, n_threads),
-        kernels.excess(*arguments, n_threads),
+        *kernels.leave_out(*arguments, 0.1, case.rank, n_threads),
+        kernels.margin(rows, 0, rows.n_codes, n_threads).counts,
+        kernels.times(rows, stack, n_threads),
+        kernels.transposed_times(rows, loadings, n_threads),
         *kernels.multiplicative(*arguments, 3, 2, n_threads),
         kernels.project(*arguments, 0.1, 1e-3, 50, n_threads),
         *kernels.backpropagate(rows, stack, loadings, np.sin(loadings), 0.1, 0.1, n_threads),

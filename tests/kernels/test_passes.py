@@ -23,12 +23,33 @@ def test_attribute(case, dtype, momentum):
     assert not events[:, case.rank :].any()
 
 
-def test_likelihood_and_excess(case, dtype):
+def test_likelihood(case, dtype):
     arguments, rtol = (case.rows, case.stack, case.loadings), RTOL[dtype]
     likelihoods = kernels.likelihood(*case.arguments(dtype), 1)
     assert_allclose(likelihoods, twins.likelihood(*arguments), rtol, atol=10 * rtol)
-    deviances = kernels.excess(*case.arguments(dtype), 1)
-    assert_allclose(deviances, twins.excess(*arguments), rtol, atol=rtol)
+
+
+def test_leave_out(case, dtype):
+    updated, events, logs = kernels.leave_out(*case.arguments(dtype), 0.125, case.rank, 1)
+    expected, rtol = twins.leave_out(case.rows, case.stack, case.loadings, 0.125), 30 * RTOL[dtype]
+    assert_allclose(updated[:, : case.rank], expected[0], rtol)
+    assert_allclose(events[:, : case.rank], expected[1], rtol)
+    assert_allclose(logs, expected[2], rtol, atol=rtol)
+
+
+def test_margins_and_their_products(case, dtype):
+    (rows, stack, loadings), rtol = case.arguments(dtype), RTOL[dtype]
+    sizes, shared = np.diff([*rows.offsets, rows.n_codes]), np.ones(len(rows.counts))
+    for mode, size in enumerate(sizes):
+        totals, cells = (twins.margin(rows, mode, each)[:, :size] for each in (rows.counts, 1))
+        margin = kernels.margin(rows, mode, size, 1)
+        assert margin.matrix.has_canonical_format
+        assert_array_equal(margin.matrix.toarray(), totals)
+        assert_array_equal(kernels.distinct_codes(rows, mode, size, 1), (cells > 0).sum(axis=1))
+        assert_allclose(kernels.times(margin, stack, 1), totals @ stack[:size], rtol)
+        assert_allclose(kernels.transposed_times(margin, loadings, 1), totals.T @ loadings, rtol)
+        shared *= cells[twins.owners(rows), rows.codes[:, mode]]
+    assert_array_equal(kernels.multiplicities(rows, sizes, 1), shared)
 
 
 @pytest.mark.parametrize(("n_sweeps", "n_updates"), [(1, 1), (4, 3)])
@@ -64,7 +85,7 @@ def test_extreme_counts_and_rates_give_finite_results(draw_case, dtype, count, r
     results = [
         *kernels.apportion(*arguments, 0.1, 1),
         kernels.likelihood(*arguments, 1),
-        kernels.excess(*arguments, 1),
+        *kernels.leave_out(*arguments, 0.1, 3, 1),
         *kernels.multiplicative(*arguments, 3, 3, 1),
         loadings,
         *kernels.backpropagate(*arguments[:2], loadings, 1 / (1 + loadings), 0.1, 0.1, 1),

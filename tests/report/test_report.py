@@ -33,7 +33,8 @@ def report():
     labels = [ids, [*diagnoses, "Kuru"], medicines]
     X = CountTensor(np.r_[X.coords, rare], np.r_[X.counts, 900, 900], labels=labels, modes=X.modes)
     y, labeled = {OUTCOME: cohort.y_binary}, np.arange(603) >= 3
-    model = TaGiTeDClassifier(6, guidance=3, shareable=False, random_state=0).fit(X, y, labeled)
+    model = TaGiTeDClassifier(6, guidance=3, shareable=False, repeats="all", random_state=0)
+    model.fit(X, y, labeled)
     steps = [("read", 607), ("left out: no id", 7), ("with a label", 600)]
     account = Account(tuple(Step("/home/me/labels.csv", *step) for step in steps))
     details = {"descriptions": {"Type 2 diabetes": LONG}, "account": account, "title": SCRIPT}
@@ -48,7 +49,7 @@ def page(report, tmp_path_factory):
 
 
 def test_the_page_holds_no_id_rare_code_or_small_count(report, page):
-    assert any(p.codes["diagnosis"][0].code == "Kuru" for p in report.model.phenotypes())
+    assert any(c.code == "Kuru" for p in report.model.phenotypes() for c in p.codes["diagnosis"])
     source = page.read_text("utf-8")
     text = text_of(source)
     assert "Patients 603" in text

@@ -24,7 +24,7 @@ def random_stack(rng, layout=LAYOUT):
 
 
 def random_labels(rng, n):
-    return Targets(rng.random((n, 1)), rng.random((n, 1)), np.zeros(n, int))
+    return Targets(rng.random((n, 1)), rng.random((n, 1)), np.zeros(n, int), np.ones(n))
 
 
 @pytest.mark.parametrize("loss", LOSSES.values(), ids=LOSSES)
@@ -39,7 +39,7 @@ def test_loss_derivatives(loss):
 def test_the_gradient_through_projection_features_and_head(loss, monkeypatch):
     monkeypatch.setattr(guidance, "GRADIENT_TOL", 1e-10)
     rng, X, prior = np.random.default_rng(0), labelled()[0][:40], 0.3
-    shard = started(Shard.of(X, LAYOUT.rows(X), 1), 3, np.float64)
+    shard = started(Shard.of(X, LAYOUT, 1), 3, np.float64)
     shard = replace(shard, targets=random_labels(rng, len(X)))
     stack, coef, losses = random_stack(rng), rng.normal(size=(1, 4)), [loss.softened]
 
@@ -47,11 +47,11 @@ def test_the_gradient_through_projection_features_and_head(loss, monkeypatch):
         solved = shard
         for _ in range(1500):
             solved, _ = apportion(solved, stack, prior)
-        return design_of(solved, 3, prior)
+        return guidance.Follower(solved, design_of(solved, 3, prior))
 
     _, gradient = guidance._gradient(design(stack), stack, prior, losses, coef, np.ones(1))
     direction = rng.normal(size=stack.shape)
-    below, above = (design(stack * np.exp(h * direction)) for h in (-STEP, STEP))
+    below, above = (design(stack * np.exp(h * direction)).design for h in (-STEP, STEP))
     rise = total_losses(above, losses, coef, True) - total_losses(below, losses, coef, True)
     assert rise[0] / (2 * STEP) == pytest.approx((gradient * direction).sum(), rel=1e-5)
 
@@ -94,7 +94,7 @@ def test_the_head_agrees_with_scikit_learn(loss, peer):
     rng = np.random.default_rng(0)
     features, weights = rng.normal(size=(200, 4)), rng.random(200)
     classes = (features[:, 0] + rng.normal(size=200) > 0.5).astype(float)
-    labels = Targets(classes[:, None], weights[:, None], np.zeros(200, int))
+    labels = Targets(classes[:, None], weights[:, None], np.zeros(200, int), np.ones(200))
     design = Design(np.column_stack([features, np.ones(200)]), labels)
     [coef] = fit_head(Whole(design), [LOSSES[loss]], np.array([1, 1, 1, 1, 0.0]))
     peer.fit(features, classes, sample_weight=weights)

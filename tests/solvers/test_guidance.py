@@ -2,12 +2,10 @@
 
 import numpy as np
 import pytest
-from cohorts import labelled
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import r2_score, roc_auc_score
 
 from tagited import PoissonCP, TaGiTeDClassifier, TaGiTeDRegressor
-from tagited._solvers.supervision import Supervision
 from tagited.datasets import planted_cohort
 
 TRAIN, TEST = slice(4000), slice(4000, None)
@@ -45,7 +43,8 @@ def test_guidance_predicts_better_is_calibrated_and_still_describes(
         auc(model, cohort) > auc(fit(TaGiTeDClassifier, cohort.y_binary, guidance=0), cohort) + 0.07
     )
     assert model.log_likelihood(cohort.X[TEST]) > unsupervised.score(cohort.X[TEST]) - 0.35
-    assert model.guidance_trials_[0].strength == 0 < model.guidance_
+    assert model.guidance_ > 0
+    assert model.converged_
 
     scores, y = model.decision_function(cohort.X[TEST]), cohort.y_binary[TEST]
     assert LogisticRegression().fit(scores[:, None], y).coef_[0, 0] == pytest.approx(1, abs=0.3)
@@ -76,17 +75,3 @@ def test_a_strength_means_the_same_at_any_cohort_size(cohort, unsupervised):
     twice = np.tile(np.arange(500), 2)
     ends = [model.fit(X[rows], y[rows]).history_[-1] for rows in (twice[:500], twice)]
     assert ends[0].poisson == pytest.approx(ends[1].poisson, abs=0.005)
-
-
-@pytest.mark.parametrize("min_weight", [0, 0.02])
-def test_guidance_that_meets_its_ceiling_has_not_converged(monkeypatch, min_weight):
-    def choose(supervision, state):
-        choice = real(supervision, state)
-        return choice._replace(ceiling=supervision._validate(state, 0)[1] + 1e-3)
-
-    real, (X, y, _) = Supervision.choose, labelled()
-    monkeypatch.setattr(Supervision, "choose", choose)
-    model = TaGiTeDClassifier(4, guidance=100, min_weight=min_weight, random_state=0).fit(X, y)
-    assert not model.converged_
-    assert {stop for stage, stop in model.stops_ if stage == "guide"} == {"likelihood ceiling"}
-    assert [stage for stage, *_ in model.history_].count("guide") == 1

@@ -1,7 +1,10 @@
 from . import dense as dense
 from . import gradient as gradient
+from . import left_out as left_out
+from . import margins as margins
 from . import multiplicative as multiplicative
 from . import phi as phi
 from . import project as project
 from . import proximal as proximal
+from . import sparse as sparse
 from . import stack as stack

@@ -22,7 +22,6 @@ def likelihood(
     floor: float,
     loadings: NDArray,
     likelihoods: NDArray[np.float64],
-    excess: NDArray[np.float64],
     bounds: NDArray[np.int64],
     scratch: NDArray,
 ) -> None: ...

@@ -1,0 +1,46 @@
+"""A tensor's margins: each row's nonzeros by their code in one mode, which has `size` codes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._dispatch import compiled
+from ._rows import Rows
+
+
+def distinct_codes(rows: Rows, mode: int, size: int, n_threads: int) -> NDArray[np.int64]:
+    """Return (rows,): how many codes each row has."""
+    return _multiplicities(rows, mode, size, np.empty(0), n_threads)
+
+
+def multiplicities(rows: Rows, sizes: Sequence[int], n_threads: int) -> NDArray[np.float64]:
+    """Return (nonzeros,): the product over the modes of how often its row has a nonzero's code."""
+    products = np.ones(len(rows.counts))
+    for mode, size in enumerate(sizes):
+        _multiplicities(rows, mode, size, products, n_threads)
+    return products
+
+
+def margin(rows: Rows, mode: int, size: int, n_threads: int) -> Rows:
+    """Return each row's total for each of its codes."""
+    starts = np.append(0, distinct_codes(rows, mode, size, n_threads).cumsum())
+    codes, totals = np.empty(starts[-1], np.int32), np.empty(starts[-1])
+    if len(codes):
+        entries = rows.indptr, rows.codes[:, mode], rows.counts
+        tallies = _tallies(rows, size, n_threads)
+        compiled.margins.totals(*entries, starts, codes, totals, tallies, rows.fine_bounds)
+    return Rows.of_matrix(starts, codes, totals, size)
+
+
+def _multiplicities(rows: Rows, mode: int, size: int, out: NDArray, n_threads: int) -> NDArray:
+    distinct, tallies = np.zeros(len(rows), np.int64), _tallies(rows, size, n_threads)
+    if len(rows.counts):
+        codes, bounds = rows.codes[:, mode], rows.fine_bounds
+        compiled.margins.multiplicities(rows.indptr, codes, distinct, out, tallies, bounds)
+    return distinct
+
+
+def _tallies(rows: Rows, size: int, n_threads: int) -> NDArray[np.float64]:
+    # The 8 keeps threads off each other's cache lines.
+    return np.zeros((min(n_threads, len(rows.fine_bounds)), size + 8))
