@@ -8,7 +8,7 @@ from pathlib import Path
 
 import tagited
 
-from . import accuracy, features, peers, quality, speed
+from . import accuracy, features, peers, quality, speed, study
 from .tools import Options
 
 
@@ -28,6 +28,7 @@ SECTIONS = {
     "supervised": speed.run_supervised,
     "accuracy": accuracy.run,
     "features": features.run,
+    "study": study.run,
     "reading": _program("reading"),
     "cluster": _program("cluster"),
 }

@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -18,6 +19,7 @@ class Cohort(NamedTuple):
     classes: np.ndarray
     values: np.ndarray
     training_share: float = 0.7
+    columns: Mapping[str, np.ndarray] = {}  # all of the labels', as text
 
     def split(self, seed: int) -> tuple[np.ndarray, np.ndarray]:
         order = np.random.default_rng(seed).permutation(len(self.X))
@@ -30,6 +32,7 @@ def load_cohorts(folder: Path | None) -> list[Cohort]:
     """Read each subfolder with events.csv.gz (patient, two codes, count) and labels.csv.
 
     The labels have the patient's column, y_binary and y_continuous, and set the patients' order.
+    They may also have time and event, and age and sex.
     """
     cohorts = []
     for events in sorted(folder.glob("*/events.csv.gz")) if folder else []:
@@ -41,5 +44,10 @@ def load_cohorts(folder: Path | None) -> list[Cohort]:
         classes, values = (
             np.array([float(row[name]) for row in rows]) for name in ("y_binary", "y_continuous")
         )
-        cohorts.append(Cohort(events.parent.name, X, classes.astype(int), np.log1p(values)))
+        columns = {name: np.array([row[name] for row in rows], object) for name in rows[0]}
+        cohorts.append(
+            Cohort(
+                events.parent.name, X, classes.astype(int), np.log1p(values.clip(0)), 0.7, columns
+            )
+        )
     return cohorts

@@ -13,6 +13,7 @@ from sklearn.decomposition import NMF
 from tagited import CountTensor, PoissonCP
 from tagited.datasets import planted_tensor
 
+from .speed import best_time, fit, labelled
 from .tools import RANK, Options, alone, poisson_loss, table, timed, with_peak
 
 PYTTB_ITERATIONS = 5
@@ -124,8 +125,14 @@ def _ratios(runs: dict[str, Any], n: int, options: Options) -> Iterator[tuple[st
     yield 'An outer iteration of `solver="mu"`', f"{unit / ours[n - 1][0]:.0f} times faster"
     yield 'The whole default fit of "small"', f"T/{unit / runs['tagited'][1][-1][0]:.0f}"
     if not options.quick:
-        seconds = alone(our_curve, planted_tensor("big").X, "auto", 1000)[1][-1][0]
-        yield 'The whole default fit of "big"', f"T/{unit / seconds:.1f} ({seconds:.1f} s)"
+        X, y = labelled("big", None)
+        for name, labels in {"TaGiTeDClassifier": y, "PoissonCP": None}.items():
+            seconds = alone(_fit_seconds, X, labels)
+            yield f'`{name}` on "big"', f"T/{unit / seconds:.1f} ({seconds:.1f} s)"
+
+
+def _fit_seconds(X: CountTensor, y: Any) -> float:
+    return best_time(lambda: fit(X, y), 2)
 
 
 def _rows(runs: dict[str, Any], reference: float) -> Iterator[tuple[str, ...]]:

@@ -1,9 +1,12 @@
 """How the fit scales: threads, patients, rank and order, and what supervision adds."""
 
+import subprocess
+import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
+from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
@@ -13,16 +16,18 @@ from scipy.linalg.blas import saxpy, sgemm
 from tagited import CountTensor, PoissonCP, TaGiTeDClassifier, TaGiTeDRegressor
 from tagited import _kernels as kernels
 from tagited._kernels._dispatch import compiled
-from tagited._model import Layout, layout
-from tagited._solvers import em, search
+from tagited._model import Layout
 from tagited.datasets import planted_tensor
+from tagited.report import build_report
 
 from .cohorts import load_cohorts
+from .rivals import boosting, slda_seconds
 from .tools import RANK, Options, alone, table, timed, with_peak
 
 # For each nonzero and component at order 3: two products, a mean and three sums; two rows of the
 # table read twice, and two rows of sums read and written.
 FLOPS, WORDS = 11, 8
+SLDA_SWEEPS = 100
 
 
 def best_time(function: Callable[[], Any], repeats: int = 5) -> float:
@@ -32,67 +37,57 @@ def best_time(function: Callable[[], Any], repeats: int = 5) -> float:
 def pass_seconds(X: CountTensor, rank: int, dtype: type = np.float32) -> float:
     """Time one pass, which updates every mode, on one thread."""
     rng, own = np.random.default_rng(0), Layout.of(X)
-    factors = kernels.padded(layout.normalised(rng.random((own.n_codes, rank))), dtype)
+    factors = kernels.padded(own.normalised(rng.random((own.n_codes, rank))), dtype)
     loadings = kernels.padded(np.ones((len(X), rank)), dtype)
     return best_time(partial(kernels.apportion, own.rows(X), factors, loadings, 0.1, 1))
 
 
-def fit(X: CountTensor, n_threads: int = 1) -> PoissonCP:
-    return PoissonCP(RANK, n_threads=n_threads, random_state=0).fit(X)
+def fit(X: CountTensor, y: Any, n_threads: int = 1) -> Any:
+    """Fit the default: without labels, `PoissonCP`."""
+    kind = PoissonCP if y is None else TaGiTeDClassifier
+    return kind(RANK, n_threads=n_threads, random_state=0).fit(X, y)
 
 
-def threads(X: CountTensor) -> Iterator[tuple[str, str]]:
+def threads(X: CountTensor, y: Any) -> tuple[str, ...]:
     times, models = [], {}
     for _ in range(3):
-        (one, models[1]), (two, models[2]) = timed(fit, X, 1), timed(fit, X, 2)
+        (one, models[1]), (two, models[2]) = timed(fit, X, y, 1), timed(fit, X, y, 2)
         with ThreadPoolExecutor(2) as pool:
-            times.append((one, two, timed(list, pool.map(fit, [X, X]))[0]))
+            times.append((one, two, timed(list, pool.map(fit, [X, X], [y, y]))[0]))
     one, two, pair = np.median(times, axis=0)
     same = all(map(np.array_equal, models[1].factors_, models[2].factors_))
-    yield "One thread, two threads", f"{one:.2f} s, {two:.2f} s: {one / two:.2f} times as fast"
-    yield "The machine's own gain, from two separate fits at once", f"{2 * one / pair:.2f} times"
-    yield "Identical factors", str(same)
-    yield "Serial share of the passes, of the whole fit", "{:.1%}, {:.1%}".format(*serial_shares(X))
-
-    model = models[1]
-    seconds, loadings = min((timed(model.transform, X) for _ in range(2)), key=lambda run: run[0])
-    with patch.object(layout, "PROJECTION_TOL", 1e-9):
-        errors = np.abs(loadings - model.transform(X)).sum(axis=1) / np.maximum(X.events, 1)
-    yield "`transform`, as a share of the fit", f"{seconds:.2f} s, {seconds / one:.0%}"
-    yield "Its largest error, as a share of the patient's events", f"{errors.max():.1e}"
+    ratios = f"{one / two:.2f}", f"{2 * one / pair:.2f}", str(same), f"{serial_share(X, y):.0%}"
+    return type(models[1]).__name__, *ratios, f"{timed(models[1].transform, X)[0] / one:.0%}"
 
 
-def serial_shares(X: CountTensor) -> tuple[float, float]:
-    """Return the time outside the threaded kernels, within the runs of passes and in all."""
-    totals = {"kernels": 0.0, "kernels in passes": 0.0, "passes": 0.0}
+def serial_share(X: CountTensor, y: Any) -> float:
+    """Return the share of a fit's time that is spent outside the threaded kernels."""
+    in_kernels = []
 
-    def clocked(function: Callable[..., Any], name: str) -> Callable[..., Any]:
-        def call(*arguments: Any) -> Any:
-            before = totals["kernels"]
-            seconds, result = timed(function, *arguments)
-            totals[name] += seconds
-            if name == "passes":
-                totals["kernels in passes"] += totals["kernels"] - before
-            return result
-
-        return call
+    def clocked(function: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda *arguments: in_kernels.append(timed(function, *arguments)[0])
 
     with ExitStack() as stack:
-        for module in (compiled.phi, compiled.project, compiled.dense, compiled.stack):
+        for source in Path(kernels.__file__).parent.glob("baseline/[a-z]*.pyi"):
+            module = getattr(compiled, source.stem)
             for name, function in list(vars(module).items()):
                 if callable(function) and not name.startswith("_"):
-                    stack.enter_context(patch.object(module, name, clocked(function, "kernels")))
-        for module in (search, em):
-            stack.enter_context(patch.object(module, "passes", clocked(module.passes, "passes")))
-        seconds, _ = timed(fit, X)
-    return 1 - totals["kernels in passes"] / totals["passes"], 1 - totals["kernels"] / seconds
+                    stack.enter_context(patch.object(module, name, clocked(function)))
+        seconds, _ = timed(fit, X, y)
+    return 1 - sum(in_kernels) / seconds
 
 
-def at_scale(X: CountTensor) -> tuple[str, ...]:
-    peak, (seconds, _) = with_peak(timed, fit, X)
-    factors = 8 * RANK * sum(X.shape)
-    sizes = f"{peak / 1e6:.0f} MB", f"{peak / X.nnz:.1f}", f"{factors / 1e6:.0f} MB"
-    return f"{X.nnz:,}", f"{pass_seconds(X, RANK):.3f} s", f"{seconds:.1f} s", *sizes
+def at_scale(X: CountTensor, y: Any) -> tuple[str, ...]:
+    peak, (seconds, model) = with_peak(timed, fit, X, y)
+    return type(model).__name__, f"{X.nnz:,}", f"{seconds:.1f} s", f"{peak / X.nnz:.0f}"
+
+
+def start_up() -> Iterator[tuple[str, str]]:
+    def seconds(*arguments: str) -> float:
+        return best_time(partial(subprocess.run, [sys.executable, *arguments], capture_output=True))
+
+    ratio = seconds("-m", "tagited", "--help") / seconds("-c", "import numpy")
+    yield "`tagited --help`, over importing NumPy", f"{ratio:.1f}"
 
 
 def by_rank(X: CountTensor) -> Iterator[list[Any]]:
@@ -155,28 +150,35 @@ def joint_iterations(name: str, n_patients: int | None) -> Iterator[tuple[str, .
 
 
 def supervised_fit(
-    name: str, X: CountTensor, rank: int, classes: Any, values: Any
+    name: str, X: CountTensor, classes: np.ndarray, n_sweeps: int
 ) -> tuple[str, ...]:
-    shared = {"n_components": rank, "n_threads": 1, "random_state": 0}
-    plain = timed(PoissonCP(**shared).fit, X)[0]
-    pairs = (TaGiTeDClassifier, classes), (TaGiTeDRegressor, values)
-    ratios = [timed(kind(**shared).fit, X, y)[0] / plain for kind, y in pairs]
-    return f"{name}, rank {rank}", f"{plain:.1f} s", *(f"{ratio:.1f}" for ratio in ratios)
+    seconds, model = timed(TaGiTeDClassifier(n_threads=1, random_state=0).fit, X, classes)
+    booster, features = boosting(X, True)
+    theirs = (
+        timed(booster.fit, features, classes)[0],
+        slda_seconds(X, classes, model.n_components_, n_sweeps),
+    )
+    report = timed(build_report, model, X, classes)[0]
+    return name, f"{seconds:.1f} s", *(f"{other / seconds:.1f}" for other in (*theirs, report))
+
+
+def labelled(name: str, n_patients: int | None, scale: int = 1) -> tuple[CountTensor, np.ndarray]:
+    planted = planted_tensor(name, scale=scale)
+    return planted.X[:n_patients], outcomes_of(planted.factors[0][:n_patients])[0]
 
 
 def run(options: Options) -> None:
     name, n = ("small", 200) if options.quick else ("big", None)
-    X = planted_tensor(name).X[:n]
-    table(f'Threads and projection on "{name}"', "Measure | Value", threads(X))
-    scaled = [X] if options.quick else [X, planted_tensor(name, scale=10).X]
-    header = "Nonzeros | A pass | The fit | Memory added | Bytes per nonzero | The factors"
-    table("Size, one thread", header, (alone(at_scale, tensor) for tensor in scaled))
-    table(
-        "Nanoseconds per nonzero and component in a pass",
-        "Order | Rank 5 | 10 | 50 | 100 | 200",
-        by_rank(X),
-    )
+    X, y = labelled(name, n)
+    header = "Fit | Gain | Of two fits at once | Identical | Serial share | `transform`, of the fit"
+    table(f'Two threads on "{name}"', header, (threads(X, each) for each in (y, None)))
+    sizes = [(X, y)] if options.quick else [(X, y), labelled(name, None, 10)]
+    rows = (alone(at_scale, tensor, each) for tensor, own in sizes for each in (own, None))
+    table("Size, one thread", "Fit | Nonzeros | Time | Bytes added per nonzero", rows)
+    header = "Order | Rank 5 | 10 | 50 | 100 | 200"
+    table("Nanoseconds per nonzero and component in a pass", header, by_rank(X))
     table("The pass against the machine's limits", "Unit | Pass | Limit | Share", alone(limits, X))
+    table("Start-up", "Measure | Ratio", start_up())
 
 
 def run_supervised(options: Options) -> None:
@@ -185,10 +187,8 @@ def run_supervised(options: Options) -> None:
     table(
         f'An outer iteration of the joint method on "{dense}"', header, joint_iterations(dense, n)
     )
-    planted = planted_tensor(big)
-    cases = [(big, planted.X[:n], RANK, *outcomes_of(planted.factors[0][:n]))]
-    if cohorts := load_cohorts(options.cohorts):
-        largest = max(cohorts, key=lambda cohort: cohort.X.nnz)
-        cases.append((largest.name, largest.X, 10, largest.classes, largest.values))
-    header = "Tensor | `PoissonCP` | Classifier, times that | Regressor"
-    table("A default supervised fit, one thread", header, (supervised_fit(*case) for case in cases))
+    cases = [(big, *labelled(big, n))]
+    cases += [(c.name, c.X, c.classes) for c in load_cohorts(options.cohorts) if c.X.nnz > 10**6]
+    header = "Tensor | Our fit | Boosting, times that | sLDA | Our report"
+    rows = (alone(supervised_fit, *case, 2 if options.quick else SLDA_SWEEPS) for case in cases)
+    table("A default supervised fit, one thread", header, rows)

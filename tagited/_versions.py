@@ -1,9 +1,6 @@
 """The version, and what a bug report needs to know about an installation."""
 
 import platform
-from importlib import metadata
-
-from ._kernels import describe_build
 
 __version__ = "0.1.0"
 
@@ -13,6 +10,8 @@ PACKAGES += ["pyarrow", "chardet", "matplotlib", "jinja2", "dask", "distributed"
 
 def show_versions() -> None:
     """Print the versions, and the instruction set and number of threads that a fit would use."""
+    from ._kernels import describe_build
+
     facts = {
         "tagited": __version__,
         "python": platform.python_version(),
@@ -25,6 +24,8 @@ def show_versions() -> None:
 
 
 def _version_of(package: str) -> str:
+    from importlib import metadata
+
     try:
         return metadata.version(package)
     except metadata.PackageNotFoundError:

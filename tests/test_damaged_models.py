@@ -173,6 +173,7 @@ def with_member(saved, path, name, shape, n_megabytes, **fields):
 
 LOAD_UNDER_A_CAP = """
 import resource, sys, tagited
+tagited.load  # its imports come before the cap
 in_use = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (in_use + 2**24, resource.RLIM_INFINITY))
 for path in sys.argv[1:]:

@@ -22,7 +22,8 @@ LAYERS = [
     {"_model"},
     {"_tensor"},
     {"_kernels"},
-    {"_blocks", "_checks", "_files", "_progress"},
+    {"_display"},
+    {"_blocks", "_checks", "_files", "_metrics", "_progress"},
 ]
 DEPTHS = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
 

@@ -1,5 +1,7 @@
 """The estimators: scikit-learn's interface to the fit and to the fitted model."""
 
 from .base import Estimator, PoissonCP
-from .supervised import Supervised, TaGiTeD, TaGiTeDClassifier, TaGiTeDRegressor, load
-from .targets import joined, rows_of, target_columns
+from .loading import load
+from .supervised import Supervised, TaGiTeD, TaGiTeDClassifier, TaGiTeDRegressor
+from .survival import TaGiTeDSurvival
+from .targets import joined, patient_weights, rows_of, signed_times, target_columns

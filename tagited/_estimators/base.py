@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._blocks import Blocks, Whole
 from .._checks import check_whole
-from .._model import Model, Phenotype, Vocabulary, check_size, save_model
+from .._model import Model, Phenotypes, Vocabulary, check_size, save_model
 from .._solvers import Records, Settings, Task, fit_model
 from .._tensor import CountTensor, as_tensor
 from .parameters import documented, packed
@@ -67,7 +67,7 @@ class Estimator(TransformerMixin, BaseEstimator):
         """Fit to blocks of patients, here or on a cluster, with any `changes` to the settings."""
         settings = replace(self.settings(), **changes)
         self.metadata_: dict[str, Any] = {}
-        self.set_model(*fit_model(records, vocabulary, tasks, settings))
+        self.set_model(*fit_model(records, vocabulary, tasks, settings)[:2])
         if stages := [stage for stage, stop in self.stops_ if stop == "max_iter"]:
             message = f"The stage {stages[-1]!r} stopped at max_iter={self.max_iter}, short of tol."
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
@@ -125,13 +125,17 @@ class Estimator(TransformerMixin, BaseEstimator):
 
     def phenotypes(
         self, descriptions: Mapping[Any, Any] | None = None, top: int = 10
-    ) -> list[Phenotype]:
+    ) -> Phenotypes:
         """Return each phenotype with its `top` codes in each mode.
 
         `descriptions` maps codes to text, or each mode's name to such a mapping.
         """
         check_whole("top", top, 0)
         return self._model.phenotypes({} if descriptions is None else dict(descriptions), top)
+
+    def rename_phenotypes(self, names: Mapping[str, str]) -> Self:
+        """Give phenotypes new names, as in {"phenotype 3": "Heart failure"}, with no refit."""
+        return self.set_model(self._model.renamed(names), self.factors_[0])
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
         """Return the phenotypes' names: the seeds', then numbers, then the background."""

@@ -24,6 +24,8 @@ loss : str
     "quadratic", or "tweedie" for the expected value of a skewed amount, such as cost.
 class_weights : "balanced" or {class: weight}, optional
     They shift the probabilities.
+horizon : float, optional
+    The time by which `predict_proba` and the report state the risk; by default the longest.
 mode : int or str
     The position or name of the mode whose rows are labelled; 0 is the patient.
 method : "projected" or "joint"

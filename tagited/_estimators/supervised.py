@@ -1,8 +1,8 @@
 """The estimators whose phenotypes predict: a class, a number, or any mix of tasks."""
 
+import copy
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
-from os import PathLike
 from typing import Any, Self
 
 import numpy as np
@@ -10,12 +10,12 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags
 
-from .._checks import check_choice
-from .._model import LOSSES, Explanation, Model, Vocabulary, load_model, probabilities
-from .._solvers import Task
+from .._checks import check_choice, check_whole
+from .._model import LOSSES, Explanation, Model, Reason, Vocabulary, probabilities
+from .._solvers import Records, Task, refit_head
 from .._tensor import as_tensor
-from .base import UNSAVED_PARAMETERS, Estimator, PoissonCP
-from .parameters import documented, unpacked
+from .base import Estimator
+from .parameters import documented
 from .targets import patient_weights, scored_labels, target_columns
 
 
@@ -43,19 +43,31 @@ class Supervised(Estimator):
         Rows where `labeled` is False shape the phenotypes, but their labels are never read.
         `sample_weight` weighs each patient's labels, in the guide and the head.
         """
-        if y is None:
-            name = type(self).__name__
-            raise ValueError(f"{name} requires y to be passed, but the target y is None.")
-        X, names = as_tensor(X), self.declared_tasks()
-        mode_number = Vocabulary.of(X).mode_number
+        X, outcomes, weights, _ = self._records(X, y, labeled, sample_weight)
+        return self._fit_tensor(X, outcomes, weights)
 
-        def mode_of(name: str) -> int:
-            return mode_number(self.tasks_for(names or [name]).get(name, Task()).mode)
-
-        columns = target_columns(X, y, labeled, names, mode_of)
-        if sample_weight is not None and all(map(mode_of, columns)):
-            raise ValueError("sample_weight weighs patients, but every task is on codes.")
-        return self._fit_tensor(X, columns, patient_weights(X, y, sample_weight))
+    def refit_head(
+        self,
+        X: Any,
+        y: Any,
+        labeled: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
+        """Return a copy that has the same phenotypes, and a head fitted to these patients."""
+        model, records = self._model, self._records(X, y, labeled, sample_weight)
+        if len(records.outcomes) == len(model.head.endpoints) == 1:
+            records = records._replace(
+                outcomes={model.head.endpoints[0].name: records.outcomes.popitem()[1]}
+            )
+        new = refit_head(model, records, self.tasks_for(list(records.outcomes)), self.settings())
+        for old in model.head.endpoints:
+            if any(
+                (old.name, old.classes) == (each.name, each.classes) for each in new.head.endpoints
+            ):
+                new = new.with_endpoint(
+                    old.name, class_names=old.class_names, is_logged=old.is_logged
+                )
+        return copy.deepcopy(self).set_model(new)
 
     def set_model(self, model: Model, patient_factor: NDArray | None = None) -> Self:
         self.coef_, self.intercept_ = model.head.coef, model.head.intercept
@@ -73,10 +85,47 @@ class Supervised(Estimator):
         """
         return self._model.explain(as_tensor(X), output)
 
+    def reasons(self, X: Any, top: int = 3, output: str | None = None) -> list[list[Reason]]:
+        """Return for each patient what raises their score most, with their own codes behind it."""
+        check_whole("top", top, 1)
+        return self._model.reasons(as_tensor(X), output, top)
+
+    def predict_risk(
+        self, X: Any, times: ArrayLike | None = None, task: str | None = None
+    ) -> NDArray[np.float64]:
+        """Return (patients, times): the probability of a survival task's event by each time."""
+        endpoints = {e.name: e for e in self._model.head.endpoints if e.baseline}
+        task = next(iter(endpoints)) if task is None and len(endpoints) == 1 else task
+        check_choice("The survival task", task, endpoints)
+        endpoint = endpoints[str(task)]
+        return endpoint.risks(
+            self._scores(X)[endpoint.name], endpoint.horizon if times is None else times
+        )
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.required = tags.target_tags.multi_output = True
         return tags
+
+    def _records(self, X: Any, y: Any, labeled: Any, sample_weight: Any) -> Records:
+        if y is None:
+            name = type(self).__name__
+            raise ValueError(f"{name} requires y to be passed, but the target y is None.")
+        X, names = as_tensor(X), self.declared_tasks()
+        mode_number = Vocabulary.of(X).mode_number
+
+        def task_of(name: str) -> Task:
+            return self.tasks_for(names or [name]).get(name, Task())
+
+        def mode_of(name: str) -> int:
+            return mode_number(task_of(name).mode)
+
+        columns = target_columns(
+            X, y, labeled, names, mode_of, lambda name: task_of(name).loss == "survival"
+        )
+        if sample_weight is not None and all(map(mode_of, columns)):
+            raise ValueError("sample_weight weighs patients, but every task is on codes.")
+        return Records(X, columns, patient_weights(X, y, sample_weight))
 
     def _scores(self, X: Any) -> dict[str, NDArray[np.float64]]:
         return self._model.scores(as_tensor(X))
@@ -86,7 +135,7 @@ class Supervised(Estimator):
         return {e.name: e.predictions(scores[e.name]) for e in self._model.head.endpoints}
 
     def _scored_labels(self, X: Any, y: Any, sample_weight: ArrayLike | None) -> tuple:
-        return scored_labels(as_tensor(X), y, sample_weight, self._model.head.endpoints[0].mode)
+        return scored_labels(as_tensor(X), y, sample_weight, self._model.head.endpoints[0])
 
 
 @documented
@@ -211,25 +260,6 @@ class TaGiTeD(Supervised):
         """Return, for each task with classes, a column for each of `classes_[name]`."""
         scores = self._scores(X)
         return {name: probabilities(scores[name]) for name in self.classes_}
-
-
-def load(path: str | PathLike[str]) -> Any:
-    """Read a model that `save` wrote. A file that is damaged, or too new, raises ValueError."""
-    kinds = {
-        kind.__name__: kind for kind in (PoissonCP, TaGiTeD, TaGiTeDClassifier, TaGiTeDRegressor)
-    }
-
-    def own(model: Model, header: dict[str, Any]) -> Estimator:
-        estimator = kinds[header["estimator"]](
-            **unpacked(header["parameters"]) | UNSAVED_PARAMETERS
-        )
-        estimator.settings()
-        if isinstance(estimator, Supervised) != bool(model.head.endpoints):
-            raise ValueError("its outcomes do not fit its estimator.")
-        estimator.metadata_ = dict(header["metadata"])
-        return estimator.set_model(model)
-
-    return load_model(path, own)
 
 
 def _side_by_side(columns: list[NDArray]) -> NDArray:

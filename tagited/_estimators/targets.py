@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .._model import Endpoint
 from .._tensor import CountTensor, column_values, is_missing, name_key, named_columns
 
 
@@ -15,12 +16,15 @@ def target_columns(
     labeled: ArrayLike | None,
     names: list[str] | None,
     mode_of: Callable[[str], int],
+    is_timed: Callable[[str], bool],
 ) -> dict[str, NDArray]:
     """Return y's columns, with a missing value wherever a label is unknown.
 
     Columns without names of their own take `names`. A vector is named "y". Labels that come with
-    ids are joined by them, and the others go by position.
+    ids are joined by them, and the others go by position. A time to event becomes one column: the
+    time of the event, or minus that of the end of follow-up.
     """
+    y = _with_signed_times(y, names, is_timed)
     named = isinstance(y, Mapping) or hasattr(y, "columns")
     is_vector = not named and np.asarray(y).ndim == 1
     columns = {"y": column_values(y)} if is_vector else named_columns(y)
@@ -59,6 +63,53 @@ def target_columns(
     return columns
 
 
+def _with_signed_times(y: Any, names: list[str] | None, is_timed: Callable[[str], bool]) -> Any:
+    only = names[0] if names else "y"
+    if len(names or "y") == 1 and is_timed(only):
+        keys = set(
+            map(name_key, map(str, y if isinstance(y, Mapping) else getattr(y, "columns", ())))
+        )
+        if not keys:
+            return _signed_times(y, only)
+        if {"event", "time"} <= keys:
+            columns = {name_key(name): own for name, own in named_columns(y).items()}
+            times = signed_times(columns.pop("event"), columns.pop("time"), only)
+            is_pandas = hasattr(y, "assign")  # whose index may hold the ids
+            return (
+                y.iloc[:, :0].assign(**columns, **{only: times})
+                if is_pandas
+                else columns | {only: times}
+            )
+    if isinstance(y, Mapping):
+        timed = [name for name, own in y.items() if is_timed(str(name)) and _is_pair(own)]
+        if timed:
+            return dict(y) | {name: _signed_times(y[name], str(name)) for name in timed}
+    if any(map(is_timed, names or ["y"])):
+        raise ValueError("A time to event must be a structured array of the event and the time.")
+    return y
+
+
+def _is_pair(values: Any) -> bool:
+    return len(getattr(getattr(values, "dtype", None), "names", None) or ()) == 2
+
+
+def _signed_times(pairs: Any, name: str) -> NDArray[np.float64]:
+    if not _is_pair(pairs):
+        raise ValueError(f"{name} must be a structured array of the event and the time.")
+    # A field of truth values is the event, wherever it stands.
+    fields = sorted(pairs.dtype.names, key=lambda field: pairs.dtype[field].kind != "b")
+    return signed_times(pairs[fields[0]], pairs[fields[1]], name)
+
+
+def signed_times(events: NDArray, times: NDArray, name: str) -> NDArray[np.float64]:
+    """Return the time of each event, minus the time where there was none, and NaN if unknown."""
+    unknown = is_missing(events) | is_missing(times)
+    events, times = (np.where(unknown, 0, np.ma.getdata(each)) for each in (events, times))
+    if not np.isin(events, (0, 1)).all() or times.dtype.kind not in "iuf" or (times < 0).any():
+        raise ValueError(f"In {name}, the event must be true or false, and the time at least 0.")
+    return np.where(unknown, np.nan, np.where(events, np.maximum(times, 1e-300), -1.0 * times))
+
+
 def rows_of(
     X: CountTensor, table: Any, columns: dict[str, NDArray], mode: int
 ) -> NDArray[np.intp] | None:
@@ -83,10 +134,11 @@ def joined(column: NDArray, rows: NDArray[np.intp] | None) -> NDArray:
 
 
 def scored_labels(
-    X: CountTensor, y: Any, sample_weight: ArrayLike | None, mode: int
+    X: CountTensor, y: Any, sample_weight: ArrayLike | None, endpoint: Endpoint
 ) -> tuple[NDArray, ArrayLike | None]:
     """Return y and the weights for scikit-learn's `score`, in the order of the tensor."""
-    columns = list(target_columns(X, y, None, None, lambda _: mode).values())
+    mode, is_timed = endpoint.mode, endpoint.baseline is not None
+    columns = list(target_columns(X, y, None, None, lambda _: mode, lambda _: is_timed).values())
     if any(map(np.ma.is_masked, columns)):
         raise ValueError(f"y has no label for some {X.modes[mode]!r} of X.")
     weights = patient_weights(X, y, sample_weight, mode)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from .. import _kernels as kernels
 from .._tensor import CountTensor, joined_parts
 from .layout import Layout
+from .vocabulary import Vocabulary
 
 REPEATS, PAIRS = ("all", "damped", "once"), ("linked", "crossed")
 
@@ -35,8 +36,11 @@ class Counting:
         """Return the evidence's layout, whose code modes are those given, in the same order."""
         return Layout(tuple(shape for shapes in self._split(given) for shape in shapes))
 
-    def volume_columns(self, modes: Sequence[str]) -> list[str]:
-        names = ["volume: events", *(f"volume: distinct {mode}" for mode in modes)]
+    def volume_columns(self, vocabulary: Vocabulary) -> list[str]:
+        names = [
+            "volume: events",
+            *(f"volume: distinct {mode.name}" for mode in vocabulary.code_modes),
+        ]
         return [] if self.volume == "none" else names
 
     def evidence(self, X: CountTensor, n_threads: int) -> CountTensor:

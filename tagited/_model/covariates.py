@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg import block_diag
 from scipy.special import betainc
 
 from .._tensor import CountTensor, is_missing, likeness, matching_codes, name_key, texts
@@ -43,6 +44,7 @@ class Covariate:
     bounds: list[float] | None = None
     floor: float = 0.0  # well below the least training value, if all were positive
     covers_most: bool = False  # whether nearly all training patients had one of the categories
+    gap: float | None = None  # between the values of a number that has only two
 
     @property
     def columns(self) -> list[str]:
@@ -52,6 +54,24 @@ class Covariate:
             else [f"{self.name}={c}" for c in self.categories]
         )
         return own + [f"{self.name} missing"] * self.flags_missing
+
+    def contrasts(self) -> dict[str, NDArray]:
+        """Return the effects to show, each as weights on the columns' coefficients."""
+        each, names = np.eye(len(self.columns)), self.columns
+        shown = dict(zip(names, each, strict=True))
+        if self.categories is None:
+            step = self.gap or self.scale
+            own = {
+                self.name if step == 1 else f"{self.name}, per {step:.3g}": each[0]
+                * step
+                / self.scale
+            }
+        elif len(self.categories) == 2:
+            own = {f"{names[1]}, against {self.categories[0]}": each[1] - each[0]}
+        else:  # against the mean category, since the constant could take any shift of them all
+            mean = each[: len(self.categories)].mean(axis=0) * (len(self.categories) > 1)
+            own = {name: shown[name] - mean for name in names[: len(self.categories)]}
+        return own | ({names[-1]: each[-1]} if self.flags_missing else {})
 
     def encode(self, column: NDArray) -> list[NDArray]:
         if self.categories is not None:
@@ -117,23 +137,33 @@ class Summary:
 
     missing: int
     values: Counter
-    count: int = 0
+    count: float = 0
     mean: float = 0.0
     squares: float = 0.0  # about the mean
     least: float = np.inf
     most: float = -np.inf
 
     @classmethod
-    def of(cls, column: NDArray, as_categories: bool) -> "Summary":
-        known = np.ma.getdata(column)[~is_missing(column)]
-        missing = len(column) - len(known)
+    def of(cls, column: NDArray, as_categories: bool, weights: NDArray | None = None) -> "Summary":
+        """Rows count by their weights, if they have any."""
+        weights = np.ones(len(column), int) if weights is None else weights
+        is_known = ~is_missing(column) & (weights > 0)
+        known, weights, missing = (
+            np.ma.getdata(column)[is_known],
+            weights[is_known],
+            int((~is_known).sum()),
+        )
         if as_categories or not len(known):
-            return cls(missing, Counter(known.tolist()))
+            sizes = Counter[Any]()
+            for value, weight in zip(known.tolist(), weights.tolist(), strict=True):
+                sizes[value] += weight
+            return cls(missing, sizes)
         known = known.astype(np.float64)
         # A few distinct numbers are enough to tell a flag from a measurement.
-        levels, sizes = np.unique(known, return_counts=True)
-        values = Counter(dict(zip(levels[:3].tolist(), sizes[:3].tolist(), strict=True)))
-        moments = len(known), known.mean(), len(known) * known.var()
+        levels, counts = np.unique(known, return_counts=True)
+        values = Counter(dict(zip(levels[:3].tolist(), counts[:3].tolist(), strict=True)))
+        mean = np.average(known, weights=weights)
+        moments = weights.sum().item(), mean, (weights * (known - mean) ** 2).sum()
         return cls(missing, values, *moments, levels[0], levels[-1])
 
     @property
@@ -143,7 +173,7 @@ class Summary:
 
     def __add__(self, other: "Summary") -> "Summary":
         count, gap = self.count + other.count, other.mean - self.mean
-        share = other.count / max(count, 1)
+        share = other.count / (count or 1)
         squares = self.squares + other.squares + gap**2 * self.count * share
         missing, values = self.missing + other.missing, self.values + other.values
         least, most = min(self.least, other.least), max(self.most, other.most)
@@ -171,7 +201,8 @@ def learn_covariates(summaries: dict[str, Summary]) -> list[Covariate]:
             bounds = [float(np.floor(low)), float(np.ceil(high))]
             floor = 2 ** np.floor(np.log2(summary.least) - 1) if summary.least > 0 else 0
             moments = float(summary.mean), summary.scale
-            covariates.append(Covariate(name, None, *moments, flags, bounds, float(floor)))
+            gap = float(summary.most - summary.least) if len(summary.values) == 2 else None
+            covariates.append(Covariate(name, None, *moments, flags, bounds, float(floor), gap=gap))
     return covariates
 
 
@@ -207,6 +238,21 @@ def _categories(name: str, values: Counter) -> list[str]:
             f"{MAX_CATEGORIES}. Group them, or give them as a side matrix."
         )
     return categories
+
+
+def contrasts_of(
+    volume_columns: Sequence[str], covariates: Sequence[Covariate]
+) -> tuple[list[str], NDArray]:
+    """Return the names of the effects after the phenotypes', and their weights on those columns."""
+    groups = [covariate.contrasts() for covariate in covariates]
+    names = [f"{name}, doubled" for name in volume_columns] + [
+        name for own in groups for name in own
+    ]
+    blocks = [
+        np.log(2) * np.eye(len(volume_columns)),
+        *(np.array(list(own.values())) for own in groups),
+    ]
+    return names, block_diag(*blocks)
 
 
 def covariate_columns(covariates: Sequence[Covariate], X: CountTensor) -> list[NDArray]:

@@ -17,7 +17,7 @@ from .._checks import check_choice, check_number, check_whole
 from .._files import replacing
 from .._tensor import checked_labels, checked_rollup, text_of
 from .counting import REPEATS, Counting
-from .covariates import Covariate
+from .covariates import Covariate, contrasts_of
 from .losses import LOSSES
 from .model import FitRecord, Iteration, Model, Trial
 from .outputs import Baseline, Endpoint, Head
@@ -51,6 +51,7 @@ def save_model(model: Model, owner: dict[str, Any], path: str | PathLike[str]) -
         "stops": record.stops,
         "guidance": record.guidance,
         "trials": record.trials,
+        "n_patients": record.n_patients,
     }
     text = json.dumps(header, default=_as_lists).encode()
     if len(text) > MAX_HEADER_BYTES:
@@ -60,6 +61,7 @@ def save_model(model: Model, owner: dict[str, Any], path: str | PathLike[str]) -
     arrays: dict[str, Any] = {f"factor_{n}": factor for n, factor in enumerate(model.factors, 1)}
     arrays |= {"weights": model.weights, "prevalence": model.prevalence}
     arrays |= {"coef": head.coef, "intercept": head.intercept, "effects": head.effects}
+    arrays["intervals"] = head.intervals
     arrays |= {"objective_history": record.objectives, "header": np.frombuffer(text, np.uint8)}
     with replacing(path) as draft, draft.open("wb") as file:
         np.savez_compressed(file, **arrays)
@@ -117,11 +119,13 @@ def _restored(header: dict[str, Any], arrays: Arrays) -> Model:
     covariates = list(map(_covariate, header["covariates"]))
     n_outputs = sum(len(endpoint.outputs) for endpoint in endpoints)
     counting = _counting(header["counting"], vocabulary)
-    volume = counting.volume_columns([mode.name for mode in vocabulary.code_modes])
+    volume = counting.volume_columns(vocabulary)
     if header["volume"] != volume:
         raise ValueError("its terms of volume do not fit its modes.")
     n_features = rank + len(volume) + sum(len(covariate.columns) for covariate in covariates)
     coef, effects = array("coef", n_outputs, n_features), array("effects", n_outputs, rank)
+    n_effects = rank + len(contrasts_of(volume, covariates)[0])
+    intervals = array("intervals", n_outputs, n_effects, 2, gaps=True)
     return Model(
         vocabulary,
         counting,
@@ -131,13 +135,16 @@ def _restored(header: dict[str, Any], arrays: Arrays) -> Model:
         array("prevalence", rank, least=0, gaps=True),
         np.zeros(rank, bool),
         header["projection_prior"],
-        Head(endpoints, volume, covariates, coef, array("intercept", n_outputs), effects),
+        Head(
+            endpoints, volume, covariates, coef, array("intercept", n_outputs), effects, intervals
+        ),
         FitRecord(
             [Iteration(*iteration) for iteration in header["history"]],
             [(str(stage), str(stop)) for stage, stop in header["stops"]],
             array("objective_history", None),
             float(header["guidance"]),
             [Trial(*trial) for trial in header["trials"]],
+            header["n_patients"] and int(header["n_patients"]),
         ),
     )
 
@@ -164,6 +171,8 @@ def _from_format_1(header: dict[str, Any], arrays: Arrays) -> tuple[dict[str, An
     def migrated_arrays(name: str, *shape: Any) -> NDArray[np.float64]:
         if name == "weights":  # a weight of zero did not yet take a phenotype out of the projection
             return np.where(np.any(weights, axis=0), weights, 1e-300).reshape(shape)
+        if name == "intervals":
+            return np.full(shape, np.nan)
         if name in ("coef", "intercept", "effects") and "outcomes" not in header:
             return np.empty(shape)
         is_side = len(parts) == 2 and name == f"factor_{len(modes)}"
@@ -173,6 +182,7 @@ def _from_format_1(header: dict[str, Any], arrays: Arrays) -> tuple[dict[str, An
         "format": 2,
         "counting": asdict(Counting()),
         "volume": [],
+        "n_patients": None,
         "patient": patient,
         "parts": parts,
         "count_columns": [
@@ -232,6 +242,7 @@ def _covariate(entry: dict[str, Any]) -> Covariate:
     check_number("a covariate's mean", covariate.mean, -np.inf)
     check_number("a covariate's scale", covariate.scale, 1e-300)
     check_number("a covariate's floor", covariate.floor, 0)
+    check_number("the gap between a covariate's values", covariate.gap or 0, 0)
     low, high = covariate.bounds or (0, 0)
     check_number("a covariate's range", high - low, 0)
     return covariate

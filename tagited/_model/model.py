@@ -15,9 +15,10 @@ from .._checks import check_choice
 from .._tensor import CountTensor, joined_parts
 from .counting import Counting, volume_of
 from .covariates import Covariate, covariate_columns, encode_covariates, is_far_above
+from .explanations import Explanation, Reason, leading_reasons
 from .layout import Layout, project, project_codes, split_scale, with_unit_columns
 from .outputs import Head, features_of
-from .phenotypes import Phenotype, leading_codes
+from .phenotypes import Phenotype, Phenotypes, leading_codes
 from .vocabulary import UnknownCodesWarning, Value, Vocabulary
 
 MAX_CODE_ENTRIES = 10**8  # rank × codes
@@ -49,18 +50,11 @@ class FitRecord(NamedTuple):
     objectives: NDArray[np.float64]  # the last stage's
     guidance: float
     trials: list[Trial]
+    n_patients: int | None  # None in a file of format 1
 
     @property
     def converged(self) -> bool:
         return all(stop == "tolerance" for _, stop in self.stops[-1:])
-
-
-class Explanation(NamedTuple):
-    """A score is `intercept + contributions.sum(axis=1)`; `names` says what each column is."""
-
-    contributions: NDArray[np.float64]
-    intercept: float
-    names: list[str]
 
 
 class Batch(NamedTuple):
@@ -158,10 +152,13 @@ class Model(Value):
         others = np.hstack([batch.volume, encode_covariates(self.head.covariates, batch.tensor)])
         return features_of(self.project(batch.tensor), others)[:, :-1]
 
-    def features_in(self, X: CountTensor, mode: int = 0) -> NDArray[np.float64]:
+    def features_in(self, X: CountTensor, mode: int = 0, check: bool = True) -> NDArray[np.float64]:
         """Return the `features` of each of X's patients, or of its codes in a mode."""
         if mode == 0:
-            return self.features(self._read(X, for_head=True))
+            # Unchecked, for rows that are known to be like the training ones.
+            return self.features(
+                self._read(X, True) if check else _align_and_count(X, self, True)[0]
+            )
         events = self._code_loadings(X, mode)
         return features_of(events, np.zeros((len(events), len(self.head.other_columns))))[:, :-1]
 
@@ -169,17 +166,21 @@ class Model(Value):
         """Return the events by phenotype of each of X's patients, or of its codes in a mode."""
         return self._code_loadings(X, mode) if mode else self.project(self._read(X, False).tensor)
 
-    def scores(self, X: CountTensor) -> dict[str, NDArray[np.float64]]:
+    def scores(self, X: CountTensor, check: bool = True) -> dict[str, NDArray[np.float64]]:
         """Return, by endpoint, (rows, outputs): the log-odds or the predicted values."""
         endpoints = self.head.endpoints
-        features = {mode: self.features_in(X, mode) for mode in {e.mode for e in endpoints}}
+        features = {mode: self.features_in(X, mode, check) for mode in {e.mode for e in endpoints}}
         return {e.name: self.head.scores(e, features[e.mode]) for e in endpoints}
 
-    def expectations(self, X: CountTensor) -> dict[tuple[str, Any], NDArray[np.float64]]:
+    def expectations(
+        self, X: CountTensor, check: bool = True
+    ) -> dict[tuple[str, Any], NDArray[np.float64]]:
         """Return, by `Output.key`, each row's probability or predicted value."""
         return {
             output.key: column
-            for endpoint, scores in zip(self.head.endpoints, self.scores(X).values(), strict=True)
+            for endpoint, scores in zip(
+                self.head.endpoints, self.scores(X, check).values(), strict=True
+            )
             for output, column in zip(
                 endpoint.outputs, endpoint.expectations(scores).T, strict=True
             )
@@ -192,7 +193,33 @@ class Model(Value):
         k = names.index(str(output))
         contributions = self.features_in(X, self.head.outputs[k].endpoint.mode) * self.head.coef[k]
         columns = self.names + self.head.other_columns
-        return Explanation(contributions, float(self.head.intercept[k]), columns)
+        explanation = Explanation(contributions, float(self.head.intercept[k]), columns)
+        mode = self.head.outputs[k].endpoint.mode
+        explanation.ids = np.arange(len(contributions)) if X.labels is None else X.labels[mode]
+        return explanation
+
+    def reasons(self, X: CountTensor, output: str | None, top: int) -> list[list[Reason]]:
+        """Return each patient's leading phenotypes and covariates. Volume is no reason to give."""
+        explanation, rank = self.explain(X, output), len(self.names)
+        if any(each.endpoint.mode for each in self.head.outputs if output in (None, each.name)):
+            raise ValueError("Reasons are given for patients, but this output is for codes.")
+        columns = np.r_[:rank, rank + len(self.head.volume_columns) : len(explanation.names)]
+        aligned, rates = (
+            self.vocabulary.aligned(X),
+            np.vstack([self.stack[s] for s in self.layout.spans]),
+        )
+        labels = [code for mode in self.vocabulary.code_modes for code in mode.labels.tolist()]
+        return leading_reasons(
+            explanation, columns, aligned, rates, self.project(aligned), labels, top
+        )
+
+    def renamed(self, names: Mapping[str, str]) -> Self:
+        for old in names:
+            check_choice("A phenotype to rename", old, self.names)
+        new = [str(names.get(name, name)).strip() for name in self.names]
+        if len({*new, *self.head.other_columns, ""}) < len(new) + len(self.head.other_columns) + 1:
+            raise ValueError("Each phenotype needs a name of its own.")
+        return replace(self, names=new)
 
     def known_events(self, X: CountTensor) -> NDArray[np.float64]:
         return self.vocabulary.aligned(X).restricted(self.usable).all_events
@@ -216,7 +243,7 @@ class Model(Value):
             total += self._log_rates(hidden, mixes / mixes.sum(axis=1, keepdims=True))
         return total / _n_known_events(X)
 
-    def phenotypes(self, descriptions: Mapping[Any, Any], top: int) -> list[Phenotype]:
+    def phenotypes(self, descriptions: Mapping[Any, Any], top: int) -> Phenotypes:
         weights = self.weights[self.layout.part_of_mode]
         modes = zip(self.vocabulary.code_modes, self.factors, weights, strict=True)
         codes = {
@@ -224,16 +251,18 @@ class Model(Value):
         }
         shares = self.part_weights[0] / (self.part_weights[0].sum() or 1)
         effects = list(zip(self.head.outputs, self.head.effects.tolist(), strict=True))
-        return [
+        ranges = list(zip(self.head.outputs, self.head.intervals.tolist(), strict=True))
+        return Phenotypes(
             Phenotype(
                 name,
                 float(shares[r]),
                 float(self.prevalence[r]),
                 {output.name: values[r] for output, values in effects},
                 {mode: lists[r] for mode, lists in codes.items()},
+                {output.name: tuple(values[r]) for output, values in ranges},
             )
             for r, name in enumerate(self.names)
-        ]
+        )
 
     def shareable(self) -> Self:
         """Return the model that a file may hold: no rare code, and no one patient's phenotype."""

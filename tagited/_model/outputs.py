@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.special import expit, log_expit, softmax
 
 from .._tensor import is_missing, text_of
-from .covariates import Covariate
+from .covariates import Covariate, contrasts_of
 from .losses import LOSSES
 
 
@@ -91,6 +91,11 @@ class Output:
         return self.label is not None
 
     @property
+    def is_risk(self) -> bool:
+        """Whether its expectation is a probability."""
+        return self.is_class or self.endpoint.baseline is not None
+
+    @property
     def title(self) -> str:
         return f"{self.endpoint.name} = {self.spelling}" if self.is_class else self.endpoint.name
 
@@ -100,7 +105,7 @@ class Output:
         return self.endpoint.name, self.label
 
     def truth(self, column: NDArray) -> NDArray[np.float64]:
-        """Return the outcome's values, or 1 and 0 for the class and the rest; NaN if unknown."""
+        """Return the labels as numbers: 1 and 0 for the class and the rest; NaN if unknown."""
         values = np.ma.getdata(column) == self.label if self.is_class else np.ma.getdata(column)
         return np.where(is_missing(column), np.nan, values).astype(float)
 
@@ -115,6 +120,14 @@ class Head:
     coef: NDArray[np.float64]  # (outputs, rank + `other_columns`)
     intercept: NDArray[np.float64]  # (outputs,)
     effects: NDArray[np.float64]  # (outputs, rank): of one standard deviation of each phenotype
+    # (outputs, rank + `other_effects`, 2): 95% intervals, or NaN where no honest one is known
+    intervals: NDArray[np.float64]
+
+    @property
+    def other_effects(self) -> tuple[list[str], NDArray[np.float64]]:
+        """The names of the effects of volume and the covariates, and (outputs, those) values."""
+        names, contrasts = contrasts_of(self.volume_columns, self.covariates)
+        return names, self.coef[:, self.effects.shape[1] :] @ contrasts.T
 
     @property
     def outputs(self) -> list[Output]:

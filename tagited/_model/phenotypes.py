@@ -1,12 +1,13 @@
 """Phenotypes for people: the paper's Table 4."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .._display import bar_plot, frame_of, html_table
 from .._tensor import matching_codes, texts
 from .vocabulary import CodeMode
 
@@ -28,7 +29,8 @@ class Phenotype:
 
     `share` is its part of all events, and `prevalence` the part of training patients who owe it a
     tenth of theirs (NaN if that would reveal a group of 1 to 10). `effects` gives, for each output,
-    the change in log-odds or in the predicted value for one standard deviation of the phenotype.
+    the change in log-odds or in the predicted value for one standard deviation of the phenotype,
+    and `intervals` its 95% interval, from the phenotypes before they saw the labels.
     """
 
     name: str
@@ -36,6 +38,17 @@ class Phenotype:
     prevalence: float
     effects: dict[str, float]
     codes: dict[str, list[Code]]
+    intervals: dict[str, tuple[float, float]] = field(default_factory=dict)
+
+    @property
+    def title(self) -> str:
+        """The code of each mode that marks it most: one that is heavy here, and rare elsewhere."""
+        marks = (
+            max(own, key=lambda code: code.weight * np.log(code.lift))
+            for own in self.codes.values()
+            if own
+        )
+        return " · ".join(code.description or str(code.code) for code in marks)
 
     def __str__(self) -> str:
         facts = [f"{self.share:.1%} of events"]
@@ -47,6 +60,61 @@ class Phenotype:
             texts = (f"{code.description or code.code} {code.weight:.0%}" for code in codes)
             lines.append(f"  {mode}: {', '.join(texts)}")
         return "\n".join(lines)
+
+
+class Phenotypes(list[Phenotype]):
+    """A model's phenotypes, in its own order."""
+
+    def to_frame(self) -> Any:
+        """Return a row for each code of each phenotype."""
+        header, *rows = self.rows()
+        return frame_of(header, rows)
+
+    def rows(
+        self, least_weight: float = 0, outputs: Sequence[str] | None = None
+    ) -> Iterator[list[Any]]:
+        header = [
+            "phenotype",
+            "mode",
+            "code",
+            "description",
+            "weight",
+            "lift",
+            "share",
+            "prevalence",
+        ]
+        yield [*header, *(f"effect on {output}" for output in outputs or self[0].effects)]
+        for phenotype in self:
+            facts = [phenotype.share, phenotype.prevalence, *phenotype.effects.values()]
+            for mode, codes in phenotype.codes.items():
+                yield from (
+                    [phenotype.name, mode, *c, *facts] for c in codes if c.weight >= least_weight
+                )
+
+    def plot(self, output: str | None = None, axes: Any = None) -> Any:
+        """Draw the largest effects on an output, by default the first; without one, the shares."""
+        names, output = [each.title for each in self], output or next(iter(self[0].effects), None)
+        if output is None:
+            return bar_plot(names, [each.share for each in self], "Share of events", axes)
+        return bar_plot(names, [each.effects[output] for each in self], f"Effect on {output}", axes)
+
+    def _repr_html_(self) -> str:
+        header = [
+            "",
+            "marked by",
+            "share",
+            "prevalence",
+            *(f"effect on {o}" for o in self[0].effects),
+        ]
+        rows = [
+            [p.name, p.title, p.share, p.prevalence, *p.effects.values()] for p in by_effect(self)
+        ]
+        return html_table(header, rows)
+
+
+def by_effect(phenotypes: Iterable[Phenotype]) -> list[Phenotype]:
+    """Sort by the size of the effect on the first output, in either direction."""
+    return sorted(phenotypes, key=lambda each: -abs(next(iter(each.effects.values()), each.share)))
 
 
 def leading_codes(

@@ -30,7 +30,7 @@ class Evidence:
 
     @property
     def volume_columns(self) -> list[str]:
-        return self.counting.volume_columns([mode.name for mode in self.vocabulary.code_modes])
+        return self.counting.volume_columns(self.vocabulary)
 
     @property
     def layout(self) -> Layout:

@@ -1,7 +1,8 @@
 """The whole fit, from the patients' records to the model. docs/method.md has the mathematics."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,14 +40,19 @@ THINNING_STEPS = 5  # in one step, the other entries could not take over what is
 CARRIER_SHARE = 0.1
 
 
+class Fit(NamedTuple):
+    model: Model
+    patient_factor: NDArray[np.float64]  # (patients, rank); without rows if they are on a cluster
+    unguided: Callable[[], Model]  # gives the model that guidance=0 would have, at little cost
+
+
 @one_blas_thread
 def fit_model(
     records: Blocks[Records],
     vocabulary: Vocabulary,
     requests: Mapping[str, Task],
     settings: Settings,
-) -> tuple[Model, NDArray[np.float64]]:
-    """Return the model and, if the patients are in this process, their (patients, rank) factor."""
+) -> Fit:
     check_size(settings.rank or 1, n_codes=vocabulary.layout.n_codes)
     rng = settings.generator()
 
@@ -61,12 +67,13 @@ def fit_model(
     problem, spectrum, rank = _problem(shards, evidence, settings, rng)
     supervision = Supervision(problem, encoding)
 
+    # Find phenotypes without the labels. The paper's method, at a given strength, needs none.
+    is_paper = settings.method == "joint" and settings.guidance not in (0, "auto")
     if problem.n_nonzeros:
-        # Find phenotypes without the labels. The paper's method, at a given strength, needs none.
         steps = left_out_steps if settings.fits_evidence else em_steps
         steps = multiplicative_steps if settings.solver == "mu" else steps
         state, structure = _start(problem, shards, spectrum, rank), problem.structure
-        if settings.method != "joint" or settings.guidance in (0, "auto"):
+        if not is_paper:
             state = problem.run("fit", steps(problem, structure, state))
 
         # Thin them: raise the lower bound on the codes' weights step by step.
@@ -79,33 +86,59 @@ def fit_model(
                 state = problem.run("thin", steps(problem, structure, state), length)
             supervision = Supervision(replace(problem, structure=structure), encoding)
 
-        # Guide them by the labels, if those help with held-out patients.
-        if encoding.has_times:
-            supervision, state = supervision.with_fitted_baselines(state)
-        choice = supervision.choose(state, spectrum)
-        state = choice.state
-        if choice.strength:
-            state = problem.run("guide", supervision.steps(structure, state, choice.strength))
-        if settings.solver == "mu":
-            state = without_zeros(problem, state)
     else:  # every code is rare, so every phenotype is empty
-        state = State(
-            shards.map(started, rank, np.float64), np.zeros((evidence.layout.n_codes, rank))
-        )
-        choice = Choice(0.0, state, [])
+        stack, structure = np.zeros((evidence.layout.n_codes, rank)), problem.structure
+        state = State(shards.map(started, rank, np.float64), stack)
 
-    # Fit the head on the loadings that the patients would get as new patients.
-    if encoding.endpoints:
-        state = problem.projection(state)
+    # While the phenotypes have seen no label: the baseline hazard, and the effects' intervals.
+    intervals = None
+    if encoding.terms(0) and not is_paper:
+        projected = problem.projection(state)
+        patients = supervision.patients(projected).with_fitted_baselines()
+        supervision, intervals = (
+            replace(supervision, encoding=patients.encoding),
+            patients.intervals(),
+        )
+        state = State(patients.shards, state.stack) if settings.method == "projected" else state
+    choice = unguided = Choice(0.0, state, [])
+
+    # Guide them by the labels, if those help with held-out patients.
+    if problem.n_nonzeros:
+        choice = supervision.choose(state, spectrum)
+    if choice.strength:
+        steps_taken = supervision.steps(structure, choice.state, choice.strength)
+        choice = choice._replace(state=problem.run("guide", steps_taken))
+
+    def without_guidance() -> Model:
+        if is_paper:
+            return fit_model(records, vocabulary, requests, replace(settings, guidance=0)).model
+        with one_blas_thread:
+            return _with_heads(supervision, evidence, unguided, None)[0]
+
+    return Fit(*_with_heads(supervision, evidence, choice, intervals), without_guidance)
+
+
+def _with_heads(
+    supervision: Supervision, evidence: Evidence, choice: Choice, intervals: NDArray | None
+) -> tuple[Model, NDArray[np.float64]]:
+    """Fit the heads on the loadings that the patients would get as new patients."""
+    problem, state = supervision.problem, choice.state
+    if problem.settings.solver == "mu":
+        state = without_zeros(problem, state)
+    if supervision.encoding.endpoints:
+        state, prior = problem.projection(state), problem.projection_prior
         # Emptying a phenotype that is one patient's may make another theirs, so it is repeated.
-        while (
-            evidence.is_screened and (emptied := dominated(state, problem.projection_prior)).any()
-        ):
+        while evidence.is_screened and (emptied := dominated(state, prior)).any():
             state = problem.projection(State(state.shards, state.stack * ~emptied))
     heads = supervision.heads(state, choice.strength)
-    if encoding.has_times:
-        supervision = supervision.with_baselines(state, heads[0])
-    return _assemble_model(supervision, evidence, choice._replace(state=state), heads)
+    if 0 in heads:
+        encoding = supervision.patients(state).with_baselines(heads[0].coef).encoding
+        supervision = replace(supervision, encoding=encoding)
+    if intervals is not None:  # a risky code was chosen by the labels, so its effect has none
+        n_added = len(choice.risky) * (problem.settings.n_components == "auto")
+        intervals = np.insert(intervals, np.full(n_added, state.rank - n_added), np.nan, axis=1)
+        intervals[:, list(choice.risky)] = np.nan
+    return _assemble_model(supervision, evidence, choice._replace(state=state), heads, intervals)
 
 
 def _check_losses(encoding: Encoding, settings: Settings) -> None:
@@ -214,7 +247,11 @@ def _checked_start(init: Sequence, sizes: list[int], rank: int) -> list[NDArray[
 
 
 def _assemble_model(
-    supervision: Supervision, evidence: Evidence, choice: Choice, heads: dict[int, Predictor]
+    supervision: Supervision,
+    evidence: Evidence,
+    choice: Choice,
+    heads: dict[int, Predictor],
+    intervals: NDArray | None,
 ) -> tuple[Model, NDArray[np.float64]]:
     """The components go in their public order: the seeded, the free by weight, the background."""
     problem, state, rank = supervision.problem, choice.state, choice.state.rank
@@ -237,13 +274,14 @@ def _assemble_model(
         dominated=dominated(state, prior_in_loadings)[order]
         & (evidence.vocabulary.code_modes[0].rare is not None),
         prior=problem.projection_prior,
-        head=supervision.encoding.head(heads, order),
+        head=supervision.encoding.head(heads, order, intervals),
         record=FitRecord(
             problem.history,
             problem.stops,
             np.array(problem.objectives),
             choice.strength,
             choice.trials,
+            problem.n_patients,
         ),
     )
     if not isinstance(state.shards, Whole):
@@ -255,5 +293,9 @@ def _assemble_model(
 def _carriers(shard: Shard, rank: int, prior: float, event_size: float) -> tuple[NDArray, NDArray]:
     """Return each component's events, and the number of patients who have it."""
     events = without_prior(shard.loadings, rank, prior)
-    enough = np.maximum(CARRIER_SHARE * events.sum(axis=1, keepdims=True), event_size / 2)
-    return events.sum(axis=0), (events >= enough).sum(axis=0)
+    return events.sum(axis=0), carriers_of(events, event_size).sum(axis=0)
+
+
+def carriers_of(events: NDArray, event_size: float = 1) -> NDArray[np.bool_]:
+    """Return (patients, rank): who has each phenotype."""
+    return events >= np.maximum(CARRIER_SHARE * events.sum(axis=1, keepdims=True), event_size / 2)

@@ -71,7 +71,8 @@ class Spectrum:
         """The number of groups that stand out from chance, and are worth fitting."""
         n = max(int((self.values > self.noise).sum()), 1)
         ends_clearly = n < len(self.values) and self.values[n] < CLEAR_GAP * self.values[n - 1]
-        return n if ends_clearly and n <= MAX_AUTO_RANK else min(n, FAINT_RANK)
+        # With no faint group to take stray events, the weakest would. So they get their own.
+        return n + 1 if ends_clearly and n < MAX_AUTO_RANK else min(n, FAINT_RANK)
 
     def start(self, rank: int) -> NDArray[np.float64]:
         """Return a stack. Its eigenvectors are rotated as in Damle, Minden and Ying (2019)."""

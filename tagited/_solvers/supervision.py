@@ -1,6 +1,6 @@
 """Bringing the tasks to bear: the guide, the strength, the method's steps and the heads."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -15,12 +15,11 @@ from .guide import fit_guide
 from .head import Design, LossTerm, design_of
 from .joint import joint_steps
 from .left_out import left_out_steps
+from .patients import Patients
 from .predictor import (
-    BESIDE_VOLUME,
     ESSENTIAL,
     Predictor,
     fit_predictor,
-    matching_mean,
     validation_losses,
 )
 from .problem import Problem, State, Step
@@ -36,7 +35,6 @@ STRENGTH = 1.5  # of the default method: more gains little, and blurs the phenot
 ORDINARY_MISS = 0.15  # of what the guide explains, unguided phenotypes of real records miss this
 MUCH_FINER = 1.2  # a rank this much higher is worth a fit of its own for the guide
 MAX_RISKY_CODES = 5
-BASELINE_ROUNDS = 2  # more change no risk by a hundredth of itself
 # Guided phenotypes have seen the training labels, so a head fitted on those alone is overconfident
 # and leans on their noise. The guide's predictions are calibrated, and take most of the weight.
 LABEL_SHARE = 0.1
@@ -53,6 +51,7 @@ class Choice(NamedTuple):
     strength: float
     state: State
     trials: list[Trial]
+    risky: Sequence[int] = ()  # the components that were made for risky codes
 
 
 class ModeDesign(NamedTuple):
@@ -86,59 +85,41 @@ class Supervision:
         return em_steps(problem, structure, state)
 
     def choose(self, state: State, spectrum: Spectrum | None) -> Choice:
-        """Return the strength that was asked for, or one that held-out labels support."""
-        guidance = self.problem.settings.guidance
+        """Return the strength that was asked for, or one that held-out labels support.
+
+        With a guide, the loadings must be projections.
+        """
+        guidance, risky = self.problem.settings.guidance, list[int]()
         if self.has_guide and guidance != 0:
-            state, is_informative = self._with_guide(self.problem.projection(state), spectrum)
+            state, is_informative = self._with_guide(state, spectrum)
             if is_informative and spectrum and not self.problem.structure.has_background:
-                state = self._with_risky_codes(state)
+                state, risky = self._with_risky_codes(state)
             if guidance == "auto":
                 is_wanted = is_informative or self.encoding.code_tasks
                 guidance = self._strength(state, spectrum) if is_wanted else 0
-        return self._tried(state) if guidance == "auto" else Choice(float(guidance), state, [])
+        return (
+            self._tried(state) if guidance == "auto" else Choice(float(guidance), state, [], risky)
+        )
 
-    def with_fitted_baselines(self, state: State) -> tuple["Supervision", State]:
-        """Fit the baseline hazards and an unguided head in turn. Each depends on the other."""
-        supervision, state = self, self.problem.projection(state)
-        for _ in range(BASELINE_ROUNDS):
-            supervision = supervision.with_baselines(
-                state, fit_predictor(*supervision.patients(state))
-            )
-            state = State(state.shards.map(supervision.encoding.with_new_targets), state.stack)
-        return supervision, state
-
-    def with_baselines(self, state: State, head: Predictor) -> "Supervision":
-        """Return this with the baseline hazards that are likeliest under a head."""
-        prior = self.problem.projection_prior
-        sums = state.shards.sum(_hazard_sums, self.encoding, state.rank, prior, head.coef)
-        return replace(self, encoding=self.encoding.with_baselines(sums))
+    def patients(self, state: State) -> Patients:
+        """From a state whose loadings are projections."""
+        return Patients(state.shards, self.encoding, state.rank, self.problem.projection_prior)
 
     def heads(self, state: State, strength: float) -> dict[int, Predictor]:
         """Return each mode's head, from a state whose loadings are projections."""
-        heads = {}
-        for mode, (designs, terms, groups) in self.designs(state).items():
-            fitted_on = designs
-            if mode == 0 and strength and self.has_guide:
-                fitted_on = state.shards.map(_blended, state.rank, self.problem.projection_prior)
-            head = fit_predictor(fitted_on, terms, groups)
-            heads[mode] = head._replace(coef=matching_mean(designs, terms, head.coef))
-        return heads
+        heads = {mode: fit_predictor(*own) for mode, own in self._code_designs(state).items()}
+        if not self.encoding.terms(0):
+            return heads
+        is_guided, prior = strength and self.has_guide, self.problem.projection_prior
+        blended = state.shards.map(_blended, state.rank, prior) if is_guided else None
+        return heads | {0: self.patients(state).head(blended)}
 
-    def designs(self, state: State) -> dict[int, ModeDesign]:
-        phenotypes = np.full(state.rank, ESSENTIAL)
-        found = {
-            task.mode: ModeDesign(Whole(task.design(self.problem, state)), task.terms, phenotypes)
-            for task in self.encoding.code_tasks
+    def _code_designs(self, state: State) -> dict[int, ModeDesign]:
+        groups = np.full(state.rank, ESSENTIAL)
+        tasks = self.encoding.code_tasks
+        return {
+            t.mode: ModeDesign(Whole(t.design(self.problem, state)), t.terms, groups) for t in tasks
         }
-        return found | ({0: self.patients(state)} if self.encoding.terms(0) else {})
-
-    def patients(self, state: State) -> ModeDesign:
-        designs = state.shards.map(design_of, state.rank, self.problem.projection_prior)
-        phenotypes = BESIDE_VOLUME if self.encoding.volume_columns else ESSENTIAL
-        groups = np.append(
-            np.full(state.rank, phenotypes), ESSENTIAL + self.encoding.covariate_groups
-        )
-        return ModeDesign(designs, self.encoding.terms(0), groups)
 
     def _with_guide(self, state: State, spectrum: Spectrum | None) -> tuple[State, bool]:
         """The guide learns from as many phenotypes as the records hold, however few are wanted."""
@@ -148,7 +129,7 @@ class Supervision:
             start = spectral_start(plain, state.shards, spectrum, spectrum.rank)
             fine = problem.run("trial", left_out_steps(plain, plain.structure, start))
             fine = problem.projection(fine)
-        ridge = fit_predictor(*self.patients(fine)).ridge[:, fine.rank : -1]
+        ridge = self.patients(fine).head().ridge[:, fine.rank : -1]
         terms, prior = self.encoding.terms(0), problem.projection_prior
         shards, is_informative = fit_guide(fine.shards, fine.rank, prior, terms, ridge)
         if fine is not state:
@@ -165,7 +146,7 @@ class Supervision:
         missed = missed_share(state, self.problem.projection_prior, self.encoding.terms(0))
         return round(STRENGTH * float(np.clip(missed / ORDINARY_MISS, 1, shortfall)), 1)
 
-    def _with_risky_codes(self, state: State) -> State:
+    def _with_risky_codes(self, state: State) -> tuple[State, list[int]]:
         problem, terms, kept = self.problem, self.encoding.terms(0), list[int]()
         may_grow = problem.settings.n_components == "auto"
         while len(kept) < MAX_RISKY_CODES and (
@@ -174,7 +155,7 @@ class Supervision:
             steps = left_out_steps(problem, problem.structure, found[0])
             state = problem.projection(problem.run("trial", steps, TRIAL_LENGTH))
             kept.append(found[1])
-        return state
+        return state, kept
 
     def _tried(self, state: State) -> Choice:
         """Return the strength that predicts fold 0 best."""
@@ -194,7 +175,10 @@ class Supervision:
     def _validate(self, state: State) -> tuple[float, float]:
         """Return the loss on fold 0 relative to a constant's, and the Poisson term."""
         state, total = self.problem.projection(state), 0.0
-        for designs, terms, groups in self.designs(state).values():
+        modes, patients = self._code_designs(state), self.patients(state)
+        if patients.terms:
+            modes[0] = ModeDesign(patients.designs, patients.terms, patients.groups)
+        for designs, terms, groups in modes.values():
             constant = validation_losses(designs.map(_constant), terms, groups[:0])
             ours = validation_losses(designs, terms, groups)
             total += float(ours / np.maximum(constant, 1e-9) @ [term.share for term in terms])
@@ -210,11 +194,6 @@ def _blended(shard: Shard, rank: int, prior: float) -> Design:
     values = guide.values + share / np.maximum(weights, 1e-300) * (labels.values - guide.values)
     targets = replace(labels, values=values, weights=weights)
     return replace(design_of(shard, rank, prior), targets=targets)
-
-
-def _hazard_sums(shard: Shard, encoding: Encoding, rank: int, prior: float, coef: NDArray) -> dict:
-    scores = design_of(shard, rank, prior).scores(coef)
-    return encoding.hazard_sums(shard.outcomes, shard.targets.multiples, scores)
 
 
 def _constant(design: Design) -> Design:

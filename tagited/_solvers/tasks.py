@@ -18,6 +18,7 @@ from .._model import (
     Layout,
     Summary,
     Vocabulary,
+    contrasts_of,
     encode_covariates,
     learn_covariates,
 )
@@ -77,7 +78,8 @@ class Encoder:
                 raise ValueError(f"{name} needs a time for each patient, and at least one event.")
             longest = max(summary.most, -summary.least)
             grid = grid_up_to(longest)
-            horizon = min(task.horizon or grid[-1], grid[-1])
+            check_number("horizon", task.horizon or longest, 1e-300)
+            horizon = min(task.horizon or longest, grid[-1])
             return cls(Endpoint(name, task.loss, mode, horizon=float(horizon)), grid=grid)
         if loss.is_nonnegative and (summary.least < 0 or summary.most == 0):
             raise ValueError(f"For loss={task.loss!r}, {name} must be at least 0, and not all 0.")
@@ -101,6 +103,10 @@ class Encoder:
         sizes = np.array([summary.values[label] for label in classes])
         endpoint = Endpoint(name, task.loss, mode, classes, is_weighted=bool(task.class_weights))
         return cls(endpoint, sizes, _class_weights(task.class_weights, classes, sizes))
+
+    @property
+    def score_units(self) -> tuple[float, float]:
+        return LOSSES[self.endpoint.loss].score_units(self.origin, self.unit)
 
     def terms(self, n_tasks: int) -> list[LossTerm]:
         n_outputs = len(self.endpoint.outputs)
@@ -139,7 +145,7 @@ class Encoding:
     covariates: Sequence[Covariate] = ()
     volume_columns: list[str] = field(default_factory=list)
     salt: int = 0  # of the hash that gives each row its fold
-    weight_unit: float = 1.0  # the weight of one observation
+    weight_unit: float | None = None  # the mean of weights that do not stand for so many rows
     code_tasks: Sequence[CodeTask] = ()
 
     @classmethod
@@ -161,7 +167,7 @@ class Encoding:
         n_weighted, total, n_unlike_rows = records.sum(_weight_sums)
         salt, unit = (
             int(rng.spawn(1)[0].integers(2**62)),
-            total / n_weighted if n_unlike_rows else 1,
+            total / n_weighted if n_unlike_rows else None,
         )
         encoding, code_tasks = cls(encoders, covariates, [], salt, unit), []
         if encoding.has_times:
@@ -250,27 +256,47 @@ class Encoding:
 
         return replace(self, encoders=list(map(updated, self.encoders)))
 
-    def head(self, fitted: Mapping[int, Predictor], order: NDArray) -> Head:
+    def expectations(self, scores: NDArray) -> dict[tuple[str, Any], NDArray]:
+        """Return, by `Output.key`, what the patients' (rows, outputs) scores predict."""
+        found, columns = dict[tuple[str, Any], NDArray](), iter(scores.T)
+        for encoder in self._of_mode(0):
+            (shift, factor), outputs = encoder.score_units, encoder.endpoint.outputs
+            own = shift + factor * np.column_stack([next(columns) for _ in outputs])
+            found |= dict(
+                zip((o.key for o in outputs), encoder.endpoint.expectations(own).T, strict=True)
+            )
+        return found
+
+    def head(
+        self, fitted: Mapping[int, Predictor], order: NDArray, intervals: NDArray | None
+    ) -> Head:
         """Return each mode's coefficients in the outcomes' units, with components in `order`."""
         owners = [encoder for encoder in self.encoders for _ in encoder.endpoint.outputs]
         rank, n_columns = len(order), len(self.covariate_groups)
         coef, effects = np.zeros((len(owners), rank + n_columns)), np.zeros((len(owners), rank))
         intercept = np.zeros(len(owners))
-        units = np.array([LOSSES[e.endpoint.loss].score_units(e.origin, e.unit) for e in owners])
+        units = np.array([owner.score_units for owner in owners])
         for mode, predictor in fitted.items():
             rows = [row for row, owner in enumerate(owners) if owner.endpoint.mode == mode]
             own = predictor.coef * units[rows, 1:]
             coef[rows, : own.shape[1] - 1] = np.hstack([own[:, order], own[:, rank:-1]])
             intercept[rows] = own[:, -1] + units[rows, 0]
             effects[rows] = (own * predictor.spreads)[:, order]
-        return Head(self.endpoints, self.volume_columns, self.covariates, coef, intercept, effects)
+        n_effects = rank + len(contrasts_of(self.volume_columns, self.covariates)[0])
+        ranges = np.full((len(owners), n_effects, 2), np.nan)
+        if intervals is not None:
+            rows = [row for row, owner in enumerate(owners) if not owner.endpoint.mode]
+            ranges[rows] = intervals[:, np.r_[order, rank:n_effects]] * units[rows, 1:, None]
+        return Head(
+            self.endpoints, self.volume_columns, self.covariates, coef, intercept, effects, ranges
+        )
 
     def _of_mode(self, mode: int) -> list[Encoder]:
         return [encoder for encoder in self.encoders if encoder.endpoint.mode == mode]
 
     def _multiples(self, records: Records) -> NDArray[np.float64]:
         weights = np.ones(len(records.tensor)) if records.weights is None else records.weights
-        return weights / self.weight_unit
+        return weights / (self.weight_unit or 1)
 
 
 def _weight_sums(records: Records) -> tuple[int, float, int]:
@@ -293,9 +319,7 @@ def _summaries(
         check_choice("loss", task.loss, LOSSES)
         has_classes = LOSSES[task.loss].has_classes
         _check_labels(name, column, has_classes)
-        if records.weights is not None and not modes[name]:  # a row of no weight is not there
-            column = np.ma.masked_array(column, records.weights == 0)
-        labels[name] = Summary.of(column, as_categories=has_classes)
+        labels[name] = Summary.of(column, has_classes, None if modes[name] else records.weights)
     columns = {name: Summary.of(own, own.dtype == object) for name, own in X.covariates.items()}
     return labels, columns
 

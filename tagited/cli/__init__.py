@@ -1,7 +1,6 @@
 """The command line. See docs/commands.md.
 
-Each command is a module with `register(subparsers)`, whose parser sets a default `run(args)`.
-A command imports the packages of an extra only when it runs.
+`_parser.py` has the arguments. Each command is a module with `run(args)`, imported only to run.
 """
 
 import argparse
@@ -11,34 +10,27 @@ import re
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import NoReturn
+from importlib import import_module
 
 from threadpoolctl import threadpool_limits
 
-from .._versions import __version__
-from . import cohort, demo, evaluate, fit, predict
 from ._console import note
-
-COMMANDS = (demo, cohort, fit, predict, evaluate)
+from ._parser import build_parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
-    parser = _Parser(prog="tagited", description="Readable phenotypes that predict an outcome.")
-    parser.add_argument("--version", action="version", version=f"tagited {__version__}")
-    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for command in COMMANDS:
-        command.register(subparsers)
-    args = parser.parse_args(argv)
+    args = build_parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="replace")  # not a Windows code page
     try:
+        command = import_module(f".{args.command}", __name__)
         with (
             threadpool_limits(vars(args).get("threads"), "blas"),  # the baselines' threads
             warnings.catch_warnings(),
         ):
             warnings.filterwarnings("ignore", "The stage")  # the report says so, in its own words
-            args.run(args)
+            command.run(args)
         sys.stdout.flush()
     except BrokenPipeError:
         _discard_output()
@@ -50,11 +42,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         note(f"tagited: error: {_one_line(error)}")
         return 1
     return 0
-
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        self.exit(2, f"{self.prog}: error: {message} (see {self.prog} --help)\n")
 
 
 def _one_line(error: Exception) -> str:

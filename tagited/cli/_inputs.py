@@ -1,6 +1,7 @@
 """From a command's files to a labelled cohort."""
 
 import argparse
+from collections.abc import Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
@@ -59,6 +60,36 @@ def add_cohort_options(parser: argparse.ArgumentParser, labels_required: bool = 
     add("--side-code", metavar="COL", help="that code's column")
     add("--side-count", metavar="COL", help="add up this column (default: count the rows)")
     add_table_options(parser)
+
+
+def add_study_options(add_argument: Any) -> None:
+    """Add the options that `with_times` and `read_weights` read."""
+    add_argument(
+        "--time",
+        action="append",
+        default=[],
+        metavar="[OUTCOME=]COL",
+        help="the labels' column of times to the event, or to the last contact",
+    )
+    add_argument("--weight", metavar="COL", help="the labels' column of patients' weights")
+
+
+def with_times(cohort: "Cohort", targets: Sequence[str], args: argparse.Namespace) -> "Cohort":
+    for name in targets:
+        if column := value_for(name, args.time, targets):
+            cohort = cohort.with_times(table(args.labels, args), name, column)
+    return cohort
+
+
+def read_weights(cohort: "Cohort", args: argparse.Namespace) -> Any:
+    if not args.weight:
+        return None
+    weights = cohort.numbers(table(args.labels, args), args.weight)
+    is_unknown = weights != weights
+    if any((is_unknown & target.labeled).any() for target in cohort.targets.values()):
+        raise ValueError(f"Some patients have a label, but no {args.weight}.")
+    weights[is_unknown] = 0
+    return weights
 
 
 def add_rollup_option(add_argument: Any) -> None:

@@ -42,17 +42,22 @@ def _words(value: Any) -> Iterator[str]:
             yield from _words(item)
 
 
-def write_results(report: Report, folder: Path) -> None:
-    """Replace the files only once all are complete, and then print the report."""
-    writers: dict[str, Writer] = {MODEL: report.model.save, PHENOTYPES: report.write_phenotypes}
-    writers[LOADINGS], no_page = report.write_loadings, None
+def missing_for_pages() -> ModuleNotFoundError | None:
     try:
         with requires_extra("report"):
             for package in ("jinja2", "matplotlib"):
                 import_module(package)
-        writers[PAGE] = report.write_page
     except ModuleNotFoundError as error:
-        no_page = error
+        return error
+    return None
+
+
+def write_results(report: Report, folder: Path) -> None:
+    """Replace the files only once all are complete, and then print the report."""
+    writers: dict[str, Writer] = {MODEL: report.model.save, PHENOTYPES: report.write_phenotypes}
+    writers[LOADINGS] = report.write_loadings
+    if not (no_page := missing_for_pages()):
+        writers[PAGE] = report.write_page
     write_folder(folder, writers, with_ids=[LOADINGS])
     if no_page:
         (folder / PAGE).unlink(missing_ok=True)  # it would describe an earlier model

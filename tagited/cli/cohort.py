@@ -5,60 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from ._console import say, shows_progress
-from ._inputs import add_rollup_option, check_needs, read_rollup
-from ._options import add_table_options, at_least, table
+from ._inputs import check_needs, read_rollup
+from ._options import table
 from ._results import check_folder
 
 EVENTS, LABELS = "events.csv", "labels.csv"
-EXAMPLE = """\
-A table is its file, then KEY=VALUE words. Each needs patient=COL and date=COL, and may have
-where=COL:VALUE,VALUE to read only some rows.
-
-  --events         codes=COL,COL or codes=MODE:COL; optionally count=COL, visit=COL
-  --outcome        optionally name=NAME, and amount=COL for a sum
-  --index-date     optionally pick=first
-  --follow-up-end  optionally pick=last, or start=COL for periods
-
-example:
-  tagited cohort --events claims.csv patient=id date=day codes=diagnosis,medicine \\
-    --index-date 2023-12-31 --observation-days 365 \\
-    --outcome stays.csv patient=id date=admitted name=stay \\
-    --prediction-days 180 --follow-up-end 2024-12-31 --out cohort
-"""
-
-
-def register(subparsers: Any) -> None:
-    summary = "build events and labels from dated tables"
-    parser = subparsers.add_parser(
-        "cohort",
-        help=summary,
-        description=summary,
-        epilog=EXAMPLE,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
-    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="for the two files")
-    a_table = {"nargs": "+", "metavar": ("FILE", "KEY=VALUE")}
-    a_date = {"nargs": "+", "metavar": ("DATE|FILE", "KEY=VALUE")}
-
-    group = parser.add_argument_group("events")
-    add = group.add_argument
-    add("--events", **a_table, action="append", required=True, help="one table, or two to pair")
-    add("--index-date", **a_date, required=True, help="the last day that is observed")
-    add("--observation-days", type=at_least(1), required=True, metavar="N", help="days observed")
-    pairing = group.add_mutually_exclusive_group().add_argument
-    pairing("--same-visit", action="store_true", help="pair the rows of one visit")
-    pairing("--within-days", type=at_least(0), metavar="K", help="pair rows at most K days apart")
-    add("--unit", choices=["pair", "visit", "day", "patient"], help="what a pairing counts")
-    add("--timezone", metavar="ZONE", help="of the times that state none, as America/New_York")
-    add_rollup_option(add)
-
-    add = parser.add_argument_group("outcome (leave it out for patients to score)").add_argument
-    add("--outcome", **a_table, help="a row for each occurrence")
-    add("--gap-days", type=at_least(0), default=0, metavar="N", help="days skipped (default: 0)")
-    add("--prediction-days", type=at_least(1), metavar="N", help="days in which it counts")
-    add("--follow-up-end", **a_date, help="the last day on which it would be recorded")
-    add_table_options(parser, dates=True)
-    parser.set_defaults(run=run)
 
 
 def run(args: argparse.Namespace) -> None:

@@ -1,29 +1,16 @@
 """`tagited demo`: fit and report on a synthetic cohort."""
 
 import argparse
-from pathlib import Path
-from typing import Any
 
 from .._estimators import TaGiTeDClassifier
 from ..datasets import demo_cohort
 from ..report import build_report
 from ._console import shows_progress
-from ._options import add_run_options, at_least
 from ._results import RESULTS, check_folder, write_results
 
 REMARK = (
     "Synthetic data: the patients and all their rates are invented. This is no medical evidence."
 )
-
-
-def register(subparsers: Any) -> None:
-    summary = "fit and report on a synthetic cohort; needs no files"
-    parser = subparsers.add_parser("demo", help=summary, description=summary)
-    add = parser.add_argument
-    add("--out", type=Path, default="tagited-demo", metavar="DIR", help="default: tagited-demo")
-    add("--rank", type=at_least(1), default=12, metavar="K", help="phenotypes (default: 12)")
-    add_run_options(parser)
-    parser.set_defaults(run=run)
 
 
 def run(args: argparse.Namespace) -> None:

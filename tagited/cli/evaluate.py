@@ -3,7 +3,6 @@
 import argparse
 import importlib
 import re
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,10 +12,8 @@ from .._checks import requires_extra
 from .._files import Writer, write_folder
 from ..evaluation import compare_ranks, evaluate
 from ._console import note, say, shows_progress
-from ._inputs import add_cohort_options, load_cohort
-from ._options import add_run_options, at_least, names
+from ._inputs import load_cohort
 from ._results import check_folder
-from .fit import guidance
 
 if TYPE_CHECKING:
     from ..io import Target
@@ -25,39 +22,6 @@ FILES = (
     *("evaluation.txt", "scores.csv", "differences.csv", "curves.csv", "timings.csv"),
     *("ranks.txt", "ranks.csv"),
 )
-
-
-def register(subparsers: Any) -> None:
-    summary = "compare with the paper's baselines and the raw codes, or compare ranks"
-    parser = subparsers.add_parser("evaluate", help=summary, description=summary)
-    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="for the results")
-    add_cohort_options(parser, labels_required=False)
-
-    add = parser.add_argument_group("evaluation").add_argument
-    add("--ranks", type=ranks, metavar="K,K", help="default: 10,25,50; the paper's reach 200")
-    add("--folds", type=at_least(2), metavar="N", help="default: 3; the paper has 10")
-    add("--compare", type=names, metavar="A,B", help="only these methods, as CP-APR,TaGiTeD-Log")
-    add("--resamples", type=at_least(1), metavar="N", help="for the intervals (default: 1000)")
-    add("--log-target", action="store_true", help="evaluate log(1 + y) for numeric outcomes")
-
-    add = parser.add_argument_group("choosing a rank").add_argument
-    add(
-        "--choose-rank",
-        action="store_true",
-        help="give likelihood, accuracy and stability by K instead (default K: 5,10,15,25,50)",
-    )
-    add("--seeds", type=at_least(2), metavar="N", help="fits of each rank (default: 3)")
-
-    add = parser.add_argument_group("model").add_argument
-    add("--method", choices=["projected", "joint"], help="default: projected")
-    add("--guidance", type=guidance, metavar="G", help="auto (default), or a strength from 0")
-    add("--max-iter", type=at_least(1), metavar="N", help="limit on each stage's iterations")
-    add_run_options(parser)
-    parser.set_defaults(run=run)
-
-
-def ranks(text: str) -> list[int]:
-    return list(map(at_least(1), names(text)))
 
 
 def run(args: argparse.Namespace) -> None:

@@ -2,130 +2,64 @@
 
 import argparse
 from collections.abc import Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._estimators import TaGiTeD, TaGiTeDClassifier, TaGiTeDRegressor
+from .._estimators import TaGiTeD, TaGiTeDClassifier, TaGiTeDRegressor, TaGiTeDSurvival
 from .._solvers import Task
 from .._tensor import CountTensor
 from ..report import build_report
 from ._console import note, shows_progress
-from ._inputs import add_cohort_options, check_needs, load_cohort, target_options
-from ._options import add_run_options, assignment, at_least, names, split_name, table, value_for
+from ._inputs import (
+    check_needs,
+    load_cohort,
+    read_weights,
+    target_options,
+    with_times,
+)
+from ._options import split_name, table, value_for
 from ._results import RESULTS, check_folder, write_results
 
 if TYPE_CHECKING:
     from ..io import Target
 
-SKEWED = 3  # a normal variable has a skewness of 0, and an exponential one of 2
-
-
-def register(subparsers: Any) -> None:
-    summary = "fit phenotypes that predict an outcome, and report on them"
-    parser = subparsers.add_parser("fit", help=summary, description=summary)
-    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="for the results")
-    add_cohort_options(parser, labels_required=False)
-
-    add = parser.add_argument_group("tasks").add_argument
-    add(
-        "--loss",
-        choices=["log", "hinge", "quadratic"],
-        help="default: log for classes, quadratic for numbers",
-    )
-    add(
-        "--log-target",
-        action="store_true",
-        help="fit log(1 + y) for the numeric outcomes, such as costs",
-    )
-    add(
-        "--class-weight",
-        action="append",
-        default=[],
-        metavar="[COL=]WEIGHTS",
-        help="balanced, or as yes:5,no:1",
-    )
-    add(
-        "--code-labels",
-        type=assignment,
-        action="append",
-        default=[],
-        metavar="MODE=FILE",
-        help="labels for a mode's codes: a table with a column named like the mode",
-    )
-    add(
-        "--code-target",
-        type=assignment,
-        action="append",
-        default=[],
-        metavar="MODE=COL",
-        help="the labels' column there",
-    )
-
-    add = parser.add_argument_group("model").add_argument
-    add("--rank", type=at_least(1), default=10, metavar="K", help="phenotypes (default: 10)")
-    add("--method", choices=["projected", "joint"], help="default: projected")
-    add("--guidance", type=guidance, metavar="G", help="auto (default), or a strength from 0")
-    add("--min-weight", type=weights, metavar="W[,W]", help="a code weighs 0 or at least this")
-    add("--distinctness", type=float, metavar="D", help="penalty on shared codes: 0.1 is mild")
-    add(
-        "--phenotype",
-        type=assignment,
-        action="append",
-        default=[],
-        metavar="NAME=CODE,CODE",
-        help="grow a phenotype from these codes; may be repeated",
-    )
-    add("--max-iter", type=at_least(1), metavar="N", help="limit on each stage's iterations")
-
-    add = parser.add_argument_group("report").add_argument
-    add(
-        "--descriptions",
-        action="append",
-        default=[],
-        metavar="[MODE=]FILE",
-        help="a table of code and description",
-    )
-    add("--title", default="Phenotype report", metavar="TEXT", help="the page's heading")
-    add_run_options(parser)
-    parser.set_defaults(run=run)
-
-
-def guidance(text: str) -> str | float:
-    return text if text == "auto" else float(text)
-
-
-def weights(text: str) -> float | list[float]:
-    values = [float(part) for part in names(text)]
-    return values[0] if len(values) == 1 else values
+SKEWED = 2  # a normal variable has a skewness of 0, and an exponential one of 2
+CHOICES = {
+    "tweedie": "{} is strongly skewed, so its expected value was fitted with --loss tweedie.",
+    "survival": "{} was fitted as a time to event, so patients who left early count too.",
+}
 
 
 def run(args: argparse.Namespace) -> None:
-    check_needs(args, code_labels="code_target", code_target="code_labels")
+    check_needs(
+        args, code_labels="code_target", code_target="code_labels", time="labels", weight="labels"
+    )
     if not (args.labels or args.code_labels):
         raise ValueError("Give the outcome with --labels FILE --target COL.")
     check_folder(args, RESULTS)
-    cohort = load_cohort(args)
+    cohort = with_times(load_cohort(args), args.target or [], args)
+    weights = read_weights(cohort, args)
     X, descriptions = cohort.X, _descriptions(args)
     targets = [(name, 0, target) for name, target in cohort.targets.items()]
     targets += [_code_target(X, mode, column, args) for mode, column in args.code_target]
     tasks = _tasks(targets, args)
     logged = [name for name, task in tasks.items() if args.log_target and task.loss == "quadratic"]
-    y = {name: _values(name, target, name in logged) for name, _, target in targets}
+    y = {name: _values(name, target, tasks[name], name in logged) for name, _, target in targets}
 
-    model = _estimator(tasks, args).fit(X, y)
+    model = _estimator(tasks, args).fit(X, y, sample_weight=weights)
     for name, _, target in targets:
         names = list(target.classes) if target.kind == "binary" else None
         model.set_model(
             model.model_.with_endpoint(name, class_names=names, is_logged=name in logged)
         )
     details = {"descriptions": descriptions, "account": cohort.account, "title": args.title}
-    write_results(build_report(model, X, y, random_state=args.seed, **details), args.out)
+    report = build_report(model, X, y, sample_weight=weights, random_state=args.seed, **details)
+    write_results(report, args.out)
     for name, task in tasks.items():
-        if task.loss == "quadratic" and name not in logged and _is_skewed(y[name]):
-            note(f"{name} is strongly skewed, and was fitted as it is. Consider --log-target.")
+        if task.loss in CHOICES and not args.loss:
+            note(CHOICES[task.loss].format(name))
 
 
 def _descriptions(args: argparse.Namespace) -> dict[str, Mapping[str, str]]:
@@ -156,7 +90,11 @@ def _tasks(targets: list[tuple[str, int, "Target"]], args: argparse.Namespace) -
         if name in tasks:
             raise ValueError(f"Two outcomes are named {name!r}.")
         if target.kind == "numeric":
-            tasks[name] = Task("quadratic", mode)
+            is_free = not (args.loss == "quadratic" or args.log_target or args.method == "joint")
+            is_amount = args.loss == "tweedie" or (is_free and _is_skewed(target.values))
+            tasks[name] = Task("tweedie" if is_amount else "quadratic", mode)
+        elif _is_timed(name, target, columns, args):
+            tasks[name] = Task("survival", horizon=args.horizon)
         else:
             weights = _class_weights(name, target, value_for(name, args.class_weight, columns))
             tasks[name] = Task("hinge" if args.loss == "hinge" else "log", mode, weights)
@@ -165,12 +103,23 @@ def _tasks(targets: list[tuple[str, int, "Target"]], args: argparse.Namespace) -
     losses = {task.loss for task in tasks.values()}
     for option, is_idle in {
         f"--loss {args.loss}": args.loss and args.loss not in losses,
+        "--horizon": args.horizon and "survival" not in losses,
         "--log-target": args.log_target and "quadratic" not in losses,
         "--class-weight": args.class_weight and not any(t.class_weights for t in tasks.values()),
     }.items():
         if is_idle:
             raise ValueError(f"{option} fits none of the outcomes: {kinds}. See --kind.")
     return tasks
+
+
+def _is_timed(name: str, target: "Target", columns: list[str], args: argparse.Namespace) -> bool:
+    """The times are used where follow-up is incomplete, unless another option rules them out."""
+    if args.loss == "survival" or value_for(name, args.time, columns):
+        if target.follow_up is None:
+            raise ValueError(f"--loss survival needs the times of {name}: give --time COL.")
+        return True
+    is_class = args.loss in ("log", "hinge") or args.method == "joint" or args.class_weight
+    return target.is_censored and not is_class
 
 
 def _class_weights(name: str, target: "Target", text: str | None) -> dict | str | None:
@@ -190,7 +139,9 @@ def _class_weights(name: str, target: "Target", text: str | None) -> dict | str 
     return weights
 
 
-def _values(name: str, target: "Target", logged: bool) -> NDArray:
+def _values(name: str, target: "Target", task: Task, logged: bool) -> NDArray:
+    if task.loss == "survival":
+        return target.survival
     known = target.values[target.labeled]
     if len(set(known.tolist())) == 1:
         raise ValueError(f"{name} has only one class or value: there is nothing to predict.")
@@ -206,15 +157,17 @@ def _estimator(tasks: dict[str, Task], args: argparse.Namespace) -> Any:
         name: [_seed_code(code.strip(), modes) for code in codes.split(",")]
         for name, codes in args.phenotype
     }
-    options = ("method", "guidance", "min_weight", "distinctness", "max_iter")
+    options = ("method", "guidance", "min_weight", "distinctness", "max_iter", "repeats", "pairs")
     parameters = {name: vars(args)[name] for name in options if vars(args)[name] is not None}
     parameters |= {"n_components": args.rank, "seeds": seeds or None, "random_state": args.seed}
     parameters |= {"n_threads": args.threads, "verbose": shows_progress(), "shareable": True}
     task, *others = tasks.values()
     if others:
         return TaGiTeD(tasks=tasks, **parameters)
-    if task.loss == "quadratic":
-        return TaGiTeDRegressor(mode=task.mode, **parameters)
+    if task.loss == "survival":
+        return TaGiTeDSurvival(horizon=task.horizon, **parameters)
+    if task.loss in ("quadratic", "tweedie"):
+        return TaGiTeDRegressor(loss=task.loss, mode=task.mode, **parameters)
     return TaGiTeDClassifier(
         loss=task.loss, mode=task.mode, class_weights=task.class_weights, **parameters
     )
@@ -227,4 +180,8 @@ def _seed_code(text: str, modes: list[str]) -> str | tuple[str, str]:
 
 def _is_skewed(values: NDArray) -> bool:
     known = values[~np.isnan(values)]
-    return known.min() >= 0 and np.mean(((known - known.mean()) / known.std()) ** 3) > SKEWED
+    return (
+        np.ptp(known) > 0
+        and known.min() >= 0
+        and np.mean(((known - known.mean()) / known.std()) ** 3) > SKEWED
+    )

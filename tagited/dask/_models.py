@@ -1,6 +1,6 @@
 """Fitting and applying the estimators, block by block."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
-from .._estimators import Estimator, Supervised
+from .._estimators import Estimator, Supervised, signed_times
 from .._model import Batch, Model, probabilities
 from .._solvers import Records
 from .._tensor import CountTensor
@@ -23,14 +23,25 @@ Fitted = TypeVar("Fitted", bound=Estimator)
 Columns = Callable[[Model, Batch], dict[str, NDArray]]
 
 
-def fit(model: Fitted, cohort: ClusterCohort, targets: str | Sequence[str] | None = None) -> Fitted:
+def fit(
+    model: Fitted,
+    cohort: ClusterCohort,
+    targets: str | Sequence[str] | None = None,
+    *,
+    times: Mapping[str, str] | None = None,
+    weight: str | None = None,
+) -> Fitted:
     """Fit an estimator and return it. Its patient factor has no rows: use `transform`.
 
-    A supervised estimator learns the named `targets`, by default all that the cohort has.
+    A supervised estimator learns the named `targets`, by default all that the cohort has. `times`
+    names, for each event of a survival task, the numeric label with its times. `weight` names the
+    numeric label with the patients' weights.
     """
     _check_types(model, cohort)
-    names = list(cohort.targets) if targets is None else listed(targets)
-    if absent := [name for name in names if name not in cohort.targets]:
+    times = dict(times or {})
+    others = [*times.values(), *filter(None, [weight])]
+    names = [n for n in cohort.targets if n not in others] if targets is None else listed(targets)
+    if absent := [name for name in [*names, *others] if name not in cohort.targets]:
         raise ValueError(f"The cohort has no labels {absent}; it has {list(cohort.targets)}.")
     if isinstance(model, Supervised) and not names:
         raise ValueError(f"{type(model).__name__} needs labels: use cohort.with_labels.")
@@ -43,7 +54,12 @@ def fit(model: Fitted, cohort: ClusterCohort, targets: str | Sequence[str] | Non
         model.tasks_for(names),
     )
     tasks |= {n: replace(task, positive=classes[n][1]) for n, task in tasks.items() if classes[n]}
-    records, n_threads = cohort.blocks.map(_records, classes), model.n_threads or cohort.n_threads
+    if {name for name, task in tasks.items() if task.loss == "survival"} != set(times):
+        raise ValueError("times must name a label for each survival task, and for no other.")
+    records, n_threads = (
+        cohort.blocks.map(_records, classes, times, weight),
+        model.n_threads or cohort.n_threads,
+    )
     return model.fit_blocks(records, cohort.vocabulary, tasks, n_threads=n_threads)
 
 
@@ -83,15 +99,22 @@ def _classes(coding: Coding) -> list[Any]:
     return list(coding.classes)
 
 
-def _records(block: Block, classes: dict[str, list[Any]]) -> Records:
+def _records(
+    block: Block, classes: dict[str, list[Any]], times: dict[str, str], weight: str | None
+) -> Records:
     outcomes = {}
     for name, own in classes.items():
         values = block.targets[name].values
-        if own:
+        if name in times:
+            values = signed_times(values, block.targets[times[name]].values, name)
+        elif own:
             typed = np.array(own, object if isinstance(own[0], str) else None)
             values = np.ma.masked_array(typed[(values == 1) * 1], np.isnan(values))
         outcomes[name] = values
-    return Records(block.tensor, outcomes)
+    weights = np.nan_to_num(block.targets[weight].values) if weight else None
+    if weights is not None and (weights < 0).any():
+        raise ValueError(f"{weight} has a negative weight.")
+    return Records(block.tensor, outcomes, weights)
 
 
 def _applied(columns: Columns, estimator: Estimator, cohort: ClusterCohort) -> dd.DataFrame:
@@ -101,7 +124,10 @@ def _applied(columns: Columns, estimator: Estimator, cohort: ClusterCohort) -> d
     model = replace(estimator.model_, n_threads=estimator.n_threads or cohort.n_threads)
     if predicts := columns is not _loadings:
         endpoints = model.head.endpoints
-        if not any(endpoint.classes or columns is _predictions for endpoint in endpoints):
+        if not any(
+            endpoint.classes or endpoint.baseline or columns is _predictions
+            for endpoint in endpoints
+        ):
             what = "outcome" if columns is _predictions else "classes"
             raise ValueError(f"This {type(estimator).__name__} has no {what} to predict.")
         if any(endpoint.mode for endpoint in endpoints):
@@ -132,7 +158,12 @@ def _predictions(model: Model, batch: Batch) -> dict[str, NDArray]:
 
 def _probabilities(model: Model, batch: Batch) -> dict[str, NDArray]:
     features, head = model.features(batch), model.head
-    return {
+    risks = {
+        f"{e.name}=1": e.expectations(head.scores(e, features))[:, 0]
+        for e in head.endpoints
+        if e.baseline
+    }
+    return risks | {
         f"{e.name}={name}": column
         for e in head.endpoints
         if e.classes

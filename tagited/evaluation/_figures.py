@@ -33,7 +33,7 @@ def accuracy_by_rank(
     validation, test = figure.subplots(1, 2, sharey=True)
     _curves(validation, points, "validation", "Validation folds, which choose K")
     _curves(test, points, "test", "Test part")
-    for (name, value), dashes in zip(references.items(), ("--", ":"), strict=True):
+    for (name, value), dashes in zip(references.items(), ("--", ":", "-."), strict=True):
         test.axhline(value, color="black", linestyle=dashes, linewidth=1, label=name)
     validation.set_ylabel(metric)
     figure.suptitle(f"{metric} of {model}")

@@ -11,10 +11,10 @@ from sklearn.base import clone
 
 from .._checks import check_choice, check_whole
 from .._estimators import Estimator, Supervised
+from .._metrics import METRICS, N_RESAMPLES, Estimate, accuracy, intervals
 from .._progress import Progress
 from ._methods import METHODS, OWN_HEAD, Representation, downstream_models, scores_of, tensor_model
-from ._metrics import METRICS, N_RESAMPLES, Estimate, accuracy, intervals
-from ._raw_codes import boosted_code_model, raw_code_model
+from ._raw_codes import boosted_code_model, raw_code_model, volume_model
 from ._results import RAW_CODES, Difference, Evaluation, Point, Score, Timing
 from ._study import Kind, Study, checked_ranks
 
@@ -81,7 +81,7 @@ def evaluate(
     folds, y_test = study.folds(split.validation, n_folds, seed), study.y[split.test]
 
     points, timings, tested = [], [], {}
-    with Progress("evaluating", len(methods) * len(ranks) * (n_folds + 1) + 2, progress) as bar:
+    with Progress("evaluating", len(methods) * len(ranks) * (n_folds + 1) + 3, progress) as bar:
 
         def run(method: str, rank: int, fit: NDArray, held: NDArray) -> _Run:
             bar.advance(note=f"{method}, K = {rank}")
@@ -103,6 +103,7 @@ def evaluate(
         references = {
             "linear": raw_code_model(study.kind),
             "boosting": boosted_code_model(study.kind, seed),
+            "volume alone": volume_model(study.kind),
         }
         for name, reference in references.items():
             bar.advance(note=f"{RAW_CODES}, {name}")

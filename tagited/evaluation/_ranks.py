@@ -13,10 +13,10 @@ from sklearn import config_context
 
 from .._checks import check_number, check_whole
 from .._files import Writer, csv_writer, text_writer, write_folder
+from .._metrics import METRICS, accuracy
 from .._progress import Progress
 from .._tensor import as_tensor
 from ._methods import scores_of, tensor_model
-from ._metrics import METRICS, accuracy
 from ._results import aligned
 from ._study import MIN_PATIENTS, Kind, Study, checked_ranks, deal, split_rows
 
@@ -95,7 +95,7 @@ def compare_ranks(
     progress: bool = False,
     **options: Any,
 ) -> RankComparison:
-    """Fit each rank to several samples of patients: a supervised model or, without `y`, `PoissonCP`.
+    """Fit each rank to several samples: a supervised model or, without `y`, `PoissonCP`.
 
     Models are fitted on two thirds of the validation part of `evaluate`'s split, and scored on its
     training part, so its test part stays unseen. The parameters are those of `evaluate`.

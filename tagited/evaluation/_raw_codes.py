@@ -10,13 +10,15 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV, KFold, StratifiedKFold
 from sklearn.pipeline import Pipeline, make_pipeline
-from sklearn.preprocessing import FunctionTransformer
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
+from .._model import volume_of
 from .._tensor import as_tensor
 from ._study import Kind, check_kind
 
 PENALTY_FOLDS = 3
 MAX_DENSE_CODES = 2_000
+VOLUME_SCALE = 7  # it says far more than any one code, so it is penalised less
 
 
 def log_code_totals(X: Any) -> scipy.sparse.csr_array:
@@ -30,7 +32,7 @@ def logistic_penalty(cost: float) -> dict[str, float]:
 
 
 def raw_code_model(kind: Kind) -> Pipeline:
-    """Return an L2 logistic or ridge model on log1p of each patient's per-code totals.
+    """Return an L2 logistic or ridge model on which codes a patient has, and on their volume.
 
     It takes a CountTensor, and chooses its penalty by cross-validation on the rows it is fitted
     on. Codes are matched by position, so fit it and apply it to rows of one tensor. Its `score`
@@ -50,11 +52,11 @@ def raw_code_model(kind: Kind) -> Pipeline:
             {"alpha": np.logspace(3.5, -0.5, 9)},
             cv=KFold(PENALTY_FOLDS, shuffle=True, random_state=0),
         )
-    return make_pipeline(_totals(), search)
+    return make_pipeline(_RecordFeatures(), search)
 
 
 def boosted_code_model(kind: Kind, seed: int = 0) -> Pipeline:
-    """Return gradient boosting on the same features, stopped early on a part of its own rows."""
+    """Return gradient boosting on code totals and volume, stopped early on some of its rows."""
     classifies = check_kind(kind) == "classification"
     booster = (HistGradientBoostingClassifier if classifies else HistGradientBoostingRegressor)(
         learning_rate=0.05,
@@ -67,11 +69,30 @@ def boosted_code_model(kind: Kind, seed: int = 0) -> Pipeline:
         n_iter_no_change=20,
         random_state=seed,
     )
-    return make_pipeline(_totals(), CommonCodes(), booster)
+    return make_pipeline(_RecordFeatures(as_presence=False), CommonCodes(), booster)
 
 
-def _totals() -> FunctionTransformer:
-    return FunctionTransformer(log_code_totals).set_output(transform="default")  # it is sparse
+def volume_model(kind: Kind) -> Pipeline:
+    """Return a linear model on volume alone: what a record predicts without any of its codes."""
+    linear = LogisticRegression() if check_kind(kind) == "classification" else Ridge()
+    return make_pipeline(FunctionTransformer(volume_of), StandardScaler(), linear)
+
+
+class _RecordFeatures(BaseEstimator):
+    """Each patient's codes, and then their volume, as a sparse matrix."""
+
+    def __init__(self, as_presence: bool = True) -> None:
+        self.as_presence = as_presence
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        self.means_ = volume_of(as_tensor(X)).mean(axis=0)
+        return self
+
+    def transform(self, X: Any) -> scipy.sparse.csr_array:
+        totals, volume = log_code_totals(X), VOLUME_SCALE * (volume_of(as_tensor(X)) - self.means_)
+        return scipy.sparse.hstack(
+            [totals.sign() if self.as_presence else totals, volume], format="csr"
+        )
 
 
 class CommonCodes(TransformerMixin, BaseEstimator):

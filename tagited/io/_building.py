@@ -57,6 +57,7 @@ def build_cohort(
     follow_up_end : date or Dates
         The last day on which an outcome would have been recorded; needed with `outcome`. If it
         comes before the prediction window ends, a sum is unknown, and so is the lack of an event.
+        The target's `survival` then keeps each patient's event, and the days to it or to that end.
     timezone : str, optional
         The zone of the dates and times that state none, such as "America/New_York". Those that
         state one are moved to it. By default each is read on the clock that it is written in.

@@ -22,7 +22,7 @@ from .._tensor import (
     taken,
 )
 from ._account import Account, Ledger
-from ._labels import Coding, Kind, Target, stating_columns
+from ._labels import STATED_EVENT, STATED_TIME, Coding, Kind, Target, stating_columns
 from ._lookups import Lookup
 from ._scan import Scan
 from ._table import listed
@@ -94,7 +94,39 @@ class Cohort:
         ledger.count(scan.title, "added with no event", len(X) - len(self.X), "patients")
         for name in names:
             targets_read[name].describe(name, scan.title, ledger)
-        return replace(self, X=X, account=self.account + ledger.close(), targets=targets_read)
+        cohort = replace(self, X=X, account=self.account + ledger.close(), targets=targets_read)
+        for name in names:
+            event, time = STATED_EVENT.format(name), STATED_TIME.format(name)
+            if {name_key(event), name_key(time)} <= set(map(name_key, scan.source.names)):
+                cohort = cohort.with_times(table, name, time, event=event, patient=patient)
+        return cohort
+
+    def with_times(
+        self,
+        table: Any,
+        target: str,
+        time: str,
+        *,
+        event: str | None = None,
+        patient: str | None = None,
+    ) -> Self:
+        """Return this cohort with a binary target's times: of its event, or of the last contact."""
+        own = self.targets[target]
+        if own.kind != "binary":
+            raise ValueError(f"A time needs a binary outcome, but {target} is {own.kind}.")
+        events = own.values if event is None else self.numbers(table, event, patient)
+        times = self.numbers(table, time, patient)
+        if (times < 0).any():
+            raise TableError(f"Column {time!r} has a negative time.")
+        follow_up = np.where(events == 1, np.maximum(times, 1e-300), -times) + 0 * events
+        return replace(self, targets=self.targets | {target: replace(own, follow_up=follow_up)})
+
+    def numbers(self, table: Any, column: str, patient: str | None = None) -> NDArray[np.float64]:
+        """Return a table's column, such as weights, for these patients; NaN where it is unknown."""
+        patient = patient or self.X.modes[0]
+        lookup = Lookup(Scan(table, [patient, column], Ledger(), "labels"), patient).checked()
+        rows = matching_ids(self.ids, lookup.keys, lookup.scan.name)
+        return taken(Coding(column, "numeric", "numbers").read(lookup).values, rows)
 
     def with_covariates(
         self,

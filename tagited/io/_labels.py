@@ -6,7 +6,7 @@ Its `Coding` is worked out from sums over blocks of rows, so a cluster reads it 
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Self, get_args
 
 import numpy as np
@@ -43,6 +43,8 @@ MANY_NUMBERS = 20  # more different ones than this are a measurement, whichever 
 PADDED = r"^0\d+$"  # a postcode, not a quantity
 # Columns that say what an outcome is, where its values alone would not.
 STATED_KIND, STATED_POSITIVE = "kind of {}", "positive class of {}"
+# Columns that keep the follow-up of an outcome which is not known for everyone.
+STATED_EVENT, STATED_TIME = "event of {}", "time of {}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,11 +59,36 @@ class Target:
         If multiclass, text with None where unknown.
     classes : tuple of str
         As the table spells them. If binary, the negative class and then the positive one.
+    follow_up : array of shape (patients,), optional
+        If binary: the time of the event, or minus that at which follow-up ended without one.
+        `survival` has the same for `TaGiTeDSurvival`.
     """
 
     kind: Kind
     values: NDArray
     classes: tuple[str, ...] = ()
+    follow_up: NDArray[np.float64] | None = None
+
+    @property
+    def survival(self) -> NDArray:
+        """A structured array of each patient's event and time; the time is NaN if unknown."""
+        if self.follow_up is None:
+            raise ValueError("This outcome has no times.")
+        pairs = np.empty(len(self.values), [("event", bool), ("time", float)])
+        pairs["event"], pairs["time"] = self.follow_up > 0, abs(self.follow_up)
+        return pairs
+
+    @property
+    def is_censored(self) -> bool:
+        """Whether some patients' follow-up ended, without an event, before that of others."""
+        times = np.empty(0) if self.follow_up is None else self.follow_up[~np.isnan(self.follow_up)]
+        return bool(((times < 0) & (-times < abs(times).max(initial=0))).any())
+
+    def with_window(self, end: float | None) -> "Target":
+        """Without times of its own, an outcome is known for everyone at the end of its window."""
+        if self.follow_up is not None or end is None:
+            return self
+        return replace(self, follow_up=(2 * self.values - 1) * end)
 
     @property
     def labeled(self) -> NDArray[np.bool_]:
@@ -74,7 +101,8 @@ class Target:
 
     def take(self, rows: NDArray[np.intp]) -> "Target":
         """Gather the values; row -1 is unknown."""
-        return Target(self.kind, taken(self.values, rows), self.classes)
+        follow_up = None if self.follow_up is None else taken(self.follow_up, rows)
+        return Target(self.kind, taken(self.values, rows), self.classes, follow_up)
 
     def describe(self, name: str, source: str, ledger: Ledger) -> None:
         kind = {

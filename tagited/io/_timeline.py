@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from ._account import Ledger
 from ._design import Dates, Outcome
+from ._follow_up import binary_labels
 from ._labels import Target
 from ._lookups import first_rows
 from ._numbering import Numbering
@@ -89,6 +90,7 @@ def read_outcome(
     columns = [outcome.patient, outcome.date, *([outcome.amount] if outcome.amount else [])]
     scan, patients = Scan(outcome.table, columns, ledger, "outcome", progress), _numbered(ids)
     owners, amounts = [np.empty(0, np.int32)], [np.empty(0)]
+    firsts = np.full(n, FOREVER)
     for rows in scan:
         numbers = rows.keys(outcome.patient, patients)
         rows.leave_out(numbers >= n, "the patient is not in the cohort")
@@ -96,6 +98,7 @@ def read_outcome(
         elapsed = timeline.dated(rows, outcome.date, index) - index.local
         rows.leave_out((elapsed <= opens) | (elapsed > closes), "outside the prediction window")
         owners.append(numbers[rows.kept])
+        np.minimum.at(firsts, owners[-1], elapsed[rows.kept] - opens)
         if outcome.amount:
             amounts.append(rows.numbers(outcome.amount)[rows.kept])
     scan.check()
@@ -109,9 +112,11 @@ def read_outcome(
         ledger.count(scan.title, f"with an empty {outcome.amount}", blank.sum(), "patients")
         target = Target("numeric", np.where(followed, totals, np.nan))
     else:
-        # An event that was seen is known, however soon follow-up ended. Its absence is not.
-        seen = np.bincount(owner, minlength=n) > 0
-        target = Target("binary", np.where(seen | followed, seen, np.nan), ("0", "1"))
+        opening, length = timeline.index.local[:n] + opens, closes - opens
+        stays = np.clip(ends, opening, opening + length) - opening
+        times = np.where(firsts < FOREVER, np.ceil(firsts / DAY), -np.floor(stays / DAY))
+        labels = binary_labels(times, followed, length // DAY)
+        target = Target("binary", labels, ("0", "1"), np.where(times == 0, np.nan, times))
     short = ~followed & ~target.labeled
     ledger.count(scan.title, "with too short a follow-up", short.sum(), "patients")
     target.describe(outcome.name, scan.title, ledger)

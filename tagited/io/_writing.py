@@ -19,7 +19,7 @@ from .._files import Writer, as_cell, write_all
 from .._tensor import CountTensor, Rule, TableError, checked_rollup, name_key, taken
 from ._account import Ledger
 from ._csv import COMPRESSIONS
-from ._labels import STATED_KIND, STATED_POSITIVE, Coding, Target
+from ._labels import STATED_EVENT, STATED_KIND, STATED_POSITIVE, STATED_TIME, Coding, Target
 from ._lookups import Lookup
 from ._scan import Scan
 from ._table import as_table, is_parquet
@@ -92,6 +92,10 @@ def _label_parts(
     columns = {X.modes[0]: _texts(X.labels[0], verbatim)}
     for name, target in targets.items():
         columns[name] = _label_cells(target, verbatim)
+        if target.is_censored:
+            for form, field in ((STATED_EVENT, "event"), (STATED_TIME, "time")):
+                known = np.where(np.isnan(target.survival["time"]), np.nan, target.survival[field])
+                columns[form.format(name)] = pa.array(known, from_pandas=True)
         if not _speaks_for_itself(target):
             stated = {STATED_KIND: target.kind, STATED_POSITIVE: target.positive}
             for form, text in stated.items():

@@ -1,68 +1,29 @@
 """What a report says: above all the accuracy on held-out rows, from a second fit."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import partial
-from typing import Any, Self
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn import config_context
-from sklearn.base import clone
-from sklearn.pipeline import make_pipeline, make_union
-from sklearn.preprocessing import FunctionTransformer
+from scipy.stats import spearmanr
 
+from .._blocks import Whole
 from .._estimators import Supervised
-from .._model import SMALLEST_GROUP, Covariate, Model, Output, Phenotype, encode_covariates
-from .._progress import Progress
+from .._model import Output, Phenotype, Vocabulary
+from .._solvers import Expectations, Records, fit_model, rivals
 from .._tensor import CountTensor
-from ..evaluation import auc, deal, intervals, r2, raw_code_model, rmse, squared_error
-from ._privacy import bin_edges
+from ..evaluation import THRESHOLDS, Performance, deal, known_outcomes
+from ._cards import Card
 
-TRAINING_AND_TEST = (3, 1)
-ROC_BINS, CALIBRATION_BINS = 40, 10
-GUIDED, UNGUIDED, RAW_CODES = "Guided phenotypes", "Unsupervised phenotypes", "All raw codes"
-
-
-@dataclass(frozen=True, eq=False)
-class Performance:
-    """One model's accuracy for one output. Its curves are binned, and show no single patient.
-
-    Attributes
-    ----------
-    score, interval : AUC or R², and its 95% interval
-    error : the Brier score or the root mean squared error
-    calibration : array of shape (bins, 2), the mean predicted and the mean actual value
-    roc : array of shape (bins + 1, 2), the false and true positive rates; None for a number
-    """
-
-    score: float
-    interval: tuple[float, float]
-    error: float
-    calibration: NDArray[np.float64]
-    roc: NDArray[np.float64] | None
-
-    @classmethod
-    def of(cls, truth: NDArray, predictions: NDArray, is_class: bool, persons: NDArray) -> Self:
-        metric, error = (auc, squared_error) if is_class else (r2, rmse)
-        arguments = truth, predictions, np.ones(len(truth))
-        [(score, *interval)] = intervals([metric(*arguments)], persons)
-        order = np.argsort(-predictions, kind="stable")
-        truth, predictions = truth[order], predictions[order]
-        groups = np.column_stack([1 - truth, truth]) if is_class else np.ones((len(truth), 1))
-        tallies = np.pad(groups.cumsum(axis=0), ((1, 0), (0, 0)))
-        between_ties = np.flatnonzero(np.r_[True, np.diff(predictions) != 0, True])
-        fine = bin_edges(between_ties, tallies, ROC_BINS) if is_class else between_ties
-        # The wide bins are unions of the fine ones, or their overlaps could be small.
-        wide = bin_edges(fine, tallies, CALIBRATION_BINS)
-        sums = np.add.reduceat(np.column_stack([predictions, truth]), wide[:-1])
-        return cls(
-            score,
-            (interval[0], interval[1]),
-            error(*arguments).value,
-            sums / np.diff(wide)[:, None],
-            tallies[fine] / tallies[-1] if is_class else None,
-        )
+N_PARTS = 4
+LEAST_AGREEMENT = 0.2  # a refit that has any skill ranks patients far more like the model than this
+NOT_ITS_OWN = (
+    "The model was not fitted on these {}, and a report's accuracy comes from refitting. To test "
+    "the model itself on new data, use tagited.evaluation.validate."
+)
+GUIDED, UNGUIDED = "Guided phenotypes", "Unsupervised phenotypes"
+RAW_CODES, NO_CODES = "All raw codes", "Volume and covariates alone"
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,19 +34,18 @@ class Accuracy:
     n_held_out: int = 0
     by_model: dict[str, Performance] = field(default_factory=dict)
     why_not: str = ""
+    is_cross_validated: bool = False  # whether each quarter was held out in turn
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Findings:
-    """A fitted estimator with its cohort. `accuracy` has an entry for each of its outputs.
-
-    `phenotypes` names no code that only 1 to 10 patients have.
-    """
+    """A fitted estimator with its cohort. `accuracy` has an entry for each of its outputs."""
 
     model: Supervised
     X: CountTensor
     y: dict[str, NDArray]
-    phenotypes: list[Phenotype]
+    loadings: NDArray[np.float64]
+    cards: list[Card]
     accuracy: list[Accuracy]
     account: Any
     title: str
@@ -95,92 +55,102 @@ class Findings:
     def outputs(self) -> list[Output]:
         return self.model.model_.head.outputs
 
+    @property
+    def phenotypes(self) -> list[Phenotype]:
+        """They name no code that only 1 to 10 patients have."""
+        return [card.phenotype for card in self.cards]
 
-@config_context(transform_output="default")
-def measure(
-    estimator: Supervised, X: CountTensor, y: Mapping[str, NDArray], seed: int
-) -> list[Accuracy]:
-    """Refit the model and its baselines without a quarter of the labelled rows, and test there."""
-    head = estimator.model_.head
-    truths = [output.truth(y[output.endpoint.name]) for output in head.outputs]
-    persons = {e.mode: np.arange(X.shape[e.mode]) if e.mode else X.persons for e in head.endpoints}
-    held = {0: np.zeros(len(X), bool)}
-    for mode in persons:
-        own = [
-            t
-            for t, output in zip(truths, head.outputs, strict=True)
-            if output.endpoint.mode == mode
-        ]
-        labelled = np.isin(persons[mode], persons[mode][~np.isnan(own).all(axis=0)])
-        held[mode] = labelled & (deal(persons[mode], own, TRAINING_AND_TEST, seed) == 1)
+
+def measure(estimator: Supervised, records: Records, seed: int) -> list[Accuracy]:
+    """Refit the model and its baselines without a quarter of the labelled rows, and test there.
+
+    If a quarter is too few for some output, each quarter is held out in turn.
+    """
+    (X, y, weights, _), outputs = records, estimator.model_.head.outputs
+    parts = {
+        mode: _quarters(X, y, outputs, mode, seed) for mode in {o.endpoint.mode for o in outputs}
+    }
+    found = [known_outcomes(output, X, y[output.endpoint.name], weights) for output in outputs]
     reasons = [
-        _why_not(output, truth, held[output.endpoint.mode])
-        for output, truth in zip(head.outputs, truths, strict=True)
+        own.shortfall("codes" if own.output.endpoint.mode else "patients") for own, _ in found
     ]
-    models: dict[str, Model] = {}
+    is_small = any(
+        own[parts[own.output.endpoint.mode][known] == 0].shortfall("") and not reason
+        for (own, known), reason in zip(found, reasons, strict=True)
+    )
+    n_folds, folds = N_PARTS if is_small else 1, []
     try:
-        models = {} if all(reasons) else _refitted(estimator, X, y, held)
+        for fold in range(0 if all(reasons) else n_folds):
+            folds.append(
+                _refitted(estimator, records, {m: own == fold for m, own in parts.items()})
+            )
     except ValueError as error:  # say, all the events of a seed's code were held out
         reason = f"the model cannot be fitted without the held-out rows. {error}".rstrip(".")
         reasons = [reason] * len(reasons)
-    predictions, accuracies = {name: each.expectations(X) for name, each in models.items()}, []
-    for output, truth, reason in zip(head.outputs, truths, reasons, strict=True):
+
+    accuracies = []
+    for output, (outcomes, known), reason in zip(outputs, found, reasons, strict=True):
         if reason:
             accuracies.append(Accuracy(output, why_not=reason))
             continue
-        mode = output.endpoint.mode
-        columns = {name: own[output.key] for name, own in predictions.items()}
-        if mode == 0:
-            with Progress(f"raw-code baseline for {output.name}", None, bool(estimator.verbose)):
-                covariates = models[UNGUIDED].head.covariates
-                columns[RAW_CODES] = _from_raw_codes(output, X, truth, held[0], covariates)
-        rows = held[mode] & ~np.isnan(truth)
-        by_model = {
-            name: Performance.of(truth[rows], column[rows], output.is_class, persons[mode][rows])
-            for name, column in columns.items()
-        }
-        accuracies.append(Accuracy(output, int(rows.sum()), by_model))
+        part, by_model = parts[output.endpoint.mode], dict[str, Performance]()
+        tested, rows = outcomes[part[known] < n_folds], known & (part < n_folds)
+        for name in (name for name, own in folds[0].items() if output.key in own):
+            predictions = np.choose(part[rows], [fold[name][output.key][rows] for fold in folds])
+            by_model[name] = Performance.of(
+                tested, predictions, () if by_model else THRESHOLDS, seed
+            )
+            if len(by_model) == 1 and by_model[name].beats_chance and not output.endpoint.mode:
+                own = estimator.model_.expectations(X[rows], check=False)[output.key]
+                if np.ptp(own) and spearmanr(own, predictions).statistic < LEAST_AGREEMENT:
+                    raise ValueError(NOT_ITS_OWN.format("labels"))
+        accuracies.append(Accuracy(output, int(rows.sum()), by_model, "", is_small))
     return accuracies
 
 
-def _why_not(output: Output, truth: NDArray, held: NDArray) -> str:
-    rows = "codes" if output.endpoint.mode else "patients"
-    for values in (truth[part & ~np.isnan(truth)] for part in (held, ~held)):
-        if output.is_class and min(values.sum(), (1 - values).sum()) < SMALLEST_GROUP:
-            return (
-                f"the held-out quarter needs {SMALLEST_GROUP} {rows} in the class and in the rest"
-            )
-        if len(values) < 2 * SMALLEST_GROUP:
-            return f"the held-out quarter needs {2 * SMALLEST_GROUP} {rows} with a known value"
-        if not np.ptp(values):
-            return f"the values of the held-out {rows}, or of the others, are all the same"
-    return ""
+def _quarters(
+    X: CountTensor, y: Mapping[str, NDArray], outputs: list[Output], mode: int, seed: int
+) -> NDArray:
+    """Return each row's quarter, or N_PARTS for a person with no label."""
+    persons = np.arange(X.shape[mode]) if mode else X.persons
+    truths = [o.truth(y[o.endpoint.name]) for o in outputs if o.endpoint.mode == mode]
+    is_labelled = np.isin(persons, persons[~np.isnan(truths).all(axis=0)])
+    return np.where(is_labelled, deal(persons, truths, [1] * N_PARTS, seed), N_PARTS)
 
 
 def _refitted(
-    estimator: Supervised, X: CountTensor, y: Mapping[str, NDArray], held: Mapping[int, NDArray]
-) -> dict[str, Model]:
+    estimator: Supervised, records: Records, held: Mapping[int, NDArray]
+) -> dict[str, Expectations]:
+    """Return each model's predictions, which for the patients are only of use where held out."""
+    (X, y, weights, _), head = records, estimator.model_.head
+    out = held.get(0, np.zeros(len(X), bool))
+    masked: dict[str, NDArray] = {
+        e.name: np.ma.masked_array(y[e.name], held[e.mode]) for e in head.endpoints
+    }
     # A held-out code keeps its events, which the patients need, and loses its label.
-    X, y = (
-        X[~held[0]],
-        {
-            e.name: np.ma.masked_array(y[e.name], held[e.mode]) if e.mode else y[e.name][~held[0]]
-            for e in estimator.model_.head.endpoints
-        },
-    )
+    labels = {e.name: masked[e.name] if e.mode else y[e.name][~out] for e in head.endpoints}
+    training = Records(X[~out], labels, None if weights is None else weights[~out])
     # A start that the user gave may have been fitted on the held-out rows.
-    guided = clone(estimator).set_params(init=None)
-    unguided = {UNGUIDED: clone(guided).set_params(guidance=0).fit(X, y).model_}
-    return unguided if estimator.guidance == 0 else {GUIDED: guided.fit(X, y).model_, **unguided}
+    settings = replace(estimator.settings(), init=None)
+    tasks = estimator.tasks_for(list(labels))
+    tasks |= {e.name: replace(tasks[e.name], horizon=e.horizon) for e in head.endpoints}
+    fit = fit_model(Whole(training), Vocabulary.of(training.tensor), tasks, settings)
+    models = (
+        {UNGUIDED: fit.model}
+        if settings.guidance == 0
+        else {GUIDED: fit.model, UNGUIDED: fit.unguided()}
+    )
 
-
-def _from_raw_codes(
-    output: Output, X: CountTensor, truth: NDArray, held: NDArray, covariates: Sequence[Covariate]
-) -> NDArray[np.float64]:
-    train = ~held & ~np.isnan(truth)
-    baseline = raw_code_model("classification" if output.is_class else "regression")
-    if covariates:  # or the phenotypes would get the credit for them
-        encoder = FunctionTransformer(partial(encode_covariates, covariates))
-        baseline = make_pipeline(make_union(baseline[0], encoder), baseline[1:])
-    baseline.fit(X[train], truth[train])
-    return baseline.predict_proba(X)[:, 1] if output.is_class else baseline.predict(X)
+    found, rows = dict[str, Any](), np.flatnonzero(out | (held.keys() != {0}))
+    for name, model in models.items():
+        own = replace(model, n_threads=settings.n_threads).expectations(X[rows], check=False)
+        found[name] = (
+            own
+            if len(rows) == len(X)
+            else {k: np.bincount(rows, v, len(X)) for k, v in own.items()}
+        )
+    if on_patients := {e.name: tasks[e.name] for e in head.endpoints if not e.mode}:
+        found[RAW_CODES], found[NO_CODES] = rivals(
+            Records(X, masked, weights), on_patients, settings
+        )
+    return found

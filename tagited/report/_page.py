@@ -1,6 +1,5 @@
 """The HTML page. Every count of patients reaches it through `_privacy`."""
 
-from importlib.resources import files
 from itertools import groupby
 from pathlib import PurePath
 from typing import Any
@@ -9,57 +8,72 @@ import jinja2
 import numpy as np
 
 from .._estimators import Supervised
-from .._model import SMALLEST_GROUP, Endpoint, Phenotype
+from .._model import SMALLEST_GROUP, Endpoint
 from .._tensor import is_missing
+from ..evaluation import EVERYONE, Validation
 from . import _plots, _privacy, _wording
+from ._cards import CODES_PER_CHART, Card
 from ._findings import Findings
 
-CODES_PER_CHART = 6
+LEADING_SHARE, FEWEST_LEADING, MOST_LEADING = 0.9, 6, 12  # of the phenotypes' squared effects
 Facts = list[tuple[str, str]]
 
 
 def render(report: Findings) -> str:
-    environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    source, style = (
-        files(__package__).joinpath(name).read_text("utf-8") for name in ("page.html", "page.css")
-    )
-    model, outputs = report.model, report.outputs
-    effects = np.abs(model.model_.head.effects).max(axis=1)
-    return environment.from_string(source).render(
+    model, head, cards = report.model, report.model.model_.head, _wording.sorted_cards(report)
+    effects, (names, others) = np.abs(head.effects).max(axis=1), head.other_effects
+    squares = np.sort(head.effects[0] ** 2)[::-1].cumsum()
+    n_leading = squares.searchsorted(LEADING_SHARE * squares[-1]) + 1
+    return _rendered(
+        "page.html",
+        title=report.title,
         report=report,
         model=model,
-        outputs=outputs,
-        style=style,
-        cards=[_card(phenotype) for phenotype in _wording.by_effect(report.phenotypes)],
-        largest_effects=np.where(effects > 0, effects, 1),
+        outputs=report.outputs,
+        cards=list(map(_card, cards)),
+        n_leading=np.clip(n_leading, FEWEST_LEADING, MOST_LEADING)
+        if len(cards) > MOST_LEADING
+        else len(cards),
+        largest_effects=np.maximum(effects, 1e-6),
         cohort=_cohort(report),
-        outcomes={
-            outcome.name: _outcome(report, outcome) for outcome in model.model_.head.endpoints
-        },
-        covariates=_covariates(model),
+        outcomes={outcome.name: _outcome(report, outcome) for outcome in head.endpoints},
+        covariates=list(
+            zip(names, others.T, head.intervals.swapaxes(0, 1)[len(cards) :], strict=True)
+        ),
         account=_account(report),
         settings=_settings(model),
-        is_weighted=any(output.endpoint.is_weighted for output in outputs),
-        smallest_group=SMALLEST_GROUP,
-        plots=_plots,
-        privacy=_privacy,
-        wording=_wording,
+        is_weighted=any(endpoint.is_weighted for endpoint in head.endpoints),
     )
 
 
-def _card(phenotype: Phenotype) -> dict[str, Any]:
-    charts = {m: _wording.leading(codes, CODES_PER_CHART) for m, codes in phenotype.codes.items()}
-    firsts = [_wording.label(codes[0]) for codes in charts.values() if codes]
-    is_known = not np.isnan(phenotype.prevalence)
+def render_validation(validation: Validation, title: str) -> str:
+    return _rendered("validation.html", title=title, validation=validation, everyone=EVERYONE)
+
+
+def _rendered(template: str, **context: Any) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, ""),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals |= {"plots": _plots, "privacy": _privacy, "wording": _wording}
+    return environment.get_template(template).render(smallest_group=SMALLEST_GROUP, **context)
+
+
+def _card(card: Card) -> dict[str, Any]:
+    phenotype = card.phenotype
     return {
         "name": phenotype.name,
-        "heading": " · ".join(firsts) or "Withheld: too few patients",
+        "heading": phenotype.title or "Withheld: too few patients",
         "share": _privacy.percent(phenotype.share),
-        "prevalence": _privacy.percent(phenotype.prevalence) if is_known else _privacy.WITHHELD,
+        "prevalence": _privacy.percent(phenotype.prevalence),
+        "trust": _wording.trust(card),
         "effects": list(phenotype.effects.values()),
-        "charts": charts,
+        "intervals": list(phenotype.intervals.values()),
+        "charts": {m: _wording.leading(own, CODES_PER_CHART) for m, own in phenotype.codes.items()},
+        "members": card.members,
     }
 
 
@@ -76,7 +90,13 @@ def _cohort(report: Findings) -> Facts:
 def _outcome(report: Findings, outcome: Endpoint) -> Facts:
     column = report.y[outcome.name]
     unknown = is_missing(column)
-    if outcome.classes is None:
+    if outcome.baseline:
+        n_events = int((outcome.outputs[0].truth(column) > 0).sum())
+        groups = [
+            ("with the event", n_events),
+            ("without, while followed", int((~unknown).sum()) - n_events),
+        ]
+    elif outcome.classes is None:
         groups = [("known", int((~unknown).sum()))]
     else:
         sizes = [
@@ -90,16 +110,6 @@ def _outcome(report: Findings, outcome: Endpoint) -> Facts:
         groups.append(("not known", int(unknown.sum())))
     texts = _privacy.partition([size for _, size in groups])
     return [(name, text) for (name, _), text in zip(groups, texts, strict=True)]
-
-
-def _covariates(model: Supervised) -> list[tuple[str, list[float]]]:
-    names = [f"{name}, per e-fold" for name in model.model_.head.volume_columns]
-    for covariate in model.model_.head.covariates:
-        names += covariate.columns
-        if covariate.categories is None:
-            names[-len(covariate.columns)] += f", per {_wording.number(covariate.scale)}"
-    columns = model.coef_[:, len(model.phenotype_names_) :].T.tolist()
-    return list(zip(names, columns, strict=True))
 
 
 def _account(report: Findings) -> list[tuple[str, Facts]]:
@@ -123,6 +133,7 @@ def _settings(model: Supervised) -> Facts:
     facts = [
         ("Phenotypes", str(len(model.weights_))),
         ("Method", model.method),
+        ("Counting", _wording.counting(model)),
         ("Loss", ", ".join(losses)),
         ("Guidance by the outcome", _wording.guidance(model)),
     ]

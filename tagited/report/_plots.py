@@ -14,7 +14,8 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import NDArray
 
 from .._model import Output
-from ._findings import GUIDED, RAW_CODES, UNGUIDED, Performance
+from ..evaluation import Performance
+from ._findings import GUIDED, NO_CODES, RAW_CODES, UNGUIDED
 from ._wording import number
 
 MUTED = "#5b6773"
@@ -23,6 +24,7 @@ LINES: dict[str, dict[str, Any]] = {
     GUIDED: {"color": "#0b6e8a", "linewidth": 2.2, "zorder": 3},
     UNGUIDED: {"color": "#c77c11", "linewidth": 1.4, "linestyle": "--"},
     RAW_CODES: {"color": "#39424c", "linewidth": 1.4, "linestyle": ":"},
+    NO_CODES: {"color": "#98a3ad", "linewidth": 1.1, "linestyle": "-."},
 }
 STYLE = {
     "svg.fonttype": "none",
@@ -43,21 +45,29 @@ def roc(by_model: Mapping[str, Performance]) -> str:
     with _axes("False positive rate", "True positive rate") as axes:
         for name, performance in by_model.items():
             assert performance.roc is not None
-            axes.plot(*performance.roc.T, label=name, clip_on=False, **LINES[name])
+            axes.plot(
+                *performance.roc.T, label=name, clip_on=False, **LINES.get(name, LINES[GUIDED])
+            )
         _add_diagonal(axes, 0, 1, PercentFormatter(1))
         axes.legend(loc="lower right")
         return _image(axes)
 
 
 def calibration(by_model: Mapping[str, Performance], output: Output) -> str:
-    what = "risk" if output.is_class else "typical value" if output.endpoint.is_logged else "mean"
+    what = "risk" if output.is_risk else "typical value" if output.endpoint.is_logged else "mean"
     with _axes(f"Predicted {what}", f"Actual {what}") as axes:
         for name, performance in by_model.items():
-            axes.plot(*performance.calibration.T, marker="o", ms=3.5, label=name, **LINES[name])
+            axes.plot(
+                *performance.calibration.T,
+                marker="o",
+                ms=3.5,
+                label=name,
+                **LINES.get(name, LINES[GUIDED]),
+            )
         values = np.concatenate([performance.calibration for performance in by_model.values()])
         margin = 0.06 * (np.ptp(values) or 1)
         low, high = values.min() - margin, values.max() + margin
-        if output.is_class:
+        if output.is_risk:
             _add_diagonal(axes, 0, high, PercentFormatter(1))
         else:
             unscaled = np.expm1 if output.endpoint.is_logged else float
@@ -70,6 +80,20 @@ def calibration(by_model: Mapping[str, Performance], output: Output) -> str:
                 ticks = ticks[:: 1 + len(ticks) // 6]
                 axes.set(xticks=ticks, yticks=ticks)
         axes.legend(loc="upper left")
+        return _image(axes)
+
+
+def decision(performance: Performance) -> str:
+    assert performance.decision is not None
+    with _axes("Risk at which one would act", "Net benefit per patient") as axes:
+        thresholds, ours, everyone = performance.decision.T
+        axes.plot(thresholds, ours, label="Acting on the model", **LINES[GUIDED])
+        axes.plot(thresholds, everyone, label="Acting on everyone", **LINES[RAW_CODES])
+        axes.axhline(0, label="Acting on no one", **LINES[NO_CODES])
+        top = ours.max(initial=0.01)
+        axes.set_ylim(-0.15 * top, 1.1 * top)
+        axes.xaxis.set_major_formatter(PercentFormatter(1))
+        axes.legend(loc="upper right")
         return _image(axes)
 
 

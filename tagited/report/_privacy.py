@@ -4,18 +4,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
 
 from .._model import SMALLEST_GROUP, Model, Phenotype
 from .._solvers import patients_by_code
 from .._tensor import CountTensor
+from ..evaluation import is_small
 
 FEW, WITHHELD = f"fewer than {SMALLEST_GROUP}", "withheld"
 ROUNDING = 20
-
-
-def is_small(counts: ArrayLike) -> NDArray[np.bool_]:
-    return np.greater(counts, 0) & np.less(counts, SMALLEST_GROUP)
 
 
 def exact(count: float) -> str:
@@ -55,14 +51,19 @@ def partition(counts: Sequence[int]) -> list[str]:
 
 
 def percent(share: float) -> str:
+    if np.isnan(share):
+        return WITHHELD
     return "<1%" if 0 < share < 0.005 else ">99%" if 0.995 <= share < 1 else f"{share:.0%}"
 
 
 def without_rare_codes(
     phenotypes: list[Phenotype], model: Model, X: CountTensor
 ) -> list[Phenotype]:
-    """Keep only the codes that enough patients have, and none on a card that is one patient's."""
-    patients = patients_by_code(model.vocabulary.aligned(X))
+    """Keep only the codes that enough patients have, and none on a card that is one patient's.
+
+    X is over the model's codes.
+    """
+    patients = patients_by_code(X)
     common = {
         mode.name: set(mode.labels[counts >= SMALLEST_GROUP].tolist())
         for mode, counts in zip(model.vocabulary.code_modes, patients, strict=True)
@@ -74,20 +75,3 @@ def without_rare_codes(
         return replace(phenotype, codes=codes)
 
     return list(map(shown, phenotypes, model.dominated))
-
-
-def bin_edges(candidates: NDArray[np.intp], tallies: NDArray, n_bins: int) -> NDArray[np.intp]:
-    """Choose edges for about `n_bins` equal bins, none with 1 to 10 members of any group.
-
-    `tallies[i]` counts each group's members among the first i rows. The candidates run from 0 to
-    the number of rows, and both of these are chosen.
-    """
-    edges, end = [0], candidates[-1]
-    candidates = candidates[~is_small(tallies[end] - tallies[candidates]).any(axis=1)]
-    while edges[-1] < end:
-        later = candidates[candidates >= min(edges[-1] + max(end // n_bins, 1), end)]
-        fits = ~is_small(tallies[later] - tallies[edges[-1]]).any(axis=1)
-        # A last bin of less than half the size joins the one before it.
-        fits &= end - later >= end // (2 * n_bins)
-        edges.append(later[fits][0] if fits.any() else end)
-    return np.array(edges)

@@ -1,17 +1,23 @@
 """Report: a fitted model, its cohort and its held-out accuracy, as text, tables and a page."""
 
+import copy
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from sklearn.utils.validation import check_is_fitted
 
 from .._checks import requires_extra
-from .._estimators import Supervised, target_columns
+from .._estimators import Supervised, patient_weights
 from .._files import csv_writer, text_writer, write_all
+from .._model import Phenotypes
+from .._solvers import Records
 from .._tensor import as_tensor
-from ._findings import Findings, measure
+from ..evaluation import Validation, labels_for
+from ._cards import cards_of
+from ._findings import NOT_ITS_OWN, Findings, measure
 from ._privacy import without_rare_codes
 from ._wording import summary
 
@@ -33,28 +39,35 @@ class Report(Findings):
 
     def write_phenotypes(self, path: str | PathLike[str]) -> None:
         """Write CSV with a row for each code of each phenotype."""
-        write_all({Path(path): csv_writer(self._phenotype_rows())})
+        rows = Phenotypes(self.phenotypes).rows(LEAST_WEIGHT, [each.title for each in self.outputs])
+        write_all({Path(path): csv_writer(rows)})
 
     def write_loadings(self, path: str | PathLike[str]) -> None:
         """Write CSV with each patient's id and events by phenotype."""
         write_all({Path(path): csv_writer(self._loading_rows())}, with_ids=[Path(path)])
 
-    def _phenotype_rows(self) -> Iterator[list[Any]]:
-        header = ["phenotype", "mode", "code", "description", "weight", "lift", "share"]
-        yield [*header, "prevalence", *(f"effect on {output.title}" for output in self.outputs)]
-        for phenotype in self.phenotypes:
-            facts = [phenotype.share, phenotype.prevalence, *phenotype.effects.values()]
-            for mode, codes in phenotype.codes.items():
-                for code in codes:
-                    if code.weight >= LEAST_WEIGHT:
-                        yield [phenotype.name, mode, *code, *facts]
+    def renamed(self, names: Mapping[str, str]) -> Self:
+        """Return this report, and a copy of its model, with new names for some phenotypes."""
+        model = copy.copy(self.model).rename_phenotypes(names)
+        pairs = zip(self.cards, model.phenotype_names_, strict=True)
+        cards = [
+            replace(card, phenotype=replace(card.phenotype, name=name)) for card, name in pairs
+        ]
+        return replace(self, model=model, cards=cards)
 
     def _loading_rows(self) -> Iterator[list[Any]]:
         yield [self.X.modes[0], *self.model.phenotype_names_]
-        for patient, loadings in zip(
-            self.X.ids.tolist(), self.model.model_.loadings(self.X), strict=True
-        ):
+        for patient, loadings in zip(self.X.ids.tolist(), self.loadings, strict=True):
             yield [patient, *(float(f"{loading:.6g}") for loading in loadings.tolist())]
+
+
+def write_validation_page(
+    validation: Validation, path: str | PathLike[str], title: str = "Validation"
+) -> None:
+    """Write what `validate` returned as one page, under the same rules as a report's."""
+    with requires_extra("report"):
+        from ._page import render_validation
+    write_all({Path(path): text_writer(render_validation(validation, title))})
 
 
 def build_report(
@@ -63,6 +76,7 @@ def build_report(
     y: Any,
     *,
     labeled: Any = None,
+    sample_weight: Any = None,
     descriptions: Mapping[Any, Any] | None = None,
     account: Any = None,
     title: str = "Phenotype report",
@@ -71,13 +85,13 @@ def build_report(
 ) -> Report:
     """Describe a supervised model, and measure its settings on held-out patients.
 
-    The model stays as it is. A copy with the same settings, a copy without guidance and a model on
-    the raw codes are fitted on three quarters of the labelled patients, and tested on the rest.
+    The model stays as it is. A copy with the same settings, a copy without guidance and two
+    baselines are fitted on three quarters of the labelled patients, and tested on the rest.
 
     Parameters
     ----------
-    model : a fitted TaGiTeDClassifier, TaGiTeDRegressor or TaGiTeD
-    X, y, labeled : what it was fitted on
+    model : a fitted supervised estimator
+    X, y, labeled, sample_weight : what it was fitted on. For other patients, see `validate`.
     descriptions : as for `model.phenotypes`
     account : the cohort's `Account`, optional
     title, remark : text for the top of the page
@@ -86,11 +100,15 @@ def build_report(
     check_is_fitted(model)
     if not isinstance(model, Supervised):
         raise TypeError("A report needs a model with an outcome. Try model.phenotypes().")
-    X, modes = as_tensor(X), {each.name: each.mode for each in model.model_.head.endpoints}
-    columns = target_columns(X, y, labeled, list(modes), lambda name: modes.get(name, 0))
-    for name, mode in modes.items():
-        if len(columns.get(name, ())) != X.shape[mode]:
-            raise ValueError(f"y needs a column {name!r} of {X.shape[mode]} rows.")
-    phenotypes = without_rare_codes(model.phenotypes(descriptions, MAX_CODES), model.model_, X)
-    accuracy = measure(model, X, columns, random_state)
-    return Report(model, X, columns, phenotypes, accuracy, account, title, remark)
+    X, fitted = as_tensor(X), model.model_
+    records = Records(X, labels_for(fitted, X, y, labeled), patient_weights(X, y, sample_weight))
+    aligned = fitted.vocabulary.aligned(X)
+    loadings = fitted.project(aligned)
+    # Each phenotype's weight is its training patients' events, less those that were capped.
+    is_short = loadings.sum(axis=0) < 0.95 * fitted.weights.sum(axis=0) - 1
+    if fitted.record.n_patients not in (None, len(X)) or is_short.sum() > len(is_short) / 20:
+        raise ValueError(NOT_ITS_OWN.format("patients"))
+    accuracy = measure(model, records, random_state)
+    phenotypes = without_rare_codes(model.phenotypes(descriptions, MAX_CODES), fitted, aligned)
+    cards = cards_of(model, aligned, loadings, phenotypes, random_state)
+    return Report(model, X, records.outcomes, loadings, cards, accuracy, account, title, remark)

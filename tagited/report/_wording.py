@@ -1,9 +1,12 @@
 """A report's numbers in words, for the terminal and the page alike."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from .._estimators import Supervised
-from .._model import Code, Output, Phenotype
+from .._model import Code, Output, by_effect
+from ._cards import Card
 from ._findings import Findings
 from ._privacy import percent
 
@@ -18,9 +21,46 @@ def number(value: float, sign: str = "") -> str:
 
 def effect(output: Output, change: float) -> str:
     """Put a change in a score in the outcome's own terms."""
-    if output.is_class or output.endpoint.is_logged:
-        return f"{'odds ' * output.is_class}×{np.exp(min(change, 20)):,.2f}"
-    return number(change, "+")
+    kind = "odds " if output.is_class else "hazard " if output.is_risk else ""
+    return kind + _bare_effect(output, change)
+
+
+def effect_interval(output: Output, ends: Sequence[float]) -> str:
+    return "" if np.isnan(ends[0]) else " to ".join(_bare_effect(output, end) for end in ends)
+
+
+def _bare_effect(output: Output, change: float) -> str:
+    is_sum = output.endpoint.loss == "quadratic" and not output.endpoint.is_logged
+    return number(change, "+") if is_sum else f"×{np.exp(min(change, 20)):,.2f}"
+
+
+def figure(value: float) -> str:
+    return number(value) if abs(value) >= 10 else f"{value:.3f}"
+
+
+def metric(name: str, output: Output) -> str:
+    return name.replace("R2", "R² on log1p" if output.endpoint.is_logged else "R²")
+
+
+def title(output: Output) -> str:
+    horizon = output.endpoint.horizon
+    return output.title if horizon is None else f"{output.title} by time {horizon:,g}"
+
+
+def trust(card: Card) -> str:
+    halves = ("neither half", "one half", "both halves")[card.n_halves]
+    coherence = "" if np.isnan(card.coherence) else f"coherence {card.coherence:.2f}, "
+    return f"{coherence}found in {halves}"
+
+
+def counting(model: Supervised) -> str:
+    repeats = {
+        "once": "repeats count once",
+        "damped": "repeats are damped",
+        "all": "all repeats count",
+    }
+    pairs = {"linked": "", "crossed": "; pairs were merely crossed, so each mode counts by itself"}
+    return repeats[model.repeats_] + pairs[model.pairs_]
 
 
 def label(code: Code) -> str:
@@ -31,9 +71,9 @@ def leading(codes: list[Code], n: int) -> list[Code]:
     return [code for code in codes[:n] if code.weight >= LEAST_SHOWN_WEIGHT]
 
 
-def by_effect(phenotypes: list[Phenotype]) -> list[Phenotype]:
-    """Sort from the phenotype that raises the first output most to the one that lowers it most."""
-    return sorted(phenotypes, key=lambda phenotype: -next(iter(phenotype.effects.values())))
+def sorted_cards(report: Findings) -> list[Card]:
+    cards = {card.phenotype.name: card for card in report.cards}
+    return [cards[phenotype.name] for phenotype in by_effect(report.phenotypes)]
 
 
 def convergence(model: Supervised) -> str:
@@ -49,26 +89,28 @@ def guidance(model: Supervised) -> str:
 
 def summary(report: Findings) -> str:
     model, lines = report.model, []
-    lines.append(f"{convergence(model)} Guidance: {guidance(model)}.")
+    lines.append(f"{convergence(model)} Guidance: {guidance(model)}. Counting: {counting(model)}.")
     for accuracy in report.accuracy:
         output = accuracy.output
         if accuracy.why_not:
             lines += ["", f"Accuracy for {output.title} could not be measured: {accuracy.why_not}."]
             continue
-        metric = "AUC" if output.is_class else "R² on log1p" if output.endpoint.is_logged else "R²"
+        name = metric(next(iter(accuracy.by_model.values())).metric, output)
+        source = "cross-validated" if accuracy.is_cross_validated else "from a second fit"
         rows = f"{accuracy.n_held_out:,} {'codes' if output.endpoint.mode else 'patients'}"
-        lines += ["", f"Held-out {metric} for {output.title} ({rows}, from a second fit):"]
+        lines += ["", f"Held-out {name} for {output.title} ({rows}, {source}):"]
         for name, performance in accuracy.by_model.items():
             low, high = performance.interval
-            lines.append(f"  {name:<24} {performance.score:.3f}  (95%: {low:.3f} to {high:.3f})")
+            lines.append(f"  {name:<28} {performance.score:.3f}  (95%: {low:.3f} to {high:.3f})")
 
-    shown = by_effect(report.phenotypes)[:PRINTED_PHENOTYPES]
+    shown = sorted_cards(report)[:PRINTED_PHENOTYPES]
     lines += [
         "",
         f"Top {len(shown)} of {len(model.weights_)} phenotypes, by effect per standard deviation:",
     ]
-    for phenotype in shown:
-        facts = [f"{percent(phenotype.share)} of events"]
+    for card in shown:
+        phenotype = card.phenotype
+        facts = [f"{percent(phenotype.share)} of events", trust(card)]
         for output, change in zip(report.outputs, phenotype.effects.values(), strict=True):
             facts.append(f"{output.title}: {effect(output, change)}")
         lines.append(f"  {phenotype.name} ({'; '.join(facts)})")

@@ -44,13 +44,13 @@ def test_the_hinge_and_another_positive_class(tagited, folder):
 
 def test_a_cost_is_transformed_only_on_request(tagited, folder):
     costs = pd.read_csv("labels.csv", index_col="id").cost
-    assert "--log-target" in tagited(f"{QUICK} --target cost").err
+    assert "tweedie" in tagited(f"{QUICK} --target cost").err
     dollars = tagited(f"{PREDICT} events.csv").column("cost")
     assert dollars.mean() == pytest.approx(costs.mean(), rel=0.1)
     assert "R² on log1p" in tagited(f"{QUICK} --target cost --log-target --rank 12").out
     run = tagited(f"{PREDICT} events.csv")
     costs = costs[[row["id"] for row in run.rows]]
-    assert r2_score(np.log1p(costs), np.log1p(run.column("cost"))) > 0.3
+    assert r2_score(np.log1p(costs), np.log1p(run.column("typical(cost)"))) > 0.3
 
 
 def test_every_feature_at_once(tagited, folder):
@@ -63,7 +63,7 @@ def test_every_feature_at_once(tagited, folder):
         "--distinctness 0.1 --phenotype 'heart=Heart failure, rx:Furosemide' --threads 1"
     )
     assert run.out.count("All raw codes") == 5
-    assert "Accuracy for chronic = 1 could not be measured" in run.out
+    assert "codes, cross-validated" in run.out
     page = (folder / "out/report.html").read_text("utf-8")
     for expected in ("Echocardiogram", "tier = mid", "sex=male", "background", "were weighted"):
         assert expected in page
@@ -74,7 +74,7 @@ def test_every_feature_at_once(tagited, folder):
 
     predict = f"{PREDICT} events.csv --side procedures.csv --covariates facts.csv"
     run = tagited(f"{predict} --loadings")
-    assert list(run.rows[0])[:4] == ["id", "p(stay=yes)", "cost", "p(tier=low)"]
+    assert list(run.rows[0])[:4] == ["id", "p(stay=yes)", "typical(cost)", "p(tier=low)"]
     np.testing.assert_allclose(sum(run.column(f"p(tier={t})") for t in ("low", "mid", "top")), 1)
     assert run.column("heart").max() > 5
     assert list(tagited(f"{predict} --mode dx").rows[0]) == ["dx", "p(chronic=1)"]
@@ -95,7 +95,7 @@ def test_labels_on_codes_alone_are_tested_on_hidden_codes(tagited, folder):
     pd.DataFrame({"dx": range(120), "odd": np.arange(120) % 2}).to_csv("odd.csv")
     options = "--code-labels dx=odd.csv --code-target dx=odd --rank 2 --guidance 1"
     run = tagited(f"fit events.csv --modes id,dx {options} --out out")
-    assert "(30 codes, from a second fit):\n  Guided phenotypes        1.000" in run.out
+    assert "(30 codes, from a second fit):\n  Guided phenotypes            1.000" in run.out
     assert "--mode" in tagited(f"{PREDICT} events.csv", status=1).err
 
 

@@ -65,7 +65,11 @@ def assert_sound(model, X):
 @parametrize_with_checks(
     [kind(2, max_iter=3) for kind in (PoissonCP, TaGiTeDClassifier, TaGiTeDRegressor)],
     expected_failed_checks=lambda _: {
-        "check_decision_proba_consistency": "It fits on negative numbers, despite the tag."
+        "check_decision_proba_consistency": "It fits on negative numbers, despite the tag.",
+        **dict.fromkeys(
+            [f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")],
+            "Weights are the labels'. Repeated rows would also change the phenotypes.",
+        ),
     },
 )
 def test_scikit_learn_checks(estimator, check):
@@ -172,7 +176,8 @@ def test_codes_are_matched_by_label_and_unseen_ones_are_counted(model):
     shifted = CountTensor(coords, np.append(X.counts, 7), labels=labels)
     with pytest.warns(UnknownCodesWarning, match="^7 of"):
         np.testing.assert_array_equal(model.transform(shifted), model.transform(named))
-        # The unknown code adds to its own patient's volume, and does nothing else.
+    # The unknown code adds to its own patient's volume, and does nothing else.
+    with pytest.warns(UnknownCodesWarning):
         np.testing.assert_array_equal(outputs(model, shifted)[1:], outputs(model, named)[1:])
     np.testing.assert_array_equal(model.known_events(shifted), X.events)
 

@@ -119,7 +119,7 @@ def test_a_side_matrix_is_factorised_with_the_tensor(shape):
     rng = np.random.default_rng(0)
     procedures, rates = rng.dirichlet(np.full(9, 0.2), 3).T, np.array([0.2, 1, 3])
     both = X.with_side(rng.poisson(factors[0] * rates @ procedures.T))
-    model = PoissonCP(3, random_state=0).fit(both)
+    model = PoissonCP(3, tol=1e-6).fit(both)
     matches = similarities([*model.factors_, model.side_factor_], [*factors, procedures])
     assert matches.max(axis=0).min() > 0.97
     ratios = model.side_weights_ / model.weights_

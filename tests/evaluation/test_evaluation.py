@@ -5,11 +5,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import r2_score, roc_auc_score, root_mean_squared_error
 
-from tagited import CountTensor
+from tagited import CountTensor, _metrics
 from tagited.datasets import demo_cohort
 from tagited.evaluation import (
     _methods,
-    _metrics,
     _raw_codes,
     boosted_code_model,
     compare_ranks,
@@ -90,12 +89,12 @@ def test_every_method_meets_every_model_at_the_rank_that_validated_best(classes)
     for gain in classes.differences:
         ours, theirs = found[gain.method, gain.model], found[gain.rival_method, gain.rival_model]
         assert gain.value == pytest.approx(ours.value - theirs.value)
-    assert len(classes.differences) == 2 * 4 * 3
+    assert len(classes.differences) == 2 * 4 * 4
 
 
 def test_r2_and_rmse_describe_the_same_predictions(numbers):
     r2s, rmses = ([s.value for s in numbers.scores if s.metric == m] for m in ("R2", "RMSE"))
-    assert len(r2s) == 8
+    assert len(r2s) == 9
     assert_allclose(r2s, 1 - np.square(rmses) / COST[numbers.split.test].var())
     assert max(r2s) > 0.2
 
@@ -113,8 +112,8 @@ def test_test_labels_change_no_choice_and_no_prediction(numbers, monkeypatch):
     first, second = (evaluate(X, y, ranks=[2, 8], **QUICK) for y in (COST, changed))
     assert [point[:4] for point in first.curves] == [point[:4] for point in second.curves]
     assert first.scores == numbers.scores != second.scores
-    assert len(seen) == 16
-    assert_array_equal(seen[:8], seen[8:])
+    assert len(seen) == 18
+    assert_array_equal(seen[:9], seen[9:])
 
 
 @pytest.mark.parametrize("method", _methods.METHODS["regression"])
@@ -168,7 +167,7 @@ def test_bad_input_is_refused(y, options, message):
 
 
 def test_raw_code_models_learn_from_a_side_matrix_too():
-    side = np.random.default_rng(0).poisson(3, (600, 2))
+    side = np.random.default_rng(0).poisson(0.5, (600, 2))
     both, y = X.with_side(side), np.log1p(side[:, 0])
     for model in (raw_code_model("regression"), boosted_code_model("regression")):
         assert model.fit(both[:400], y[:400]).score(both[400:], y[400:]) > 0.7

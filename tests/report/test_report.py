@@ -11,7 +11,7 @@ import pytest
 from tagited import CountTensor, PoissonCP, TaGiTeDClassifier, TaGiTeDRegressor
 from tagited.datasets import demo_cohort
 from tagited.io import Account, Step
-from tagited.report import build_report
+from tagited.report import _findings, build_report
 
 SCRIPT, FORMULA = "<script>document.title='run'</script>", "=SUM(A1)"
 DOLLARS, LONG = r"$\frac{a$ & {{ 7 * 7 }}", "Unbroken" * 20
@@ -86,7 +86,7 @@ def test_the_page_in_a_browser(page):
         tab.goto(page.as_uri())
         assert (requests, complaints, tab.title()) == ([page.as_uri()], [], SCRIPT)
         assert tab.locator("article").count() == 6
-        assert tab.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True] * 3
+        assert tab.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True] * 4
         for width in (1200, 600, 340):
             tab.set_viewport_size({"width": width, "height": 800})
             assert tab.evaluate("document.documentElement.scrollWidth") <= width
@@ -109,11 +109,13 @@ def test_accuracy_is_from_patients_that_no_fit_saw(monkeypatch):
     """Each patient has a code of their own, so a model that saw them would know their value."""
     n, trained = 120, []
     X = CountTensor([[p, p] for p in range(n)], np.full(n, 20), labels=[range(n), range(n)])
-    y, refit = np.random.default_rng(0).normal(size=n), TaGiTeDRegressor.fit
+    y, refit = np.random.default_rng(0).normal(size=n), _findings.fit_model
     model = TaGiTeDRegressor(20, guidance=3, random_state=0).fit(X, y)
-    monkeypatch.setattr(TaGiTeDRegressor, "fit", lambda *a: trained.append(len(a[1])) or refit(*a))
+    monkeypatch.setattr(
+        _findings, "fit_model", lambda *a: trained.append(len(a[0].block.tensor)) or refit(*a)
+    )
     [accuracy] = build_report(model, X, y).accuracy
-    assert (trained, accuracy.n_held_out, len(accuracy.by_model)) == ([90, 90], 30, 3)
+    assert (trained, accuracy.n_held_out, len(accuracy.by_model)) == ([90], 30, 4)
     assert max(performance.score for performance in accuracy.by_model.values()) < 0.01
 
 
@@ -124,11 +126,40 @@ def test_the_baselines_get_the_covariates_too(tmp_path):
     report.write_page(tmp_path / "report.html")
     assert "Predicted against actual" in (tmp_path / "report.html").read_text("utf-8")
     [accuracy] = report.accuracy
-    assert [performance.score > 0.95 for performance in accuracy.by_model.values()] == [True] * 2
+    assert [performance.score > 0.95 for performance in accuracy.by_model.values()] == [True] * 3
 
 
 def test_bad_arguments_are_named(report):
+    with pytest.raises(ValueError, match="not fitted on these patients"):
+        build_report(report.model, report.X[:500], {OUTCOME: report.y[OUTCOME][:500]})
+    with pytest.raises(ValueError, match="not fitted on these labels"):
+        build_report(report.model, report.X, {OUTCOME: 1 - report.y[OUTCOME]})
     with pytest.raises(ValueError, match="y needs a column"):
         build_report(report.model, report.X, {"other": np.zeros(603)})
     with pytest.raises(TypeError, match="outcome"):
         build_report(PoissonCP(1).fit([[1, 2]]), [[1, 2]], [0])
+
+
+def test_cards_say_how_far_to_trust_them():
+    cohort = demo_cohort(3000)
+    X, y = cohort.X, cohort.y_binary
+    report = build_report(TaGiTeDClassifier(random_state=0).fit(X, y), X, y)
+    [kidney] = (card for card in report.cards if card.phenotype.title.startswith("Chronic kidney"))
+    assert (kidney.n_halves, kidney.coherence > 0.3) == (2, True)
+    assert "Lung cancer" not in [
+        c.code for c in kidney.phenotype.codes["diagnosis"] if c.weight > 0.01
+    ]
+    loadings = report.loadings[:, report.cards.index(kidney)]
+    members = loadings >= np.maximum(0.5, report.loadings.sum(axis=1) / 10)
+    has = X.code_totals()[:, [list(X.labels[1]).index("Anemia")]].toarray()[:, 0] > 0
+    place = [code.code for code in kidney.phenotype.codes["diagnosis"]].index("Anemia")
+    assert kidney.members["diagnosis"][place] == pytest.approx(has[members].mean())
+    assert len({card.phenotype.title for card in report.cards}) == len(report.cards) == 13
+    assert "Kidneys (" in str(report.renamed({kidney.phenotype.name: "Kidneys"}))
+
+
+def test_a_small_cohort_is_cross_validated():
+    cohort = demo_cohort(90)
+    X, y = cohort.X, cohort.y_binary
+    [accuracy] = build_report(TaGiTeDClassifier(random_state=0).fit(X, y), X, y).accuracy
+    assert (accuracy.is_cross_validated, accuracy.n_held_out) == (True, 90)

@@ -4,8 +4,16 @@ import numpy as np
 import pytest
 from sklearn.metrics import r2_score, roc_auc_score
 
-from tagited.report._findings import Performance
-from tagited.report._privacy import bin_edges, is_small, partition, rounded
+from tagited._model import Endpoint
+from tagited.evaluation._performance import Outcomes, Performance, bin_edges, is_small
+from tagited.report._privacy import partition, rounded
+
+
+def measured(truth, predictions, is_class, persons):
+    endpoint = Endpoint("y", "log", 0, [0, 1]) if is_class else Endpoint("y", "quadratic", 0)
+    return Performance.of(
+        Outcomes(endpoint.outputs[0], truth, np.ones(len(truth)), persons), predictions
+    )
 
 
 @pytest.mark.parametrize("total", [12, 20, 21, 22, 31, 1000, 1009, 1011])
@@ -53,14 +61,14 @@ def test_scores_are_exact_and_curves_are_binned():
     rng = np.random.default_rng(0)
     risk = rng.beta(2, 6, 3000).round(2)
     truth = rng.binomial(1, risk).astype(float)
-    performance = Performance.of(truth, risk, True, np.arange(3000))
+    performance = measured(truth, risk, True, np.arange(3000))
     assert performance.score == pytest.approx(roc_auc_score(truth, risk))
     steps = (np.diff(performance.roc, axis=0) * [(1 - truth).sum(), truth.sum()]).round()
     assert not is_small(steps).any()
     assert np.trapezoid(*performance.roc.T[::-1]) == pytest.approx(performance.score, abs=0.005)
     assert 7 <= len(performance.calibration) <= 10
     np.testing.assert_allclose(*performance.calibration.T, atol=0.06)
-    assert Performance.of(truth, risk, False, np.arange(3000)).score == pytest.approx(
+    assert measured(truth, risk, False, np.arange(3000)).score == pytest.approx(
         r2_score(truth, risk)
     )
 
@@ -71,6 +79,6 @@ def test_intervals_match_the_spread_between_samples(is_class):
     for _ in range(200):
         risk = rng.beta(2, 3, 400)
         truth = rng.binomial(1, risk) if is_class else rng.normal(risk, 0.3)
-        samples.append(Performance.of(truth.astype(float), risk, is_class, np.arange(400)))
+        samples.append(measured(truth.astype(float), risk, is_class, np.arange(400)))
     width = np.mean([np.ptp(sample.interval) for sample in samples])
     assert width == pytest.approx(2 * 1.96 * np.std([s.score for s in samples]), rel=0.15)

@@ -5,14 +5,16 @@ influences. So a difference between two models on the same rows needs no method 
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import expit, logit, stdtrit
 
 LEVEL = 0.95
 N_RESAMPLES = 1000
+MAX_NEWTON_STEPS = 30  # only separable classes reach this
 # Resampling learns only the shape of a sum's distribution, which sums over groups of rows share.
 MAX_GROUPS = 1000
 
@@ -43,6 +45,10 @@ def ratio(top: NDArray, bottom: NDArray, bounds: tuple[float, float] = (0, np.in
     return Estimate(float(value), (top - value * bottom) / bottom.sum(), bounds)
 
 
+def share(hits: NDArray, weights: NDArray) -> Estimate:
+    return ratio(hits, weights, (0, 1))
+
+
 def auc(y: NDArray, scores: NDArray, weights: NDArray) -> Estimate:
     """The influences are DeLong's: from the share of the other class that each row beats."""
     levels, ranks = np.unique(scores, return_inverse=True)
@@ -71,6 +77,83 @@ def r2(y: NDArray, predictions: NDArray, weights: NDArray) -> Estimate:
         return Estimate(0.0, np.zeros(len(y)))
     unexplained = ratio(weights * (y - predictions) ** 2, spreads)
     return Estimate(1 - unexplained.value, -unexplained.influence, (-np.inf, 1))
+
+
+def calibration_slope(
+    y: NDArray, predictions: NDArray, weights: NDArray, is_risk: bool
+) -> Estimate:
+    """Regress the outcome on the prediction or, for a risk, its log-odds on the predicted ones."""
+    scores = logit(predictions.clip(1e-9, 1 - 1e-9)) if is_risk else predictions
+    unit, weights = scores.std() or 1, weights / weights.mean()
+    features, coef = (
+        np.column_stack([(scores - scores.mean()) / unit, np.ones(len(y))]),
+        np.zeros(2),
+    )
+    for _ in range(MAX_NEWTON_STEPS):
+        means = expit(features @ coef) if is_risk else features @ coef
+        curvatures = weights * (means * (1 - means) if is_risk else 1)
+        inverse = np.linalg.inv((features.T * curvatures) @ features + 1e-9 * np.eye(2))
+        pulls = (features * (weights * (y - means))[:, None]) @ inverse
+        coef += pulls.sum(axis=0)
+        if abs(pulls.sum(axis=0)).max() <= 1e-10 * (1 + abs(coef).max()):
+            break
+    return Estimate(float(coef[0] / unit), pulls[:, 0] / unit)
+
+
+def staying(times: NDArray, weights: NDArray, until: NDArray) -> NDArray[np.float64]:
+    """Return Kaplan and Meier's chance that follow-up lasts until some times, or longer.
+
+    Here and below, a time is that of the event, or minus that at which follow-up ended without one.
+    """
+    levels, places = np.unique(abs(times), return_inverse=True)
+    ending, leaving = (
+        np.bincount(places, own, len(levels)) for own in (weights, weights * (times <= 0))
+    )
+    # At a tie the events come first.
+    at_risk = ending[::-1].cumsum()[::-1] - ending + leaving
+    chances = np.cumprod(1 - leaving / np.maximum(at_risk, 1e-300))
+    return np.append(1, chances)[levels.searchsorted(until)]
+
+
+def events_by(horizon: float, times: NDArray, weights: NDArray) -> tuple[NDArray, NDArray]:
+    """Return who had the event by a time, and weights by which they stand in for those who left."""
+    happened, until = (times > 0) & (times <= horizon), np.minimum(abs(times), horizon)
+    is_known = happened | (abs(times) >= horizon)
+    return happened * 1.0, weights * is_known / np.maximum(staying(times, weights, until), 1e-300)
+
+
+def concordance(times: NDArray, scores: NDArray, weights: NDArray) -> Estimate:
+    """Harrell's: of the pairs in which one is known to have the event first, those ranked so."""
+    order = 2 * np.unique(abs(times), return_inverse=True)[1] + (times <= 0)
+    ranks, cases = np.unique(scores, return_inverse=True)[1], weights * (times > 0)
+    # Each row's pairs, and those ranked rightly: as the first of the two, and then as the second.
+    first = cases * _outlasting(order, ranks, weights)
+    second = weights * _outlasting(order.max() - order, ranks.max() - ranks, cases)
+    both = (
+        share(*(first + second)) if first[1].any() else Estimate(0.5, np.zeros(len(times)), (0, 1))
+    )
+    return replace(both, influence=2 * both.influence)
+
+
+def _outlasting(order: NDArray, ranks: NDArray, weights: NDArray) -> NDArray:
+    """Return (2, rows): the weight of later rows of a lower rank, ties by half, and of all."""
+
+    def later(groups: NDArray, weights: NDArray) -> NDArray:
+        keys = groups * (order.max() + 1) + order
+        sorting = np.argsort(keys)
+        sums, keys = np.append(0, weights[sorting].cumsum()), keys[sorting]
+        ends, found = (
+            keys.searchsorted((groups[sorting] + 1) * (order.max() + 1)),
+            np.empty(len(keys)),
+        )
+        found[sorting] = sums[ends] - sums[keys.searchsorted(keys, "right")]
+        return found
+
+    lower = later(ranks, weights) / 2
+    for bit in range(int(ranks.max()).bit_length()):  # the highest in which two ranks differ
+        is_high = (ranks >> bit) & 1
+        lower += is_high * later(ranks >> (bit + 1), weights * (1 - is_high))
+    return np.array([lower, later(0 * ranks, weights)])
 
 
 # The first of each kind is the one that choices are made by.
@@ -105,6 +188,12 @@ def intervals(
         errors, squares = counts @ sums, counts @ sums**2
         ratios.append(errors / np.sqrt(np.maximum(squares - errors**2 / n_groups, 1e-300)))
     above, below = np.quantile(np.vstack(ratios), [(1 + LEVEL) / 2, (1 - LEVEL) / 2], axis=0)
+    # Where a few rows make up the variance, more extreme ones were probably missed, and resampling
+    # cannot know of them. So no end is nearer than Student's, with Satterthwaite's freedom.
+    squares = (influences / np.maximum(abs(influences).max(axis=1, keepdims=True), 1e-300)) ** 2
+    freedom = np.maximum(squares.sum(axis=1) ** 2 / np.maximum((squares**2).sum(axis=1), 1), 2)
+    least = stdtrit(freedom, (1 + LEVEL) / 2)
+    above, below = np.maximum(above, least), np.minimum(below, -least)
     spreads = np.sqrt((influences**2).sum(axis=1))
     return [
         Interval(each.value, *np.clip(each.value - spread * np.array(ends), *each.bounds).tolist())

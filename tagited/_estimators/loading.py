@@ -1,0 +1,27 @@
+"""Reading a saved estimator."""
+
+from os import PathLike
+from typing import Any
+
+from .._model import Model, load_model
+from .base import UNSAVED_PARAMETERS, Estimator, PoissonCP
+from .parameters import unpacked
+from .supervised import Supervised, TaGiTeD, TaGiTeDClassifier, TaGiTeDRegressor
+from .survival import TaGiTeDSurvival
+
+KINDS = PoissonCP, TaGiTeD, TaGiTeDClassifier, TaGiTeDRegressor, TaGiTeDSurvival
+
+
+def load(path: str | PathLike[str]) -> Any:
+    """Read a model that `save` wrote. A file that is damaged, or too new, raises ValueError."""
+    return load_model(path, _estimator)
+
+
+def _estimator(model: Model, header: dict[str, Any]) -> Estimator:
+    kind = {kind.__name__: kind for kind in KINDS}[header["estimator"]]
+    estimator = kind(**unpacked(header["parameters"]) | UNSAVED_PARAMETERS)
+    estimator.settings()
+    if isinstance(estimator, Supervised) != bool(model.head.endpoints):
+        raise ValueError("its outcomes do not fit its estimator.")
+    estimator.metadata_ = dict(header["metadata"])
+    return estimator.set_model(model)

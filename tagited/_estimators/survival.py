@@ -1,0 +1,45 @@
+"""The estimator of a time to event."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from .._metrics import concordance
+from .._solvers import Task
+from .parameters import documented
+from .supervised import Supervised
+
+
+@documented
+@dataclass(eq=False, repr=False)
+class TaGiTeDSurvival(Supervised):
+    """Supervised Poisson CP decomposition for a time to event, with proportional hazards.
+
+    Its `y` is a structured array of the event and then the time, as in scikit-survival, or a frame
+    with the columns "event" and "time". Without an event, the time is the end of follow-up.
+    """
+
+    _: KW_ONLY
+    horizon: float | None = None
+
+    def tasks_for(self, names: list[str]) -> dict[str, Task]:
+        return dict.fromkeys(names, Task("survival", horizon=self.horizon))
+
+    def predict(self, X: Any) -> NDArray[np.float64]:
+        """Return the log hazard, with a column per task if there are several."""
+        columns = list(self._predictions(X).values())
+        return columns[0] if len(columns) == 1 else np.column_stack(columns)
+
+    def predict_proba(self, X: Any) -> NDArray[np.float64]:
+        """Return (patients, 2): the probabilities of no event and of one, by the horizon."""
+        risks = self.predict_risk(X)
+        return np.hstack([1 - risks, risks])
+
+    def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
+        """Return Harrell's concordance."""
+        times, weights = self._scored_labels(X, y, sample_weight)
+        return concordance(
+            times, self.predict(X), np.ones(len(times)) if weights is None else weights
+        ).value

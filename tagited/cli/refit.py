@@ -1,0 +1,19 @@
+"""`tagited refit`: keep a saved model's phenotypes, and fit its head to new patients."""
+
+import argparse
+
+from .._estimators import load
+from .._files import write_folder
+from ._console import say
+from ._inputs import read_weights
+from ._results import MODEL, check_folder
+from ._saved import read_labelled
+
+
+def run(args: argparse.Namespace) -> None:
+    check_folder(args, [MODEL])
+    estimator = load(args.model).set_params(n_threads=args.threads, random_state=args.seed)
+    cohort, y = read_labelled(estimator.model_, args)
+    refitted = estimator.refit_head(cohort.X, y, sample_weight=read_weights(cohort, args))
+    write_folder(args.out, {MODEL: refitted.save})
+    say(f"{cohort.account}\n\nWrote {MODEL} to {args.out}")

@@ -1,0 +1,48 @@
+"""`tagited validate`: measure a saved model on new labelled patients."""
+
+import argparse
+from functools import partial
+
+from .._estimators import load
+from .._files import Writer, csv_writer, write_folder
+from ..evaluation import THRESHOLDS, Figure, validate
+from ..io import has_column
+from ..report import write_validation_page
+from ._console import say
+from ._inputs import read_weights
+from ._options import table
+from ._results import check_folder, missing_for_pages
+from ._saved import read_labelled
+
+METRICS, PAGE = "metrics.csv", "validation.html"
+
+
+def run(args: argparse.Namespace) -> None:
+    check_folder(args, [METRICS, PAGE])
+    estimator = load(args.model).set_params(n_threads=args.threads)
+    cohort, y = read_labelled(estimator.model_, args)
+    groups: dict = {}
+    for name in args.group:
+        sources = [table(path, args) for path in (args.labels, args.covariates) if path]
+        source = next(
+            (own for own in sources if has_column(own, name, beside=cohort.X.modes[:1])), sources[0]
+        )
+        groups |= cohort.with_covariates(source, name, text=name).X.covariates
+    validation = validate(
+        estimator,
+        cohort.X,
+        y,
+        sample_weight=read_weights(cohort, args),
+        groups=groups or None,
+        thresholds=args.thresholds or THRESHOLDS,
+        horizon=args.horizon,
+        seed=args.seed,
+    )
+    writers: dict[str, Writer] = {METRICS: csv_writer([Figure._fields, *validation.metrics])}
+    if not (no_page := missing_for_pages()):
+        writers[PAGE] = partial(write_validation_page, validation, title=args.title)
+    write_folder(args.out, writers)
+    say(f"{cohort.account}\n\n{validation}\n\nWrote {', '.join(writers)} to {args.out}")
+    if no_page:
+        (args.out / PAGE).unlink(missing_ok=True)  # it would describe an earlier validation
+        say(f"No page was written. {no_page}")

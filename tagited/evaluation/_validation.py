@@ -1,0 +1,244 @@
+"""Validating a fitted model on new labelled patients. Nothing is refitted."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.utils.validation import check_is_fitted
+
+from .._checks import check_number
+from .._display import axes_or_new, frame_of, html_table
+from .._estimators import Supervised, patient_weights, target_columns
+from .._model import SMALLEST_GROUP, Model, Output
+from .._solvers import patients_by_code
+from .._tensor import CountTensor, as_tensor, is_missing, text_of, texts
+from ._performance import THRESHOLDS, Outcomes, Performance, is_small
+from ._results import aligned
+
+EVERYONE = "all"
+MAX_SUBGROUPS = 200
+DRIFTING_CODES = 10
+
+
+class Figure(NamedTuple):
+    """A metric, with its 95% interval."""
+
+    outcome: str
+    group: str
+    metric: str
+    value: float
+    low: float
+    high: float
+
+
+class Drift(NamedTuple):
+    """A code's or a phenotype's share of the events, as the model counts them."""
+
+    kind: str  # "phenotype", or the code's mode
+    name: str
+    training: float
+    new: float
+
+
+@dataclass(frozen=True, eq=False)
+class Assessment:
+    """One output's performance by group, everyone first, or else `why_not`."""
+
+    output: Output
+    n_labelled: int
+    by_group: dict[str, Performance]
+    why_not: str = ""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Validation:
+    """What `validate` returns. A subgroup that is too small for any figure is left out."""
+
+    n_patients: int
+    assessments: list[Assessment]
+    drift: list[Drift]  # every phenotype, and then the codes that moved most
+    unknown_share: float  # of the events: those with a code that is in no phenotype
+
+    @property
+    def metrics(self) -> list[Figure]:
+        """The rows for all patients come first."""
+        rows = [
+            Figure(each.output.name, group, metric, *interval)
+            for each in self.assessments
+            for group, performance in each.by_group.items()
+            for metric, interval in performance.metrics.items()
+        ]
+        return sorted(rows, key=lambda row: row.group != EVERYONE)
+
+    def to_frame(self) -> Any:
+        return frame_of(Figure._fields, self.metrics)
+
+    def plot(self, axes: Any = None) -> Any:
+        """Draw each output's calibration curve."""
+        axes = axes_or_new(axes)
+        for each in (each for each in self.assessments if each.by_group):
+            axes.plot(
+                *each.by_group[EVERYONE].calibration.T, marker="o", label=f" {each.output.title}"
+            )
+        axes.axline((0, 0), slope=1, color="#c9d1d8", zorder=0)
+        for text in axes.legend(frameon=False).get_texts():
+            text.set_parse_math(False)
+        axes.set(xlabel="Predicted", ylabel="Actual")
+        return axes
+
+    def __str__(self) -> str:
+        rows = [[*row[:3], *(f"{value:.4g}" for value in row[3:])] for row in self.metrics]
+        gaps = (
+            f"{a.output.title} could not be validated: {a.why_not}."
+            for a in self.assessments
+            if a.why_not
+        )
+        return "\n".join([aligned([Figure._fields, *rows]), *gaps])
+
+    def _repr_html_(self) -> str:
+        return html_table(Figure._fields, self.metrics)
+
+
+def validate(
+    model: Any,
+    X: Any,
+    y: Any,
+    *,
+    labeled: Any = None,
+    sample_weight: Any = None,
+    groups: Any = None,
+    thresholds: Sequence[float] = THRESHOLDS,
+    horizon: float | None = None,
+    seed: int = 0,
+) -> Validation:
+    """Measure a fitted model's own predictions on patients that it was not fitted on.
+
+    Parameters
+    ----------
+    model : a fitted supervised estimator, or one from `tagited.load`
+    X, y, labeled, sample_weight : as for its `fit`
+    groups : a label for each patient, or a table of such columns, optional
+        Each metric is also given for each subgroup.
+    thresholds : the risks at which sensitivity, PPV and net benefit are given
+    horizon : for a time to event, the time by which risks are judged; by default the model's
+    seed : of the intervals' resamples
+    """
+    check_is_fitted(model)
+    if not isinstance(model, Supervised):
+        raise TypeError("A validation needs a model with an outcome.")
+    for threshold in thresholds:
+        check_number("A threshold", threshold, 1e-6, 0.999)
+    X, fitted = as_tensor(X), model.model_
+    columns, weights = labels_for(fitted, X, y, labeled), patient_weights(X, y, sample_weight)
+    for endpoint in (endpoint for endpoint in fitted.head.endpoints if endpoint.baseline):
+        # Nothing is known past the longest follow-up.
+        longest = float(np.nanmax(abs(endpoint.outputs[0].truth(columns[endpoint.name]))))
+        fitted = fitted.with_endpoint(
+            endpoint.name, horizon=horizon or min(endpoint.horizon or 0, longest)
+        )
+    expectations, subgroups, assessments = fitted.expectations(X), dict(_subgroups(X, groups)), []
+    for output in fitted.head.outputs:
+        outcomes, known = known_outcomes(output, X, columns[output.endpoint.name], weights)
+        rows, predictions = (
+            "codes" if output.endpoint.mode else "patients",
+            expectations[output.key][known],
+        )
+        parts = {EVERYONE: np.ones(known.sum(), bool)}
+        parts |= (
+            {} if output.endpoint.mode else {name: own[known] for name, own in subgroups.items()}
+        )
+        by_group = {
+            name: Performance.of(part, predictions[own], thresholds, seed)
+            for name, own in parts.items()
+            if not (part := outcomes[own]).shortfall(rows)
+        }
+        assessments.append(Assessment(output, int(known.sum()), by_group, outcomes.shortfall(rows)))
+    unknown_share = 1 - fitted.known_events(X).sum() / (X.all_events.sum() or 1)
+    return Validation(len(X), assessments, _drift(fitted, X), max(float(unknown_share), 0))
+
+
+def labels_for(model: Model, X: CountTensor, y: Any, labeled: Any) -> dict[str, NDArray]:
+    """Return a column for each of the model's outcomes, in the order of the tensor."""
+    endpoints = {each.name: each for each in model.head.endpoints}
+    modes = {name: each.mode for name, each in endpoints.items()}
+    timed = {name for name, each in endpoints.items() if each.baseline}
+    is_timed = (lambda _: True) if timed == set(modes) else timed.__contains__
+    columns = target_columns(X, y, labeled, list(modes), lambda name: modes.get(name, 0), is_timed)
+    if len(columns) == len(modes) == 1 and "y" in {*columns, *modes}:  # a vector has no name
+        columns = dict(zip(modes, columns.values(), strict=True))
+    for name, endpoint in endpoints.items():
+        if len(columns.get(name, ())) != X.shape[endpoint.mode]:
+            raise ValueError(f"y needs a column {name!r} of {X.shape[endpoint.mode]} rows.")
+        given = set(np.ma.getdata(columns[name])[~is_missing(columns[name])].tolist())
+        if endpoint.classes and (strangers := given - set(endpoint.classes)):
+            raise ValueError(
+                f"{name} holds {strangers.pop()!r}, but its classes are {endpoint.classes}."
+            )
+    return columns
+
+
+def known_outcomes(
+    output: Output, X: CountTensor, column: NDArray, weights: NDArray | None
+) -> tuple[Outcomes, NDArray[np.bool_]]:
+    """Return the outcomes of the rows that have a label and a weight, and which those are."""
+    truth, mode = output.truth(column), output.endpoint.mode
+    weights = np.ones(len(truth)) if mode or weights is None else weights
+    known = ~np.isnan(truth) & (weights > 0)
+    return Outcomes(output, truth, weights, np.arange(len(truth)) if mode else X.persons)[
+        known
+    ], known
+
+
+def _subgroups(X: CountTensor, groups: Any) -> Iterator[tuple[str, NDArray[np.bool_]]]:
+    if groups is None:
+        return
+    is_table = isinstance(groups, Mapping) or hasattr(groups, "columns")
+    table = (
+        groups if is_table else groups.to_frame() if hasattr(groups, "to_frame") else {"": groups}
+    )
+    for name, column in X.with_covariates(table).covariates.items():
+        cells = np.where(is_missing(column), "missing", np.array(texts(column), object))
+        levels, numbers = np.unique(cells, return_inverse=True)
+        if len(levels) > MAX_SUBGROUPS:
+            raise ValueError(f"{len(levels):,} subgroups are above the limit of {MAX_SUBGROUPS}.")
+        for number, level in enumerate(levels):
+            yield (
+                f"{name}={level}" if name not in ("", "0") or level == EVERYONE else level,
+                numbers == number,
+            )
+
+
+def _drift(model: Model, X: CountTensor) -> list[Drift]:
+    known = model.vocabulary.aligned(X).restricted(model.usable)
+    loadings, weights = model.project(known), model.weights.sum(axis=0)
+    is_hidden = is_small((loadings >= 0.5).sum(axis=0)) | (len(X) < SMALLEST_GROUP)
+    shares = (
+        weights / (weights.sum() or 1),
+        np.where(is_hidden, np.nan, loadings.sum(0) / (loadings.sum() or 1)),
+    )
+    phenotypes = [
+        Drift("phenotype", *row)
+        for row in zip(model.names, *map(np.ndarray.tolist, shares), strict=True)
+    ]
+    totals = [
+        m.rows.matrix.sum(axis=0)
+        for p in model.counting.evidence(known, 1).parts
+        for m in p.margins()
+    ]
+    modes = (
+        model.vocabulary.code_modes,
+        model.factors,
+        model.layout.part_of_mode,
+        totals,
+        patients_by_code(known),
+    )
+    codes = []
+    for mode, factor, part, new, patients in zip(*modes, strict=True):
+        old = factor @ model.weights[part]
+        old, new = old / (old.sum() or 1), new / (new.sum() or 1)
+        moves = abs(np.sqrt(new) - np.sqrt(old)) * ~is_small(patients) * ~mode.unsaved
+        for i in np.argsort(-moves, kind="stable")[: min(DRIFTING_CODES, np.count_nonzero(moves))]:
+            codes.append(Drift(mode.name, text_of(mode.labels[i]), float(old[i]), float(new[i])))
+    return phenotypes + codes
