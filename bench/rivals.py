@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.model_selection import GridSearchCV
 
 from tagited import CountTensor
 from tagited._model import volume_of

@@ -61,6 +61,7 @@ def save_model(model: Model, owner: dict[str, Any], path: str | PathLike[str]) -
     arrays: dict[str, Any] = {f"factor_{n}": factor for n, factor in enumerate(model.factors, 1)}
     arrays |= {"weights": model.weights, "prevalence": model.prevalence}
     arrays |= {"coef": head.coef, "intercept": head.intercept, "effects": head.effects}
+    arrays |= {f"shares_{n}": shares for n, shares in enumerate(model.code_shares, 1)}
     arrays["intervals"] = head.intervals
     arrays |= {"objective_history": record.objectives, "header": np.frombuffer(text, np.uint8)}
     with replacing(path) as draft, draft.open("wb") as file:
@@ -131,6 +132,7 @@ def _restored(header: dict[str, Any], arrays: Arrays) -> Model:
         counting,
         factors,
         array("weights", len(counting.owners(vocabulary.layout)), rank, least=0),
+        [array(f"shares_{n}", len(factor), least=0) for n, factor in enumerate(factors, 1)],
         list(map(str, header["phenotype_names"])),
         array("prevalence", rank, least=0, gaps=True),
         np.zeros(rank, bool),
@@ -171,6 +173,10 @@ def _from_format_1(header: dict[str, Any], arrays: Arrays) -> tuple[dict[str, An
     def migrated_arrays(name: str, *shape: Any) -> NDArray[np.float64]:
         if name == "weights":  # a weight of zero did not yet take a phenotype out of the projection
             return np.where(np.any(weights, axis=0), weights, 1e-300).reshape(shape)
+        if name.startswith("shares"):  # its factors explained each code's events
+            factor = migrated_arrays(name.replace("shares", "factor"), *shape, None)
+            events = weights[-1 if name == f"shares_{len(modes)}" else 0]
+            return factor @ events / (events.sum() or 1)
         if name == "intervals":
             return np.full(shape, np.nan)
         if name in ("coef", "intercept", "effects") and "outcomes" not in header:

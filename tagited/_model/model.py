@@ -75,6 +75,7 @@ class Model(Value):
     counting: Counting
     factors: Sequence[NDArray[np.float64]]  # by code mode, (codes, rank); columns sum to one
     weights: NDArray[np.float64]  # (`layout`'s parts, rank): training events; 0 if empty
+    code_shares: Sequence[NDArray[np.float64]]  # by code mode: of the training events, as counted
     names: list[str]
     prevalence: NDArray[np.float64]  # (rank,)
     dominated: NDArray[np.bool_]  # (rank,): which phenotypes are mostly one patient
@@ -245,9 +246,12 @@ class Model(Value):
 
     def phenotypes(self, descriptions: Mapping[Any, Any], top: int) -> Phenotypes:
         weights = self.weights[self.layout.part_of_mode]
-        modes = zip(self.vocabulary.code_modes, self.factors, weights, strict=True)
+        modes = zip(
+            self.vocabulary.code_modes, self.factors, weights, self.code_shares, strict=True
+        )
         codes = {
-            m.name: leading_codes(m, factor, own, descriptions, top) for m, factor, own in modes
+            mode.name: leading_codes(mode, factor * (events > 0), overall, descriptions, top)
+            for mode, factor, events, overall in modes
         }
         shares = self.part_weights[0] / (self.part_weights[0].sum() or 1)
         effects = list(zip(self.head.outputs, self.head.effects.tolist(), strict=True))
@@ -278,6 +282,10 @@ class Model(Value):
             self,
             vocabulary=self.vocabulary.with_code_modes(modes),
             factors=factors,
+            code_shares=[
+                own * ~mode.unsaved
+                for mode, own in zip(self.vocabulary.code_modes, self.code_shares, strict=True)
+            ],
             weights=weights,
             prevalence=np.where(self.dominated, 0, self.prevalence),
             dominated=np.zeros_like(self.dominated),

@@ -118,13 +118,13 @@ def by_effect(phenotypes: Iterable[Phenotype]) -> list[Phenotype]:
 
 
 def leading_codes(
-    mode: CodeMode, factor: NDArray, events: NDArray, descriptions: Mapping[Any, Any], top: int
+    mode: CodeMode, factor: NDArray, overall: NDArray, descriptions: Mapping[Any, Any], top: int
 ) -> list[list[Code]]:
-    """Return each phenotype's heaviest codes, from a (codes, rank) factor and (rank,) events."""
+    """Return each phenotype's heaviest codes, from a (codes, rank) factor and the codes' shares."""
     own = descriptions.get(mode.name)
     given = own if isinstance(own, Mapping) else descriptions
     described, places = [*texts(list(given.values())), ""], matching_codes(mode.labels, list(given))
-    overall = np.maximum((factor * events).sum(axis=1) / (events.sum() or 1), 1e-300)
+    overall = np.maximum(overall, 1e-300)
     labels = mode.labels.tolist()
     return [
         [
@@ -132,5 +132,5 @@ def leading_codes(
             for i in np.argsort(-column, kind="stable")[:top]
             if column[i] > 0
         ]
-        for column in (factor * (events > 0)).T
+        for column in factor.T
     ]

@@ -264,11 +264,13 @@ def _assemble_model(
     names = list(map(str, problem.settings.seeds or {}))
     names += [f"phenotype {number + 1}" for number in range(n_seeds, n_seeds + len(free))]
     factors = [with_unit_columns(state.stack[s], structure.code_events[s]) for s in layout.spans]
+    shares = [split_scale(structure.code_events[span, None])[1] for span in layout.spans]
     model = Model(
         evidence.vocabulary,
         evidence.counting,
         factors=evidence.widened([factor[:, order] for factor in factors]),
         weights=(events * layout.part_shares(state.stack))[:, order],
+        code_shares=[own[:, 0] for own in evidence.widened(shares)],
         names=[*names, "background"] if structure.has_background else names,
         prevalence=prevalence(carriers, problem.n_patients)[order],
         dominated=dominated(state, prior_in_loadings)[order]

@@ -30,6 +30,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             warnings.catch_warnings(),
         ):
             warnings.filterwarnings("ignore", "The stage")  # the report says so, in its own words
+            warnings.filterwarnings("ignore", ".* the model does not know")  # so does each command
             command.run(args)
         sys.stdout.flush()
     except BrokenPipeError:

@@ -2,7 +2,6 @@
 
 import argparse
 import sys
-import warnings
 from dataclasses import replace
 from itertools import chain
 
@@ -11,7 +10,7 @@ from numpy.typing import NDArray
 
 from .._estimators import load
 from .._files import write_csv
-from .._model import Model, Output, UnknownCodesWarning
+from .._model import Model, Output
 from .._tensor import CountTensor
 from ._console import note
 from ._saved import read_records, with_covariates
@@ -29,18 +28,17 @@ def run(args: argparse.Namespace) -> None:
     X = cohort.X
     assert X.labels is not None
 
-    with warnings.catch_warnings(action="ignore", category=UnknownCodesWarning):
-        columns = [(X.modes[mode], X.labels[mode]), *_predictions(model, X, mode)]
-        known, events = model.known_events(X), X.all_events
-        if mode == 0:
-            columns += [("events", events), ("known_events", known)]
-            columns.append(("no_known_event", (known == 0).astype(int)))
-        if args.times:
-            columns += _risks(model, X, args.times)
-        if args.reasons:
-            columns += _reasons(model, X, args.reasons)
-        if args.loadings or not predicted:
-            columns += zip(model.names, model.loadings(X, mode).T, strict=True)
+    columns = [(X.modes[mode], X.labels[mode]), *_predictions(model, X, mode)]
+    known, events = model.known_events(X), X.all_events
+    if mode == 0:
+        columns += [("events", events), ("known_events", known)]
+        columns.append(("no_known_event", (known == 0).astype(int)))
+    if args.times:
+        columns += _risks(model, X, args.times)
+    if args.reasons:
+        columns += _reasons(model, X, args.reasons)
+    if args.loadings or not predicted:
+        columns += zip(model.names, model.loadings(X, mode).T, strict=True)
 
     for cause, count in cohort.account.left_out.items():
         note(f"Rows left out ({cause}): {count:,}")

@@ -37,7 +37,8 @@ MODEL_NAMES = {
     "LinearR": "linear regression",
 }
 COSTS = (0.001, 0.03, 1.0)  # scikit-learn's C
-N_TREES, MIN_LEAF = 100, 20
+# Each tree sees a fifth of the rows, so a leaf stands for 20 patients. Few trees can choose a rank.
+N_TREES, N_CHOOSING_TREES, TREE_SHARE, MIN_LEAF = 100, 25, 0.2, 4
 CHI2_BINS = 5
 # Most codes are zero throughout a cluster, and would get a variance of zero.
 MIXTURE_VARIANCE_FLOOR = 0.01
@@ -77,12 +78,15 @@ def tensor_model(method: str, rank: int, options: Mapping[str, Any]) -> Any:
     return TaGiTeDClassifier(rank, loss=method.removeprefix("TaGiTeD-").lower(), **options)
 
 
-def downstream_models(kind: Kind, options: Mapping[str, Any]) -> dict[str, list[Any]]:
+def downstream_models(
+    kind: Kind, options: Mapping[str, Any], is_final: bool
+) -> dict[str, list[Any]]:
     """Return each model in all the settings that cross-validation chooses among."""
     if kind == "regression":
         return {"LinearR": [LinearRegression()]}
     forest = RandomForestClassifier(
-        N_TREES,
+        N_TREES if is_final else N_CHOOSING_TREES,
+        max_samples=TREE_SHARE,
         min_samples_leaf=MIN_LEAF,
         random_state=options["random_state"],
         n_jobs=thread_count(options.get("n_threads")),

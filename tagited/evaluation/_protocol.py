@@ -85,7 +85,7 @@ def evaluate(
 
         def run(method: str, rank: int, fit: NDArray, held: NDArray) -> _Run:
             bar.advance(note=f"{method}, K = {rank}")
-            return _run(study, method, rank, fit, held, options)
+            return _run(study, method, rank, fit, held, options, is_final=held is split.test)
 
         for method in methods:
             for rank in ranks:
@@ -124,7 +124,13 @@ def evaluate(
 
 
 def _run(
-    study: Study, method: str, rank: int, fit: NDArray, held: NDArray, options: Mapping[str, Any]
+    study: Study,
+    method: str,
+    rank: int,
+    fit: NDArray,
+    held: NDArray,
+    options: Mapping[str, Any],
+    is_final: bool,
 ) -> _Run:
     """Fit the representation once, and every downstream model on it. No held label is read."""
     X, y, X_held, start = study.X[fit], study.y[fit], study.X[held], time.perf_counter()
@@ -133,7 +139,7 @@ def _run(
     held_features = representation.features(X_held)
     scores = {
         name: [scores_of(clone(model).fit(features, y), held_features) for model in settings]
-        for name, settings in downstream_models(study.kind, options).items()
+        for name, settings in downstream_models(study.kind, options, is_final).items()
     }
     if isinstance(transformer, Supervised):
         scores[OWN_HEAD] = [scores_of(transformer, X_held)]

@@ -229,14 +229,12 @@ def _drift(model: Model, X: CountTensor) -> list[Drift]:
     ]
     modes = (
         model.vocabulary.code_modes,
-        model.factors,
-        model.layout.part_of_mode,
+        model.code_shares,
         totals,
         patients_by_code(known),
     )
     codes = []
-    for mode, factor, part, new, patients in zip(*modes, strict=True):
-        old = factor @ model.weights[part]
+    for mode, old, new, patients in zip(*modes, strict=True):
         old, new = old / (old.sum() or 1), new / (new.sum() or 1)
         moves = abs(np.sqrt(new) - np.sqrt(old)) * ~is_small(patients) * ~mode.unsaved
         for i in np.argsort(-moves, kind="stable")[: min(DRIFTING_CODES, np.count_nonzero(moves))]:

@@ -107,4 +107,7 @@ def have_partners(model: Model, other: Model) -> NDArray[np.bool_]:
         for m in (model, other)
     ]
     cosines = np.mean([ours.T @ theirs for ours, theirs in zip(*units, strict=True)], axis=0)
-    return (cosines * other.weights.any(axis=0))[linear_sum_assignment(-cosines)] > ALIKE
+    cosines, found = cosines * other.weights.any(axis=0), np.zeros(len(cosines), bool)
+    ours, theirs = linear_sum_assignment(-cosines)
+    found[ours] = cosines[ours, theirs] > ALIKE
+    return found

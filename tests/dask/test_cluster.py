@@ -361,3 +361,22 @@ def test_a_fit_survives_a_worker_that_dies_midway(client, cohort, local, monkeyp
     expected = TaGiTeDRegressor(3, guidance=0, **BRIEF).fit(local.X, cost.values, cost.labeled)
     assert_same_factors(model, expected, 1e-10)
     assert_allclose(model.coef_, expected.coef_, atol=1e-7)
+
+
+@pytest.mark.parametrize("loss", ["tweedie", "survival"])
+def test_weights_costs_and_times_agree_with_one_machine(loss, client):
+    cohort = demo_cohort(800)
+    X, ids, rng = cohort.X, cohort.X.ids, np.random.default_rng(0)
+    columns = {mode: X.labels[n][X.coords[:, n]] for n, mode in enumerate(X.modes)}
+    labels = {"patient": ids, "stay": cohort.y_binary, "cost": cohort.y_continuous}
+    labels = pd.DataFrame(labels | {"days": rng.uniform(1, 99, 800), "w": rng.gamma(4, size=800)})
+    spread = on_cluster.read_events(dd.from_pandas(pd.DataFrame(columns), 3), X.modes)
+    spread = spread.with_labels(dd.from_pandas(labels, 2), ["stay", "cost", "days", "w"])
+    name, times = ("cost", None) if loss == "tweedie" else ("stay", {"stay": "days"})
+    model = TaGiTeD(4, tasks={name: loss}, guidance=0, random_state=0)
+    y = labels.cost if times is None else np.rec.fromarrays([labels.stay > 0, labels.days])
+    X = pytest.importorskip("tagited.io").read_events(columns, X.modes).X.reindex(ids)
+    expected = model.fit(X, {name: np.asarray(y)}, sample_weight=labels.w.to_numpy()).coef_
+    assert_allclose(
+        on_cluster.fit(model, spread, name, times=times, weight="w").coef_, expected, atol=0.01
+    )

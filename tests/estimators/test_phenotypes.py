@@ -21,7 +21,7 @@ def test_the_table_of_phenotypes():
     for r, phenotype in enumerate(phenotypes):
         first, top = phenotype.codes[diagnosis][0], model.factors_[1][:, r].argmax()
         assert first[:3] == (X.labels[1][top], X.labels[1][top].upper(), model.factors_[1][top, r])
-        assert first.lift == pytest.approx(first.weight / frequencies[top], rel=0.1)
+        assert first.lift == pytest.approx(first.weight / frequencies[top], rel=0.01)
         carriers = loadings[:, r] >= np.maximum(0.5, X.events / 10)
         assert phenotype.prevalence == pytest.approx(carriers.mean(), abs=0.002)
         effect = model.coef_[0, r] * np.log1p(loadings[:, r]).std()

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from cohorts import demo
+from cohorts import demo, similarities
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tagited import TaGiTeD, TaGiTeDClassifier, TaGiTeDRegressor, TaGiTeDSurvival, load
@@ -97,7 +97,10 @@ def test_whole_weights_equal_repeated_rows_in_the_head(model, y):
     weights, new = np.random.default_rng(0).integers(4, size=1500), np.arange(1500, 3000)
     weighted = model.refit_head(X[new], y[new], sample_weight=weights)
     repeated = model.refit_head(X[new.repeat(weights)], y[new.repeat(weights)])
-    scores = [getattr(m, "decision_function", m.predict)(X[new]) for m in (weighted, repeated)]
+    scores = [
+        getattr(m, "decision_function", m.predict)(X[new[weights > 0]])
+        for m in (weighted, repeated)
+    ]
     assert_allclose(*scores, rtol=1e-4, atol=1e-4)
     assert_array_equal(weighted.transform(X[:9]), model.transform(X[:9]))
 
@@ -123,7 +126,7 @@ def test_intervals_cover_the_true_effects():
     for seed in range(12):
         y = np.random.default_rng(seed).logistic(size=len(scores)) < scores
         model = TaGiTeDClassifier(random_state=seed).fit(tensor, y)
-        partners = (unguided.factors_[1].T @ model.factors_[1]).argmax(axis=0)
+        partners = similarities(unguided.factors_, model.factors_).argmax(axis=0)
         low, high = np.transpose([each.intervals["y"] for each in model.phenotypes()])
         covered += list((low < effects[partners]) & (effects[partners] < high))
         assert model.guidance_ > 0

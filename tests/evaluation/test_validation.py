@@ -70,6 +70,7 @@ def test_small_subgroups_are_left_out_and_drift_is_seen(model):
     validation = validate(model, X[rows], Y[rows], groups=groups)
     assert list(validation.to_frame().group.unique()) == ["all", "female", "male"]
     assert "secret" not in validation._repr_html_() + str(validation)
+    assert all(abs(d.new - d.training) < 1e-3 for d in validate(model, X[:2000], Y[:2000]).drift)
     moved = next(each for each in validation.drift if each.kind == "diagnosis")
     assert (moved.name, moved.new > 1.5 * moved.training) == ("Heart failure", True)
 
@@ -100,9 +101,8 @@ def test_fit_validate_refit_and_rename(target, metric, tmp_path, monkeypatch, ca
         assert main(shlex.split(command)) == 0, capsys.readouterr().err
         return capsys.readouterr().out
 
-    run(
-        f"fit old.csv --modes id,dx,rx --labels old-labels.csv --target {target} --weight w --out fit"
-    )
+    old = "old.csv --modes id,dx,rx --labels old-labels.csv"
+    run(f"fit {old} --target {target} --weight w --out fit")
     new = f"fit/model.npz new.csv --labels new-labels.csv --target {target} --weight w"
     run(f"validate {new} --group site --out checked")
     found = pd.read_csv("checked/metrics.csv")
