@@ -17,7 +17,7 @@ from .speed import best_time, fit, labelled
 from .tools import RANK, Options, alone, poisson_loss, table, timed, with_peak
 
 PYTTB_ITERATIONS = 5
-PDNR_LIMIT = 60  # seconds
+PDNR_LIMIT = 20  # seconds
 Curve = list[tuple[float, float]]  # seconds, and the loss per event
 
 

@@ -20,7 +20,7 @@ BOOSTED_CODES = 250
 
 def linear_features(X: CountTensor) -> scipy.sparse.csr_array:
     """Which codes each patient has, and their volume, which is penalised less."""
-    volume = volume_of(X)
+    volume = volume_of(X)[:, :-1]
     blocks = [1.5 * X.code_totals().sign(), 10 * (volume - volume.mean(axis=0))]
     return scipy.sparse.hstack(blocks, format="csr")
 
@@ -42,7 +42,7 @@ def boosting(X: CountTensor, has_classes: bool) -> tuple[Any, np.ndarray]:
     settings = {"max_iter": 150, "learning_rate": 0.06, "max_leaf_nodes": 12, "max_features": 0.3}
     kind = HistGradientBoostingClassifier if has_classes else HistGradientBoostingRegressor
     model = kind(min_samples_leaf=40, early_stopping=True, random_state=0, **settings)
-    return model, np.hstack([totals[:, commonest].toarray(), volume_of(X)])
+    return model, np.hstack([totals[:, commonest].toarray(), volume_of(X)[:, :-1]])
 
 
 def slda_seconds(X: CountTensor, classes: np.ndarray, rank: int, n_sweeps: int) -> float:

@@ -13,6 +13,9 @@ from .layout import Layout
 from .vocabulary import Vocabulary
 
 REPEATS, PAIRS = ("all", "damped", "once"), ("linked", "crossed")
+# Outcomes bend over the first few events of a record. This over 1 + events lets the head follow,
+# stays bounded, and varies about as much as the other terms.
+SCANTINESS = 3.0
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,7 @@ class Counting:
             "volume: events",
             *(f"volume: distinct {mode.name}" for mode in vocabulary.code_modes),
         ]
-        return [] if self.volume == "none" else names
+        return [] if self.volume == "none" else [*names, "volume: scantiness"]
 
     def evidence(self, X: CountTensor, n_threads: int) -> CountTensor:
         parts = [
@@ -70,7 +73,7 @@ class Counting:
 def volume_of(
     X: CountTensor, n_threads: int = 1, groups: Sequence[NDArray | None] | None = None
 ) -> NDArray[np.float64]:
-    """Return (patients, 1 + code modes): log1p of the events, and of each mode's distinct codes.
+    """Return (patients, terms): log1p of the events and of each mode's distinct codes, and a bend.
 
     `groups` has, by mode, a number for each code, which is the same for codes that count as one.
     """
@@ -83,4 +86,4 @@ def volume_of(
                 rows.indptr, group[rows.codes[:, mode]], rows.counts, size
             )
         columns.append(kernels.distinct_codes(rows, mode if group is None else 0, size, n_threads))
-    return np.log1p(np.column_stack(columns))
+    return np.column_stack([*map(np.log1p, columns), SCANTINESS / (1 + columns[0])])

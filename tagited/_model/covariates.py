@@ -13,6 +13,7 @@ from scipy.linalg import block_diag
 from scipy.special import betainc
 
 from .._tensor import CountTensor, is_missing, likeness, matching_codes, name_key, texts
+from .counting import SCANTINESS
 from .phenotypes import SMALLEST_GROUP
 
 MAX_CATEGORIES = 500
@@ -244,15 +245,11 @@ def contrasts_of(
     volume_columns: Sequence[str], covariates: Sequence[Covariate]
 ) -> tuple[list[str], NDArray]:
     """Return the names of the effects after the phenotypes', and their weights on those columns."""
+    steps = {f"{name}, doubled": np.log(2) for name in volume_columns[:-1]}
+    steps |= {f"{name}, of an empty record": SCANTINESS for name in volume_columns[-1:]}
     groups = [covariate.contrasts() for covariate in covariates]
-    names = [f"{name}, doubled" for name in volume_columns] + [
-        name for own in groups for name in own
-    ]
-    blocks = [
-        np.log(2) * np.eye(len(volume_columns)),
-        *(np.array(list(own.values())) for own in groups),
-    ]
-    return names, block_diag(*blocks)
+    blocks = np.diag(list(steps.values())), *(np.array(list(own.values())) for own in groups)
+    return [*steps, *(name for own in groups for name in own)], block_diag(*blocks)
 
 
 def covariate_columns(covariates: Sequence[Covariate], X: CountTensor) -> list[NDArray]:

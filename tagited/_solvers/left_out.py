@@ -14,9 +14,9 @@ from .structure import Structure
 LEFT_OUT_PRIOR = 0.1  # events added to each loading: a lone event follows the codes' weights
 # Past the first passes, the fit drifts towards what only these patients have, and replicates less.
 # So it stops at this many times the gain at which EM would.
-ROUGHNESS = 3
+ROUGHNESS = 2
 # Standard errors taken off each code's events in a phenotype, so that chance company drops out.
-CHANCE = 0.5
+CHANCE = 0.4
 
 
 def left_out_steps(problem: Problem, structure: Structure, state: State) -> Iterator[Step]:

@@ -35,7 +35,7 @@ DECADE_STEP, MAX_DECADES = 0.5, 5  # by which a group's ridge may differ from th
 DECADE_COST = 0.3  # in nats, times the square: in a small cohort the held-out loss is mostly noise
 LEFT_OUT_DECADES = 12  # a ridge this much higher leaves a group out.
 # To stay, the phenotypes must gain so many nats, and any group more if it had to be held tighter.
-PHENOTYPE_DOUBT, DOUBT_PER_DECADE = 3.5, 2.5
+PHENOTYPE_DOUBT, DOUBT_PER_DECADE = 5.0, 2.5
 # The groups' numbers: phenotypes beside volume; volume, or phenotypes without it; each covariate.
 BESIDE_VOLUME, ESSENTIAL = 0, 1
 MEAN_STEPS = 3  # of the intercept; one is exact but for the logit

@@ -69,7 +69,7 @@ def _shape_of_records(records: Records) -> tuple[NDArray, NDArray, float, NDArra
     """
     X, volume = records.tensor, records.volume
     assert volume is not None
-    distinct, edges = np.expm1(volume[:, 1:]), np.cumsum([part.ndim - 1 for part in X.parts])
+    distinct, edges = np.expm1(volume[:, 1:-1]), np.cumsum([part.ndim - 1 for part in X.parts])
     products = [own.prod(axis=1).sum() for own in np.hsplit(distinct, edges[:-1])]
     cells = np.sum([np.diff(part.indptr) for part in X.parts], axis=0)
     cells, events = cells[cells > 0], X.all_events[cells > 0]

@@ -144,7 +144,7 @@ def test_a_two_valued_covariate_has_one_effect():
             .model_.head
         )
         (names, effects), (low, high) = head.other_effects, head.intervals[0, -1]
-        assert len(names) == 4
+        assert len(names) == 5
         assert low < min(effects[0, -1], 1) < max(effects[0, -1], 1) < high
 
 

@@ -105,8 +105,8 @@ def test_covariates_at_prediction():
     model = TaGiTeDRegressor(**QUICK).fit(X.with_covariates(table), VALUES)
     new = X[:2].with_covariates({"ward": ["never seen", None], "age": [None, None]})
     explanation = model.explain(new)
-    assert explanation.names[6:] == ["age", "ward=a", "ward=b"]
-    assert not explanation.contributions[:, 6:].any()
+    assert explanation.names[7:] == ["age", "ward=a", "ward=b"]
+    assert not explanation.contributions[:, 7:].any()
     with pytest.raises(ValueError, match=r"needs the covariates \['age', 'ward'\]"):
         model.predict(X)
     with pytest.raises(ValueError, match="'age' held numbers"):

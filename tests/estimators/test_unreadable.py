@@ -98,7 +98,7 @@ def test_a_single_outlier_is_held_to_the_range_of_training(model):
     ages, same = X.covariates["age"], X[[0, 0, 0]]
     oldest, outlier, other = model.explain(
         with_facts(same, age=[ages.max(), 900, 50])
-    ).contributions[:, 7]
+    ).contributions[:, 8]
     assert oldest / other != 1
     assert 1 <= outlier / oldest < 1.6
 

@@ -57,7 +57,7 @@ def test_refills_change_volume_alone():
     model = TaGiTeDClassifier(repeats="once", random_state=0).fit(X, Y)
     before, after = model.explain(X), model.explain(X.recounted(3 * X.counts))
     moved = np.flatnonzero((before.contributions != after.contributions).any(axis=0))
-    assert [before.names[column] for column in moved] == ["volume: events"]
+    assert [before.names[column] for column in moved] == ["volume: events", "volume: scantiness"]
 
 
 def test_volume_counts_codes_after_the_rollup_whether_known_or_not():
@@ -68,7 +68,7 @@ def test_volume_counts_codes_after_the_rollup_whether_known_or_not():
     model = TaGiTeDClassifier(2, random_state=0).fit(tensor, np.arange(60) % 2)
     new = read_events({"id": [1] * 5, "code": ["A10", "A19", "B20", "Z1", "Z2"]}, ["id", "code"]).X
     with pytest.warns(UserWarning, match="does not know"):
-        assert_allclose(model.model_.features_in(new)[0, 2:], np.log1p([5, 3]))
+        assert_allclose(model.model_.features_in(new)[0, 2:4], np.log1p([5, 3]))
 
 
 @pytest.mark.parametrize("model", [PoissonCP(8), TaGiTeDClassifier(guidance=0)])
