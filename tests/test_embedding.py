@@ -388,3 +388,22 @@ def test_show_versions_reports_what_is_in_use(capsys, monkeypatch):
     facts = dict(line.strip().split(": ") for line in capsys.readouterr().out.splitlines())
     assert (facts["instruction set"], facts["threads"]) == ("baseline", "1")
     assert (facts["tagited"], facts["numpy"]) == (tagited.__version__, metadata.version("numpy"))
+
+
+def test_fits_in_other_threads_hold_blas_to_one_thread_and_let_it_go(run):
+    script = """
+        from concurrent.futures import ThreadPoolExecutor
+        import scipy.linalg, threadpoolctl
+        from tagited._kernels import one_blas_thread
+        pools = threadpoolctl.ThreadpoolController().select(user_api="blas")
+        def counts():
+            return {pool["num_threads"] for pool in pools.info()}
+        before = counts()
+        fit(n_threads=1)
+        with ThreadPoolExecutor(1) as other:
+            other.submit(one_blas_thread.__enter__).result()
+        print(counts() <= {1})
+        one_blas_thread.__exit__()
+        print(counts() == before)
+    """
+    assert run(script) == ["True", "True"]

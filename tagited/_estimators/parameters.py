@@ -25,7 +25,8 @@ loss : str
 class_weights : "balanced" or {class: weight}, optional
     They shift the probabilities.
 horizon : float, optional
-    The time by which `predict_proba` and the report state the risk; by default the longest.
+    The time by which `predict_proba` and the report state the risk. By default the end of
+    follow-up if many share it, and else the time to which a tenth were followed.
 mode : int or str
     The position or name of the mode whose rows are labelled; 0 is the patient.
 method : "projected" or "joint"

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -43,7 +43,7 @@ class Supervised(Estimator):
         Rows where `labeled` is False shape the phenotypes, but their labels are never read.
         `sample_weight` weighs each patient's labels, in the guide and the head.
         """
-        X, outcomes, weights, _ = self._records(X, y, labeled, sample_weight)
+        X, outcomes, weights, _ = self._records(X, y, labeled, sample_weight, self.declared_tasks())
         return self._fit_tensor(X, outcomes, weights)
 
     def refit_head(
@@ -54,19 +54,30 @@ class Supervised(Estimator):
         sample_weight: ArrayLike | None = None,
     ) -> Self:
         """Return a copy that has the same phenotypes, and a head fitted to these patients."""
-        model, records = self._model, self._records(X, y, labeled, sample_weight)
-        if len(records.outcomes) == len(model.head.endpoints) == 1:
+        model, old = self._model, {each.name: each for each in self._model.head.endpoints}
+        records = self._records(X, y, labeled, sample_weight, list(old))
+        if len(records.outcomes) == len(old) == 1:
             records = records._replace(
-                outcomes={model.head.endpoints[0].name: records.outcomes.popitem()[1]}
+                outcomes=dict(zip(old, records.outcomes.values(), strict=True))
             )
-        new = refit_head(model, records, self.tasks_for(list(records.outcomes)), self.settings())
-        for old in model.head.endpoints:
-            if any(
-                (old.name, old.classes) == (each.name, each.classes) for each in new.head.endpoints
-            ):
-                new = new.with_endpoint(
-                    old.name, class_names=old.class_names, is_logged=old.is_logged
+        if absent := [name for name in old if name not in records.outcomes]:
+            raise ValueError(f"y has no column for the outcomes {absent}.")
+        tasks = {
+            name: replace(
+                task,
+                horizon=task.horizon or old[name].horizon,
+                positive=(old[name].classes or [None])[-1],
+            )
+            for name, task in self.tasks_for(list(old)).items()
+        }
+        new = refit_head(model, records, tasks, self.settings())
+        for endpoint in new.head.endpoints:
+            was = old[endpoint.name]
+            if endpoint.classes != was.classes:
+                raise ValueError(
+                    f"{was.name} has the classes {endpoint.classes}, not {was.classes}."
                 )
+            new = new.with_endpoint(was.name, class_names=was.class_names, is_logged=was.is_logged)
         return copy.deepcopy(self).set_model(new)
 
     def set_model(self, model: Model, patient_factor: NDArray | None = None) -> Self:
@@ -107,15 +118,17 @@ class Supervised(Estimator):
         tags.target_tags.required = tags.target_tags.multi_output = True
         return tags
 
-    def _records(self, X: Any, y: Any, labeled: Any, sample_weight: Any) -> Records:
+    def _records(
+        self, X: Any, y: Any, labeled: Any, sample_weight: Any, names: list[str] | None
+    ) -> Records:
         if y is None:
             name = type(self).__name__
             raise ValueError(f"{name} requires y to be passed, but the target y is None.")
-        X, names = as_tensor(X), self.declared_tasks()
+        X = as_tensor(X)
         mode_number = Vocabulary.of(X).mode_number
 
         def task_of(name: str) -> Task:
-            return self.tasks_for(names or [name]).get(name, Task())
+            return self.tasks_for(self.declared_tasks() or [name]).get(name, Task())
 
         def mode_of(name: str) -> int:
             return mode_number(task_of(name).mode)

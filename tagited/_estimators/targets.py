@@ -90,12 +90,17 @@ def _with_signed_times(y: Any, names: list[str] | None, is_timed: Callable[[str]
 
 
 def _is_pair(values: Any) -> bool:
-    return len(getattr(getattr(values, "dtype", None), "names", None) or ()) == 2
+    fields = getattr(getattr(values, "dtype", None), "names", None)
+    return len(fields or ()) == 2 or {"event", "time"} == set(
+        map(name_key, map(str, getattr(values, "columns", ())))
+    )
 
 
-def _signed_times(pairs: Any, name: str) -> NDArray[np.float64]:
+def _signed_times(pairs: Any, name: str) -> Any:
     if not _is_pair(pairs):
         raise ValueError(f"{name} must be a structured array of the event and the time.")
+    if hasattr(pairs, "columns"):
+        return _with_signed_times(pairs, [name], lambda _: True)[name]
     # A field of truth values is the event, wherever it stands.
     fields = sorted(pairs.dtype.names, key=lambda field: pairs.dtype[field].kind != "b")
     return signed_times(pairs[fields[0]], pairs[fields[1]], name)

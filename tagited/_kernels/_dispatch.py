@@ -85,14 +85,22 @@ class _OneBlasThread(ContextDecorator):
     def __enter__(self) -> None:
         with self._lock:
             if not self._n_users:
-                self._limits = self._pools.limit(limits=1)
+                self._before = [pool.get_num_threads() for pool in self._pools.lib_controllers]
+                self._set([1] * len(self._before))
             self._n_users += 1
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
             self._n_users -= 1
             if not self._n_users:
-                self._limits.restore_original_limits()
+                self._set(self._before)
+
+    def _set(self, counts: list[int]) -> None:
+        for pool, count in zip(self._pools.lib_controllers, counts, strict=True):
+            if pool.get_num_threads() != count:
+                pool.set_num_threads(count)
+                # From 3.8, threadpoolctl would now ignore every other Python thread.
+                getattr(pool, "clear_controlling_thread", lambda: None)()
 
 
 one_blas_thread = _OneBlasThread()

@@ -143,6 +143,7 @@ class Summary:
     squares: float = 0.0  # about the mean
     least: float = np.inf
     most: float = -np.inf
+    n_positive: int = 0
 
     @classmethod
     def of(cls, column: NDArray, as_categories: bool, weights: NDArray | None = None) -> "Summary":
@@ -165,7 +166,7 @@ class Summary:
         values = Counter(dict(zip(levels[:3].tolist(), counts[:3].tolist(), strict=True)))
         mean = np.average(known, weights=weights)
         moments = weights.sum().item(), mean, (weights * (known - mean) ** 2).sum()
-        return cls(missing, values, *moments, levels[0], levels[-1])
+        return cls(missing, values, *moments, levels[0], levels[-1], int((known > 0).sum()))
 
     @property
     def scale(self) -> float:
@@ -178,7 +179,8 @@ class Summary:
         squares = self.squares + other.squares + gap**2 * self.count * share
         missing, values = self.missing + other.missing, self.values + other.values
         least, most = min(self.least, other.least), max(self.most, other.most)
-        return Summary(missing, values, count, self.mean + gap * share, squares, least, most)
+        moments = count, self.mean + gap * share, squares
+        return Summary(missing, values, *moments, least, most, self.n_positive + other.n_positive)
 
 
 def learn_covariates(summaries: dict[str, Summary]) -> list[Covariate]:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from .._model import SMALLEST_GROUP, Baseline
 
 MAX_PIECES = 20
+FOLLOWED_SHARE = 0.1  # a risk is stated by a time to which at least this share were followed
 # Pieces are unions of these cells, so no edge is any patient's own time. Early cells are finer.
 GRID = np.concatenate([[0], 2.0 ** np.arange(-12, -6), np.arange(1, 65) / 64])
 
@@ -22,7 +23,7 @@ def grid_up_to(longest: float) -> NDArray[np.float64]:
 def events_and_exposures(
     labels: NDArray, weights: NDArray, hazards: NDArray, edges: NDArray
 ) -> NDArray:
-    """Return (3, cells): the events, their weight, and the time at risk times weight × hazard."""
+    """Return (4, cells): the events, their weight, time at risk × weight × hazard, and exits."""
     times, n_cells = np.minimum(abs(labels), edges[-1]), len(edges) - 1
     cells, rates = np.maximum(edges.searchsorted(times) - 1, 0), weights * hazards
     ending = np.bincount(cells, rates, n_cells)
@@ -31,7 +32,16 @@ def events_and_exposures(
         cells, rates * (times - edges[cells]), n_cells
     )
     events = (np.bincount(cells, own * (labels > 0), n_cells) for own in (weights > 0, weights))
-    return np.array([*events, exposures])
+    return np.array([*events, exposures, np.bincount(cells, weights > 0, n_cells)])
+
+
+def well_followed(sums: NDArray, edges: NDArray) -> float:
+    """Return the last edge, in two digits, to which enough patients were followed."""
+    remaining = sums[3][::-1].cumsum()[::-1]
+    enough = max(SMALLEST_GROUP, FOLLOWED_SHARE * remaining[0])
+    edge = edges[max(int((remaining >= enough).sum()) - 1, 1)]
+    unit = 10 ** (np.floor(np.log10(edge)) - 1)
+    return float(f"{edge // unit * unit:.2g}")
 
 
 def baseline_of(sums: NDArray, edges: NDArray) -> Baseline:
@@ -41,7 +51,7 @@ def baseline_of(sums: NDArray, edges: NDArray) -> Baseline:
     for edge, before in enumerate(n_events):
         if min(before - n_events[kept[-1]], n_events[-1] - before) >= enough:
             kept.append(edge)
-    _, events, exposures = np.add.reduceat(sums, kept, axis=1)
+    _, events, exposures, _ = np.add.reduceat(sums, kept, axis=1)
     times = edges[[*kept, -1]]
     cumulative = np.append(0, (events / exposures * np.diff(times)).cumsum())
     return Baseline(times.tolist(), cumulative.tolist())

@@ -11,6 +11,7 @@ from .._blocks import Blocks
 from .._checks import check_choice, check_number
 from .._model import (
     LOSSES,
+    SMALLEST_GROUP,
     Counting,
     Covariate,
     Endpoint,
@@ -28,7 +29,7 @@ from .head import LossTerm
 from .predictor import Predictor
 from .records import Records
 from .shard import N_FOLDS, Shard, Targets, uniform_hashes
-from .survival import baseline_of, events_and_exposures, grid_up_to
+from .survival import baseline_of, events_and_exposures, grid_up_to, well_followed
 
 MAX_CLASSES = 200
 # Whole weights up to this count as so many rows. Others are a survey's, and only relative.
@@ -47,7 +48,7 @@ class Task:
     mode : the position or name of the mode whose rows are labelled; 0 is the patient
     class_weights : "balanced" or {class: weight}, optional
     positive : the class that comes last, and so is the one that two classes' score is for, optional
-    horizon : for "survival", the time by which risks are stated; by default the longest follow-up
+    horizon : for "survival", the time by which risks are stated; by default where follow-up thins
     """
 
     loss: str = "log"
@@ -78,11 +79,21 @@ class Encoder:
                 raise ValueError(f"{name} needs a time for each patient, and at least one event.")
             longest = max(summary.most, -summary.least)
             grid = grid_up_to(longest)
-            check_number("horizon", task.horizon or longest, 1e-300)
-            horizon = min(task.horizon or longest, grid[-1])
-            return cls(Endpoint(name, task.loss, mode, horizon=float(horizon)), grid=grid)
-        if loss.is_nonnegative and (summary.least < 0 or summary.most == 0):
-            raise ValueError(f"For loss={task.loss!r}, {name} must be at least 0, and not all 0.")
+            # The longest time is a horizon only if it is the end of many patients' follow-up.
+            is_shared = summary.values[-longest] >= SMALLEST_GROUP
+            horizon = longest if task.horizon is None and is_shared else task.horizon
+            if horizon is not None:
+                check_number(
+                    f"Within the follow-up of {name}, its horizon", horizon, 1e-9, grid[-1]
+                )
+            return cls(
+                Endpoint(name, task.loss, mode, horizon=horizon and float(horizon)), grid=grid
+            )
+        if loss.is_nonnegative and (summary.least < 0 or summary.n_positive < SMALLEST_GROUP):
+            raise ValueError(
+                f"For loss={task.loss!r}, {name} must be at least 0, and above 0 in "
+                f"{SMALLEST_GROUP} rows."
+            )
         if not loss.has_classes:
             return cls(
                 Endpoint(name, task.loss, mode),
@@ -251,8 +262,10 @@ class Encoding:
         def updated(encoder: Encoder) -> Encoder:
             if encoder.grid is None:
                 return encoder
-            baseline = baseline_of(sums[encoder.endpoint.name], encoder.grid)
-            return replace(encoder, endpoint=replace(encoder.endpoint, baseline=baseline))
+            endpoint, own = encoder.endpoint, sums[encoder.endpoint.name]
+            horizon = endpoint.horizon or well_followed(own, encoder.grid)
+            endpoint = replace(endpoint, baseline=baseline_of(own, encoder.grid), horizon=horizon)
+            return replace(encoder, endpoint=endpoint)
 
         return replace(self, encoders=list(map(updated, self.encoders)))
 

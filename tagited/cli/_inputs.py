@@ -71,6 +71,7 @@ def add_study_options(add_argument: Any) -> None:
         metavar="[OUTCOME=]COL",
         help="the labels' column of times to the event, or to the last contact",
     )
+    add_argument("--horizon", type=float, metavar="T", help="the time by which risks are stated")
     add_argument("--weight", metavar="COL", help="the labels' column of patients' weights")
 
 

@@ -102,9 +102,6 @@ def _add_fit(subparsers: Any) -> None:
     add = parser.add_argument_group("tasks").add_argument
     add_study_options(add)
     add(
-        "--horizon", type=float, metavar="T", help="state risks by this time (default: the longest)"
-    )
-    add(
         "--loss",
         choices=["log", "hinge", "survival", "quadratic", "tweedie"],
         help="default: by the outcome and its follow-up",
@@ -266,9 +263,6 @@ def _add_validate(subparsers: Any) -> None:
         help="subgroups, from the labels or the covariates",
     )
     add("--thresholds", type=numbers, metavar="P,P", help="default: 0.05,0.1,0.2,0.3,0.5")
-    add(
-        "--horizon", type=float, metavar="T", help="judge risks by this time (default: the model's)"
-    )
     add("--title", default="Validation", metavar="TEXT", help="the page's heading")
 
 

@@ -54,7 +54,9 @@ def _kind(endpoint: Endpoint) -> Any:
 
 def _labels(endpoint: Endpoint, target: "Target") -> NDArray:
     if endpoint.baseline:
-        return target.with_window(endpoint.horizon).survival
+        if target.follow_up is None:
+            raise ValueError(f"{endpoint.name} is a time to event: name its times with --time COL.")
+        return target.survival
     if endpoint.classes is None:
         return np.log1p(target.values) if endpoint.is_logged else target.values
     places = np.nan_to_num(target.values).astype(int) if target.kind == "binary" else None

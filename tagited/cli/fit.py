@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._estimators import TaGiTeD, TaGiTeDClassifier, TaGiTeDRegressor, TaGiTeDSurvival
+from .._model import SMALLEST_GROUP
 from .._solvers import Task
 from .._tensor import CountTensor
 from ..report import build_report
@@ -180,8 +181,7 @@ def _seed_code(text: str, modes: list[str]) -> str | tuple[str, str]:
 
 def _is_skewed(values: NDArray) -> bool:
     known = values[~np.isnan(values)]
-    return (
-        np.ptp(known) > 0
-        and known.min() >= 0
-        and np.mean(((known - known.mean()) / known.std()) ** 3) > SKEWED
-    )
+    # With a handful of amounts, in a report's refit too, a log link would run away.
+    if (known > 0).sum() < 2 * SMALLEST_GROUP or known.min() < 0 or not np.ptp(known):
+        return False
+    return bool(np.mean(((known - known.mean()) / known.std()) ** 3) > SKEWED)

@@ -13,6 +13,8 @@ from ._saved import read_labelled
 def run(args: argparse.Namespace) -> None:
     check_folder(args, [MODEL])
     estimator = load(args.model).set_params(n_threads=args.threads, random_state=args.seed)
+    if args.horizon is not None:
+        estimator.set_params(horizon=args.horizon)
     cohort, y = read_labelled(estimator.model_, args)
     refitted = estimator.refit_head(cohort.X, y, sample_weight=read_weights(cohort, args))
     write_folder(args.out, {MODEL: refitted.save})

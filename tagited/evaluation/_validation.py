@@ -1,7 +1,8 @@
 """Validating a fitted model on new labelled patients. Nothing is refitted."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,6 +47,7 @@ class Drift(NamedTuple):
 class Assessment:
     """One output's performance by group, everyone first, or else `why_not`."""
 
+    name: str  # with the horizon, if that is not the model's
     output: Output
     n_labelled: int
     by_group: dict[str, Performance]
@@ -65,7 +67,7 @@ class Validation:
     def metrics(self) -> list[Figure]:
         """The rows for all patients come first."""
         rows = [
-            Figure(each.output.name, group, metric, *interval)
+            Figure(each.name, group, metric, *interval)
             for each in self.assessments
             for group, performance in each.by_group.items()
             for metric, interval in performance.metrics.items()
@@ -132,29 +134,28 @@ def validate(
         check_number("A threshold", threshold, 1e-6, 0.999)
     X, fitted = as_tensor(X), model.model_
     columns, weights = labels_for(fitted, X, y, labeled), patient_weights(X, y, sample_weight)
+    if horizon is not None:
+        check_number("horizon", horizon, 1e-9)
     for endpoint in (endpoint for endpoint in fitted.head.endpoints if endpoint.baseline):
-        # Nothing is known past the longest follow-up.
-        longest = float(np.nanmax(abs(endpoint.outputs[0].truth(columns[endpoint.name]))))
-        fitted = fitted.with_endpoint(
-            endpoint.name, horizon=horizon or min(endpoint.horizon or 0, longest)
-        )
-    expectations, subgroups, assessments = fitted.expectations(X), dict(_subgroups(X, groups)), []
-    for output in fitted.head.outputs:
+        times = endpoint.outputs[0].truth(columns[endpoint.name])
+        own = horizon or _followed_to(endpoint.horizon or 0, abs(times[~np.isnan(times)]))
+        fitted = fitted.with_endpoint(endpoint.name, horizon=own)
+    expectations, partitions, assessments = fitted.expectations(X), list(_partitions(X, groups)), []
+    for output, as_saved in zip(fitted.head.outputs, model.model_.head.outputs, strict=True):
         outcomes, known = known_outcomes(output, X, columns[output.endpoint.name], weights)
-        rows, predictions = (
-            "codes" if output.endpoint.mode else "patients",
-            expectations[output.key][known],
-        )
-        parts = {EVERYONE: np.ones(known.sum(), bool)}
-        parts |= (
-            {} if output.endpoint.mode else {name: own[known] for name, own in subgroups.items()}
-        )
-        by_group = {
-            name: Performance.of(part, predictions[own], thresholds, seed)
-            for name, own in parts.items()
-            if not (part := outcomes[own]).shortfall(rows)
-        }
-        assessments.append(Assessment(output, int(known.sum()), by_group, outcomes.shortfall(rows)))
+        why_not, by_group = outcomes.shortfall("codes" if output.endpoint.mode else "patients"), {}
+        if not why_not:
+            measure = partial(
+                _measured, outcomes, expectations[output.key][known], thresholds, seed
+            )
+            by_group[EVERYONE] = measure(np.ones(known.sum(), bool))
+            for partition in [] if output.endpoint.mode else partitions:
+                by_group |= _by_subgroup(
+                    {n: own[known] for n, own in partition.items()}, outcomes, measure
+                )
+        is_moved = output.endpoint.horizon != as_saved.endpoint.horizon
+        name = f"{output.name} by {output.endpoint.horizon:g}" if is_moved else output.name
+        assessments.append(Assessment(name, output, int(known.sum()), by_group, why_not))
     unknown_share = 1 - fitted.known_events(X).sum() / (X.all_events.sum() or 1)
     return Validation(len(X), assessments, _drift(fitted, X), max(float(unknown_share), 0))
 
@@ -191,7 +192,44 @@ def known_outcomes(
     ], known
 
 
-def _subgroups(X: CountTensor, groups: Any) -> Iterator[tuple[str, NDArray[np.bool_]]]:
+def _followed_to(horizon: float, times: NDArray) -> float:
+    """Return the horizon or, if too few were followed so long, a round time when enough were."""
+    longest = np.sort(times)[-2 * SMALLEST_GROUP :][:1].max(initial=0)
+    if (times >= horizon).sum() >= SMALLEST_GROUP or not longest:
+        return horizon
+    unit = 10 ** (np.floor(np.log10(longest)) - 1)
+    return float(f"{longest // unit * unit:.2g}")
+
+
+def _measured(
+    outcomes: Outcomes, predictions: NDArray, thresholds: Sequence[float], seed: int, rows: NDArray
+) -> Performance:
+    return Performance.of(outcomes[rows], predictions[rows], thresholds, seed)
+
+
+def _by_subgroup(
+    parts: dict[str, NDArray], outcomes: Outcomes, measure: Callable[[NDArray], Performance]
+) -> dict[str, Performance]:
+    """What is left out must not be small either, or it could be had by subtraction."""
+    shown = {name: own for name, own in parts.items() if not outcomes[own].shortfall("")}
+    while (
+        shown
+        and (rest := ~np.any(list(shown.values()), axis=0)).any()
+        and outcomes[rest].shortfall("")
+    ):
+        del shown[min(shown, key=lambda name: shown[name].sum())]
+    found = {name: measure(own) for name, own in shown.items()}
+    everyone = [*found.values(), *([measure(rest)] if shown and rest.any() else [])]
+    return {
+        name: replace(
+            own,
+            metrics={k: v for k, v in own.metrics.items() if all(k in p.metrics for p in everyone)},
+        )
+        for name, own in found.items()
+    }
+
+
+def _partitions(X: CountTensor, groups: Any) -> Iterator[dict[str, NDArray[np.bool_]]]:
     if groups is None:
         return
     is_table = isinstance(groups, Mapping) or hasattr(groups, "columns")
@@ -203,11 +241,8 @@ def _subgroups(X: CountTensor, groups: Any) -> Iterator[tuple[str, NDArray[np.bo
         levels, numbers = np.unique(cells, return_inverse=True)
         if len(levels) > MAX_SUBGROUPS:
             raise ValueError(f"{len(levels):,} subgroups are above the limit of {MAX_SUBGROUPS}.")
-        for number, level in enumerate(levels):
-            yield (
-                f"{name}={level}" if name not in ("", "0") or level == EVERYONE else level,
-                numbers == number,
-            )
+        prefix = f"{name}=" if name not in ("", "0") or EVERYONE in levels else ""
+        yield {f"{prefix}{level}": numbers == number for number, level in enumerate(levels)}
 
 
 def _drift(model: Model, X: CountTensor) -> list[Drift]:

@@ -6,7 +6,7 @@ Its `Coding` is worked out from sums over blocks of rows, so a cluster reads it 
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal, Self, get_args
 
 import numpy as np
@@ -43,7 +43,7 @@ MANY_NUMBERS = 20  # more different ones than this are a measurement, whichever 
 PADDED = r"^0\d+$"  # a postcode, not a quantity
 # Columns that say what an outcome is, where its values alone would not.
 STATED_KIND, STATED_POSITIVE = "kind of {}", "positive class of {}"
-# Columns that keep the follow-up of an outcome which is not known for everyone.
+# Columns that keep each patient's follow-up.
 STATED_EVENT, STATED_TIME = "event of {}", "time of {}"
 
 
@@ -83,12 +83,6 @@ class Target:
         """Whether some patients' follow-up ended, without an event, before that of others."""
         times = np.empty(0) if self.follow_up is None else self.follow_up[~np.isnan(self.follow_up)]
         return bool(((times < 0) & (-times < abs(times).max(initial=0))).any())
-
-    def with_window(self, end: float | None) -> "Target":
-        """Without times of its own, an outcome is known for everyone at the end of its window."""
-        if self.follow_up is not None or end is None:
-            return self
-        return replace(self, follow_up=(2 * self.values - 1) * end)
 
     @property
     def labeled(self) -> NDArray[np.bool_]:

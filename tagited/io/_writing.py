@@ -92,7 +92,7 @@ def _label_parts(
     columns = {X.modes[0]: _texts(X.labels[0], verbatim)}
     for name, target in targets.items():
         columns[name] = _label_cells(target, verbatim)
-        if target.is_censored:
+        if target.follow_up is not None:
             for form, field in ((STATED_EVENT, "event"), (STATED_TIME, "time")):
                 known = np.where(np.isnan(target.survival["time"]), np.nan, target.survival[field])
                 columns[form.format(name)] = pa.array(known, from_pandas=True)

@@ -7,6 +7,7 @@ from cohorts import demo, similarities
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tagited import TaGiTeD, TaGiTeDClassifier, TaGiTeDRegressor, TaGiTeDSurvival, load
+from tagited.evaluation import validate
 from tagited.io import Dates, Events, Outcome, build_cohort
 
 COHORT = demo(6000)
@@ -167,3 +168,34 @@ def test_names_reasons_and_notebook_views():
         assert result.plot(axes=matplotlib.figure.Figure().add_subplot()).patches
     with pytest.raises(ValueError, match="name of its own"):
         model.rename_phenotypes({"<Heart>": "age"})
+
+
+def test_a_horizon_is_well_followed_and_never_moved_in_silence():
+    rng = np.random.default_rng(0)
+    onsets, ends = rng.exponential(1000 / np.exp(SCORES[:600])), rng.uniform(30, 700, 600)
+
+    def until(end):
+        return pd.DataFrame(
+            {
+                "event": onsets < np.minimum(ends, end),
+                "time": np.min([onsets, ends], 0).clip(max=end),
+            }
+        )
+
+    model = TaGiTeDSurvival(random_state=0).fit(X[:600], {"death": until(999)})
+    horizon = model.model_.head.endpoints[0].horizon
+    assert (horizon % 10, 60 <= (until(999).time >= horizon).sum() < 90) == (0, True)
+    assert validate(model, X[:600], until(999)).metrics[0][:3] == ("death", "all", "concordance")
+    assert validate(model, X[:600], until(90)).metrics[0].outcome == "death by 90"
+    with pytest.raises(ValueError, match="its horizon"):
+        model.refit_head(X[:600], until(90))
+
+
+def test_a_refit_keeps_the_outputs_and_a_few_amounts_are_refused():
+    few, logs = X[:300], np.log(COSTS[:300])
+    model = TaGiTeDRegressor(2, guidance=0).fit(few, {"a": logs, "b": -logs})
+    for y in ({"b": -logs, "a": logs}, np.column_stack([logs, -logs])):
+        refitted = model.refit_head(few, y)
+        assert (refitted.output_names_, refitted.predict(few)[:, 0].min() > 0) == (["a", "b"], True)
+    with pytest.raises(ValueError, match="above 0 in 11"):
+        TaGiTeDRegressor(loss="tweedie").fit(few, COSTS[:300] * (np.arange(300) < 10))

@@ -68,7 +68,7 @@ def test_small_subgroups_are_left_out_and_drift_is_seen(model):
     rows = 2000 + np.flatnonzero((COHORT.factors[0][NEW, 8] > 0) | (np.arange(2000) % 3 == 0))
     groups = np.where(np.arange(len(rows)) < 9, "secret", X.covariates["sex"][rows])
     validation = validate(model, X[rows], Y[rows], groups=groups)
-    assert list(validation.to_frame().group.unique()) == ["all", "female", "male"]
+    assert validation.to_frame().group.nunique() == 2  # all, and one sex: the other hides the nine
     assert "secret" not in validation._repr_html_() + str(validation)
     assert all(abs(d.new - d.training) < 1e-3 for d in validate(model, X[:2000], Y[:2000]).drift)
     moved = next(each for each in validation.drift if each.kind == "diagnosis")
@@ -104,6 +104,8 @@ def test_fit_validate_refit_and_rename(target, metric, tmp_path, monkeypatch, ca
     old = "old.csv --modes id,dx,rx --labels old-labels.csv"
     run(f"fit {old} --target {target} --weight w --out fit")
     new = f"fit/model.npz new.csv --labels new-labels.csv --target {target} --weight w"
+    if "--time" in target:
+        assert main(shlex.split(f"validate {new.replace('--time days', '')} --out no")) == 1
     run(f"validate {new} --group site --out checked")
     found = pd.read_csv("checked/metrics.csv")
     assert list(found) == ["outcome", "group", "metric", "value", "low", "high"]
