@@ -153,6 +153,7 @@ def _draw(panels: dict[str, tuple[dict[str, Any], float]], options: Options) -> 
                 axes.plot(seconds, losses - reference, marker="o", markersize=3, label=name)
         axes.set_yscale("symlog", linthresh=0.1)
         axes.set(xscale="log", xlabel="Seconds, one thread", ylabel="Loss per event", title=title)
+        axes.tick_params(which="minor", labelbottom=False)
         axes.grid(alpha=0.3)
         axes.legend(frameon=False)
     figure.savefig(options.out / "likelihood.png", dpi=100)
