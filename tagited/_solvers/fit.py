@@ -85,7 +85,6 @@ def fit_model(
                 length = None if step == THINNING_STEPS else 2
                 state = problem.run("thin", steps(problem, structure, state), length)
             supervision = Supervision(replace(problem, structure=structure), encoding)
-
     else:  # every code is rare, so every phenotype is empty
         stack, structure = np.zeros((evidence.layout.n_codes, rank)), problem.structure
         state = State(shards.map(started, rank, np.float64), stack)
@@ -95,10 +94,8 @@ def fit_model(
     if encoding.terms(0) and not is_paper:
         projected = problem.projection(state)
         patients = supervision.patients(projected).with_fitted_baselines()
-        supervision, intervals = (
-            replace(supervision, encoding=patients.encoding),
-            patients.intervals(),
-        )
+        supervision = replace(supervision, encoding=patients.encoding)
+        intervals = patients.intervals()
         state = State(patients.shards, state.stack) if settings.method == "projected" else state
     choice = unguided = Choice(0.0, state, [])
 

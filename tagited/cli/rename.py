@@ -4,12 +4,14 @@ import argparse
 import csv
 import html
 import re
+import shutil
 from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from .._estimators import load
-from .._files import Writer, csv_writer, from_cell, text_writer, write_folder
+from .._files import Writer, csv_writer, from_cell, text_writer, write_csv, write_folder
 from ._console import say
 from ._results import LOADINGS, MODEL, PAGE, PHENOTYPES
 
@@ -20,8 +22,10 @@ def run(args: argparse.Namespace) -> None:
     folder: Path = args.folder
     names = {f"phenotype {old}" if old.isdecimal() else old: new for old, new in args.names}
     writers: dict[str, Writer] = {MODEL: load(folder / MODEL).rename_phenotypes(names).save}
-    for name in (name for name in (PHENOTYPES, LOADINGS) if (folder / name).exists()):
-        writers[name] = csv_writer(_renamed_rows(folder / name, names, in_header=name == LOADINGS))
+    if (folder / PHENOTYPES).exists():
+        writers[PHENOTYPES] = csv_writer(_renamed_rows(folder / PHENOTYPES, names))
+    if (folder / LOADINGS).exists():
+        writers[LOADINGS] = partial(_copy_with_renamed_header, folder / LOADINGS, names)
     if (folder / PAGE).exists():
 
         def renamed(match: re.Match[str]) -> str:
@@ -34,14 +38,21 @@ def run(args: argparse.Namespace) -> None:
     say(f"Wrote {', '.join(writers)} to {folder}")
 
 
-def _renamed_rows(path: Path, names: Mapping[str, str], in_header: bool) -> Iterator[list]:
+def _renamed_rows(path: Path, names: Mapping[str, str]) -> Iterator[list]:
     with path.open(newline="", encoding="utf-8") as file:
-        for number, row in enumerate(csv.reader(file)):
+        for row in csv.reader(file):
             first, *others = map(_value, row)
-            if in_header:
-                yield [first, *(names.get(cell, cell) if not number else cell for cell in others)]
-            else:
-                yield [names.get(first, first), *others]
+            yield [names.get(first, first), *others]
+
+
+def _copy_with_renamed_header(source: Path, names: Mapping[str, str], target: Path) -> None:
+    with (
+        source.open(newline="", encoding="utf-8") as old,
+        target.open("w", newline="", encoding="utf-8") as new,
+    ):
+        first, *others = map(from_cell, next(csv.reader(old)))
+        write_csv(new, [[first, *(names.get(name, name) for name in others)]])
+        shutil.copyfileobj(old, new)
 
 
 def _value(cell: str) -> Any:
