@@ -175,14 +175,14 @@ class TaGiTeDClassifier(ClassifierMixin, Supervised):
 
     def decision_function(self, X: Any) -> NDArray[np.float64]:
         """Return the log-odds of the second class, or a column per output if there are several."""
-        return _side_by_side(list(self._scores(X).values()))
+        return side_by_side(list(self._scores(X).values()))
 
     def predict(self, X: Any) -> NDArray:
         """Return the likeliest class, with a column per task if there are several."""
         columns = list(self._predictions(X).values())
         if len({column.dtype.kind == "U" for column in columns}) > 1:
             columns = [column.astype(object) for column in columns]
-        return _side_by_side(columns)
+        return side_by_side(columns)
 
     def predict_proba(self, X: Any) -> NDArray[np.float64] | list[NDArray[np.float64]]:
         """Return a column for each of `classes_`; if that is a list, an array for each task."""
@@ -222,7 +222,7 @@ class TaGiTeDRegressor(RegressorMixin, Supervised):
 
     def predict(self, X: Any) -> NDArray[np.float64]:
         """Return the predicted values, with a column per task if there are several."""
-        return _side_by_side(list(self._predictions(X).values()))
+        return side_by_side(list(self._predictions(X).values()))
 
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
         """Return R²."""
@@ -267,7 +267,7 @@ class TaGiTeD(Supervised):
 
     def decision_function(self, X: Any) -> dict[str, NDArray[np.float64]]:
         """Return each task's log-odds or predicted values."""
-        return {name: _side_by_side([scores]) for name, scores in self._scores(X).items()}
+        return {name: side_by_side([scores]) for name, scores in self._scores(X).items()}
 
     def predict_proba(self, X: Any) -> dict[str, NDArray[np.float64]]:
         """Return, for each task with classes, a column for each of `classes_[name]`."""
@@ -275,7 +275,7 @@ class TaGiTeD(Supervised):
         return {name: probabilities(scores[name]) for name in self.classes_}
 
 
-def _side_by_side(columns: list[NDArray]) -> NDArray:
+def side_by_side(columns: list[NDArray]) -> NDArray:
     """Return a matrix, or a vector if there is only one column."""
     matrix = np.column_stack(columns)
     return matrix[:, 0] if matrix.shape[1] == 1 else matrix

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from .._metrics import concordance
 from .._solvers import Task
 from .parameters import documented
-from .supervised import Supervised
+from .supervised import Supervised, side_by_side
 
 
 @documented
@@ -29,8 +29,7 @@ class TaGiTeDSurvival(Supervised):
 
     def predict(self, X: Any) -> NDArray[np.float64]:
         """Return the log hazard, with a column per task if there are several."""
-        columns = list(self._predictions(X).values())
-        return columns[0] if len(columns) == 1 else np.column_stack(columns)
+        return side_by_side(list(self._predictions(X).values()))
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """Return (patients, 2): the probabilities of no event and of one, by the horizon."""

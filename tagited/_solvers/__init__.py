@@ -5,4 +5,5 @@ from .privacy import patients_by_code
 from .problem import MAX_RANK, Settings
 from .records import Records
 from .refit import Expectations, refit_head, rivals
+from .survival import rounded_down
 from .tasks import Task

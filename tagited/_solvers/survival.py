@@ -16,7 +16,7 @@ GRID = np.concatenate([[0], 2.0 ** np.arange(-12, -6), np.arange(1, 65) / 64])
 
 def grid_up_to(longest: float) -> NDArray[np.float64]:
     """Return the cells' edges, up to the longest follow-up rounded up to two digits."""
-    unit = 10 ** (np.floor(np.log10(longest)) - 1)
+    unit = _second_digit(longest)
     return GRID * max(np.ceil(longest / unit) * unit, longest)
 
 
@@ -39,9 +39,17 @@ def well_followed(sums: NDArray, edges: NDArray) -> float:
     """Return the last edge, in two digits, to which enough patients were followed."""
     remaining = sums[3][::-1].cumsum()[::-1]
     enough = max(SMALLEST_GROUP, FOLLOWED_SHARE * remaining[0])
-    edge = edges[max(int((remaining >= enough).sum()) - 1, 1)]
-    unit = 10 ** (np.floor(np.log10(edge)) - 1)
-    return float(f"{edge // unit * unit:.2g}")
+    return rounded_down(edges[max(int((remaining >= enough).sum()) - 1, 1)])
+
+
+def rounded_down(time: float) -> float:
+    """Keep two digits, so that a horizon is no patient's own time."""
+    unit = _second_digit(time)
+    return float(f"{time // unit * unit:.2g}")
+
+
+def _second_digit(time: float) -> float:
+    return 10 ** (np.floor(np.log10(time)) - 1)
 
 
 def baseline_of(sums: NDArray, edges: NDArray) -> Baseline:

@@ -13,7 +13,7 @@ from .._checks import check_number
 from .._display import axes_or_new, frame_of, html_table
 from .._estimators import Supervised, patient_weights, target_columns
 from .._model import SMALLEST_GROUP, Model, Output
-from .._solvers import patients_by_code
+from .._solvers import patients_by_code, rounded_down
 from .._tensor import CountTensor, as_tensor, is_missing, text_of, texts
 from ._performance import THRESHOLDS, Outcomes, Performance, is_small
 from ._results import aligned
@@ -156,8 +156,9 @@ def validate(
         is_moved = output.endpoint.horizon != as_saved.endpoint.horizon
         name = f"{output.name} by {output.endpoint.horizon:g}" if is_moved else output.name
         assessments.append(Assessment(name, output, int(known.sum()), by_group, why_not))
-    unknown_share = 1 - fitted.known_events(X).sum() / (X.all_events.sum() or 1)
-    return Validation(len(X), assessments, _drift(fitted, X), max(float(unknown_share), 0))
+    usable = fitted.vocabulary.aligned(X).restricted(fitted.usable)
+    unknown_share = 1 - usable.all_events.sum() / (X.all_events.sum() or 1)
+    return Validation(len(X), assessments, _drift(fitted, usable), max(float(unknown_share), 0))
 
 
 def labels_for(model: Model, X: CountTensor, y: Any, labeled: Any) -> dict[str, NDArray]:
@@ -172,8 +173,10 @@ def labels_for(model: Model, X: CountTensor, y: Any, labeled: Any) -> dict[str, 
     for name, endpoint in endpoints.items():
         if len(columns.get(name, ())) != X.shape[endpoint.mode]:
             raise ValueError(f"y needs a column {name!r} of {X.shape[endpoint.mode]} rows.")
+        if not endpoint.classes:
+            continue
         given = set(np.ma.getdata(columns[name])[~is_missing(columns[name])].tolist())
-        if endpoint.classes and (strangers := given - set(endpoint.classes)):
+        if strangers := given - set(endpoint.classes):
             raise ValueError(
                 f"{name} holds {strangers.pop()!r}, but its classes are {endpoint.classes}."
             )
@@ -197,8 +200,7 @@ def _followed_to(horizon: float, times: NDArray) -> float:
     longest = np.sort(times)[-2 * SMALLEST_GROUP :][:1].max(initial=0)
     if (times >= horizon).sum() >= SMALLEST_GROUP or not longest:
         return horizon
-    unit = 10 ** (np.floor(np.log10(longest)) - 1)
-    return float(f"{longest // unit * unit:.2g}")
+    return rounded_down(longest)
 
 
 def _measured(
@@ -245,10 +247,10 @@ def _partitions(X: CountTensor, groups: Any) -> Iterator[dict[str, NDArray[np.bo
         yield {f"{prefix}{level}": numbers == number for number, level in enumerate(levels)}
 
 
-def _drift(model: Model, X: CountTensor) -> list[Drift]:
-    known = model.vocabulary.aligned(X).restricted(model.usable)
+def _drift(model: Model, known: CountTensor) -> list[Drift]:
+    """From the events whose codes are in some phenotype, over the model's codes."""
     loadings, weights = model.project(known), model.weights.sum(axis=0)
-    is_hidden = is_small((loadings >= 0.5).sum(axis=0)) | (len(X) < SMALLEST_GROUP)
+    is_hidden = is_small((loadings >= 0.5).sum(axis=0)) | (len(known) < SMALLEST_GROUP)
     shares = (
         weights / (weights.sum() or 1),
         np.where(is_hidden, np.nan, loadings.sum(0) / (loadings.sum() or 1)),
