@@ -1,7 +1,7 @@
 """Blocks of patients, wherever they live."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import reduce
 from typing import Any, Generic, TypeVar
 
@@ -36,32 +36,35 @@ class Blocks(ABC, Generic[Block]):
         raise ValueError(f"{purpose} needs the whole tensor on one machine.")
 
 
-class Whole(Blocks[Block]):
-    """A cohort in this process: one block, which the kernels share out among threads."""
+class Local(Blocks[Block]):
+    """Blocks in this process, taken in turn. The kernels share each one out among threads."""
 
-    def __init__(self, block: Block) -> None:
-        self.block = block
+    def __init__(self, *blocks: Block) -> None:
+        self.blocks = blocks
 
     def step(
         self, function: Callable[..., tuple[Other, Any]], *arguments: Any
-    ) -> tuple[Blocks[Other], Any]:
-        block, sums = function(self.block, *arguments)
-        return Whole(block), sums
+    ) -> tuple["Local[Other]", Any]:
+        blocks, sums = zip(*self.map(function, *arguments).blocks, strict=True)
+        return Local(*blocks), add_up(sums)
 
-    def map(self, function: Callable[..., Other], *arguments: Any) -> Blocks[Other]:
-        return Whole(function(self.block, *arguments))
+    def map(self, function: Callable[..., Other], *arguments: Any) -> "Local[Other]":
+        return Local(*(function(block, *arguments) for block in self.blocks))
 
     def sum(self, function: Callable[..., Sums], *arguments: Any) -> Sums:
-        return function(self.block, *arguments)
+        return add_up(function(block, *arguments) for block in self.blocks)
 
     def only(self, purpose: str) -> Block:
-        return self.block
+        [block] = self.blocks
+        return block
 
 
-def add_up(parts: list[Any]) -> Any:
-    """Add numbers or arrays; tuples, lists and dicts are added place by place."""
-    if type(parts[0]) is dict:
-        return {key: add_up([part[key] for part in parts]) for key in parts[0]}
-    if isinstance(parts[0], tuple | list):
-        return tuple(add_up(list(place)) for place in zip(*parts, strict=True))
-    return reduce(lambda total, part: total + part, parts)
+def add_up(parts: Iterable[Any]) -> Any:
+    """Add numbers or arrays as they come; tuples, lists and dicts are added place by place."""
+    return reduce(_added, parts)
+
+
+def _added(total: Any, part: Any) -> Any:
+    if type(total) is dict:
+        return {key: _added(total[key], part[key]) for key in total}
+    return tuple(map(_added, total, part)) if isinstance(total, tuple | list) else total + part

@@ -8,6 +8,7 @@ import secrets
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import chain, repeat
 from os import PathLike
 from pathlib import Path
 from types import SimpleNamespace
@@ -82,23 +83,32 @@ def from_cell(text: str) -> str:
     return _MARKED.sub(r"\1", text)
 
 
-def write_csv(file: TextIO, rows: Iterable[Iterable[Any]]) -> None:
-    """Write text as text, floats in full, and NaN as an empty cell."""
+def write_csv(file: TextIO, rows: Iterable[Iterable[Any]], numbers: Any = None) -> None:
+    """Write text as text, floats in full, and NaN as an empty cell.
+
+    Each row after the first goes on with a row of the matrix `numbers`, to six digits.
+    """
+    ends = repeat("\n") if numbers is None else _ends(numbers)
     # The csv module quotes a carriage return only if its lines end with one.
-    lines = SimpleNamespace(write=lambda line: file.write(line[:-2] + "\n"))
+    lines = SimpleNamespace(write=lambda line: file.write(line[:-2] + next(ends)))
     csv.writer(lines).writerows(map(_cell, row) for row in rows)
 
 
-def csv_writer(rows: Iterable[Iterable[Any]]) -> Writer:
+def csv_writer(rows: Iterable[Iterable[Any]], numbers: Any = None) -> Writer:
     def write(path: Path) -> None:
         with path.open("w", newline="", encoding="utf-8") as file:
-            write_csv(file, rows)
+            write_csv(file, rows, numbers)
 
     return write
 
 
 def text_writer(text: object) -> Writer:
     return lambda path: path.write_text(f"{text}\n", encoding="utf-8")
+
+
+def _ends(numbers: Any) -> Iterator[str]:
+    template = ",%.6g" * numbers.shape[1] + "\n"
+    return chain("\n", (template % tuple(row.tolist()) for row in numbers))
 
 
 def _cell(value: Any) -> Any:

@@ -14,7 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from .._blocks import Blocks, Whole
+from .._blocks import Blocks, Local
 from .._checks import check_whole
 from .._model import Model, Phenotypes, Vocabulary, check_size, save_model
 from .._solvers import Records, Settings, Task, fit_model
@@ -177,7 +177,7 @@ class Estimator(TransformerMixin, BaseEstimator):
     ) -> Self:
         check_size(self.settings().rank or 1, n_patients=len(X))
         return self.fit_blocks(
-            Whole(Records(X, outcomes, weights)), Vocabulary.of(X), self.tasks_for(list(outcomes))
+            Local(Records(X, outcomes, weights)), Vocabulary.of(X), self.tasks_for(list(outcomes))
         )
 
 

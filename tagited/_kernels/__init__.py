@@ -9,6 +9,7 @@ from ._passes import (
     gram,
     leave_out,
     likelihood,
+    log_features,
     multiplicative,
     project,
     proximal,

@@ -4,7 +4,7 @@ import math
 import os
 import threading
 from contextlib import ContextDecorator
-from functools import cached_property
+from functools import cache, cached_property
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -41,13 +41,16 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=release_threads)
 
 
+_imported = cache(import_module)
+
+
 class _Compiled:
     """The kernel modules, as built for the chosen instruction set."""
 
     def __getattr__(self, name: str) -> ModuleType:
         if name.startswith("_"):
             raise AttributeError(name)
-        return import_module(f"{__package__}.{instruction_set}.{name}")
+        return _imported(f"{__package__}.{instruction_set}.{name}")
 
 
 if TYPE_CHECKING:

@@ -193,15 +193,27 @@ def proximal(
     return updated
 
 
-def gram(matrix: NDArray, weights: NDArray | None, n_threads: int) -> NDArray[np.float64]:
-    """Return matrixᵀ diag(weights) matrix."""
-    n_rows, n_columns = matrix.shape
-    matrix = np.ascontiguousarray(matrix, np.float64)
-    weights = np.ones(n_rows) if weights is None else np.ascontiguousarray(weights, np.float64)
-    total, bounds = np.zeros((n_columns, n_columns)), _even_bounds(n_rows, DENSE_BLOCK_ROWS)
+def log_features(
+    loadings: NDArray, rank: int, prior: float, covariates: NDArray[np.float64], n_threads: int
+) -> NDArray[np.float64]:
+    """Return what a head reads: log1p of the events by component, the covariates and a one."""
+    features = np.empty((len(loadings), rank + covariates.shape[1] + 1))
+    compiled.dense.log_features(loadings, rank, prior, covariates, features, n_threads)
+    return features
+
+
+def gram(
+    matrix: NDArray, weights: NDArray, n_threads: int, slopes: NDArray | None = None
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Return matrixᵀ diag(weights) matrix, and matrixᵀ slopes, which by default are the weights."""
+    given = matrix, weights, weights if slopes is None else slopes
+    arrays, (n_rows, n_columns) = [np.ascontiguousarray(own, float) for own in given], matrix.shape
+    total, bounds = np.zeros((n_columns + 1, n_columns)), _even_bounds(n_rows, DENSE_BLOCK_ROWS)
     for wave, sums in _adding_to(total, np.float64, bounds, n_threads):
-        compiled.dense.gram(matrix, weights, sums, wave, _busy_threads(bounds, n_threads))
-    return np.tril(total) + np.tril(total, -1).T
+        compiled.dense.gram(
+            arrays[0], arrays[1], arrays[2], sums, wave, _busy_threads(bounds, n_threads)
+        )
+    return np.tril(total[:-1]) + np.tril(total[:-1], -1).T, total[-1]
 
 
 def _adding_to(

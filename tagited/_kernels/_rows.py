@@ -39,6 +39,13 @@ class Rows:
             indptr.astype(np.int64, copy=False), column, counts, np.zeros(1, np.int64), n_codes
         )
 
+    @classmethod
+    def of_dense(cls, matrix: NDArray) -> "Rows":
+        """Return a dense matrix's nonzeros, several times sooner than SciPy does."""
+        places, (n_rows, n_codes) = np.flatnonzero(matrix != 0), matrix.shape
+        indptr = places.searchsorted(np.arange(n_rows + 1) * n_codes)
+        return cls.of_matrix(indptr, places % n_codes, matrix.take(places), n_codes)
+
     def __len__(self) -> int:
         return len(self.indptr) - 1
 

@@ -8,15 +8,18 @@
 #include <cstddef>
 #include <cstdint>
 #include <type_traits>
+#include <utility>
 
 #include "simd.hpp"
 
 #ifdef __GNUC__
 #define UNROLLED _Pragma("GCC unroll 16")
 #define INNER_LOOP __attribute__((flatten, noinline))
+#define PREFETCH __builtin_prefetch
 #else
 #define UNROLLED
 #define INNER_LOOP
+#define PREFETCH(place)
 #endif
 
 namespace {
@@ -81,6 +84,7 @@ template <typename T, int MODES> struct Products {
             product = product * Chunk<T, N>::load(stack + place(j, mode) + column);
         return product;
     }
+    template <int N> void prefetch(int, ptrdiff_t) const {}
 };
 
 // π as stored for a row that is swept many times.
@@ -91,6 +95,10 @@ template <typename T> struct Stored {
 
     template <int N> Chunk<T, N> pi(int j, ptrdiff_t column) const {
         return Chunk<T, N>::load(rows + j * width + column);
+    }
+    // Asks for the next tile's π, which in a long row has left the nearer caches.
+    template <int N> void prefetch(int j, ptrdiff_t column) const {
+        UNROLLED for (int k = 0; k < N; k += 2) PREFETCH(rows + j * width + column + k * Vec<T>::size);
     }
 };
 
@@ -127,10 +135,21 @@ INNER_LOOP void dots(Source source, int size, const T* x, T* out) {
 template <typename T, typename Source>
 INNER_LOOP void accumulate(Source source, int size, const T* weights, T* out) {
     for_each_chunk<T, Source::max_chunk>(source.width, [=](auto n, ptrdiff_t column) {
-        auto sum = Chunk<T, n.value>::load(out + column);
-        for (int j = 0; j < size; ++j)
+        using C = Chunk<T, n.value>;
+        // Each addition waits for the last, so a short chunk keeps several sums in turn.
+        constexpr int N_SUMS = n.value < 3 ? 4 / n.value : 1;
+        C sums[N_SUMS] = {C::load(out + column)};
+        auto add = [&](int j, C& sum) {
+            source.template prefetch<n.value>(j + size, column);
             sum = sum.plus(source.template pi<n.value>(j, column), Vec<T>::all(weights[j]));
-        sum.store(out + column);
+        };
+        int j = 0;
+        for (; j + N_SUMS <= size; j += N_SUMS) {
+            UNROLLED for (int k = 0; k < N_SUMS; ++k) add(j + k, sums[k]);
+        }
+        for (; j < size; ++j) add(j, sums[0]);
+        UNROLLED for (int k = 1; k < N_SUMS; ++k) sums[0] = sums[0].plus(sums[k], Vec<T>::all(1));
+        sums[0].store(out + column);
     });
 }
 
@@ -161,15 +180,15 @@ INNER_LOOP void reassign(
     using V = Vec<T>;
     const ptrdiff_t width = source.width;
     for (int j = 0; j < size; ++j) {
-        V sum = V::all(0), own = V::all(-weights[j]);
+        V sum = V::all(0), other = sum, own = V::all(-weights[j]);
         for (ptrdiff_t r = 0; r < width; r += V::size) {
             V pi = source.template pi<1>(j, r).v[0];
             V rest = V::load(events + r).plus(pi * V::load(b + r), own).max(V::all(0));
             V term = (pi * V::all(prior)).plus(pi, rest);
             rest.store(events + r), term.store(odds + r);
-            sum = sum.plus(term, V::all(1));
+            sum = std::exchange(other, sum.plus(term, V::all(1)));  // two sums, in turn
         }
-        totals[j] = std::max(total(sum), floor);
+        totals[j] = std::max(total(sum.plus(other, V::all(1))), floor);
         V scale = V::all(T(counts[j]) / totals[j]);
         for (ptrdiff_t r = 0; r < width; r += V::size) {
             auto term = Chunk<T, 1>::load(odds + r);

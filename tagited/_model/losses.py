@@ -190,4 +190,4 @@ def _softplus(z: NDArray) -> Derivatives:
     """Return log(1 + eᶻ) and its two derivatives, from one exponential."""
     small = np.exp(-np.abs(z))
     large = 1 / (1 + small)
-    return np.maximum(z, 0) - np.log(large), np.where(z > 0, large, small * large), small * large**2
+    return np.maximum(z, 0) - np.log(large), np.maximum(small, z > 0) * large, small * large**2

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _kernels as kernels
-from .._blocks import Blocks, Whole
+from .._blocks import Blocks, Local
 from .._checks import check_choice
 from .._tensor import CountTensor, joined_parts
 from .counting import Counting, volume_of
@@ -297,7 +297,7 @@ class Model(Value):
         return replace(self, head=replace(self.head, endpoints=endpoints))
 
     def _read(self, X: CountTensor, for_head: bool, warn: bool = True) -> Batch:
-        return self.read(Whole(X), for_head, warn).only("Scoring")
+        return self.read(Local(X), for_head, warn).only("Scoring")
 
     def _code_loadings(self, X: CountTensor, mode: int) -> NDArray[np.float64]:
         """Project the patients by the known codes, then all of X's codes by the patients."""

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import expit, log_expit, softmax
 
+from .. import _kernels as kernels
 from .._tensor import is_missing, text_of
 from .covariates import Covariate, contrasts_of
 from .losses import LOSSES
@@ -146,10 +147,7 @@ class Head:
 
 def features_of(events: NDArray, covariates: NDArray) -> NDArray[np.float64]:
     """Return what a head reads: log1p of the events by phenotype, the covariates and a one."""
-    features = np.empty((len(events), events.shape[1] + covariates.shape[1] + 1))
-    features[:, : events.shape[1]], features[:, -1] = np.log(1 + events), 1
-    features[:, events.shape[1] : -1] = covariates
-    return features
+    return kernels.log_features(events, events.shape[1], 0, covariates, n_threads=1)
 
 
 def probabilities(scores: NDArray) -> NDArray[np.float64]:

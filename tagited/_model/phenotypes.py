@@ -126,11 +126,11 @@ def leading_codes(
     described, places = [*texts(list(given.values())), ""], matching_codes(mode.labels, list(given))
     overall = np.maximum(overall, 1e-300)
     labels = mode.labels.tolist()
-    return [
-        [
-            Code(labels[i], described[places[i]], float(column[i]), float(column[i] / overall[i]))
-            for i in np.argsort(-column, kind="stable")[:top]
-            if column[i] > 0
-        ]
-        for column in factor.T
-    ]
+
+    def leading(column: NDArray) -> list[Code]:
+        used = np.flatnonzero(column > 0)
+        rows = used[np.argsort(-column[used], kind="stable")[:top]]
+        facts = (own.tolist() for own in (rows, column[rows], column[rows] / overall[rows]))
+        return [Code(labels[i], described[places[i]], *own) for i, *own in zip(*facts, strict=True)]
+
+    return list(map(leading, factor.T))

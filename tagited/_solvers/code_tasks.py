@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from .._blocks import Whole
+from .._blocks import Local
 from .._model import features_of, project_codes, without_prior
 from .._tensor import CountTensor
 from .head import Design, LossTerm, fit_head, light_ridge, moments, total_losses
@@ -57,7 +57,7 @@ class CodeLoss:
         # As for patients, a strength of one weighs a row's loss like an average row's events.
         events_per_code = structure.n_events / len(self.targets.folds)
         self.scales = strength * events_per_code * np.array([o.share for o in task.terms])
-        self.ridge = light_ridge(moments(Whole(self._design(stack))).variances)
+        self.ridge = light_ridge(moments(Local(self._design(stack))).variances)
         self.coef = np.zeros(self.ridge.shape)
 
     def value(self, stack: NDArray) -> float:
@@ -74,7 +74,7 @@ class CodeLoss:
         return slope
 
     def refit(self, stack: NDArray) -> None:
-        self.coef = fit_head(Whole(self._design(stack)), self.losses, self.ridge, self.coef)
+        self.coef = fit_head(Local(self._design(stack)), self.losses, self.ridge, self.coef)
 
     def _design(self, stack: NDArray) -> Design:
         events = self.component_events * stack[self.span]

@@ -55,9 +55,7 @@ class Evidence:
 def gather_evidence(
     records: Blocks[Records], vocabulary: Vocabulary, encoding: Encoding, settings: Settings
 ) -> Evidence:
-    # A start, and labels on codes, have a row for every declared code.
-    has_start = settings.init is not None or settings.solver == "mu"
-    if has_start and len(vocabulary.parts) > 1:
+    if settings.has_start and len(vocabulary.parts) > 1:
         raise ValueError('A side matrix needs solver="auto" and init=None.')
     patients, counting = records.sum(_patients_by_code, settings.n_threads), Counting()
     marked = mark_rare_codes(records, vocabulary, patients, settings.fits_only_shareable)
@@ -73,7 +71,8 @@ def gather_evidence(
 
     is_screened = marked.code_modes[0].ignores_rare
     usable = fitted = [own >= (SMALLEST_GROUP if is_screened else 1) for own in patients]
-    if has_start or encoding.code_tasks or not all(map(np.any, usable)):
+    # A start, and labels on codes, have a row for every declared code.
+    if settings.has_start or encoding.code_tasks or not all(map(np.any, usable)):
         records = records.map(_with_codes, CountTensor.restricted, usable)
         fitted = [np.ones_like(mask) for mask in usable]
     else:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._blocks import Blocks, Whole
-from .._kernels import one_blas_thread, thread_count
+from .._blocks import Blocks, Local
+from .._kernels import TINY, one_blas_thread, thread_count
 from .._model import (
     LOSSES,
     FitRecord,
@@ -26,7 +26,7 @@ from .multiplicative import multiplicative_steps, without_zeros
 from .predictor import Predictor
 from .privacy import dominated, prevalence
 from .problem import Problem, Settings, State
-from .records import Records
+from .records import Records, in_blocks
 from .search import search, spectral_start
 from .shard import Shard, code_events, started
 from .spectrum import MAX_AUTO_RANK, Spectrum
@@ -59,7 +59,8 @@ def fit_model(
     # Learn what the labels and covariates hold, and what in the records is evidence.
     encoding = Encoding.learn(records, vocabulary, requests, rng)
     _check_losses(encoding, settings)
-    evidence = gather_evidence(records, vocabulary, encoding, settings)
+    blocks = records if settings.has_start or encoding.code_tasks else in_blocks(records)
+    evidence = gather_evidence(blocks, vocabulary, encoding, settings)
     encoding = replace(encoding, volume_columns=evidence.volume_columns)
     shards = evidence.records.map(
         encoding.shard, evidence.layout, evidence.counting, settings.n_threads
@@ -92,11 +93,7 @@ def fit_model(
     # While the phenotypes have seen no label: the baseline hazard, and the effects' intervals.
     intervals = None
     if encoding.terms(0) and not is_paper:
-        projected = problem.projection(state)
-        patients = supervision.patients(projected).with_fitted_baselines()
-        supervision = replace(supervision, encoding=patients.encoding)
-        intervals = patients.intervals()
-        state = State(patients.shards, state.stack) if settings.method == "projected" else state
+        supervision, state, intervals = _before_guidance(supervision, state)
     choice = unguided = Choice(0.0, state, [])
 
     # Guide them by the labels, if those help with held-out patients.
@@ -113,6 +110,13 @@ def fit_model(
             return _with_heads(supervision, evidence, unguided, None)[0]
 
     return Fit(*_with_heads(supervision, evidence, choice, intervals), without_guidance)
+
+
+def _before_guidance(supervision: Supervision, state: State) -> tuple[Supervision, State, NDArray]:
+    """Return the supervision with its baselines, the state to guide, and the intervals."""
+    patients = supervision.patients(supervision.problem.projection(state)).with_fitted_baselines()
+    state = State(patients.shards, state.stack) if supervision.has_guide else state
+    return replace(supervision, encoding=patients.encoding), state, patients.intervals()
 
 
 def _with_heads(
@@ -226,7 +230,7 @@ def _start(problem: Problem, shards: Blocks[Shard], spectrum: Spectrum | None, r
     if not len(patients):
         return State(shards.map(started, rank, settings.exact_dtype), stack)
     shard, loadings = shards.only("A start for the patient factor"), patients * np.prod(scales, 0)
-    return State(Whole(shard.with_loadings(loadings, settings.exact_dtype)), stack)
+    return State(Local(shard.with_loadings(loadings, settings.exact_dtype)), stack)
 
 
 def _checked_start(init: Sequence, sizes: list[int], rank: int) -> list[NDArray[np.float64]]:
@@ -283,10 +287,16 @@ def _assemble_model(
             problem.n_patients,
         ),
     )
-    if not isinstance(state.shards, Whole):
+    if not isinstance(state.shards, Local):
         return model, np.empty((0, rank))
-    loadings = without_prior(state.shards.block.loadings, rank, prior_in_loadings)
-    return model, split_scale(loadings)[1][:, order]
+    rows = state.shards.map(_patient_factor, order, prior_in_loadings, events, problem.n_patients)
+    return model, np.concatenate(rows.blocks)
+
+
+def _patient_factor(shard: Shard, order: NDArray, prior: float, events: NDArray, n: int) -> NDArray:
+    """Return a block's rows of columns that sum to one. An empty column is uniform over all n."""
+    own = without_prior(shard.loadings, len(order), prior)
+    return np.where(events > 0, own / np.maximum(events, TINY), 1 / n)[:, order]
 
 
 def _carriers(shard: Shard, rank: int, prior: float, event_size: float) -> tuple[NDArray, NDArray]:

@@ -32,7 +32,8 @@ PAST_THE_BEST = 1.0  # a smaller fall in the summed held-out gain may be noise, 
 # Standard errors by which the codes must improve on volume and the covariates.
 EVIDENCE = 2.0
 MAX_NEWTON_STEPS, MAX_GRADIENT_STEPS = 5, 40
-SETTLED_GAIN = 0.5  # twice the loss, summed over patients, that a further step might still gain
+# Twice the summed loss that a further step might still gain: in nats, or in a large cohort a share.
+SETTLED_GAIN, SETTLED_SHARE = 0.5, 4e-5
 NEARLY_QUADRATIC = 0.02  # a Newton step that gains less than this share of the loss needs no other
 
 
@@ -117,7 +118,7 @@ def _fitted(
         direction = precondition(residual)
         size = (residual * direction).sum(axis=0)
         for _ in range(MAX_GRADIENT_STEPS):
-            if (size < SETTLED_GAIN).all():
+            if (size < np.maximum(SETTLED_GAIN, SETTLED_SHARE * values)).all():
                 break
             image = blocks.sum(_hessian_times, direction) + ridge * direction
             length = size / np.maximum((direction * image).sum(axis=0), 1e-300)
@@ -166,7 +167,7 @@ def _raw_block(shard: Shard, rank: int, prior: float, means: NDArray) -> tuple[R
     margins, loadings = shard.margins.rows, without_prior(shard.loadings, rank, prior)
     loadings = LOADING_SCALE * np.log1p(loadings) * (loadings > LEAST_LOADING)
     others = np.column_stack([loadings, shard.covariates - means, np.ones(len(margins))])
-    matrix = scipy.sparse.hstack([margins.matrix, scipy.sparse.csr_array(others)], format="csr")
+    matrix = scipy.sparse.hstack([margins.matrix, kernels.Rows.of_dense(others).matrix], "csr")
     features = kernels.Rows.of_matrix(matrix.indptr, matrix.indices, matrix.data, matrix.shape[1])
     squared, weights = replace(features, counts=features.counts**2), shard.targets.weights
     squares = RawBlock(squared, shard).transposed_times(shard.padded(weights))

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from .. import _kernels as kernels
 from .._blocks import Blocks
-from .._model import Loss, features_of, without_prior
+from .._model import Loss
 from .shard import Shard, Targets
 
 LIGHT_RIDGE = 1.0  # on standardised features, against the loss summed over patients
@@ -53,7 +53,7 @@ class Design:
 
 def design_of(shard: Shard, rank: int, prior: float) -> Design:
     """Return the design of a shard whose loadings are projections."""
-    features = features_of(without_prior(shard.loadings, rank, prior), shard.covariates)
+    features = kernels.log_features(shard.loadings, rank, prior, shard.covariates, shard.n_threads)
     return Design(features, shard.targets, shard.n_threads)
 
 
@@ -125,14 +125,14 @@ def newton_terms(
     design: Design, losses: Sequence[Loss], coef: NDArray
 ) -> tuple[NDArray, NDArray, NDArray]:
     """Return each output's summed loss, its gradient and its Hessian."""
-    values, gradients, hessians = [], [], []
+    terms = []
     for k, scores in enumerate(design.scores(coef).T):
         weights = design.targets.weights[:, k]
         value, slope, curvature = losses[k].derivatives(design.targets.values[:, k], scores)
-        values.append(weights @ value)
-        gradients.append((weights * slope) @ design.features)
-        hessians.append(kernels.gram(design.features, weights * curvature, design.n_threads))
-    return np.array(values), np.array(gradients), np.array(hessians)
+        sums = kernels.gram(design.features, weights * curvature, design.n_threads, weights * slope)
+        terms.append((weights @ value, *sums))
+    values, hessians, gradients = map(np.array, zip(*terms, strict=True))
+    return values, gradients, hessians
 
 
 def newton_steps(
@@ -165,4 +165,5 @@ def _moments(design: Design) -> tuple[NDArray, ...]:
     features, targets = design.features, design.targets
     weights, n_observations = targets.weights.T, targets.multiples @ (targets.weights > 0)
     totals = (targets.weights * targets.values).sum(axis=0)
-    return weights @ features, weights @ features**2, totals, n_observations
+    squares = np.array([np.einsum("p,pf,pf->f", own, features, features) for own in weights])
+    return weights @ features, squares, totals, n_observations

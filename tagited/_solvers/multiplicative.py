@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from .. import _kernels as kernels
-from .._blocks import Whole
+from .._blocks import Local
 from .._model import rows_by_mode, split_scale
 from .problem import Problem, State, Step
 from .shard import poisson
@@ -41,7 +41,7 @@ def multiplicative_steps(problem: Problem, structure: Structure, state: State) -
             scales, factors[mode] = split_scale(updated[:, :rank])
         loaded, stack = shard.with_loadings(factors[0] * scales), np.vstack(factors[1:])
         fit = poisson(loaded, stack) / structure.n_events
-        yield Step(State(Whole(loaded), stack), fit, fit, None if has_moved else "tolerance")
+        yield Step(State(Local(loaded), stack), fit, fit, None if has_moved else "tolerance")
 
 
 def without_zeros(problem: Problem, state: State) -> State:

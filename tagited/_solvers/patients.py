@@ -111,5 +111,5 @@ def _sandwich(
 ) -> tuple[NDArray, ...]:
     multiples = design.targets.multiples if are_rows else np.ones(len(design.features))
     squares = design.slopes(losses, coef).T ** 2 / np.maximum(multiples, 1)
-    meats = np.array([kernels.gram(design.features, own, design.n_threads) for own in squares])
+    meats = np.array([kernels.gram(design.features, own, design.n_threads)[0] for own in squares])
     return multiples @ (design.targets.weights > 0), newton_terms(design, losses, coef)[2], meats

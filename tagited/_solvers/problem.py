@@ -86,6 +86,11 @@ class Settings:
         return bool(np.any(self.min_weight))
 
     @property
+    def has_start(self) -> bool:
+        """Whether the fit begins from a matrix for every mode: the user's, or a random one."""
+        return self.init is not None or self.solver == "mu"
+
+    @property
     def rank(self) -> int | None:
         """The rank, unless it is left to the data."""
         if not isinstance(self.n_components, str):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._blocks import Whole
+from .._blocks import Local
 from .._kernels import one_blas_thread
 from .._model import Counting, Layout, Model, Vocabulary
 from .guide import fit_guide
@@ -29,13 +29,13 @@ def refit_head(
     if any(model.vocabulary.mode_number(task.mode) for task in requests.values()):
         raise ValueError("Only a head that predicts for patients can be refitted.")
     bare = replace(model, head=replace(model.head, covariates=[]))
-    batch = bare.read(Whole(records.tensor), for_head=True).only("Refitting")
+    batch = bare.read(Local(records.tensor), for_head=True).only("Refitting")
     records = records._replace(tensor=batch.tensor, volume=batch.volume)
-    encoding = Encoding.learn(Whole(records), model.vocabulary, requests, settings.generator())
+    encoding = Encoding.learn(Local(records), model.vocabulary, requests, settings.generator())
     encoding, rank = replace(encoding, volume_columns=model.head.volume_columns), len(model.names)
     shard = encoding.shard(records, model.vocabulary.layout, Counting(), settings.n_threads)
     shard = shard.with_loadings(model.project(batch.tensor), np.float64)
-    patients = Patients(Whole(shard), encoding, rank, 0).with_fitted_baselines()
+    patients = Patients(Local(shard), encoding, rank, 0).with_fitted_baselines()
     head = patients.head()
     encoding = patients.with_baselines(head.coef).encoding
     return replace(model, head=encoding.head({0: head}, np.arange(rank), patients.intervals()))
@@ -53,11 +53,11 @@ def rivals(
     used = [own > 0 for own in patients_by_code(records.tensor, settings.n_threads)]
     records = records._replace(tensor=records.tensor.narrowed(used))
     vocabulary, counting = Vocabulary.of(records.tensor), Counting("once", volume="all")
-    encoding = Encoding.learn(Whole(records), vocabulary, requests, settings.generator())
+    encoding = Encoding.learn(Local(records), vocabulary, requests, settings.generator())
     encoding = replace(encoding, volume_columns=counting.volume_columns(vocabulary))
     shard = encoding.shard(records, Layout.of(records.tensor), counting, settings.n_threads)
     patients = Patients(
-        Whole(started(shard, 0, np.float32)), encoding, 0, 0
+        Local(started(shard, 0, np.float32)), encoding, 0, 0
     ).with_fitted_baselines()
     head = patients.head()
     guided = fit_guide(patients.shards, 0, 0, patients.terms, head.ridge[:, :-1]).shards.only(

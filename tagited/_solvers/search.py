@@ -188,4 +188,4 @@ def _pooled(matrix: NDArray, owners: NDArray) -> NDArray:
 
 def _root_gram(shard: Shard, rank: int, prior: float) -> NDArray:
     events = np.maximum(shard.loadings[:, :rank] - shard.loadings.dtype.type(prior), 0)
-    return kernels.gram(np.sqrt(events), None, shard.n_threads)
+    return kernels.gram(np.sqrt(events), np.ones(len(events)), shard.n_threads)[0]

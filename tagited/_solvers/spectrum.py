@@ -55,9 +55,8 @@ class Spectrum:
             full = np.zeros((len(degrees), vectors.shape[1]))
             full[used] = vectors * scales[used, None]
             images = blocks.sum(_gram_times, kernels.padded(full, dtype))
-            return (images[used, : full.shape[1]] - (diagonal[:, None] * full)[used]) * scales[
-                used, None
-            ]
+            images = images[:, : full.shape[1]] - diagonal[:, None] * full
+            return images[used] * scales[used, None]
 
         values, vectors = top_eigenvectors(times, len(used), min(n_vectors, len(used)))
         full = np.zeros((len(degrees), len(values)))
@@ -96,7 +95,8 @@ def top_eigenvectors(
 ) -> tuple[NDArray, NDArray]:
     """Return a symmetric operator's largest eigenvalues and their vectors: block Davidson.
 
-    Each round costs one product, which on a cluster is one round trip.
+    Each round costs one product, which on a cluster is one round trip. In single precision the
+    rest would be quicker, but the order of the patients would then move weights by a thousandth.
     """
     width = n_wanted + SPARE_VECTORS
     if is_small := size <= N_ROUNDS * width:  # the rounds would multiply as many vectors

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._blocks import Blocks, Whole
+from .._blocks import Blocks, Local
 from .._model import Trial
 from .code_tasks import CodeLoss
 from .em import em_steps
@@ -118,7 +118,7 @@ class Supervision:
         groups = np.full(state.rank, ESSENTIAL)
         tasks = self.encoding.code_tasks
         return {
-            t.mode: ModeDesign(Whole(t.design(self.problem, state)), t.terms, groups) for t in tasks
+            t.mode: ModeDesign(Local(t.design(self.problem, state)), t.terms, groups) for t in tasks
         }
 
     def _with_guide(self, state: State, spectrum: Spectrum | None) -> tuple[State, bool]:

@@ -353,10 +353,14 @@ class CountTensor:
         """Gather rows; -1 stands for a patient of whom nothing is known."""
         lengths = np.append(np.diff(self.indptr), 0)[rows]
         shifts = self.indptr[rows] - (np.cumsum(lengths) - lengths)
-        entries = np.repeat(shifts, lengths) + np.arange(lengths.sum())
         tensor = copy.copy(self)
         tensor.shape = (len(rows), *self.shape[1:])
-        tensor._store(lengths, self.codes.take(entries, axis=0), self.counts[entries])
+        if len(rows) and not np.ptp(shifts):  # one run of entries, which need not be copied
+            run = slice(shifts[0], shifts[0] + lengths.sum())
+            tensor._store(lengths, self.codes[run], self.counts[run])
+        else:
+            entries = np.repeat(shifts, lengths) + np.arange(lengths.sum())
+            tensor._store(lengths, self.codes.take(entries, axis=0), self.counts[entries])
         if self.labels is not None and ids is not None:
             tensor.labels = (ids, *self.labels[1:])
         tensor.covariates = {name: taken(column, rows) for name, column in self.covariates.items()}

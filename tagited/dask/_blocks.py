@@ -12,7 +12,7 @@ import dask
 import numpy as np
 from dask.sizeof import sizeof
 from dask.utils import funcname
-from distributed import Client, Future, get_worker
+from distributed import Client, Future
 from numpy.typing import NDArray
 
 from .._blocks import Block, Blocks, Other, Sums, add_up
@@ -105,11 +105,6 @@ class _Call:
     pickled: NDArray[np.uint8]
 
     def __call__(self, held: Held) -> Any:
-        # A worker keeps the arguments of all of a block's ancestors, which would be a table for
-        # every pass. It never reads them again: the scheduler sends them with each request.
-        worker = get_worker()
-        if task := worker.state.tasks.get(worker.get_current_task()):
-            task.run_spec = None
         return self.runner(held, *pickle.loads(self.pickled.data))
 
 

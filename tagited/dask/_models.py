@@ -18,6 +18,7 @@ from .._tensor import CountTensor
 from ..io import Coding, listed
 from ._blocks import ClusterBlocks
 from ._cohort import Block, ClusterCohort
+from ._residence import with_resident
 
 Fitted = TypeVar("Fitted", bound=Estimator)
 Columns = Callable[[Model, Batch], dict[str, NDArray]]
@@ -60,7 +61,9 @@ def fit(
         cohort.blocks.map(_records, classes, times, weight),
         model.n_threads or cohort.n_threads,
     )
-    return model.fit_blocks(records, cohort.vocabulary, tasks, n_threads=n_threads)
+    return with_resident(
+        records, lambda own: model.fit_blocks(own, cohort.vocabulary, tasks, n_threads=n_threads)
+    )
 
 
 def transform(model: Estimator, cohort: ClusterCohort) -> dd.DataFrame:

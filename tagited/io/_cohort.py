@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from .._blocks import Whole
+from .._blocks import Local
 from .._tensor import (
     CountTensor,
     RollUp,
@@ -87,7 +87,7 @@ class Cohort:
         scan.columns += stating_columns(names, scan.source.names)
         lookup = Lookup(scan, patient).checked()
         codings = [
-            Coding.of_outcome(Whole(lookup), name, kind, positive, scan.name) for name in names
+            Coding.of_outcome(Local(lookup), name, kind, positive, scan.name) for name in names
         ]
         X, targets_read, n_shared = labelled(self.X, self.targets, lookup, codings)
         check_shared(self.ids, lookup.keys, n_shared, scan.name)
@@ -165,7 +165,7 @@ class Cohort:
             )
         lookup = Lookup(scan, patient).checked()
         as_text = set(map(name_key, [*listed(text), *scan.source.categorical]))
-        codings = [Coding.of_covariate(Whole(lookup), n, name_key(n) in as_text) for n in names]
+        codings = [Coding.of_covariate(Local(lookup), n, name_key(n) in as_text) for n in names]
         if columns is None:
             codings = [coding for coding in codings if not _is_row_number(lookup, coding)]
         X, found = with_covariates(self.X, lookup, codings)

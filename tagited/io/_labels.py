@@ -12,7 +12,7 @@ from typing import Any, Literal, Self, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from .._blocks import Blocks, Whole
+from .._blocks import Blocks, Local
 from .._tensor import (
     CountTensor,
     TableError,
@@ -225,7 +225,7 @@ def read_code_labels(
     rows = matching_codes(X.labels[X.modes.index(mode)], lookup.keys)
     if (rows < 0).all():
         raise TableError(f"{lookup.scan.name} shares no {mode} with the events.")
-    coding = Coding.of_outcome(Whole(lookup), target, kind, positive, lookup.scan.name)
+    coding = Coding.of_outcome(Local(lookup), target, kind, positive, lookup.scan.name)
     return coding.read(lookup).take(rows)
 
 

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from .._blocks import Whole
+from .._blocks import Local
 from .._files import Writer, as_cell, write_all
 from .._tensor import CountTensor, Rule, TableError, checked_rollup, name_key, taken
 from ._account import Ledger
@@ -117,7 +117,7 @@ def _speaks_for_itself(target: Target) -> bool:
     """Whether a reader would take its cells for the same kind of outcome, with the same classes."""
     table = {"id": np.arange(len(target.values)), "y": _label_cells(target, verbatim=True)}
     with suppress(TableError):
-        lookups = Whole(Lookup(Scan(table, list(table), Ledger(), "labels"), "id"))
+        lookups = Local(Lookup(Scan(table, list(table), Ledger(), "labels"), "id"))
         coding = Coding.of_outcome(lookups, "y", None, None, "")
         return (coding.kind, coding.classes) == (target.kind, target.classes)
     return False

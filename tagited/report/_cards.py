@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 
-from .._blocks import Whole
+from .._blocks import Local
 from .._estimators import Supervised
 from .._model import SMALLEST_GROUP, Model, Phenotype, Vocabulary
 from .._solvers import Records, carriers_of, fit_model
@@ -95,7 +95,7 @@ def _found_in_halves(estimator: Supervised, X: CountTensor, seed: int) -> NDArra
         settings = replace(settings, repeats=estimator.repeats_, pairs=estimator.pairs_)
     parts = [part for part in (X[halves == half] for half in (0, 1)) if part.all_events.any()]
     fits = (
-        fit_model(Whole(Records(part, {})), Vocabulary.of(part), {}, settings).model
+        fit_model(Local(Records(part, {})), Vocabulary.of(part), {}, settings).model
         for part in parts
     )
     return np.sum([have_partners(model, other) for other in fits], axis=0)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import spearmanr
 
-from .._blocks import Whole
+from .._blocks import Local
 from .._estimators import Supervised
 from .._model import Output, Phenotype, Vocabulary
 from .._solvers import Expectations, Records, fit_model, rivals
@@ -134,7 +134,7 @@ def _refitted(
     settings = replace(estimator.settings(), init=None)
     tasks = estimator.tasks_for(list(labels))
     tasks |= {e.name: replace(tasks[e.name], horizon=e.horizon) for e in head.endpoints}
-    fit = fit_model(Whole(training), Vocabulary.of(training.tensor), tasks, settings)
+    fit = fit_model(Local(training), Vocabulary.of(training.tensor), tasks, settings)
     models = (
         {UNGUIDED: fit.model}
         if settings.guidance == 0

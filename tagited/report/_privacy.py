@@ -63,7 +63,7 @@ def without_rare_codes(
 
     X is over the model's codes.
     """
-    patients = patients_by_code(X)
+    patients = patients_by_code(X, model.n_threads)
     common = {
         mode.name: set(mode.labels[counts >= SMALLEST_GROUP].tolist())
         for mode, counts in zip(model.vocabulary.code_modes, patients, strict=True)

@@ -1,7 +1,7 @@
 """Report: a fitted model, its cohort and its held-out accuracy, as text, tables and a page."""
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -44,7 +44,8 @@ class Report(Findings):
 
     def write_loadings(self, path: str | PathLike[str]) -> None:
         """Write CSV with each patient's id and events by phenotype."""
-        write_all({Path(path): csv_writer(self._loading_rows())}, with_ids=[Path(path)])
+        rows = [[self.X.modes[0], *self.model.phenotype_names_], *zip(self.X.ids.tolist())]
+        write_all({Path(path): csv_writer(rows, self.loadings)}, with_ids=[Path(path)])
 
     def renamed(self, names: Mapping[str, str]) -> Self:
         """Return this report, and a copy of its model, with new names for some phenotypes."""
@@ -54,11 +55,6 @@ class Report(Findings):
             replace(card, phenotype=replace(card.phenotype, name=name)) for card, name in pairs
         ]
         return replace(self, model=model, cards=cards)
-
-    def _loading_rows(self) -> Iterator[list[Any]]:
-        yield [self.X.modes[0], *self.model.phenotype_names_]
-        for patient, loadings in zip(self.X.ids.tolist(), self.loadings, strict=True):
-            yield [patient, *(float(f"{loading:.6g}") for loading in loadings.tolist())]
 
 
 def write_validation_page(

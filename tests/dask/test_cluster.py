@@ -30,6 +30,7 @@ from routes import COLUMNS, OUTCOMES, ROUTES, contents, random_cohort  # noqa: E
 from tagited import dask as on_cluster  # noqa: E402
 from tagited import io  # noqa: E402
 from tagited.dask._blocks import ClusterBlocks  # noqa: E402
+from tagited.dask._residence import _Residence, with_resident  # noqa: E402
 
 MODES = ["patient", "diagnosis", "medicine"]
 # Every step costs a round trip. `python -m bench.cluster --agreement` compares full-length fits.
@@ -309,25 +310,26 @@ def test_bad_input_is_refused(client, cohort, tables, tmp_path):
         on_cluster.fit(PoissonCP(), spread(events))
 
 
-def test_workers_keep_neither_old_states_nor_old_tables(client, cohort):
-    def held(dask_worker):
-        tasks = dask_worker.state.tasks.values()
-        own = [task for task in tasks if task.key[:6] == "counts" and task.state == "released"]
-        states = sum(key[:6] == "counts" for key in dask_worker.data)
-        return states, sum(task.run_spec is not None for task in own)
+def test_passes_leave_nothing_on_the_scheduler_and_no_old_state_on_a_worker(client, cohort):
+    def states(dask_worker):
+        return [len(actor.states) for actor in dask_worker.state.actors.values()]
 
-    def counts(block, table):
-        return block + 1 if isinstance(block, int) else 1, table
+    def tasks():
+        return set(client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.tasks)))
 
-    blocks = cohort.blocks
-    for _ in range(10):
-        blocks, total = blocks.step(counts, np.ones(3))
-    assert total.tolist() == [2, 2, 2]
-    assert blocks.sum(lambda block: block) == 20
-    assert eventually(lambda: list(client.run(held).values()) == [(1, 0), (1, 0)])
-    del blocks
-    keys = lambda: client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.tasks))  # noqa: E731
-    assert eventually(lambda: not any(key[:6] == "counts" for key in keys()))
+    def work(first):
+        blocks, before = first.map(lambda _: 0), tasks()
+        for _ in range(10):
+            blocks, total = blocks.step(lambda block, table: (block + 1, table), np.ones(3))
+        assert total.tolist() == [2, 2, 2]
+        assert blocks.sum(lambda block: block) == 20
+        assert list(client.run(states).values()) == [[2], [2]]
+        assert tasks() <= before
+        with pytest.raises(ZeroDivisionError):
+            blocks.sum(lambda block: block / 0)
+
+    with_resident(cohort.blocks, work)
+    assert eventually(lambda: list(client.run(states).values()) == [[], []])
 
 
 def test_the_example_in_the_docs_runs(client, tables, tmp_path, monkeypatch):
@@ -344,18 +346,17 @@ def test_the_example_in_the_docs_runs(client, tables, tmp_path, monkeypatch):
 def test_a_fit_survives_a_worker_that_dies_midway(client, cohort, local, monkeypatch):
     [victim] = client.who_has(cohort.blocks.futures)[cohort.blocks.futures[0].key]
     process = client.run(os.getpid, workers=[victim])[victim]
-    calls, submit = [], ClusterBlocks._submit
+    calls, send = [], _Residence.send
 
-    def submit_and_kill(*arguments):
-        calls.append(None)
-        futures = submit(*arguments)
+    def send_and_kill(residence):
+        calls.append(residence)
         if len(calls) == 15:
             os.kill(process, 9)
-        return futures
+        return send(residence)
 
-    monkeypatch.setattr(ClusterBlocks, "_submit", submit_and_kill)
+    monkeypatch.setattr(_Residence, "send", send_and_kill)
     model = on_cluster.fit(TaGiTeDRegressor(3, guidance=0, **BRIEF), cohort, "cost")
-    assert len(calls) > 20
+    assert calls[0] is not calls[-1]
     assert victim not in client.nthreads()
     cost = local.targets["cost"]
     expected = TaGiTeDRegressor(3, guidance=0, **BRIEF).fit(local.X, cost.values, cost.labeled)

@@ -52,7 +52,7 @@ def test_a_patient_in_several_rows_is_on_one_side_of_every_split(monkeypatch):
     twice, seen, fit = X[np.tile(np.arange(300), 2)], [], _findings.fit_model
     model = TaGiTeDClassifier(**QUICK).fit(twice, np.tile(Y, 2))
     monkeypatch.setattr(
-        _findings, "fit_model", lambda *a: seen.append(a[0].block.tensor.ids) or fit(*a)
+        _findings, "fit_model", lambda *a: seen.append(a[0].blocks[0].tensor.ids) or fit(*a)
     )
     build_report(model, twice, np.tile(Y, 2))
     assert np.unique(seen[0], return_counts=True)[1].tolist() == [2] * 225

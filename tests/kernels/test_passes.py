@@ -107,5 +107,15 @@ def test_a_tensor_without_rows(draw_case, dtype):
 def test_gram(n_rows, n_columns):
     rng = np.random.default_rng(n_rows + n_columns)
     matrix, weights = rng.normal(size=(n_columns, n_rows)).T, rng.random(n_rows)
-    assert_allclose(kernels.gram(matrix, weights, 1), matrix.T * weights @ matrix, atol=1e-9)
-    assert_allclose(kernels.gram(matrix, None, 2), matrix.T @ matrix, atol=1e-9)
+    square, sums = kernels.gram(matrix, weights, 2, 1 - weights)
+    assert_allclose(square, matrix.T * weights @ matrix, atol=1e-9)
+    assert_allclose(sums, (1 - weights) @ matrix, atol=1e-9)
+
+
+@pytest.mark.parametrize("n_covariates", [0, 3])
+def test_log_features(case, dtype, n_covariates):
+    covariates = case.rng.normal(size=(len(case.rows), n_covariates))
+    features = kernels.log_features(case.arguments(dtype)[2], case.rank, 0.5, covariates, 1)
+    logs = np.log1p(np.maximum(case.loadings - 0.5, 0))
+    expected = np.column_stack([logs, covariates, np.ones(len(logs))])
+    assert_allclose(features, expected, atol=RTOL[dtype])

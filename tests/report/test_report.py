@@ -112,7 +112,7 @@ def test_accuracy_is_from_patients_that_no_fit_saw(monkeypatch):
     y, refit = np.random.default_rng(0).normal(size=n), _findings.fit_model
     model = TaGiTeDRegressor(20, guidance=3, random_state=0).fit(X, y)
     monkeypatch.setattr(
-        _findings, "fit_model", lambda *a: trained.append(len(a[0].block.tensor)) or refit(*a)
+        _findings, "fit_model", lambda *a: trained.append(len(a[0].blocks[0].tensor)) or refit(*a)
     )
     [accuracy] = build_report(model, X, y).accuracy
     assert (trained, accuracy.n_held_out, len(accuracy.by_model)) == ([90], 30, 4)

@@ -7,7 +7,7 @@ import pytest
 from cohorts import labelled
 from sklearn.linear_model import LogisticRegression, Ridge
 
-from tagited._blocks import Whole
+from tagited._blocks import Local
 from tagited._model import LOSSES, Layout
 from tagited._solvers import projected as guidance
 from tagited._solvers.code_tasks import CodeLoss, CodeTask
@@ -96,6 +96,6 @@ def test_the_head_agrees_with_scikit_learn(loss, peer):
     classes = (features[:, 0] + rng.normal(size=200) > 0.5).astype(float)
     labels = Targets(classes[:, None], weights[:, None], np.zeros(200, int), np.ones(200))
     design = Design(np.column_stack([features, np.ones(200)]), labels)
-    [coef] = fit_head(Whole(design), [LOSSES[loss]], np.array([1, 1, 1, 1, 0.0]))
+    [coef] = fit_head(Local(design), [LOSSES[loss]], np.array([1, 1, 1, 1, 0.0]))
     peer.fit(features, classes, sample_weight=weights)
     np.testing.assert_allclose(coef, np.append(peer.coef_, peer.intercept_), atol=1e-5)

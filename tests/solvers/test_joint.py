@@ -28,7 +28,7 @@ def test_every_proposed_step_lowers_the_objective(tasks, guidance, solver, monke
     model.fit(X, {"class": classes, "value": values}, labeled=np.arange(len(X)) % 4 > 0)
     assert len(sweeps) == len(model.objective_history_) == 8
     assert (np.diff(model.objective_history_) < 0).all()
-    assert all((state.shards.block.loadings > 0).all() for state in sweeps)
+    assert all((state.shards.blocks[0].loadings > 0).all() for state in sweeps)
     assert all((factor >= 0).all() for factor in model.factors_)
 
 
