@@ -156,16 +156,21 @@ def _outlasting(order: NDArray, ranks: NDArray, weights: NDArray) -> NDArray:
     return np.array([lower, later(0 * ranks, weights)])
 
 
+def mean_auc(y: NDArray, scores: NDArray, weights: NDArray) -> Estimate:
+    """From a score for the second of two classes, or a column for each class against the rest."""
+    if scores.ndim == 1:
+        return auc(y, scores, weights)
+    each = [auc(y == k, own, weights) for k, own in enumerate(scores.T)]
+    influence = np.mean([own.influence for own in each], axis=0)
+    return Estimate(float(np.mean([own.value for own in each])), influence, (0, 1))
+
+
 # The first of each kind is the one that choices are made by.
 METRICS: dict[str, dict[str, Metric]] = {
-    "classification": {"AUC": auc},
+    "classification": {"AUC": mean_auc},
     "regression": {"R2": r2, "RMSE": rmse},
+    "survival": {"concordance": concordance},
 }
-
-
-def accuracy(kind: str, y: NDArray, scores: NDArray) -> float:
-    """Return the AUC or R²."""
-    return next(iter(METRICS[kind].values()))(y, scores, np.ones(len(y))).value
 
 
 def intervals(

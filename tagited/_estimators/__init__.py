@@ -4,4 +4,13 @@ from .base import Estimator, PoissonCP
 from .loading import load
 from .supervised import Supervised, TaGiTeD, TaGiTeDClassifier, TaGiTeDRegressor
 from .survival import TaGiTeDSurvival
-from .targets import joined, patient_weights, rows_of, signed_times, target_columns
+from .targets import (
+    event_pairs,
+    is_pair,
+    joined,
+    paired_times,
+    patient_weights,
+    rows_of,
+    signed_times,
+    target_columns,
+)

@@ -70,7 +70,7 @@ def _with_signed_times(y: Any, names: list[str] | None, is_timed: Callable[[str]
             map(name_key, map(str, y if isinstance(y, Mapping) else getattr(y, "columns", ())))
         )
         if not keys:
-            return _signed_times(y, only)
+            return paired_times(y, only)
         if {"event", "time"} <= keys:
             columns = {name_key(name): own for name, own in named_columns(y).items()}
             times = signed_times(columns.pop("event"), columns.pop("time"), only)
@@ -81,23 +81,23 @@ def _with_signed_times(y: Any, names: list[str] | None, is_timed: Callable[[str]
                 else columns | {only: times}
             )
     if isinstance(y, Mapping):
-        timed = [name for name, own in y.items() if is_timed(str(name)) and _is_pair(own)]
+        timed = [name for name, own in y.items() if is_timed(str(name)) and is_pair(own)]
         if timed:
-            return dict(y) | {name: _signed_times(y[name], str(name)) for name in timed}
+            return dict(y) | {name: paired_times(y[name], str(name)) for name in timed}
     if any(map(is_timed, names or ["y"])):
         raise ValueError("A time to event must be a structured array of the event and the time.")
     return y
 
 
-def _is_pair(values: Any) -> bool:
+def is_pair(values: Any) -> bool:
     fields = getattr(getattr(values, "dtype", None), "names", None)
     return len(fields or ()) == 2 or {"event", "time"} == set(
         map(name_key, map(str, getattr(values, "columns", ())))
     )
 
 
-def _signed_times(pairs: Any, name: str) -> Any:
-    if not _is_pair(pairs):
+def paired_times(pairs: Any, name: str) -> Any:
+    if not is_pair(pairs):
         raise ValueError(f"{name} must be a structured array of the event and the time.")
     if hasattr(pairs, "columns"):
         return _with_signed_times(pairs, [name], lambda _: True)[name]
@@ -113,6 +113,13 @@ def signed_times(events: NDArray, times: NDArray, name: str) -> NDArray[np.float
     if not np.isin(events, (0, 1)).all() or times.dtype.kind not in "iuf" or (times < 0).any():
         raise ValueError(f"In {name}, the event must be true or false, and the time at least 0.")
     return np.where(unknown, np.nan, np.where(events, np.maximum(times, 1e-300), -1.0 * times))
+
+
+def event_pairs(times: NDArray) -> NDArray:
+    """Undo `signed_times`, into a structured array."""
+    pairs = np.empty(len(times), [("event", bool), ("time", float)])
+    pairs["event"], pairs["time"] = times > 0, abs(times)
+    return pairs
 
 
 def rows_of(

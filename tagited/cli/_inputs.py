@@ -62,7 +62,7 @@ def add_cohort_options(parser: argparse.ArgumentParser, labels_required: bool = 
     add_table_options(parser)
 
 
-def add_study_options(add_argument: Any) -> None:
+def add_study_options(add_argument: Any, horizon: bool = True) -> None:
     """Add the options that `with_times` and `read_weights` read."""
     add_argument(
         "--time",
@@ -71,7 +71,10 @@ def add_study_options(add_argument: Any) -> None:
         metavar="[OUTCOME=]COL",
         help="the labels' column of times to the event, or to the last contact",
     )
-    add_argument("--horizon", type=float, metavar="T", help="the time by which risks are stated")
+    if horizon:
+        add_argument(
+            "--horizon", type=float, metavar="T", help="the time by which risks are stated"
+        )
     add_argument("--weight", metavar="COL", help="the labels' column of patients' weights")
 
 

@@ -200,6 +200,7 @@ def _add_evaluate(subparsers: Any) -> None:
     add("--compare", type=names, metavar="A,B", help="only these methods, as CP-APR,TaGiTeD-Log")
     add("--resamples", type=at_least(1), metavar="N", help="for the intervals (default: 1000)")
     add("--log-target", action="store_true", help="evaluate log(1 + y) for numeric outcomes")
+    add_study_options(add, horizon=False)
 
     add = parser.add_argument_group("choosing a rank").add_argument
     add(
@@ -214,7 +215,7 @@ def _add_evaluate(subparsers: Any) -> None:
     add("--guidance", type=guidance, metavar="G", help="auto (default), or a strength from 0")
     add("--max-iter", type=at_least(1), metavar="N", help="limit on each stage's iterations")
     add_run_options(parser)
-    parser.set_defaults(command="evaluate")
+    parser.set_defaults(command="evaluate", loss=None, horizon=None, class_weight=[])
 
 
 def ranks(text: str) -> list[int]:

@@ -5,15 +5,16 @@ import importlib
 import re
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from .._checks import requires_extra
 from .._files import Writer, write_folder
+from .._solvers import Task
 from ..evaluation import compare_ranks, evaluate
 from ._console import note, say, shows_progress
-from ._inputs import load_cohort
+from ._inputs import check_needs, load_cohort, read_weights, with_times
 from ._results import check_folder
+from ._tasks import tasks_of, values_of
 
 if TYPE_CHECKING:
     from ..io import Target
@@ -29,11 +30,11 @@ def run(args: argparse.Namespace) -> None:
     check_folder(args, FILES)
     with requires_extra("report"):
         importlib.import_module("matplotlib")  # fail now, not after the fits
-    cohort = load_cohort(args)
-    if args.log_target and not any(t.kind == "numeric" for t in cohort.targets.values()):
-        raise ValueError("--log-target needs a numeric outcome. See --kind.")
-    outcomes = {name: _outcome(name, t, args.log_target) for name, t in cohort.targets.items()}
+    cohort = with_times(load_cohort(args), args.target or [], args)
+    tasks = tasks_of([(name, 0, target) for name, target in cohort.targets.items()], args)
+    outcomes = {name: _outcome(name, cohort.targets[name], tasks[name], args) for name in tasks}
     given = {
+        "sample_weight": read_weights(cohort, args),
         "ranks": args.ranks,
         "n_folds": args.folds,
         "methods": args.compare,
@@ -58,17 +59,15 @@ def run(args: argparse.Namespace) -> None:
     note(f"The tables and figures are in {args.out}")
 
 
-def _outcome(name: str, target: "Target", log_numbers: bool) -> tuple[NDArray, str]:
-    if target.kind != "numeric":
-        return target.values, "classification"
-    if log_numbers and (target.values < 0).any():
-        raise ValueError(f"--log-target needs values from 0, but {name} has negative ones.")
-    return np.log1p(target.values) if log_numbers else target.values, "regression"
+def _outcome(
+    name: str, target: "Target", task: Task, args: argparse.Namespace
+) -> tuple[NDArray, str]:
+    kind = {"survival": "survival", "log": "classification"}.get(task.loss, "regression")
+    return values_of(name, target, task, args.log_target and kind == "regression"), kind
 
 
 def _check_options(args: argparse.Namespace) -> None:
-    if args.covariates:
-        raise ValueError("The evaluation compares representations of the codes: omit --covariates.")
+    check_needs(args, time="labels", weight="labels")
     if not args.labels and not args.choose_rank:
         raise ValueError("Give the outcome with --labels FILE --target COL.")
     for option in ["folds", "compare", "resamples"] if args.choose_rank else ["seeds"]:

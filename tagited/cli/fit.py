@@ -4,11 +4,7 @@ import argparse
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from .._estimators import TaGiTeD, TaGiTeDClassifier, TaGiTeDRegressor, TaGiTeDSurvival
-from .._model import SMALLEST_GROUP
 from .._solvers import Task
 from .._tensor import CountTensor
 from ..report import build_report
@@ -22,11 +18,11 @@ from ._inputs import (
 )
 from ._options import split_name, table, value_for
 from ._results import RESULTS, check_folder, write_results
+from ._tasks import tasks_of, values_of
 
 if TYPE_CHECKING:
     from ..io import Target
 
-SKEWED = 2  # a normal variable has a skewness of 0, and an exponential one of 2
 CHOICES = {
     "tweedie": "{} is strongly skewed, so its expected value was fitted with --loss tweedie.",
     "survival": "{} was fitted as a time to event, so patients who left early count too.",
@@ -45,9 +41,9 @@ def run(args: argparse.Namespace) -> None:
     X, descriptions = cohort.X, _descriptions(args)
     targets = [(name, 0, target) for name, target in cohort.targets.items()]
     targets += [_code_target(X, mode, column, args) for mode, column in args.code_target]
-    tasks = _tasks(targets, args)
+    tasks = tasks_of(targets, args)
     logged = [name for name, task in tasks.items() if args.log_target and task.loss == "quadratic"]
-    y = {name: _values(name, target, tasks[name], name in logged) for name, _, target in targets}
+    y = {name: values_of(name, target, tasks[name], name in logged) for name, _, target in targets}
 
     model = _estimator(tasks, args).fit(X, y, sample_weight=weights)
     for name, _, target in targets:
@@ -85,72 +81,6 @@ def _code_target(
     return column, X.modes.index(mode), labels
 
 
-def _tasks(targets: list[tuple[str, int, "Target"]], args: argparse.Namespace) -> dict[str, Task]:
-    columns, tasks = [name for name, _, _ in targets], {}
-    for name, mode, target in targets:
-        if name in tasks:
-            raise ValueError(f"Two outcomes are named {name!r}.")
-        if target.kind == "numeric":
-            is_free = not (args.loss == "quadratic" or args.log_target or args.method == "joint")
-            is_amount = args.loss == "tweedie" or (is_free and _is_skewed(target.values))
-            tasks[name] = Task("tweedie" if is_amount else "quadratic", mode)
-        elif _is_timed(name, target, columns, args):
-            tasks[name] = Task("survival", horizon=args.horizon)
-        else:
-            weights = _class_weights(name, target, value_for(name, args.class_weight, columns))
-            tasks[name] = Task("hinge" if args.loss == "hinge" else "log", mode, weights)
-
-    kinds = ", ".join(f"{name} is {target.kind}" for name, _, target in targets)
-    losses = {task.loss for task in tasks.values()}
-    for option, is_idle in {
-        f"--loss {args.loss}": args.loss and args.loss not in losses,
-        "--horizon": args.horizon and "survival" not in losses,
-        "--log-target": args.log_target and "quadratic" not in losses,
-        "--class-weight": args.class_weight and not any(t.class_weights for t in tasks.values()),
-    }.items():
-        if is_idle:
-            raise ValueError(f"{option} fits none of the outcomes: {kinds}. See --kind.")
-    return tasks
-
-
-def _is_timed(name: str, target: "Target", columns: list[str], args: argparse.Namespace) -> bool:
-    """The times are used where follow-up is incomplete, unless another option rules them out."""
-    if args.loss == "survival" or value_for(name, args.time, columns):
-        if target.follow_up is None:
-            raise ValueError(f"--loss survival needs the times of {name}: give --time COL.")
-        return True
-    is_class = args.loss in ("log", "hinge") or args.method == "joint" or args.class_weight
-    return target.is_censored and not is_class
-
-
-def _class_weights(name: str, target: "Target", text: str | None) -> dict | str | None:
-    if text in (None, "balanced"):
-        return text
-    classes, weights = [label.casefold() for label in target.classes], {}
-    for part in str(text).split(","):
-        label, _, weight = part.strip().casefold().rpartition(":")
-        try:
-            place = classes.index(label)
-            weights[place if target.kind == "binary" else target.classes[place]] = float(weight)
-        except ValueError:
-            raise ValueError(
-                f"--class-weight must be balanced or CLASS:WEIGHT, not {part!r}. "
-                f"The classes of {name} are {list(target.classes)}."
-            ) from None
-    return weights
-
-
-def _values(name: str, target: "Target", task: Task, logged: bool) -> NDArray:
-    if task.loss == "survival":
-        return target.survival
-    known = target.values[target.labeled]
-    if len(set(known.tolist())) == 1:
-        raise ValueError(f"{name} has only one class or value: there is nothing to predict.")
-    if logged and (known < 0).any():
-        raise ValueError(f"--log-target needs values from 0, but {name} has {known.min():g}.")
-    return np.log1p(target.values) if logged else target.values
-
-
 def _estimator(tasks: dict[str, Task], args: argparse.Namespace) -> Any:
     """Return the plainest estimator for these tasks, which is what `tagited.load` gives back."""
     modes = [*args.modes[1:], *filter(None, [args.side_code])]
@@ -177,11 +107,3 @@ def _estimator(tasks: dict[str, Task], args: argparse.Namespace) -> Any:
 def _seed_code(text: str, modes: list[str]) -> str | tuple[str, str]:
     mode, code = split_name(text, modes, ":")
     return (mode, code) if mode else code
-
-
-def _is_skewed(values: NDArray) -> bool:
-    known = values[~np.isnan(values)]
-    # With a handful of amounts, in a report's refit too, a log link would run away.
-    if (known > 0).sum() < 2 * SMALLEST_GROUP or known.min() < 0 or not np.ptp(known):
-        return False
-    return bool(np.mean(((known - known.mean()) / known.std()) ** 3) > SKEWED)

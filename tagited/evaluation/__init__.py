@@ -1,5 +1,6 @@
 """Validating a saved model, the paper's evaluation, and choosing a rank: docs/evaluation.md."""
 
+from ._methods import is_skewed
 from ._performance import THRESHOLDS, Performance, is_small
 from ._protocol import evaluate
 from ._ranks import RankComparison, compare_ranks, factor_match
@@ -8,7 +9,7 @@ from ._results import Evaluation
 from ._study import deal
 from ._validation import EVERYONE, Figure, Validation, known_outcomes, labels_for, validate
 
-# For users. The other names above are for `tagited.report`.
+# For users. The other names above are for the report and the commands.
 __all__ = [
     "Evaluation",
     "RankComparison",

@@ -22,6 +22,8 @@ STYLES = {
     "TaGiTeD-Log": ("#D55E00", "o"),
     "TaGiTeD-Hinge": ("#E69F00", "D"),
     "TaGiTeD-Quad": ("#D55E00", "o"),
+    "TaGiTeD-Tweedie": ("#E69F00", "D"),
+    "TaGiTeD-Survival": ("#D55E00", "o"),
 }
 MAX_TICKS = 10
 

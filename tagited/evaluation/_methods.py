@@ -1,7 +1,7 @@
 """The representations that the paper compares, and the models that are fitted on them."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -12,22 +12,33 @@ from sklearn.decomposition import PCA
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_selection import SelectKBest, chi2
-from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression, PoissonRegressor
 from sklearn.mixture import GaussianMixture
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.svm import LinearSVC
 
-from .._estimators import Estimator, PoissonCP, TaGiTeDClassifier, TaGiTeDRegressor
+from .._checks import check_choice
+from .._estimators import (
+    Estimator,
+    PoissonCP,
+    TaGiTeDClassifier,
+    TaGiTeDRegressor,
+    TaGiTeDSurvival,
+    event_pairs,
+)
 from .._kernels import thread_count
+from .._model import SMALLEST_GROUP
 from .._tensor import CountTensor
-from ._raw_codes import CommonCodes, log_code_totals, logistic_penalty
-from ._study import Kind
+from ._hazards import Hazards
+from ._raw_codes import CommonCodes, Covariates, log_code_totals, logistic_penalty
+from ._study import Kind, Study
 
 BASELINES = ("Vec+FS", "Vec+PCA", "Vec+GMM", "CP-APR")
 METHODS = {
     "classification": (*BASELINES, "TaGiTeD-Log", "TaGiTeD-Hinge"),
-    "regression": (*BASELINES, "TaGiTeD-Quad"),
+    "regression": (*BASELINES, "TaGiTeD-Quad", "TaGiTeD-Tweedie"),
+    "survival": (*BASELINES, "TaGiTeD-Survival"),
 }
 OWN_HEAD = "own head"
 MODEL_NAMES = {
@@ -35,37 +46,67 @@ MODEL_NAMES = {
     "RF": "random forest",
     "SVM": "linear SVM",
     "LinearR": "linear regression",
+    "PH": "proportional hazards",
 }
 COSTS = (0.001, 0.03, 1.0)  # scikit-learn's C
+HAZARD_PENALTIES = (1.0, 0.1, 0.01)
 # Each tree sees a fifth of the rows, so a leaf stands for 20 patients. Few trees can choose a rank.
 N_TREES, N_CHOOSING_TREES, TREE_SHARE, MIN_LEAF = 100, 25, 0.2, 4
 CHI2_BINS = 5
+SKEWED = 2  # a normal variable has a skewness of 0, and an exponential one of 2
 # Most codes are zero throughout a cluster, and would get a variance of zero.
 MIXTURE_VARIANCE_FLOOR = 0.01
 
 
 @dataclass(frozen=True)
 class Representation:
-    """A fitted method. Its features are on a log1p scale, and standardised."""
+    """A fitted method. Its features are on a log1p scale and standardised; covariates follow."""
 
     transformer: Any
+    covariates: Covariates
     means: NDArray
     scales: NDArray
 
     @classmethod
     def fit(
-        cls, method: str, rank: int, X: CountTensor, y: NDArray, options: Mapping[str, Any]
+        cls, method: str, rank: int, study: Study, options: Mapping[str, Any]
     ) -> tuple[Self, NDArray]:
         """Return the representation, and the features of the rows that it was fitted on."""
-        transformer = _transformer(method, rank, X, options).fit(X, y)
+        X, transformer = study.X, _transformer(method, rank, study.X, options)
+        if isinstance(transformer, Estimator):
+            fitted(transformer, X, study)
+        else:
+            transformer.fit(X, study.y if study.kind == "regression" else study.classes)
         features = _unscaled(transformer, X)
         means, variances = features.mean(axis=0), features.var(axis=0)
         # As in the estimators' heads, a feature that hardly varies is not blown up.
         scales = np.sqrt(variances + 1e-4 * variances.max() + 1e-9)
-        return cls(transformer, means, scales), (features - means) / scales
+        representation = cls(transformer, Covariates().fit(X), means, scales)
+        return representation, representation.completed(features, X)
 
     def features(self, X: CountTensor) -> NDArray:
-        return (_unscaled(self.transformer, X) - self.means) / self.scales
+        return self.completed(_unscaled(self.transformer, X), X)
+
+    def completed(self, features: NDArray, X: CountTensor) -> NDArray:
+        return np.hstack([(features - self.means) / self.scales, self.covariates.transform(X)])
+
+
+def chosen_methods(study: Study, asked: Sequence[str] | None, method: str | None) -> list[str]:
+    """Return those asked for, in their usual order. Tweedie's loss is by default for costs."""
+    for name in asked or ():
+        check_choice(f"For {study.kind}, each method", name, METHODS[study.kind])
+    has_costs = method != "joint" and is_skewed(study.y[study.labelled])
+    usual = [name for name in METHODS[study.kind] if has_costs or name != "TaGiTeD-Tweedie"]
+    return [name for name in METHODS[study.kind] if name in (asked or usual)]
+
+
+def is_skewed(values: NDArray) -> bool:
+    """Whether these are amounts, such as costs, that suit Tweedie's loss."""
+    known = values[~np.isnan(values)]
+    # With a handful of amounts, in a report's refit too, a log link would run away.
+    if (known > 0).sum() < 2 * SMALLEST_GROUP or known.min() < 0 or not np.ptp(known):
+        return False
+    return bool(np.mean(((known - known.mean()) / known.std()) ** 3) > SKEWED)
 
 
 def tensor_model(method: str, rank: int, options: Mapping[str, Any]) -> Any:
@@ -73,9 +114,20 @@ def tensor_model(method: str, rank: int, options: Mapping[str, Any]) -> Any:
     if method == "CP-APR":
         shared = {name: options[name] for name in options.keys() - {"method", "guidance"}}
         return PoissonCP(rank, **shared)
-    if method == "TaGiTeD-Quad":
-        return TaGiTeDRegressor(rank, **options)
-    return TaGiTeDClassifier(rank, loss=method.removeprefix("TaGiTeD-").lower(), **options)
+    if method == "TaGiTeD-Survival":
+        return TaGiTeDSurvival(rank, **options)
+    loss = method.removeprefix("TaGiTeD-").lower().replace("quad", "quadratic")
+    kind = TaGiTeDRegressor if method in METHODS["regression"] else TaGiTeDClassifier
+    return kind(rank, loss=loss, **options)
+
+
+def fitted(model: Any, X: Any, study: Study) -> Any:
+    """Fit one of our estimators, or one of scikit-learn's, to a study's outcome and weights."""
+    y = event_pairs(study.y) if isinstance(model, TaGiTeDSurvival) else study.y
+    if isinstance(model, PoissonCP) or not np.ptp(study.weights):
+        return model.fit(X, y)
+    step = f"{model.steps[-1][0]}__" if isinstance(model, Pipeline) else ""
+    return model.fit(X, y, **{f"{step}sample_weight": study.weights})
 
 
 def downstream_models(
@@ -84,6 +136,9 @@ def downstream_models(
     """Return each model in all the settings that cross-validation chooses among."""
     if kind == "regression":
         return {"LinearR": [LinearRegression()]}
+    if kind == "survival":
+        linear = (PoissonRegressor(alpha=own, solver="newton-cholesky") for own in HAZARD_PENALTIES)
+        return {"PH": list(map(Hazards, linear))}
     forest = RandomForestClassifier(
         N_TREES if is_final else N_CHOOSING_TREES,
         max_samples=TREE_SHARE,
@@ -102,10 +157,13 @@ def downstream_models(
 
 
 def scores_of(model: Any, X: Any) -> NDArray[np.float64]:
-    """Return a regressor's predictions, or a classifier's scores for the second class."""
-    if hasattr(model, "decision_function"):
+    """Return predictions, or scores for the second of two classes, or for each of several."""
+    if not hasattr(model, "classes_"):
+        return model.predict(X)
+    has_two = len(model.classes_) == 2
+    if hasattr(model, "decision_function") and (has_two or not hasattr(model, "predict_proba")):
         return model.decision_function(X)
-    return model.predict_proba(X)[:, 1] if hasattr(model, "predict_proba") else model.predict(X)
+    return model.predict_proba(X)[:, 1] if has_two else model.predict_proba(X)
 
 
 def _transformer(method: str, rank: int, X: CountTensor, options: Mapping[str, Any]) -> Any:
@@ -130,7 +188,7 @@ def _unscaled(transformer: Any, X: CountTensor) -> NDArray:
 
 def _chi_squared(totals: Any, y: NDArray) -> NDArray:
     """The test needs classes, so a number is cut at its quantiles."""
-    if len(np.unique(y)) > CHI2_BINS:
+    if y.dtype.kind == "f":
         edges = np.quantile(y, np.arange(1, CHI2_BINS) / CHI2_BINS)
         y = edges.searchsorted(y, "left") + edges.searchsorted(y, "right")  # ties get a bin
     return np.nan_to_num(chi2(totals, y)[0])
@@ -153,7 +211,7 @@ class _Memberships(TransformerMixin, BaseEstimator):
         )
         with warnings.catch_warnings():  # a small cohort has fewer distinct patients than clusters
             warnings.filterwarnings("ignore", "Number of distinct clusters", ConvergenceWarning)
-            self.mixture_.fit(totals)
+            self.mixture_.fit(totals.astype(np.float32))  # in half the time
         return self
 
     def transform(self, totals: NDArray) -> NDArray:

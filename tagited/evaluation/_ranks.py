@@ -7,16 +7,15 @@ from os import PathLike
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 from sklearn import config_context
 
 from .._checks import check_number, check_whole
 from .._files import Writer, csv_writer, text_writer, write_folder
-from .._metrics import METRICS, accuracy
 from .._progress import Progress
 from .._tensor import as_tensor
-from ._methods import scores_of, tensor_model
+from ._methods import BASELINES, METHODS, fitted, scores_of, tensor_model
 from ._results import aligned
 from ._study import MIN_PATIENTS, Kind, Study, checked_ranks, deal, split_rows
 
@@ -86,9 +85,10 @@ class RankComparison:
 @config_context(transform_output="default")
 def compare_ranks(
     X: Any,
-    y: ArrayLike | None = None,
+    y: Any = None,
     kind: Kind | None = None,
     *,
+    sample_weight: Any = None,
     ranks: Sequence[int] = RANKS,
     n_seeds: int = N_SEEDS,
     seed: int = 0,
@@ -102,13 +102,13 @@ def compare_ranks(
     """
     ranks = checked_ranks(ranks)
     check_whole("n_seeds", n_seeds, 2, 1000)
-    study = None if y is None else Study.of(X, y, kind)
+    study = None if y is None else Study.of(X, y, kind, sample_weight)
     if study is None:
         X, method = as_tensor(X), "CP-APR"
         check_number("The number of patients", len(X), MIN_PATIENTS)
         fit, held, _ = split_rows(np.arange(len(X)), X.persons, [], seed)
     else:
-        X, method = study.X, "TaGiTeD-Log" if study.classifies else "TaGiTeD-Quad"
+        X, method = study.X, METHODS[study.kind][len(BASELINES)]
         fit, held, _ = study.split(seed)
     X_held = X[held]
 
@@ -120,15 +120,15 @@ def compare_ranks(
                 bar.advance(note=f"K = {rank}")
                 model = tensor_model(method, rank, options | {"random_state": own_seed})
                 drawn = fit[deal(X.persons[fit], [], KEPT_AND_LEFT, own_seed) == 0]
-                model.fit(X[drawn], None if study is None else study.y[drawn])
+                model = fitted(model, X[drawn], study[drawn]) if study else model.fit(X[drawn])
                 likelihoods.append(model.model_.held_back_likelihood(X_held))
-                factors.append(model.factors_[1:])
+                factors.append(model.model_.factors)
                 if study is not None:
-                    accuracies.append(accuracy(study.kind, study.y[held], scores_of(model, X_held)))
+                    accuracies.append(study[held].accuracy(scores_of(model, X_held)))
             matches = [factor_match(*pair) for pair in combinations(factors, 2)]
             summaries = map(_mean_and_sd, (likelihoods, accuracies, matches))
             rows.append(RankSummary(rank, *(value for pair in summaries for value in pair)))
-    return RankComparison(rows, None if study is None else next(iter(METRICS[study.kind])), n_seeds)
+    return RankComparison(rows, None if study is None else next(iter(study.metrics)), n_seeds)
 
 
 def factor_match(first: Sequence[NDArray], second: Sequence[NDArray]) -> float:

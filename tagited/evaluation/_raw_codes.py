@@ -7,18 +7,19 @@ import scipy.sparse
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.linear_model import LogisticRegression, PoissonRegressor, Ridge
 from sklearn.model_selection import GridSearchCV, KFold, StratifiedKFold
-from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
-from .._model import volume_of
+from .._model import Summary, encode_covariates, learn_covariates, volume_of
 from .._tensor import as_tensor
+from ._hazards import Hazards
 from ._study import Kind, check_kind
 
 PENALTY_FOLDS = 3
 MAX_DENSE_CODES = 2_000
-VOLUME_SCALE = 7  # it says far more than any one code, so it is penalised less
+VOLUME_SCALE, COVARIATE_SCALE = 7, 3  # they say more than any one code, and are penalised less
 
 
 def log_code_totals(X: Any) -> scipy.sparse.csr_array:
@@ -32,12 +33,13 @@ def logistic_penalty(cost: float) -> dict[str, float]:
 
 
 def raw_code_model(kind: Kind) -> Pipeline:
-    """Return an L2 logistic or ridge model on which codes a patient has, and on their volume.
+    """Return an L2 logistic or ridge model on which codes a patient has, volume and covariates.
 
     It takes a CountTensor, and chooses its penalty by cross-validation on the rows it is fitted
     on. Codes are matched by position, so fit it and apply it to rows of one tensor. Its `score`
-    is minus the log loss, or R².
+    is minus the log loss, R² or the concordance.
     """
+    folds = KFold(PENALTY_FOLDS, shuffle=True, random_state=0)
     if check_kind(kind) == "classification":
         costs = np.logspace(-3.5, 0.5, 9)
         search = GridSearchCV(
@@ -46,17 +48,16 @@ def raw_code_model(kind: Kind) -> Pipeline:
             scoring="neg_log_loss",
             cv=StratifiedKFold(PENALTY_FOLDS, shuffle=True, random_state=0),
         )
+    elif kind == "regression":
+        search = GridSearchCV(Ridge(), {"alpha": np.logspace(3.5, -0.5, 9)}, cv=folds)
     else:
-        search = GridSearchCV(
-            Ridge(),
-            {"alpha": np.logspace(3.5, -0.5, 9)},
-            cv=KFold(PENALTY_FOLDS, shuffle=True, random_state=0),
-        )
+        model = Hazards(PoissonRegressor(max_iter=1000))
+        search = GridSearchCV(model, {"model__alpha": np.logspace(1, -2.5, 8)}, cv=folds)
     return make_pipeline(_RecordFeatures(), search)
 
 
 def boosted_code_model(kind: Kind, seed: int = 0) -> Pipeline:
-    """Return gradient boosting on code totals and volume, stopped early on some of its rows."""
+    """Return gradient boosting on code totals, volume and covariates, with early stopping."""
     classifies = check_kind(kind) == "classification"
     booster = (HistGradientBoostingClassifier if classifies else HistGradientBoostingRegressor)(
         learning_rate=0.05,
@@ -69,30 +70,48 @@ def boosted_code_model(kind: Kind, seed: int = 0) -> Pipeline:
         n_iter_no_change=20,
         random_state=seed,
     )
-    return make_pipeline(_RecordFeatures(as_presence=False), CommonCodes(), booster)
+    model = Hazards(booster.set_params(loss="poisson")) if kind == "survival" else booster
+    return make_pipeline(_RecordFeatures(as_presence=False), CommonCodes(), model)
 
 
 def volume_model(kind: Kind) -> Pipeline:
-    """Return a linear model on volume alone: what a record predicts without any of its codes."""
-    linear = LogisticRegression() if check_kind(kind) == "classification" else Ridge()
-    return make_pipeline(FunctionTransformer(volume_of), StandardScaler(), linear)
+    """Return a linear model on volume and the covariates: what needs none of the codes."""
+    linear = {
+        "classification": LogisticRegression(max_iter=1000),
+        "regression": Ridge(),
+        "survival": Hazards(PoissonRegressor(alpha=1e-3, solver="newton-cholesky")),
+    }
+    features = make_union(FunctionTransformer(volume_of), Covariates())
+    return make_pipeline(features, StandardScaler(), linear[check_kind(kind)])
+
+
+class Covariates(TransformerMixin, BaseEstimator):
+    """A tensor's covariates as numbers, just as the estimators' heads read them."""
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        columns = as_tensor(X).covariates.items()
+        summaries = {name: Summary.of(own, own.dtype == object) for name, own in columns}
+        self.covariates_ = learn_covariates(summaries)
+        return self
+
+    def transform(self, X: Any) -> NDArray[np.float64]:
+        return encode_covariates(self.covariates_, as_tensor(X))
 
 
 class _RecordFeatures(BaseEstimator):
-    """Each patient's codes, and then their volume, as a sparse matrix."""
+    """Each patient's codes, and then their volume and covariates, as a sparse matrix."""
 
     def __init__(self, as_presence: bool = True) -> None:
         self.as_presence = as_presence
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        self.means_ = volume_of(as_tensor(X)).mean(axis=0)
+        self.means_, self.covariates_ = volume_of(as_tensor(X)).mean(axis=0), Covariates().fit(X)
         return self
 
     def transform(self, X: Any) -> scipy.sparse.csr_array:
         totals, volume = log_code_totals(X), VOLUME_SCALE * (volume_of(as_tensor(X)) - self.means_)
-        return scipy.sparse.hstack(
-            [totals.sign() if self.as_presence else totals, volume], format="csr"
-        )
+        others = np.hstack([volume, COVARIATE_SCALE * self.covariates_.transform(X)])
+        return scipy.sparse.hstack([totals.sign() if self.as_presence else totals, others], "csr")
 
 
 class CommonCodes(TransformerMixin, BaseEstimator):

@@ -5,14 +5,15 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Self, get_args
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from .._checks import check_choice, check_whole
-from .._estimators import joined, rows_of
+from .._estimators import is_pair, joined, paired_times, patient_weights, rows_of
+from .._metrics import METRICS, Metric
 from .._solvers import MAX_RANK
 from .._tensor import CountTensor, as_tensor, column_values, is_missing
 
-Kind = Literal["classification", "regression"]
+Kind = Literal["classification", "regression", "survival"]
 
 SHARES = (10, 7, 3)
 MIN_PATIENTS, MIN_PER_CLASS = 100, 20
@@ -28,62 +29,76 @@ class Split(NamedTuple):
 
 @dataclass(frozen=True)
 class Study:
-    """A tensor without covariates and its outcome, which is 0 or 1 for classification."""
+    """A tensor and its outcome: a class's number, a value, or a signed time as in the metrics."""
 
     X: CountTensor
     y: NDArray
+    weights: NDArray[np.float64]
     kind: Kind
     labelled: NDArray[np.intp]
 
     @classmethod
-    def of(cls, X: Any, y: ArrayLike, kind: Kind | None) -> Self:
-        X = as_tensor(X).with_covariates({})
+    def of(cls, X: Any, y: Any, kind: Kind | None, sample_weight: Any = None) -> Self:
+        X, weights = as_tensor(X), patient_weights(as_tensor(X), y, sample_weight)
+        if is_pair(y) or kind == "survival":
+            check_choice("For a time to event, kind", kind, (None, "survival"))
+            y, kind = paired_times(y, "y"), "survival"
         values = joined(column_values(y), rows_of(X, y, {}, 0))
         if len(values) != len(X):
             raise ValueError(f"y has {len(values):,} values for {len(X):,} patients.")
-        labelled = np.flatnonzero(~is_missing(values))
-        levels, numbers, sizes = np.unique(
-            np.ma.getdata(values)[labelled], return_inverse=True, return_counts=True
-        )
+        weights = np.ones(len(X)) if weights is None else weights
+        labelled = np.flatnonzero(~is_missing(values) & (weights > 0))
+        levels, numbers = np.unique(np.ma.getdata(values)[labelled], return_inverse=True)
         if len(labelled) < MIN_PATIENTS or len(levels) < 2:
             raise ValueError(
                 f"An evaluation needs {MIN_PATIENTS} labelled patients and two different outcomes, "
                 f"not {len(labelled)} and {len(levels)}."
             )
         is_text = values.dtype == object
-        kind = check_kind(
-            kind or ("classification" if len(levels) == 2 or is_text else "regression")
-        )
-        outcome = np.zeros(len(X), float if kind == "regression" else int)
-        if kind == "regression":
-            if is_text or not np.isfinite(levels).all():
-                raise ValueError("For regression, y must hold finite numbers.")
-            outcome[labelled] = levels[numbers]
-        elif len(levels) > 2:
-            raise ValueError(
-                f"The evaluation compares two classes, but the outcome has {len(levels)}. "
-                "Evaluate one class against the rest."
-            )
-        elif sizes.min() < MIN_PER_CLASS:
-            raise ValueError(
-                f"An evaluation needs {MIN_PER_CLASS} patients of each class, not {sizes.min()}."
-            )
-        else:
-            outcome[labelled] = numbers
-        return cls(X, outcome, kind, labelled)
+        kind = kind or ("classification" if len(levels) == 2 or is_text else "regression")
+        classifies = check_kind(kind) == "classification"
+        if not classifies and (is_text or not np.isfinite(levels).all()):
+            raise ValueError(f"For {kind}, y must hold finite numbers.")
+        outcome = np.zeros(len(X), int if classifies else float)
+        outcome[labelled] = numbers if classifies else levels[numbers]
+        study = cls(X, outcome, weights / weights[labelled].mean(), kind, labelled)
+        if (fewest := study.smallest_class(labelled)) < MIN_PER_CLASS:
+            what = "with the event" if kind == "survival" else "of each class"
+            raise ValueError(f"An evaluation needs {MIN_PER_CLASS} patients {what}, not {fewest}.")
+        return study
+
+    def __getitem__(self, rows: NDArray) -> "Study":
+        """Select labelled rows."""
+        own = self.X[rows], self.y[rows], self.weights[rows]
+        return Study(*own, self.kind, np.arange(len(rows)))
 
     @property
-    def classifies(self) -> bool:
-        return self.kind == "classification"
+    def classes(self) -> NDArray[np.intp]:
+        """Each patient's class, or whether they had the event. Numbers are all of one class."""
+        by_kind = {"classification": self.y, "survival": self.y > 0, "regression": 0 * self.y}
+        return by_kind[self.kind].astype(np.intp)
+
+    @property
+    def metrics(self) -> dict[str, Metric]:
+        return METRICS[self.kind]
+
+    def accuracy(self, scores: NDArray) -> float:
+        """Return the first of the metrics, by which choices are made."""
+        return next(iter(self.metrics.values()))(self.y, scores, self.weights).value
+
+    def smallest_class(self, rows: NDArray) -> int:
+        """For a time to event, only those with the event must be many."""
+        classes = self.classes[rows]
+        return int(classes.sum() if self.kind == "survival" else np.bincount(classes).min())
 
     def split(self, seed: int) -> Split:
-        return split_rows(self.labelled, self.X.persons, [self.y * self.classifies], seed)
+        return split_rows(self.labelled, self.X.persons, [self.classes], seed)
 
     def folds(self, rows: NDArray, n_folds: int, seed: int) -> list[tuple[NDArray, NDArray]]:
         """Return the rows to fit and the rows to score in each fold."""
-        most = np.bincount(self.y[rows]).min() if self.classifies else len(rows) // 2
+        most = min(self.smallest_class(rows), len(rows) // 2)
         check_whole("For this cohort, the number of folds", n_folds, 2, most)
-        parts = deal(self.X.persons[rows], [self.y[rows] * self.classifies], [1] * n_folds, seed)
+        parts = deal(self.X.persons[rows], [self.classes[rows]], [1] * n_folds, seed)
         return [(rows[parts != fold], rows[parts == fold]) for fold in range(n_folds)]
 
 

@@ -22,6 +22,7 @@ def files(tmp_path, monkeypatch):
     events.assign(n=cohort.X.counts).to_csv("events.csv", index=False)
     stay = np.array(["no", "yes"])[cohort.y_binary]
     labels = pd.DataFrame({"id": range(300), "../stay": stay, "cost": cohort.y_continuous})
+    labels["days"], labels["age"] = np.arange(300) % 70 + 1, cohort.X.covariates["age"]
     labels[10:].to_csv("labels.csv", index=False)
 
 
@@ -38,6 +39,16 @@ def test_each_outcome_gets_its_folder(capsys):
     assert 0 < max(float(row["value"]) for row in errors) < 3  # in logarithms, not dollars
 
 
+def test_times_weights_and_covariates_are_given_as_to_fit(capsys):
+    outcome = "--labels labels.csv --target ../stay --time days --weight days"
+    covariates = "--covariates labels.csv --covariate-columns age"
+    assert main(f"{EVENTS} {outcome} {covariates} --ranks 3 --folds 2".split()) == 0
+    rows = rows_of("out/scores.csv")
+    assert {row["metric"] for row in rows} == {"concordance"}
+    assert "TaGiTeD-Survival" in {row["method"] for row in rows}
+    assert Path("out/concordance_ph.png").exists()
+
+
 def test_ranks_can_be_compared_without_labels(capsys):
     assert main(f"{EVENTS} --choose-rank --ranks 4,2 --seeds 2".split()) == 0
     assert "Stability" in capsys.readouterr().out
@@ -51,8 +62,8 @@ def test_ranks_can_be_compared_without_labels(capsys):
         ("", "Give the outcome"),
         ("--choose-rank --folds 3", "--folds has no use with --choose-rank"),
         ("--labels labels.csv --target cost --seeds 3", "--seeds needs --choose-rank"),
-        ("--labels labels.csv --target ../stay --log-target", "needs a numeric outcome"),
-        ("--labels labels.csv --target cost --covariates labels.csv", "omit --covariates"),
+        ("--labels labels.csv --target ../stay --log-target", "fits none of the outcomes"),
+        ("--labels labels.csv --target cost --covariates labels.csv", "name the covariates"),
         ("--labels labels.csv --target cost --out labels.csv", "is not a folder"),
     ],
 )

@@ -19,7 +19,7 @@ from tagited.evaluation import (
 from tagited.evaluation._study import Study
 
 COHORT = demo_cohort(600, seed=1)
-X, STAY, COST = COHORT.X, COHORT.y_binary, np.log(COHORT.y_continuous)
+X, STAY, COST = COHORT.X.with_covariates({}), COHORT.y_binary, np.log(COHORT.y_continuous)
 QUICK = {"n_folds": 2, "n_resamples": 50, "max_iter": 2, "guidance": 1.0}
 
 
@@ -116,14 +116,62 @@ def test_test_labels_change_no_choice_and_no_prediction(numbers, monkeypatch):
     assert_array_equal(seen[:9], seen[9:])
 
 
-@pytest.mark.parametrize("method", _methods.METHODS["regression"])
+@pytest.mark.parametrize("method", _methods.METHODS["regression"][:-1])
 def test_features_are_standardised_and_a_patients_own(method):
     options = {"random_state": 0, "max_iter": 2, "guidance": 1.0}
-    fitted, features = _methods.Representation.fit(method, 4, X[:400], COST[:400], options)
+    fitted, features = _methods.Representation.fit(
+        method, 4, Study.of(X[:400], COST[:400], None), options
+    )
     assert features.shape == (400, 4)
     assert_allclose(features.mean(axis=0), 0, atol=1e-9)
     assert_allclose(features.std(axis=0), 1, atol=0.02)
     assert_allclose(fitted.features(X[400:402]), fitted.features(X[400:])[:2], atol=1e-7)
+
+
+def outcome_of(kind, signal):
+    noise = np.random.default_rng(1).gumbel(size=(3, 600))
+    if kind == "three classes":
+        return np.array(["low", "mid", "high"])[(noise + np.outer([-3, 0, 3], signal)).argmax(0)]
+    if kind == "time":
+        times = np.exp(-noise[0] - 3 * signal)
+        return np.rec.fromarrays([times < 1, times.clip(max=1)], names="event,time")
+    return np.exp(signal + noise[0] / 10) if kind == "cost" else noise[0] + 3 * signal > 0
+
+
+@pytest.mark.parametrize(
+    ("kind", "method", "least"),
+    [
+        ("two classes", "Hinge", 0.75),
+        ("three classes", "Log", 0.7),
+        ("time", "Survival", 0.7),
+        ("cost", "Tweedie", 0.2),
+    ],
+)
+def test_every_model_gets_the_covariates_for_every_kind_of_outcome(kind, method, least):
+    rng = np.random.default_rng(0)
+    age, weights = rng.normal(size=600), rng.uniform(0.5, 2, 600)
+    with_age, y = X.with_covariates({"age": age}), outcome_of(kind, age)
+    result = evaluate(with_age, y, sample_weight=weights, ranks=[3], **QUICK)
+    scores = [score for score in result.scores if score.metric == result.metric]
+    assert f"TaGiTeD-{method}" in {score.method for score in scores}
+    assert min(score.value for score in scores if score.model != "RF") > least
+    ranks = compare_ranks(with_age, y, ranks=[3], n_seeds=2, max_iter=2)
+    assert ranks.rows[0].accuracy > least
+
+
+def test_weights_reach_the_fits_and_the_metrics():
+    age = np.random.default_rng(0).normal(size=600)
+    is_heavy = np.arange(600) % 3 == 0
+    y, weights = np.where(is_heavy, age, -age), np.where(is_heavy, 1000, 1)
+    result = evaluate(X.with_covariates({"age": age}), y, sample_weight=weights, ranks=[2], **QUICK)
+    assert min(score.value for score in result.scores if score.metric == "R2") > 0.5
+
+
+def test_the_mean_auc_equals_scikit_learns():
+    rng = np.random.default_rng(0)
+    y, scores = rng.integers(3, size=90), rng.dirichlet([1] * 3, 90)
+    expected = roc_auc_score(y, scores, multi_class="ovr")
+    assert _metrics.mean_auc(y, scores, np.ones(90)).value == pytest.approx(expected)
 
 
 def test_a_rank_above_the_number_of_codes_and_an_outcome_of_mostly_zeros():
@@ -151,7 +199,9 @@ def test_files_hold_the_results(classes, numbers, tmp_path):
         (STAY[:-1], {}, "599 values for 600 patients"),
         (np.zeros(600), {}, "two different outcomes"),
         (np.arange(600) < 5, {}, "20 patients of each class, not 5"),
-        (np.resize(["a", "b", "c"], 600), {}, "two classes, but the outcome has 3"),
+        (np.resize(["a", "b"] * 100 + ["c"], 600), {}, "20 patients of each class, not 2"),
+        (STAY, {"kind": "survival"}, "structured array"),
+        (np.rec.fromarrays([np.arange(600) < 3, np.arange(600.0)]), {}, "with the event, not 3"),
         (np.resize([1, 2, np.inf], 600), {}, "finite numbers"),
         (STAY, {"kind": "binary"}, "kind must be"),
         (STAY, {"ranks": []}, "at least one rank"),

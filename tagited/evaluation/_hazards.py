@@ -1,0 +1,44 @@
+"""A time to event for scikit-learn's models, which have no loss for one."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, clone
+
+from .._estimators import is_pair, paired_times
+from .._metrics import concordance
+
+
+@dataclass(eq=False, repr=False)
+class Hazards(BaseEstimator):
+    """Proportional hazards by a Poisson model, with Nelson and Aalen's hazard as the exposure.
+
+    Its `y` is a structured array of events and times, or signed times as in the metrics.
+    """
+
+    model: Any
+
+    def fit(self, X: Any, y: Any, sample_weight: NDArray | None = None) -> Self:
+        times, weights = _times_and_weights(y, sample_weight)
+        places = np.unique(abs(times), return_inverse=True)[1]
+        at_risk = np.bincount(places, weights)[::-1].cumsum()[::-1]
+        hazards = (np.bincount(places, weights * (times > 0)) / at_risk).cumsum()
+        exposures = np.maximum(hazards[places], 1e-9)
+        rates = (times > 0) / exposures
+        self.model_ = clone(self.model).fit(X, rates, sample_weight=weights * exposures)
+        return self
+
+    def predict(self, X: Any) -> NDArray[np.float64]:
+        """Return the hazard ratio."""
+        return self.model_.predict(X)
+
+    def score(self, X: Any, y: Any, sample_weight: NDArray | None = None) -> float:
+        times, weights = _times_and_weights(y, sample_weight)
+        return concordance(times, self.predict(X), weights).value
+
+
+def _times_and_weights(y: Any, weights: NDArray | None) -> tuple[NDArray, NDArray]:
+    times = np.asarray(paired_times(y, "y") if is_pair(y) else y)
+    return times, np.ones(len(times)) if weights is None else weights
