@@ -21,6 +21,8 @@ _CELL_START, _FORMULA = r"(^|[;\t\r\n])", r"""(?=[ "]*'*[=+\-@＝＋－＠])"""
 _UNMARKED, _MARKED = re.compile(_CELL_START + _FORMULA), re.compile(f"{_CELL_START}'{_FORMULA}")
 _NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?")
 
+INSIDE = "::"  # in a path, between a workbook or a zip and its sheet or member
+
 Writer = Callable[[Path], object]
 
 

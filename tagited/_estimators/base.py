@@ -82,6 +82,8 @@ class Estimator(TransformerMixin, BaseEstimator):
         self.factors_ = [patients, *model.factors[: len(first)]]
         self.side_weights_ = model.part_weights[1] if sides else None
         self.side_factor_ = model.factors[len(first)] if sides else None
+        modes = (mode.name for mode in model.vocabulary.code_modes)
+        self.code_factors_ = dict(zip(modes, model.factors, strict=True))
         self.phenotype_names_, self.prevalence_ = model.names, model.prevalence
         self.projection_prior_ = model.prior
         self.history_, self.stops_ = model.record.history, model.record.stops

@@ -54,6 +54,8 @@ def fit_model(
     settings: Settings,
 ) -> Fit:
     check_size(settings.rank or 1, n_codes=vocabulary.layout.n_codes)
+    if empty := [mode.name for mode in vocabulary.code_modes if not mode.size]:
+        raise ValueError(f"X has no events to fit in {empty[0]!r}, which has no codes.")
     rng = settings.generator()
 
     # Learn what the labels and covariates hold, and what in the records is evidence.

@@ -10,10 +10,11 @@ from ._columns import (
     taken,
     with_named_index,
 )
-from ._count_tensor import CountTensor, Origin, as_tensor, joined_parts
+from ._count_tensor import MANY_PATIENTS, CountTensor, Origin, as_tensor, joined_parts
 from ._entries import MAX_COUNT
 from ._joins import (
     CodeIndex,
+    MissingColumnError,
     Roster,
     TableError,
     check_shared,

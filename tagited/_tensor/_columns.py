@@ -9,7 +9,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import NDArray
 
-from ._joins import TableError
+from ._joins import MissingColumnError, TableError
 from ._keys import cleaned, is_null, name_key, texts
 
 # What pandas, R and Arrow call a saved index, and what people call a row number, as `name_key`s.
@@ -26,7 +26,7 @@ def find_columns(wanted: Sequence[str], names: Sequence[str], source: str) -> di
         exact = [i for i in alike if names[i] == name]
         if not alike:
             listed = shorten(", ".join(map(repr, names)), 400)
-            raise TableError(f"{source} has no column {name!r}. Its columns are: {listed}.")
+            raise MissingColumnError(f"{source} has no column {name!r}. Its columns are: {listed}.")
         if len(exact or alike) > 1:
             raise TableError(f"{source} has more than one column named {name!r}.")
         positions[name] = (exact or alike)[0]

@@ -229,7 +229,7 @@ class CountTensor:
             ids = self.ids_beside(matrix, {name: frame[name].to_numpy() for name in named})
             matrix = frame.drop(named).to_native()
         side = as_tensor(matrix)
-        if not all(side.shape[1:]):
+        if not all(side.shape[1:]) and side.labels is None:
             raise ValueError(f"A side matrix must have rows and columns, not shape {side.shape}.")
         if side is matrix and side._has_ids and self._has_ids:
             ids = side.ids

@@ -18,6 +18,10 @@ class TableError(ValueError):
     """A table cannot be read as asked. The message names the file, the row and the cause."""
 
 
+class MissingColumnError(TableError):
+    """A table lacks a column that was asked for."""
+
+
 def checked_labels(labels: ArrayLike, size: int, mode: str) -> NDArray:
     """Return a read-only copy of one mode's labels, which must name each index once."""
     array = np.array(labels)

@@ -38,6 +38,11 @@ class Tally:
         used[self._wholes[mode]] = used[self._fractions[mode]] = True
         return used
 
+    def keep(self, is_kept: NDArray[np.bool_]) -> None:
+        """Drop the entries whose first number is not kept."""
+        for entries in (self._wholes, self._fractions):
+            select(entries, is_kept[entries[0]])
+
     def renumber(self, mode: int, places: NDArray[np.int32]) -> None:
         for entries in (self._wholes, self._fractions):
             entries[mode] = places[entries[mode]]

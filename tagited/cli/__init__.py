@@ -51,7 +51,9 @@ def _one_line(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}."
     # The readers name their Python arguments, each of which has an option here.
-    text = re.sub(r"`(kind|text|decimal|dayfirst|encoding|positive|missing)`", r"--\1", str(error))
+    text = re.sub(
+        r"`(kind|text|decimal|dayfirst|encoding|positive|missing|yes)`", r"--\1", str(error)
+    )
     return " ".join(text.split())
 
 

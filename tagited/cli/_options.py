@@ -75,7 +75,35 @@ def add_table_options(parser: argparse.ArgumentParser, dates: bool = False) -> N
         )
 
 
-def table(path: str, args: argparse.Namespace, **more: Any) -> "Table":
+def add_row_options(parser: argparse.ArgumentParser) -> None:
+    """Add the options that `patient_table` applies."""
+    add = parser.add_argument_group("choosing rows, in each table that has the column").add_argument
+    rows: dict[str, Any] = {
+        "type": assignment,
+        "action": "append",
+        "default": [],
+        "metavar": "COL=V,V",
+    }
+    add("--where", **rows, help="read only these rows; * stands for any text")
+    add("--without", **rows, help="leave out these rows")
+    add("--first-rows", action="store_true", help="read only each patient's first row")
+
+
+def patient_table(
+    paths: str | list[str], patient: str, args: argparse.Namespace, is_events: bool = False
+) -> "Table":
+    """Return a table of patients with its chosen rows. Only the events must have those columns."""
+    from ..io import has_column
+
+    plain, chosen = table(paths, args), dict[str, dict[str, list[str]]](where={}, without={})
+    for option, own in chosen.items():
+        for column, values in vars(args)[option]:
+            if is_events or has_column(plain, column, beside=[patient]):
+                own.setdefault(column, []).extend(values.split(","))
+    return table(paths, args, first_rows=args.first_rows, **chosen)
+
+
+def table(path: str | list[str], args: argparse.Namespace, **more: Any) -> "Table":
     from ..io import Table
 
     options = {name: vars(args)[name] for name in ("encoding", "decimal", "dayfirst", "missing")}

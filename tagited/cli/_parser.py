@@ -6,19 +6,32 @@ from typing import Any, NoReturn
 
 from .._versions import __version__
 from ._inputs import add_cohort_options, add_rollup_option, add_study_options
-from ._options import add_run_options, add_table_options, assignment, at_least, names
+from ._options import (
+    add_row_options,
+    add_run_options,
+    add_table_options,
+    assignment,
+    at_least,
+    names,
+)
 
 EXAMPLE = """\
-A table is its file, then KEY=VALUE words. Each needs patient=COL and date=COL, and may have
-where=COL:VALUE,VALUE to read only some rows.
+A table is its files, then KEY=VALUE words. Each needs patient=COL and, but for --persons, date=COL.
+where=COL:VALUE,VALUE reads only some rows, and without=COL:VALUE,VALUE leaves some out.
 
-  --events         codes=COL,COL or codes=MODE:COL; optionally count=COL, visit=COL
+  --events         codes=COL,COL or codes=MODE:COL, where dx1..dx25 is a range of columns;
+                   flags=MODE:COL..COL for a column per code, with yes=V,V if only some values count;
+                   optionally count=COL, visit=COL, and dated-by=FILE if the visits have the date
   --outcome        optionally name=NAME, and amount=COL for a sum
   --index-date     optionally pick=first
   --follow-up-end  optionally pick=last, or start=COL for periods
+  --observed-from  optionally pick=first, or start=COL for periods
+  --exclude        optionally days=N
+  --persons        birth=COL, or age=COL and age-date=COL; covariates=COL,COL; text=COL,COL
 
 example:
-  tagited cohort --events claims.csv patient=id date=day codes=diagnosis,medicine \\
+  tagited cohort --events claims_*.csv patient=id date=day codes=diagnosis:dx1..dx25 \\
+    --events fills.csv patient=id date=day codes=medicine:drug \\
     --index-date 2023-12-31 --observation-days 365 \\
     --outcome stays.csv patient=id date=admitted name=stay \\
     --prediction-days 180 --follow-up-end 2024-12-31 --out cohort
@@ -68,13 +81,13 @@ def _add_cohort(subparsers: Any) -> None:
         epilog=EXAMPLE,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="for the two files")
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="for the tables")
     a_table = {"nargs": "+", "metavar": ("FILE", "KEY=VALUE")}
     a_date = {"nargs": "+", "metavar": ("DATE|FILE", "KEY=VALUE")}
 
     group = parser.add_argument_group("events")
     add = group.add_argument
-    add("--events", **a_table, action="append", required=True, help="one table, or two to pair")
+    add("--events", **a_table, action="append", required=True, help="once for each kind of code")
     add("--index-date", **a_date, required=True, help="the last day that is observed")
     add("--observation-days", type=at_least(1), required=True, metavar="N", help="days observed")
     pairing = group.add_mutually_exclusive_group().add_argument
@@ -83,6 +96,12 @@ def _add_cohort(subparsers: Any) -> None:
     add("--unit", choices=["pair", "visit", "day", "patient"], help="what a pairing counts")
     add("--timezone", metavar="ZONE", help="of the times that state none, as America/New_York")
     add_rollup_option(add)
+
+    add = parser.add_argument_group("patients").add_argument
+    add("--persons", **a_table, help="for age at the index date, and other covariates")
+    add("--prior-days", type=at_least(1), metavar="N", help="least days observed by the index date")
+    add("--observed-from", **a_table, help="when observation began (default: at the first row)")
+    add("--exclude", **a_table, action="append", default=[], help="earlier events that exclude")
 
     add = parser.add_argument_group("outcome (leave it out for patients to score)").add_argument
     add("--outcome", **a_table, help="a row for each occurrence")
@@ -225,10 +244,16 @@ def ranks(text: str) -> list[int]:
 def _add_saved_model(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", metavar="MODEL", help="a model.npz")
-    add("events", metavar="EVENTS", help="a table with the columns that the model was fitted on")
+    add(
+        "events",
+        nargs="+",
+        metavar="EVENTS",
+        help="a table with the columns that the model was fitted on",
+    )
     add("--covariates", metavar="FILE", help="needed if the model has covariates")
-    add("--side", action="append", default=[], metavar="FILE", help="once for each side matrix")
+    add("--side", action="append", default=[], metavar="FILE", help="for each part in its own file")
     add("--count", metavar="COL", help="add up this column (default: the model's)")
+    add_row_options(parser)
     add_table_options(parser)
 
 

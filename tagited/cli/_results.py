@@ -1,6 +1,7 @@
 """The folder that `fit` and `demo` write."""
 
 import argparse
+import glob
 import os
 from collections.abc import Iterable, Iterator
 from importlib import import_module
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from .._checks import requires_extra
-from .._files import Writer, write_folder
+from .._files import INSIDE, Writer, write_folder
 from ..report import Report
 from ._console import say
 
@@ -24,13 +25,17 @@ def check_folder(args: argparse.Namespace, names: Iterable[str]) -> None:
         raise ValueError(f"Cannot write to {folder}: {nearest} is not a folder.")
     if not os.access(nearest, os.W_OK | os.X_OK):
         raise ValueError(f"Cannot write to {folder}: permission denied.")
-    inputs = list(
-        filter(os.path.exists, map(os.path.expanduser, _words(list(vars(args).values()))))
-    )
+    words = (os.path.expanduser(own) for own in _words(list(vars(args).values())))  # noqa: PTH111
+    inputs = [path for word in words for path in _named_by(word.partition(INSIDE)[0])]
     for path in (folder / name for name in names):
         if path.is_dir() or (path.exists() and any(map(path.samefile, inputs))):
             what = "a folder" if path.is_dir() else "one of the inputs"
             raise ValueError(f"Cannot write {path}: it is {what}. Choose another --out.")
+
+
+def _named_by(word: str) -> list[str]:
+    is_pattern = "." in word and not os.path.exists(word)  # noqa: PTH110
+    return glob.glob(word if is_pattern else glob.escape(word))  # noqa: PTH207
 
 
 def _words(value: Any) -> Iterator[str]:

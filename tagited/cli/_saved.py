@@ -2,26 +2,31 @@
 
 import argparse
 from collections.abc import Sequence
-from functools import partial, reduce
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._model import Covariate, Endpoint, Model
-from .._tensor import matching_codes
+from .._estimators import Estimator
+from .._model import Covariate, Endpoint
+from .._tensor import MissingColumnError, matching_codes
 from ._console import note, shows_progress
-from ._inputs import with_times
-from ._options import table, value_for
+from ._inputs import columns_of, table_for, with_times
+from ._options import patient_table, value_for
 
 if TYPE_CHECKING:
-    from ..io import Cohort, Target
+    from ..io import Cohort, Table, Target
 
-PLAIN_POSITIVES = ("1", "yes", "y", "true", "t")  # a file may spell one of these as another
+READING = "tagited fit"  # in a model's metadata: the options that say how its files are laid out
 
 
-def read_labelled(model: Model, args: argparse.Namespace) -> tuple["Cohort", dict[str, NDArray]]:
+def read_labelled(
+    estimator: Estimator, args: argparse.Namespace
+) -> tuple["Cohort", dict[str, NDArray]]:
     """Return the cohort, and its labels for each of the model's outcomes."""
+    from ..io import FLAGS
+
+    model = estimator.model_
     endpoints = model.head.endpoints
     columns = args.target or [endpoint.name for endpoint in endpoints]
     if not endpoints or any(endpoint.mode for endpoint in endpoints):
@@ -30,16 +35,15 @@ def read_labelled(model: Model, args: argparse.Namespace) -> tuple["Cohort", dic
         raise ValueError(
             f"--target needs a column for each of {[each.name for each in endpoints]}."
         )
-    cohort = read_records(model, args)
+    cohort = read_records(estimator, args)
     for endpoint, column in zip(endpoints, columns, strict=True):
         positive, kind = value_for(column, args.positive, columns), _kind(endpoint)
-        if (
-            kind == "binary"
-            and endpoint.classes
-            and endpoint.spellings[1].lower() not in PLAIN_POSITIVES
-        ):
+        # A file may spell a plain yes in any way.
+        if kind == "binary" and endpoint.classes and not FLAGS.get(endpoint.spellings[1].lower()):
             positive = positive or endpoint.spellings[1]
-        cohort = cohort.with_labels(table(args.labels, args), column, kind=kind, positive=positive)
+        cohort = cohort.with_labels(
+            table_for(cohort, args.labels, args), column, kind=kind, positive=positive
+        )
     cohort = with_covariates(with_times(cohort, columns, args), model.head.covariates, args)
     return cohort, {
         e.name: _labels(e, cohort.targets[c]) for e, c in zip(endpoints, columns, strict=True)
@@ -70,32 +74,48 @@ def _labels(endpoint: Endpoint, target: "Target") -> NDArray:
     return np.ma.masked_array(np.array(endpoint.classes)[places], ~target.labeled)
 
 
-def read_records(model: Model, args: argparse.Namespace) -> "Cohort":
-    vocabulary, covariates = model.vocabulary, model.head.covariates
+def read_records(estimator: Estimator, args: argparse.Namespace) -> "Cohort":
+    """The events hold the model's first parts, and each --side one of its last."""
+    vocabulary, covariates = estimator.model_.vocabulary, estimator.model_.head.covariates
+    reading = estimator.metadata_.get(READING, {})
+    args.missing = [*args.missing, *reading.get("missing", [])]  # for the labels too
     if any(mode.codes is None for mode in vocabulary.code_modes):
         raise ValueError("The model was fitted on a tensor without labels, so it knows no codes.")
-    modes = [[vocabulary.patient, *(mode.name for mode in part)] for part in vocabulary.parts]
-    if len(args.side) != len(modes) - 1:
-        raise ValueError(f"The model needs --side for each of {[own[1:] for own in modes[1:]]}.")
     if covariates and not args.covariates:
         raise ValueError(f"The model needs --covariates with {[c.name for c in covariates]}.")
-    counts = [
-        vocabulary.count_columns[0] if args.count is None else args.count,
-        *vocabulary.count_columns[1:],
-    ]
-    parts = map(partial(_events, args), [args.events, *args.side], modes, counts)
-    return reduce(lambda cohort, side: cohort.with_side(side), parts)
+    parts, patient = [[mode.name for mode in part] for part in vocabulary.parts], vocabulary.patient
+    n_first, counts = len(parts) - len(args.side), vocabulary.count_columns
+    if n_first < 1:
+        raise ValueError(f"The model takes --side only for {parts[1:]}.")
+    events, count = patient_table(args.events, patient, args, True), args.count or counts[0]
+    try:
+        cohort = _events(events, patient, parts[:n_first], count, reading, args)
+    except MissingColumnError as error:
+        advice = f" If they are in other files, give --side for each of {parts[1:]}."
+        raise MissingColumnError(f"{error}{advice if n_first > 1 else ''}") from None
+    for path, part, count in zip(args.side, parts[n_first:], counts[n_first:], strict=True):
+        side = _events(table_for(cohort, path, args), patient, [part], count, reading, args)
+        cohort = cohort.with_side(side)
+    return cohort
 
 
-def _events(args: argparse.Namespace, path: str, modes: list[str], count: str | None) -> "Cohort":
+def _events(
+    source: "Table",
+    patient: str,
+    parts: list[list[str]],
+    count: str | None,
+    reading: dict[str, Any],
+    args: argparse.Namespace,
+) -> "Cohort":
     from ..io import has_column, read_events
 
-    source = table(path, args)
-    is_absent = count is None or (count and not has_column(source, count, beside=modes))
-    if is_absent and not args.count and has_column(source, "count", beside=modes):
+    modes = [patient, *(mode for part in parts for mode in part)]
+    is_absent = count is None or (count and not has_column(source, count, beside=[patient]))
+    if is_absent and not args.count and has_column(source, "count", beside=[patient]):
         count = "count"  # as `cohort` writes it
-        note(f"{path}: adding up the column count")
-    return read_events(source, modes, count or None, progress=shows_progress())
+        note(f"{source.sources[0]}: adding up the column count")
+    columns = columns_of(modes, reading)
+    return read_events(source, columns, count or None, parts=parts, progress=shows_progress())
 
 
 def with_covariates(
@@ -106,7 +126,7 @@ def with_covariates(
         return cohort
     names = [covariate.name for covariate in covariates]
     text = [covariate.name for covariate in covariates if covariate.categories is not None]
-    cohort = cohort.with_covariates(table(args.covariates, args), names, text=text)
+    cohort = cohort.with_covariates(table_for(cohort, args.covariates, args), names, text=text)
     for covariate, column in zip(covariates, cohort.X.covariates.values(), strict=True):
         n_known, n_strange, _ = covariate.strangers(column)
         if n_unusable := len(column) - n_known + n_strange:

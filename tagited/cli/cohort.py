@@ -1,6 +1,8 @@
 """`tagited cohort`: from dated tables to the events and labels that `fit` reads."""
 
 import argparse
+from collections.abc import Sequence
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +11,7 @@ from ._inputs import check_needs, read_rollup
 from ._options import table
 from ._results import check_folder
 
-EVENTS, LABELS = "events.csv", "labels.csv"
+EVENTS, LABELS, COVARIATES = "events.csv", "labels.csv", "covariates.csv"
 
 
 def run(args: argparse.Namespace) -> None:
@@ -17,9 +19,14 @@ def run(args: argparse.Namespace) -> None:
 
     check_needs(args, outcome="prediction_days", prediction_days="outcome")
     check_needs(args, outcome="follow_up_end", follow_up_end="outcome", gap_days="outcome")
-    check_folder(args, [EVENTS, LABELS])
-    if not args.outcome and (args.out / LABELS).exists():
-        raise ValueError(f"{args.out} holds the labels of another cohort. Choose another --out.")
+    check_needs(args, observed_from="prior_days")
+    check_folder(args, [EVENTS, LABELS, COVARIATES])
+    for name, is_written in {LABELS: args.outcome, COVARIATES: args.persons}.items():
+        if not is_written and (args.out / name).exists():
+            what = name.removesuffix(".csv")
+            raise ValueError(
+                f"{args.out} holds the {what} of another cohort. Choose another --out."
+            )
     outcome = args.outcome and Outcome(**_fields("--outcome", args.outcome, args, "name", "amount"))
     cohort = build_cohort(
         [_events(words, args) for words in args.events],
@@ -30,36 +37,71 @@ def run(args: argparse.Namespace) -> None:
         gap_days=args.gap_days,
         prediction_days=args.prediction_days,
         follow_up_end=outcome and _dates("--follow-up-end", args.follow_up_end, args),
+        persons=args.persons and _persons(args.persons, args),
+        prior_days=args.prior_days,
+        observed_from=args.observed_from and _dated("--observed-from", args.observed_from, args),
+        exclude=[_exclusion(words, args) for words in args.exclude],
         timezone=args.timezone,
         rollup=read_rollup(args),
         progress=shows_progress(),
     )
     args.out.mkdir(parents=True, exist_ok=True)
-    cohort.write(args.out / EVENTS, args.out / LABELS if outcome else None)
-    say(f"{cohort.account}\n")
-    say(f"Wrote {args.out / EVENTS} with the columns {','.join(cohort.X.modes)} and count")
+    events, labels, covariates = (args.out / name for name in (EVENTS, LABELS, COVARIATES))
+    cohort.write(events, labels if outcome else None, covariates if args.persons else None)
+    modes = [cohort.X.modes[0], *(mode for part in cohort.X.parts for mode in part.modes[1:])]
+    say(f"{cohort.account}\n\nWrote {events} with the columns {','.join(modes)} and count")
     if outcome:
-        say(f"Wrote {args.out / LABELS} with the column {outcome.name}")
+        say(f"Wrote {labels} with the column {outcome.name}")
+    if args.persons:
+        say(f"Wrote {covariates} with the columns {','.join(cohort.X.covariates)}")
 
 
 def _events(words: list[str], args: argparse.Namespace) -> Any:
-    from ..io import Events
+    from ..io import Events, Flags
 
-    fields = _fields("--events", words, args, "codes", "count", "visit")
-    if "codes" not in fields:
+    fields = _fields("--events", words, args, "codes", "flags", "yes", "count", "visit", "dated-by")
+    codes, flags = (_by_mode(fields.pop(key, "")) for key in ("codes", "flags"))
+    if not (codes or flags):
         raise ValueError(f"--events {words[0]} needs codes=COL.")
-    pairs = (part.strip().partition(":") for part in fields["codes"].split(","))
-    fields["codes"] = {mode: column or mode for mode, _, column in pairs}
-    return Events(**fields)
+    if "dated_by" in fields:
+        fields["dated_by"] = table(fields["dated_by"], args)
+    columns: dict[str, Any] = {mode: own if len(own) > 1 else own[0] for mode, own in codes.items()}
+    yes = fields.pop("yes").split(",") if "yes" in fields else None
+    return Events(codes=columns | {mode: Flags(own, yes) for mode, own in flags.items()}, **fields)
+
+
+def _by_mode(text: str) -> dict[str, list[str]]:
+    """Parse `COL,MODE:COL,MODE:COL`, in which a mode may come again."""
+    columns: dict[str, list[str]] = {}
+    for mode, _, column in (part.strip().partition(":") for part in text.split(",") if part):
+        columns.setdefault(mode, []).append(column or mode)
+    return columns
+
+
+def _persons(words: list[str], args: argparse.Namespace) -> Any:
+    from ..io import Persons
+
+    keys = "birth", "age", "age-date", "covariates", "text"
+    fields = _fields("--persons", words, args, *keys, needed=["patient"])
+    lists = {key: fields[key].split(",") for key in ("covariates", "text") if key in fields}
+    return Persons(**fields | lists)
+
+
+def _exclusion(words: list[str], args: argparse.Namespace) -> Any:
+    from ..io import Exclusion
+
+    fields = _fields("--exclude", words, args, "days")
+    days = fields.pop("days", None)
+    return Exclusion(**fields, days=int(days) if days and days.isdecimal() else days)
 
 
 def _pairing(args: argparse.Namespace) -> Any:
     from ..io import SameVisit, WithinDays
 
     has_rule = args.same_visit or args.within_days is not None
-    if (len(args.events), has_rule, bool(args.unit)) not in ((1, False, False), (2, True, True)):
+    if has_rule != bool(args.unit) or (has_rule and len(args.events) != 2):
         raise ValueError(
-            "Give --events once, or twice with --unit and either --same-visit or --within-days."
+            "To pair, give --events twice, with --unit and either --same-visit or --within-days."
         )
     if not has_rule:
         return None
@@ -67,30 +109,40 @@ def _pairing(args: argparse.Namespace) -> Any:
 
 
 def _dates(option: str, words: list[str], args: argparse.Namespace) -> Any:
+    is_date = len(words) == 1 and not Path(words[0]).exists()
+    return words[0] if is_date else _dated(option, words, args)
+
+
+def _dated(option: str, words: list[str], args: argparse.Namespace) -> Any:
     from ..io import Dates
 
-    if len(words) == 1 and not Path(words[0]).exists():
-        return words[0]
     return Dates(**_fields(option, words, args, "pick", "start"))
 
 
-def _fields(option: str, words: list[str], args: argparse.Namespace, *optional: str) -> dict:
-    """Parse `FILE KEY=VALUE ...` into the arguments of a table's class."""
-    (path, *settings), fields, where = words, {}, {}
-    keys = ["patient", "date", *optional, "where"]
-    for setting in settings:
+def _fields(
+    option: str,
+    words: list[str],
+    args: argparse.Namespace,
+    *optional: str,
+    needed: Sequence[str] = ("patient", "date"),
+) -> dict:
+    """Parse `FILE ... KEY=VALUE ...` into the arguments of a table's class."""
+    paths = [words[0], *takewhile(lambda word: "=" not in word or Path(word).exists(), words[1:])]
+    fields, chosen = dict[str, Any](), dict[str, dict[str, list[str]]](where={}, without={})
+    keys = [*needed, *optional, *chosen]
+    for setting in words[len(paths) :]:
         key, _, value = setting.partition("=")
         column, _, values = value.partition(":")
-        if key not in keys or key in fields or not value:
+        if key not in keys or key.replace("-", "_") in fields or not value:
             raise ValueError(f"{option} takes KEY=VALUE for each of {keys}, not {setting!r}.")
-        if key != "where":
-            fields[key] = value
-        elif values and column not in where:
-            where[column] = values.split(",")
+        if key not in chosen:
+            fields[key.replace("-", "_")] = value
+        elif values and column not in chosen[key]:
+            chosen[key][column] = values.split(",")
         else:
             raise ValueError(
-                f"{option} takes where=COL:VALUE,VALUE once a column, not {setting!r}."
+                f"{option} takes {key}=COL:VALUE,VALUE once a column, not {setting!r}."
             )
-    if not {"patient", "date"} <= fields.keys():
-        raise ValueError(f"{option} {path} needs patient=COL and date=COL.")
-    return {"table": table(path, args, where=where), **fields}
+    if not set(needed) <= fields.keys():
+        raise ValueError(f"{option} {paths[0]} needs {' and '.join(f'{k}=COL' for k in needed)}.")
+    return {"table": table(paths, args, **chosen), **fields}

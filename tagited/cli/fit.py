@@ -14,10 +14,12 @@ from ._inputs import (
     load_cohort,
     read_weights,
     target_options,
+    wide_columns,
     with_times,
 )
 from ._options import split_name, table, value_for
 from ._results import RESULTS, check_folder, write_results
+from ._saved import READING
 from ._tasks import tasks_of, values_of
 
 if TYPE_CHECKING:
@@ -51,6 +53,8 @@ def run(args: argparse.Namespace) -> None:
         model.set_model(
             model.model_.with_endpoint(name, class_names=names, is_logged=name in logged)
         )
+    reading = wide_columns(args) | {"missing": args.missing}
+    model.metadata_ = {READING: reading} if any(reading.values()) else {}
     details = {"descriptions": descriptions, "account": cohort.account, "title": args.title}
     report = build_report(model, X, y, sample_weight=weights, random_state=args.seed, **details)
     write_results(report, args.out)
@@ -62,7 +66,7 @@ def run(args: argparse.Namespace) -> None:
 def _descriptions(args: argparse.Namespace) -> dict[str, Mapping[str, str]]:
     from ..io import read_code_map
 
-    modes = [*args.modes[1:], *filter(None, [args.side_code])]
+    modes = [*args.modes[1:], *args.side_code]
     paths = {mode: value_for(mode, args.descriptions, modes) for mode in modes}
     return {mode: read_code_map(table(path, args)) if path else {} for mode, path in paths.items()}
 
@@ -83,7 +87,7 @@ def _code_target(
 
 def _estimator(tasks: dict[str, Task], args: argparse.Namespace) -> Any:
     """Return the plainest estimator for these tasks, which is what `tagited.load` gives back."""
-    modes = [*args.modes[1:], *filter(None, [args.side_code])]
+    modes = [*args.modes[1:], *args.side_code]
     seeds = {
         name: [_seed_code(code.strip(), modes) for code in codes.split(",")]
         for name, codes in args.phenotype

@@ -19,12 +19,13 @@ Columns = list[tuple[str, NDArray]]
 
 
 def run(args: argparse.Namespace) -> None:
-    model = replace(load(args.model).model_, n_threads=args.threads)
+    estimator = load(args.model)
+    model = replace(estimator.model_, n_threads=args.threads)
     mode, predicted = model.vocabulary.mode_number(args.mode or 0), model.head.endpoints
     if predicted and not args.loadings and mode not in {endpoint.mode for endpoint in predicted}:
         modes = sorted({model.vocabulary.modes[endpoint.mode] for endpoint in predicted})
         raise ValueError(f"The model predicts for the modes {modes}: choose one with --mode.")
-    cohort = with_covariates(read_records(model, args), model.head.covariates, args)
+    cohort = with_covariates(read_records(estimator, args), model.head.covariates, args)
     X = cohort.X
     assert X.labels is not None
 

@@ -15,7 +15,7 @@ def run(args: argparse.Namespace) -> None:
     estimator = load(args.model).set_params(n_threads=args.threads, random_state=args.seed)
     if args.horizon is not None:
         estimator.set_params(horizon=args.horizon)
-    cohort, y = read_labelled(estimator.model_, args)
+    cohort, y = read_labelled(estimator, args)
     refitted = estimator.refit_head(cohort.X, y, sample_weight=read_weights(cohort, args))
     write_folder(args.out, {MODEL: refitted.save})
     say(f"{cohort.account}\n\nWrote {MODEL} to {args.out}")

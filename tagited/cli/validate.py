@@ -9,8 +9,7 @@ from ..evaluation import THRESHOLDS, Figure, validate
 from ..io import has_column
 from ..report import write_validation_page
 from ._console import say
-from ._inputs import read_weights
-from ._options import table
+from ._inputs import read_weights, table_for
 from ._results import check_folder, missing_for_pages
 from ._saved import read_labelled
 
@@ -20,14 +19,14 @@ METRICS, PAGE = "metrics.csv", "validation.html"
 def run(args: argparse.Namespace) -> None:
     check_folder(args, [METRICS, PAGE])
     estimator = load(args.model).set_params(n_threads=args.threads)
-    cohort, y = read_labelled(estimator.model_, args)
+    cohort, y = read_labelled(estimator, args)
     groups: dict = {}
     for name in args.group:
-        sources = [table(path, args) for path in (args.labels, args.covariates) if path]
+        sources = [table_for(cohort, path, args) for path in (args.labels, args.covariates) if path]
         source = next(
             (own for own in sources if has_column(own, name, beside=cohort.X.modes[:1])), sources[0]
         )
-        groups |= cohort.with_covariates(source, name, text=name).X.covariates
+        groups[name] = cohort.with_covariates(source, name, text=name).X.covariates[name]
     validation = validate(
         estimator,
         cohort.X,

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, Self
@@ -175,7 +175,7 @@ def read_events(
     client : Client, optional
         By default the current one.
     """
-    if isinstance(modes, str) or len(modes) < 2:
+    if isinstance(modes, str | Mapping) or len(modes) < 2:
         raise ValueError(f"modes must name the patient and then each code, not {modes!r}.")
     client = client or get_client()
     threads = client.nthreads()
@@ -223,13 +223,15 @@ def read_events(
 
 
 def _distributed(table: Any, role: str) -> Table:
+    if as_table(table).first_rows:
+        raise ValueError("first_rows needs the rows in order, which a cluster does not keep.")
     return replace(as_table(table), source=frame_of(as_table(table).source, role))
 
 
 def _narrowed(table: Table, columns: list[str], role: str) -> tuple[dd.DataFrame, Table]:
     """Return the columns that will be read, the patient's first, and the options to read with."""
     names = list(map(str, table.source.columns))
-    places = find_columns([*columns, *table.where], names, f"The table of {role}").values()
+    places = find_columns([*columns, *table.choosing], names, f"The table of {role}").values()
     own = [table.source.columns[place] for place in dict.fromkeys(places)]
     return table.source[own], replace(table, source=None)
 

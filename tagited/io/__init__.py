@@ -7,24 +7,28 @@ with requires_extra("tables"):
     from ._account import Account, Ledger, Step
     from ._building import build_cohort
     from ._cohort import Cohort, labelled, with_covariates
-    from ._design import Dates, Events, Outcome, SameVisit, WithinDays
-    from ._events import excluded_rows, read_events, read_partition, trim_rollup
-    from ._labels import Coding, Kind, Target, read_code_labels, stating_columns
+    from ._design import Dates, Events, Exclusion, Flags, Outcome, Persons, SameVisit, WithinDays
+    from ._events import read_events, read_partition, trim_rollup
+    from ._labels import FLAGS, Coding, Kind, Target, read_code_labels, stating_columns
     from ._lookups import Lookup, has_column, read_code_map, read_columns
     from ._numbering import Numbering
     from ._scan import Scan
     from ._sources import partition_schema, refuse_logged_table
     from ._table import Table, as_table, listed
+    from ._tensors import excluded_rows
     from ._tns import read_tns
     from ._writing import earlier_rollups
 
-# For users. The other names above are for `tagited.dask`.
+# For users. The other names above are for `tagited.dask` and the commands.
 __all__ = [
     "Account",
     "Cohort",
     "Dates",
     "Events",
+    "Exclusion",
+    "Flags",
     "Outcome",
+    "Persons",
     "SameVisit",
     "Step",
     "Table",

@@ -1,23 +1,22 @@
 """Cohorts from dated tables."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from .._tensor import RollUp, Tally
+from .._tensor import RollUp
 from ._account import Ledger
 from ._cohort import Cohort
-from ._design import Dates, Events, Outcome, SameVisit, WithinDays, check_days
-from ._events import TensorBuilder, add_rows
-from ._numbering import Numbering
-from ._pairing import Pairing
-from ._scan import Scan, TableRows
+from ._design import Dates, Events, Exclusion, Outcome, Persons, SameVisit, WithinDays, check_days
+from ._eligibility import have_earlier_rows, observed_since
+from ._observing import Observer
+from ._persons import with_persons
+from ._tensors import TensorBuilder
 from ._text import strings
 from ._timeline import Timeline, read_outcome
-from ._times import DAY, FOREVER, NO_DATE, check_zone
+from ._times import DAY, NO_DATE, check_zone
 
 
 def build_cohort(
@@ -30,6 +29,10 @@ def build_cohort(
     gap_days: int = 0,
     prediction_days: int | None = None,
     follow_up_end: Any = None,
+    persons: Persons | None = None,
+    prior_days: int | None = None,
+    observed_from: Dates | None = None,
+    exclude: Exclusion | Sequence[Exclusion] = (),
     timezone: str | None = None,
     rollup: RollUp | None = None,
     min_patients: int = 1,
@@ -42,14 +45,15 @@ def build_cohort(
 
     Parameters
     ----------
-    events : Events, or two of them
-        One table whose rows hold all the codes, or two tables and a `pairing`.
+    events : Events, or several
+        Each table is a part of the tensor, and those with the same modes add up to one part.
     index_date : date or Dates
         With one date for all, the cohort is everyone with a row in the observation window.
         With `Dates`, it is everyone who has a date there.
     observation_days : int
         The observation window's length. Its last day is the index date.
     pairing : SameVisit or WithinDays, optional
+        For two tables whose rows really are linked: they become one part.
     outcome : Outcome, optional
         Leave it out to score patients whose future is not known yet.
     gap_days, prediction_days : int
@@ -58,6 +62,14 @@ def build_cohort(
         The last day on which an outcome would have been recorded; needed with `outcome`. If it
         comes before the prediction window ends, a sum is unknown, and so is the lack of an event.
         The target's `survival` then keeps each patient's event, and the days to it or to that end.
+    persons : Persons, optional
+        For age at the index date, and other covariates.
+    prior_days : int, optional
+        Leave out those who were observed for fewer days, up to and including the index date.
+    observed_from : Dates, optional
+        When observation began, or its periods. By default it began with a patient's first row.
+    exclude : Exclusion, or several
+        Leave out those who had some event already.
     timezone : str, optional
         The zone of the dates and times that state none, such as "America/New_York". Those that
         state one are moved to it. By default each is read on the clock that it is written in.
@@ -74,6 +86,8 @@ def build_cohort(
             "index_date takes neither `start` nor pick='last': which date is a patient's last "
             "depends on what happens after it."
         )
+    if prior_days is not None or observed_from is not None:
+        check_days("prior_days", prior_days, 1)
     if outcome is not None:
         check_days("prediction_days", prediction_days, 1)
         if follow_up_end is None:
@@ -81,93 +95,53 @@ def build_cohort(
                 "An outcome needs follow_up_end: the day the records end, or each patient's Dates."
             )
 
-    modes = [tables[0].patient, *(mode for table in tables for mode in table.code_columns)]
-    builder = TensorBuilder(modes, rollup, min_patients)
+    modes = [mode for table in tables for mode in table.code_columns]
+    modes = modes if pairing else list(dict.fromkeys(modes))
+    builder = TensorBuilder([tables[0].patient, *modes], rollup, min_patients)
     timeline = Timeline.read(index_date, builder.patients, timezone, builder.ledger)
     builder.admit(np.flatnonzero(timeline.index.local[:-1] != NO_DATE))
-    observer = _Observer(builder, timeline, observation_days, progress)
-    tally = observer.count(tables[0]) if pairing is None else observer.pair(tables, pairing)
-    cohort = builder.finish(tally, once=pairing is not None and pairing.unit == "patient")
-    if not cohort.X.nnz:
-        raise builder.emptied("The cohort", " ".join(observer.date_ranges))
-    if outcome is None or prediction_days is None:
-        return cohort
+    observer = Observer(builder, timeline, observation_days, progress)
+    if pairing is None:
+        observer.count(tables)
+    else:
+        observer.pair(tables, pairing)
+    if prior_days:
+        _require_prior_days(observer, prior_days, observed_from)
+    for exclusion in [exclude] if isinstance(exclude, Exclusion) else exclude:
+        numbers, ids, own = observer.members()
+        found, cause = have_earlier_rows(exclusion, ids, own, builder.ledger, progress)
+        builder.expel(numbers[found], cause)
 
-    ledger = Ledger()
+    once = pairing is not None and pairing.unit == "patient"
+    cohort = builder.finish(once, settles=pairing is None)  # each side was settled before pairing
+    empty = [part for part in cohort.X.parts if not part.nnz]
+    # A few patients to score may well lack a kind of event.
+    if len(empty) == len(cohort.X.parts) or (empty and outcome):
+        what = f"Of the cohort, {empty[0].modes[1]}" if cohort.X.all_events.any() else "The cohort"
+        raise builder.emptied(what, " ".join(observer.date_ranges))
+
     timeline = timeline.among(builder.patients.add(strings(cohort.ids)))
-    window = (gap_days, gap_days + prediction_days)
-    target = read_outcome(outcome, cohort.ids, timeline, window, follow_up_end, ledger, progress)
-    return replace(cohort, account=cohort.account + ledger.close(), targets={outcome.name: target})
+    if outcome is not None and prediction_days is not None:
+        ledger, window = Ledger(), (gap_days, gap_days + prediction_days)
+        y = read_outcome(outcome, cohort.ids, timeline, window, follow_up_end, ledger, progress)
+        cohort = replace(cohort, account=cohort.account + ledger.close(), targets={outcome.name: y})
+    return with_persons(cohort, persons, timeline) if persons else cohort
+
+
+def _require_prior_days(observer: Observer, days: int, observed_from: Dates | None) -> None:
+    (numbers, ids, timeline), builder = observer.members(), observer.builder
+    if observed_from is None:
+        since = observer.first_times[numbers] // DAY
+    else:
+        since = observed_since(observed_from, ids, timeline, builder.ledger)
+    is_short = timeline.index.local[:-1] // DAY - since + 1 < days
+    builder.expel(numbers[is_short], f"observed for fewer than {days:,} days by the index date")
 
 
 def _check_tables(tables: list[Events], pairing: SameVisit | WithinDays | None) -> None:
-    if len(tables) != (1 if pairing is None else 2):
-        raise ValueError(
-            "Give one table of events and no pairing, or two and a pairing such as "
-            "SameVisit(unit='visit') or WithinDays(7, unit='day')."
-        )
+    if not tables or (pairing is not None and len(tables) != 2):
+        raise ValueError("Give at least one table of events, and exactly two for a pairing.")
     if pairing is not None and any(table.count for table in tables):
         raise ValueError("Tables that are paired take no count column: the pairing's unit counts.")
     if isinstance(pairing, SameVisit) and not all(table.visit for table in tables):
         raise ValueError("SameVisit needs the visit column of both tables.")
-
-
-class _Observer:
-    """Reads tables of events through the observation window, before anything else sees them."""
-
-    def __init__(self, builder: TensorBuilder, timeline: Timeline, days: int, progress: bool):
-        self.builder, self.timeline, self.days, self.progress = builder, timeline, days, progress
-        self.date_ranges: list[str] = []
-
-    def count(self, events: Events) -> Tally:
-        tally = Tally(len(self.builder.modes))
-        for rows, patients, _, codes in self._observed(self._scan(events, events.count), events):
-            add_rows(tally, rows, [patients, *codes], events.count)
-        self.builder.settle(tally, events.code_columns, first=1)
-        return tally
-
-    def pair(self, tables: list[Events], rule: SameVisit | WithinDays) -> Tally:
-        visits, sides, titles = Numbering(), [], []
-        for events in tables:
-            visit = events.visit if isinstance(rule, SameVisit) else None
-            scan, side = self._scan(events, visit), Tally(2 + len(events.code_columns))
-            for rows, patients, days_before, codes in self._observed(scan, events):
-                key = rows.visits(visit, visits) if visit else days_before.astype(np.int32)
-                add_rows(side, rows, [patients, key, *codes], None)
-            self.builder.settle(side, events.code_columns, first=2)
-            sides.append(side.finish())
-            titles.append(scan.title)
-        pairing = Pairing(sides[0], sides[1], rule)
-        for title, entries, alone in zip(titles, sides, pairing.unpaired, strict=True):
-            self.builder.ledger.leave_out(
-                title, "nothing to pair with", entries[-1][alone].sum(), entries[0][alone]
-            )
-        return pairing.tally(self.progress)
-
-    def _scan(self, events: Events, extra: str | None) -> Scan:
-        columns = [events.patient, events.date, *events.code_columns.values()]
-        role = " and ".join(events.code_columns)
-        columns += [extra] if extra else []
-        return Scan(events.table, columns, self.builder.ledger, role, self.progress)
-
-    def _observed(
-        self, scan: Scan, events: Events
-    ) -> Iterator[tuple[TableRows, NDArray, NDArray, list[NDArray]]]:
-        """Yield the rows with their patients, days before the index date, and codes."""
-        earliest, latest = FOREVER, NO_DATE
-        for rows in scan:
-            patients = rows.keys(events.patient, self.builder.patients, events=True)
-            index = self.timeline.of(patients)
-            rows.leave_out(index.local == NO_DATE, "the patient has no index date")
-            times = self.timeline.dated(rows, events.date, index)
-            earliest = times.min(initial=earliest, where=rows.kept)
-            latest = times.max(initial=latest, where=rows.kept)
-            rows.leave_out(times > index.local, "after the index date")
-            rows.leave_out(times <= index.local - self.days * DAY, "before the observation window")
-            self.builder.admit(patients, rows)
-            days_before = index.local // DAY - times // DAY
-            yield rows, patients, days_before, self.builder.codes(rows, events.code_columns)
-        scan.check()
-        if earliest <= latest:
-            first, last = (np.datetime64(int(time // DAY), "D") for time in (earliest, latest))
-            self.date_ranges.append(f"The dates in {scan.name} run from {first} to {last}.")

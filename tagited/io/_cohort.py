@@ -3,7 +3,8 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from functools import reduce
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,6 +29,8 @@ from ._scan import Scan
 from ._table import listed
 from ._writing import write_cohort
 
+Joined = TypeVar("Joined", bound="Cohort")
+
 
 @dataclass(frozen=True, eq=False)
 class Cohort:
@@ -43,12 +46,15 @@ class Cohort:
         The roll-up as JSON data, with only the entries that lead to the codes of `X`.
     targets : dict of Target
         The outcomes by name, in the order of the patients of `X`.
+    excluded : array of ids
+        The patients whom `prior_days` or `exclude` left out. No later join brings them back.
     """
 
     X: CountTensor
     account: Account
     rollup: RollUp = field(default_factory=dict)
     targets: dict[str, Target] = field(default_factory=dict)
+    excluded: NDArray = field(default_factory=lambda: np.empty(0, object))
 
     @property
     def ids(self) -> NDArray:
@@ -78,7 +84,7 @@ class Cohort:
         kind : "binary", "multiclass" or "numeric", optional
             By default two values are binary, more numbers numeric, and more words multiclass.
         positive : str, optional
-            The positive class. By default yes, true, case or the larger number.
+            The positive class, against all others. By default yes, true, case or the larger number.
         """
         patient, names, ledger = patient or self.X.modes[0], listed(targets), Ledger()
         if name_key(patient) in map(name_key, names):
@@ -91,6 +97,9 @@ class Cohort:
         ]
         X, targets_read, n_shared = labelled(self.X, self.targets, lookup, codings)
         check_shared(self.ids, lookup.keys, n_shared, scan.name)
+        if not (kept := self._are_eligible(X.ids)).all():
+            X, rows = X[kept], np.flatnonzero(kept)
+            targets_read = {name: target.take(rows) for name, target in targets_read.items()}
         ledger.count(scan.title, "added with no event", len(X) - len(self.X), "patients")
         for name in names:
             targets_read[name].describe(name, scan.title, ledger)
@@ -136,7 +145,7 @@ class Cohort:
         patient: str | None = None,
         text: str | Sequence[str] = (),
     ) -> Self:
-        """Return this cohort with covariates in `X.covariates`, joined by patient id.
+        """Return this cohort with more covariates in `X.covariates`, joined by patient id.
 
         Call it after `with_labels`, which may add patients.
 
@@ -156,7 +165,8 @@ class Cohort:
         scan = Scan(table, [patient, *names], ledger, "covariates")
         id_keys, target_keys = {"", name_key(patient)}, set(map(name_key, self.targets))
         if columns is None:
-            names = [name for name in scan.source.names if name_key(name) not in id_keys]
+            stating = set(map(name_key, stating_columns(scan.source.names, scan.source.names)))
+            names = [name for name in scan.source.names if name_key(name) not in id_keys | stating]
             scan.columns += names
         if not names or (id_keys | target_keys) & set(map(name_key, names)):
             raise TableError(
@@ -164,19 +174,12 @@ class Cohort:
                 f"among them, and they are now {names}."
             )
         lookup = Lookup(scan, patient).checked()
-        as_text = set(map(name_key, [*listed(text), *scan.source.categorical]))
-        codings = [Coding.of_covariate(Local(lookup), n, name_key(n) in as_text) for n in names]
         if columns is None:
-            codings = [coding for coding in codings if not _is_row_number(lookup, coding)]
-        X, found = with_covariates(self.X, lookup, codings)
-        check_shared(self.ids, lookup.keys, found, scan.name)
-        ledger.note(scan.title, f"the covariates are {', '.join(X.covariates) or 'none'}")
-        ledger.leave_out(scan.title, "the patient is not in the cohort", len(lookup.keys) - found)
-        ledger.count(scan.title, "kept without covariates", len(self.ids) - found, "patients")
-        return replace(self, X=X, account=self.account + ledger.close())
+            names = [name for name in names if not _is_row_number(lookup, name)]
+        return joined_covariates(self, lookup, names, listed(text))
 
     def with_side(self, side: "Cohort") -> Self:
-        """Return this cohort with a patient × code cohort as its side matrix, joined by id.
+        """Return this cohort with another's tensor as one more part, joined by id.
 
         A patient who is in only one of the two gets an empty row in the other.
         """
@@ -184,7 +187,7 @@ class Cohort:
             raise ValueError("Join the side matrix first, as it may add patients.")
         ids, _, n_shared = _union(self.ids, side.ids, "The side matrix", strict=True)
         check_shared(self.ids, side.ids, n_shared, "The side matrix")
-        ledger = Ledger()
+        ids, ledger = ids[self._are_eligible(ids)], Ledger()
         ledger.count(
             "side matrix", "added, who have only side events", len(ids) - len(self.ids), "patients"
         )
@@ -194,20 +197,32 @@ class Cohort:
         )
         return replace(
             self,
-            X=self.X.reindex(ids).with_side(side.X),
+            X=reduce(CountTensor.with_side, side.X.parts, self.X.reindex(ids)),
             account=self.account + Account(tuple(own)) + ledger.close(),
             rollup={**self.rollup, **side.rollup},
         )
 
-    def write(self, events: str | os.PathLike, labels: str | os.PathLike | None = None) -> None:
-        """Write the events, with a column "count", and the targets, as .csv, .csv.gz or .parquet.
+    def write(
+        self,
+        events: str | os.PathLike,
+        labels: str | os.PathLike | None = None,
+        covariates: str | os.PathLike | None = None,
+    ) -> None:
+        """Write the events with a column "count", the targets and the covariates: CSV or Parquet.
 
-        `read_events` and `with_labels` read them back to the same tensor and outcomes. A roll-up
-        goes into a small file beside the events, so that a model fitted to them knows it.
+        `read_events`, `with_labels` and `with_covariates` read them back to the same cohort. A
+        roll-up goes into a small file beside the events, so that a model fitted to them knows it.
         """
         if labels is not None and not self.targets:
             raise ValueError("The cohort has no outcome to write as labels.")
-        write_cohort(self.X, self.targets, events, labels)
+        if covariates is not None and not self.X.covariates:
+            raise ValueError("The cohort has no covariates to write.")
+        write_cohort(self.X, self.targets, events, labels, covariates)
+
+    def _are_eligible(self, ids: NDArray) -> NDArray[np.bool_]:
+        if not len(self.excluded):
+            return np.ones(len(ids), bool)
+        return matching_ids(ids, self.excluded, "The list of the excluded") < 0
 
 
 def labelled(
@@ -221,13 +236,26 @@ def labelled(
     return X if len(ids) == len(X) else X.reindex(ids), targets, n_shared
 
 
+def joined_covariates(cohort: Joined, lookup: Lookup, names: list[str], text: list[str]) -> Joined:
+    scan, ledger = lookup.scan, lookup.scan.ledger
+    stated = [name for name in names if stating_columns([name], scan.source.names)]
+    as_text = set(map(name_key, [*text, *stated, *scan.source.categorical]))
+    codings = [Coding.of_covariate(Local(lookup), n, name_key(n) in as_text) for n in names]
+    X, found = with_covariates(cohort.X, lookup, codings)
+    check_shared(cohort.ids, lookup.keys, found, scan.name)
+    ledger.note(scan.title, f"the covariates are {', '.join(X.covariates) or 'none'}")
+    ledger.leave_out(scan.title, "the patient is not in the cohort", len(lookup.keys) - found)
+    ledger.count(scan.title, "kept without covariates", len(X) - found, "patients")
+    return replace(cohort, X=X, account=cohort.account + ledger.close())
+
+
 def with_covariates(
     X: CountTensor, lookup: Lookup, codings: Sequence[Coding]
 ) -> tuple[CountTensor, int]:
     """Return X with the table's covariates, and how many of its patients the table has."""
     rows = matching_ids(X.ids, lookup.keys, lookup.scan.name)
     columns = {coding.column: taken(coding.read(lookup).values, rows) for coding in codings}
-    return X.with_covariates(columns), int((rows >= 0).sum())
+    return X.with_covariates(X.covariates | columns), int((rows >= 0).sum())
 
 
 def _union(
@@ -243,6 +271,7 @@ def _union(
     return everyone[order], np.concatenate([rows, added])[order], len(others) - len(added)
 
 
-def _is_row_number(lookup: Lookup, coding: Coding) -> bool:
-    values = coding.cell_values(lookup)[lookup.rows.kept]
-    return is_row_number(coding.column, values if coding.kind == "numeric" else values[:0])
+def _is_row_number(lookup: Lookup, column: str) -> bool:
+    words, indices = lookup.rows.words(column)
+    values = np.array([float(word) if word.isdecimal() else np.nan for word in words])
+    return is_row_number(column, values[indices[lookup.rows.kept]])

@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from itertools import islice
-from pathlib import Path
 
 import chardet
 import numpy as np
@@ -16,32 +15,27 @@ import pyarrow.csv
 
 from .._files import from_cell
 from .._tensor import TableError, cleaned, find_columns, name_key, shorten
-from ._sources import Batch, Source
+from ._sources import MAX_ROWS_ABOVE_HEADER, Batch, Source, header_rank
+from ._stored import Stored
 from ._text import to_numpy
 
 SEPARATORS = ",;\t|"
-COMPRESSIONS = {".gz": "gzip", ".gzip": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
 # A few words show that a file is in one of these, but not always in which, so it must be named.
 OTHER_ENCODINGS = ["cp1250", "cp1251", "cp1253", "gb18030", "big5", "cp932", "cp949"]
 HEAD_BYTES = 1 << 20
 BLOCK_BYTES = 1 << 21
-MAX_ROWS_ABOVE_HEADER = 100
 NAME_THE_ENCODING = "Save it as UTF-8, or name its `encoding` (such as cp1252 for Western Windows)."
 
 
-def open_bytes(file: pa.NativeFile, path: Path) -> pa.NativeFile:
-    return pa.input_stream(file, compression=COMPRESSIONS.get(path.suffix.lower()))
-
-
-def text_encoding(head: bytes, path: Path) -> str:
+def text_encoding(head: bytes, path: Stored) -> str:
     # Plain cells would drown the evidence, so the sample is the others. UTF-16 has none that are.
     cells = dict.fromkeys(re.split(rb"[,;\t\r\n]", head)[: -1 if len(head) == HEAD_BYTES else None])
     sample = head if b"\0" in head else b" ".join(cell for cell in cells if not cell.isascii())
     found = chardet.detect(sample, include_encodings=ENCODINGS + OTHER_ENCODINGS)["encoding"]
     if found is None:
         raise TableError(
-            f"{path} is not text in a common encoding. Unpack a zip, save a workbook as CSV, "
+            f"{path} is not text in a common encoding. Give the file the suffix of its format, "
             "or name the `encoding`."
         )
     encoding = found.lower().replace("windows-", "cp")
@@ -55,11 +49,11 @@ def text_encoding(head: bytes, path: Path) -> str:
 class CsvSource(Source):
     """The header is the first row that holds the wanted names, which also settles the separator."""
 
-    def __init__(self, path: Path, wanted: Sequence[str], encoding: str | None) -> None:
+    def __init__(self, path: Stored, wanted: Sequence[str], encoding: str | None) -> None:
         self.path = path
         self.notes: list[str] = []
-        with pa.OSFile(str(path)) as file:
-            head = open_bytes(file, path).read(HEAD_BYTES)
+        with path.opened() as stream:
+            head = stream.read(HEAD_BYTES)
         self.encoding = encoding or text_encoding(head, path)
         try:
             text = head.decode(self.encoding, "replace")  # only to find the header
@@ -71,6 +65,7 @@ class CsvSource(Source):
             self.notes.append("read as Western Windows text")
 
         self.separator, self.header_line, cells = _header(text, wanted)
+        self.has_thousands_points = self.separator == ";"
         self.has_single_quotes = all(re.fullmatch("'.*'|", cell) for cell in cells)
         self.names = [self.unquoted(cell) for cell in cells]
         find_columns(wanted, self.names, str(path))
@@ -96,15 +91,17 @@ class CsvSource(Source):
         types = {str(i): pa.binary() for i in range(len(self.names))}
         types |= dict.fromkeys(keys.values(), pa.string())
         odd_rows, next_row = _OddRows(), self.header_line + 1
-        with pa.OSFile(str(self.path)) as file, ExitStack() as stack:
+        with self.path.opened() as stream, ExitStack() as stack:
             try:
-                for batch in stack.enter_context(self._reader(file, types, odd_rows)):
+                reader = stack.enter_context(self._reader(stream, types, odd_rows))
+                for n_blocks, batch in enumerate(reader):
+                    self.path.check_unpacked(n_blocks * BLOCK_BYTES)
                     if len(batch):
                         rows = odd_rows.numbers(next_row, len(batch))
                         next_row = rows[-1] + 1
                         self._refuse_swallowed_rows(batch, rows)
                         columns = {name: batch[key] for name, key in keys.items()}
-                        yield Batch(columns, str(self.path), rows)
+                        yield Batch(columns, str(self.path), rows, self)
             except (pa.ArrowInvalid, UnicodeError) as error:
                 raise self._explain(error, odd_rows.ragged, next_row) from error
         self.blank_lines = odd_rows.blanks
@@ -128,10 +125,10 @@ class CsvSource(Source):
                     )
 
     def _reader(
-        self, file: pa.NativeFile, types: dict[str, pa.DataType], odd_rows: "_OddRows"
+        self, stream: pa.NativeFile, types: dict[str, pa.DataType], odd_rows: "_OddRows"
     ) -> pyarrow.csv.CSVStreamingReader:
         return pyarrow.csv.open_csv(
-            open_bytes(file, self.path),
+            stream,
             pyarrow.csv.ReadOptions(
                 use_threads=False,  # threads lose the row numbers
                 block_size=BLOCK_BYTES,
@@ -207,17 +204,16 @@ def _is_quoted_tsv(lines: list[str]) -> bool:
 
 def _header(text: str, wanted: Sequence[str]) -> tuple[str, int, list[str]]:
     """Return the separator, last line and cells of the row that is most like the header."""
-    keys = {name_key(name) for name in wanted}
+    n_wanted = len(set(map(name_key, wanted)))
     best, best_rank = (",", 1, [text[:60]]), (-1, 0, 0)
     for separator in SEPARATORS:
         reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator)
         with suppress(csv.Error):  # under the wrong separator a quote may never close
             for cells in islice(reader, MAX_ROWS_ABOVE_HEADER + 1):
-                found = len(keys.intersection(map(name_key, cells)))
-                rank = (found, sum(bool(cell.strip()) for cell in cells), -reader.line_num)
+                rank = (*header_rank(cells, wanted), -reader.line_num)
                 if rank > best_rank:
                     names = [cleaned(cell).strip('"') for cell in cells]
                     best, best_rank = (separator, reader.line_num, names), rank
-                if found == len(keys) and rank[1] > 1:
+                if rank[0] == n_wanted and rank[1] > 1:
                     break
     return best

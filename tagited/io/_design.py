@@ -7,6 +7,22 @@ from typing import Any, Literal
 from .._checks import check_choice, check_whole
 
 
+@dataclass(frozen=True)
+class Flags:
+    """A column for each code, named like it. A number there is a count, and a word counts once.
+
+    An empty cell, 0, and words such as no, false and unknown count for nothing. With `yes`, as for
+    a survey's 1 and 2, those values count once and no other does.
+    """
+
+    columns: str | Sequence[str]
+    yes: Any = None
+
+
+# A mode's column; or several, each of which may hold a code, where "dx1..dx25" is a range.
+Columns = str | Sequence[str] | Flags
+
+
 @dataclass(frozen=True, eq=False)
 class Events:
     """A table of dated events.
@@ -15,29 +31,83 @@ class Events:
     ----------
     table : path, frame or Table
     patient, date : column names
-    codes : column name, several, or a mapping from mode name to column name
+    codes : column name, one for each mode, or a mapping from each mode to its columns
+        As in `{"diagnosis": ["dx1", "dx2"], "medicine": Flags("aspirin..warfarin")}`.
     count : column name, optional
-        Add up this column instead of counting rows. Only for a table that is paired already.
+        Add up this column instead of counting rows. Not with a pairing.
     visit : column name, optional
-        The visit's id, for `SameVisit`.
+        The visit's id, for `SameVisit` or `dated_by`.
+    dated_by : table, optional
+        For rows without a date: a table of visits, which has the columns `visit` and `date`.
     """
 
     table: Any
     _: KW_ONLY
     patient: str
     date: str
-    codes: str | Sequence[str] | Mapping[str, str]
+    codes: str | Sequence[str] | Mapping[str, Columns]
     count: str | None = None
     visit: str | None = None
+    dated_by: Any = None
+
+    def __post_init__(self) -> None:
+        if self.dated_by is not None and not self.visit:
+            raise ValueError("dated_by needs the visit column, which both tables have.")
 
     @property
-    def code_columns(self) -> dict[str, str]:
-        """Each mode's column."""
+    def code_columns(self) -> dict[str, Columns]:
         if isinstance(self.codes, Mapping):
             return dict(self.codes)
-        return {
-            name: name for name in ([self.codes] if isinstance(self.codes, str) else self.codes)
-        }
+        names = [self.codes] if isinstance(self.codes, str) else self.codes
+        return {name: name for name in names}
+
+
+@dataclass(frozen=True, eq=False)
+class Persons:
+    """A table with a row for each patient, which gives the cohort its covariates.
+
+    Parameters
+    ----------
+    table : path, frame or Table
+    patient : column name
+    birth : column name, optional
+        Dates or years. It gives the covariate "age": whole years at the index date.
+    age, age_date : column names, optional
+        Instead of `birth`: an age, and the date or the year in which the patient had it.
+    covariates : column names
+        Others to take as they are. They must not depend on what follows the index date.
+    text : column names
+        Those that hold categories, even where these look like numbers.
+    """
+
+    table: Any
+    _: KW_ONLY
+    patient: str
+    birth: str | None = None
+    age: str | None = None
+    age_date: str | None = None
+    covariates: str | Sequence[str] = ()
+    text: str | Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        if bool(self.age) != bool(self.age_date) or (self.age and self.birth):
+            raise ValueError("For the age at the index date, give birth, or else age and age_date.")
+        if not (self.birth or self.age or self.covariates):
+            raise ValueError("A table of persons needs birth, age or covariates.")
+
+
+@dataclass(frozen=True, eq=False)
+class Exclusion:
+    """A dated table. A patient with a row up to the index date, or within `days`, is left out."""
+
+    table: Any
+    _: KW_ONLY
+    patient: str
+    date: str
+    days: int | None = None
+
+    def __post_init__(self) -> None:
+        check_days("days", 1 if self.days is None else self.days, 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +126,7 @@ class Outcome:
 
 @dataclass(frozen=True, eq=False)
 class Dates:
-    """A table with a date for each patient: the index date, or the end of follow-up.
+    """A table with a date for each patient: the index date, or an end of observation.
 
     Parameters
     ----------

@@ -32,6 +32,7 @@ from ._scan import Scan
 from ._text import matches, strings
 
 Kind = Literal["binary", "multiclass", "numeric"]
+Cells = Literal["numbers", "flags", "words", "one word against the rest"]
 
 FLAGS = dict.fromkeys(["1", "yes", "y", "true", "t", "positive", "case"], 1)
 FLAGS |= dict.fromkeys(["0", "no", "n", "false", "f", "negative", "control"], 0)
@@ -115,7 +116,7 @@ class Coding:
 
     column: str
     kind: Kind
-    cells: Literal["numbers", "flags", "words"]
+    cells: Cells
     classes: tuple[str, ...] = ()
     option: str = "kind"
 
@@ -144,7 +145,7 @@ class Coding:
             raise TableError(f"{place} has no values.")
         is_open = kind is None and positive is None
 
-        cells: Literal["numbers", "flags", "words"]
+        cells: Cells
         if kind == "numeric":
             return cls(column, "numeric", "numbers")
         if kind != "multiclass" and _are_flags(spellings):
@@ -160,8 +161,13 @@ class Coding:
             classes = ["0", "1"] if classes in (["0"], ["1"]) else classes
         else:
             cells, classes = "words", list(_classes(lookups, column))
-            if is_open and len(classes) > 2:
+            if (is_open or positive is not None) and len(classes) > 2:
                 _refuse_strays(spellings, place)
+            own = [name for name in classes if likeness(name) == likeness(text_of(positive))]
+            if own and len(classes) > 2:
+                rest = [n for n in classes if n not in own and likeness(n) not in VAGUE]
+                others = rest[0] if len(rest) == 1 else f"not {own[0]}"
+                return cls(column, "binary", "one word against the rest", (others, own[0]))
             if kind == "multiclass" or (is_open and len(classes) > 2):
                 return cls(column, "multiclass", "words", tuple(classes))
 
@@ -195,8 +201,10 @@ class Coding:
         meaning = _meaning if self.cells == "flags" else likeness
         number = {meaning(name): k for k, name in enumerate(self.classes)}
         numbers = np.array([number.get(meaning(word), np.nan) for word in words], float)
+        if self.cells == "one word against the rest":
+            numbers = np.where(are_unknown(words), np.nan, numbers == 1)
         cause = "is neither yes nor no, as most of its column is. Set `missing`, or else `kind`"
-        lookup.rows.refuse((np.isnan(numbers) & ~_are_unknown(words))[indices], self.column, cause)
+        lookup.rows.refuse((np.isnan(numbers) & ~are_unknown(words))[indices], self.column, cause)
         return numbers[indices]
 
 
@@ -289,7 +297,7 @@ def _numeric(spellings: Counter[str]) -> bool:
     words, counts = list(spellings), np.array(list(spellings.values()))
     numbers = is_number(strings(words))
     return bool(
-        numbers.any() and counts[numbers].sum() >= counts[~numbers & ~_are_unknown(words)].sum()
+        numbers.any() and counts[numbers].sum() >= counts[~numbers & ~are_unknown(words)].sum()
     )
 
 
@@ -317,7 +325,7 @@ def _refuse_strays(spellings: Counter[str], place: str) -> None:
         )
 
 
-def _are_unknown(words: list[str]) -> NDArray[np.bool_]:
+def are_unknown(words: list[str]) -> NDArray[np.bool_]:
     return is_absent(strings(words)) | np.isin([word.lower() for word in words], VAGUE)
 
 

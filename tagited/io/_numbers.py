@@ -32,8 +32,8 @@ def is_number(values: pa.Array, decimal_marks: str = ".,") -> NDArray[np.bool_]:
 class NumberParser:
     """Text to float64, with NaN where a value is missing."""
 
-    def __init__(self, decimal: str | None, separator: str | None, advice: str = "") -> None:
-        self.decimal, self.separator, self.advice = decimal, separator, advice
+    def __init__(self, decimal: str | None, has_thousands_points: bool, advice: str = "") -> None:
+        self.decimal, self.has_thousands_points, self.advice = decimal, has_thousands_points, advice
 
     def __call__(self, values: pa.Array) -> NDArray[np.float64]:
         absent, values = is_absent(values), _bare_numbers(values)
@@ -53,8 +53,7 @@ class NumberParser:
     def _decimal_mark(self, values: pa.Array, point: NDArray, comma: NDArray) -> str | None:
         if (point != comma).any():
             return "." if point.sum() >= comma.sum() else ","
-        # Only files with semicolons commonly put a point between thousands.
-        unclear = point & matches(values, "[.,]" if self.separator == ";" else ",")
+        unclear = point & matches(values, "[.,]" if self.has_thousands_points else ",")
         refuse(unclear, "is ambiguous: its mark may be decimal or for thousands. Set `decimal`")
         return "." if (point & matches(values, r"\.")).any() else None
 

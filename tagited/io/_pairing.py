@@ -54,9 +54,14 @@ class Pairing:
         ends = np.cumsum(self.partners)
         cuts = np.searchsorted(ends, np.arange(PAIRS_PER_BLOCK, self.n_pairs, PAIRS_PER_BLOCK))
         for rows in np.split(np.arange(len(ends), dtype=np.int32), np.unique(cuts)):
-            partners = self.partners[rows]
-            shifts = self.starts[rows] - (np.cumsum(partners) - partners)
-            yield np.repeat(rows, partners), np.repeat(shifts, partners) + np.arange(partners.sum())
+            owners, places = spans(self.starts[rows], self.partners[rows])
+            yield rows[owners], places
+
+
+def spans(starts: NDArray, lengths: NDArray) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """Return, for each place in some runs of places, the number of its run and the place."""
+    owners = np.repeat(np.arange(len(starts)), lengths)
+    return owners, (starts - (lengths.cumsum() - lengths))[owners] + np.arange(len(owners))
 
 
 def _keys(side: Entries) -> NDArray[np.int64]:

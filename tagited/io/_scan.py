@@ -1,11 +1,15 @@
 """Streaming a table's rows. This is the one place where cells become keys, numbers and times."""
 
+import re
+import zlib
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from difflib import get_close_matches
+from itertools import groupby
 from typing import Any, NamedTuple, NoReturn
+from zipfile import BadZipFile
 
 import numpy as np
 import pyarrow as pa
@@ -26,6 +30,7 @@ from .._tensor import (
     Rule,
     TableError,
     cleaned,
+    find_columns,
     matching_codes,
     name_key,
     read_keys,
@@ -33,14 +38,15 @@ from .._tensor import (
     shorten,
 )
 from ._account import Ledger
-from ._numbering import Numbering
+from ._numbering import Numbering, padded
 from ._numbers import BadValue, NumberParser, is_number
-from ._sources import Batch
-from ._table import as_table, listed, name_of, open_source
+from ._opening import open_source
+from ._sources import Batch, Source
+from ._table import as_table, listed, name_of
 from ._text import as_text, is_among, matches, strings, to_numpy
 from ._times import DateParser, Times, localised, typed_times
 
-CHUNK_ROWS = 1 << 20
+CHUNK_ROWS, MAX_CHUNK_CELLS = 1 << 20, 1 << 25
 # Two more reasons why a cell gives no key.
 EXCLUDED, BROKEN = LOST_DIGITS - 1, LOST_DIGITS - 2
 EXCLUDED_CAUSE = "the code map excludes the"
@@ -74,20 +80,21 @@ class Scan:
         self.name = name_of(self.table, role)
         self.columns = [*columns]
         with self._naming_the_file():
-            self.source = open_source(self.table, [*columns, *self.table.where], role)
+            self.source = open_source(self.table, [*columns, *self.table.choosing], role)
         # A table that serves twice, as Synthea's encounters do, gets an account for each use.
         self.title = self.name if self.name.endswith(" frame") else f"{self.name} ({role})"
         self.chunk_rows = CHUNK_ROWS
         self.key_columns: dict[tuple[str, Role], KeyColumn] = {}
-        self.parsers: dict[tuple[str, type], Callable[..., Any]] = {}
+        self.parsers: dict[tuple[str, type, bool], Callable[..., Any]] = {}
         self.n_chosen, self.matched = 0, set[str]()
-        self.choices: dict[str, set[str]] = {name: set() for name in self.table.where}
+        self.choices: dict[str, set[str]] = {name: set() for name in self.table.choosing}
+        self.has_had_row = np.empty(0, bool)  # by patient, for `first_rows`
         # pandas writes 9 as 9.0 in a column with a gap.
         missing = listed(self.table.missing)
         self.missing = [*missing, *(f"{text}.0" for text in missing if text.lstrip("-").isdigit())]
 
     def __iter__(self) -> Iterator["TableRows"]:
-        batches = self._batches()
+        chunks = self._chunks()
         # While one chunk is used, the next is encoded and the one after that is parsed.
         with (
             Progress(f"reading {self.name}", None, self.progress, " rows") as progress,
@@ -96,7 +103,7 @@ class Scan:
         ):
 
             def request() -> Future[Chunk]:
-                parsed = parser.submit(self._next_batches, batches)
+                parsed = parser.submit(next, chunks, list[Batch]())
                 return encoder.submit(lambda: self._encoded(parsed.result()))
 
             coming = deque([request(), request()])
@@ -105,19 +112,20 @@ class Scan:
                 rows = TableRows(self, chunk)
                 yield rows
                 progress.advance(len(rows))
-        self._count_blank_lines()
+        self._finish()
 
     def whole(self) -> "TableRows":
         """Return all rows at once, for a table with about one row per patient or code."""
         rows = TableRows(self, self._encoded(list(self._batches())))
-        self._count_blank_lines()
+        self._finish()
         return rows
 
-    def check(self) -> None:
+    def check(self, must_share: bool = True) -> None:
         """Refuse what shows only once all rows are read: an idle `where`, or an unsafe join."""
         # The column in which no row matched is the one to blame.
         for name, held in sorted(self.choices.items(), key=lambda item: item[0] in self.matched):
-            wanted, values = listed(self.table.where[name]), sorted(held)
+            asked = (own[name] for own in (self.table.where, self.table.without) if name in own)
+            wanted, values = [word for own in asked for word in listed(own)], sorted(held)
             # Of several values some may well be absent, but not one that another nearly spells.
             others = {value.casefold() for value in held} - {word.casefold() for word in wanted}
             absent = [
@@ -126,7 +134,7 @@ class Scan:
             mistyped = [
                 word for word in absent if get_close_matches(word.casefold(), others, 1, 0.85)
             ]
-            if mistyped or not self.n_chosen:
+            if mistyped or (name in self.table.where and not self.n_chosen):
                 raise TableError(
                     f"{self.name} has no row with {name} {shorten(' or '.join(mistyped or wanted))}"
                     f": {name} holds "
@@ -134,9 +142,21 @@ class Scan:
                 )
         for (name, role), column in self.key_columns.items():
             if column.roster:
-                column.roster.check(f"{self.name}, column {name!r},", must_share=role == "id")
+                column.roster.check(f"{self.name}, column {name!r},", must_share and role == "id")
 
-    def _count_blank_lines(self) -> None:
+    def between(self, first: str, last: str) -> list[str]:
+        """Return the columns from one to another, as they stand in any of the files."""
+        found: dict[str, str] = {}
+        with self._naming_the_file():
+            for names in self.source.every_header():
+                ends = find_columns([first, last], names, self.name).values()
+                own = names[min(ends) : max(ends) + 1]
+                found = {name_key(name): name for name in own if name_key(name)} | found
+        return list(found.values())
+
+    def _finish(self) -> None:
+        for note in self.source.notes:
+            self.ledger.note(self.title, note)
         self.ledger.count(self.title, "read", self.source.blank_lines)
         self.ledger.leave_out(self.title, "blank", self.source.blank_lines)
 
@@ -145,7 +165,7 @@ class Scan:
             yield from self.source.batches(self._wanted())
 
     def _wanted(self) -> list[str]:
-        return [*dict.fromkeys([*self.columns, *self.table.where])]
+        return [*dict.fromkeys([*self.columns, *self.table.choosing])]
 
     def _encoded(self, batches: list[Batch]) -> Chunk:
         columns = {}
@@ -159,12 +179,24 @@ class Scan:
             columns[name] = distinct, np.concatenate(indices)
         return Chunk(columns, batches)
 
-    def _next_batches(self, batches: Iterator[Batch]) -> list[Batch]:
-        chunk, n_rows = [], 0
-        while n_rows < self.chunk_rows and (batch := next(batches, None)):
-            chunk.append(batch)
-            n_rows += len(batch.row_numbers)
-        return chunk
+    def _chunks(self) -> Iterator[list[Batch]]:
+        """Gather batches. Files that spell their cells in different ways never share a chunk."""
+
+        def kind(batch: Batch) -> tuple:
+            return _dialect(batch.source), [
+                pa.types.is_string(c.type) for c in batch.columns.values()
+            ]
+
+        for _, batches in groupby(self._batches(), kind):
+            chunk, n_rows = [], 0
+            for batch in batches:
+                chunk.append(batch)
+                n_rows += len(batch.row_numbers)
+                if n_rows >= min(self.chunk_rows, MAX_CHUNK_CELLS // len(batch.columns)):
+                    yield chunk
+                    chunk, n_rows = [], 0
+            if chunk:
+                yield chunk
 
     @contextmanager
     def _naming_the_file(self) -> Iterator[None]:
@@ -172,7 +204,7 @@ class Scan:
             yield
         except (FileNotFoundError, PermissionError):
             raise
-        except (OSError, UnicodeError, pa.ArrowInvalid) as error:
+        except (OSError, EOFError, UnicodeError, pa.ArrowInvalid, BadZipFile, zlib.error) as error:
             raise TableError(f"{self.name} cannot be read: {error}") from error
 
 
@@ -183,8 +215,9 @@ class TableRows:
         self.scan, self.chunk = scan, chunk
         self.kept = np.ones(sum(len(span.row_numbers) for span in chunk.spans), bool)
         self._patients: NDArray[np.int32] | None = None
-        for note in scan.source.notes:
-            scan.ledger.note(scan.title, note)
+        # In a table that is read whole, text files set the rules, as typed cells need none.
+        sources = [span.source for span in chunk.spans] or [scan.source]
+        self.source = max(sources, key=_dialect)
         scan.ledger.count(scan.title, "read", len(self))
 
     def __len__(self) -> int:
@@ -204,7 +237,7 @@ class TableRows:
 
         With `events`, the account will tell how many patients each later step leaves eventless.
         """
-        ids = self._numbered(column, numbering, role)
+        ids = self.numbered(column, numbering, role)
         blank = ids == EMPTY
         if blank.any():
             blank &= self.are_empty(self.scan.columns)
@@ -213,10 +246,20 @@ class TableRows:
             ids[self._are_headers()] = HEADER
         self.leave_out(ids == HEADER, "the header again")
         self.leave_out(ids == TOTAL, "a row of totals")
+        if self.source.has_merged_cells and (ids[self.kept] < 0).sum() > max(len(self) / 5, 2):
+            self.refuse(
+                ids < 0, column, "is empty, as in many rows. Unmerge its cells, and fill each"
+            )
         self.leave_out(ids < 0, f"no {column}")
         self._patients = ids if events else None
-        for name, allowed in self.scan.table.where.items():
-            self._choose(name, listed(allowed))
+        if self.scan.table.first_rows:
+            self.leave_out(self._are_later(ids, len(numbering)), f"not the first of its {column}")
+        for name, values in self.scan.table.where.items():
+            self.leave_out(
+                ~self._has_any(name, values), f"{name} is not {said(name, values, column)}"
+            )
+        for name, values in self.scan.table.without.items():
+            self.leave_out(self._has_any(name, values), f"{name} is {said(name, values, column)}")
         self.scan.n_chosen += int(self.kept.sum())
         return ids
 
@@ -224,7 +267,7 @@ class TableRows:
         self, column: str, numbering: Numbering, rule: Rule | None = None
     ) -> NDArray[np.int32]:
         """Number a column of codes, rolled up, and leave out the rows without one."""
-        ids = self._numbered(column, numbering, "code", rule)
+        ids = self.numbered(column, numbering, "code", rule)
         self.leave_out(ids == EMPTY, f"no {column}")
         self.leave_out(ids == UNMAPPED, f"{column} is 0 (unmapped)")
         self.leave_out(ids == EXCLUDED, f"{EXCLUDED_CAUSE} {column}")
@@ -232,7 +275,7 @@ class TableRows:
 
     def visits(self, column: str, numbering: Numbering) -> NDArray[np.int32]:
         """Number a column of visit ids, and leave out the rows without one."""
-        ids = self._numbered(column, numbering, "visit")
+        ids = self.numbered(column, numbering, "visit")
         self.leave_out(ids < 0, f"no {column}")
         return ids
 
@@ -253,12 +296,12 @@ class TableRows:
     ) -> NDArray[np.float64]:
         distinct, indices = self.chunk.columns[column]
         if not _is_numeric(distinct.type):
-            parser = NumberParser(self.scan.table.decimal, self.scan.source.separator, advice)
+            parser = NumberParser(self.scan.table.decimal, self.source.has_thousands_points, advice)
             return self._parsed(column, parser, absent)[indices]
         # By way of text, a decimal or a float32 becomes the number that a CSV file would give.
         numbers = np.array(to_numpy(distinct.cast(pa.string()).cast(pa.float64())))
         missing = strings(self.scan.missing)
-        missing = NumberParser(".", None)(missing.filter(is_number(missing, ".")))
+        missing = NumberParser(".", False)(missing.filter(is_number(missing, ".")))
         numbers[np.isin(numbers, missing)] = np.nan
         self.refuse(np.isinf(numbers)[indices], column, "is not a finite number")
         return numbers[indices]
@@ -292,7 +335,7 @@ class TableRows:
         distinct, indices = self.chunk.columns[column]
         return shorten(as_text(distinct.slice(indices[row], 1))[0].as_py().strip())
 
-    def _numbered(
+    def numbered(
         self, column: str, numbering: Numbering, role: Role, rule: Rule | None = None
     ) -> NDArray[np.int32]:
         """Return each cell's number in the numbering, or the negative reason why it has none."""
@@ -303,7 +346,7 @@ class TableRows:
         keys, reasons = read_keys(
             self._spellings(seen.spellings.texts[len(seen.meanings) :]), column, role
         )
-        if self.scan.source.separator:
+        if self.source.separator:
             reasons[matches(strings(keys), r"[\r\n]")] = BROKEN
         if rule is not None:
             keys = rolled_up(keys, [rule])
@@ -327,15 +370,25 @@ class TableRows:
                 self.refuse((meanings == reason)[indices], column, cause)
         return meanings[indices]
 
-    def _choose(self, column: str, allowed: list[str]) -> None:
+    def _has_any(self, column: str, values: Any) -> NDArray[np.bool_]:
         words, indices = self.words(column)
-        keys, wanted = (read_keys(each, column, "code")[0] for each in (words, allowed))
+        keys, wanted = (read_keys(each, column, "code")[0] for each in (words, listed(values)))
         chosen = matching_codes(keys, list({key.casefold() for key in wanted})) >= 0
+        if patterns := [re.escape(key).replace(r"\*", ".*") for key in wanted if "*" in key]:
+            chosen |= matches(strings(keys), f"(?i)^({'|'.join(patterns)})$")
         if len(self.scan.choices[column]) < KEPT_VALUES:
             self.scan.choices[column].update(words[:KEPT_VALUES])
         if chosen.any():
             self.scan.matched.add(column)
-        self.leave_out(~chosen[indices], f"{column} is not {shorten(' or '.join(allowed))}")
+        return chosen[indices]
+
+    def _are_later(self, ids: NDArray[np.int32], n_ids: int) -> NDArray[np.bool_]:
+        """Find the rows whose patient has had one before."""
+        seen = self.scan.has_had_row = padded(self.scan.has_had_row, n_ids, False)
+        rows, later = np.flatnonzero(self.kept), np.ones(len(self), bool)
+        firsts = rows[np.unique(ids[rows], return_index=True)[1]]
+        later[firsts], seen[ids[firsts]] = seen[ids[firsts]], True
+        return later
 
     def _are_headers(self) -> NDArray[np.bool_]:
         headers = np.full(len(self), len(self.scan.columns) > 1)
@@ -351,7 +404,7 @@ class TableRows:
         """Return text without the format's quotes, and with "" for the user's missing values."""
         spellings = to_numpy(values).tolist()
         for i in np.flatnonzero(matches(values, "['\"]")).tolist():
-            spellings[i] = self.scan.source.unquoted(spellings[i])
+            spellings[i] = self.source.unquoted(spellings[i])
         if missing := set(self.scan.missing):
             return ["" if cleaned(text) in missing else text for text in spellings]
         return spellings
@@ -366,7 +419,8 @@ class TableRows:
 
     def _parsed(self, column: str, parser: Callable[..., Any], absent: Sequence[str] = ()) -> Any:
         """Parse the distinct cells of the rows in play, by the convention of the whole column."""
-        parser = self.scan.parsers.setdefault((column, type(parser)), parser)
+        key = column, type(parser), self.source.has_thousands_points
+        parser = self.scan.parsers.setdefault(key, parser)
         values, indices = self._trimmed(column), self.chunk.columns[column][1]
         wanted = np.zeros(len(values), bool)
         wanted[indices[self.kept]] = True
@@ -376,6 +430,17 @@ class TableRows:
             return parser(pc.if_else(wanted, values, ""))
         except BadValue as bad:
             self.fail(int(bad.which[indices].argmax()), column, bad.cause)
+
+
+def _dialect(source: Source) -> tuple[bool, bool, bool]:
+    return bool(source.separator), source.has_single_quotes, source.has_thousands_points
+
+
+def said(column: str, values: Any, key: str) -> str:
+    """Return the values that rows are chosen by, for the account. That must show no id."""
+    words = listed(values)
+    are_ids = name_key(column) == name_key(key) and not all("*" in word for word in words)
+    return "one of those listed" if are_ids else shorten(" or ".join(words))
 
 
 def _is_numeric(kind: pa.DataType) -> bool:

@@ -1,7 +1,8 @@
-"""Typed sources, Parquet and frames, as batches of Arrow columns."""
+"""What every source of rows offers, and the typed ones: Parquet, frames and Arrow streams."""
 
 import glob
 import re
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -12,10 +13,11 @@ import narwhals.stable.v2 as nw
 import pyarrow as pa
 import pyarrow.dataset as ds
 
-from .._tensor import TableError, find_columns, texts, with_named_index
+from .._tensor import TableError, find_columns, name_key, texts, with_named_index
 from ._text import as_text, strings
 
 BATCH_ROWS = 1 << 17
+MAX_ROWS_ABOVE_HEADER = 100
 # These formats keep superseded files beside the live ones, and only a log tells them apart.
 TABLE_LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi", "metadata/*.metadata.json": "Iceberg"}
 
@@ -26,6 +28,7 @@ class Batch(NamedTuple):
     columns: dict[str, pa.Array]
     file: str
     row_numbers: Sequence[int]
+    source: "Source"
 
 
 class Source:
@@ -35,6 +38,9 @@ class Source:
     categorical: Sequence[str] = ()  # columns whose type says that they hold categories
     notes: Sequence[str] = ()
     separator: str | None = None  # of a text file
+    has_single_quotes = False
+    has_thousands_points = False  # whether 1.234 is commonly a thousand and more, in this format
+    has_merged_cells = is_hidden = False  # as a sheet may
     blank_lines = 0
 
     def batches(self, wanted: Sequence[str]) -> Iterator[Batch]:
@@ -43,6 +49,44 @@ class Source:
     def unquoted(self, cell: str) -> str:
         """Remove the marks that the format puts round a cell's text."""
         return cell
+
+    def every_header(self) -> list[list[str]]:
+        """Return the columns' names in each of its files."""
+        return [self.names]
+
+    def sliced(self, table: pa.Table, file: str, first_row: int = 1) -> Iterator[Batch]:
+        """Yield a table whose columns are the wanted ones."""
+        for batch in table.to_batches(BATCH_ROWS):
+            columns = {name: _plain(batch[name], name, file) for name in batch.schema.names}
+            yield Batch(columns, file, range(first_row, first_row + len(batch)), self)
+            first_row += len(batch)
+
+
+def header_rank(cells: Sequence[str], wanted: Sequence[str]) -> tuple[int, int]:
+    """Return how many of the wanted names a row has, and how many cells."""
+    found = set(map(name_key, wanted)) & set(map(name_key, cells))
+    return len(found), sum(bool(cell.strip()) for cell in cells)
+
+
+class SourceList(Source):
+    """Several sources as one table. Each is opened when it is needed, and let go after."""
+
+    def __init__(self, sources: Iterator[Source]) -> None:
+        self._opened, self._rest = deque([next(sources)]), sources
+        self.names, self.categorical = self._opened[0].names, self._opened[0].categorical
+        self.notes: list[str] = []
+
+    def every_header(self) -> list[list[str]]:
+        self._opened.extend(self._rest)
+        return [source.names for source in self._opened]
+
+    def batches(self, wanted: Sequence[str]) -> Iterator[Batch]:
+        n_sources = 0
+        while source := self._opened.popleft() if self._opened else next(self._rest, None):
+            self.notes += source.notes
+            yield from source.batches(wanted)
+            self.blank_lines, n_sources = self.blank_lines + source.blank_lines, n_sources + 1
+        self.notes += [f"{n_sources:,} tables are read as one"] if n_sources > 1 else []
 
 
 class ParquetSource(Source):
@@ -77,7 +121,9 @@ class ParquetSource(Source):
                     for name, key in own.items()
                 }
                 rows, done = range(done + 1, done + len(batch) + 1), done + len(batch)
-                yield Batch({n: _plain(cells[n], n, file.path) for n in cells}, file.path, rows)
+                yield Batch(
+                    {n: _plain(cells[n], n, file.path) for n in cells}, file.path, rows, self
+                )
 
 
 def partition_schema(files: Sequence[str], root: str) -> pa.Schema:
@@ -110,7 +156,9 @@ class FrameSource(Source):
         if isinstance(frame, nw.LazyFrame):
             frame = frame.collect()
         if not isinstance(frame, nw.DataFrame):
-            raise TypeError(f"A table must be a path or a frame, not {type(native).__name__}.")
+            raise TypeError(
+                f"A table must be a path, a frame or a stream, not {type(native).__name__}."
+            )
         self.frame, self.name = with_named_index(frame), name
         self.names = [str(name) for name in self.frame.columns]
         types = self.frame.schema.items()
@@ -126,7 +174,34 @@ class FrameSource(Source):
                 cells = series.to_native() if is_pandas else series.to_arrow()
                 columns[name] = _plain(_arrow(cells), name, self.name)
             stop = start + len(part)
-            yield Batch(columns, self.name, range(start + 1, stop + 1))
+            yield Batch(columns, self.name, range(start + 1, stop + 1), self)
+
+
+class StreamSource(Source):
+    """Whatever gives an Arrow stream, such as a DuckDB relation or a database's result."""
+
+    def __init__(self, stream: Any, name: str) -> None:
+        self.reader, self.name = pa.RecordBatchReader.from_stream(stream), name
+        self.names, self.is_spent_by_reading = self.reader.schema.names, hasattr(stream, "read_all")
+        self.categorical = [f.name for f in self.reader.schema if pa.types.is_dictionary(f.type)]
+
+    def batches(self, wanted: Sequence[str]) -> Iterator[Batch]:
+        places, done = find_columns(wanted, self.names, self.name), 0
+        for batch in self.reader:
+            table = pa.table({name: batch.column(i) for name, i in places.items()})
+            yield from self.sliced(table, self.name, done + 1)
+            done += len(batch)
+        if not done and self.is_spent_by_reading:
+            raise TableError(
+                f"{self.name} is a stream that has no rows, or was read before. To use it twice, "
+                "give its read_all()."
+            )
+
+
+def frame_source(native: Any, name: str) -> Source:
+    is_whole = isinstance(nw.from_native(native, pass_through=True), nw.DataFrame)
+    is_stream = hasattr(native, "__arrow_c_stream__") and not is_whole
+    return StreamSource(native, name) if is_stream else FrameSource(native, name)
 
 
 def _arrow(cells: Any) -> pa.Array:

@@ -1,14 +1,12 @@
 """Table: where rows come from, and how to read them."""
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from .._tensor import TableError, cleaned, texts
-from ._csv import CsvSource
-from ._sources import FrameSource, ParquetSource, Source
+from .._tensor import cleaned, texts
 
 PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
 PARQUET_CODECS = (".gzip", ".gz", ".snappy", ".zstd", ".zst", ".brotli", ".br", ".lz4")
@@ -20,9 +18,10 @@ class Table:
 
     Parameters
     ----------
-    source : path or frame
-        Delimited text (also .gz, .bz2 or .zst), a Parquet file or folder, a pandas, Polars or
-        Arrow frame, or a mapping of columns.
+    source : path, glob, frame or Arrow stream, or a list of them
+        Delimited text (also .gz, .bz2 or .zst), Parquet, a workbook, a Stata or SAS file, or a zip
+        of one; a pandas, Polars or Arrow frame, or a mapping of columns. "book.xlsx::2023" names a
+        sheet, or a member of a zip.
     encoding : str, optional
         Needed for text that is not UTF-8, UTF-16 or Western Windows.
     decimal : "." or ",", optional
@@ -32,7 +31,12 @@ class Table:
     missing : collection of str
         Values that stand for an empty cell, such as "?".
     where : mapping of column to value or values
-        Read only the rows that have one of these values in each of these columns.
+        Read only the rows that have one of these values in each of these columns. In a value, *
+        stands for any text.
+    without : mapping of column to value or values
+        Leave out the rows that have one of these values in any of these columns.
+    first_rows : bool
+        Read only each patient's first row, before `where` and `without` choose among them.
     """
 
     source: Any
@@ -42,28 +46,36 @@ class Table:
     dayfirst: bool | None = None
     missing: Collection[str] = ()
     where: Mapping[str, Any] = field(default_factory=dict)
+    without: Mapping[str, Any] = field(default_factory=dict)
+    first_rows: bool = False
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
             raise ValueError(f"decimal must be '.' or ',', not {self.decimal!r}.")
+
+    @property
+    def sources(self) -> list[Any]:
+        return list(self.source) if isinstance(self.source, list | tuple) else [self.source]
+
+    @property
+    def choosing(self) -> list[str]:
+        """The columns that rows are chosen by."""
+        return [*dict.fromkeys([*self.where, *self.without])]
 
 
 def as_table(source: Any) -> Table:
     return source if isinstance(source, Table) else Table(source)
 
 
+def is_path(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike)
+
+
 def name_of(table: Table, role: str) -> str:
-    is_file = isinstance(table.source, str | os.PathLike)
-    return os.fspath(table.source) if is_file else f"the {role} frame"
-
-
-def open_source(table: Table, wanted: Sequence[str], role: str) -> Source:
-    if not isinstance(table.source, str | os.PathLike):
-        return FrameSource(table.source, name_of(table, role))
-    path = existing_path(table.source)
-    if path.is_dir() or is_parquet(path):
-        return ParquetSource(path)
-    return CsvSource(path, wanted, table.encoding)
+    first, *others = table.sources or [None]
+    if not is_path(first):
+        return f"the {role} frame"
+    return os.fspath(first) + (f" and {len(others):,} more" if others else "")
 
 
 def is_parquet(path: str | os.PathLike) -> bool:
@@ -72,15 +84,6 @@ def is_parquet(path: str | os.PathLike) -> bool:
     if suffixes and suffixes[-1] in PARQUET_CODECS:
         suffixes.pop()
     return bool(suffixes) and suffixes[-1] in PARQUET_SUFFIXES
-
-
-def existing_path(source: str | os.PathLike) -> Path:
-    path = Path(source).expanduser()
-    if not path.exists():
-        raise FileNotFoundError(f"{path} does not exist.")
-    if not (path.is_file() or path.is_dir()):
-        raise TableError(f"{path} is a pipe or a device. Save the table to a file first.")
-    return path
 
 
 def listed(values: Any) -> list[str]:

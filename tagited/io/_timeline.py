@@ -18,7 +18,7 @@ from ._lookups import first_rows
 from ._numbering import Numbering
 from ._scan import Scan, TableRows
 from ._text import strings
-from ._times import DAY, FOREVER, NO_DATE, NO_ZONE, Times, time_of
+from ._times import DAY, FOREVER, NO_DATE, Times, placed, time_of
 
 # Among a patient's many rows, fewer empty dates than this are gaps in the record, not open periods.
 OPEN_SHARE = 0.05
@@ -41,34 +41,26 @@ class Timeline:
             rows.scan.check()
             times = rows.times(dates.date, zone, with_clock=True)
             rows.leave_out(times.local == NO_DATE, f"no {dates.date}")
-            chosen = _chosen_rows(rows, dates, ids, times.local)
-            n = len(patients) + 1
-            index = Times(np.full(n, NO_DATE), np.full(n, NO_ZONE), np.zeros(n, bool))
-            for by_patient, by_row in zip(index, times, strict=True):
-                by_patient[ids[chosen]] = by_row[chosen]
+            chosen = chosen_rows(rows, dates, ids, times.local)
+            index = placed(times.take(chosen), ids[chosen], len(patients))
         whole_days = ~index.timed & (index.local != NO_DATE)
         return cls(
             index._replace(local=np.where(whole_days, _day_end(index.local), index.local)), zone
         )
 
     def of(self, patients: NDArray) -> Times:
-        return self.index.take(np.clip(patients, -1, len(self.index.local) - 1))
+        return self.index.of(patients)
 
     def among(self, patients: NDArray) -> Self:
         """Return the timeline in which these patients have the numbers from 0."""
         return replace(self, index=self.of(np.append(patients, -1)))
 
-    def times(self, rows: TableRows, column: str, index: Times) -> Times:
-        """Read a column's times, on the clock of each row's index if both state a zone."""
-        times = rows.times(column, self.zone, bool(self.zone or self.index.timed.any()))
-        zoned = (times.offsets != NO_ZONE) & (index.offsets != NO_ZONE)
-        if not zoned.any():
-            return times
-        return times._replace(local=times.local + zoned * (index.offsets - times.offsets))
+    def times(self, rows: TableRows, column: str) -> Times:
+        return rows.times(column, self.zone, bool(self.zone or self.index.timed.any()))
 
     def dated(self, rows: TableRows, column: str, index: Times) -> NDArray[np.int64]:
         """Return the rows' times, and leave out the rows without one."""
-        times = self.times(rows, column, index).local
+        times = self.times(rows, column).on_clock_of(index).local
         rows.leave_out(times == NO_DATE, f"no {column}")
         return times
 
@@ -88,7 +80,7 @@ def read_outcome(
     followed = ends >= timeline.index.local[:n] + closes
 
     columns = [outcome.patient, outcome.date, *([outcome.amount] if outcome.amount else [])]
-    scan, patients = Scan(outcome.table, columns, ledger, "outcome", progress), _numbered(ids)
+    scan, patients = Scan(outcome.table, columns, ledger, "outcome", progress), numbered(ids)
     owners, amounts = [np.empty(0, np.int32)], [np.empty(0)]
     firsts = np.full(n, FOREVER)
     for rows in scan:
@@ -130,26 +122,40 @@ def _follow_up_ends(
     n = len(ids)
     if not isinstance(dates, Dates):
         return _closing(time_of(dates, "follow-up end", timeline.zone), timeline.of(np.arange(n)))
-    columns = [dates.patient, dates.date, *([dates.start] if dates.start else [])]
-    rows = Scan(dates.table, columns, ledger, "follow-up end").whole()
-    patients = rows.keys(dates.patient, _numbered(ids))
-    rows.scan.check()
-    rows.leave_out(patients >= n, "the patient is not in the cohort")
-    index = timeline.of(patients)
-    ends = _closing(timeline.times(rows, dates.date, index), index)
-    is_open = ends == FOREVER
-    if dates.pick and not dates.start and is_open[rows.kept].sum() < OPEN_SHARE * rows.kept.sum():
-        rows.leave_out(is_open, f"no {dates.date}")
+    rows, patients, index = members_rows(dates, ids, timeline, ledger, "follow-up end")
     if dates.start:
-        starts = timeline.times(rows, dates.start, index).local
-        rows.leave_out(is_open & (starts == NO_DATE), "no period")
-        first_days = starts // DAY
-        joined = _joined_starts(patients, first_days, ends // DAY, rows.kept)
-        rows.leave_out(joined > (index.local + opens) // DAY + 1, "the period starts too late")
-    chosen = _chosen_rows(rows, dates, patients, ends, latest=dates.pick != "first")
+        first_days, ends = periods(rows, dates, patients, index, timeline)
+        rows.leave_out(first_days > (index.local + opens) // DAY + 1, "the period starts too late")
+    else:
+        ends = _closing(timeline.times(rows, dates.date).on_clock_of(index), index)
+        if dates.pick and (ends == FOREVER)[rows.kept].sum() < OPEN_SHARE * rows.kept.sum():
+            rows.leave_out(ends == FOREVER, f"no {dates.date}")
+    chosen = chosen_rows(rows, dates, patients, ends, latest=dates.pick != "first")
     by_patient = np.full(n, NO_DATE)
     by_patient[patients[chosen]] = ends[chosen]
     return by_patient
+
+
+def members_rows(
+    dates: Dates, ids: NDArray, timeline: Timeline, ledger: Ledger, role: str
+) -> tuple[TableRows, NDArray[np.int32], Times]:
+    """Return a table's rows for these patients, with each row's patient and index."""
+    columns = [dates.patient, dates.date, *([dates.start] if dates.start else [])]
+    rows = Scan(dates.table, columns, ledger, role).whole()
+    patients = rows.keys(dates.patient, numbered(ids))
+    rows.scan.check()
+    rows.leave_out(patients >= len(ids), "the patient is not in the cohort")
+    return rows, patients, timeline.of(patients)
+
+
+def periods(
+    rows: TableRows, dates: Dates, patients: NDArray, index: Times, timeline: Timeline
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Return the first day of the unbroken run of periods that each is part of, and its own end."""
+    ends = _closing(timeline.times(rows, dates.date).on_clock_of(index), index)
+    starts = timeline.times(rows, str(dates.start)).on_clock_of(index).local
+    rows.leave_out((ends == FOREVER) & (starts == NO_DATE), "no period")
+    return _joined_starts(patients, starts // DAY, ends // DAY, rows.kept), ends
 
 
 def _closing(ends: Times, index: Times) -> NDArray[np.int64]:
@@ -171,7 +177,7 @@ def _joined_starts(
     return joined
 
 
-def _chosen_rows(
+def chosen_rows(
     rows: TableRows, dates: Dates, patients: NDArray, times: NDArray, latest: bool = False
 ) -> NDArray[np.intp]:
     """Return each patient's row with the earliest or the latest time."""
@@ -190,7 +196,7 @@ def _day_end(times: NDArray[np.int64]) -> NDArray[np.int64]:
     return (times // DAY + 1) * DAY - 1
 
 
-def _numbered(ids: NDArray) -> Numbering:
+def numbered(ids: NDArray) -> Numbering:
     patients = Numbering()
     patients.add(strings(ids))
     return patients

@@ -50,6 +50,25 @@ class Times(NamedTuple):
     def take(self, rows: NDArray) -> "Times":
         return Times(self.local[rows], self.offsets[rows], self.timed[rows])
 
+    def of(self, numbers: NDArray) -> "Times":
+        """Gather by the numbers of patients or visits. The last time is that of all others."""
+        return self.take(np.clip(numbers, -1, len(self.local) - 1))
+
+    def on_clock_of(self, others: "Times") -> "Times":
+        """Move each time to the other's clock, if both state a zone."""
+        zoned = (self.offsets != NO_ZONE) & (others.offsets != NO_ZONE)
+        if not zoned.any():
+            return self
+        return self._replace(local=self.local + zoned * (others.offsets - self.offsets))
+
+
+def placed(times: Times, numbers: NDArray, size: int) -> Times:
+    """Return times for `Times.of`: these at their numbers, and none for the rest."""
+    result = Times(np.full(size + 1, NO_DATE), np.full(size + 1, NO_ZONE), np.zeros(size + 1, bool))
+    for by_number, own in zip(result, times, strict=True):
+        by_number[numbers] = own
+    return result
+
 
 def typed_times(values: pa.Array) -> Times:
     """Read Arrow's dates or timestamps."""

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from .._progress import Progress
 from .._tensor import MAX_COUNT, CountTensor, TableError, Tally, shorten
-from ._csv import HEAD_BYTES, open_bytes, text_encoding
-from ._table import existing_path
+from ._csv import HEAD_BYTES, text_encoding
+from ._stored import Stored, existing_path
 
 # One wild index could cost gigabytes: a model has a row for every index, and the tensor itself an
 # offset for every patient. Beyond these sizes, `shape` must vouch for a file's indices.
@@ -114,19 +114,18 @@ def _parse(lines: list[str], order: int) -> NDArray[np.float64]:
 
 def _chunks(path: Path, progress: bool) -> Iterator[tuple[int, list[str]]]:
     """Yield lists of lines, each with the number of its first."""
+    stored, n_bytes = Stored(path), 0
     try:
-        with pa.OSFile(str(path)) as file:
-            encoding = text_encoding(open_bytes(file, path).read(HEAD_BYTES), path)
-        with (
-            pa.OSFile(str(path)) as file,
-            Progress(f"reading {path}", None, progress, " rows") as bar,
-        ):
-            text = io.TextIOWrapper(open_bytes(file, path), encoding)
+        with stored.opened() as file:
+            encoding = text_encoding(file.read(HEAD_BYTES), stored)
+        with stored.opened() as file, Progress(f"reading {path}", None, progress, " rows") as bar:
+            text = io.TextIOWrapper(file, encoding)
             stream, first = iter(lambda: text.readline(MAX_LINE_LENGTH), ""), 1
             while lines := list(islice(stream, LINES_PER_CHUNK)):
                 if max(lengths := list(map(len, lines))) == MAX_LINE_LENGTH:
                     row = first + lengths.index(MAX_LINE_LENGTH)
                     raise TableError(f"{path}, row {row}: the line is too long to be an entry.")
+                stored.check_unpacked(n_bytes := n_bytes + sum(lengths))
                 yield first, lines
                 first += len(lines)
                 bar.advance(len(lines))

@@ -18,14 +18,15 @@ from .._blocks import Local
 from .._files import Writer, as_cell, write_all
 from .._tensor import CountTensor, Rule, TableError, checked_rollup, name_key, taken
 from ._account import Ledger
-from ._csv import COMPRESSIONS
 from ._labels import STATED_EVENT, STATED_KIND, STATED_POSITIVE, STATED_TIME, Coding, Target
 from ._lookups import Lookup
+from ._numbers import is_number
 from ._scan import Scan
-from ._table import as_table, is_parquet
+from ._stored import COMPRESSIONS, matching_paths
+from ._table import as_table, is_parquet, is_path
 from ._text import strings
 
-ROWS_PER_PART = 1 << 20
+ROWS_PER_PIECE = 1 << 20
 
 
 def write_cohort(
@@ -33,18 +34,24 @@ def write_cohort(
     targets: Mapping[str, Target],
     events: str | os.PathLike,
     labels: str | os.PathLike | None,
+    covariates: str | os.PathLike | None,
 ) -> None:
     """Replace the files only once all are complete."""
-    if "count" in map(name_key, X.modes):
+    if "count" in map(name_key, _modes(X)):
         raise ValueError("A mode named 'count' would clash with the column of counts.")
-    events = Path(events)
-    writers: dict[Path, Writer] = {events: partial(_write, _event_parts(X, is_parquet(events)))}
-    if labels is not None:
-        if Path(labels).resolve() == events.resolve():
-            raise ValueError(f"The events and the labels cannot both go to {labels}.")
-        writers[Path(labels)] = partial(_write, _label_parts(X, targets, is_parquet(labels)))
+    tables: list[tuple[Any, Any]] = [
+        (events, _event_pieces),
+        (labels, partial(_labels, targets)),
+        (covariates, _covariates),
+    ]
+    given = [(Path(path), pieces) for path, pieces in tables if path is not None]
+    if len({path.resolve() for path, _ in given}) < len(given):
+        raise ValueError(f"Two of the tables cannot both go to {given[-1][0]}.")
+    writers: dict[Path, Writer] = {
+        path: partial(_write, pieces(X, is_parquet(path))) for path, pieces in given
+    }
     with_ids = list(writers)
-    if rollups := X.origin.rollups:
+    if rollups := {m: r for part in X.parts for m, r in (part.origin.rollups or {}).items()}:
         writers[rollup_path(events)] = lambda path: path.write_text(json.dumps(rollups), "utf-8")
     write_all(writers, with_ids)
     if not rollups:
@@ -56,10 +63,17 @@ def rollup_path(events: str | os.PathLike) -> Path:
 
 
 def earlier_rollups(table: Any, modes: Sequence[str]) -> dict[str, tuple[Rule, ...]]:
-    """Return the roll-ups that a file's codes had had when `write_cohort` wrote it."""
-    source = as_table(table).source
-    if not isinstance(source, str | os.PathLike) or not (path := rollup_path(source)).is_file():
-        return {}
+    """Return the roll-ups that the files' codes had had when `write_cohort` wrote them."""
+    named = (matching_paths(own)[0] for own in as_table(table).sources if is_path(own))
+    paths = [path for own in named for file in own if (path := rollup_path(file)).is_file()]
+    first, *others = [_noted_rollups(path, modes) for path in paths] or [{}]
+    for path, other in zip(paths[1:], others, strict=True):
+        if other != first:
+            raise TableError(f"{paths[0]} and {path} record different roll-ups. Build one cohort.")
+    return first
+
+
+def _noted_rollups(path: Path, modes: Sequence[str]) -> dict[str, tuple[Rule, ...]]:
     try:
         noted = {name_key(mode): rules for mode, rules in json.loads(path.read_bytes()).items()}
         return {
@@ -71,23 +85,41 @@ def earlier_rollups(table: Any, modes: Sequence[str]) -> dict[str, tuple[Rule, .
         raise TableError(f"{path} is not a record of roll-ups: {error}") from error
 
 
-def _event_parts(X: CountTensor, verbatim: bool) -> Iterator[pa.Table]:
-    assert X.labels is not None
-    labels = [_texts(names, verbatim) for names in X.labels]
-    names, patients = [*X.modes, "count"], X.patients
-    for start in range(0, X.nnz, ROWS_PER_PART):
-        part = slice(start, start + ROWS_PER_PART)
-        coords = zip(labels, [patients[part], *X.codes[part].T], strict=True)
-        yield pa.table([*(texts.take(rows) for texts, rows in coords), X.counts[part]], names)
+def _modes(X: CountTensor) -> list[str]:
+    return [X.modes[0], *(mode for part in X.parts for mode in part.modes[1:])]
+
+
+def _event_pieces(X: CountTensor, verbatim: bool) -> Iterator[pa.Table]:
+    """A row has the codes of one part, and leaves the other parts' columns empty."""
+
+    def table(columns: dict[str, pa.Array], counts: np.ndarray) -> pa.Table:
+        empty = pa.nulls(len(counts), pa.string())
+        return pa.table({mode: columns.get(mode, empty) for mode in _modes(X)} | {"count": counts})
+
+    ids = _texts(X.ids, verbatim)
+    for part in X.parts:
+        assert part.labels is not None
+        labels = [ids, *(_texts(names, verbatim) for names in part.labels[1:])]
+        columns = list(zip(part.modes, labels, [part.patients, *part.codes.T], strict=True))
+        for start in range(0, part.nnz, ROWS_PER_PIECE):
+            rows = slice(start, start + ROWS_PER_PIECE)
+            yield table({m: texts.take(own[rows]) for m, texts, own in columns}, part.counts[rows])
     # A row without codes keeps a patient without events in the cohort.
-    ids = labels[0].filter(X.events == 0)
-    no_codes = [pa.nulls(len(ids), pa.string())] * (X.ndim - 1)
-    yield pa.table([ids, *no_codes, np.zeros(len(ids))], names)
+    eventless = ids.filter(X.all_events == 0)
+    yield table({X.modes[0]: eventless}, np.zeros(len(eventless)))
 
 
-def _label_parts(
-    X: CountTensor, targets: Mapping[str, Target], verbatim: bool
-) -> Iterator[pa.Table]:
+def _covariates(X: CountTensor, verbatim: bool) -> Iterator[pa.Table]:
+    columns = {X.modes[0]: _texts(X.ids, verbatim)}
+    for name, values in X.covariates.items():
+        is_text = values.dtype == object
+        columns[name] = _texts(values, verbatim) if is_text else pa.array(values, from_pandas=True)
+        if is_text and is_number(columns[name].drop_null()).any():
+            columns[STATED_KIND.format(name)] = pa.repeat("multiclass", len(X))
+    yield pa.table(columns)
+
+
+def _labels(targets: Mapping[str, Target], X: CountTensor, verbatim: bool) -> Iterator[pa.Table]:
     assert X.labels is not None
     columns = {X.modes[0]: _texts(X.labels[0], verbatim)}
     for name, target in targets.items():
@@ -127,8 +159,8 @@ def _texts(values: np.ndarray, verbatim: bool) -> pa.Array:
     return strings(values if verbatim else [text and as_cell(text) for text in values.tolist()])
 
 
-def _write(parts: Iterator[pa.Table], path: Path) -> None:
-    first = next(parts)
+def _write(pieces: Iterator[pa.Table], path: Path) -> None:
+    first = next(pieces)
     if is_parquet(path):
         writer_type, compression, names = pq.ParquetWriter, None, first.column_names
     else:
@@ -138,5 +170,5 @@ def _write(parts: Iterator[pa.Table], path: Path) -> None:
         pa.output_stream(str(path), compression=compression) as stream,
         writer_type(stream, first.rename_columns(names).schema) as writer,
     ):
-        for part in chain([first], parts):
-            writer.write_table(part.rename_columns(names))
+        for piece in chain([first], pieces):
+            writer.write_table(piece.rename_columns(names))

@@ -19,11 +19,7 @@ def blocks(page, language):
 def run_commands(page, tagited):
     runs = []
     for line in "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines():
-        program, _, arguments = line.removesuffix(" > scores.csv").partition(" ")
-        if program == "python":
-            exec(Path(arguments).read_text(), {})
-        else:
-            runs.append(tagited(arguments))
+        runs.append(tagited(line.removesuffix(" > scores.csv").removeprefix("tagited ")))
     return runs
 
 
@@ -51,7 +47,7 @@ def test_the_command_reference(tagited, tmp_path, monkeypatch):
     assert "100 rows left out: after the index date" in cohort.out
     with Path("cohort/labels.csv").open() as file:
         assert [int(row["stay"]) for row in csv.DictReader(file)] == sick.tolist()
-    assert "I50" in fit.out
+    assert "Heart failure" in fit.out  # which is I50's name
     assert [row["id"] for row in predict.rows] == ids
     assert (predict.column("p(stay=1)") > 0.5).tolist() == sick.tolist()
 
@@ -84,10 +80,13 @@ def test_the_tutorial_on_the_first_stays_of_the_file(tagited, tmp_path, monkeypa
     monkeypatch.chdir(tmp_path)
     member = "dataset_diabetes/diabetic_data.csv"
     with zipfile.ZipFile(DIABETES) as whole, zipfile.ZipFile(DIABETES.name, "w") as part:
-        part.writestr(member, b"\n".join(whole.read(member).splitlines()[:2000]))
-    Path("prepare.py").write_text(*blocks("tutorial.md", "python"))
+        part.writestr(member, b"\n".join(whole.read(member).splitlines()[:5000]))
     Path("names.csv").write_text(*blocks("tutorial.md", "csv"))
-    fit, predict = run_commands("tutorial.md", tagited)
-    assert "Held-out AUC for readmitted = True" in fit.out
+    fit, validation, predict = run_commands("tutorial.md", tagited)
+    assert "Held-out AUC for readmitted = <30" in fit.out
     assert "Heart failure" in Path("readmission/report.html").read_text("utf-8")
-    assert len(predict.rows) == len(Path("patients.csv").read_text().splitlines()) - 1
+    assert re.search(r"readmitted +all +AUC", validation.out)
+    with Path("readmission/loadings.csv").open() as file:
+        fitted = {row["patient_nbr"] for row in csv.DictReader(file)}
+    assert len(predict.rows) > 500
+    assert not fitted & {row["patient_nbr"] for row in predict.rows}

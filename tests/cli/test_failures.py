@@ -34,7 +34,7 @@ COHORT = "cohort --index-date 2024-01-01 --observation-days 9 --out out --events
         ("predict absent.npz events.csv", "absent.npz: No such file"),
         (f"{COHORT} patient=id codes=dx", "needs patient=COL and date=COL"),
         (f"{COHORT} patient=id date=n code=dx", "not 'code=dx'"),
-        (f"{COHORT} patient=id date=n codes=dx --same-visit", "twice with --unit"),
+        (f"{COHORT} patient=id date=n codes=dx --same-visit", "twice, with --unit"),
         (f"{COHORT} patient=id date=n codes=dx --out .", "one of the inputs"),
         (f"{COHORT}.gz --out .", "another cohort"),
     ],

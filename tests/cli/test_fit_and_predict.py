@@ -78,7 +78,7 @@ def test_every_feature_at_once(tagited, folder):
     np.testing.assert_allclose(sum(run.column(f"p(tier={t})") for t in ("low", "mid", "top")), 1)
     assert run.column("heart").max() > 5
     assert list(tagited(f"{predict} --mode dx").rows[0]) == ["dx", "p(chronic=1)"]
-    assert "--side" in tagited(f"{PREDICT} events.csv", status=1).err
+    assert "--side" in tagited(f"{PREDICT} events.csv --covariates facts.csv", status=1).err
     assert "--covariates" in tagited(predict.removesuffix("--covariates facts.csv"), status=1).err
 
     facts = folder / "facts.csv"

@@ -234,7 +234,7 @@ def test_dayfirst_settles_an_ambiguous_date():
         ({"index_date": "1990-01-01"}, "no events.*after the index date.*run from 2020-06-30 to"),
         ({"observation_days": 0}, "observation_days"),
         ({"gap_days": -1}, "gap_days"),
-        ({"pairing": SameVisit("pair")}, "two and a pairing"),
+        ({"pairing": SameVisit("pair")}, "exactly two for a pairing"),
         ({"outcome": Outcome({}, patient="id", date="date")}, "prediction_days"),
         ({"outcome": Outcome({}, patient="id", date="date"), "prediction_days": 1}, "follow_up"),
         ({"rollup": {"other": 3}}, "roll-up names 'other'"),

@@ -1,0 +1,196 @@
+"""How a row's columns feed the modes: one column, several slots, or a column for each code."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._model import SMALLEST_GROUP
+from .._tensor import (
+    MAX_COUNT,
+    UNMAPPED,
+    RollUp,
+    Rule,
+    TableError,
+    likeness,
+    matching_codes,
+    name_key,
+    rolled_up,
+    shorten,
+)
+from ._design import Columns, Flags
+from ._labels import FLAGS, are_unknown
+from ._numbering import Numbering
+from ._numbers import is_number
+from ._pairing import spans
+from ._scan import EXCLUDED, EXCLUDED_CAUSE, Scan, TableRows
+from ._table import listed
+from ._text import strings
+
+RANGE = re.compile(r"(.+?)\.\.(.+)")
+NUMBERED_RANGE = re.compile(r"(.+?)\d+\.\.\1\d+", re.IGNORECASE)  # R puts .. in single names too
+MANY_FLAGS = 100  # among so many cells, some would say no
+
+
+class Found(NamedTuple):
+    """The events of a chunk: each one's row, its codes, and how many it stands for."""
+
+    rows: NDArray[np.intp]
+    codes: list[NDArray[np.int32]]
+    counts: NDArray[np.float64]
+
+
+class RowReader:
+    """Finds the events in one table's rows, for each of the `parts` that its modes make."""
+
+    def __init__(
+        self, columns: Mapping[str, Columns], parts: Sequence[Sequence[str]] | None = None
+    ) -> None:
+        self.flagged = {mode: own for mode, own in columns.items() if isinstance(own, Flags)}
+        self.slots = {mode: _slots(mode, own) for mode, own in columns.items()}
+        wide = {m for m, own in self.slots.items() if len(own) > 1 or len(own[0]) > 1}
+        # Nothing links a slot of one mode to a slot of another, or a flag to any other code.
+        apart = set(columns) if len(wide - self.flagged.keys()) > 1 else set(self.flagged)
+        linked = tuple(mode for mode in columns if mode not in apart)
+        found = dict.fromkeys((mode,) if mode in apart else linked for mode in columns)
+        self.parts = [tuple(part) for part in parts or found]
+        if sorted(mode for part in self.parts for mode in part) != sorted(columns):
+            raise ValueError(f"parts must have each of {[*columns]} once, not {parts!r}.")
+        self.is_plain = len(self.parts) == 1 and not (wide or self.flagged)
+        self.columns = {mode: [n for slot in own for n in slot] for mode, own in self.slots.items()}
+        self.n_coded = 0
+        self._flags = {mode: Counter[str]() for mode in self.flagged}  # "" stands for any no
+
+    @property
+    def named(self) -> list[str]:
+        """The columns by which the header is found."""
+        return [name for own in self.columns.values() for name in own]
+
+    def widen(self, scan: Scan) -> None:
+        """Fill in the ranges of columns, now that the header is known."""
+        others = Counter(map(name_key, scan.columns)) - Counter(map(name_key, self.named))
+        for mode, slots in self.slots.items():
+            own = [n for slot in slots for n in (scan.between(*slot) if len(slot) > 1 else slot)]
+            uses = Counter(map(name_key, own)) + others
+            if len(own) > 1 and (twice := [name for name in own if uses[name_key(name)] > 1]):
+                raise TableError(f"{scan.name}: the columns of {mode} take {twice[0]!r} twice.")
+            self.columns[mode] = own
+        scan.columns = [*dict.fromkeys([*scan.columns, *self.named])]
+
+    def read(
+        self, rows: TableRows, numberings: Mapping[str, Numbering], rollup: RollUp
+    ) -> list[Found]:
+        """Return each part's events, and leave out the rows that give none."""
+        if self.is_plain:
+            codes = [rows.codes(c, numberings[m], rollup.get(m)) for m, [c] in self.columns.items()]
+            kept = np.flatnonzero(rows.kept)
+            own = codes if len(kept) == len(rows) else [ids[kept] for ids in codes]
+            events = [Found(kept, own, np.ones(len(kept)))]
+        else:
+            found = {m: self._cells(rows, m, numberings[m], rollup.get(m)) for m in self.columns}
+            events = [reduce(_joined, (found[mode] for mode in part)) for part in self.parts]
+            steps = found if len(events) == 1 else {" or ".join(found): _chained(events)}
+            for mode, own_rows in ((mode, own.rows) for mode, own in steps.items()):
+                rows.leave_out(np.bincount(own_rows, minlength=len(rows)) == 0, f"no {mode}")
+        for mode, columns in self.columns.items():
+            if isinstance(rule := rollup.get(mode), Mapping) and mode not in self.flagged:
+                _count_unlisted(rows, mode, columns, rule)
+        self.n_coded += sum(len(own.rows) for own in events)
+        return events
+
+    def check(self, scan: Scan) -> None:
+        """Say which words counted as a code, and refuse flags that never say no."""
+        for mode, seen in self._flags.items():
+            words = shorten(", ".join(sorted(filter(None, seen))), 200)
+            if not seen[""] and seen.total() >= MANY_FLAGS and len(seen) > 1:
+                raise TableError(
+                    f"{scan.name}: the columns of {mode} hold {words}, of which none is 0 or no. "
+                    "Name the value that says yes: set `yes`."
+                )
+            # The account goes on a page, where a stray note must not.
+            common = sorted(w for w, n in seen.items() if w and n >= SMALLEST_GROUP)
+            if common:
+                said = shorten(" or ".join(common), 200)
+                scan.ledger.note(scan.title, f"a cell such as {said} counts for its {mode}")
+
+    def _cells(self, rows: TableRows, mode: str, numbering: Numbering, rule: Rule | None) -> Found:
+        found, lost = [], Counter[int]()
+        for column in self.columns[mode]:
+            if mode in self.flagged:
+                counts, [group] = (
+                    self._flag_counts(rows, mode, column),
+                    rolled_up([column], [rule] if rule else []),
+                )
+                number = numbering.add(strings([group]))[0] if group else EXCLUDED
+                ids = np.where(counts > 0, number, -1).astype(np.int32)
+            else:
+                counts, ids = (
+                    np.broadcast_to(1.0, len(rows)),
+                    rows.numbered(column, numbering, "code", rule),
+                )
+            own = np.flatnonzero(rows.kept & (ids >= 0))
+            found.append(Found(own, [ids[own]], counts[own]))
+            lost.update(
+                {cause: int((rows.kept & (ids == cause)).sum()) for cause in (UNMAPPED, EXCLUDED)}
+            )
+        causes = {UNMAPPED: f"{mode} is 0 (unmapped)", EXCLUDED: f"{EXCLUDED_CAUSE} {mode}"}
+        for reason, cause in causes.items():
+            rows.scan.ledger.leave_out(rows.scan.title, cause, lost[reason], unit="cells")
+        return _chained(found)
+
+    def _flag_counts(self, rows: TableRows, mode: str, column: str) -> NDArray[np.float64]:
+        """A number is a count. A word counts once, unless it means no or unknown."""
+        words, indices = rows.words(column)
+        says_no = are_unknown(words) | np.array([FLAGS.get(likeness(w)) == 0 for w in words], bool)
+        if (yes := self.flagged[mode].yes) is not None:
+            wanted = set(map(likeness, listed(yes)))
+            counts = np.array([likeness(word) in wanted for word in words], float)[indices]
+        elif (says_no | is_number(strings(words))).all():
+            absent = [word.lower() for word in np.compress(says_no, words)]
+            counts = np.nan_to_num(rows.numbers(column, absent))
+            cause = f"is not a count from 0 to {MAX_COUNT:g}. Name the values that count: set `yes`"
+            rows.refuse((counts < 0) | (counts > MAX_COUNT), column, cause)
+        else:
+            counts = np.where(says_no, 0.0, 1.0)[indices]
+        sizes = np.bincount(indices[rows.kept & (counts > 0)], minlength=len(words))
+        self._flags[mode].update({words[i]: int(sizes[i]) for i in np.flatnonzero(sizes)[:20]})
+        self._flags[mode] += Counter({"": int((rows.kept & (counts == 0)).sum())})
+        return counts
+
+
+def _slots(mode: str, columns: Columns) -> list[tuple[str, ...]]:
+    """Return each column's name, or the two ends of a range."""
+    if isinstance(columns, str) and not NUMBERED_RANGE.fullmatch(columns):
+        return [(columns,)]
+    if not (names := listed(columns.columns if isinstance(columns, Flags) else columns)):
+        raise ValueError(f"The mode {mode!r} needs a column.")
+    return [ends.groups() if (ends := RANGE.fullmatch(name)) else (name,) for name in names]
+
+
+def _chained(found: Sequence[Found]) -> Found:
+    rows, codes, counts = zip(*((own.rows, own.codes[0], own.counts) for own in found), strict=True)
+    return Found(np.concatenate(rows), [np.concatenate(codes)], np.concatenate(counts))
+
+
+def _joined(left: Found, right: Found) -> Found:
+    """Pair each event with each of the other's in its row."""
+    order = np.argsort(right.rows, kind="stable")
+    sizes = np.bincount(right.rows, minlength=left.rows.max(initial=0) + 1)
+    partners, starts = sizes[left.rows], (sizes.cumsum() - sizes)[left.rows]
+    first, places = spans(starts, partners)
+    second = order[places]
+    codes = [*(own[first] for own in left.codes), *(own[second] for own in right.codes)]
+    return Found(left.rows[first], codes, left.counts[first] * right.counts[second])
+
+
+def _count_unlisted(rows: TableRows, mode: str, columns: list[str], rule: Mapping) -> None:
+    for column in columns:
+        words, indices = rows.words(column)
+        unlisted = (matching_codes(words, list(rule)) < 0) & np.array(list(map(bool, words)), bool)
+        name, unit = (column, "rows") if len(columns) == 1 else (mode, "cells")
+        what = f"with a {name} that is not in the code map, and so stays as it is"
+        rows.scan.ledger.count(rows.scan.title, what, (rows.kept & unlisted[indices]).sum(), unit)

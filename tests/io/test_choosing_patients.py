@@ -1,0 +1,115 @@
+"""Age, prior observation and exclusion, all as of each patient's index date."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from tagited.io import (
+    Dates,
+    Events,
+    Exclusion,
+    Persons,
+    Table,
+    TableError,
+    build_cohort,
+    read_events,
+)
+
+IDS = ["a", "b", "c", "d"]
+ROWS = {
+    "id": [*IDS, "a", "b"],
+    "day": ["2024-02-01"] * 4 + ["2023-03-01", "2023-03-02"],
+    "dx": ["x", "x", "x", "only d", "old", "old"],
+}
+KEYS = {"patient": "id", "date": "day"}
+
+
+def built(**options):
+    events = Events(ROWS, codes="dx", **KEYS)
+    return build_cohort(events, index_date="2024-02-28", observation_days=90, **options)
+
+
+@pytest.mark.parametrize(
+    ("columns", "options", "ages"),
+    [
+        ({"born": ["1964-02-28", "29/02/1964", "", "2025-01-01"]}, {"birth": "born"}, [60, 59]),
+        ({"born": [1964, 2024, None, 2025]}, {"birth": "born"}, [60, 0]),
+        ({"in": [2020] * 4, "was": [50, 0, None, None]}, {"age": "was", "age_date": "in"}, [54, 4]),
+    ],
+)
+def test_age_is_in_whole_years_at_the_index_date(columns, options, ages):
+    cohort = built(persons=Persons({"id": IDS} | columns, patient="id", **options))
+    assert_array_equal(cohort.X.covariates["age"], [*ages, np.nan, np.nan])
+
+
+def test_covariates_keep_their_kind_through_a_file(tmp_path):
+    table = {
+        "id": IDS[:3],
+        "race_concept_id": [8527, 8516, 8515],
+        "site": [1, 2, 3],
+        "kg": [1, 2, 3],
+    }
+    persons = Persons(table, patient="id", covariates=[*table][1:], text="site")
+    cohort = built(persons=persons)
+    assert "1 patient kept without covariates" in str(cohort.account)
+    cohort.write(tmp_path / "events.csv", covariates=tmp_path / "persons.csv")
+    again = read_events(tmp_path / "events.csv", ["id", "dx"]).with_covariates(
+        tmp_path / "persons.csv"
+    )
+    for X in (cohort.X, again.X):
+        assert [own.dtype for own in X.covariates.values()] == [object, object, float]
+        assert X.covariates["site"].tolist() == ["1", "2", "3", None]
+    assert len(cohort.with_covariates({"id": IDS, "smokes": [0, 1, 0, 1]}).X.covariates) == 4
+
+
+def test_prior_days_count_from_the_first_row_and_include_the_index_date():
+    cohort = built(prior_days=365)  # from 2023-03-01
+    assert cohort.ids.tolist() == ["a"]
+    assert cohort.X.labels[1].tolist() == ["x"]
+    assert cohort.account.left_out["observed for fewer than 365 days by the index date"] == 3
+
+
+def test_prior_days_need_an_unbroken_period_that_reaches_the_index_date():
+    spells = [("a", "2023-01-01", "2023-06-30"), ("a", "2023-07-01", "")]
+    spells += [("b", "2023-01-01", "2023-06-30"), ("b", "2023-07-02", "2025-01-01")]
+    spells += [("c", "2020-01-01", "2024-02-27"), ("d", "2020-01-01", "2024-02-28")]
+    table = dict(zip(["id", "start", "day"], zip(*spells, strict=True), strict=True))
+    assert built(
+        prior_days=365, observed_from=Dates(table, start="start", **KEYS)
+    ).ids.tolist() == ["a", "d"]
+    starts = Dates(table, patient="id", date="start", pick="first")
+    assert built(prior_days=500, observed_from=starts).ids.tolist() == ["c", "d"]
+
+
+def test_only_an_earlier_event_excludes_and_the_excluded_stay_out():
+    stays = {"id": [*IDS, "z"], "day": ["2024-02-29", "2010-01-01", "2024-01-01", "2024-02-28", ""]}
+    stays["dx"] = ["I50.9", "I50", "J45", "I50.1", "I50"]
+    table = Table(stays, where={"dx": "I50*"})
+    assert built(exclude=Exclusion(table, days=365, **KEYS)).ids.tolist() == ["a", "b", "c"]
+    cohort = built(exclude=[Exclusion(table, **KEYS)], min_patients=2)
+    assert (cohort.ids.tolist(), cohort.X.labels[1].tolist()) == (["a", "c"], ["x"])
+    assert "2 patients left out: an earlier row" in str(cohort.account)
+    labelled = cohort.with_labels({"id": [*IDS, "e"], "y": [0, 1, 1, 1, 0]}, "y")
+    assert labelled.ids.tolist() == ["a", "c", "e"]
+    assert labelled.targets["y"].values.tolist() == [0, 1, 0]
+
+
+def test_rows_take_their_date_from_their_visit():
+    rows = {"id": ["a", "a", "b", "b"], "stay": [1, 2, 3, 4], "dx": ["x", "late", "y", "lost"]}
+    stays = {"stay": ["01", "02", "03"], "day": ["2024-01-01", "2024-03-01", "2024-02-28"]}
+
+    def cohort(visits):
+        events = Events(rows, codes="dx", visit="stay", dated_by=visits, **KEYS)
+        return build_cohort(events, index_date="2024-02-28", observation_days=90)
+
+    assert cohort(stays).X.labels[1].tolist() == ["x", "y"]
+    assert cohort(stays).account.left_out == {"no day for its stay": 1, "after the index date": 1}
+    with pytest.raises(TableError, match="conflicts"):
+        cohort(stays | {"stay": [1, 1, 3]})
+
+
+def test_one_class_can_stand_against_the_rest():
+    labels = {"id": IDS, "back": ["NO", "<30", ">30", "unknown"]}
+    target = built().with_labels(labels, "back", positive="<30").targets["back"]
+    assert_array_equal(target.values, [0, 1, 0, np.nan])
+    assert target.classes == ("not <30", "<30")

@@ -1,0 +1,151 @@
+"""Several columns for one mode, and several parts for one cohort."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from tagited import TaGiTeDClassifier, load
+from tagited.io import (
+    Events,
+    Flags,
+    Outcome,
+    SameVisit,
+    TableError,
+    _scan,
+    _sources,
+    build_cohort,
+    read_events,
+)
+
+SLOTS = ["dx1", "dx2", "dx3"]
+WINDOW = {"index_date": "2023-12-31", "observation_days": 365}
+
+
+def cells(X):
+    keys = zip(*(X.labels[mode][X.coords[:, mode]] for mode in range(X.ndim)), strict=True)
+    return dict(zip(keys, X.counts.tolist(), strict=True))
+
+
+def claims(seed, n=300):
+    rng = np.random.default_rng(seed)
+    columns = {"id": rng.integers(60, size=n).astype(str), "day": "2023-05-01"}
+    columns |= {slot: rng.choice(["A1", "A2", "B1", None], n) for slot in SLOTS}
+    columns |= {"drug": rng.choice(["x", "y", None], n), "n": rng.integers(1, 4, n)}
+    columns |= {"aspirin": rng.choice(["No", "Up", "yes", None], n), "statin": rng.poisson(0.5, n)}
+    return pd.DataFrame(columns).assign(visit=np.arange(n) + 1)
+
+
+def melted(rows, *others):
+    long = rows.melt(["id", "n", *others], SLOTS, value_name="dx")
+    return long.groupby(["id", "dx", *others]).n.sum().to_dict()
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("columns", [SLOTS, "dx1..dx3", ["DX1", "dx2..dx3"]])
+def test_wide_rows_equal_their_long_form(seed, columns, monkeypatch):
+    monkeypatch.setattr(_sources, "BATCH_ROWS", 70), monkeypatch.setattr(_scan, "CHUNK_ROWS", 1)
+    rows = claims(seed)
+    alone = read_events(rows, {"patient": "id", "dx": columns}, "n")
+    assert cells(alone.X) == melted(rows)
+    assert alone.account.left_out == {"no dx": rows[SLOTS].isna().all(axis=1).sum()}
+    events = Events(
+        rows, patient="id", date="day", codes={"dx": columns, "drug": "drug"}, count="n"
+    )
+    assert cells(build_cohort(events, **WINDOW).X) == melted(rows, "drug")
+
+
+def test_wide_rows_can_be_paired():
+    rows, where = claims(0).assign(n=1), {"patient": "id", "date": "day", "visit": "visit"}
+    tables = [Events(rows, codes=own, **where) for own in ({"dx": SLOTS}, "drug")]
+    paired = build_cohort(tables, pairing=SameVisit("pair"), **WINDOW)
+    assert cells(paired.X) == melted(rows, "drug")
+
+
+def test_flags_are_a_part_of_their_own_and_drop_no_other_code():
+    rows = claims(0).assign(n=1)
+    cohort = read_events(rows, {"id": "id", "dx": SLOTS, "rx": Flags("aspirin..statin")})
+    totals = rows.assign(aspirin=rows.aspirin.isin(["Up", "yes"])).groupby("id")
+    expected = totals[["aspirin", "statin"]].sum().stack()
+    assert [cells(part) for part in cohort.X.parts] == [
+        melted(rows),
+        expected[expected > 0].to_dict(),
+    ]
+    assert "Up or yes counts" in str(cohort.account)
+    classes = {"rx": {"aspirin": "platelet", "statin": None}}
+    grouped = read_events(rows, {"id": "id", "rx": Flags(["aspirin", "statin"])}, rollup=classes)
+    assert grouped.X.labels[1].tolist() == ["platelet"]
+
+
+def test_flags_that_never_say_no_are_refused():
+    rows = {"id": range(100), "asthma": [1, 2] * 50, "gout": [2] * 99 + [1]}
+    modes = {"id": "id", "dx": Flags("asthma..gout")}
+    with pytest.raises(TableError, match="hold 1, 2, of which none is 0 or no"):
+        read_events(rows, modes)
+    assert read_events(rows, modes | {"dx": Flags("asthma..gout", yes=1)}).X.counts.sum() == 51
+    with pytest.raises(TableError, match="'-9' is not a count"):
+        read_events(rows | {"gout": [0] * 99 + [-9]}, modes)
+
+
+def test_a_range_loses_no_column_and_takes_none_twice():
+    first = {"id": [1], "a": [1], "c": [1]}
+    second = {"id": [2], "a": [0], "b": [1], "c": [0]}
+    with pytest.raises(TableError, match="frame 1 has no column 'b'"):
+        read_events([first, second], {"id": "id", "rx": Flags("a..c")})
+    with pytest.raises(TableError, match="take 'id' twice"):
+        read_events({"dx1": ["a"], "id": [1], "dx2": ["b"]}, {"id": "id", "dx": "dx1..dx2"})
+
+
+def several_tables(rows):
+    where = {"patient": "id", "date": "day"}
+    return [
+        Events(rows[:100], codes={"dx": SLOTS}, **where),
+        Events(rows, codes=["drug", "aspirin"], **where),
+        Events(rows[100:], codes={"dx": SLOTS}, **where),
+        Events(rows[rows.id > "3"], codes={"test": "statin"}, **where),
+    ]
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".parquet"])
+def test_unpaired_tables_are_parts_that_are_written_and_read_back(suffix, tmp_path):
+    rows = claims(1).assign(n=1)
+    cohort = build_cohort(several_tables(rows), rollup={"dx": 1, "test": 1}, **WINDOW)
+    assert [part.modes[1:] for part in cohort.X.parts] == [("dx",), ("drug", "aspirin"), ("test",)]
+    assert cells(cohort.X) == melted(rows.replace({"A1": "A", "A2": "A", "B1": "B"}))
+    cohort.write(tmp_path / f"events{suffix}")
+    modes = ["id", "dx", "drug", "aspirin", "test"]
+    again = read_events(tmp_path / f"events{suffix}", modes, "count")
+    for ours, theirs in zip(again.X.parts, cohort.X.parts, strict=True):
+        assert (cells(ours), ours.origin.rollups) == (cells(theirs), theirs.origin.rollups)
+
+
+def test_a_model_of_parts_names_each_and_scores_patients_who_lack_one(tmp_path):
+    rows = claims(2, 900)
+    X = build_cohort(several_tables(rows), **WINDOW).X
+    model = TaGiTeDClassifier(3, random_state=0).fit(X, np.arange(len(X)) % 2)
+    assert (
+        [*model.phenotypes()[0].codes]
+        == [*model.code_factors_]
+        == ["dx", "drug", "aspirin", "test"]
+    )
+    model.save(tmp_path / "model.npz")
+    few = rows[rows.id < "2"]
+    tables = several_tables(few)
+    tables[3] = Events(few.assign(statin=None), patient="id", date="day", codes={"test": "statin"})
+    new = build_cohort(tables, **WINDOW).X
+    assert not new.parts[2].nnz
+    risks = load(tmp_path / "model.npz").predict_proba(new)
+    assert risks == pytest.approx(model.predict_proba(X[np.isin(X.ids, new.ids)]))
+
+    outcome = {"outcome": Outcome(few, patient="id", date="day"), "prediction_days": 9}
+    with pytest.raises(TableError, match="test has no events"):
+        build_cohort(tables, **WINDOW, **outcome, follow_up_end="2025-01-01")
+    with pytest.raises(ValueError, match="no codes"):
+        TaGiTeDClassifier(2).fit(new, np.arange(len(new)) % 2)
+
+
+def test_tables_that_share_only_some_modes_are_refused():
+    tables = [
+        Events(claims(0), patient="id", date="day", codes=c) for c in (["dx1", "drug"], "drug")
+    ]
+    with pytest.raises(ValueError, match="must have the same modes"):
+        build_cohort(tables, **WINDOW)
