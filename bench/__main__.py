@@ -8,7 +8,7 @@ from pathlib import Path
 
 import tagited
 
-from . import accuracy, features, peers, quality, speed, study
+from . import accuracy, features, formats, interfaces, peers, quality, speed, study
 from .tools import Options
 
 
@@ -26,10 +26,12 @@ SECTIONS = {
     "quality": quality.run,
     "speed": speed.run,
     "supervised": speed.run_supervised,
+    "interfaces": interfaces.run,
     "accuracy": accuracy.run,
     "features": features.run,
     "study": study.run,
     "reading": _program("reading"),
+    "formats": formats.run,
     "cluster": _program("cluster"),
 }
 

@@ -13,8 +13,8 @@ from sklearn.decomposition import NMF
 from tagited import CountTensor, PoissonCP
 from tagited.datasets import planted_tensor
 
-from .speed import best_time, fit, labelled
-from .tools import RANK, Options, alone, poisson_loss, table, timed, with_peak
+from .speed import fit, labelled
+from .tools import RANK, Options, alone, best_time, poisson_loss, table, timed, with_peak
 
 PYTTB_ITERATIONS = 5
 PDNR_LIMIT = 20  # seconds

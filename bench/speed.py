@@ -1,7 +1,5 @@
 """How the fit scales: threads, patients, rank and order, and what supervision adds."""
 
-import subprocess
-import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -22,16 +20,12 @@ from tagited.report import build_report
 
 from .cohorts import load_cohorts
 from .rivals import boosting, slda_seconds
-from .tools import RANK, Options, alone, table, timed, with_peak
+from .tools import RANK, Options, alone, best_time, table, timed, with_peak
 
 # For each nonzero and component at order 3: two products, a mean and three sums; two rows of the
 # table read twice, and two rows of sums read and written.
 FLOPS, WORDS = 11, 8
 SLDA_SWEEPS = 100
-
-
-def best_time(function: Callable[[], Any], repeats: int = 5) -> float:
-    return min(timed(function)[0] for _ in range(repeats))
 
 
 def pass_seconds(X: CountTensor, rank: int, dtype: type = np.float32) -> float:
@@ -80,14 +74,6 @@ def serial_share(X: CountTensor, y: Any) -> float:
 def at_scale(X: CountTensor, y: Any) -> tuple[str, ...]:
     peak, (seconds, model) = with_peak(timed, fit, X, y)
     return type(model).__name__, f"{X.nnz:,}", f"{seconds:.1f} s", f"{peak / X.nnz:.0f}"
-
-
-def start_up() -> Iterator[tuple[str, str]]:
-    def seconds(*arguments: str) -> float:
-        return best_time(partial(subprocess.run, [sys.executable, *arguments], capture_output=True))
-
-    ratio = seconds("-m", "tagited", "--help") / seconds("-c", "import numpy")
-    yield "`tagited --help`, over importing NumPy", f"{ratio:.1f}"
 
 
 def by_rank(X: CountTensor) -> Iterator[list[Any]]:
@@ -178,7 +164,6 @@ def run(options: Options) -> None:
     header = "Order | Rank 5 | 10 | 50 | 100 | 200"
     table("Nanoseconds per nonzero and component in a pass", header, by_rank(X))
     table("The pass against the machine's limits", "Unit | Pass | Limit | Share", alone(limits, X))
-    table("Start-up", "Measure | Ratio", start_up())
 
 
 def run_supervised(options: Options) -> None:

@@ -31,6 +31,10 @@ def timed(function: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
     return time.perf_counter() - start, result
 
 
+def best_time(function: Callable[[], Any], repeats: int = 5) -> float:
+    return min(timed(function)[0] for _ in range(repeats))
+
+
 def alone(function: Callable[..., Any], *arguments: Any, limit: float | None = None) -> Any:
     """Run a function in a new process on one thread. Returns None if it outlasts the limit."""
     before = os.environ.copy()

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+import tagited
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -25,3 +27,11 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+@pytest.mark.parametrize("name", [n for n in tagited.__all__ if re.match("PoissonCP|TaGiTeD", n)])
+def test_the_reference_lists_each_parameter_with_its_default(name):
+    page = (ROOT / "docs/api.md").read_text("utf-8")
+    rows = page.partition("### Parameters")[2].partition("###")[0].replace('"', "'").splitlines()
+    for parameter, default in getattr(tagited, name)().get_params().items():
+        assert any(f"`{parameter}`" in row and repr(default) in row for row in rows), parameter

@@ -86,7 +86,9 @@ weights_ : array of shape (n_components,)
     Each phenotype's events, as they were counted.
 factors_ : one matrix per mode
     Columns sum to 1. The patients' matrix has no rows after `load`.
-side_weights_, side_factor_ : the same for the first side matrix, or None
+side_weights_, side_factor_ : the same for the second part, or None
+code_factors_ : {mode: matrix}
+    The code factors of all the parts.
 phenotype_names_ : list of str
 prevalence_ : array of shape (n_components,)
     The share of training patients with each phenotype; NaN if that would reveal 1 to 10.

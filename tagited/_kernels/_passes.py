@@ -213,7 +213,8 @@ def gram(
         compiled.dense.gram(
             arrays[0], arrays[1], arrays[2], sums, wave, _busy_threads(bounds, n_threads)
         )
-    return np.tril(total[:-1]) + np.tril(total[:-1], -1).T, total[-1]
+    square = total[:-1]
+    return np.where(np.tri(n_columns, dtype=bool), square, square.T), total[-1]
 
 
 def _adding_to(

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg import block_diag
 
 from .._blocks import Blocks
 from .._model import Logistic, Loss
@@ -39,6 +40,7 @@ PHENOTYPE_DOUBT, DOUBT_PER_DECADE = 5.0, 2.5
 # The groups' numbers: phenotypes beside volume; volume, or phenotypes without it; each covariate.
 BESIDE_VOLUME, ESSENTIAL = 0, 1
 MEAN_STEPS = 3  # of the intercept; one is exact but for the logit
+MANY_FEATURES = 200  # from here on, trying ridges costs more than a pass over the patients
 
 
 class Predictor(NamedTuple):
@@ -66,7 +68,8 @@ def fit_predictor(designs: Blocks[Design], terms: Sequence[LossTerm], groups: ND
         gradients, hessians = designs.sum(_terms_by_fold, losses, coef)
         last, decades = decades, decades.copy()
         for k, own in enumerate(units):
-            loss = partial(_held_out_loss, gradients[:, k], hessians[:, k], coef[k], own, members)
+            quadratics = _reduced(gradients[:, k], hessians[:, k], coef[k], own, members)
+            loss = partial(_held_out_loss, *quadratics)
             decades[k] = _best_decades(loss, last[k], numbers)
         ridge[:, :-1] = units * 10 ** (decades @ members)
         coef = fit_head(designs, losses, ridge, coef)
@@ -94,6 +97,23 @@ def validation_losses(
     coef = fit_predictor(designs.map(_only, Targets.training), terms, groups).coef
     losses = [term.loss.probabilistic for term in terms]
     return designs.map(_only, Targets.validation).sum(total_losses, losses, coef)
+
+
+def _reduced(
+    gradients: NDArray, hessians: NDArray, coef: NDArray, units: NDArray, members: NDArray
+) -> tuple[NDArray, ...]:
+    """Turn the first group to the directions in which it varies: few, if the rank is too high.
+
+    A group has one ridge, so no held-out loss changes.
+    """
+    size = members[:1].sum()
+    if size < MANY_FEATURES:
+        return gradients, hessians, coef, units, members
+    values, vectors = np.linalg.eigh(hessians[:, :size, :size].sum(axis=0))
+    basis = block_diag(vectors[:, values > 1e-10 * values[-1]], np.eye(len(coef) - size))
+    first = len(coef) - basis.shape[1]
+    turned = gradients @ basis, basis.T @ hessians @ basis, coef @ basis
+    return *turned, units[first:], members[:, first:]
 
 
 def _held_out_loss(

@@ -20,7 +20,7 @@ A table is its files, then KEY=VALUE words. Each needs patient=COL and, but for 
 where=COL:VALUE,VALUE reads only some rows, and without=COL:VALUE,VALUE leaves some out.
 
   --events         codes=COL,COL or codes=MODE:COL, where dx1..dx25 is a range of columns;
-                   flags=MODE:COL..COL for a column per code, with yes=V,V if only some values count;
+                   flags=MODE:COL..COL for a column per code, and yes=V,V for the values that count;
                    optionally count=COL, visit=COL, and dated-by=FILE if the visits have the date
   --outcome        optionally name=NAME, and amount=COL for a sum
   --index-date     optionally pick=first

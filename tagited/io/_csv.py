@@ -30,7 +30,8 @@ NAME_THE_ENCODING = "Save it as UTF-8, or name its `encoding` (such as cp1252 fo
 
 def text_encoding(head: bytes, path: Stored) -> str:
     # Plain cells would drown the evidence, so the sample is the others. UTF-16 has none that are.
-    cells = dict.fromkeys(re.split(rb"[,;\t\r\n]", head)[: -1 if len(head) == HEAD_BYTES else None])
+    pieces = [] if head.isascii() else re.split(rb"[,;\t\r\n]", head)
+    cells = dict.fromkeys(pieces[: -1 if len(head) == HEAD_BYTES else None])
     sample = head if b"\0" in head else b" ".join(cell for cell in cells if not cell.isascii())
     found = chardet.detect(sample, include_encodings=ENCODINGS + OTHER_ENCODINGS)["encoding"]
     if found is None:

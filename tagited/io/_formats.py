@@ -92,8 +92,8 @@ class StatisticalSource(Source):
         columns = {}
         for own in list(values):
             column = pa.array(values.pop(own))
-            if facts.readstat_variable_types[own] == "float":  # or 250.01 would be 250.00999…
-                column = column.cast(pa.float32())
+            if facts.readstat_variable_types[own] == "float" and column.type == pa.float64():
+                column = column.cast(pa.float32())  # or 250.01 would be 250.00999…
             columns[own] = _labelled(column, facts.variable_value_labels.get(own))
         table = pa.table({name: columns[self.names[i]] for name, i in places.items()})
         yield from self.sliced(table, str(self.stored))

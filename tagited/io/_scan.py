@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from difflib import get_close_matches
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any, NamedTuple, NoReturn
 from zipfile import BadZipFile
 
@@ -42,7 +42,7 @@ from ._numbering import Numbering, padded
 from ._numbers import BadValue, NumberParser, is_number
 from ._opening import open_source
 from ._sources import Batch, Source
-from ._table import as_table, listed, name_of
+from ._table import as_table, ends_of, listed, name_of
 from ._text import as_text, is_among, matches, strings, to_numpy
 from ._times import DateParser, Times, localised, typed_times
 
@@ -79,8 +79,10 @@ class Scan:
         self.table, self.ledger, self.progress = as_table(source), ledger, progress
         self.name = name_of(self.table, role)
         self.columns = [*columns]
+        ends = {name: ends_of(name) for name in self.table.choosing}
         with self._naming_the_file():
-            self.source = open_source(self.table, [*columns, *self.table.choosing], role)
+            self.source = open_source(self.table, [*columns, *chain(*ends.values())], role)
+        self.choosing = {name: self.between(own) for name, own in ends.items()}
         # A table that serves twice, as Synthea's encounters do, gets an account for each use.
         self.title = self.name if self.name.endswith(" frame") else f"{self.name} ({role})"
         self.chunk_rows = CHUNK_ROWS
@@ -144,13 +146,15 @@ class Scan:
             if column.roster:
                 column.roster.check(f"{self.name}, column {name!r},", must_share and role == "id")
 
-    def between(self, first: str, last: str) -> list[str]:
-        """Return the columns from one to another, as they stand in any of the files."""
+    def between(self, ends: Sequence[str]) -> list[str]:
+        """Return one column, or those from one to another as they stand in any of the files."""
+        if len(ends) == 1:
+            return [*ends]
         found: dict[str, str] = {}
         with self._naming_the_file():
             for names in self.source.every_header():
-                ends = find_columns([first, last], names, self.name).values()
-                own = names[min(ends) : max(ends) + 1]
+                places = find_columns(ends, names, self.name).values()
+                own = names[min(places) : max(places) + 1]
                 found = {name_key(name): name for name in own if name_key(name)} | found
         return list(found.values())
 
@@ -165,7 +169,7 @@ class Scan:
             yield from self.source.batches(self._wanted())
 
     def _wanted(self) -> list[str]:
-        return [*dict.fromkeys([*self.columns, *self.table.choosing])]
+        return [*dict.fromkeys(chain(self.columns, *self.choosing.values()))]
 
     def _encoded(self, batches: list[Batch]) -> Chunk:
         columns = {}
@@ -370,17 +374,20 @@ class TableRows:
                 self.refuse((meanings == reason)[indices], column, cause)
         return meanings[indices]
 
-    def _has_any(self, column: str, values: Any) -> NDArray[np.bool_]:
-        words, indices = self.words(column)
-        keys, wanted = (read_keys(each, column, "code")[0] for each in (words, listed(values)))
-        chosen = matching_codes(keys, list({key.casefold() for key in wanted})) >= 0
-        if patterns := [re.escape(key).replace(r"\*", ".*") for key in wanted if "*" in key]:
-            chosen |= matches(strings(keys), f"(?i)^({'|'.join(patterns)})$")
-        if len(self.scan.choices[column]) < KEPT_VALUES:
-            self.scan.choices[column].update(words[:KEPT_VALUES])
-        if chosen.any():
-            self.scan.matched.add(column)
-        return chosen[indices]
+    def _has_any(self, name: str, values: Any) -> NDArray[np.bool_]:
+        found = np.zeros(len(self), bool)
+        for column in self.scan.choosing[name]:
+            words, indices = self.words(column)
+            keys, wanted = (read_keys(each, column, "code")[0] for each in (words, listed(values)))
+            chosen = matching_codes(keys, list({key.casefold() for key in wanted})) >= 0
+            if patterns := [re.escape(key).replace(r"\*", ".*") for key in wanted if "*" in key]:
+                chosen |= matches(strings(keys), f"(?i)^({'|'.join(patterns)})$")
+            if len(self.scan.choices[name]) < KEPT_VALUES:
+                self.scan.choices[name].update(words[:KEPT_VALUES])
+            found |= chosen[indices]
+        if found.any():
+            self.scan.matched.add(name)
+        return found
 
     def _are_later(self, ids: NDArray[np.int32], n_ids: int) -> NDArray[np.bool_]:
         """Find the rows whose patient has had one before."""

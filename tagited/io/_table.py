@@ -1,6 +1,7 @@
 """Table: where rows come from, and how to read them."""
 
 import os
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
@@ -8,6 +9,8 @@ from typing import Any, Literal
 
 from .._tensor import cleaned, texts
 
+RANGE = re.compile(r".+\.\..+")
+NUMBERED_RANGE = re.compile(r"(.+?)\d+\.\.\1\d+", re.IGNORECASE)  # R puts .. in single names too
 PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
 PARQUET_CODECS = (".gzip", ".gz", ".snappy", ".zstd", ".zst", ".brotli", ".br", ".lz4")
 
@@ -32,7 +35,7 @@ class Table:
         Values that stand for an empty cell, such as "?".
     where : mapping of column to value or values
         Read only the rows that have one of these values in each of these columns. In a value, *
-        stands for any text.
+        stands for any text. The column "dx1..dx25" is any of those.
     without : mapping of column to value or values
         Leave out the rows that have one of these values in any of these columns.
     first_rows : bool
@@ -65,6 +68,12 @@ class Table:
 
 def as_table(source: Any) -> Table:
     return source if isinstance(source, Table) else Table(source)
+
+
+def ends_of(name: str, any_range: bool = False) -> tuple[str, ...]:
+    """Return the two ends of a range of columns, or else the name alone."""
+    is_range = RANGE.fullmatch(name) if any_range else NUMBERED_RANGE.fullmatch(name)
+    return tuple(name.split("..", 1)) if is_range else (name,)
 
 
 def is_path(source: Any) -> bool:

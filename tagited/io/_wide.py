@@ -1,6 +1,5 @@
 """How a row's columns feed the modes: one column, several slots, or a column for each code."""
 
-import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import reduce
@@ -28,11 +27,9 @@ from ._numbering import Numbering
 from ._numbers import is_number
 from ._pairing import spans
 from ._scan import EXCLUDED, EXCLUDED_CAUSE, Scan, TableRows
-from ._table import listed
+from ._table import ends_of, listed
 from ._text import strings
 
-RANGE = re.compile(r"(.+?)\.\.(.+)")
-NUMBERED_RANGE = re.compile(r"(.+?)\d+\.\.\1\d+", re.IGNORECASE)  # R puts .. in single names too
 MANY_FLAGS = 100  # among so many cells, some would say no
 
 
@@ -74,7 +71,7 @@ class RowReader:
         """Fill in the ranges of columns, now that the header is known."""
         others = Counter(map(name_key, scan.columns)) - Counter(map(name_key, self.named))
         for mode, slots in self.slots.items():
-            own = [n for slot in slots for n in (scan.between(*slot) if len(slot) > 1 else slot)]
+            own = [n for slot in slots for n in scan.between(slot)]
             uses = Counter(map(name_key, own)) + others
             if len(own) > 1 and (twice := [name for name in own if uses[name_key(name)] > 1]):
                 raise TableError(f"{scan.name}: the columns of {mode} take {twice[0]!r} twice.")
@@ -164,11 +161,11 @@ class RowReader:
 
 def _slots(mode: str, columns: Columns) -> list[tuple[str, ...]]:
     """Return each column's name, or the two ends of a range."""
-    if isinstance(columns, str) and not NUMBERED_RANGE.fullmatch(columns):
-        return [(columns,)]
+    if isinstance(columns, str):
+        return [ends_of(columns)]
     if not (names := listed(columns.columns if isinstance(columns, Flags) else columns)):
         raise ValueError(f"The mode {mode!r} needs a column.")
-    return [ends.groups() if (ends := RANGE.fullmatch(name)) else (name,) for name in names]
+    return [ends_of(name, any_range=True) for name in names]
 
 
 def _chained(found: Sequence[Found]) -> Found:

@@ -166,6 +166,12 @@ def test_stata_gives_labels_and_short_floats_as_it_shows_them():
     assert read_columns("rows.dta", ["dx", "sex"]).to_pydict() == expected
 
 
+def test_a_stata_date_may_be_stored_as_a_short_float():
+    pd.DataFrame({"day": np.float32([23025])}).to_stata("rows.dta", write_index=False)
+    Path("rows.dta").write_bytes(Path("rows.dta").read_bytes().replace(b"%9.0g", b"%td\0\0"))
+    assert read_columns("rows.dta", ["day"]).to_pydict() == {"day": ["2023-01-15"]}
+
+
 def test_arrow_streams_are_read_but_never_twice():
     assert cells(cohort_of(duckdb.from_df(ROWS).filter("n > 0")).X) == EXPECTED
     reader = pa.Table.from_pandas(ROWS).to_reader(2)

@@ -3,13 +3,21 @@
 import csv
 import gzip
 import re
+import shlex
 from pathlib import Path
 
+import meds
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pyreadstat
 import pytest
 from cohorts import SHARED_DATA, needs_shared_data
 from numpy.testing import assert_array_equal
+
+from tagited.cli import main
+from tagited.io import Dates, Events, build_cohort, read_events
 
 DOCS = Path(__file__).parents[2] / "docs"
 PATIENTS = range(101, 113)
@@ -29,6 +37,8 @@ COLUMNS = {
         care_site_id visit_source_value visit_source_concept_id admitted_from_concept_id
         admitted_from_source_value discharged_to_concept_id discharged_to_source_value
         preceding_visit_occurrence_id""",
+    "person.csv": """person_id gender_concept_id year_of_birth month_of_birth day_of_birth
+        birth_datetime race_concept_id ethnicity_concept_id""",
     "observation_period.csv": """observation_period_id person_id observation_period_start_date
         observation_period_end_date period_type_concept_id""",
     "concept_ancestor.csv": """ancestor_concept_id descendant_concept_id min_levels_of_separation
@@ -42,6 +52,7 @@ COLUMNS = {
     "prescriptions.csv.gz": """subject_id hadm_id pharmacy_id poe_id poe_seq starttime stoptime
         drug_type drug formulary_drug_cd gsn ndc prod_strength form_rx dose_val_rx dose_unit_rx
         form_val_disp form_unit_disp doses_per_24_hrs route""",
+    "procedures_icd.csv.gz": "subject_id hadm_id seq_num chartdate icd_code icd_version",
     "patients.csv.gz": "subject_id gender anchor_age anchor_year anchor_year_group dod",
     "medications.csv": """START STOP PATIENT PAYER ENCOUNTER CODE DESCRIPTION BASE_COST
         PAYER_COVERAGE DISPENSES TOTALCOST REASONCODE REASONDESCRIPTION""",
@@ -72,11 +83,22 @@ def run(text):
 
 def recipe(title, old="", new=""):
     sections = (DOCS / "recipes.md").read_text(encoding="utf-8").split("\n## ")
-    return run(next(part for part in sections if part.startswith(title)).replace(old, new))
+    text = next(part for part in sections if part.startswith(title)).replace(old, new)
+    for block in re.findall(r"```sh\n(.*?)```", text, re.DOTALL):
+        for command in block.replace("\\\n", " ").splitlines():
+            assert main(shlex.split(command)[1:]) == 0
+    return run(text)
+
+
+def written(*modes):
+    """Return the cohort that a recipe's command wrote."""
+    cohort = read_events("cohort/events.csv", modes, "count")
+    outcome = pd.read_csv("cohort/labels.csv").columns[1]
+    return cohort.with_labels("cohort/labels.csv", outcome).with_covariates("cohort/covariates.csv")
 
 
 def codes(cohort):
-    return [labels.tolist() for labels in cohort.X.labels[1:]]
+    return [labels.tolist() for part in cohort.X.parts for labels in part.labels[1:]]
 
 
 def test_the_examples_on_inputs_run_and_print_what_they_show(capsys):
@@ -112,13 +134,14 @@ def test_omop():
     write("concept.csv", "concept_id concept_name", [(1503297, "metformin")])
     lineage = [(9201, 9201), (9201, 8717), (262, 262), (9202, 9202)]
     write("concept_ancestor.csv", "ancestor_concept_id descendant_concept_id", lineage)
+    write("person.csv", "person_id gender_concept_id year_of_birth", [(101, 8532, 1950)])
     names = recipe("OMOP")
     cohort = names["cohort"]
-    assert codes(cohort) == [["201826"], ["1503297"]]
-    assert cohort.X.counts.tolist() == [1] * 12
+    assert codes(cohort) == [["201826", "320128"], ["1308216", "1503297"]]
+    assert [part.events.tolist() for part in cohort.X.parts] == [[2] * 12, [3] * 12]
+    assert [own[0] for own in cohort.X.covariates.values()] == [72, "8532"]
     assert_array_equal(cohort.targets["inpatient"].values, [1, 0, np.nan] + [0] * 9)
     assert cohort.account.left_out["condition_concept_id is 0 (unmapped)"] == 12
-    assert cohort.account.left_out["no visit_occurrence_id"] == 24
     assert names["descriptions"] == {"1503297": "metformin"}
 
 
@@ -132,7 +155,7 @@ def test_mimic():
     write(
         "admissions.csv.gz", "subject_id hadm_id admittime dischtime hospital_expire_flag", flagged
     )
-    diagnoses = [("0389", 9), ("E8490", 9), ("E840", 10)]
+    diagnoses = [("0389", 9), ("E8490", 9), ("I509", 10)]
     write(
         "diagnoses_icd.csv.gz",
         "subject_id hadm_id icd_code icd_version",
@@ -144,11 +167,14 @@ def test_mimic():
         "subject_id hadm_id starttime drug_type drug",
         [(p, stay, start, *drug) for p, stay, start, _ in stays for drug in drugs],
     )
-    deaths = [(p, "2150-01-20" if p == 103 else "") for p in PATIENTS]
-    write("patients.csv.gz", "subject_id dod", deaths)
-    cohort = recipe("MIMIC-IV")["cohort"]
-    assert codes(cohort) == [["10:E84", "9:038", "9:E849"], ["Heparin"]]
+    write("procedures_icd.csv.gz", "subject_id chartdate icd_code", [(101, "2150-01-05", "0040")])
+    people = [(p, "F", 60, 2148, "2150-01-20" if p == 103 else "") for p in PATIENTS]
+    write("patients.csv.gz", "subject_id gender anchor_age anchor_year dod", people)
+    recipe("MIMIC-IV")
+    cohort = written("subject_id", "diagnosis", "medicine", "procedure")
+    assert codes(cohort) == [["038", "E849", "I50"], ["Heparin"], ["0040"]]
     assert cohort.X.counts.tolist() == [1] * 36
+    assert cohort.X.covariates["age"].tolist() == [62] * 12
     assert_array_equal(cohort.targets["readmitted"].values, [1, 0, np.nan] + [0] * 9)
 
 
@@ -162,7 +188,8 @@ def test_mimic_on_the_published_demo_equals_a_pandas_join(timed):
         stays["dischtime"] = stays.dischtime.str[:10]
     for name, table in tables.items():
         table.to_csv(name, index=False)
-    cohort = recipe("MIMIC-IV", "min_patients=11", "min_patients=1")["cohort"]
+    recipe("MIMIC-IV", "--rollup diagnosis=3", "")
+    cohort = written("subject_id", "diagnosis", "medicine", "procedure")
 
     def times(column):
         return pd.to_datetime(column) if timed else pd.to_datetime(column).dt.normalize()
@@ -176,18 +203,14 @@ def test_mimic_on_the_published_demo_equals_a_pandas_join(timed):
         return table[(low < days) & (days <= high)]
 
     diagnoses = tables["diagnoses_icd.csv.gz"].merge(stays[["hadm_id", "end"]])
-    diagnoses["code"] = [
-        f"{version}:{code[: 4 if (version, code[0]) == ('9', 'E') else 3]}"
-        for version, code in zip(diagnoses.icd_version, diagnoses.icd_code, strict=True)
-    ]
     drugs = drugs[drugs.drug_type == "MAIN"].assign(drug=drugs.drug.str.strip())
-    pairs = within(diagnoses, diagnoses.end, -365, 0).merge(
-        within(drugs, times(drugs.starttime), -365, 0), on=["subject_id", "hadm_id"]
-    )
-    expected = pairs.groupby(["subject_id", "code", "drug"]).hadm_id.nunique()
-    X = cohort.X
-    cells = zip(*(X.labels[mode][X.coords[:, mode]] for mode in range(3)), strict=True)
-    assert dict(zip(cells, X.counts, strict=True)) == expected.to_dict()
+    expected = [
+        within(diagnoses, diagnoses.end, -365, 0).groupby(["subject_id", "icd_code"]).size(),
+        within(drugs, times(drugs.starttime), -365, 0).groupby(["subject_id", "drug"]).size(),
+    ]
+    for X, own in zip(cohort.X.parts, expected, strict=False):
+        cells = zip(*(X.labels[mode][X.coords[:, mode]] for mode in range(2)), strict=True)
+        assert dict(zip(cells, X.counts, strict=True)) == own.to_dict()
 
     index = index.sort_index()
     back = index.index.isin(within(stays, stays.start, 0, 30).subject_id)
@@ -195,6 +218,82 @@ def test_mimic_on_the_published_demo_equals_a_pandas_join(timed):
     lost = deaths < index.dt.normalize() + pd.Timedelta(days=30)
     assert cohort.ids.tolist() == index.index.tolist()
     assert_array_equal(cohort.targets["readmitted"].values, np.where(lost & ~back, np.nan, back))
+
+
+def test_claims():
+    def claim(member, day, setting, *codes):
+        return [member, day, setting, *codes, *[""] * (25 - len(codes))]
+
+    header = ["member", "served", "setting", *(f"dx{n}" for n in range(1, 26))]
+    before = [claim(p, "2023-05-01", "office", "I10", *[""] * 23, "E11.9") for p in PATIENTS]
+    before.append(claim(112, "2023-06-01", "office", "J45", "", "I50.9"))
+    after = [
+        claim(101, "2024-05-01", "inpatient", "I50.1"),
+        claim(102, "2024-05-01", "office", "I50"),
+    ]
+    for year, rows in {2023: before, 2024: after}.items():
+        pd.DataFrame(rows, columns=header).to_csv(f"claims_{year}.csv", index=False)
+    members = pd.DataFrame({"member": PATIENTS, "born": pd.Timestamp("1950-12-31"), "sex": "F"})
+    members.to_excel("members.xlsx", index=False)
+    # Only SAS writes its own format, so its transport format stands in.
+    pyreadstat.write_xport(members.assign(filled=pd.Timestamp("2023-05-02"), drug="x"), "fills.xpt")
+    starts = ["2023-01-01"] * 10 + ["2023-01-02", "2023-01-01"]
+    members.assign(**{"from": starts, "to": ""}).to_csv("enrolment.csv", index=False)
+    recipe("Claims", "sas7bdat", "xpt")
+    cohort = written("member", "diagnosis", "medicine")
+    assert codes(cohort) == [["E11", "I10"], ["x"]]
+    assert cohort.targets["outcome"].values.tolist() == [1] + [0] * 9
+    assert cohort.X.covariates["age"].tolist() == [73] * 10
+
+
+def test_meds_on_files_that_pass_its_own_schema():
+    def save(schema, path, rows):
+        table = schema.align(pa.Table.from_pandas(pd.DataFrame(rows)))
+        schema.validate(table)
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        pq.write_table(table, path)
+
+    kinds = ["DIAGNOSIS//ICD//10//E11", "MEDICATION//insulin", "LAB//50931//mg/dL"]
+    record = [(None, "GENDER//F"), ("1950-06-01 00:00", meds.birth_code)]
+    record += [("2022-12-31 23:00", code) for code in kinds] + [
+        ("2023-01-01 00:00", kinds[0] + "0")
+    ]
+    deaths = {
+        101: [("2023-03-01 00:00", meds.death_code)],
+        112: [("2022-12-31 23:30", meds.death_code)],
+    }
+    for split, subjects in {
+        meds.train_split: PATIENTS[:8],
+        meds.held_out_split: PATIENTS[8:],
+    }.items():
+        rows = [
+            {"subject_id": p, "time": pd.Timestamp(time), "code": code, "numeric_value": 1.0}
+            for p in subjects
+            for time, code in record + deaths.get(p, [])
+        ]
+        save(meds.DataSchema, f"meds/{meds.data_subdirectory}/{split}/0.parquet", rows)
+    described = {
+        "code": kinds,
+        "description": ["Diabetes", None, "Glucose"],
+        "parent_codes": [["a"]] * 3,
+    }
+    save(meds.CodeMetadataSchema, f"meds/{meds.code_metadata_filepath}", described)
+    names = recipe("MEDS")
+    cohort = names["cohort"]
+    assert codes(cohort) == [[code] for code in kinds]
+    assert cohort.targets["died"].values.tolist() == [1] + [0] * 10
+    assert cohort.X.covariates["age"].tolist() == [72] * 11
+    assert names["descriptions"] == {kinds[0]: "Diabetes", kinds[2]: "Glucose"}
+
+    times = pd.to_datetime(["2022-12-31 22:00", "2022-12-31 23:00"])
+    labels = {"subject_id": [101, 102], "prediction_time": times, "boolean_value": [True, False]}
+    save(meds.LabelSchema, "labels.parquet", labels)
+    index = Dates("labels.parquet", patient="subject_id", date="prediction_time")
+    events = Events("meds/data", patient="subject_id", date="time", codes="code")
+    task = build_cohort(events, index_date=index, observation_days=365)
+    assert task.X.events.tolist() == [0, 3]
+    task = task.with_labels("labels.parquet", "boolean_value")
+    assert task.targets["boolean_value"].values.tolist() == [1, 0]
 
 
 def test_synthea():

@@ -9,6 +9,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 
 from tagited._blocks import Local
 from tagited._model import LOSSES, Layout
+from tagited._solvers import predictor
 from tagited._solvers import projected as guidance
 from tagited._solvers.code_tasks import CodeLoss, CodeTask
 from tagited._solvers.head import Design, LossTerm, design_of, fit_head, total_losses
@@ -99,3 +100,15 @@ def test_the_head_agrees_with_scikit_learn(loss, peer):
     [coef] = fit_head(Local(design), [LOSSES[loss]], np.array([1, 1, 1, 1, 0.0]))
     peer.fit(features, classes, sample_weight=weights)
     np.testing.assert_allclose(coef, np.append(peer.coef_, peer.intercept_), atol=1e-5)
+
+
+def test_turning_a_wide_group_of_features_changes_no_head(monkeypatch):
+    rng = np.random.default_rng(0)
+    features = np.column_stack([rng.normal(size=(40, 60)), np.ones(40)])
+    values = features[:, :58].sum(axis=1, keepdims=True) + features[:, [59]]
+    targets = Targets(values, np.ones((40, 1)), np.arange(40) % 5, np.ones(40))
+    problem = Local(Design(features, targets)), [LossTerm(LOSSES["quadratic"], 1)]
+    groups = np.repeat([1, 2], [58, 2])
+    expected = predictor.fit_predictor(*problem, groups)
+    monkeypatch.setattr(predictor, "MANY_FEATURES", 10)
+    np.testing.assert_allclose(predictor.fit_predictor(*problem, groups).ridge, expected.ridge)
