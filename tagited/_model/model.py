@@ -250,10 +250,11 @@ class Model(Value):
             self.vocabulary.code_modes, self.factors, weights, self.code_shares, strict=True
         )
         codes = {
-            mode.name: leading_codes(mode, factor * (events > 0), overall, descriptions, top)
-            for mode, factor, events, overall in modes
+            mode.name: leading_codes(mode, factor * (own > 0), overall, descriptions, top)
+            for mode, factor, own, overall in modes
         }
-        shares = self.part_weights[0] / (self.part_weights[0].sum() or 1)
+        events = self.weights.sum(axis=0)
+        shares, splits = events / (events.sum() or 1), weights / np.maximum(events, 1e-300)
         effects = list(zip(self.head.outputs, self.head.effects.tolist(), strict=True))
         ranges = list(zip(self.head.outputs, self.head.intervals.tolist(), strict=True))
         return Phenotypes(
@@ -264,6 +265,7 @@ class Model(Value):
                 {output.name: values[r] for output, values in effects},
                 {mode: lists[r] for mode, lists in codes.items()},
                 {output.name: tuple(values[r]) for output, values in ranges},
+                dict(zip(codes, splits[:, r].tolist(), strict=True)),
             )
             for r, name in enumerate(self.names)
         )

@@ -13,6 +13,7 @@ from .icd import icd_names
 from .vocabulary import CodeMode
 
 SMALLEST_GROUP = 11  # a count of patients from 1 to 10 is never stored or shown
+TITLE_SHARE = 0.1  # of the leading mode's events: a mode with fewer is not what the phenotype is
 
 
 class Code(NamedTuple):
@@ -32,6 +33,7 @@ class Phenotype:
     tenth of theirs (NaN if that would reveal a group of 1 to 10). `effects` gives, for each output,
     the change in log-odds or in the predicted value for one standard deviation of the phenotype,
     and `intervals` its 95% interval, from the phenotypes before they saw the labels.
+    `mode_shares` is the part of its events that have a code of each mode.
     """
 
     name: str
@@ -40,14 +42,16 @@ class Phenotype:
     effects: dict[str, float]
     codes: dict[str, list[Code]]
     intervals: dict[str, tuple[float, float]] = field(default_factory=dict)
+    mode_shares: dict[str, float] = field(default_factory=dict)
 
     @property
     def title(self) -> str:
         """The code of each mode that marks it most: one that is heavy here, and rare elsewhere."""
+        least = TITLE_SHARE * max(self.mode_shares.values(), default=0)
         marks = (
             max(own, key=lambda code: code.weight * np.log(code.lift))
-            for own in self.codes.values()
-            if own
+            for mode, own in self.codes.items()
+            if own and self.mode_shares.get(mode, 1) >= least
         )
         return " · ".join(code.description or str(code.code) for code in marks)
 

@@ -74,6 +74,9 @@ def _card(card: Card) -> dict[str, Any]:
         "intervals": list(phenotype.intervals.values()),
         "charts": {m: _wording.leading(own, CODES_PER_CHART) for m, own in phenotype.codes.items()},
         "members": card.members,
+        "mode_shares": {
+            m: _privacy.percent(s) for m, s in phenotype.mode_shares.items() if 0 < s < 0.995
+        },
     }
 
 

@@ -87,8 +87,9 @@ def decision(performance: Performance) -> str:
     assert performance.decision is not None
     with _axes("Risk at which one would act", "Net benefit per patient") as axes:
         thresholds, ours, everyone = performance.decision.T
-        axes.plot(thresholds, ours, label="Acting on the model", **LINES[GUIDED])
-        axes.plot(thresholds, everyone, label="Acting on everyone", **LINES[RAW_CODES])
+        dots = "o" if len(thresholds) == 1 else ""  # a small cohort's line would not show
+        axes.plot(thresholds, ours, marker=dots, label="Acting on the model", **LINES[GUIDED])
+        axes.plot(thresholds, everyone, marker=dots, label="Acting on everyone", **LINES[RAW_CODES])
         axes.axhline(0, label="Acting on no one", **LINES[NO_CODES])
         top = ours.max(initial=0.01)
         axes.set_ylim(-0.15 * top, 1.1 * top)

@@ -127,6 +127,9 @@ def test_a_model_of_parts_names_each_and_scores_patients_who_lack_one(tmp_path):
         == [*model.code_factors_]
         == ["dx", "drug", "aspirin", "test"]
     )
+    shares = model.phenotypes()[0].mode_shares
+    assert shares["dx"] + shares["drug"] + shares["test"] == pytest.approx(1)
+    assert shares["drug"] == shares["aspirin"]
     model.save(tmp_path / "model.npz")
     few = rows[rows.id < "2"]
     tables = several_tables(few)
