@@ -23,10 +23,8 @@ def survival(cohort: Cohort) -> list[str]:
     from sksurv.metrics import concordance_index_censored
 
     times, events = (cohort.columns[name].astype(float) for name in ("time", "event"))
-    y, features = (
-        np.rec.fromarrays([events > 0, times], names="event,time"),
-        linear_features(cohort.X),
-    )
+    y = np.rec.fromarrays([events > 0, times], names="event,time")
+    features = linear_features(cohort.X)
     X, features = cohort.X, features[:, np.flatnonzero((features != 0).sum(axis=0) > 4)].toarray()
     if "age" in cohort.columns:
         age, sex = cohort.columns["age"].astype(float), cohort.columns["sex"]

@@ -55,8 +55,7 @@ class Local(Blocks[Block]):
         return add_up(function(block, *arguments) for block in self.blocks)
 
     def only(self, purpose: str) -> Block:
-        [block] = self.blocks
-        return block
+        return self.blocks[0] if len(self.blocks) == 1 else super().only(purpose)
 
 
 def add_up(parts: Iterable[Any]) -> Any:

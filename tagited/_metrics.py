@@ -85,10 +85,8 @@ def calibration_slope(
     """Regress the outcome on the prediction or, for a risk, its log-odds on the predicted ones."""
     scores = logit(predictions.clip(1e-9, 1 - 1e-9)) if is_risk else predictions
     unit, weights = scores.std() or 1, weights / weights.mean()
-    features, coef = (
-        np.column_stack([(scores - scores.mean()) / unit, np.ones(len(y))]),
-        np.zeros(2),
-    )
+    features = np.column_stack([(scores - scores.mean()) / unit, np.ones(len(y))])
+    coef = np.zeros(2)
     for _ in range(MAX_NEWTON_STEPS):
         means = expit(features @ coef) if is_risk else features @ coef
         curvatures = weights * (means * (1 - means) if is_risk else 1)
@@ -142,10 +140,8 @@ def _outlasting(order: NDArray, ranks: NDArray, weights: NDArray) -> NDArray:
         keys = groups * (order.max() + 1) + order
         sorting = np.argsort(keys)
         sums, keys = np.append(0, weights[sorting].cumsum()), keys[sorting]
-        ends, found = (
-            keys.searchsorted((groups[sorting] + 1) * (order.max() + 1)),
-            np.empty(len(keys)),
-        )
+        ends = keys.searchsorted((groups[sorting] + 1) * (order.max() + 1))
+        found = np.empty(len(keys))
         found[sorting] = sums[ends] - sums[keys.searchsorted(keys, "right")]
         return found
 

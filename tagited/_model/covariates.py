@@ -150,11 +150,9 @@ class Summary:
         """Rows count by their weights, if they have any."""
         weights = np.ones(len(column), int) if weights is None else weights
         is_known = ~is_missing(column) & (weights > 0)
-        known, weights, missing = (
-            np.ma.getdata(column)[is_known],
-            weights[is_known],
-            int((~is_known).sum()),
-        )
+        known = np.ma.getdata(column)[is_known]
+        weights = weights[is_known]
+        missing = int((~is_known).sum())
         if as_categories or not len(known):
             sizes = Counter[Any]()
             for value, weight in zip(known.tolist(), weights.tolist(), strict=True):

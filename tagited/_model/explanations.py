@@ -66,10 +66,8 @@ def leading_reasons(
         np.argsort(-explanation.contributions[:, columns], axis=1, kind="stable")[:, :top]
     ]
     for p, own in enumerate(order.tolist()):
-        codes, values = (
-            totals.indices[totals.indptr[p] : totals.indptr[p + 1]],
-            explanation.contributions[p],
-        )
+        codes = totals.indices[totals.indptr[p] : totals.indptr[p + 1]]
+        values = explanation.contributions[p]
         events, reasons = rates[codes] * loadings[p], []
         shares = events / (events.sum(axis=1, keepdims=True) + TINY)
         for r in (r for r in own if values[r] > 0):

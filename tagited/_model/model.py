@@ -205,10 +205,8 @@ class Model(Value):
         if any(each.endpoint.mode for each in self.head.outputs if output in (None, each.name)):
             raise ValueError("Reasons are given for patients, but this output is for codes.")
         columns = np.r_[:rank, rank + len(self.head.volume_columns) : len(explanation.names)]
-        aligned, rates = (
-            self.vocabulary.aligned(X),
-            np.vstack([self.stack[s] for s in self.layout.spans]),
-        )
+        aligned = self.vocabulary.aligned(X)
+        rates = np.vstack([self.stack[s] for s in self.layout.spans])
         labels = [code for mode in self.vocabulary.code_modes for code in mode.labels.tolist()]
         return leading_reasons(
             explanation, columns, aligned, rates, self.project(aligned), labels, top

@@ -196,7 +196,7 @@ class Vocabulary(Value):
         if [part.ndim for part in X.parts] != orders:
             sides = [[mode.name for mode in modes] for modes in self.parts[1:]]
             raise ValueError(f"X needs a side matrix for each of {sides}, and no other.")
-        given = [X.modes[0], *(name for part in X.parts for name in part.modes[1:])]
+        given = X.all_modes
         names = [self.patient, *(mode.name for mode in self.code_modes)]
         if any(name in names and name != own for name, own in zip(given, names, strict=True)):
             raise ValueError(f"X has the modes {given}, but they must be in the order {names}.")

@@ -1,6 +1,7 @@
 """The algorithms. `fit.py` is the whole fit, and each of its stages has a file."""
 
-from .fit import carriers_of, fit_model
+from .assembly import carriers_of
+from .fit import fit_model
 from .privacy import patients_by_code
 from .problem import MAX_RANK, Settings
 from .records import Records

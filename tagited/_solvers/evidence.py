@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 from .._blocks import Blocks
 from .._model import SMALLEST_GROUP, Counting, Layout, Vocabulary
 from .._tensor import CountTensor
+from .auto_counting import choose_counting
 from .privacy import mark_rare_codes, patients_by_code, with_heaviest_capped
 from .problem import Settings
-from .records import Records, choose_counting, counted, with_volume
+from .records import Records, counted, with_volume
 from .spectrum import FAINT_RANK
 from .tasks import Encoding
 

@@ -1,6 +1,6 @@
 """The whole fit, from the patients' records to the model. docs/method.md has the mathematics."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -8,24 +8,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._blocks import Blocks, Local
-from .._kernels import TINY, one_blas_thread, thread_count
+from .._kernels import one_blas_thread, thread_count
 from .._model import (
     LOSSES,
-    FitRecord,
+    SMALLEST_GROUP,
     Model,
     Vocabulary,
     check_size,
     split_scale,
-    with_unit_columns,
-    without_prior,
 )
+from .assembly import assembled
 from .em import em_steps
 from .evidence import Evidence, gather_evidence
 from .left_out import left_out_steps
 from .multiplicative import multiplicative_steps, without_zeros
-from .predictor import Predictor
-from .privacy import dominated, prevalence
-from .problem import Problem, Settings, State
+from .privacy import dominated
+from .problem import Problem, Settings, State, Step
 from .records import Records, in_blocks
 from .search import search, spectral_start
 from .shard import Shard, code_events, started
@@ -35,9 +33,6 @@ from .supervision import Choice, Supervision
 from .tasks import Encoding, Task
 
 THINNING_STEPS = 5  # in one step, the other entries could not take over what is cut
-# A patient has a phenotype who owes it half an event, and this share of all their events. Without
-# the share, those with long records would have every phenotype.
-CARRIER_SHARE = 0.1
 
 
 class Fit(NamedTuple):
@@ -68,29 +63,19 @@ def fit_model(
         encoding.shard, evidence.layout, evidence.counting, settings.n_threads
     )
     problem, spectrum, rank = _problem(shards, evidence, settings, rng)
-    supervision = Supervision(problem, encoding)
 
     # Find phenotypes without the labels. The paper's method, at a given strength, needs none.
     is_paper = settings.method == "joint" and settings.guidance not in (0, "auto")
     if problem.n_nonzeros:
-        steps = left_out_steps if settings.fits_evidence else em_steps
-        steps = multiplicative_steps if settings.solver == "mu" else steps
-        state, structure = _start(problem, shards, spectrum, rank), problem.structure
+        state = _start(problem, shards, spectrum, rank)
         if not is_paper:
-            state = problem.run("fit", steps(problem, structure, state))
-
-        # Thin them: raise the lower bound on the codes' weights step by step.
+            state = problem.run("fit", _unguided_steps(problem, state))
         if settings.has_background:
-            bounds = _lower_bounds(problem)
-            for step in range(1, THINNING_STEPS + 1):
-                structure = replace(structure, lower_bounds=bounds * step / THINNING_STEPS)
-                state = state._replace(stack=structure.cut(state.stack))
-                length = None if step == THINNING_STEPS else 2
-                state = problem.run("thin", steps(problem, structure, state), length)
-            supervision = Supervision(replace(problem, structure=structure), encoding)
+            problem, state = _thinned(problem, state)
     else:  # every code is rare, so every phenotype is empty
-        stack, structure = np.zeros((evidence.layout.n_codes, rank)), problem.structure
+        stack = np.zeros((evidence.layout.n_codes, rank))
         state = State(shards.map(started, rank, np.float64), stack)
+    supervision = Supervision(problem, encoding)
 
     # While the phenotypes have seen no label: the baseline hazard, and the effects' intervals.
     intervals = None
@@ -102,7 +87,7 @@ def fit_model(
     if problem.n_nonzeros:
         choice = supervision.choose(state, spectrum)
     if choice.strength:
-        steps_taken = supervision.steps(structure, choice.state, choice.strength)
+        steps_taken = supervision.steps(problem.structure, choice.state, choice.strength)
         choice = choice._replace(state=problem.run("guide", steps_taken))
 
     def without_guidance() -> Model:
@@ -112,6 +97,25 @@ def fit_model(
             return _with_heads(supervision, evidence, unguided, None)[0]
 
     return Fit(*_with_heads(supervision, evidence, choice, intervals), without_guidance)
+
+
+def _unguided_steps(problem: Problem, state: State) -> Iterator[Step]:
+    if problem.settings.solver == "mu":
+        return multiplicative_steps(problem, problem.structure, state)
+    steps = left_out_steps if problem.settings.fits_evidence else em_steps
+    return steps(problem, problem.structure, state)
+
+
+def _thinned(problem: Problem, state: State) -> tuple[Problem, State]:
+    """Raise the lower bound on the codes' weights step by step. The problem then keeps it."""
+    bounds = _lower_bounds(problem)
+    for step in range(1, THINNING_STEPS + 1):
+        structure = replace(problem.structure, lower_bounds=bounds * step / THINNING_STEPS)
+        problem = replace(problem, structure=structure)
+        state = state._replace(stack=structure.cut(state.stack))
+        length = None if step == THINNING_STEPS else 2
+        state = problem.run("thin", _unguided_steps(problem, state), length)
+    return problem, state
 
 
 def _before_guidance(supervision: Supervision, state: State) -> tuple[Supervision, State, NDArray]:
@@ -141,12 +145,12 @@ def _with_heads(
         n_added = len(choice.risky) * (problem.settings.n_components == "auto")
         intervals = np.insert(intervals, np.full(n_added, state.rank - n_added), np.nan, axis=1)
         intervals[:, list(choice.risky)] = np.nan
-    return _assemble_model(supervision, evidence, choice._replace(state=state), heads, intervals)
+    return assembled(supervision, evidence, choice._replace(state=state), heads, intervals)
 
 
 def _check_losses(encoding: Encoding, settings: Settings) -> None:
-    for endpoint in encoding.endpoints if settings.method == "joint" else ():
-        if LOSSES[endpoint.loss].kernel_code is None:
+    for endpoint in encoding.endpoints:
+        if settings.method == "joint" and LOSSES[endpoint.loss].kernel_code is None:
             raise ValueError(
                 f"The paper's method has no loss {endpoint.loss!r}: use method='projected'."
             )
@@ -170,11 +174,11 @@ def _problem(
         scale=settings.distinctness * n_events / rank,
         background=len(seeds) if settings.has_background else None,
     )
-    is_small = n_nonzeros > n_events and evidence.counting.repeats != "once"
+    has_fractions = n_nonzeros > n_events and evidence.counting.repeats != "once"
     structure = Structure(
         layout,
         events,
-        event_size=max(n_events / n_nonzeros, 1e-6) if is_small else 1.0,
+        event_size=max(n_events / n_nonzeros, 1e-6) if has_fractions else 1.0,
         seeds=seeds,
         has_background=settings.has_background,
         penalties=(overlap,) if settings.distinctness else (),
@@ -197,7 +201,11 @@ def _seed_rows(evidence: Evidence, settings: Settings, events: NDArray) -> tuple
         rows = list(map(evidence.row_of, codes))
         for code, row in zip(codes, rows, strict=True):
             if row < 0 or not events[row]:
-                few = ", or fewer than 11 patients" if settings.fits_only_shareable else ""
+                few = (
+                    f", or fewer than {SMALLEST_GROUP} patients"
+                    if settings.fits_only_shareable
+                    else ""
+                )
                 raise ValueError(f"The code {code!r} of the seed {name!r} has no events{few}.")
         seeds.append(np.unique(rows))
     return tuple(seeds)
@@ -247,66 +255,3 @@ def _checked_start(init: Sequence, sizes: list[int], rank: int) -> list[NDArray[
         if not (np.isfinite(factor) & (factor >= 0)).all():
             raise ValueError(f"init[{mode}] has a negative, NaN or infinite entry.")
     return factors
-
-
-def _assemble_model(
-    supervision: Supervision,
-    evidence: Evidence,
-    choice: Choice,
-    heads: dict[int, Predictor],
-    intervals: NDArray | None,
-) -> tuple[Model, NDArray[np.float64]]:
-    """The components go in their public order: the seeded, the free by weight, the background."""
-    problem, state, rank = supervision.problem, choice.state, choice.state.rank
-    structure, layout = problem.structure, evidence.layout
-    prior_in_loadings = problem.projection_prior if heads else 0.0
-    events, carriers = state.shards.sum(_carriers, rank, prior_in_loadings, structure.event_size)
-    n_seeds, n_special = len(structure.seeds), structure.n_special
-    free = n_special + np.argsort(-events[n_special:], kind="stable")
-    order = np.r_[:n_seeds, free, n_seeds:n_special].astype(np.intp)
-    names = list(map(str, problem.settings.seeds or {}))
-    names += [f"phenotype {number + 1}" for number in range(n_seeds, n_seeds + len(free))]
-    factors = [with_unit_columns(state.stack[s], structure.code_events[s]) for s in layout.spans]
-    shares = [split_scale(structure.code_events[span, None])[1] for span in layout.spans]
-    model = Model(
-        evidence.vocabulary,
-        evidence.counting,
-        factors=evidence.widened([factor[:, order] for factor in factors]),
-        weights=(events * layout.part_shares(state.stack))[:, order],
-        code_shares=[own[:, 0] for own in evidence.widened(shares)],
-        names=[*names, "background"] if structure.has_background else names,
-        prevalence=prevalence(carriers, problem.n_patients)[order],
-        dominated=dominated(state, prior_in_loadings)[order]
-        & (evidence.vocabulary.code_modes[0].rare is not None),
-        prior=problem.projection_prior,
-        head=supervision.encoding.head(heads, order, intervals),
-        record=FitRecord(
-            problem.history,
-            problem.stops,
-            np.array(problem.objectives),
-            choice.strength,
-            choice.trials,
-            problem.n_patients,
-        ),
-    )
-    if not isinstance(state.shards, Local):
-        return model, np.empty((0, rank))
-    rows = state.shards.map(_patient_factor, order, prior_in_loadings, events, problem.n_patients)
-    return model, np.concatenate(rows.blocks)
-
-
-def _patient_factor(shard: Shard, order: NDArray, prior: float, events: NDArray, n: int) -> NDArray:
-    """Return a block's rows of columns that sum to one. An empty column is uniform over all n."""
-    own = without_prior(shard.loadings, len(order), prior)
-    return np.where(events > 0, own / np.maximum(events, TINY), 1 / n)[:, order]
-
-
-def _carriers(shard: Shard, rank: int, prior: float, event_size: float) -> tuple[NDArray, NDArray]:
-    """Return each component's events, and the number of patients who have it."""
-    events = without_prior(shard.loadings, rank, prior)
-    return events.sum(axis=0), carriers_of(events, event_size).sum(axis=0)
-
-
-def carriers_of(events: NDArray, event_size: float = 1) -> NDArray[np.bool_]:
-    """Return (patients, rank): who has each phenotype."""
-    return events >= np.maximum(CARRIER_SHARE * events.sum(axis=1, keepdims=True), event_size / 2)

@@ -209,10 +209,8 @@ def _held_out_gain(
     block: RawBlock, losses: Sequence[Loss], coef: NDArray, rival: NDArray
 ) -> tuple[NDArray, NDArray]:
     """Return the sum and the sum of squares of the rows' gains."""
-    targets, (ours, theirs) = (
-        block.shard.targets,
-        (_held_out_scores(block, c).T for c in (coef, rival)),
-    )
+    targets = block.shard.targets
+    (ours, theirs) = (_held_out_scores(block, c).T for c in (coef, rival))
     columns = zip(losses, targets.values.T, ours, theirs, strict=True)
     gains = [loss.value(y, other) - loss.value(y, own) for loss, y, own, other in columns]
     gains = targets.weights * np.column_stack(gains)

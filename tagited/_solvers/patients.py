@@ -75,10 +75,8 @@ class Patients:
         """
         losses, stats = [term.loss.probabilistic for term in self.terms], moments(self.designs)
         constants, curvatures = constant_scores(losses, stats.mean_targets)
-        ridge, start = (
-            light_ridge(stats.variances) * curvatures[:, None],
-            np.zeros(stats.means.shape),
-        )
+        ridge = light_ridge(stats.variances) * curvatures[:, None]
+        start = np.zeros(stats.means.shape)
         start[:, -1] = constants
         coef = fit_head(self.designs, losses, ridge, start)
         are_rows = self.encoding.weight_unit is None

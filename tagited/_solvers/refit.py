@@ -60,9 +60,8 @@ def rivals(
         Local(started(shard, 0, np.float32)), encoding, 0, 0
     ).with_fitted_baselines()
     head = patients.head()
-    guided = fit_guide(patients.shards, 0, 0, patients.terms, head.ridge[:, :-1]).shards.only(
-        "This"
-    )
+    guide = fit_guide(patients.shards, 0, 0, patients.terms, head.ridge[:, :-1])
+    guided = guide.shards.only("A baseline")
     assert guided.guide is not None
     with np.errstate(divide="ignore"):
         links = [
@@ -74,5 +73,5 @@ def rivals(
         sums = patients.encoding.hazard_sums(guided.outcomes, guided.targets.multiples, scores)
         return patients.encoding.with_baselines(sums).expectations(scores)
 
-    bare = patients.designs.only("This").scores(head.coef)
+    bare = patients.designs.only("A baseline").scores(head.coef)
     return expectations(np.column_stack(links).clip(-1e6, 1e6)), expectations(bare)

@@ -176,10 +176,8 @@ class Encoding:
         ]
         covariates = learn_covariates(columns) if 0 in modes.values() else []
         n_weighted, total, n_unlike_rows = records.sum(_weight_sums)
-        salt, unit = (
-            int(rng.spawn(1)[0].integers(2**62)),
-            total / n_weighted if n_unlike_rows else None,
-        )
+        salt = int(rng.spawn(1)[0].integers(2**62))
+        unit = total / n_weighted if n_unlike_rows else None
         encoding, code_tasks = cls(encoders, covariates, [], salt, unit), []
         if encoding.has_times:
             encoding = encoding.with_baselines(records.sum(encoding.first_hazard_sums))
@@ -215,10 +213,8 @@ class Encoding:
     ) -> Targets:
         """Return one mode's targets. A row's fold follows from its id, wherever the row is."""
         own = [encoder.encode(outcomes[encoder.endpoint.name]) for encoder in self._of_mode(mode)]
-        nothing, multiples = (
-            np.empty((len(ids), 0)),
-            np.ones(len(ids)) if multiples is None else multiples,
-        )
+        nothing = np.empty((len(ids), 0))
+        multiples = np.ones(len(ids)) if multiples is None else multiples
         values, weights = map(np.hstack, zip((nothing, nothing), *own, strict=True))
         folds = uniform_hashes(ids, self.salt) * N_FOLDS if own else np.zeros(len(ids))
         return Targets(

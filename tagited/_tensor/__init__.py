@@ -31,6 +31,7 @@ from ._keys import (
     LOST_DIGITS,
     LOST_DIGITS_ADVICE,
     NOT_AVAILABLE,
+    NUMBER,
     TOTAL,
     UNMAPPED,
     Role,

@@ -116,6 +116,11 @@ class CountTensor:
         return (self, *self._sides)
 
     @property
+    def all_modes(self) -> list[str]:
+        """The patient's mode, and then the code modes of all the parts."""
+        return [self.modes[0], *(mode for part in self.parts for mode in part.modes[1:])]
+
+    @property
     def side(self) -> "CountTensor | None":
         return self._sides[0] if self._sides else None
 

@@ -40,20 +40,18 @@ def main(argv: Sequence[str] | None = None) -> int:
         note("tagited: interrupted")
         return 130
     except (ValueError, OSError, MemoryError, ModuleNotFoundError) as error:
-        note(f"tagited: error: {_one_line(error)}")
+        note(f"tagited: error: {_one_line(error, args)}")
         return 1
     return 0
 
 
-def _one_line(error: Exception) -> str:
+def _one_line(error: Exception, args: argparse.Namespace) -> str:
     if isinstance(error, MemoryError):
         return f"out of memory. {error}".strip()
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}."
-    # The readers name their Python arguments, each of which has an option here.
-    text = re.sub(
-        r"`(kind|text|decimal|dayfirst|encoding|positive|missing|yes)`", r"--\1", str(error)
-    )
+    # The readers name their Python arguments, most of which have an option here.
+    text = re.sub(r"`(\w+)`", lambda n: f"--{n[1]}" if n[1] in vars(args) else n[0], str(error))
     return " ".join(text.split())
 
 

@@ -2,150 +2,67 @@
 
 import argparse
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import numpy as np
+
+from ..io import Cohort, Flags, Table, has_column, read_code_map, read_events
 from ._console import note, shows_progress
-from ._options import (
-    add_row_options,
-    add_table_options,
-    assignment,
-    at_least,
-    names,
-    patient_table,
-    table,
-    value_for,
-)
-
-if TYPE_CHECKING:
-    from ..io import Cohort, Table
-
-FORMATS = "CSV, Parquet, Excel, Stata, SAS or a zip; several files, or a glob, are one table"
+from ._options import names, value_for
 
 
-def add_cohort_options(parser: argparse.ArgumentParser, labels_required: bool = True) -> None:
-    """Add the options that `load_cohort` reads."""
-    parser.add_argument("events", nargs="+", metavar="EVENTS", help=FORMATS)
-    add = parser.add_argument_group("events").add_argument
-    add("--modes", type=names, required=True, metavar="A,B,C", help="the id column, then the codes")
-    wide: dict[str, Any] = {
-        "type": assignment,
-        "action": "append",
-        "default": [],
-        "metavar": "MODE=COLS",
-    }
-    add("--columns", **wide, help="columns that each hold a code, as dx1,dx2 or dx1..dx25")
-    add("--flags", **wide, help="a column for each code, as aspirin..warfarin")
-    add(
-        "--yes",
-        type=names,
-        metavar="V,V",
-        help="the values of those that count (default: all but no)",
-    )
-    add("--count", metavar="COL", help="add up this column (default: count the rows)")
-    add_rollup_option(add)
-    add(
-        "--min-patients",
-        type=at_least(1),
-        default=1,
-        metavar="N",
-        help="leave out the codes that fewer patients have",
-    )
-
-    add = parser.add_argument_group("outcomes").add_argument
-    add("--labels", required=labels_required, metavar="FILE", help="outcomes by patient id")
-    add(
-        "--target",
-        type=names,
-        action="extend",
-        required=labels_required,
-        metavar="COL[,COL]",
-        help="the outcome's column, or several",
-    )
-    add(
-        "--kind",
-        action="append",
-        default=[],
-        metavar="[COL=]KIND",
-        help="binary, multiclass or numeric (default: by the values)",
-    )
-    add(
-        "--positive",
-        action="append",
-        default=[],
-        metavar="[COL=]CLASS",
-        help="the positive class (default: yes, true or 1)",
-    )
-
-    add = parser.add_argument_group("covariates and more tables of events").add_argument
-    add("--covariates", metavar="FILE", help="age, sex and the like, by patient id")
-    add("--covariate-columns", type=names, metavar="A,B", help="which ones (default: all)")
-    add("--text", type=names, default=[], metavar="A,B", help="numbers that are categories")
-    repeated: dict[str, Any] = {"action": "append", "default": []}
-    add(
-        "--side",
-        **repeated,
-        metavar="FILE",
-        help="one more kind of code by patient; may be repeated",
-    )
-    add("--side-code", **repeated, metavar="COL", help="that code's column, for each --side")
-    add("--side-count", **repeated, metavar="[CODE=]COL", help="add up this column")
-    add_row_options(parser)
-    add_table_options(parser)
+def table(path: str | list[str], args: argparse.Namespace, **more: Any) -> Table:
+    options = {name: vars(args)[name] for name in ("encoding", "decimal", "dayfirst", "missing")}
+    return Table(path, **options | more)
 
 
-def add_study_options(add_argument: Any, horizon: bool = True) -> None:
-    """Add the options that `with_times` and `read_weights` read."""
-    add_argument(
-        "--time",
-        action="append",
-        default=[],
-        metavar="[OUTCOME=]COL",
-        help="the labels' column of times to the event, or to the last contact",
-    )
-    if horizon:
-        add_argument(
-            "--horizon", type=float, metavar="T", help="the time by which risks are stated"
-        )
-    add_argument("--weight", metavar="COL", help="the labels' column of patients' weights")
+def patient_table(paths: str | list[str], patient: str, args: argparse.Namespace) -> Table:
+    """Return a table of patients with its chosen rows. Only the events must have those columns."""
+    plain, chosen = table(paths, args), dict[str, dict[str, list[str]]](where={}, without={})
+    is_events = plain.sources == args.events
+    for option, own in chosen.items():
+        for column, values in vars(args)[option]:
+            if is_events or has_column(plain, column, beside=[patient]):
+                own.setdefault(column, []).extend(values.split(","))
+    is_cut = args.first_rows and (is_events or paths not in args.side)
+    return table(paths, args, first_rows=is_cut, **chosen)
 
 
-def table_for(cohort: "Cohort", path: str, args: argparse.Namespace) -> "Table":
+def choosing_columns(args: argparse.Namespace) -> list[str]:
+    """Return the columns that rows are chosen by. Their values may be ids, so no model has them."""
+    return [*dict.fromkeys(column for column, _ in [*args.where, *args.without])]
+
+
+def only_chosen(cohort: Cohort) -> Cohort:
+    """A patient none of whose rows was chosen must not come back with a label or a side table."""
+    return replace(cohort, excluded=cohort.removed)
+
+
+def table_for(cohort: Cohort, path: str, args: argparse.Namespace) -> Table:
     return patient_table(path, cohort.X.modes[0], args)
 
 
-def with_times(cohort: "Cohort", targets: Sequence[str], args: argparse.Namespace) -> "Cohort":
+def with_times(cohort: Cohort, targets: Sequence[str], args: argparse.Namespace) -> Cohort:
     for name in targets:
         if column := value_for(name, args.time, targets):
             cohort = cohort.with_times(table_for(cohort, args.labels, args), name, column)
     return cohort
 
 
-def read_weights(cohort: "Cohort", args: argparse.Namespace) -> Any:
+def read_weights(cohort: Cohort, args: argparse.Namespace) -> Any:
     if not args.weight:
         return None
     weights = cohort.numbers(table_for(cohort, args.labels, args), args.weight)
-    is_unknown = weights != weights
+    is_unknown = np.isnan(weights)
     if any((is_unknown & target.labeled).any() for target in cohort.targets.values()):
         raise ValueError(f"Some patients have a label, but no {args.weight}.")
     weights[is_unknown] = 0
     return weights
 
 
-def add_rollup_option(add_argument: Any) -> None:
-    add_argument(
-        "--rollup",
-        type=assignment,
-        action="append",
-        default=[],
-        metavar="MODE=N|FILE",
-        help="group a mode's codes by their first N characters, or by a table of code and group",
-    )
-
-
 def read_rollup(args: argparse.Namespace) -> dict[str, Any]:
-    from ..io import read_code_map
-
     return {
         mode: int(rule) if rule.isdecimal() else read_code_map(table(rule, args), value="group")
         for mode, rule in args.rollup
@@ -167,15 +84,13 @@ def wide_columns(args: argparse.Namespace) -> dict[str, Any]:
 
 def columns_of(modes: Sequence[str], wide: dict[str, Any]) -> dict[str, Any]:
     """Return the `modes` of `read_events`."""
-    from ..io import Flags
-
     if len(set(modes)) < len(modes):
         raise ValueError(f"modes must name the patient and then each code once, not {modes!r}.")
     flags = {mode: Flags(own, wide.get("yes")) for mode, own in wide.get("flags", {}).items()}
     return {mode: (wide.get("columns", {}) | flags).get(mode, mode) for mode in modes}
 
 
-def load_cohort(args: argparse.Namespace) -> "Cohort":
+def load_cohort(args: argparse.Namespace) -> Cohort:
     """Return the events with the other parts, the targets and the covariates that were given."""
     check_needs(args, labels="target", target="labels", side="side_code", side_code="side")
     check_needs(args, side_count="side", covariate_columns="covariates", text="covariates")
@@ -184,8 +99,8 @@ def load_cohort(args: argparse.Namespace) -> "Cohort":
         raise ValueError("Give one --side-code for each --side.")
     patient, rollup = args.modes[0], read_rollup(args)
     side_rollups = [{m: rollup.pop(m) for m in [mode] if m in rollup} for mode in args.side_code]
-    events = patient_table(args.events, patient, args, is_events=True)
-    cohort = _events(events, args.modes, args.count, rollup, args)
+    events = patient_table(args.events, patient, args)
+    cohort = only_chosen(_events(events, args.modes, args.count, rollup, args))
     for path, mode, own in zip(args.side, args.side_code, side_rollups, strict=True):
         count = value_for(mode, args.side_count, args.side_code)
         side = _events(table_for(cohort, path, args), [patient, mode], count, own, args)
@@ -199,20 +114,22 @@ def load_cohort(args: argparse.Namespace) -> "Cohort":
 
 
 def _events(
-    source: "Table", modes: list[str], count: str | None, rollup: dict, args: argparse.Namespace
-) -> "Cohort":
-    from ..io import read_events
-
+    source: Table, modes: list[str], count: str | None, rollup: dict, args: argparse.Namespace
+) -> Cohort:
     options = {"rollup": rollup, "min_patients": args.min_patients, "progress": shows_progress()}
-    cohort = read_events(source, columns_of(modes, wide_columns(args)), count, **options)
+    parts = [[mode] for mode in modes[1:]] if args.unpaired else None
+    cohort = read_events(
+        source, columns_of(modes, wide_columns(args)), count, parts=parts, **options
+    )
+    n_read, left_out = cohort.account.steps[0].count or 0, cohort.account.left_out
+    if len(modes) > 2 and sum(left_out.get(f"no {mode}", 0) for mode in modes[1:]) > n_read / 2:
+        note("Most rows lack one of the codes, and were left out. To keep them, give --unpaired.")
     if cohort.X.origin.count == "":
         option = "--count" if modes is args.modes else "--side-count"
         note(f"Each row counts once. To add up the column count, give {option} count.")
-    for part in (part for part in cohort.X.parts if not part.nnz):
-        causes = "; ".join(cohort.account.left_out)
-        raise ValueError(
-            f"{source.sources[0]} has no events of {part.modes[1]}. Left out: {causes}."
-        )
+    if empty := [part.modes[1] for part in cohort.X.parts if not part.nnz]:
+        causes = "; ".join(left_out) or "nothing"
+        raise ValueError(f"{source.sources[0]} has no events of {empty[0]}. Left out: {causes}.")
     return cohort
 
 

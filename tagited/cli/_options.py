@@ -2,10 +2,9 @@
 
 import argparse
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from ..io import Table
+FORMATS = "CSV, Parquet, Excel, Stata, SAS or a zip; several files, or a glob, are one table"
 
 
 def names(text: str) -> list[str]:
@@ -33,6 +32,11 @@ def at_least(least: int) -> Callable[[str], int]:
     return parse
 
 
+# For an option that may be given again and again.
+REPEATED: dict[str, Any] = {"action": "append", "default": []}
+ASSIGNMENTS: dict[str, Any] = REPEATED | {"type": assignment}
+
+
 def split_name(text: str, among: Sequence[str], mark: str = "=") -> tuple[str, str]:
     """Parse `[NAME=]VALUE`. Only a known name counts, as the value may hold the mark too."""
     name, found, value = text.partition(mark)
@@ -58,53 +62,61 @@ def add_run_options(parser: argparse.ArgumentParser, seed: bool = True) -> None:
 
 def add_table_options(parser: argparse.ArgumentParser, dates: bool = False) -> None:
     """Add the options that `table` applies to every file."""
-    group = parser.add_argument_group("files that are ambiguous")
-    group.add_argument("--encoding", metavar="NAME", help="code page of text files, as cp1251")
-    group.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ','")
-    group.add_argument(
-        "--missing",
-        action="append",
-        default=[],
-        metavar="TEXT",
-        help="a value that stands for an empty cell; may be repeated",
-    )
+    add = parser.add_argument_group("files that are ambiguous").add_argument
+    add("--encoding", metavar="NAME", help="code page of text files, as cp1251")
+    add("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ','")
+    add("--missing", **REPEATED, metavar="TEXT", help="a value that stands for an empty cell")
     parser.set_defaults(dayfirst=None)
     if dates:
-        group.add_argument(
-            "--dayfirst", action=argparse.BooleanOptionalAction, help="01/02/2024 is in February"
-        )
+        add("--dayfirst", action=argparse.BooleanOptionalAction, help="01/02/2024 is in February")
 
 
 def add_row_options(parser: argparse.ArgumentParser) -> None:
     """Add the options that `patient_table` applies."""
     add = parser.add_argument_group("choosing rows, in each table that has the column").add_argument
-    rows: dict[str, Any] = {
-        "type": assignment,
-        "action": "append",
-        "default": [],
-        "metavar": "COL=V,V",
-    }
-    add("--where", **rows, help="read only these rows; * stands for any text")
-    add("--without", **rows, help="leave out these rows")
-    add("--first-rows", action="store_true", help="read only each patient's first row")
+    add("--where", **ASSIGNMENTS, metavar="COL=V,V", help="read only these rows; * is any text")
+    add("--without", **ASSIGNMENTS, metavar="COL=V,V", help="leave out these rows")
+    add("--first-rows", action="store_true", help="read only each patient's first row of EVENTS")
 
 
-def patient_table(
-    paths: str | list[str], patient: str, args: argparse.Namespace, is_events: bool = False
-) -> "Table":
-    """Return a table of patients with its chosen rows. Only the events must have those columns."""
-    from ..io import has_column
+def add_cohort_options(parser: argparse.ArgumentParser) -> None:
+    """Add the options that `load_cohort` reads."""
+    parser.add_argument("events", nargs="+", metavar="EVENTS", help=FORMATS)
+    add = parser.add_argument_group("events").add_argument
+    add("--modes", type=names, required=True, metavar="A,B,C", help="the id column, then the codes")
+    add("--columns", **ASSIGNMENTS, metavar="MODE=COLS", help="each holds a code, as dx1..dx25")
+    add("--flags", **ASSIGNMENTS, metavar="MODE=COLS", help="each is a code, as aspirin..warfarin")
+    add("--yes", type=names, metavar="V,V", help="the values of those flags that count")
+    add("--unpaired", action="store_true", help="the codes of one row are not linked")
+    add("--count", metavar="COL", help="add up this column (default: count the rows)")
+    add_rollup_option(add)
+    add("--min-patients", type=at_least(1), default=1, metavar="N", help="leave out rarer codes")
 
-    plain, chosen = table(paths, args), dict[str, dict[str, list[str]]](where={}, without={})
-    for option, own in chosen.items():
-        for column, values in vars(args)[option]:
-            if is_events or has_column(plain, column, beside=[patient]):
-                own.setdefault(column, []).extend(values.split(","))
-    return table(paths, args, first_rows=args.first_rows, **chosen)
+    add = parser.add_argument_group("outcomes").add_argument
+    add("--labels", metavar="FILE", help="outcomes by patient id")
+    add("--target", type=names, action="extend", metavar="COL[,COL]", help="the outcomes' columns")
+    add("--kind", **REPEATED, metavar="[COL=]KIND", help="binary, multiclass or numeric")
+    add("--positive", **REPEATED, metavar="[COL=]CLASS", help="default: yes, true or 1")
+
+    add = parser.add_argument_group("covariates and more tables of events").add_argument
+    add("--covariates", metavar="FILE", help="age, sex and the like, by patient id")
+    add("--covariate-columns", type=names, metavar="A,B", help="which ones (default: all)")
+    add("--text", type=names, default=[], metavar="A,B", help="numbers that are categories")
+    add("--side", **REPEATED, metavar="FILE", help="one more kind of code, by patient id")
+    add("--side-code", **REPEATED, metavar="COL", help="that code's column, for each --side")
+    add("--side-count", **REPEATED, metavar="[CODE=]COL", help="add up this column")
+    add_row_options(parser)
+    add_table_options(parser)
 
 
-def table(path: str | list[str], args: argparse.Namespace, **more: Any) -> "Table":
-    from ..io import Table
+def add_study_options(add: Any, horizon: bool = True) -> None:
+    """Add the options that `with_times` and `read_weights` read."""
+    add("--time", **REPEATED, metavar="[OUTCOME=]COL", help="times to the event or last contact")
+    if horizon:
+        add("--horizon", type=float, metavar="T", help="the time by which risks are stated")
+    add("--weight", metavar="COL", help="the labels' column of patients' weights")
 
-    options = {name: vars(args)[name] for name in ("encoding", "decimal", "dayfirst", "missing")}
-    return Table(path, **options | more)
+
+def add_rollup_option(add: Any) -> None:
+    summary = "group a mode's codes by their first N characters, or by a table of code and group"
+    add("--rollup", **ASSIGNMENTS, metavar="MODE=N|FILE", help=summary)

@@ -5,10 +5,14 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from .._versions import __version__
-from ._inputs import add_cohort_options, add_rollup_option, add_study_options
 from ._options import (
+    ASSIGNMENTS,
+    REPEATED,
+    add_cohort_options,
+    add_rollup_option,
     add_row_options,
     add_run_options,
+    add_study_options,
     add_table_options,
     assignment,
     at_least,
@@ -101,7 +105,7 @@ def _add_cohort(subparsers: Any) -> None:
     add("--persons", **a_table, help="for age at the index date, and other covariates")
     add("--prior-days", type=at_least(1), metavar="N", help="least days observed by the index date")
     add("--observed-from", **a_table, help="when observation began (default: at the first row)")
-    add("--exclude", **a_table, action="append", default=[], help="earlier events that exclude")
+    add("--exclude", **a_table, **REPEATED, help="earlier events that exclude")
 
     add = parser.add_argument_group("outcome (leave it out for patients to score)").add_argument
     add("--outcome", **a_table, help="a row for each occurrence")
@@ -116,7 +120,7 @@ def _add_fit(subparsers: Any) -> None:
     summary = "fit phenotypes that predict an outcome, and report on them"
     parser = subparsers.add_parser("fit", help=summary, description=summary)
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="for the results")
-    add_cohort_options(parser, labels_required=False)
+    add_cohort_options(parser)
 
     add = parser.add_argument_group("tasks").add_argument
     add_study_options(add)
@@ -130,59 +134,40 @@ def _add_fit(subparsers: Any) -> None:
         action="store_true",
         help="fit log(1 + y) for the numeric outcomes: a typical value, not the mean",
     )
-    add(
-        "--class-weight",
-        action="append",
-        default=[],
-        metavar="[COL=]WEIGHTS",
-        help="balanced, or as yes:5,no:1",
-    )
+    add("--class-weight", **REPEATED, metavar="[COL=]WEIGHTS", help="balanced, or as yes:5,no:1")
     add(
         "--code-labels",
-        type=assignment,
-        action="append",
-        default=[],
+        **ASSIGNMENTS,
         metavar="MODE=FILE",
         help="labels for a mode's codes: a table with a column named like the mode",
     )
-    add(
-        "--code-target",
-        type=assignment,
-        action="append",
-        default=[],
-        metavar="MODE=COL",
-        help="the labels' column there",
-    )
+    add("--code-target", **ASSIGNMENTS, metavar="MODE=COL", help="the labels' column there")
 
     add = parser.add_argument_group("model").add_argument
     add("--rank", type=rank, default="auto", metavar="K", help="phenotypes (default: auto)")
     add("--repeats", choices=["auto", "once", "damped", "all"], help="what repeats count for")
     add("--pairs", choices=["auto", "linked", "crossed"], help="whether a row's codes go together")
-    add("--method", choices=["projected", "joint"], help="default: projected")
-    add("--guidance", type=guidance, metavar="G", help="auto (default), or a strength from 0")
+    _add_method(add)
     add("--min-weight", type=weights, metavar="W[,W]", help="a code weighs 0 or at least this")
     add("--distinctness", type=float, metavar="D", help="penalty on shared codes: 0.1 is mild")
     add(
         "--phenotype",
-        type=assignment,
-        action="append",
-        default=[],
+        **ASSIGNMENTS,
         metavar="NAME=CODE,CODE",
         help="grow a phenotype from these codes; may be repeated",
     )
-    add("--max-iter", type=at_least(1), metavar="N", help="limit on each stage's iterations")
 
     add = parser.add_argument_group("report").add_argument
-    add(
-        "--descriptions",
-        action="append",
-        default=[],
-        metavar="[MODE=]FILE",
-        help="a table of code and description",
-    )
+    add("--descriptions", **REPEATED, metavar="[MODE=]FILE", help="a table of code and description")
     add("--title", default="Phenotype report", metavar="TEXT", help="the page's heading")
     add_run_options(parser)
     parser.set_defaults(command="fit")
+
+
+def _add_method(add: Any) -> None:
+    add("--method", choices=["projected", "joint"], help="default: projected")
+    add("--guidance", type=guidance, metavar="G", help="auto (default), or a strength from 0")
+    add("--max-iter", type=at_least(1), metavar="N", help="limit on each stage's iterations")
 
 
 def guidance(text: str) -> str | float:
@@ -211,7 +196,7 @@ def _add_evaluate(subparsers: Any) -> None:
     summary = "compare with the paper's baselines and the raw codes, or compare ranks"
     parser = subparsers.add_parser("evaluate", help=summary, description=summary)
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="for the results")
-    add_cohort_options(parser, labels_required=False)
+    add_cohort_options(parser)
 
     add = parser.add_argument_group("evaluation").add_argument
     add("--ranks", type=ranks, metavar="K,K", help="default: 10,25,50; the paper's reach 200")
@@ -230,9 +215,7 @@ def _add_evaluate(subparsers: Any) -> None:
     add("--seeds", type=at_least(2), metavar="N", help="fits of each rank (default: 3)")
 
     add = parser.add_argument_group("model").add_argument
-    add("--method", choices=["projected", "joint"], help="default: projected")
-    add("--guidance", type=guidance, metavar="G", help="auto (default), or a strength from 0")
-    add("--max-iter", type=at_least(1), metavar="N", help="limit on each stage's iterations")
+    _add_method(add)
     add_run_options(parser)
     parser.set_defaults(command="evaluate", loss=None, horizon=None, class_weight=[])
 
@@ -251,7 +234,7 @@ def _add_saved_model(parser: argparse.ArgumentParser) -> None:
         help="a table with the columns that the model was fitted on",
     )
     add("--covariates", metavar="FILE", help="needed if the model has covariates")
-    add("--side", action="append", default=[], metavar="FILE", help="for each part in its own file")
+    add("--side", **REPEATED, metavar="FILE", help="for each part in its own file")
     add("--count", metavar="COL", help="add up this column (default: the model's)")
     add_row_options(parser)
     add_table_options(parser)
@@ -264,13 +247,7 @@ def _add_new_labels(subparsers: Any, command: str, summary: str) -> argparse.Arg
     add("--labels", required=True, metavar="FILE", help="outcomes by patient id")
     add("--out", type=Path, required=True, metavar="DIR", help="for the results")
     add("--target", type=names, metavar="COL[,COL]", help="default: named as the model's outcomes")
-    add(
-        "--positive",
-        action="append",
-        default=[],
-        metavar="[COL=]CLASS",
-        help="default: the model's",
-    )
+    add("--positive", **REPEATED, metavar="[COL=]CLASS", help="default: the model's")
     add_study_options(add)
     add_run_options(parser)
     parser.set_defaults(command=command)

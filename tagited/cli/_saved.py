@@ -2,7 +2,7 @@
 
 import argparse
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,22 +10,18 @@ from numpy.typing import NDArray
 from .._estimators import Estimator
 from .._model import Covariate, Endpoint
 from .._tensor import MissingColumnError, matching_codes
+from ..io import FLAGS, THE_REST, Cohort, Table, Target, has_column, read_events
 from ._console import note, shows_progress
-from ._inputs import columns_of, table_for, with_times
-from ._options import patient_table, value_for
-
-if TYPE_CHECKING:
-    from ..io import Cohort, Table, Target
+from ._inputs import choosing_columns, columns_of, only_chosen, patient_table, table_for, with_times
+from ._options import value_for
 
 READING = "tagited fit"  # in a model's metadata: the options that say how its files are laid out
 
 
 def read_labelled(
     estimator: Estimator, args: argparse.Namespace
-) -> tuple["Cohort", dict[str, NDArray]]:
+) -> tuple[Cohort, dict[str, NDArray]]:
     """Return the cohort, and its labels for each of the model's outcomes."""
-    from ..io import FLAGS
-
     model = estimator.model_
     endpoints = model.head.endpoints
     columns = args.target or [endpoint.name for endpoint in endpoints]
@@ -35,6 +31,8 @@ def read_labelled(
         raise ValueError(
             f"--target needs a column for each of {[each.name for each in endpoints]}."
         )
+    if args.horizon is not None and not any(endpoint.baseline for endpoint in endpoints):
+        raise ValueError("--horizon needs a model of a time to event.")
     cohort = read_records(estimator, args)
     for endpoint, column in zip(endpoints, columns, strict=True):
         positive, kind = value_for(column, args.positive, columns), _kind(endpoint)
@@ -56,13 +54,18 @@ def _kind(endpoint: Endpoint) -> Any:
     return "binary" if len(endpoint.classes) == 2 else "multiclass"
 
 
-def _labels(endpoint: Endpoint, target: "Target") -> NDArray:
+def _labels(endpoint: Endpoint, target: Target) -> NDArray:
     if endpoint.baseline:
         if target.follow_up is None:
             raise ValueError(f"{endpoint.name} is a time to event: name its times with --time COL.")
         return target.survival
     if endpoint.classes is None:
         return np.log1p(target.values) if endpoint.is_logged else target.values
+    rest = THE_REST.format(endpoint.spellings[-1]).casefold()
+    if target.classes[0].casefold() == rest != endpoint.spellings[0].casefold():
+        raise ValueError(
+            f"{endpoint.name} has other classes than the model's, {endpoint.spellings}."
+        )
     places = np.nan_to_num(target.values).astype(int) if target.kind == "binary" else None
     if places is None:
         places = matching_codes(target.values, endpoint.spellings)
@@ -74,7 +77,7 @@ def _labels(endpoint: Endpoint, target: "Target") -> NDArray:
     return np.ma.masked_array(np.array(endpoint.classes)[places], ~target.labeled)
 
 
-def read_records(estimator: Estimator, args: argparse.Namespace) -> "Cohort":
+def read_records(estimator: Estimator, args: argparse.Namespace) -> Cohort:
     """The events hold the model's first parts, and each --side one of its last."""
     vocabulary, covariates = estimator.model_.vocabulary, estimator.model_.head.covariates
     reading = estimator.metadata_.get(READING, {})
@@ -87,12 +90,16 @@ def read_records(estimator: Estimator, args: argparse.Namespace) -> "Cohort":
     n_first, counts = len(parts) - len(args.side), vocabulary.count_columns
     if n_first < 1:
         raise ValueError(f"The model takes --side only for {parts[1:]}.")
-    events, count = patient_table(args.events, patient, args, True), args.count or counts[0]
+    events, count = patient_table(args.events, patient, args), args.count or counts[0]
     try:
-        cohort = _events(events, patient, parts[:n_first], count, reading, args)
+        cohort = only_chosen(_events(events, patient, parts[:n_first], count, reading, args))
     except MissingColumnError as error:
         advice = f" If they are in other files, give --side for each of {parts[1:]}."
         raise MissingColumnError(f"{error}{advice if n_first > 1 else ''}") from None
+    if not len(cohort.X):
+        raise ValueError(f"{args.events[0]} has no events, and no patients.")
+    if unchosen := [c for c in reading.get("chosen by", []) if c not in choosing_columns(args)]:
+        note(f"The model was fitted on rows chosen by {', '.join(unchosen)}. These were not.")
     for path, part, count in zip(args.side, parts[n_first:], counts[n_first:], strict=True):
         side = _events(table_for(cohort, path, args), patient, [part], count, reading, args)
         cohort = cohort.with_side(side)
@@ -100,15 +107,13 @@ def read_records(estimator: Estimator, args: argparse.Namespace) -> "Cohort":
 
 
 def _events(
-    source: "Table",
+    source: Table,
     patient: str,
     parts: list[list[str]],
     count: str | None,
     reading: dict[str, Any],
     args: argparse.Namespace,
-) -> "Cohort":
-    from ..io import has_column, read_events
-
+) -> Cohort:
     modes = [patient, *(mode for part in parts for mode in part)]
     is_absent = count is None or (count and not has_column(source, count, beside=[patient]))
     if is_absent and not args.count and has_column(source, "count", beside=[patient]):
@@ -119,8 +124,8 @@ def _events(
 
 
 def with_covariates(
-    cohort: "Cohort", covariates: Sequence[Covariate], args: argparse.Namespace
-) -> "Cohort":
+    cohort: Cohort, covariates: Sequence[Covariate], args: argparse.Namespace
+) -> Cohort:
     """Read each covariate as it was in training."""
     if not covariates:
         return cohort

@@ -1,20 +1,17 @@
 """From outcomes and a command's options to what is to be predicted."""
 
 import argparse
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._solvers import Task
 from ..evaluation import is_skewed
+from ..io import Target
 from ._options import value_for
 
-if TYPE_CHECKING:
-    from ..io import Target
 
-
-def tasks_of(targets: list[tuple[str, int, "Target"]], args: argparse.Namespace) -> dict[str, Task]:
+def tasks_of(targets: list[tuple[str, int, Target]], args: argparse.Namespace) -> dict[str, Task]:
     """Return the task of each outcome, which comes with its name and its mode."""
     columns, tasks = [name for name, _, _ in targets], {}
     for name, mode, target in targets:
@@ -43,7 +40,7 @@ def tasks_of(targets: list[tuple[str, int, "Target"]], args: argparse.Namespace)
     return tasks
 
 
-def _is_timed(name: str, target: "Target", columns: list[str], args: argparse.Namespace) -> bool:
+def _is_timed(name: str, target: Target, columns: list[str], args: argparse.Namespace) -> bool:
     """The times are used where follow-up is incomplete, unless another option rules them out."""
     if args.loss == "survival" or value_for(name, args.time, columns):
         if target.follow_up is None:
@@ -53,7 +50,7 @@ def _is_timed(name: str, target: "Target", columns: list[str], args: argparse.Na
     return target.is_censored and not is_class
 
 
-def _class_weights(name: str, target: "Target", text: str | None) -> dict | str | None:
+def _class_weights(name: str, target: Target, text: str | None) -> dict | str | None:
     if text in (None, "balanced"):
         return text
     classes, weights = [label.casefold() for label in target.classes], {}
@@ -70,7 +67,7 @@ def _class_weights(name: str, target: "Target", text: str | None) -> dict | str 
     return weights
 
 
-def values_of(name: str, target: "Target", task: Task, logged: bool) -> NDArray:
+def values_of(name: str, target: Target, task: Task, logged: bool) -> NDArray:
     if task.loss == "survival":
         return target.survival
     known = target.values[target.labeled]

@@ -6,17 +6,25 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
+from ..io import (
+    Dates,
+    Events,
+    Exclusion,
+    Flags,
+    Outcome,
+    Persons,
+    SameVisit,
+    WithinDays,
+    build_cohort,
+)
 from ._console import say, shows_progress
-from ._inputs import check_needs, read_rollup
-from ._options import table
+from ._inputs import check_needs, read_rollup, table
 from ._results import check_folder
 
 EVENTS, LABELS, COVARIATES = "events.csv", "labels.csv", "covariates.csv"
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..io import Outcome, build_cohort
-
     check_needs(args, outcome="prediction_days", prediction_days="outcome")
     check_needs(args, outcome="follow_up_end", follow_up_end="outcome", gap_days="outcome")
     check_needs(args, observed_from="prior_days")
@@ -48,8 +56,8 @@ def run(args: argparse.Namespace) -> None:
     args.out.mkdir(parents=True, exist_ok=True)
     events, labels, covariates = (args.out / name for name in (EVENTS, LABELS, COVARIATES))
     cohort.write(events, labels if outcome else None, covariates if args.persons else None)
-    modes = [cohort.X.modes[0], *(mode for part in cohort.X.parts for mode in part.modes[1:])]
-    say(f"{cohort.account}\n\nWrote {events} with the columns {','.join(modes)} and count")
+    say(f"{cohort.account}\n")
+    say(f"Wrote {events} with the columns {','.join(cohort.X.all_modes)} and count")
     if outcome:
         say(f"Wrote {labels} with the column {outcome.name}")
     if args.persons:
@@ -57,8 +65,6 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _events(words: list[str], args: argparse.Namespace) -> Any:
-    from ..io import Events, Flags
-
     fields = _fields("--events", words, args, "codes", "flags", "yes", "count", "visit", "dated-by")
     codes, flags = (_by_mode(fields.pop(key, "")) for key in ("codes", "flags"))
     if not (codes or flags):
@@ -79,8 +85,6 @@ def _by_mode(text: str) -> dict[str, list[str]]:
 
 
 def _persons(words: list[str], args: argparse.Namespace) -> Any:
-    from ..io import Persons
-
     keys = "birth", "age", "age-date", "covariates", "text"
     fields = _fields("--persons", words, args, *keys, needed=["patient"])
     lists = {key: fields[key].split(",") for key in ("covariates", "text") if key in fields}
@@ -88,16 +92,12 @@ def _persons(words: list[str], args: argparse.Namespace) -> Any:
 
 
 def _exclusion(words: list[str], args: argparse.Namespace) -> Any:
-    from ..io import Exclusion
-
     fields = _fields("--exclude", words, args, "days")
     days = fields.pop("days", None)
     return Exclusion(**fields, days=int(days) if days and days.isdecimal() else days)
 
 
 def _pairing(args: argparse.Namespace) -> Any:
-    from ..io import SameVisit, WithinDays
-
     has_rule = args.same_visit or args.within_days is not None
     if has_rule != bool(args.unit) or (has_rule and len(args.events) != 2):
         raise ValueError(
@@ -114,8 +114,6 @@ def _dates(option: str, words: list[str], args: argparse.Namespace) -> Any:
 
 
 def _dated(option: str, words: list[str], args: argparse.Namespace) -> Any:
-    from ..io import Dates
-
     return Dates(**_fields(option, words, args, "pick", "start"))
 
 

@@ -3,7 +3,7 @@
 import argparse
 import importlib
 import re
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from numpy.typing import NDArray
 
@@ -11,13 +11,11 @@ from .._checks import requires_extra
 from .._files import Writer, write_folder
 from .._solvers import Task
 from ..evaluation import compare_ranks, evaluate
+from ..io import Target
 from ._console import note, say, shows_progress
 from ._inputs import check_needs, load_cohort, read_weights, with_times
 from ._results import check_folder
 from ._tasks import tasks_of, values_of
-
-if TYPE_CHECKING:
-    from ..io import Target
 
 FILES = (
     *("evaluation.txt", "scores.csv", "differences.csv", "curves.csv", "timings.csv"),
@@ -60,7 +58,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _outcome(
-    name: str, target: "Target", task: Task, args: argparse.Namespace
+    name: str, target: Target, task: Task, args: argparse.Namespace
 ) -> tuple[NDArray, str]:
     kind = {"survival": "survival", "log": "classification"}.get(task.loss, "regression")
     return values_of(name, target, task, args.log_target and kind == "regression"), kind

@@ -2,28 +2,28 @@
 
 import argparse
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .._estimators import TaGiTeD, TaGiTeDClassifier, TaGiTeDRegressor, TaGiTeDSurvival
 from .._solvers import Task
 from .._tensor import CountTensor
+from ..io import Target, read_code_labels, read_code_map
 from ..report import build_report
 from ._console import note, shows_progress
 from ._inputs import (
     check_needs,
+    choosing_columns,
     load_cohort,
     read_weights,
+    table,
     target_options,
     wide_columns,
     with_times,
 )
-from ._options import split_name, table, value_for
+from ._options import split_name, value_for
 from ._results import RESULTS, check_folder, write_results
 from ._saved import READING
 from ._tasks import tasks_of, values_of
-
-if TYPE_CHECKING:
-    from ..io import Target
 
 CHOICES = {
     "tweedie": "{} is strongly skewed, so its expected value was fitted with --loss tweedie.",
@@ -53,7 +53,7 @@ def run(args: argparse.Namespace) -> None:
         model.set_model(
             model.model_.with_endpoint(name, class_names=names, is_logged=name in logged)
         )
-    reading = wide_columns(args) | {"missing": args.missing}
+    reading = wide_columns(args) | {"missing": args.missing, "chosen by": choosing_columns(args)}
     model.metadata_ = {READING: reading} if any(reading.values()) else {}
     details = {"descriptions": descriptions, "account": cohort.account, "title": args.title}
     report = build_report(model, X, y, sample_weight=weights, random_state=args.seed, **details)
@@ -64,8 +64,6 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _descriptions(args: argparse.Namespace) -> dict[str, Mapping[str, str]]:
-    from ..io import read_code_map
-
     modes = [*args.modes[1:], *args.side_code]
     paths = {mode: value_for(mode, args.descriptions, modes) for mode in modes}
     return {mode: read_code_map(table(path, args)) if path else {} for mode, path in paths.items()}
@@ -73,9 +71,7 @@ def _descriptions(args: argparse.Namespace) -> dict[str, Mapping[str, str]]:
 
 def _code_target(
     X: CountTensor, mode: str, column: str, args: argparse.Namespace
-) -> tuple[str, int, "Target"]:
-    from ..io import read_code_labels
-
+) -> tuple[str, int, Target]:
     path = dict(args.code_labels).get(mode)
     if mode not in X.modes[1:] or path is None:
         raise ValueError(

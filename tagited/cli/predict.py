@@ -70,10 +70,8 @@ def _risk_name(output: Output, by: str = "") -> str:
 
 
 def _risks(model: Model, X: CountTensor, times: list[float]) -> Columns:
-    outputs, scores = (
-        [each for each in model.head.outputs if each.endpoint.baseline],
-        model.scores(X),
-    )
+    outputs = [each for each in model.head.outputs if each.endpoint.baseline]
+    scores = model.scores(X)
     if not outputs:
         raise ValueError("--times needs a model of a time to event.")
     return [

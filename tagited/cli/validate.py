@@ -5,7 +5,7 @@ from functools import partial
 
 from .._estimators import load
 from .._files import Writer, csv_writer, write_folder
-from ..evaluation import THRESHOLDS, Figure, validate
+from ..evaluation import THRESHOLDS, MetricRow, validate
 from ..io import has_column
 from ..report import write_validation_page
 from ._console import say
@@ -37,7 +37,7 @@ def run(args: argparse.Namespace) -> None:
         horizon=args.horizon,
         seed=args.seed,
     )
-    writers: dict[str, Writer] = {METRICS: csv_writer([Figure._fields, *validation.metrics])}
+    writers: dict[str, Writer] = {METRICS: csv_writer([MetricRow._fields, *validation.metrics])}
     if not (no_page := missing_for_pages()):
         writers[PAGE] = partial(write_validation_page, validation, title=args.title)
     write_folder(args.out, writers)

@@ -42,17 +42,17 @@ from ..io import (
     as_table,
     earlier_rollups,
     excluded_rows,
-    labelled,
+    joined_labels,
     listed,
     read_partition,
     stating_columns,
     with_covariates,
 )
 from ._blocks import ClusterBlocks
-from ._shuffle import block_numbers, frame_of, labels_of, merged, shuffled
+from ._shuffle import as_dask_frame, block_numbers, labels_of, merged, shuffled
 
 
-class Block(NamedTuple):
+class CohortBlock(NamedTuple):
     """Some of a cohort's patients."""
 
     tensor: CountTensor
@@ -75,7 +75,7 @@ class ClusterCohort:
         The kernel threads that each block is entitled to.
     """
 
-    blocks: ClusterBlocks[Block]
+    blocks: ClusterBlocks[CohortBlock]
     vocabulary: Vocabulary
     n_patients: int
     nnz: int
@@ -225,7 +225,7 @@ def read_events(
 def _distributed(table: Any, role: str) -> Table:
     if as_table(table).first_rows:
         raise ValueError("first_rows needs the rows in order, which a cluster does not keep.")
-    return replace(as_table(table), source=frame_of(as_table(table).source, role))
+    return replace(as_table(table), source=as_dask_frame(as_table(table).source, role))
 
 
 def _narrowed(table: Table, columns: list[str], role: str) -> tuple[dd.DataFrame, Table]:
@@ -263,7 +263,7 @@ def _codes(X: CountTensor) -> list[Counter]:
 
 def _block(
     X: CountTensor, groups: list[dict[str, str]], codes: tuple[NDArray, ...], origin: Origin
-) -> tuple[Block, tuple[int, int, float]]:
+) -> tuple[CohortBlock, tuple[int, int, float]]:
     """Return a tensor over the whole cohort's codes."""
     places = [
         positions_of([group[code] for code in own], known)
@@ -275,7 +275,7 @@ def _block(
         else X.recoded(places, codes)
     )
     X.origin = origin
-    return Block(X, {}), (len(X), X.nnz, X.counts.sum())
+    return CohortBlock(X, {}), (len(X), X.nnz, X.counts.sum())
 
 
 def _split_rows(rows: pd.DataFrame, n_blocks: int) -> list[pd.DataFrame]:
@@ -290,15 +290,19 @@ def _lookup(pieces: list[pd.DataFrame], options: Table, columns: list[str], role
 
 
 def _labelled(
-    pair: tuple[Block, Lookup], codings: dict[str, Coding]
-) -> tuple[Block, tuple[int, int, list[int]]]:
+    pair: tuple[CohortBlock, Lookup], codings: dict[str, Coding]
+) -> tuple[CohortBlock, tuple[int, int, list[int]]]:
     (X, earlier), lookup = pair
-    if leaked := set(map(name_key, codings)) & set(map(name_key, X.covariates)):
-        raise ValueError(f"An outcome cannot be among the covariates, but {leaked.pop()!r} is.")
-    X, targets, n_shared = labelled(X, earlier, lookup, list(codings.values()))
-    return Block(X, targets), (n_shared, len(X), [targets[name].labeled.sum() for name in codings])
+    X, targets, n_shared = joined_labels(X, earlier, lookup, list(codings.values()))
+    return CohortBlock(X, targets), (
+        n_shared,
+        len(X),
+        [targets[name].labeled.sum() for name in codings],
+    )
 
 
-def _with_covariates(pair: tuple[Block, Lookup], codings: list[Coding]) -> tuple[Block, int]:
+def _with_covariates(
+    pair: tuple[CohortBlock, Lookup], codings: list[Coding]
+) -> tuple[CohortBlock, int]:
     X, n_shared = with_covariates(pair[0].tensor, pair[1], codings)
-    return Block(X, pair[0].targets), n_shared
+    return CohortBlock(X, pair[0].targets), n_shared

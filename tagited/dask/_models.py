@@ -17,7 +17,7 @@ from .._solvers import Records
 from .._tensor import CountTensor
 from ..io import Coding, listed
 from ._blocks import ClusterBlocks
-from ._cohort import Block, ClusterCohort
+from ._cohort import ClusterCohort, CohortBlock
 from ._residence import with_resident
 
 Fitted = TypeVar("Fitted", bound=Estimator)
@@ -50,17 +50,13 @@ def fit(
         raise ValueError(
             'On a cluster, solver must be "auto", and the first matrix of init must have no rows.'
         )
-    classes, tasks = (
-        {name: _classes(cohort.codings[name]) for name in names},
-        model.tasks_for(names),
-    )
+    classes = {name: _classes(cohort.codings[name]) for name in names}
+    tasks = model.tasks_for(names)
     tasks |= {n: replace(task, positive=classes[n][1]) for n, task in tasks.items() if classes[n]}
     if {name for name, task in tasks.items() if task.loss == "survival"} != set(times):
         raise ValueError("times must name a label for each survival task, and for no other.")
-    records, n_threads = (
-        cohort.blocks.map(_records, classes, times, weight),
-        model.n_threads or cohort.n_threads,
-    )
+    records = cohort.blocks.map(_records, classes, times, weight)
+    n_threads = model.n_threads or cohort.n_threads
     return with_resident(
         records, lambda own: model.fit_blocks(own, cohort.vocabulary, tasks, n_threads=n_threads)
     )
@@ -103,7 +99,7 @@ def _classes(coding: Coding) -> list[Any]:
 
 
 def _records(
-    block: Block, classes: dict[str, list[Any]], times: dict[str, str], weight: str | None
+    block: CohortBlock, classes: dict[str, list[Any]], times: dict[str, str], weight: str | None
 ) -> Records:
     outcomes = {}
     for name, own in classes.items():
@@ -141,7 +137,7 @@ def _applied(columns: Columns, estimator: Estimator, cohort: ClusterCohort) -> d
     return dd.from_delayed(tensors.results(_frame, columns, model, slice(None)), meta=meta)
 
 
-def _tensor(block: Block) -> CountTensor:
+def _tensor(block: CohortBlock) -> CountTensor:
     return block.tensor
 
 

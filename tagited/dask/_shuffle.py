@@ -18,7 +18,7 @@ from .._tensor import CountTensor, likeness
 from ..io import Numbering, partition_schema, refuse_logged_table
 
 
-def frame_of(source: Any, role: str) -> dd.DataFrame:
+def as_dask_frame(source: Any, role: str) -> dd.DataFrame:
     """Return a Dask frame, a pandas frame or Parquet files as a Dask frame."""
     if isinstance(source, str | os.PathLike):
         source = _read_parquet(os.fspath(source))

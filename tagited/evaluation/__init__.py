@@ -7,7 +7,7 @@ from ._ranks import RankComparison, compare_ranks, factor_match
 from ._raw_codes import boosted_code_model, raw_code_model
 from ._results import Evaluation
 from ._study import deal
-from ._validation import EVERYONE, Figure, Validation, known_outcomes, labels_for, validate
+from ._validation import EVERYONE, MetricRow, Validation, known_outcomes, labels_for, validate
 
 # For users. The other names above are for the report and the commands.
 __all__ = [

@@ -23,7 +23,7 @@ MAX_SUBGROUPS = 200
 DRIFTING_CODES = 10
 
 
-class Figure(NamedTuple):
+class MetricRow(NamedTuple):
     """A metric, with its 95% interval."""
 
     outcome: str
@@ -64,10 +64,10 @@ class Validation:
     unknown_share: float  # of the events: those with a code that is in no phenotype
 
     @property
-    def metrics(self) -> list[Figure]:
+    def metrics(self) -> list[MetricRow]:
         """The rows for all patients come first."""
         rows = [
-            Figure(each.name, group, metric, *interval)
+            MetricRow(each.name, group, metric, *interval)
             for each in self.assessments
             for group, performance in each.by_group.items()
             for metric, interval in performance.metrics.items()
@@ -75,7 +75,7 @@ class Validation:
         return sorted(rows, key=lambda row: row.group != EVERYONE)
 
     def to_frame(self) -> Any:
-        return frame_of(Figure._fields, self.metrics)
+        return frame_of(MetricRow._fields, self.metrics)
 
     def plot(self, axes: Any = None) -> Any:
         """Draw each output's calibration curve."""
@@ -97,10 +97,10 @@ class Validation:
             for a in self.assessments
             if a.why_not
         )
-        return "\n".join([aligned([Figure._fields, *rows]), *gaps])
+        return "\n".join([aligned([MetricRow._fields, *rows]), *gaps])
 
     def _repr_html_(self) -> str:
-        return html_table(Figure._fields, self.metrics)
+        return html_table(MetricRow._fields, self.metrics)
 
 
 def validate(
@@ -190,9 +190,8 @@ def known_outcomes(
     truth, mode = output.truth(column), output.endpoint.mode
     weights = np.ones(len(truth)) if mode or weights is None else weights
     known = ~np.isnan(truth) & (weights > 0)
-    return Outcomes(output, truth, weights, np.arange(len(truth)) if mode else X.persons)[
-        known
-    ], known
+    persons = np.arange(len(truth)) if mode else X.persons
+    return Outcomes(output, truth, weights, persons)[known], known
 
 
 def _followed_to(horizon: float, times: NDArray) -> float:

@@ -6,10 +6,10 @@ from .._tensor import TableError
 with requires_extra("tables"):
     from ._account import Account, Ledger, Step
     from ._building import build_cohort
-    from ._cohort import Cohort, labelled, with_covariates
+    from ._cohort import Cohort, joined_labels, with_covariates
     from ._design import Dates, Events, Exclusion, Flags, Outcome, Persons, SameVisit, WithinDays
     from ._events import read_events, read_partition, trim_rollup
-    from ._labels import FLAGS, Coding, Kind, Target, read_code_labels, stating_columns
+    from ._labels import FLAGS, THE_REST, Coding, Kind, Target, read_code_labels, stating_columns
     from ._lookups import Lookup, has_column, read_code_map, read_columns
     from ._numbering import Numbering
     from ._scan import Scan

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._blocks import Local
+from .._estimators import signed_times
 from .._tensor import (
     CountTensor,
     RollUp,
@@ -48,6 +49,8 @@ class Cohort:
         The outcomes by name, in the order of the patients of `X`.
     excluded : array of ids
         The patients whom `prior_days` or `exclude` left out. No later join brings them back.
+    removed : array of ids
+        The others who were read, but have no row in `X`. Labels for them give them an empty one.
     """
 
     X: CountTensor
@@ -55,6 +58,7 @@ class Cohort:
     rollup: RollUp = field(default_factory=dict)
     targets: dict[str, Target] = field(default_factory=dict)
     excluded: NDArray = field(default_factory=lambda: np.empty(0, object))
+    removed: NDArray = field(default_factory=lambda: np.empty(0, object))
 
     @property
     def ids(self) -> NDArray:
@@ -95,7 +99,7 @@ class Cohort:
         codings = [
             Coding.of_outcome(Local(lookup), name, kind, positive, scan.name) for name in names
         ]
-        X, targets_read, n_shared = labelled(self.X, self.targets, lookup, codings)
+        X, targets_read, n_shared = joined_labels(self.X, self.targets, lookup, codings)
         check_shared(self.ids, lookup.keys, n_shared, scan.name)
         if not (kept := self._are_eligible(X.ids)).all():
             X, rows = X[kept], np.flatnonzero(kept)
@@ -127,7 +131,7 @@ class Cohort:
         times = self.numbers(table, time, patient)
         if (times < 0).any():
             raise TableError(f"Column {time!r} has a negative time.")
-        follow_up = np.where(events == 1, np.maximum(times, 1e-300), -times) + 0 * events
+        follow_up = signed_times(events, times, target)
         return replace(self, targets=self.targets | {target: replace(own, follow_up=follow_up)})
 
     def numbers(self, table: Any, column: str, patient: str | None = None) -> NDArray[np.float64]:
@@ -225,10 +229,12 @@ class Cohort:
         return matching_ids(ids, self.excluded, "The list of the excluded") < 0
 
 
-def labelled(
+def joined_labels(
     X: CountTensor, earlier: dict[str, Target], lookup: Lookup, codings: Sequence[Coding]
 ) -> tuple[CountTensor, dict[str, Target], int]:
     """Return X with the table's other patients too, its outcomes, and how many were in both."""
+    if leaked := {name_key(each.column) for each in codings} & set(map(name_key, X.covariates)):
+        raise ValueError(f"An outcome cannot be among the covariates, but {leaked.pop()!r} is.")
     ids, rows, n_shared = _union(X.ids, lookup.keys, lookup.scan.name)
     old_rows = positions_of(ids, X.ids)
     targets = {name: target.take(old_rows) for name, target in earlier.items()}

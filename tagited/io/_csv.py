@@ -15,7 +15,7 @@ import pyarrow.csv
 
 from .._files import from_cell
 from .._tensor import TableError, cleaned, find_columns, name_key, shorten
-from ._sources import MAX_ROWS_ABOVE_HEADER, Batch, Source, header_rank
+from ._sources import MAX_ROWS_ABOVE_HEADER, RowBatch, Source, header_rank
 from ._stored import Stored
 from ._text import to_numpy
 
@@ -83,7 +83,7 @@ class CsvSource(Source):
         quoted = re.fullmatch(pattern, cell)
         return from_cell(quoted[quoted.lastindex or 0] if quoted else cell)
 
-    def batches(self, wanted: Sequence[str]) -> Iterator[Batch]:
+    def batches(self, wanted: Sequence[str]) -> Iterator[RowBatch]:
         keys = {
             name: str(i) for name, i in find_columns(wanted, self.names, str(self.path)).items()
         }
@@ -102,7 +102,7 @@ class CsvSource(Source):
                         next_row = rows[-1] + 1
                         self._refuse_swallowed_rows(batch, rows)
                         columns = {name: batch[key] for name, key in keys.items()}
-                        yield Batch(columns, str(self.path), rows, self)
+                        yield RowBatch(columns, str(self.path), rows, self)
             except (pa.ArrowInvalid, UnicodeError) as error:
                 raise self._explain(error, odd_rows.ragged, next_row) from error
         self.blank_lines = odd_rows.blanks

@@ -9,10 +9,9 @@ from .._checks import check_choice, check_whole
 
 @dataclass(frozen=True)
 class Flags:
-    """A column for each code, named like it. A number there is a count, and a word counts once.
+    """A column for each code, named like it. Its cells are yes or no, or counts.
 
-    An empty cell, 0, and words such as no, false and unknown count for nothing. With `yes`, as for
-    a survey's 1 and 2, those values count once and no other does.
+    For any other values, such as a survey's 1 and 2, `yes` names those that count.
     """
 
     columns: str | Sequence[str]

@@ -7,8 +7,9 @@ from numpy.typing import NDArray
 
 from .._tensor import MANY_PATIENTS, shorten
 from ._account import Ledger
+from ._choosing import said
 from ._design import Dates, Exclusion
-from ._scan import Scan, said
+from ._scan import Scan
 from ._timeline import Timeline, chosen_rows, members_rows, numbered, periods
 from ._times import DAY, FOREVER
 
@@ -25,10 +26,8 @@ def observed_since(
         days = timeline.dated(rows, dates.date, index) // DAY
     rows.leave_out(days > index.local // DAY, "it starts after the index date")
     is_latest = dates.pick == "last" and not dates.start
-    chosen, since = (
-        chosen_rows(rows, dates, patients, days * DAY, is_latest),
-        np.full(len(ids), FOREVER // DAY),
-    )
+    chosen = chosen_rows(rows, dates, patients, days * DAY, is_latest)
+    since = np.full(len(ids), FOREVER // DAY)
     since[patients[chosen]] = days[chosen]
     return since
 

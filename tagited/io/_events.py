@@ -52,7 +52,7 @@ def read_events(
     cohort = builder.finish()
     # Ids alone are how patients without events are given for scoring.
     has_codes = together or builder.readers[0].n_coded
-    if cohort.X.all_events.any() or (len(cohort.X) and not has_codes):
+    if cohort.X.all_events.any() or (not has_codes and (len(cohort.X) or parts)):
         return cohort
     apart = sorted(together, key=lambda part: builder.modes.index(part[0]))
     if parts or len(apart) < 2 or sorted(sum(apart, ())) != sorted(builder.modes[1:]):

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyreadstat
 
 from .._tensor import TableError, cleaned, find_columns, texts
-from ._sources import MAX_ROWS_ABOVE_HEADER, Batch, Source, header_rank
+from ._sources import MAX_ROWS_ABOVE_HEADER, RowBatch, Source, header_rank
 from ._stored import Stored
 from ._text import as_text, matches, strings, to_numpy
 
@@ -61,7 +61,7 @@ class SheetSource(Source):
         if self.header:
             self.notes = [f"the header is row {self.header + 1}; rows above it are skipped"]
 
-    def batches(self, wanted: Sequence[str]) -> Iterator[Batch]:
+    def batches(self, wanted: Sequence[str]) -> Iterator[RowBatch]:
         places = find_columns(wanted, self.names, self.name)
         columns = {name: self._column(i) for name, i in places.items()}
         yield from self.sliced(pa.table(columns), self.name, self.header + 2)
@@ -86,7 +86,7 @@ class StatisticalSource(Source):
         self.content = stored.whole() if stored.member or stored.compression else None
         self.names = self._read(metadataonly=True)[1].column_names
 
-    def batches(self, wanted: Sequence[str]) -> Iterator[Batch]:
+    def batches(self, wanted: Sequence[str]) -> Iterator[RowBatch]:
         places = find_columns(wanted, self.names, str(self.stored))
         values, facts = self._read(usecols=[self.names[i] for i in set(places.values())])
         columns = {}

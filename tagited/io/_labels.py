@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._blocks import Blocks, Local
+from .._estimators import event_pairs
 from .._tensor import (
     CountTensor,
     TableError,
@@ -32,7 +33,7 @@ from ._scan import Scan
 from ._text import matches, strings
 
 Kind = Literal["binary", "multiclass", "numeric"]
-Cells = Literal["numbers", "flags", "words", "one word against the rest"]
+Cells = Literal["numbers", "flags", "words", "one against the rest"]
 
 FLAGS = dict.fromkeys(["1", "yes", "y", "true", "t", "positive", "case"], 1)
 FLAGS |= dict.fromkeys(["0", "no", "n", "false", "f", "negative", "control"], 0)
@@ -41,6 +42,7 @@ VAGUE = ["none", "unknown", "missing"]
 # Surveys write "refused" and "don't know" as 7, 8, 9, 77, 98, 999 or a negative number.
 SENTINEL = re.compile(r"-[0-9]+|[789]+|9+[0-9]")
 MANY_NUMBERS = 20  # more different ones than this are a measurement, whichever they are
+THE_REST = "not {}"  # the name of all the other classes
 PADDED = r"^0\d+$"  # a postcode, not a quantity
 # Columns that say what an outcome is, where its values alone would not.
 STATED_KIND, STATED_POSITIVE = "kind of {}", "positive class of {}"
@@ -75,9 +77,7 @@ class Target:
         """A structured array of each patient's event and time; the time is NaN if unknown."""
         if self.follow_up is None:
             raise ValueError("This outcome has no times.")
-        pairs = np.empty(len(self.values), [("event", bool), ("time", float)])
-        pairs["event"], pairs["time"] = self.follow_up > 0, abs(self.follow_up)
-        return pairs
+        return event_pairs(self.follow_up)
 
     @property
     def is_censored(self) -> bool:
@@ -137,10 +137,8 @@ class Coding:
             raise ValueError(f"kind must be one of {get_args(Kind)}, not {kind!r}.")
         if positive is not None and kind not in (None, "binary"):
             raise ValueError(f"A {kind} target has no positive class.")
-        spellings, place = (
-            lookups.sum(_spellings, column, MANY_NUMBERS),
-            f"{source}: column {column!r}",
-        )
+        spellings = lookups.sum(_spellings, column, MANY_NUMBERS)
+        place = f"{source}: column {column!r}"
         if not spellings or (kind == "numeric" and set(map(likeness, spellings)) <= set(VAGUE)):
             raise TableError(f"{place} has no values.")
         is_open = kind is None and positive is None
@@ -157,20 +155,22 @@ class Coding:
             if is_open and len(classes) > 2:
                 _refuse_sentinels(levels, place)
                 return cls(column, "numeric", "numbers")
+            if positive is not None and len(classes) > 2:
+                _refuse_sentinels(levels, place)
             classes = ["-1", "1"] if classes == ["-1"] else classes
             classes = ["0", "1"] if classes in (["0"], ["1"]) else classes
         else:
             cells, classes = "words", list(_classes(lookups, column))
             if (is_open or positive is not None) and len(classes) > 2:
                 _refuse_strays(spellings, place)
-            own = [name for name in classes if likeness(name) == likeness(text_of(positive))]
-            if own and len(classes) > 2:
-                rest = [n for n in classes if n not in own and likeness(n) not in VAGUE]
-                others = rest[0] if len(rest) == 1 else f"not {own[0]}"
-                return cls(column, "binary", "one word against the rest", (others, own[0]))
             if kind == "multiclass" or (is_open and len(classes) > 2):
                 return cls(column, "multiclass", "words", tuple(classes))
 
+        own = [name for name in classes if likeness(name) == likeness(text_of(positive))]
+        if own and len(classes) > 2 and (cells == "words" or len(classes) < MANY_NUMBERS):
+            rest = [name for name in classes if name not in own and likeness(name) not in VAGUE]
+            others = rest[0] if len(rest) == 1 else THE_REST.format(own[0])
+            return cls(column, "binary", "one against the rest", (others, own[0]))
         found = f"{place} has {shorten(repr(classes), 200)}"
         if len(classes) != 2:
             raise TableError(f"{found}, which is not two classes.")
@@ -201,7 +201,7 @@ class Coding:
         meaning = _meaning if self.cells == "flags" else likeness
         number = {meaning(name): k for k, name in enumerate(self.classes)}
         numbers = np.array([number.get(meaning(word), np.nan) for word in words], float)
-        if self.cells == "one word against the rest":
+        if self.cells == "one against the rest":
             numbers = np.where(are_unknown(words), np.nan, numbers == 1)
         cause = "is neither yes nor no, as most of its column is. Set `missing`, or else `kind`"
         lookup.rows.refuse((np.isnan(numbers) & ~are_unknown(words))[indices], self.column, cause)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._tensor import Tally
+from .._tensor import Tally, name_key
 from ._design import Events, SameVisit, WithinDays
 from ._lookups import first_rows
 from ._numbering import Numbering, padded
@@ -94,7 +94,7 @@ class Observer:
                 times = self.timeline.dated(rows, events.date, index)
             else:
                 visits = rows.visits(str(events.visit), self.visits)
-                times = by_visit.of(visits).on_clock_of(index).local
+                times = by_visit.of(patients, visits).on_clock_of(index).local
                 rows.leave_out(times == NO_DATE, f"no {events.date} for its {events.visit}")
             earliest = times.min(initial=earliest, where=rows.kept)
             latest = times.max(initial=latest, where=rows.kept)
@@ -106,17 +106,40 @@ class Observer:
             found = reader.read(rows, builder.numberings, builder.rollup)
             yield Observed(rows, patients, index.local // DAY - times // DAY, found)
         scan.check()
-        reader.check(scan)
         if earliest <= latest:
             first, last = (np.datetime64(int(time // DAY), "D") for time in (earliest, latest))
             self.date_ranges.append(f"The dates in {scan.name} run from {first} to {last}.")
 
-    def _visit_times(self, events: Events) -> Times:
+    def _visit_times(self, events: Events) -> "VisitTimes":
         visit, role = str(events.visit), f"dates of {' and '.join(events.code_columns)}"
-        rows = Scan(events.dated_by, [visit, events.date], self.builder.ledger, role).whole()
-        visits = rows.keys(visit, self.visits, "visit")
-        rows.scan.check()
+        scan = Scan(events.dated_by, [visit, events.date], self.builder.ledger, role)
+        # Visit numbers may begin again with each patient.
+        by_patient = name_key(events.patient) in map(name_key, scan.source.names)
+        scan.columns += [events.patient] if by_patient else []
+        rows = scan.whole()
+        if by_patient:
+            patients = rows.keys(events.patient, self.builder.patients)
+            keys: NDArray = _pairs(patients, rows.visits(visit, self.visits))
+        else:
+            keys = rows.keys(visit, self.visits, "visit")
+        scan.check()
         times = self.timeline.times(rows, events.date)
         dated = np.flatnonzero(rows.kept & (times.local != NO_DATE))
-        chosen = first_rows(rows, visit, visits, events.date, times.local, dated)
-        return placed(times.take(chosen), visits[chosen], len(self.visits))
+        chosen = first_rows(rows, visit, keys, events.date, times.local, dated)
+        in_order = placed(times.take(chosen), np.arange(len(chosen)), len(chosen))
+        return VisitTimes(keys[chosen], in_order, by_patient)
+
+
+class VisitTimes(NamedTuple):
+    keys: NDArray  # in order: the visits' numbers, or their `_pairs` with the patients'
+    times: Times
+    by_patient: bool
+
+    def of(self, patients: NDArray, visits: NDArray) -> Times:
+        wanted = _pairs(patients, visits) if self.by_patient else visits
+        places = self.keys.searchsorted(wanted)
+        return self.times.of(np.where(np.append(self.keys, -1)[places] == wanted, places, -1))
+
+
+def _pairs(patients: NDArray, visits: NDArray) -> NDArray[np.int64]:
+    return (patients.astype(np.int64) << 32) + visits

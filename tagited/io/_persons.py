@@ -18,7 +18,7 @@ from ._text import matches, strings
 from ._timeline import Timeline
 from ._times import DAY, NO_DATE
 
-AGE = "age"
+AGE, OLDEST = "age", 125
 
 
 def with_persons(cohort: Cohort, persons: Persons, timeline: Timeline) -> Cohort:
@@ -32,14 +32,16 @@ def with_persons(cohort: Cohort, persons: Persons, timeline: Timeline) -> Cohort
         rows = matching_ids(cohort.ids, lookup.keys, lookup.scan.name)
         ages = _years_since(lookup, dating, rows, timeline.index.local[:-1])
         if persons.age:
-            ages += taken(Coding(persons.age, "numeric", "numbers").read(lookup).values, rows)
+            then = taken(Coding(persons.age, "numeric", "numbers").read(lookup).values, rows)
+            ages = np.where(then < 0, -1, ages + then)
+        is_impossible = (ages < 0) | (ages > OLDEST)
         ledger, title = lookup.scan.ledger, lookup.scan.title
         ledger.count(
-            title, "born after the index date, so of unknown age", (ages < 0).sum(), "patients"
+            title, f"of unknown age, as it is not 0 to {OLDEST}", is_impossible.sum(), "patients"
         )
         ledger.count(title, f"with no {dating}", (np.isnan(ages) & (rows >= 0)).sum(), "patients")
         cohort = replace(
-            cohort, X=cohort.X.with_covariates({AGE: np.where(ages < 0, np.nan, ages)})
+            cohort, X=cohort.X.with_covariates({AGE: np.where(is_impossible, np.nan, ages)})
         )
     concepts = [name for name in names if name_key(name).endswith("conceptid")]  # OMOP's categories
     return joined_covariates(cohort, lookup, names, [*listed(persons.text), *concepts])

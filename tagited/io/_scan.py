@@ -1,12 +1,10 @@
 """Streaming a table's rows. This is the one place where cells become keys, numbers and times."""
 
-import re
 import zlib
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from difflib import get_close_matches
 from itertools import chain, groupby
 from typing import Any, NamedTuple, NoReturn
 from zipfile import BadZipFile
@@ -31,18 +29,18 @@ from .._tensor import (
     TableError,
     cleaned,
     find_columns,
-    matching_codes,
     name_key,
     read_keys,
     rolled_up,
     shorten,
 )
 from ._account import Ledger
-from ._numbering import Numbering, padded
+from ._choosing import RowChoice
+from ._numbering import Numbering
 from ._numbers import BadValue, NumberParser, is_number
 from ._opening import open_source
-from ._sources import Batch, Source
-from ._table import as_table, ends_of, listed, name_of
+from ._sources import RowBatch, Source
+from ._table import as_table, ends_of, is_path, listed, name_of, numbered_between
 from ._text import as_text, is_among, matches, strings, to_numpy
 from ._times import DateParser, Times, localised, typed_times
 
@@ -50,14 +48,13 @@ CHUNK_ROWS, MAX_CHUNK_CELLS = 1 << 20, 1 << 25
 # Two more reasons why a cell gives no key.
 EXCLUDED, BROKEN = LOST_DIGITS - 1, LOST_DIGITS - 2
 EXCLUDED_CAUSE = "the code map excludes the"
-KEPT_VALUES = 1000  # of a column that rows are chosen by, to explain a refusal
 
 
 class Chunk(NamedTuple):
     """Each column as its distinct cells and each row's position among them."""
 
     columns: dict[str, tuple[pa.Array, NDArray[np.int32]]]
-    spans: list[Batch]  # emptied of their cells, to say where a row came from
+    spans: list[RowBatch]  # emptied of their cells, to say where a row came from
 
 
 class KeyColumn:
@@ -82,15 +79,12 @@ class Scan:
         ends = {name: ends_of(name) for name in self.table.choosing}
         with self._naming_the_file():
             self.source = open_source(self.table, [*columns, *chain(*ends.values())], role)
-        self.choosing = {name: self.between(own) for name, own in ends.items()}
+        self.choice = RowChoice(self.table, {name: self.between(own) for name, own in ends.items()})
         # A table that serves twice, as Synthea's encounters do, gets an account for each use.
-        self.title = self.name if self.name.endswith(" frame") else f"{self.name} ({role})"
+        self.title = f"{self.name} ({role})" if is_path(self.table.sources[0]) else self.name
         self.chunk_rows = CHUNK_ROWS
         self.key_columns: dict[tuple[str, Role], KeyColumn] = {}
         self.parsers: dict[tuple[str, type, bool], Callable[..., Any]] = {}
-        self.n_chosen, self.matched = 0, set[str]()
-        self.choices: dict[str, set[str]] = {name: set() for name in self.table.choosing}
-        self.has_had_row = np.empty(0, bool)  # by patient, for `first_rows`
         # pandas writes 9 as 9.0 in a column with a gap.
         missing = listed(self.table.missing)
         self.missing = [*missing, *(f"{text}.0" for text in missing if text.lstrip("-").isdigit())]
@@ -105,7 +99,7 @@ class Scan:
         ):
 
             def request() -> Future[Chunk]:
-                parsed = parser.submit(next, chunks, list[Batch]())
+                parsed = parser.submit(next, chunks, list[RowBatch]())
                 return encoder.submit(lambda: self._encoded(parsed.result()))
 
             coming = deque([request(), request()])
@@ -124,37 +118,23 @@ class Scan:
 
     def check(self, must_share: bool = True) -> None:
         """Refuse what shows only once all rows are read: an idle `where`, or an unsafe join."""
-        # The column in which no row matched is the one to blame.
-        for name, held in sorted(self.choices.items(), key=lambda item: item[0] in self.matched):
-            asked = (own[name] for own in (self.table.where, self.table.without) if name in own)
-            wanted, values = [word for own in asked for word in listed(own)], sorted(held)
-            # Of several values some may well be absent, but not one that another nearly spells.
-            others = {value.casefold() for value in held} - {word.casefold() for word in wanted}
-            absent = [
-                word for word in wanted if word.isalpha() and matching_codes([word], values)[0] < 0
-            ]
-            mistyped = [
-                word for word in absent if get_close_matches(word.casefold(), others, 1, 0.85)
-            ]
-            if mistyped or (name in self.table.where and not self.n_chosen):
-                raise TableError(
-                    f"{self.name} has no row with {name} {shorten(' or '.join(mistyped or wanted))}"
-                    f": {name} holds "
-                    f"{shorten(', '.join(map(repr, values)), 400) or 'nothing'}."
-                )
+        self.choice.check(self.name)
+        for note in self.choice.notes():
+            self.ledger.note(self.title, note)
         for (name, role), column in self.key_columns.items():
             if column.roster:
                 column.roster.check(f"{self.name}, column {name!r},", must_share and role == "id")
 
-    def between(self, ends: Sequence[str]) -> list[str]:
-        """Return one column, or those from one to another as they stand in any of the files."""
+    def between(self, ends: Sequence[str], by_number: bool = True) -> list[str]:
+        """Return one column, or those from one to another in any of the files."""
         if len(ends) == 1:
             return [*ends]
         found: dict[str, str] = {}
         with self._naming_the_file():
             for names in self.source.every_header():
                 places = find_columns(ends, names, self.name).values()
-                own = names[min(places) : max(places) + 1]
+                own = by_number and numbered_between(ends, names)
+                own = own or names[min(places) : max(places) + 1]
                 found = {name_key(name): name for name in own if name_key(name)} | found
         return list(found.values())
 
@@ -164,14 +144,15 @@ class Scan:
         self.ledger.count(self.title, "read", self.source.blank_lines)
         self.ledger.leave_out(self.title, "blank", self.source.blank_lines)
 
-    def _batches(self) -> Iterator[Batch]:
+    def _batches(self) -> Iterator[RowBatch]:
         with self._naming_the_file():
             yield from self.source.batches(self._wanted())
 
     def _wanted(self) -> list[str]:
-        return [*dict.fromkeys(chain(self.columns, *self.choosing.values()))]
+        choosing = (condition.columns for condition in self.choice.conditions)
+        return [*dict.fromkeys(chain(self.columns, *choosing))]
 
-    def _encoded(self, batches: list[Batch]) -> Chunk:
+    def _encoded(self, batches: list[RowBatch]) -> Chunk:
         columns = {}
         for name in self._wanted():
             arrays = [batch.columns.pop(name) for batch in batches]
@@ -183,10 +164,10 @@ class Scan:
             columns[name] = distinct, np.concatenate(indices)
         return Chunk(columns, batches)
 
-    def _chunks(self) -> Iterator[list[Batch]]:
+    def _chunks(self) -> Iterator[list[RowBatch]]:
         """Gather batches. Files that spell their cells in different ways never share a chunk."""
 
-        def kind(batch: Batch) -> tuple:
+        def kind(batch: RowBatch) -> tuple:
             return _dialect(batch.source), [
                 pa.types.is_string(c.type) for c in batch.columns.values()
             ]
@@ -256,15 +237,8 @@ class TableRows:
             )
         self.leave_out(ids < 0, f"no {column}")
         self._patients = ids if events else None
-        if self.scan.table.first_rows:
-            self.leave_out(self._are_later(ids, len(numbering)), f"not the first of its {column}")
-        for name, values in self.scan.table.where.items():
-            self.leave_out(
-                ~self._has_any(name, values), f"{name} is not {said(name, values, column)}"
-            )
-        for name, values in self.scan.table.without.items():
-            self.leave_out(self._has_any(name, values), f"{name} is {said(name, values, column)}")
-        self.scan.n_chosen += int(self.kept.sum())
+        for which, cause in self.scan.choice.left_out(column, ids, self.kept, self.words):
+            self.leave_out(which, cause)
         return ids
 
     def codes(
@@ -374,29 +348,6 @@ class TableRows:
                 self.refuse((meanings == reason)[indices], column, cause)
         return meanings[indices]
 
-    def _has_any(self, name: str, values: Any) -> NDArray[np.bool_]:
-        found = np.zeros(len(self), bool)
-        for column in self.scan.choosing[name]:
-            words, indices = self.words(column)
-            keys, wanted = (read_keys(each, column, "code")[0] for each in (words, listed(values)))
-            chosen = matching_codes(keys, list({key.casefold() for key in wanted})) >= 0
-            if patterns := [re.escape(key).replace(r"\*", ".*") for key in wanted if "*" in key]:
-                chosen |= matches(strings(keys), f"(?i)^({'|'.join(patterns)})$")
-            if len(self.scan.choices[name]) < KEPT_VALUES:
-                self.scan.choices[name].update(words[:KEPT_VALUES])
-            found |= chosen[indices]
-        if found.any():
-            self.scan.matched.add(name)
-        return found
-
-    def _are_later(self, ids: NDArray[np.int32], n_ids: int) -> NDArray[np.bool_]:
-        """Find the rows whose patient has had one before."""
-        seen = self.scan.has_had_row = padded(self.scan.has_had_row, n_ids, False)
-        rows, later = np.flatnonzero(self.kept), np.ones(len(self), bool)
-        firsts = rows[np.unique(ids[rows], return_index=True)[1]]
-        later[firsts], seen[ids[firsts]] = seen[ids[firsts]], True
-        return later
-
     def _are_headers(self) -> NDArray[np.bool_]:
         headers = np.full(len(self), len(self.scan.columns) > 1)
         for column in self.scan.columns:
@@ -441,13 +392,6 @@ class TableRows:
 
 def _dialect(source: Source) -> tuple[bool, bool, bool]:
     return bool(source.separator), source.has_single_quotes, source.has_thousands_points
-
-
-def said(column: str, values: Any, key: str) -> str:
-    """Return the values that rows are chosen by, for the account. That must show no id."""
-    words = listed(values)
-    are_ids = name_key(column) == name_key(key) and not all("*" in word for word in words)
-    return "one of those listed" if are_ids else shorten(" or ".join(words))
 
 
 def _is_numeric(kind: pa.DataType) -> bool:

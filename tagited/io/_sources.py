@@ -22,7 +22,7 @@ MAX_ROWS_ABOVE_HEADER = 100
 TABLE_LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi", "metadata/*.metadata.json": "Iceberg"}
 
 
-class Batch(NamedTuple):
+class RowBatch(NamedTuple):
     """Consecutive rows of one file."""
 
     columns: dict[str, pa.Array]
@@ -43,7 +43,7 @@ class Source:
     has_merged_cells = is_hidden = False  # as a sheet may
     blank_lines = 0
 
-    def batches(self, wanted: Sequence[str]) -> Iterator[Batch]:
+    def batches(self, wanted: Sequence[str]) -> Iterator[RowBatch]:
         raise NotImplementedError
 
     def unquoted(self, cell: str) -> str:
@@ -54,11 +54,11 @@ class Source:
         """Return the columns' names in each of its files."""
         return [self.names]
 
-    def sliced(self, table: pa.Table, file: str, first_row: int = 1) -> Iterator[Batch]:
+    def sliced(self, table: pa.Table, file: str, first_row: int = 1) -> Iterator[RowBatch]:
         """Yield a table whose columns are the wanted ones."""
         for batch in table.to_batches(BATCH_ROWS):
             columns = {name: _plain(batch[name], name, file) for name in batch.schema.names}
-            yield Batch(columns, file, range(first_row, first_row + len(batch)), self)
+            yield RowBatch(columns, file, range(first_row, first_row + len(batch)), self)
             first_row += len(batch)
 
 
@@ -80,7 +80,7 @@ class SourceList(Source):
         self._opened.extend(self._rest)
         return [source.names for source in self._opened]
 
-    def batches(self, wanted: Sequence[str]) -> Iterator[Batch]:
+    def batches(self, wanted: Sequence[str]) -> Iterator[RowBatch]:
         n_sources = 0
         while source := self._opened.popleft() if self._opened else next(self._rest, None):
             self.notes += source.notes
@@ -106,7 +106,7 @@ class ParquetSource(Source):
         self.files = list(dataset.get_fragments())
         self.names = list(dict.fromkeys([*keys.names, *self.files[0].physical_schema.names]))
 
-    def batches(self, wanted: Sequence[str]) -> Iterator[Batch]:
+    def batches(self, wanted: Sequence[str]) -> Iterator[RowBatch]:
         for file in self.files:
             constants = ds.get_partition_keys(file.partition_expression)
             stored, done = file.physical_schema.names, 0
@@ -121,7 +121,7 @@ class ParquetSource(Source):
                     for name, key in own.items()
                 }
                 rows, done = range(done + 1, done + len(batch) + 1), done + len(batch)
-                yield Batch(
+                yield RowBatch(
                     {n: _plain(cells[n], n, file.path) for n in cells}, file.path, rows, self
                 )
 
@@ -164,7 +164,7 @@ class FrameSource(Source):
         types = self.frame.schema.items()
         self.categorical = [str(name) for name, kind in types if kind in (nw.Categorical, nw.Enum)]
 
-    def batches(self, wanted: Sequence[str]) -> Iterator[Batch]:
+    def batches(self, wanted: Sequence[str]) -> Iterator[RowBatch]:
         positions = find_columns(wanted, self.names, self.name)
         for start in range(0, len(self.frame), BATCH_ROWS):
             part, columns = self.frame[start : start + BATCH_ROWS], {}
@@ -174,7 +174,7 @@ class FrameSource(Source):
                 cells = series.to_native() if is_pandas else series.to_arrow()
                 columns[name] = _plain(_arrow(cells), name, self.name)
             stop = start + len(part)
-            yield Batch(columns, self.name, range(start + 1, stop + 1), self)
+            yield RowBatch(columns, self.name, range(start + 1, stop + 1), self)
 
 
 class StreamSource(Source):
@@ -185,7 +185,7 @@ class StreamSource(Source):
         self.names, self.is_spent_by_reading = self.reader.schema.names, hasattr(stream, "read_all")
         self.categorical = [f.name for f in self.reader.schema if pa.types.is_dictionary(f.type)]
 
-    def batches(self, wanted: Sequence[str]) -> Iterator[Batch]:
+    def batches(self, wanted: Sequence[str]) -> Iterator[RowBatch]:
         places, done = find_columns(wanted, self.names, self.name), 0
         for batch in self.reader:
             table = pa.table({name: batch.column(i) for name, i in places.items()})

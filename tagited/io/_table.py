@@ -2,13 +2,14 @@
 
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from .._tensor import cleaned, texts
+from .._tensor import cleaned, name_key, texts
 
+NUMBERED = re.compile(r"(.*?)(\d+)")
 RANGE = re.compile(r".+\.\..+")
 NUMBERED_RANGE = re.compile(r"(.+?)\d+\.\.\1\d+", re.IGNORECASE)  # R puts .. in single names too
 PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
@@ -74,6 +75,18 @@ def ends_of(name: str, any_range: bool = False) -> tuple[str, ...]:
     """Return the two ends of a range of columns, or else the name alone."""
     is_range = RANGE.fullmatch(name) if any_range else NUMBERED_RANGE.fullmatch(name)
     return tuple(name.split("..", 1)) if is_range else (name,)
+
+
+def numbered_between(ends: Sequence[str], names: Sequence[str]) -> list[str]:
+    """Return dx1 to dx25 wherever they stand, and no poa1 among them; or none for other ends."""
+    first, last, *others = (NUMBERED.fullmatch(name_key(name)) for name in (*ends, *names))
+    if not (first and last and first[1] == last[1]):
+        return []
+    low, high = sorted([int(first[2]), int(last[2])])
+    parsed = zip(names, others, strict=True)
+    return [
+        name for name, own in parsed if own and own[1] == first[1] and low <= int(own[2]) <= high
+    ]
 
 
 def is_path(source: Any) -> bool:

@@ -24,7 +24,7 @@ from .._tensor import (
     settled,
     trimmed,
 )
-from ._account import Account, Ledger
+from ._account import OTHER_DATES, Account, Ledger
 from ._cohort import Cohort
 from ._design import Columns
 from ._numbering import Numbering, padded
@@ -87,7 +87,7 @@ class TensorBuilder:
         parts: Sequence[Sequence[str]] | None,
         progress: bool,
     ) -> tuple[Scan, set[Part]]:
-        """Count an undated table. Also return which modes its rows fill, until one gives events."""
+        """Count an undated table. If no row gives an event, also return the modes they fill."""
         columns = dict(modes) if isinstance(modes, Mapping) else {mode: mode for mode in modes}
         if not isinstance(patient := columns.pop(self.modes[0]), str):
             raise ValueError(f"The patient's id must be one column, not {patient!r}.")
@@ -105,20 +105,14 @@ class TensorBuilder:
             with_ids, found = rows.kept.copy(), reader.read(rows, self.numberings, self.rollup)
             self.add(rows, patients, dict(zip(reader.parts, found, strict=True)), count)
             if not rows.kept.any():
-                filled = [~rows.are_empty(own)[with_ids] for own in reader.columns.values()]
-                patterns = np.unique(np.dot(1 << np.arange(len(filled)), filled)).tolist()
-                together |= {
-                    tuple(compress(columns, (bits >> n & 1 for n in range(len(filled)))))
-                    for bits in filter(None, patterns)
-                }
-        reader.check(scan)
+                together |= _filled_together(rows, with_ids, reader.columns)
         return scan, together
 
     def start(self, reader: RowReader, scan: Scan, is_paired: bool = False) -> None:
         reader.widen(scan)
         self.readers.append(reader)
-        for part in () if is_paired else reader.parts:
-            self.tallies.setdefault(part, Tally(1 + len(part)))
+        if not is_paired:
+            self.tallies |= {p: Tally(1 + len(p)) for p in reader.parts if p not in self.tallies}
 
     def add(
         self, rows: TableRows, patients: NDArray, found: Mapping[Part, Found], count: str | None
@@ -158,9 +152,7 @@ class TensorBuilder:
     def emptied(self, what: str, remark: str = "") -> TableError:
         """Return the refusal of a result without events, which names the last step to take any."""
         account = self.ledger.close()
-        causes = [
-            cause for cause in account.left_out if cause != "another row gives the patient's date"
-        ]
+        causes = [cause for cause in account.left_out if cause != OTHER_DATES]
         step = f" The last were left out because: {causes[-1]}." if causes else ""
         return TableError(f"{what} has no events.{step} {remark}".rstrip() + f"\n{account}")
 
@@ -171,8 +163,9 @@ class TensorBuilder:
         expelled = padded(self._expelled, len(members), False)
         ids, places = self.patients.sorted(members)
         numbers = np.flatnonzero(members)[np.argsort(places[members])]
-        for part, tally in self.tallies.items() if settles else ():
-            self.settle(tally, part, first=1)
+        if settles:
+            for part, tally in self.tallies.items():
+                self.settle(tally, part, first=1)
         built = [self._part(part, ids, places, numbers, once) for part in self.tallies]
         X = joined_parts([part for part, _ in built])
 
@@ -190,7 +183,11 @@ class TensorBuilder:
             own.origin = self._origin(own, account, n_events)
             rollups |= own.origin.rollups or {}
         rollup = {mode: rollups[mode][-1] for mode in self.rollup}
-        return Cohort(X, account, rollup, excluded=self.patients.sorted(expelled)[0])
+        texts = self.patients.texts
+        excluded, removed = (
+            to_numpy(texts.filter(own)) for own in (expelled, ~members & ~expelled)
+        )
+        return Cohort(X, account, rollup, excluded=excluded, removed=removed)
 
     def _part(
         self, part: Part, ids: NDArray, patient_places: NDArray, numbers: NDArray, once: bool
@@ -242,6 +239,15 @@ class TensorBuilder:
                 select(entries, ~rare)
                 unchecked = len(part)
             unchecked -= 1
+
+
+def _filled_together(
+    rows: TableRows, among: NDArray, columns: Mapping[str, list[str]]
+) -> set[Part]:
+    """Return each set of modes that some row has codes of."""
+    filled = np.array([~rows.are_empty(own)[among] for own in columns.values()])
+    firsts = np.unique((1 << np.arange(len(filled))) @ filled, return_index=True)[1]
+    return {tuple(compress(columns, own)) for own in filled.T[firsts] if own.any()}
 
 
 def _patients_per_code(patients: NDArray, codes: NDArray) -> NDArray:

@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ._account import Ledger
+from ._account import OTHER_DATES, Ledger
 from ._design import Dates, Outcome
 from ._follow_up import binary_labels
 from ._labels import Target
@@ -188,7 +188,7 @@ def chosen_rows(
     chosen = chosen[np.argsort(-times[chosen] if latest else times[chosen])]
     chosen = chosen[np.unique(patients[chosen], return_index=True)[1]]
     others = rows.kept.sum() - len(chosen)
-    rows.scan.ledger.leave_out(rows.scan.title, "another row gives the patient's date", others)
+    rows.scan.ledger.leave_out(rows.scan.title, OTHER_DATES, others)
     return chosen
 
 

@@ -135,10 +135,8 @@ class DateParser:
         )
         refuse(unreadable, "is not a date with a four-digit year, such as 2024-01-31")
         if self.dayfirst is None:
-            against_day, against_month = (
-                (day_first == NO_DATE).sum(),
-                (month_first == NO_DATE).sum(),
-            )
+            against_day = (day_first == NO_DATE).sum()
+            against_month = (month_first == NO_DATE).sum()
             if max(against_day, against_month) > absent.sum():
                 self.dayfirst = bool(against_month >= against_day)
             else:

@@ -8,29 +8,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._model import SMALLEST_GROUP
-from .._tensor import (
-    MAX_COUNT,
-    UNMAPPED,
-    RollUp,
-    Rule,
-    TableError,
-    likeness,
-    matching_codes,
-    name_key,
-    rolled_up,
-    shorten,
-)
+from .._tensor import EMPTY, UNMAPPED, RollUp, Rule, TableError, matching_codes, name_key, rolled_up
 from ._design import Columns, Flags
-from ._labels import FLAGS, are_unknown
+from ._flags import flag_counts
 from ._numbering import Numbering
-from ._numbers import is_number
 from ._pairing import spans
 from ._scan import EXCLUDED, EXCLUDED_CAUSE, Scan, TableRows
 from ._table import ends_of, listed
 from ._text import strings
-
-MANY_FLAGS = 100  # among so many cells, some would say no
 
 
 class Found(NamedTuple):
@@ -60,7 +45,6 @@ class RowReader:
         self.is_plain = len(self.parts) == 1 and not (wide or self.flagged)
         self.columns = {mode: [n for slot in own for n in slot] for mode, own in self.slots.items()}
         self.n_coded = 0
-        self._flags = {mode: Counter[str]() for mode in self.flagged}  # "" stands for any no
 
     @property
     def named(self) -> list[str]:
@@ -71,7 +55,7 @@ class RowReader:
         """Fill in the ranges of columns, now that the header is known."""
         others = Counter(map(name_key, scan.columns)) - Counter(map(name_key, self.named))
         for mode, slots in self.slots.items():
-            own = [n for slot in slots for n in scan.between(slot)]
+            own = [n for slot in slots for n in scan.between(slot, mode not in self.flagged)]
             uses = Counter(map(name_key, own)) + others
             if len(own) > 1 and (twice := [name for name in own if uses[name_key(name)] > 1]):
                 raise TableError(f"{scan.name}: the columns of {mode} take {twice[0]!r} twice.")
@@ -91,72 +75,33 @@ class RowReader:
             found = {m: self._cells(rows, m, numberings[m], rollup.get(m)) for m in self.columns}
             events = [reduce(_joined, (found[mode] for mode in part)) for part in self.parts]
             steps = found if len(events) == 1 else {" or ".join(found): _chained(events)}
-            for mode, own_rows in ((mode, own.rows) for mode, own in steps.items()):
-                rows.leave_out(np.bincount(own_rows, minlength=len(rows)) == 0, f"no {mode}")
+            for mode, coded in steps.items():
+                rows.leave_out(np.bincount(coded.rows, minlength=len(rows)) == 0, f"no {mode}")
         for mode, columns in self.columns.items():
             if isinstance(rule := rollup.get(mode), Mapping) and mode not in self.flagged:
                 _count_unlisted(rows, mode, columns, rule)
         self.n_coded += sum(len(own.rows) for own in events)
         return events
 
-    def check(self, scan: Scan) -> None:
-        """Say which words counted as a code, and refuse flags that never say no."""
-        for mode, seen in self._flags.items():
-            words = shorten(", ".join(sorted(filter(None, seen))), 200)
-            if not seen[""] and seen.total() >= MANY_FLAGS and len(seen) > 1:
-                raise TableError(
-                    f"{scan.name}: the columns of {mode} hold {words}, of which none is 0 or no. "
-                    "Name the value that says yes: set `yes`."
-                )
-            # The account goes on a page, where a stray note must not.
-            common = sorted(w for w, n in seen.items() if w and n >= SMALLEST_GROUP)
-            if common:
-                said = shorten(" or ".join(common), 200)
-                scan.ledger.note(scan.title, f"a cell such as {said} counts for its {mode}")
-
     def _cells(self, rows: TableRows, mode: str, numbering: Numbering, rule: Rule | None) -> Found:
-        found, lost = [], Counter[int]()
+        found, lost = [], dict.fromkeys([UNMAPPED, EXCLUDED], 0)
         for column in self.columns[mode]:
-            if mode in self.flagged:
-                counts, [group] = (
-                    self._flag_counts(rows, mode, column),
-                    rolled_up([column], [rule] if rule else []),
-                )
+            if flags := self.flagged.get(mode):
+                counts = flag_counts(rows, column, flags.yes)
+                [group] = rolled_up([column], [rule] if rule else [])
                 number = numbering.add(strings([group]))[0] if group else EXCLUDED
-                ids = np.where(counts > 0, number, -1).astype(np.int32)
+                ids = np.where(counts > 0, number, EMPTY).astype(np.int32)
             else:
-                counts, ids = (
-                    np.broadcast_to(1.0, len(rows)),
-                    rows.numbered(column, numbering, "code", rule),
-                )
+                counts = np.broadcast_to(1.0, len(rows))
+                ids = rows.numbered(column, numbering, "code", rule)
             own = np.flatnonzero(rows.kept & (ids >= 0))
             found.append(Found(own, [ids[own]], counts[own]))
-            lost.update(
-                {cause: int((rows.kept & (ids == cause)).sum()) for cause in (UNMAPPED, EXCLUDED)}
-            )
+            for reason in lost:
+                lost[reason] += int((rows.kept & (ids == reason)).sum())
         causes = {UNMAPPED: f"{mode} is 0 (unmapped)", EXCLUDED: f"{EXCLUDED_CAUSE} {mode}"}
         for reason, cause in causes.items():
             rows.scan.ledger.leave_out(rows.scan.title, cause, lost[reason], unit="cells")
         return _chained(found)
-
-    def _flag_counts(self, rows: TableRows, mode: str, column: str) -> NDArray[np.float64]:
-        """A number is a count. A word counts once, unless it means no or unknown."""
-        words, indices = rows.words(column)
-        says_no = are_unknown(words) | np.array([FLAGS.get(likeness(w)) == 0 for w in words], bool)
-        if (yes := self.flagged[mode].yes) is not None:
-            wanted = set(map(likeness, listed(yes)))
-            counts = np.array([likeness(word) in wanted for word in words], float)[indices]
-        elif (says_no | is_number(strings(words))).all():
-            absent = [word.lower() for word in np.compress(says_no, words)]
-            counts = np.nan_to_num(rows.numbers(column, absent))
-            cause = f"is not a count from 0 to {MAX_COUNT:g}. Name the values that count: set `yes`"
-            rows.refuse((counts < 0) | (counts > MAX_COUNT), column, cause)
-        else:
-            counts = np.where(says_no, 0.0, 1.0)[indices]
-        sizes = np.bincount(indices[rows.kept & (counts > 0)], minlength=len(words))
-        self._flags[mode].update({words[i]: int(sizes[i]) for i in np.flatnonzero(sizes)[:20]})
-        self._flags[mode] += Counter({"": int((rows.kept & (counts == 0)).sum())})
-        return counts
 
 
 def _slots(mode: str, columns: Columns) -> list[tuple[str, ...]]:

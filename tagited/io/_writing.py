@@ -21,8 +21,9 @@ from ._account import Ledger
 from ._labels import STATED_EVENT, STATED_KIND, STATED_POSITIVE, STATED_TIME, Coding, Target
 from ._lookups import Lookup
 from ._numbers import is_number
+from ._opening import TABLES, TEXTS
 from ._scan import Scan
-from ._stored import COMPRESSIONS, matching_paths
+from ._stored import COMPRESSIONS, Stored, matching_paths
 from ._table import as_table, is_parquet, is_path
 from ._text import strings
 
@@ -37,7 +38,7 @@ def write_cohort(
     covariates: str | os.PathLike | None,
 ) -> None:
     """Replace the files only once all are complete."""
-    if "count" in map(name_key, _modes(X)):
+    if "count" in map(name_key, X.all_modes):
         raise ValueError("A mode named 'count' would clash with the column of counts.")
     tables: list[tuple[Any, Any]] = [
         (events, _event_pieces),
@@ -47,6 +48,9 @@ def write_cohort(
     given = [(Path(path), pieces) for path, pieces in tables if path is not None]
     if len({path.resolve() for path, _ in given}) < len(given):
         raise ValueError(f"Two of the tables cannot both go to {given[-1][0]}.")
+    for path, _ in given:
+        if Stored(path).suffix in {*TABLES, ".zip"} - {*TEXTS, ".parquet"}:
+            raise ValueError(f"Cannot write {path}: a cohort is written as CSV or Parquet.")
     writers: dict[Path, Writer] = {
         path: partial(_write, pieces(X, is_parquet(path))) for path, pieces in given
     }
@@ -85,16 +89,14 @@ def _noted_rollups(path: Path, modes: Sequence[str]) -> dict[str, tuple[Rule, ..
         raise TableError(f"{path} is not a record of roll-ups: {error}") from error
 
 
-def _modes(X: CountTensor) -> list[str]:
-    return [X.modes[0], *(mode for part in X.parts for mode in part.modes[1:])]
-
-
 def _event_pieces(X: CountTensor, verbatim: bool) -> Iterator[pa.Table]:
     """A row has the codes of one part, and leaves the other parts' columns empty."""
 
     def table(columns: dict[str, pa.Array], counts: np.ndarray) -> pa.Table:
         empty = pa.nulls(len(counts), pa.string())
-        return pa.table({mode: columns.get(mode, empty) for mode in _modes(X)} | {"count": counts})
+        return pa.table(
+            {mode: columns.get(mode, empty) for mode in X.all_modes} | {"count": counts}
+        )
 
     ids = _texts(X.ids, verbatim)
     for part in X.parts:

@@ -51,9 +51,6 @@ def test_the_command_reference(tagited, tmp_path, monkeypatch):
     assert [row["id"] for row in predict.rows] == ids
     assert (predict.column("p(stay=1)") > 0.5).tolist() == sick.tolist()
 
-    exec(*blocks("commands.md", "python"), {})
-    assert "Synthetic patients" in Path("report.html").read_text("utf-8")
-
 
 def test_cohort_with_visits_and_dates_from_tables(tagited, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

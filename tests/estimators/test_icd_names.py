@@ -36,6 +36,11 @@ def test_beside_icd_9_only_what_cannot_be_its_code_is_named():
     assert named(codes) == ["I509", "E87.1", "E119"]
 
 
+def test_strays_of_other_systems_among_icd_10_get_no_name():
+    assert named(["I10", "E11.9", "J00", "J1100", "C09"]) == ["I10", "E11.9", "J00"]
+    assert named(["I10", "E119", "J1100", "G0008"]) == ["I10", "E119"]
+
+
 def test_cards_have_the_names_unless_the_user_gives_some_or_the_extra_is_missing(monkeypatch):
     X = CountTensor(
         [[0, 0], [1, 1]], [2, 1], labels=[["a", "b"], ["I50", "J45"]], modes=["id", "dx"]

@@ -33,8 +33,8 @@ def built(**options):
     ("columns", "options", "ages"),
     [
         ({"born": ["1964-02-28", "29/02/1964", "", "2025-01-01"]}, {"birth": "born"}, [60, 59]),
-        ({"born": [1964, 2024, None, 2025]}, {"birth": "born"}, [60, 0]),
-        ({"in": [2020] * 4, "was": [50, 0, None, None]}, {"age": "was", "age_date": "in"}, [54, 4]),
+        ({"born": [1964, 2024, 1753, 2025]}, {"birth": "born"}, [60, 0]),
+        ({"in": [2020] * 4, "was": [50, 0, -1, 999]}, {"age": "was", "age_date": "in"}, [54, 4]),
     ],
 )
 def test_age_is_in_whole_years_at_the_index_date(columns, options, ages):
@@ -108,8 +108,28 @@ def test_rows_take_their_date_from_their_visit():
         cohort(stays | {"stay": [1, 1, 3]})
 
 
+def test_visit_numbers_may_begin_again_with_each_patient():
+    rows = {"id": ["a", "b", "c"], "stay": [1, 1, 1], "dx": ["x", "late", "undated"]}
+    stays = {"id": ["a", "b"], "stay": [1, 1], "day": ["2024-01-01", "2024-03-01"]}
+    events = Events(rows, codes="dx", visit="stay", dated_by=stays, **KEYS)
+    cohort = build_cohort(events, index_date="2024-02-28", observation_days=90)
+    assert cohort.X.labels[1].tolist() == ["x"]
+
+
+def test_an_outcome_is_no_covariate_in_either_order_and_its_events_are_0_or_1(tmp_path):
+    table = {"id": IDS, "y": [0, 1, 0, 1], "status": [1, 2, 1, 2]}
+    with pytest.raises(ValueError, match="cannot be among the covariates"):
+        built().with_covariates(table).with_labels(table, "y")
+    with pytest.raises(ValueError, match="event must be true or false"):
+        built().with_labels(table, "y").with_times(table, "y", "y", event="status")
+    with pytest.raises(ValueError, match="as CSV or Parquet"):
+        built().write(tmp_path / "events.xlsx")
+
+
 def test_one_class_can_stand_against_the_rest():
     labels = {"id": IDS, "back": ["NO", "<30", ">30", "unknown"]}
     target = built().with_labels(labels, "back", positive="<30").targets["back"]
     assert_array_equal(target.values, [0, 1, 0, np.nan])
     assert target.classes == ("not <30", "<30")
+    graded = built().with_labels({"id": IDS, "grade": [1, 2, 3.0, None]}, "grade", positive=3)
+    assert_array_equal(graded.targets["grade"].values, [0, 0, 1, np.nan])

@@ -208,6 +208,19 @@ def test_rows_are_chosen_by_patterns_and_first_rows_and_no_id_is_shown():
     assert "21" not in str(read(without={"id": 21}).account)
 
 
+def test_a_condition_is_refused_only_if_it_looks_mistaken():
+    drugs = ["prednisolone", *(f"drug {n}" for n in range(1500)), "prednisone"]
+    rows = {"id": range(1502), "drug": drugs, "dead": ["Alive", "Died"] * 751}
+    cohort = read_events(Table(rows, where={"drug": ["prednisone", "E11"]}), ["id", "drug"])
+    assert cohort.ids.tolist() == ["1501"]
+    assert "no row has drug E11" in str(cohort.account)
+    for value in (1, "Dieed"):
+        with pytest.raises(TableError, match="dead holds 'Alive', 'Died'"):
+            read_events(Table(rows, without={"dead": value}), ["id", "drug"])
+    one = Table({"id": [1], "drug": drugs[:1]}, without={"drug": "prednisone"})
+    assert read_events(one, ["id", "drug"]).X.nnz == 1
+
+
 @needs_shared_data
 def test_a_published_sas_transport_file_equals_pandas():
     path = SHARED_DATA / "nhanes_rx" / "RXQ_RX_J.xpt.gz"

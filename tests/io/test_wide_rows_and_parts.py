@@ -31,7 +31,10 @@ def claims(seed, n=300):
     columns = {"id": rng.integers(60, size=n).astype(str), "day": "2023-05-01"}
     columns |= {slot: rng.choice(["A1", "A2", "B1", None], n) for slot in SLOTS}
     columns |= {"drug": rng.choice(["x", "y", None], n), "n": rng.integers(1, 4, n)}
-    columns |= {"aspirin": rng.choice(["No", "Up", "yes", None], n), "statin": rng.poisson(0.5, n)}
+    columns |= {
+        "aspirin": rng.choice(["No", "Checked", "yes", None], n),
+        "statin": rng.poisson(0.5, n),
+    }
     return pd.DataFrame(columns).assign(visit=np.arange(n) + 1)
 
 
@@ -64,26 +67,33 @@ def test_wide_rows_can_be_paired():
 def test_flags_are_a_part_of_their_own_and_drop_no_other_code():
     rows = claims(0).assign(n=1)
     cohort = read_events(rows, {"id": "id", "dx": SLOTS, "rx": Flags("aspirin..statin")})
-    totals = rows.assign(aspirin=rows.aspirin.isin(["Up", "yes"])).groupby("id")
+    totals = rows.assign(aspirin=rows.aspirin.isin(["Checked", "yes"])).groupby("id")
     expected = totals[["aspirin", "statin"]].sum().stack()
     assert [cells(part) for part in cohort.X.parts] == [
         melted(rows),
         expected[expected > 0].to_dict(),
     ]
-    assert "Up or yes counts" in str(cohort.account)
     classes = {"rx": {"aspirin": "platelet", "statin": None}}
     grouped = read_events(rows, {"id": "id", "rx": Flags(["aspirin", "statin"])}, rollup=classes)
     assert grouped.X.labels[1].tolist() == ["platelet"]
 
 
-def test_flags_that_never_say_no_are_refused():
-    rows = {"id": range(100), "asthma": [1, 2] * 50, "gout": [2] * 99 + [1]}
-    modes = {"id": "id", "dx": Flags("asthma..gout")}
-    with pytest.raises(TableError, match="hold 1, 2, of which none is 0 or no"):
-        read_events(rows, modes)
-    assert read_events(rows, modes | {"dx": Flags("asthma..gout", yes=1)}).X.counts.sum() == 51
-    with pytest.raises(TableError, match="'-9' is not a count"):
-        read_events(rows | {"gout": [0] * 99 + [-9]}, modes)
+@pytest.mark.parametrize(
+    ("cells", "wrong", "message", "yes"),
+    [
+        ([1, 2], None, "a survey's no", 1),
+        ([1, -9], None, "not a count", 1),
+        (["Up", "No"], None, "neither yes nor no.*holds No, Up", ["Up", "Down"]),
+        (["Ja", "Nein"], 1, "not among `yes`", "ja"),
+        (["Y", "N"], "Yes", "not among `yes`", None),
+    ],
+)
+def test_a_flag_that_could_be_yes_or_no_is_not_guessed(cells, wrong, message, yes):
+    rows = {"id": range(101), "asthma": [*cells * 50, None], "gout": [0] * 101}
+    with pytest.raises(TableError, match=message):
+        read_events(rows, {"id": "id", "dx": Flags("asthma..gout", wrong)})
+    X = read_events(rows, {"id": "id", "dx": Flags("asthma..gout", yes)}).X
+    assert X.events.tolist() == [1, 0] * 50 + [0]
 
 
 def test_a_range_loses_no_column_and_takes_none_twice():
@@ -92,7 +102,12 @@ def test_a_range_loses_no_column_and_takes_none_twice():
     with pytest.raises(TableError, match="frame 1 has no column 'b'"):
         read_events([first, second], {"id": "id", "rx": Flags("a..c")})
     with pytest.raises(TableError, match="take 'id' twice"):
-        read_events({"dx1": ["a"], "id": [1], "dx2": ["b"]}, {"id": "id", "dx": "dx1..dx2"})
+        read_events({"a": ["a"], "id": [1], "b": ["b"]}, {"id": "id", "dx": ["a..b"]})
+    mixed = {name: [name] for name in ("id", "dx1", "dx10", "poa1", "dx11", "dx12", "dx2")} | {
+        "id": [1]
+    }
+    codes = read_events(mixed, {"id": "id", "dx": "dx1..dx11"}).X.labels[1]
+    assert codes.tolist() == ["dx1", "dx10", "dx11", "dx2"]
 
 
 def several_tables(rows):

@@ -1,0 +1,47 @@
+"""Choosing rows, wide rows and several parts, from the command line."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+FIT = "fit stays.csv --modes id,dx --columns dx=dx1..dx2 --labels labels.csv --target y --out out"
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rng, ids = np.random.default_rng(0), np.arange(200)
+    stays = {
+        "id": np.tile(ids, 2),
+        "dx1": np.tile(["A", "B"], 200),
+        "dx2": rng.choice([*"CD?"], 400),
+    }
+    pd.DataFrame(stays).to_csv("stays.csv", index=False)
+    pd.DataFrame({"id": ids, "y": rng.integers(2, size=200)}).to_csv("labels.csv", index=False)
+    for mode in ("drug", "test"):
+        rows = {"id": ids.repeat(3), mode: rng.choice([*"xyz"], 600)}
+        pd.DataFrame(rows).to_csv(f"{mode}s.csv", index=False)
+
+
+def test_patients_without_a_chosen_row_stay_out_and_side_tables_stay_whole(tagited):
+    sides = "--side drugs.csv --side-code drug --side tests.csv --side-code test"
+    tagited(f"{FIT} {sides} --first-rows --without dx1..dx2=A --missing ?")
+    assert pd.read_csv("out/loadings.csv").id.tolist() == list(range(1, 200, 2))
+
+    Path("none.csv").write_text("id,test\n")
+    run = tagited("predict out/model.npz stays.csv --first-rows --side drugs.csv --side none.csv")
+    assert "fitted on rows chosen by dx1..dx2" in run.err
+    known = pd.read_csv("stays.csv").dx2[:200] != "?"
+    assert run.column("events").tolist() == (4 + known).tolist()
+
+
+def test_rows_that_mostly_lack_a_code_can_be_kept_as_parts(tagited):
+    rows = pd.concat([pd.read_csv("drugs.csv"), pd.read_csv("tests.csv")], ignore_index=True)
+    rows.loc[:99, "test"] = "x"
+    rows.to_csv("both.csv", index=False)
+    fit = "fit both.csv --modes id,drug,test --labels labels.csv --target y --out out"
+    assert "give --unpaired" in tagited(fit).err
+    tagited(f"{fit} --unpaired")
+    assert tagited("predict out/model.npz both.csv").column("events").sum() == 1300
