@@ -13,6 +13,7 @@ from ._passes import (
     multiplicative,
     project,
     proximal,
+    scores,
     times,
     transposed_times,
 )

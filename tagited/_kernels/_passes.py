@@ -202,6 +202,14 @@ def log_features(
     return features
 
 
+def scores(matrix: NDArray, coef: NDArray, n_threads: int) -> NDArray[np.float64]:
+    """Return matrix coefᵀ."""
+    matrix, coef = (np.ascontiguousarray(own, float) for own in (matrix, coef))
+    out = np.empty((len(matrix), len(coef)))
+    compiled.dense.scores(matrix, coef, out, n_threads)
+    return out
+
+
 def gram(
     matrix: NDArray, weights: NDArray, n_threads: int, slopes: NDArray | None = None
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:

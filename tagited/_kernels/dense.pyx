@@ -1,4 +1,4 @@
-"""A head's features, which are a tall dense matrix, and their Gram matrix.
+"""A head's features, which are a tall dense matrix, their scores and their Gram matrix.
 
 BLAS would do, but its threads spin against ours, and their number can change the rounding.
 """
@@ -27,6 +27,21 @@ def log_features(
         for r in range(covariates.shape[1]):
             out[p, rank + r] = covariates[p, r]
         out[p, out.shape[1] - 1] = 1
+
+
+def scores(
+    const double[:, ::1] matrix, const double[:, ::1] coef, double[:, ::1] out, int n_threads
+):
+    """Store matrix coefᵀ."""
+    cdef Py_ssize_t p, k, i, n = matrix.shape[1]
+    cdef double even, odd  # two sums, so that an addition need not wait for the last
+    for p in prange(matrix.shape[0], nogil=True, schedule="static", num_threads=n_threads):
+        for k in range(coef.shape[0]):
+            even, odd = matrix[p, n - 1] * coef[k, n - 1] if n % 2 else 0, 0
+            for i in range(n // 2):
+                even = even + matrix[p, 2 * i] * coef[k, 2 * i]
+                odd = odd + matrix[p, 2 * i + 1] * coef[k, 2 * i + 1]
+            out[p, k] = even + odd
 
 
 def gram(

@@ -155,6 +155,9 @@ class Summary:
         missing = int((~is_known).sum())
         if as_categories or not len(known):
             sizes = Counter[Any]()
+            if known.dtype != object:  # which need not be sortable
+                known, places = np.unique(known, return_inverse=True)
+                weights = np.bincount(places, weights).astype(weights.dtype)
             for value, weight in zip(known.tolist(), weights.tolist(), strict=True):
                 sizes[value] += weight
             return cls(missing, sizes)

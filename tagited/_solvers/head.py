@@ -42,7 +42,7 @@ class Design:
     n_threads: int = 1
 
     def scores(self, coef: NDArray) -> NDArray:
-        return self.features @ coef.T
+        return kernels.scores(self.features, coef, self.n_threads)
 
     def slopes(self, losses: Sequence[Loss], coef: NDArray) -> NDArray:
         """Return the weighted derivative of each row's losses in their scores."""

@@ -113,12 +113,17 @@ def top_eigenvectors(
         fresh = images[:, :width]
         for _ in range(2):  # the second time removes what rounding left
             fresh = _orthonormal(fresh - basis @ (basis.T @ fresh))
+        if not fresh.size:
+            break
         basis, images = np.hstack([basis, fresh]), np.hstack([images, times(fresh)])
     return values[:n_wanted], basis[:, :n_wanted]
 
 
 def _orthonormal(vectors: NDArray) -> NDArray:
-    return scipy.linalg.qr(vectors, mode="economic", check_finite=False)[0]
+    """Several times sooner than QR, but to half the digits. Dependent directions are dropped."""
+    squares, directions = np.linalg.eigh(vectors.T @ vectors)
+    kept = squares > 1e-12 * squares.max(initial=0)
+    return vectors @ (directions[:, kept] / np.sqrt(squares[kept]))
 
 
 def _scaled(shard: Shard) -> tuple[Scaled, tuple[NDArray, NDArray]]:

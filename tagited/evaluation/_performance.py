@@ -79,10 +79,12 @@ class Performance:
         thresholds: Sequence[float] = (),
         seed: int = 0,
     ) -> Self:
-        estimates = _estimates(outcomes, predictions, thresholds)
+        shown = _shown_thresholds(outcomes, predictions, thresholds)
+        estimates = _estimates(outcomes, predictions, shown)
         found = metrics.intervals(list(estimates.values()), outcomes.persons, seed=seed)
         error = estimates["Brier score" if outcomes.output.is_risk else "RMSE"].value
-        return cls(dict(zip(estimates, found, strict=True)), error, *_curves(outcomes, predictions))
+        curves = _curves(outcomes, predictions, shown)
+        return cls(dict(zip(estimates, found, strict=True)), error, *curves)
 
     @property
     def metric(self) -> str:
@@ -99,6 +101,20 @@ class Performance:
     @property
     def interval(self) -> tuple[float, float]:
         return self.metrics[self.metric][1:]
+
+
+def _shown_thresholds(
+    outcomes: Outcomes, predictions: NDArray, thresholds: Sequence[float]
+) -> list[float]:
+    """Return those that leave no small group of either class between them, or beyond them."""
+    y, weights = outcomes.at_horizon
+    counted = np.column_stack([y == 0, y == 1]) & (weights > 0)[:, None]
+    above, shown = counted.sum(axis=0), list[float]()
+    for threshold in sorted(thresholds if outcomes.output.is_risk else ()):
+        sizes = counted[predictions >= threshold].sum(axis=0)
+        if sizes.any() and not is_small([sizes, above - sizes]).any():
+            above, shown = sizes, [*shown, threshold]
+    return shown
 
 
 def _estimates(
@@ -122,21 +138,17 @@ def _estimates(
     if np.ptp(predictions) > 1e-9 * abs(predictions).max():
         found["calibration slope"] = metrics.calibration_slope(*arguments, output.is_risk)
 
-    counted = np.column_stack([y == 0, y == 1]) & (weights > 0)[:, None]
-    above = counted.sum(axis=0)
-    for threshold in sorted(thresholds) if output.is_risk else ():
+    for threshold in thresholds:
         flagged = predictions >= threshold
-        sizes = counted[flagged].sum(axis=0)
-        if sizes.any() and not is_small([sizes, above - sizes]).any():
-            above, hits, odds = sizes, weights * y * flagged, threshold / (1 - threshold)
-            found[f"sensitivity at {threshold:g}"] = metrics.share(hits, weights * y)
-            found[f"PPV at {threshold:g}"] = metrics.share(hits, weights * flagged)
-            benefits = hits - odds * (weights * flagged - hits)
-            found[f"net benefit at {threshold:g}"] = metrics.ratio(benefits, weights, (-np.inf, 1))
+        hits, odds = weights * y * flagged, threshold / (1 - threshold)
+        found[f"sensitivity at {threshold:g}"] = metrics.share(hits, weights * y)
+        found[f"PPV at {threshold:g}"] = metrics.share(hits, weights * flagged)
+        benefits = hits - odds * (weights * flagged - hits)
+        found[f"net benefit at {threshold:g}"] = metrics.ratio(benefits, weights, (-np.inf, 1))
     return found
 
 
-def _curves(outcomes: Outcomes, predictions: NDArray) -> Curves:
+def _curves(outcomes: Outcomes, predictions: NDArray, thresholds: Sequence[float]) -> Curves:
     (y, weights), is_risk = outcomes.at_horizon, outcomes.output.is_risk
     order = np.argsort(-predictions, kind="stable")
     y, weights, predictions = (
@@ -147,6 +159,9 @@ def _curves(outcomes: Outcomes, predictions: NDArray) -> Curves:
         np.pad(g.cumsum(axis=0), ((1, 0), (0, 0))) for g in (groups, groups * weights[:, None])
     )
     between_ties = np.flatnonzero(np.r_[True, np.diff(predictions) != 0, True])
+    for threshold in thresholds:  # an edge near one would give a small group by subtraction
+        gaps = abs(tallies[between_ties] - tallies[(predictions >= threshold).sum()])
+        between_ties = between_ties[~is_small(gaps).any(axis=1)]
     fine = bin_edges(between_ties, tallies, ROC_BINS) if is_risk else between_ties
     # The wide bins are unions of the fine ones, or their overlaps could be small.
     wide = bin_edges(fine, tallies, CALIBRATION_BINS)

@@ -3,8 +3,9 @@
 import csv
 import io
 import re
+import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import islice
 
 import chardet
@@ -72,7 +73,8 @@ class CsvSource(Source):
         find_columns(wanted, self.names, str(path))
         lines = list(islice(io.StringIO(text, newline=""), self.header_line - 1, None))
         self.has_rows = len(lines) > 1
-        whole_lines = lines[:-1] if len(head) == HEAD_BYTES else lines
+        self.is_long = len(head) == HEAD_BYTES
+        whole_lines = lines[:-1] if self.is_long else lines
         self.has_quoting = self.separator != "\t" or _is_quoted_tsv(whole_lines)
         if self.header_line > 1:
             self.notes.append(f"the header is row {self.header_line}; rows above it are skipped")
@@ -92,7 +94,7 @@ class CsvSource(Source):
         types = {str(i): pa.binary() for i in range(len(self.names))}
         types |= dict.fromkeys(keys.values(), pa.string())
         odd_rows, next_row = _OddRows(), self.header_line + 1
-        with self.path.opened() as stream, ExitStack() as stack:
+        with self._settling(), self.path.opened() as stream, ExitStack() as stack:
             try:
                 reader = stack.enter_context(self._reader(stream, types, odd_rows))
                 for n_blocks, batch in enumerate(reader):
@@ -106,6 +108,19 @@ class CsvSource(Source):
             except (pa.ArrowInvalid, UnicodeError) as error:
                 raise self._explain(error, odd_rows.ragged, next_row) from error
         self.blank_lines = odd_rows.blanks
+
+    @contextmanager
+    def _settling(self) -> Iterator[None]:
+        """Arrow reads ahead on a thread, which aborts the process if it calls Python as that exits.
+
+        It does so to unzip or to decode. So after an error, it gets time to find its file closed.
+        """
+        try:
+            yield
+        except BaseException:
+            if self.is_long:
+                time.sleep(0.1)
+            raise
 
     def _refuse_swallowed_rows(self, batch: pa.RecordBatch, rows: Sequence[int]) -> None:
         """A stray quote takes whole rows for one cell, up to the next quote or the file's end."""

@@ -1,10 +1,13 @@
 """Files that a library reads whole: workbooks, and Stata's and SAS's data sets."""
 
+import fnmatch
 import io
 import logging
+import re
 import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import reduce
 from typing import Any
 
 import fastexcel
@@ -16,6 +19,7 @@ from ._sources import MAX_ROWS_ABOVE_HEADER, RowBatch, Source, header_rank
 from ._stored import Stored
 from ._text import as_text, matches, strings, to_numpy
 
+MAX_CELLS = 100_000_000  # of a sheet
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 STATISTICAL = {
     ".dta": pyreadstat.read_dta,
@@ -35,6 +39,7 @@ class Workbook:
         if zipfile.is_zipfile(io.BytesIO(content)):
             with zipfile.ZipFile(io.BytesIO(content)) as archive:
                 stored.check_unpacked(sum(each.file_size for each in archive.infolist()), True)
+                _check_extents(archive, stored)
         with _explained(stored):
             self._reader = fastexcel.read_excel(content)
         self.sheets = self._reader.sheet_names
@@ -103,6 +108,19 @@ class StatisticalSource(Source):
         read: Any = STATISTICAL[self.stored.suffix]
         with _explained(self.stored):
             return read(file, encoding=self.encoding, output_format="dict", **options)
+
+
+def _check_extents(archive: zipfile.ZipFile, stored: Stored) -> None:
+    """The library holds every cell up to the last, and ends the process if it cannot."""
+    for name in fnmatch.filter(archive.namelist(), "xl/worksheets/*.xml"):
+        with archive.open(name) as sheet:
+            corner = re.search(rb'dimension ref="\w+:([A-Z]+)(\d+)"', sheet.read(1 << 12))
+        letters, n_rows = (corner[1], int(corner[2])) if corner else (b"", 0)
+        if n_rows * reduce(lambda n, letter: 26 * n + letter - 64, letters, 0) > MAX_CELLS:
+            raise TableError(
+                f"{stored} has a sheet that reaches to {letters.decode()}{n_rows}, past the limit "
+                f"of {MAX_CELLS:,} cells. Delete the rows and columns beyond its table."
+            )
 
 
 @contextmanager

@@ -2,9 +2,9 @@
 
 import zlib
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from itertools import chain, groupby
 from typing import Any, NamedTuple, NoReturn
 from zipfile import BadZipFile
@@ -90,9 +90,9 @@ class Scan:
         self.missing = [*missing, *(f"{text}.0" for text in missing if text.lstrip("-").isdigit())]
 
     def __iter__(self) -> Iterator["TableRows"]:
-        chunks = self._chunks()
         # While one chunk is used, the next is encoded and the one after that is parsed.
         with (
+            closing(self._chunks()) as chunks,
             Progress(f"reading {self.name}", None, self.progress, " rows") as progress,
             ThreadPoolExecutor(1) as parser,
             ThreadPoolExecutor(1) as encoder,
@@ -164,7 +164,7 @@ class Scan:
             columns[name] = distinct, np.concatenate(indices)
         return Chunk(columns, batches)
 
-    def _chunks(self) -> Iterator[list[RowBatch]]:
+    def _chunks(self) -> Generator[list[RowBatch]]:
         """Gather batches. Files that spell their cells in different ways never share a chunk."""
 
         def kind(batch: RowBatch) -> tuple:

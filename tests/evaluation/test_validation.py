@@ -124,3 +124,12 @@ def test_fit_validate_refit_and_rename(target, metric, tmp_path, monkeypatch, ca
     np.testing.assert_array_equal(again.factors_[1], old.factors_[1])
     assert not np.allclose(again.coef_, old.coef_)
     assert "Heart failure" in run("predict again/model.npz new.csv --reasons 2")
+
+
+def test_no_small_group_lies_between_a_threshold_and_a_point_of_the_curve():
+    model = TaGiTeDClassifier(3, random_state=0).fit(X, Y)
+    performance = validate(model, X, Y).assessments[0].by_group["all"]
+    found = [own.value for name, own in performance.metrics.items() if "sensitivity" in name]
+    gaps = abs(np.subtract.outer(found, performance.roc[:, 1]) * Y.sum()).round()
+    assert found
+    assert ((gaps == 0) | (gaps >= 11)).all()

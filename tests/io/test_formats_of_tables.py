@@ -153,6 +153,14 @@ def test_what_a_workbook_has_lost_is_refused(rows, message):
         read_events(workbook(data=[["id", "dx", "n"], *rows]), ["id", "dx"], "n")
 
 
+def test_a_stray_cell_in_the_far_corner_is_refused():
+    with xlsxwriter.Workbook("far.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_row("A1", ["id", "dx"]), sheet.write("XFD1048576", "x")
+    with pytest.raises(TableError, match="reaches to XFD1048576"):
+        read_events("far.xlsx", ["id", "dx"])
+
+
 def test_long_ids_that_a_workbook_holds_as_text_stay_whole():
     ids = ["123456789012345678", "123456789012345679"]
     book = workbook(data=[["id", "dx"], *([each, "a"] for each in ids)])

@@ -104,12 +104,13 @@ def test_a_tensor_without_rows(draw_case, dtype):
 
 @pytest.mark.parametrize("n_rows", [0, 1, 3, 4, 1023, 1025, 9_001])
 @pytest.mark.parametrize("n_columns", [1, 3, 4, 5, 18])
-def test_gram(n_rows, n_columns):
+def test_gram_and_scores(n_rows, n_columns):
     rng = np.random.default_rng(n_rows + n_columns)
     matrix, weights = rng.normal(size=(n_columns, n_rows)).T, rng.random(n_rows)
     square, sums = kernels.gram(matrix, weights, 2, 1 - weights)
     assert_allclose(square, matrix.T * weights @ matrix, atol=1e-9)
     assert_allclose(sums, (1 - weights) @ matrix, atol=1e-9)
+    assert_allclose(kernels.scores(matrix, square[:2], 2), matrix @ square[:2].T, atol=1e-9)
 
 
 @pytest.mark.parametrize("n_covariates", [0, 3])

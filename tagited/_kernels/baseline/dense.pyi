@@ -9,6 +9,9 @@ def log_features(
     out: NDArray[np.float64],
     n_threads: int,
 ) -> None: ...
+def scores(
+    matrix: NDArray[np.float64], coef: NDArray[np.float64], out: NDArray[np.float64], n_threads: int
+) -> None: ...
 def gram(
     matrix: NDArray[np.float64],
     weights: NDArray[np.float64],
