@@ -9,10 +9,10 @@ the columns of (features, outputs × N_MODELS) coefficients.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse
 from numpy.typing import NDArray
 
 from .. import _kernels as kernels
@@ -44,9 +44,9 @@ class Guide(NamedTuple):
 
 @dataclass(frozen=True)
 class RawBlock:
-    """A block's features: its codes, its loadings, its centred covariates, and a one."""
+    """A block's features: its codes, and then its loadings, its centred covariates and a one."""
 
-    features: kernels.Rows
+    features: Sequence[kernels.Rows]  # side by side, as joining them would copy the records
     shard: Shard
     curvatures: NDArray | None = None  # (rows, columns), padded
 
@@ -56,10 +56,12 @@ class RawBlock:
         return scores.reshape(len(scores), coef.shape[1] // N_MODELS, N_MODELS)
 
     def times(self, coef: NDArray) -> NDArray:
-        return kernels.times(self.features, self.shard.padded(coef), self.shard.n_threads)
+        coefs = np.split(self.shard.padded(coef), [self.features[0].n_codes])
+        return np.add(*map(kernels.times, self.features, coefs, repeat(self.shard.n_threads)))
 
     def transposed_times(self, values: NDArray) -> NDArray:
-        return kernels.transposed_times(self.features, values, self.shard.n_threads)
+        n_threads = self.shard.n_threads
+        return np.vstack([kernels.transposed_times(f, values, n_threads) for f in self.features])
 
 
 def fit_guide(
@@ -167,14 +169,13 @@ def _raw_block(shard: Shard, rank: int, prior: float, means: NDArray) -> tuple[R
     margins, loadings = shard.margins.rows, without_prior(shard.loadings, rank, prior)
     loadings = LOADING_SCALE * np.log1p(loadings) * (loadings > LEAST_LOADING)
     others = np.column_stack([loadings, shard.covariates - means, np.ones(len(margins))])
-    matrix = scipy.sparse.hstack([margins.matrix, kernels.Rows.of_dense(others).matrix], "csr")
-    features = kernels.Rows.of_matrix(matrix.indptr, matrix.indices, matrix.data, matrix.shape[1])
-    squared, weights = replace(features, counts=features.counts**2), shard.targets.weights
+    block, weights = RawBlock([margins, kernels.Rows.of_dense(others)], shard), shard.targets.weights
+    squared = [replace(own, counts=own.counts**2) for own in block.features]
     squares = RawBlock(squared, shard).transposed_times(shard.padded(weights))
     last = others[:, rank:] * weights.mean(axis=1, keepdims=True)
-    products = kernels.transposed_times(features, kernels.padded(last, float), shard.n_threads)
+    products = block.transposed_times(kernels.padded(last, float))
     sums = squares[:, : weights.shape[1]], products[:, : last.shape[1]]
-    return RawBlock(features, shard), sums
+    return block, sums
 
 
 def _linearised(
