@@ -169,7 +169,10 @@ def _raw_block(shard: Shard, rank: int, prior: float, means: NDArray) -> tuple[R
     margins, loadings = shard.margins.rows, without_prior(shard.loadings, rank, prior)
     loadings = LOADING_SCALE * np.log1p(loadings) * (loadings > LEAST_LOADING)
     others = np.column_stack([loadings, shard.covariates - means, np.ones(len(margins))])
-    block, weights = RawBlock([margins, kernels.Rows.of_dense(others)], shard), shard.targets.weights
+    block, weights = (
+        RawBlock([margins, kernels.Rows.of_dense(others)], shard),
+        shard.targets.weights,
+    )
     squared = [replace(own, counts=own.counts**2) for own in block.features]
     squares = RawBlock(squared, shard).transposed_times(shard.padded(weights))
     last = others[:, rank:] * weights.mean(axis=1, keepdims=True)

@@ -134,7 +134,7 @@ class Structure:
         for span in self.layout.spans:
             bounds[span] = self.lower_bounds[span, None] * stack[span].sum(axis=0)
         bounds[:, len(self.seeds)] = 0
-        return bounds * (stack > 0)
+        return bounds * (stack > 0) * (1 + 1e-12)  # so that normalising cannot round below them
 
     def _raised(self, stack: NDArray) -> NDArray:
         """Lift entries to their bound at the others' expense: the M-step under that constraint."""

@@ -37,7 +37,7 @@ def choosing_columns(args: argparse.Namespace) -> list[str]:
 
 def only_chosen(cohort: Cohort) -> Cohort:
     """A patient none of whose rows was chosen must not come back with a label or a side table."""
-    return replace(cohort, excluded=cohort.removed)
+    return replace(cohort, excluded=np.union1d(cohort.excluded, cohort.removed))
 
 
 def table_for(cohort: Cohort, path: str, args: argparse.Namespace) -> Table:

@@ -23,6 +23,7 @@ from .._tensor import (
     TableError,
     checked_rollup,
     find_columns,
+    joined_parts,
     name_key,
     positions_of,
     read_keys,
@@ -33,17 +34,20 @@ from .._tensor import (
 )
 from ..io import (
     Coding,
+    Columns,
     Kind,
     Ledger,
     Lookup,
+    Notes,
+    RowChoice,
     Scan,
     Table,
     Target,
     as_table,
-    earlier_rollups,
     excluded_rows,
     joined_labels,
     listed,
+    parts_apart,
     read_partition,
     stating_columns,
     with_covariates,
@@ -83,6 +87,7 @@ class ClusterCohort:
     targets: dict[str, int]
     n_threads: int
     codings: dict[str, Coding]
+    excluded: NDArray
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -109,7 +114,9 @@ class ClusterCohort:
             name: Coding.of_outcome(lookups, name, kind, positive, "The table of labels")
             for name in names
         }
-        blocks, (n_shared, n_patients, known) = self.blocks.join(_labelled, lookups, codings)
+        blocks, (n_shared, n_patients, known) = self.blocks.join(
+            _labelled, lookups, codings, self.excluded
+        )
         _check_shared(n_shared, "labels")
         counts = self.targets | dict(zip(codings, map(int, known), strict=True))
         codings = self.codings | codings
@@ -147,17 +154,21 @@ class ClusterCohort:
         if not columns or name_key(patient) in map(name_key, columns):
             raise ValueError(f"Name the columns of the {role}, without the id, not {columns}.")
         columns, n_blocks = [patient, *columns], len(self.blocks.futures)
-        frame, options = _narrowed(table, columns, role)
-        pieces = shuffled(client, frame, partial(_split_rows, n_blocks=n_blocks), n_blocks)
-        read = partial(_lookup, options=options, columns=columns, role=role)
-        return ClusterBlocks.spread(client, read, pieces, _workers(client, n_blocks))
+        frame = _narrowed(table, Scan(_header(table), columns, Ledger(), role).wanted)
+        split = partial(_split_rows, patient=patient, n_blocks=n_blocks)
+        pieces = shuffled(client, frame, split, n_blocks)
+        read = partial(_lookup, options=replace(table, source=None), columns=columns, role=role)
+        lookups = ClusterBlocks.spread(client, read, pieces, _workers(client, n_blocks))
+        lookups.sum(_choice).check(f"The table of {role}")
+        return lookups
 
 
 def read_events(
     table: Any,
-    modes: Sequence[str],
+    modes: Sequence[str] | Mapping[str, Columns],
     count: str | None = None,
     *,
+    parts: Sequence[Sequence[str]] | None = None,
     rollup: RollUp | None = None,
     n_blocks: int | None = None,
     client: Client | None = None,
@@ -168,15 +179,18 @@ def read_events(
     ----------
     table : Dask frame, the path of a Parquet folder that every worker can read, or a Table of one
         A patient's rows may be in any partitions.
-    modes, count, rollup
+    modes, count, parts, rollup
         As for `tagited.io.read_events`.
     n_blocks : int, optional
         By default one per worker, which is fastest. More take less memory to build.
     client : Client, optional
         By default the current one.
     """
-    if isinstance(modes, str | Mapping) or len(modes) < 2:
-        raise ValueError(f"modes must name the patient and then each code, not {modes!r}.")
+    rows, read = (
+        _distributed(table, "events"),
+        partial(read_partition, modes=modes, count=count, parts=parts, rollup=rollup),
+    )
+    layout, header = read(_header(rows))
     client = client or get_client()
     threads = client.nthreads()
     if not threads:
@@ -184,41 +198,40 @@ def read_events(
     n_blocks = len(threads) if n_blocks is None else n_blocks
     check_whole("n_blocks", n_blocks, 1)
 
-    rollup, earlier = checked_rollup(rollup, modes[1:]), earlier_rollups(table, modes[1:])
-    columns = [*modes, *([count] if count else [])]
-    frame, options = _narrowed(_distributed(table, "events"), columns, "events")
-    read = partial(read_partition, modes=modes, count=count, rollup=rollup)
-    split = partial(_split_events, read=read, options=options, n_blocks=n_blocks)
-    *pieces, accounts = shuffled(client, frame, split, n_blocks + 1)
+    split = partial(_split_events, read=read, options=replace(rows, source=None), n_blocks=n_blocks)
+    *pieces, accounts = shuffled(client, _narrowed(rows, header.columns), split, n_blocks + 1)
     tensors = ClusterBlocks.spread(client, merged, pieces, _workers(client, n_blocks))
     del pieces  # which the workers may now drop, once they are merged
-    found, left_out = tensors.sum(_codes), sum(client.gather(accounts), Counter[str]())
+    found, seen = tensors.sum(_codes), sum(client.gather(accounts), header)
+    seen.choice.check("The table of events")
     if not all(found):
-        raise TableError(f"The table has no events. Rows left out: {dict(left_out) or 'none'}.")
+        if parts or not (apart := parts_apart(seen.together, list(modes))):
+            left_out = dict(seen.left_out) or "none"
+            raise TableError(f"The table has no events. Rows left out: {left_out}.")
+        options: dict[str, Any] = {"rollup": rollup, "n_blocks": n_blocks, "client": client}
+        return read_events(table, modes, count, parts=apart, **options)
 
-    groups = [
-        dict(zip(own, settled(list(own), rollup.get(mode)), strict=True))
-        for mode, own in zip(modes[1:], found, strict=True)
-    ]
-    codes = tuple(sorted_keys(set(own.values())) for own in groups)
-    rollups = tuple(
-        trimmed([*earlier.get(mode, ()), *([rollup[mode]] if mode in rollup else [])], own)
-        for mode, own in zip(modes[1:], codes, strict=True)
-    )
-    origin = Origin(dict(zip(modes[1:], rollups, strict=True)))
-    blocks, (n_patients, nnz, n_events) = tensors.step(_block, groups, codes, origin)
-    n_excluded = excluded_rows(left_out)
-    dropped_share = n_excluded / (n_excluded + n_events)
-    code_modes = tuple(map(CodeMode, modes[1:], map(len, codes), codes, rollups))
+    patient, *names = layout.all_modes
+    rules, notes = checked_rollup(rollup, names), Notes.beside(table, names)
+    groups, code_modes = {}, {}
+    for name, own in zip(names, found, strict=True):
+        groups[name] = dict(zip(own, settled(list(own), rules.get(name)), strict=True))
+        codes = sorted_keys(set(groups[name].values()))
+        applied = [*notes.rollups.get(name, ()), *([rules[name]] if name in rules else [])]
+        code_modes[name] = CodeMode(name, len(codes), codes, trimmed(applied, codes))
+    blocks, (n_patients, nnz, n_events) = tensors.step(_block, groups, code_modes)
+    n_excluded = excluded_rows(seen.left_out)
+    by_part = tuple(tuple(code_modes[name] for name in part.modes[1:]) for part in layout.parts)
     return ClusterCohort(
         blocks,
-        Vocabulary(modes[0], (code_modes,), (count,), dropped_share),
+        Vocabulary(patient, by_part, (count,) * len(by_part), n_excluded / (n_excluded + n_events)),
         n_patients,
         nnz,
-        left_out=dict(left_out),
+        left_out=dict(seen.left_out),
         targets={},
         n_threads=max(min(threads.values()) // math.ceil(n_blocks / len(threads)), 1),
         codings={},
+        excluded=np.array(notes.excluded, object),
     )
 
 
@@ -228,12 +241,15 @@ def _distributed(table: Any, role: str) -> Table:
     return replace(as_table(table), source=as_dask_frame(as_table(table).source, role))
 
 
-def _narrowed(table: Table, columns: list[str], role: str) -> tuple[dd.DataFrame, Table]:
-    """Return the columns that will be read, the patient's first, and the options to read with."""
-    names = list(map(str, table.source.columns))
-    places = find_columns([*columns, *table.choosing], names, f"The table of {role}").values()
-    own = [table.source.columns[place] for place in dict.fromkeys(places)]
-    return table.source[own], replace(table, source=None)
+def _header(table: Table) -> Table:
+    return replace(table, source=dd.utils.make_meta(table.source))
+
+
+def _narrowed(table: Table, columns: list[str]) -> dd.DataFrame:
+    """Return these columns in the table's order, by which a range of them is found."""
+    names = table.source.columns
+    places = find_columns(columns, list(map(str, names)), "The table").values()
+    return table.source[list(names[sorted(set(places))])]
 
 
 def _workers(client: Client, n_blocks: int) -> list[str]:
@@ -247,41 +263,49 @@ def _check_shared(n_shared: int, role: str) -> None:
 
 
 def _split_events(rows: pd.DataFrame, read: Callable, options: Table, n_blocks: int) -> list:
-    """Return a partition's tensor for each block, and then its count of rows left out."""
+    """Return a partition's tensor for each block, and then what its rows showed."""
     try:
-        cohort = read(replace(options, source=rows))
+        X, seen = read(replace(options, source=rows))
     except TableError as error:
         raise TableError(f"In one partition of {error}") from None
-    numbers = block_numbers(cohort.ids, n_blocks)
-    pieces = [cohort.X[numbers == block] for block in range(n_blocks)]
-    return [*pieces, Counter(cohort.account.left_out)]
+    numbers = block_numbers(X.ids, n_blocks)
+    return [*(X[numbers == block] for block in range(n_blocks)), seen]
 
 
 def _codes(X: CountTensor) -> list[Counter]:
-    return [Counter(codes.tolist()) for codes in labels_of(X)[1:]]
+    return [Counter(codes.tolist()) for part in X.parts for codes in labels_of(part)[1:]]
 
 
 def _block(
-    X: CountTensor, groups: list[dict[str, str]], codes: tuple[NDArray, ...], origin: Origin
+    X: CountTensor, groups: dict[str, dict[str, str]], code_modes: dict[str, CodeMode]
 ) -> tuple[CohortBlock, tuple[int, int, float]]:
     """Return a tensor over the whole cohort's codes."""
-    places = [
-        positions_of([group[code] for code in own], known)
-        for group, own, known in zip(groups, labels_of(X)[1:], codes, strict=True)
-    ]
-    X = (
-        copy.copy(X)
-        if all(map(np.array_equal, labels_of(X)[1:], codes))
-        else X.recoded(places, codes)
-    )
-    X.origin = origin
-    return CohortBlock(X, {}), (len(X), X.nnz, X.counts.sum())
+    parts = []
+    for part in X.parts:
+        names, given = part.modes[1:], labels_of(part)[1:]
+        codes = [code_modes[name].labels for name in names]
+        if all(map(np.array_equal, given, codes)):
+            part = copy.copy(part)
+        else:
+            grouped = (
+                [groups[n][code] for code in own] for n, own in zip(names, given, strict=True)
+            )
+            part = part.recoded(list(map(positions_of, grouped, codes)), codes)
+        part.origin = Origin({name: code_modes[name].rollup for name in names})
+        parts.append(part)
+    X = joined_parts(parts)
+    return CohortBlock(X, {}), (len(X), X.nnz, X.all_events.sum())
 
 
-def _split_rows(rows: pd.DataFrame, n_blocks: int) -> list[pd.DataFrame]:
-    ids = read_keys(texts(rows.iloc[:, 0].tolist()), "", "id")[0]
+def _split_rows(rows: pd.DataFrame, patient: str, n_blocks: int) -> list[pd.DataFrame]:
+    place = find_columns([patient], list(map(str, rows.columns)), "The table")[patient]
+    ids = read_keys(texts(rows.iloc[:, place].tolist()), "", "id")[0]
     numbers = block_numbers(ids, n_blocks)
     return [rows[numbers == block] for block in range(n_blocks)]
+
+
+def _choice(lookup: Lookup) -> RowChoice:
+    return lookup.scan.choice
 
 
 def _lookup(pieces: list[pd.DataFrame], options: Table, columns: list[str], role: str) -> Lookup:
@@ -290,10 +314,10 @@ def _lookup(pieces: list[pd.DataFrame], options: Table, columns: list[str], role
 
 
 def _labelled(
-    pair: tuple[CohortBlock, Lookup], codings: dict[str, Coding]
+    pair: tuple[CohortBlock, Lookup], codings: dict[str, Coding], excluded: NDArray
 ) -> tuple[CohortBlock, tuple[int, int, list[int]]]:
     (X, earlier), lookup = pair
-    X, targets, n_shared = joined_labels(X, earlier, lookup, list(codings.values()))
+    X, targets, n_shared = joined_labels(X, earlier, lookup, list(codings.values()), excluded)
     return CohortBlock(X, targets), (
         n_shared,
         len(X),

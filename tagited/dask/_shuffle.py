@@ -14,7 +14,7 @@ import pyarrow as pa
 from distributed import Client, Future
 from numpy.typing import NDArray
 
-from .._tensor import CountTensor, likeness
+from .._tensor import CountTensor, joined_parts, likeness
 from ..io import Numbering, partition_schema, refuse_logged_table
 
 
@@ -66,6 +66,10 @@ def block_numbers(ids: Sequence[str] | NDArray, n_blocks: int) -> NDArray[np.uin
 
 def merged(pieces: Sequence[CountTensor]) -> CountTensor:
     """Add up tensors by their labels, which come out sorted."""
+    return joined_parts([_merged_part(own) for own in zip(*(p.parts for p in pieces), strict=True)])
+
+
+def _merged_part(pieces: Sequence[CountTensor]) -> CountTensor:
     coords = np.empty((sum(piece.nnz for piece in pieces), pieces[0].ndim), np.int32)
     labels = []
     for mode in range(coords.shape[1]):

@@ -1,5 +1,6 @@
 """Which of a table's rows are read: `where`, `without` and `first_rows`."""
 
+import copy
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
@@ -90,6 +91,15 @@ class RowChoice:
         ]
         self.first_rows, self.key, self.n_rows, self.n_chosen = table.first_rows, "", 0, 0
         self._has_had_row = np.empty(0, bool)  # by patient
+
+    def __add__(self, other: "RowChoice") -> "RowChoice":
+        """Return what the choices in two partitions of one table have seen."""
+        both = copy.deepcopy(self)
+        both.n_rows, both.n_chosen = self.n_rows + other.n_rows, self.n_chosen + other.n_chosen
+        for ours, theirs in zip(both.conditions, other.conditions, strict=True):
+            ours.unmatched &= theirs.unmatched
+            ours.held |= theirs.held
+        return both
 
     def left_out(
         self, key: str, ids: NDArray[np.int32], kept: NDArray[np.bool_], words_of: Words

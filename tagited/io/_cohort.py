@@ -99,11 +99,10 @@ class Cohort:
         codings = [
             Coding.of_outcome(Local(lookup), name, kind, positive, scan.name) for name in names
         ]
-        X, targets_read, n_shared = joined_labels(self.X, self.targets, lookup, codings)
+        X, targets_read, n_shared = joined_labels(
+            self.X, self.targets, lookup, codings, self.excluded
+        )
         check_shared(self.ids, lookup.keys, n_shared, scan.name)
-        if not (kept := self._are_eligible(X.ids)).all():
-            X, rows = X[kept], np.flatnonzero(kept)
-            targets_read = {name: target.take(rows) for name, target in targets_read.items()}
         ledger.count(scan.title, "added with no event", len(X) - len(self.X), "patients")
         for name in names:
             targets_read[name].describe(name, scan.title, ledger)
@@ -189,9 +188,9 @@ class Cohort:
         """
         if self.targets or self.X.covariates:
             raise ValueError("Join the side matrix first, as it may add patients.")
-        ids, _, n_shared = _union(self.ids, side.ids, "The side matrix", strict=True)
+        ledger = Ledger()
+        ids, _, n_shared = _union(self.ids, side.ids, self.excluded, "The side matrix", strict=True)
         check_shared(self.ids, side.ids, n_shared, "The side matrix")
-        ids, ledger = ids[self._are_eligible(ids)], Ledger()
         ledger.count(
             "side matrix", "added, who have only side events", len(ids) - len(self.ids), "patients"
         )
@@ -215,27 +214,26 @@ class Cohort:
         """Write the events with a column "count", the targets and the covariates: CSV or Parquet.
 
         `read_events`, `with_labels` and `with_covariates` read them back to the same cohort. A
-        roll-up goes into a small file beside the events, so that a model fitted to them knows it.
+        roll-up and the excluded patients go into a small file beside the events.
         """
         if labels is not None and not self.targets:
             raise ValueError("The cohort has no outcome to write as labels.")
         if covariates is not None and not self.X.covariates:
             raise ValueError("The cohort has no covariates to write.")
-        write_cohort(self.X, self.targets, events, labels, covariates)
-
-    def _are_eligible(self, ids: NDArray) -> NDArray[np.bool_]:
-        if not len(self.excluded):
-            return np.ones(len(ids), bool)
-        return matching_ids(ids, self.excluded, "The list of the excluded") < 0
+        write_cohort(self.X, self.targets, self.excluded, events, labels, covariates)
 
 
 def joined_labels(
-    X: CountTensor, earlier: dict[str, Target], lookup: Lookup, codings: Sequence[Coding]
+    X: CountTensor,
+    earlier: dict[str, Target],
+    lookup: Lookup,
+    codings: Sequence[Coding],
+    excluded: NDArray,
 ) -> tuple[CountTensor, dict[str, Target], int]:
     """Return X with the table's other patients too, its outcomes, and how many were in both."""
     if leaked := {name_key(each.column) for each in codings} & set(map(name_key, X.covariates)):
         raise ValueError(f"An outcome cannot be among the covariates, but {leaked.pop()!r} is.")
-    ids, rows, n_shared = _union(X.ids, lookup.keys, lookup.scan.name)
+    ids, rows, n_shared = _union(X.ids, lookup.keys, excluded, lookup.scan.name)
     old_rows = positions_of(ids, X.ids)
     targets = {name: target.take(old_rows) for name, target in earlier.items()}
     targets |= {coding.column: coding.read(lookup).take(rows) for coding in codings}
@@ -265,16 +263,22 @@ def with_covariates(
 
 
 def _union(
-    ids: NDArray, others: NDArray, source: str, strict: bool = False
+    ids: NDArray, others: NDArray, excluded: NDArray, source: str, strict: bool = False
 ) -> tuple[NDArray, NDArray[np.intp], int]:
-    """Return all patients in order, their rows among the others, and how many are in both."""
+    """Return all patients in order, their rows among the others, and how many are in both.
+
+    None of the `excluded` is added.
+    """
     rows = matching_ids(ids, others, source, strict)
     added = np.setdiff1d(np.arange(len(others)), rows)
+    n_shared = len(others) - len(added)
+    if len(added) and len(excluded):
+        added = added[matching_ids(others[added], excluded, "The list of the excluded") < 0]
     if not len(added):
-        return ids, rows, len(others)
+        return ids, rows, n_shared
     everyone = np.concatenate([ids, others[added]])
     order = sort_order(everyone.tolist())
-    return everyone[order], np.concatenate([rows, added])[order], len(others) - len(added)
+    return everyone[order], np.concatenate([rows, added])[order], n_shared
 
 
 def _is_row_number(lookup: Lookup, column: str) -> bool:

@@ -1,13 +1,18 @@
 """Reading a table of events that has no dates."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from .._tensor import CountTensor, RollUp, trimmed
+from ._choosing import RowChoice
 from ._cohort import Cohort
 from ._design import Columns
-from ._tensors import TensorBuilder
-from ._writing import earlier_rollups
+from ._notes import Notes
+from ._tensors import Part, TensorBuilder
 
 
 def read_events(
@@ -46,28 +51,52 @@ def read_events(
         rows were all left out keeps an empty row.
     """
     builder = TensorBuilder(modes, rollup, min_patients)
-    builder.earlier_rollups = earlier_rollups(table, builder.modes[1:])
+    builder.earlier_rollups, excluded = Notes.beside(table, builder.modes[1:])
     scan, together = builder.read(table, modes, count, parts, progress)
     scan.check()
-    cohort = builder.finish()
+    cohort = replace(builder.finish(), excluded=np.array(excluded, object))
     # Ids alone are how patients without events are given for scoring.
     has_codes = together or builder.readers[0].n_coded
     if cohort.X.all_events.any() or (not has_codes and (len(cohort.X) or parts)):
         return cohort
-    apart = sorted(together, key=lambda part: builder.modes.index(part[0]))
-    if parts or len(apart) < 2 or sorted(sum(apart, ())) != sorted(builder.modes[1:]):
+    if parts or not (apart := parts_apart(together, builder.modes)):
         raise builder.emptied(scan.name)
     options: dict[str, Any] = {"rollup": rollup, "min_patients": min_patients, "progress": progress}
     return read_events(table, modes, count, parts=apart, **options)
 
 
+def parts_apart(together: set[Part], modes: list[str]) -> list[Part]:
+    """Return the sets of modes that rows fill, if there are several and each mode is in one."""
+    apart = sorted(together, key=lambda part: modes.index(part[0]))
+    return apart if len(apart) > 1 and sorted(sum(apart, ())) == sorted(modes[1:]) else []
+
+
+@dataclass(frozen=True)
+class Seen:
+    """What some of a table's rows show. Only the sum over all of them can be judged."""
+
+    columns: list[str]  # those that are read
+    left_out: Counter[str]
+    choice: RowChoice
+    together: set[Part]
+
+    def __add__(self, other: "Seen") -> "Seen":
+        left_out, choice = self.left_out + other.left_out, self.choice + other.choice
+        return Seen(self.columns, left_out, choice, self.together | other.together)
+
+
 def read_partition(
-    table: Any, modes: Sequence[str], count: str | None, rollup: RollUp | None
-) -> Cohort:
+    table: Any,
+    modes: Sequence[str] | Mapping[str, Columns],
+    count: str | None,
+    parts: Sequence[Sequence[str]] | None,
+    rollup: RollUp | None,
+) -> tuple[CountTensor, Seen]:
     """Read some of a table's rows. What only the whole table can show is left to the caller."""
     builder = TensorBuilder(modes, rollup, min_patients=1)
-    builder.read(table, modes, count, None, progress=False)
-    return builder.finish(settles=False)
+    scan, together = builder.read(table, modes, count, parts, progress=False)
+    cohort = builder.finish(settles=False)
+    return cohort.X, Seen(scan.wanted, Counter(cohort.account.left_out), scan.choice, together)
 
 
 def trim_rollup(rollup: RollUp, X: CountTensor) -> RollUp:

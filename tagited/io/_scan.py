@@ -89,6 +89,11 @@ class Scan:
         missing = listed(self.table.missing)
         self.missing = [*missing, *(f"{text}.0" for text in missing if text.lstrip("-").isdigit())]
 
+    @property
+    def wanted(self) -> list[str]:
+        choosing = (condition.columns for condition in self.choice.conditions)
+        return [*dict.fromkeys(chain(self.columns, *choosing))]
+
     def __iter__(self) -> Iterator["TableRows"]:
         # While one chunk is used, the next is encoded and the one after that is parsed.
         with (
@@ -146,15 +151,11 @@ class Scan:
 
     def _batches(self) -> Iterator[RowBatch]:
         with self._naming_the_file():
-            yield from self.source.batches(self._wanted())
-
-    def _wanted(self) -> list[str]:
-        choosing = (condition.columns for condition in self.choice.conditions)
-        return [*dict.fromkeys(chain(self.columns, *choosing))]
+            yield from self.source.batches(self.wanted)
 
     def _encoded(self, batches: list[RowBatch]) -> Chunk:
         columns = {}
-        for name in self._wanted():
+        for name in self.wanted:
             arrays = [batch.columns.pop(name) for batch in batches]
             if len({array.type for array in arrays}) != 1:
                 arrays = [strings([]), *map(as_text, arrays)]

@@ -1,8 +1,7 @@
 """Writing a cohort as the files that the readers read."""
 
-import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from itertools import chain
@@ -15,16 +14,17 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from .._blocks import Local
-from .._files import Writer, as_cell, write_all
-from .._tensor import CountTensor, Rule, TableError, checked_rollup, name_key, taken
+from .._files import Writer, as_cell, text_writer, write_all
+from .._tensor import CountTensor, TableError, name_key, taken
 from ._account import Ledger
 from ._labels import STATED_EVENT, STATED_KIND, STATED_POSITIVE, STATED_TIME, Coding, Target
 from ._lookups import Lookup
+from ._notes import Notes, notes_path
 from ._numbers import is_number
 from ._opening import TABLES, TEXTS
 from ._scan import Scan
-from ._stored import COMPRESSIONS, Stored, matching_paths
-from ._table import as_table, is_parquet, is_path
+from ._stored import COMPRESSIONS, Stored
+from ._table import is_parquet
 from ._text import strings
 
 ROWS_PER_PIECE = 1 << 20
@@ -33,6 +33,7 @@ ROWS_PER_PIECE = 1 << 20
 def write_cohort(
     X: CountTensor,
     targets: Mapping[str, Target],
+    excluded: np.ndarray,
     events: str | os.PathLike,
     labels: str | os.PathLike | None,
     covariates: str | os.PathLike | None,
@@ -54,39 +55,12 @@ def write_cohort(
     writers: dict[Path, Writer] = {
         path: partial(_write, pieces(X, is_parquet(path))) for path, pieces in given
     }
-    with_ids = list(writers)
-    if rollups := {m: r for part in X.parts for m, r in (part.origin.rollups or {}).items()}:
-        writers[rollup_path(events)] = lambda path: path.write_text(json.dumps(rollups), "utf-8")
-    write_all(writers, with_ids)
-    if not rollups:
-        rollup_path(events).unlink(missing_ok=True)  # it would describe earlier events
-
-
-def rollup_path(events: str | os.PathLike) -> Path:
-    return Path(f"{Path(events).expanduser()}.rollup.json")
-
-
-def earlier_rollups(table: Any, modes: Sequence[str]) -> dict[str, tuple[Rule, ...]]:
-    """Return the roll-ups that the files' codes had had when `write_cohort` wrote them."""
-    named = (matching_paths(own)[0] for own in as_table(table).sources if is_path(own))
-    paths = [path for own in named for file in own if (path := rollup_path(file)).is_file()]
-    first, *others = [_noted_rollups(path, modes) for path in paths] or [{}]
-    for path, other in zip(paths[1:], others, strict=True):
-        if other != first:
-            raise TableError(f"{paths[0]} and {path} record different roll-ups. Build one cohort.")
-    return first
-
-
-def _noted_rollups(path: Path, modes: Sequence[str]) -> dict[str, tuple[Rule, ...]]:
-    try:
-        noted = {name_key(mode): rules for mode, rules in json.loads(path.read_bytes()).items()}
-        return {
-            mode: tuple(checked_rollup({mode: rule}, modes)[mode] for rule in noted[name_key(mode)])
-            for mode in modes
-            if name_key(mode) in noted
-        }
-    except (ValueError, AttributeError, TypeError) as error:
-        raise TableError(f"{path} is not a record of roll-ups: {error}") from error
+    rollups = {m: r for part in X.parts for m, r in (part.origin.rollups or {}).items()}
+    if has_notes := bool(rollups or len(excluded)):
+        writers[notes_path(events)] = text_writer(Notes(rollups, excluded.tolist()).as_json())
+    write_all(writers, with_ids=list(writers))
+    if not has_notes:
+        notes_path(events).unlink(missing_ok=True)  # it would describe earlier events
 
 
 def _event_pieces(X: CountTensor, verbatim: bool) -> Iterator[pa.Table]:

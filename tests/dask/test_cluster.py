@@ -4,6 +4,7 @@ import os
 import pickle
 import re
 import time
+from dataclasses import replace
 from decimal import Decimal
 from pathlib import Path
 
@@ -144,6 +145,45 @@ def test_several_tasks_with_covariates_match_one_machine(cohort, local, tables):
     model = on_cluster.fit(TaGiTeD(3, **options, **BRIEF), cohort)
     assert [covariate.name for covariate in model.model_.head.covariates] == names
     assert_allclose(gathered(on_cluster.predict(model, cohort)), pd.DataFrame(expected), atol=1e-7)
+
+
+def test_a_written_cohort_of_parts_is_fitted_as_on_one_machine(client, tables, tmp_path):
+    events, patients = tables
+    local = io.read_events(events, MODES, "n", parts=[["diagnosis"], ["medicine"]])
+    outsider = min(set(patients.patient) - set(local.ids))
+    local = replace(local, excluded=np.array([outsider], object))
+    local.write(tmp_path / "events.parquet")
+    local = local.with_labels(patients, "stay")
+    cohort = on_cluster.read_events(tmp_path / "events.parquet", MODES, "count")
+    cohort, stay = cohort.with_labels(patients, "stay"), local.targets["stay"]
+
+    expected = TaGiTeDClassifier(4, **BRIEF).fit(local.X, stay.values, stay.labeled)
+    model = on_cluster.fit(TaGiTeDClassifier(4, **BRIEF), cohort)
+    probabilities = gathered(on_cluster.predict_proba(model, cohort))
+    assert outsider not in probabilities.index
+    assert_allclose(probabilities, expected.predict_proba(local.X), atol=1e-3)
+
+
+def test_wide_rows_and_chosen_rows_are_read_as_on_one_machine(client):
+    claims = pd.DataFrame({"dx2": ["I10", None, "J45", None] * 20, "insulin": [1, 0, 0, 2] * 20})
+    claims = claims.assign(
+        statin=1, id=np.arange(80) // 3, dx1=["E11.9", "E11.2", None, "N18"] * 20
+    )
+    claims["kind"] = ["inpatient"] * 70 + ["hospice"] * 10  # which most partitions lack
+    modes = {"patient": "id", "diagnosis": "dx1..dx2", "medicine": io.Flags("insulin..statin")}
+    options = {"where": {"dx1..dx2": ["E*", "J*"]}, "without": {"kind": "hospice"}}
+    local = io.read_events(io.Table(claims, **options), modes, rollup={"diagnosis": 3})
+    table = io.Table(spread(claims), **options)
+    cohort = on_cluster.read_events(table, modes, rollup={"diagnosis": 3}, n_blocks=1)
+    [(X, _)] = records_of(cohort)
+    assert cohort.left_out == local.account.left_out
+    assert_array_equal(X.all_code_totals().toarray(), local.X.all_code_totals().toarray())
+
+    mistyped = io.Table(spread(claims), without={"kind": "hospise"})
+    with pytest.raises(ValueError, match="no row with kind hospise"):
+        on_cluster.read_events(mistyped, modes)
+    with pytest.raises(ValueError, match="no row with kind hospise"):
+        cohort.with_labels(mistyped, "statin", patient="id", kind="numeric")
 
 
 def test_a_local_model_is_sent_without_its_patients(cohort, local, monkeypatch):

@@ -51,7 +51,7 @@ def test_every_constraint_at_once(model):
     assert model.phenotype_names_[::7] == ["seeded", "background"]
     for factor, bound in zip([*model.factors_[1:], model.side_factor_], bounds, strict=True):
         phenotypes = factor[:, :-1]
-        assert ((phenotypes == 0) | (phenotypes >= bound * (1 - 1e-12))).all()
+        assert ((phenotypes == 0) | (phenotypes >= bound)).all()
         assert (phenotypes == 0).mean() > 0.3
         assert (factor[:, -1] > 0).all()
         np.testing.assert_allclose(factor.sum(axis=0), 1)

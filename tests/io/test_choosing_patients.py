@@ -94,6 +94,20 @@ def test_only_an_earlier_event_excludes_and_the_excluded_stay_out():
     assert labelled.targets["y"].values.tolist() == [0, 1, 0]
 
 
+def test_the_excluded_stay_out_of_a_written_cohort_too(tmp_path):
+    stays, labels = {"id": ["b"], "day": ["2010-01-01"]}, {"id": [*IDS, "e"], "y": [0, 1, 1, 1, 0]}
+    built(exclude=Exclusion(stays, **KEYS)).write(tmp_path / "first.csv")
+    cohort = read_events(tmp_path / "first.csv", built().X.modes, "count")
+    assert cohort.with_labels(labels, "y").ids.tolist() == ["a", "c", "d", "e"]
+
+    # Another file, or the same one written again, may admit them.
+    built().write(tmp_path / "second.csv")
+    cohort = read_events(tmp_path / "*.csv", built().X.modes, "count")
+    assert cohort.with_labels(labels, "y").ids.tolist() == labels["id"]
+    built().write(tmp_path / "first.csv")
+    assert not len(read_events(tmp_path / "first.csv", built().X.modes, "count").excluded)
+
+
 def test_rows_take_their_date_from_their_visit():
     rows = {"id": ["a", "a", "b", "b"], "stay": [1, 2, 3, 4], "dx": ["x", "late", "y", "lost"]}
     stays = {"stay": ["01", "02", "03"], "day": ["2024-01-01", "2024-03-01", "2024-02-28"]}
