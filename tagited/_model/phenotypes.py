@@ -13,7 +13,7 @@ from .icd import icd_names
 from .vocabulary import CodeMode
 
 SMALLEST_GROUP = 11  # a count of patients from 1 to 10 is never stored or shown
-TITLE_SHARE = 0.1  # of the leading mode's events: a mode with fewer is not what the phenotype is
+FAINT_MARK = 0.1  # beside a phenotype's strongest mark, one this much weaker stays out of its title
 
 
 class Code(NamedTuple):
@@ -47,13 +47,17 @@ class Phenotype:
     @property
     def title(self) -> str:
         """The code of each mode that marks it most: one that is heavy here, and rare elsewhere."""
-        least = TITLE_SHARE * max(self.mode_shares.values(), default=0)
-        marks = (
-            max(own, key=lambda code: code.weight * np.log(code.lift))
+        marks = [
+            max((self._strength(mode, code), code.description or str(code.code)) for code in own)
             for mode, own in self.codes.items()
-            if own and self.mode_shares.get(mode, 1) >= least
-        )
-        return " · ".join(code.description or str(code.code) for code in marks)
+            if own
+        ]
+        best = max(marks, default=(0, ""))[0]
+        return " · ".join(name for mark, name in marks if mark >= min(FAINT_MARK * best, best))
+
+    def _strength(self, mode: str, code: Code) -> float:
+        """The code's term in the divergence of this phenotype's events from everyone's."""
+        return self.mode_shares.get(mode, 1) * code.weight * float(np.log(code.lift))
 
     def __str__(self) -> str:
         facts = [f"{self.share:.1%} of events"]

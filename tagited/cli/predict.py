@@ -3,7 +3,7 @@
 import argparse
 import sys
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, groupby
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,7 @@ from .._estimators import load
 from .._files import write_csv
 from .._model import Model, Output
 from .._tensor import CountTensor
+from ..io import Account
 from ._console import note
 from ._saved import read_records, with_covariates
 
@@ -41,8 +42,9 @@ def run(args: argparse.Namespace) -> None:
     if args.loadings or not predicted:
         columns += zip(model.names, model.loadings(X, mode).T, strict=True)
 
-    for cause, count in cohort.account.left_out.items():
-        note(f"Rows left out ({cause}): {count:,}")
+    for source, steps in groupby(cohort.account.steps, lambda step: step.source):
+        for cause, count in Account(tuple(steps)).left_out.items():
+            note(f"Rows left out ({cause}): {count:,} in {source}")
     unknown = (events - known)[~np.isclose(events, known, 1e-12, 0)].sum()
     share = unknown / (events.sum() or 1)
     note(

@@ -32,7 +32,7 @@ from .._model import SMALLEST_GROUP
 from .._tensor import CountTensor
 from ._hazards import Hazards
 from ._raw_codes import CommonCodes, Covariates, log_code_totals, logistic_penalty
-from ._study import Kind, Study
+from ._study import Study, StudyKind
 
 BASELINES = ("Vec+FS", "Vec+PCA", "Vec+GMM", "CP-APR")
 METHODS = {
@@ -131,7 +131,7 @@ def fitted(model: Any, X: Any, study: Study) -> Any:
 
 
 def downstream_models(
-    kind: Kind, options: Mapping[str, Any], is_final: bool
+    kind: StudyKind, options: Mapping[str, Any], is_final: bool
 ) -> dict[str, list[Any]]:
     """Return each model in all the settings that cross-validation chooses among."""
     if kind == "regression":

@@ -26,7 +26,7 @@ from ._methods import (
 )
 from ._raw_codes import boosted_code_model, raw_code_model, volume_model
 from ._results import RAW_CODES, Difference, Evaluation, Point, Score, Timing
-from ._study import Kind, Study, checked_ranks
+from ._study import Study, StudyKind, checked_ranks
 
 RANKS = (10, 25, 50)
 N_FOLDS = 3
@@ -46,7 +46,7 @@ class _Run(NamedTuple):
 def evaluate(
     X: Any,
     y: Any,
-    kind: Kind | None = None,
+    kind: StudyKind | None = None,
     *,
     sample_weight: Any = None,
     ranks: Sequence[int] = RANKS,

@@ -17,7 +17,7 @@ from .._progress import Progress
 from .._tensor import as_tensor
 from ._methods import BASELINES, METHODS, fitted, scores_of, tensor_model
 from ._results import aligned
-from ._study import MIN_PATIENTS, Kind, Study, checked_ranks, deal, split_rows
+from ._study import MIN_PATIENTS, Study, StudyKind, checked_ranks, deal, split_rows
 
 RANKS = (5, 10, 15, 25, 50)
 N_SEEDS = 3
@@ -86,7 +86,7 @@ class RankComparison:
 def compare_ranks(
     X: Any,
     y: Any = None,
-    kind: Kind | None = None,
+    kind: StudyKind | None = None,
     *,
     sample_weight: Any = None,
     ranks: Sequence[int] = RANKS,

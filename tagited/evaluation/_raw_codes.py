@@ -15,7 +15,7 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from .._model import Summary, encode_covariates, learn_covariates, volume_of
 from .._tensor import as_tensor
 from ._hazards import Hazards
-from ._study import Kind, check_kind
+from ._study import StudyKind, check_kind
 
 PENALTY_FOLDS = 3
 MAX_DENSE_CODES = 2_000
@@ -32,7 +32,7 @@ def logistic_penalty(cost: float) -> dict[str, float]:
     return {"alpha": 1 / cost} if "alpha" in LogisticRegression().get_params() else {"C": cost}
 
 
-def raw_code_model(kind: Kind) -> Pipeline:
+def raw_code_model(kind: StudyKind) -> Pipeline:
     """Return an L2 logistic or ridge model on which codes a patient has, volume and covariates.
 
     It takes a CountTensor, and chooses its penalty by cross-validation on the rows it is fitted
@@ -56,7 +56,7 @@ def raw_code_model(kind: Kind) -> Pipeline:
     return make_pipeline(_RecordFeatures(), search)
 
 
-def boosted_code_model(kind: Kind, seed: int = 0) -> Pipeline:
+def boosted_code_model(kind: StudyKind, seed: int = 0) -> Pipeline:
     """Return gradient boosting on code totals, volume and covariates, with early stopping."""
     classifies = check_kind(kind) == "classification"
     booster = (HistGradientBoostingClassifier if classifies else HistGradientBoostingRegressor)(
@@ -74,7 +74,7 @@ def boosted_code_model(kind: Kind, seed: int = 0) -> Pipeline:
     return make_pipeline(_RecordFeatures(as_presence=False), CommonCodes(), model)
 
 
-def volume_model(kind: Kind) -> Pipeline:
+def volume_model(kind: StudyKind) -> Pipeline:
     """Return a linear model on volume and the covariates: what needs none of the codes."""
     linear = {
         "classification": LogisticRegression(max_iter=1000),

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from .._files import Writer, csv_writer, text_writer, write_folder
 from ._methods import MODEL_NAMES
-from ._study import Kind, Split
+from ._study import Split, StudyKind
 
 RAW_CODES = "Raw codes"
 
@@ -60,7 +60,7 @@ class Timing(NamedTuple):
 class Evaluation:
     """What `evaluate` returns. Print it, or give any of its lists to `pandas.DataFrame`."""
 
-    kind: Kind
+    kind: StudyKind
     split: Split
     n_folds: int
     scores: list[Score]

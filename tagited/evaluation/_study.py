@@ -13,7 +13,7 @@ from .._metrics import METRICS, Metric
 from .._solvers import MAX_RANK
 from .._tensor import CountTensor, as_tensor, column_values, is_missing
 
-Kind = Literal["classification", "regression", "survival"]
+StudyKind = Literal["classification", "regression", "survival"]
 
 SHARES = (10, 7, 3)
 MIN_PATIENTS, MIN_PER_CLASS = 100, 20
@@ -34,11 +34,11 @@ class Study:
     X: CountTensor
     y: NDArray
     weights: NDArray[np.float64]
-    kind: Kind
+    kind: StudyKind
     labelled: NDArray[np.intp]
 
     @classmethod
-    def of(cls, X: Any, y: Any, kind: Kind | None, sample_weight: Any = None) -> Self:
+    def of(cls, X: Any, y: Any, kind: StudyKind | None, sample_weight: Any = None) -> Self:
         X, weights = as_tensor(X), patient_weights(as_tensor(X), y, sample_weight)
         if is_pair(y) or kind == "survival":
             check_choice("For a time to event, kind", kind, (None, "survival"))
@@ -123,8 +123,8 @@ def deal(persons: NDArray, strata: list[NDArray], shares: Sequence[int], seed: i
     return parts[persons]
 
 
-def check_kind(kind: Kind) -> Kind:
-    check_choice("kind", kind, get_args(Kind))
+def check_kind(kind: StudyKind) -> StudyKind:
+    check_choice("kind", kind, get_args(StudyKind))
     return kind
 
 

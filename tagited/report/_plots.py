@@ -9,8 +9,9 @@ from typing import Any
 import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
 from .._model import Output
@@ -48,7 +49,7 @@ def roc(by_model: Mapping[str, Performance]) -> str:
             axes.plot(
                 *performance.roc.T, label=name, clip_on=False, **LINES.get(name, LINES[GUIDED])
             )
-        _add_diagonal(axes, 0, 1, PercentFormatter(1))
+        _add_diagonal(axes, 0, 1, _percent)
         axes.legend(loc="lower right")
         return _image(axes)
 
@@ -68,7 +69,7 @@ def calibration(by_model: Mapping[str, Performance], output: Output) -> str:
         margin = 0.06 * (np.ptp(values) or 1)
         low, high = values.min() - margin, values.max() + margin
         if output.is_risk:
-            _add_diagonal(axes, 0, high, PercentFormatter(1))
+            _add_diagonal(axes, 0, high, _percent)
         else:
             unscaled = np.expm1 if output.endpoint.is_logged else float
             _add_diagonal(axes, low, high, lambda value, _: number(unscaled(value)))
@@ -93,7 +94,7 @@ def decision(performance: Performance) -> str:
         axes.axhline(0, label="Acting on no one", **LINES[NO_CODES])
         top = ours.max(initial=0.01)
         axes.set_ylim(-0.15 * top, 1.1 * top)
-        axes.xaxis.set_major_formatter(PercentFormatter(1))
+        _set_ticks(axes.xaxis, _percent)
         axes.legend(loc="upper right")
         return _image(axes)
 
@@ -117,8 +118,16 @@ def _add_diagonal(axes: Axes, low: float, high: float, formatter: Any) -> None:
     axes.plot([low, high], [low, high], color="#c9d1d8", linewidth=1, zorder=0)
     axes.set(xlim=(low, high), ylim=(low, high))
     for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-        axis.set_major_formatter(formatter)
+        _set_ticks(axis, formatter)
+
+
+def _set_ticks(axis: Axis, formatter: Any) -> None:
+    axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axis.set_major_formatter(formatter)
+
+
+def _percent(share: float, _: int) -> str:
+    return f"{100 * share:zg}%"
 
 
 def _image(axes: Axes) -> str:

@@ -35,7 +35,7 @@ def _bare_effect(output: Output, change: float) -> str:
 
 
 def figure(value: float) -> str:
-    return number(value) if abs(value) >= 10 else f"{value:.3f}"
+    return number(value) if abs(value) >= 10 else f"{value:z.3f}"
 
 
 def metric(name: str, output: Output) -> str:

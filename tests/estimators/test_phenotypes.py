@@ -5,6 +5,7 @@ import pytest
 from cohorts import as_counted, demo, similarities
 
 from tagited import PoissonCP, TaGiTeDClassifier
+from tagited._model.phenotypes import Code, Phenotype
 from tagited._solvers.privacy import prevalence
 from tagited.datasets import planted_cohort
 
@@ -75,3 +76,17 @@ def test_two_seeds_recover_a_phenotype_that_rank_ten_misses(rare):
     plain, seeded = (PoissonCP(seeds=s, random_state=0).fit(cohort.X) for s in (None, seeds))
     assert similarities(plain.factors_, cohort.factors)[:, rare].max() < 0.5
     assert similarities(seeded.factors_, cohort.factors)[0, rare] > 0.9
+
+
+def test_a_title_leaves_out_a_mark_that_few_of_its_events_have():
+    codes = {
+        "diagnosis": [Code("250", "diabetes", 0.3, 1.2), Code("434", "stroke", 0.2, 25)],
+        "medicine": [Code("insulin", "", 0.4, 1), Code("repaglinide", "", 0.07, 6)],
+    }
+
+    def title(diagnosis, medicine):
+        shares = {"diagnosis": diagnosis, "medicine": medicine}
+        return Phenotype("first", 0.1, 0.1, {}, codes, mode_shares=shares).title
+
+    assert title(1, 1) == "stroke · repaglinide"
+    assert title(0.85, 0.15) == "stroke"
