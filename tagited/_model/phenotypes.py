@@ -134,7 +134,7 @@ def leading_codes(
     given = own if isinstance(own, Mapping) else descriptions
     described, places = [*texts(list(given.values())), ""], matching_codes(mode.labels, list(given))
     if (places < 0).all():
-        described, places = icd_names(texts(mode.labels)), np.arange(mode.size)
+        described, places = icd_names(texts(mode.labels), mode.name), np.arange(mode.size)
     overall = np.maximum(overall, 1e-300)
     labels = mode.labels.tolist()
 

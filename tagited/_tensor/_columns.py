@@ -26,7 +26,11 @@ def find_columns(wanted: Sequence[str], names: Sequence[str], source: str) -> di
         exact = [i for i in alike if names[i] == name]
         if not alike:
             listed = shorten(", ".join(map(repr, names)), 400)
-            raise MissingColumnError(f"{source} has no column {name!r}. Its columns are: {listed}.")
+            error = MissingColumnError(
+                f"{source} has no column {name!r}. Its columns are: {listed}."
+            )
+            error.n_columns = len(names)
+            raise error
         if len(exact or alike) > 1:
             raise TableError(f"{source} has more than one column named {name!r}.")
         positions[name] = (exact or alike)[0]

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any, Self, cast
 
@@ -37,6 +37,7 @@ class Origin:
     rollups: Mapping[str, tuple[Rule, ...]] | None = None  # by mode; None unless a reader made it
     count: str | None = None  # the column that was added up; "" if one was passed over on purpose
     dropped_share: float = 0.0  # of the table's events: those whose codes were left out
+    columns: Mapping[str, list[str]] = field(default_factory=dict)  # by mode, of undated wide rows
     is_wide: bool = False  # from a frame with a column per code
     has_ids: bool = True  # if not, the patients' labels are only row numbers
 

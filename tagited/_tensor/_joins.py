@@ -21,6 +21,8 @@ class TableError(ValueError):
 class MissingColumnError(TableError):
     """A table lacks a column that was asked for."""
 
+    n_columns = 0  # that it has
+
 
 def checked_labels(labels: ArrayLike, size: int, mode: str) -> NDArray:
     """Return a read-only copy of one mode's labels, which must name each index once."""

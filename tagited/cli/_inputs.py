@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ..io import Cohort, Flags, Table, has_column, read_code_map, read_events
+from .._tensor import CountTensor
+from ..io import Cohort, Flags, Table, ends_of, has_column, read_code_map, read_events
 from ._console import note, shows_progress
 from ._options import names, value_for
 
@@ -35,9 +36,9 @@ def choosing_columns(args: argparse.Namespace) -> list[str]:
     return [*dict.fromkeys(column for column, _ in [*args.where, *args.without])]
 
 
-def only_chosen(cohort: Cohort) -> Cohort:
-    """A patient none of whose rows was chosen must not come back with a label or a side table."""
-    return replace(cohort, excluded=np.union1d(cohort.excluded, cohort.removed))
+def only_chosen(cohort: Cohort, args: argparse.Namespace) -> Cohort:
+    """A patient without a chosen row must not come in with a label or a side table."""
+    return replace(cohort, is_closed=cohort.is_closed or bool(choosing_columns(args)))
 
 
 def table_for(cohort: Cohort, path: str, args: argparse.Namespace) -> Table:
@@ -82,6 +83,17 @@ def wide_columns(args: argparse.Namespace) -> dict[str, Any]:
     return wide | {"yes": args.yes}
 
 
+def pinned(wide: dict[str, Any], X: CountTensor) -> dict[str, Any]:
+    """Spell out the ranges that go by position, as another file may order its columns otherwise."""
+    found = {mode: own for part in X.parts for mode, own in part.origin.columns.items()}
+    for option in ("columns", "flags"):
+        for mode, given in wide[option].items():
+            by_number = option == "columns" and all(len(ends_of(n)) > 1 for n in given if ".." in n)
+            if not (by_number or any(".." in name for name in found[mode])):
+                wide = wide | {option: wide[option] | {mode: found[mode]}}
+    return wide
+
+
 def columns_of(modes: Sequence[str], wide: dict[str, Any]) -> dict[str, Any]:
     """Return the `modes` of `read_events`."""
     if len(set(modes)) < len(modes):
@@ -100,7 +112,7 @@ def load_cohort(args: argparse.Namespace) -> Cohort:
     patient, rollup = args.modes[0], read_rollup(args)
     side_rollups = [{m: rollup.pop(m) for m in [mode] if m in rollup} for mode in args.side_code]
     events = patient_table(args.events, patient, args)
-    cohort = only_chosen(_events(events, args.modes, args.count, rollup, args))
+    cohort = only_chosen(_events(events, args.modes, args.count, rollup, args), args)
     for path, mode, own in zip(args.side, args.side_code, side_rollups, strict=True):
         count = value_for(mode, args.side_count, args.side_code)
         side = _events(table_for(cohort, path, args), [patient, mode], count, own, args)

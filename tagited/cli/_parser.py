@@ -204,6 +204,7 @@ def _add_evaluate(subparsers: Any) -> None:
     add("--compare", type=names, metavar="A,B", help="only these methods, as CP-APR,TaGiTeD-Log")
     add("--resamples", type=at_least(1), metavar="N", help="for the intervals (default: 1000)")
     add("--log-target", action="store_true", help="evaluate log(1 + y) for numeric outcomes")
+    add("--loss", choices=["log", "survival"], help="take an event as a class, or with its time")
     add_study_options(add, horizon=False)
 
     add = parser.add_argument_group("choosing a rank").add_argument
@@ -217,7 +218,7 @@ def _add_evaluate(subparsers: Any) -> None:
     add = parser.add_argument_group("model").add_argument
     _add_method(add)
     add_run_options(parser)
-    parser.set_defaults(command="evaluate", loss=None, horizon=None, class_weight=[])
+    parser.set_defaults(command="evaluate", horizon=None, class_weight=[])
 
 
 def ranks(text: str) -> list[int]:

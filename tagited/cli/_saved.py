@@ -92,7 +92,7 @@ def read_records(estimator: Estimator, args: argparse.Namespace) -> Cohort:
         raise ValueError(f"The model takes --side only for {parts[1:]}.")
     events, count = patient_table(args.events, patient, args), args.count or counts[0]
     try:
-        cohort = only_chosen(_events(events, patient, parts[:n_first], count, reading, args))
+        cohort = only_chosen(_events(events, patient, parts[:n_first], count, reading, args), args)
     except MissingColumnError as error:
         advice = f" If they are in other files, give --side for each of {parts[1:]}."
         raise MissingColumnError(f"{error}{advice if n_first > 1 else ''}") from None

@@ -14,6 +14,7 @@ from ._inputs import (
     check_needs,
     choosing_columns,
     load_cohort,
+    pinned,
     read_weights,
     table,
     target_options,
@@ -53,7 +54,8 @@ def run(args: argparse.Namespace) -> None:
         model.set_model(
             model.model_.with_endpoint(name, class_names=names, is_logged=name in logged)
         )
-    reading = wide_columns(args) | {"missing": args.missing, "chosen by": choosing_columns(args)}
+    reading = pinned(wide_columns(args), X)
+    reading |= {"missing": args.missing, "chosen by": choosing_columns(args)}
     model.metadata_ = {READING: reading} if any(reading.values()) else {}
     details = {"descriptions": descriptions, "account": cohort.account, "title": args.title}
     report = build_report(model, X, y, sample_weight=weights, random_state=args.seed, **details)

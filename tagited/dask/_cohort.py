@@ -12,7 +12,6 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 from distributed import Client, get_client
-from numpy.typing import NDArray
 
 from .._checks import check_whole
 from .._model import CodeMode, Vocabulary
@@ -87,7 +86,7 @@ class ClusterCohort:
     targets: dict[str, int]
     n_threads: int
     codings: dict[str, Coding]
-    excluded: NDArray
+    is_closed: bool
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -115,7 +114,7 @@ class ClusterCohort:
             for name in names
         }
         blocks, (n_shared, n_patients, known) = self.blocks.join(
-            _labelled, lookups, codings, self.excluded
+            _labelled, lookups, codings, self.is_closed
         )
         _check_shared(n_shared, "labels")
         counts = self.targets | dict(zip(codings, map(int, known), strict=True))
@@ -204,7 +203,7 @@ def read_events(
     del pieces  # which the workers may now drop, once they are merged
     found, seen = tensors.sum(_codes), sum(client.gather(accounts), header)
     seen.choice.check("The table of events")
-    if not all(found):
+    if not any(found):
         if parts or not (apart := parts_apart(seen.together, list(modes))):
             left_out = dict(seen.left_out) or "none"
             raise TableError(f"The table has no events. Rows left out: {left_out}.")
@@ -219,7 +218,9 @@ def read_events(
         codes = sorted_keys(set(groups[name].values()))
         applied = [*notes.rollups.get(name, ()), *([rules[name]] if name in rules else [])]
         code_modes[name] = CodeMode(name, len(codes), codes, trimmed(applied, codes))
-    blocks, (n_patients, nnz, n_events) = tensors.step(_block, groups, code_modes)
+    blocks, (n_patients, nnz, n_events) = tensors.step(
+        _block, groups, code_modes, layout.origin.columns
+    )
     n_excluded = excluded_rows(seen.left_out)
     by_part = tuple(tuple(code_modes[name] for name in part.modes[1:]) for part in layout.parts)
     return ClusterCohort(
@@ -231,7 +232,7 @@ def read_events(
         targets={},
         n_threads=max(min(threads.values()) // math.ceil(n_blocks / len(threads)), 1),
         codings={},
-        excluded=np.array(notes.excluded, object),
+        is_closed=notes.is_closed,
     )
 
 
@@ -277,7 +278,10 @@ def _codes(X: CountTensor) -> list[Counter]:
 
 
 def _block(
-    X: CountTensor, groups: dict[str, dict[str, str]], code_modes: dict[str, CodeMode]
+    X: CountTensor,
+    groups: dict[str, dict[str, str]],
+    code_modes: dict[str, CodeMode],
+    columns: Mapping,
 ) -> tuple[CohortBlock, tuple[int, int, float]]:
     """Return a tensor over the whole cohort's codes."""
     parts = []
@@ -291,7 +295,7 @@ def _block(
                 [groups[n][code] for code in own] for n, own in zip(names, given, strict=True)
             )
             part = part.recoded(list(map(positions_of, grouped, codes)), codes)
-        part.origin = Origin({name: code_modes[name].rollup for name in names})
+        part.origin = Origin({name: code_modes[name].rollup for name in names}, columns=columns)
         parts.append(part)
     X = joined_parts(parts)
     return CohortBlock(X, {}), (len(X), X.nnz, X.all_events.sum())
@@ -314,10 +318,10 @@ def _lookup(pieces: list[pd.DataFrame], options: Table, columns: list[str], role
 
 
 def _labelled(
-    pair: tuple[CohortBlock, Lookup], codings: dict[str, Coding], excluded: NDArray
+    pair: tuple[CohortBlock, Lookup], codings: dict[str, Coding], is_closed: bool
 ) -> tuple[CohortBlock, tuple[int, int, list[int]]]:
     (X, earlier), lookup = pair
-    X, targets, n_shared = joined_labels(X, earlier, lookup, list(codings.values()), excluded)
+    X, targets, n_shared = joined_labels(X, earlier, lookup, list(codings.values()), is_closed)
     return CohortBlock(X, targets), (
         n_shared,
         len(X),

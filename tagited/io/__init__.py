@@ -26,7 +26,7 @@ with requires_extra("tables"):
     from ._numbering import Numbering
     from ._scan import Scan
     from ._sources import partition_schema, refuse_logged_table
-    from ._table import Table, as_table, listed
+    from ._table import Table, as_table, ends_of, listed
     from ._tensors import excluded_rows
     from ._tns import read_tns
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from ._numbering import padded
 
 LEFT_OUT = "left out: "
+OUTSIDE = "the patient is not in the cohort"
 OTHER_DATES = "another row gives the patient's date"  # the one cause that takes no event
 
 

@@ -114,6 +114,7 @@ def build_cohort(
 
     once = pairing is not None and pairing.unit == "patient"
     cohort = builder.finish(once, settles=pairing is None)  # each side was settled before pairing
+    cohort = replace(cohort, is_closed=bool(prior_days or exclude))
     empty = [part for part in cohort.X.parts if not part.nnz]
     # A few patients to score may well lack a kind of event.
     if len(empty) == len(cohort.X.parts) or (empty and outcome):

@@ -23,7 +23,7 @@ from .._tensor import (
     sort_order,
     taken,
 )
-from ._account import Account, Ledger
+from ._account import OUTSIDE, Account, Ledger
 from ._labels import STATED_EVENT, STATED_TIME, Coding, Kind, Target, stating_columns
 from ._lookups import Lookup
 from ._scan import Scan
@@ -47,18 +47,15 @@ class Cohort:
         The roll-up as JSON data, with only the entries that lead to the codes of `X`.
     targets : dict of Target
         The outcomes by name, in the order of the patients of `X`.
-    excluded : array of ids
-        The patients whom `prior_days` or `exclude` left out. No later join brings them back.
-    removed : array of ids
-        The others who were read, but have no row in `X`. Labels for them give them an empty one.
+    is_closed : bool
+        Whether its patients met `prior_days` or `exclude`. Then no later join adds another.
     """
 
     X: CountTensor
     account: Account
     rollup: RollUp = field(default_factory=dict)
     targets: dict[str, Target] = field(default_factory=dict)
-    excluded: NDArray = field(default_factory=lambda: np.empty(0, object))
-    removed: NDArray = field(default_factory=lambda: np.empty(0, object))
+    is_closed: bool = False
 
     @property
     def ids(self) -> NDArray:
@@ -77,7 +74,8 @@ class Cohort:
     ) -> Self:
         """Return this cohort with outcomes, joined by patient id.
 
-        A patient with no label stays, unlabelled. One with no events gets an empty row.
+        A patient with no label stays, unlabelled. One with no events gets an empty row, unless the
+        cohort is closed.
 
         Parameters
         ----------
@@ -100,10 +98,12 @@ class Cohort:
             Coding.of_outcome(Local(lookup), name, kind, positive, scan.name) for name in names
         ]
         X, targets_read, n_shared = joined_labels(
-            self.X, self.targets, lookup, codings, self.excluded
+            self.X, self.targets, lookup, codings, self.is_closed
         )
         check_shared(self.ids, lookup.keys, n_shared, scan.name)
-        ledger.count(scan.title, "added with no event", len(X) - len(self.X), "patients")
+        n_added = len(X) - len(self.X)
+        ledger.count(scan.title, "added with no event", n_added, "patients")
+        ledger.leave_out(scan.title, OUTSIDE, len(lookup.keys) - n_shared - n_added)
         for name in names:
             targets_read[name].describe(name, scan.title, ledger)
         cohort = replace(self, X=X, account=self.account + ledger.close(), targets=targets_read)
@@ -126,19 +126,21 @@ class Cohort:
         own = self.targets[target]
         if own.kind != "binary":
             raise ValueError(f"A time needs a binary outcome, but {target} is {own.kind}.")
+        columns = (time, event) if event else (time,)
+        _refuse_leaks(columns, self.X)
         events = own.values if event is None else self.numbers(table, event, patient)
         times = self.numbers(table, time, patient)
         if (times < 0).any():
             raise TableError(f"Column {time!r} has a negative time.")
-        follow_up = signed_times(events, times, target)
-        return replace(self, targets=self.targets | {target: replace(own, follow_up=follow_up)})
+        own = replace(own, follow_up=signed_times(events, times, target), time_columns=columns)
+        return replace(self, targets=self.targets | {target: own})
 
     def numbers(self, table: Any, column: str, patient: str | None = None) -> NDArray[np.float64]:
         """Return a table's column, such as weights, for these patients; NaN where it is unknown."""
         patient = patient or self.X.modes[0]
         lookup = Lookup(Scan(table, [patient, column], Ledger(), "labels"), patient).checked()
         rows = matching_ids(self.ids, lookup.keys, lookup.scan.name)
-        return taken(Coding(column, "numeric", "numbers").read(lookup).values, rows)
+        return taken(Coding(column, "numeric", "numbers", option="").read(lookup).values, rows)
 
     def with_covariates(
         self,
@@ -166,15 +168,16 @@ class Cohort:
         patient, ledger = patient or self.X.modes[0], Ledger()
         names = [] if columns is None else listed(columns)
         scan = Scan(table, [patient, *names], ledger, "covariates")
-        id_keys, target_keys = {"", name_key(patient)}, set(map(name_key, self.targets))
+        times = [column for target in self.targets.values() for column in target.time_columns]
+        id_keys, target_keys = {"", name_key(patient)}, set(map(name_key, [*self.targets, *times]))
         if columns is None:
             stating = set(map(name_key, stating_columns(scan.source.names, scan.source.names)))
             names = [name for name in scan.source.names if name_key(name) not in id_keys | stating]
             scan.columns += names
         if not names or (id_keys | target_keys) & set(map(name_key, names)):
             raise TableError(
-                f"{scan.name}: name the covariates' columns. Neither the id nor an outcome may be "
-                f"among them, and they are now {names}."
+                f"{scan.name}: name the covariates' columns. Neither the id nor an outcome or its "
+                f"time may be among them, and they are now {names}."
             )
         lookup = Lookup(scan, patient).checked()
         if columns is None:
@@ -189,11 +192,13 @@ class Cohort:
         if self.targets or self.X.covariates:
             raise ValueError("Join the side matrix first, as it may add patients.")
         ledger = Ledger()
-        ids, _, n_shared = _union(self.ids, side.ids, self.excluded, "The side matrix", strict=True)
-        check_shared(self.ids, side.ids, n_shared, "The side matrix")
-        ledger.count(
-            "side matrix", "added, who have only side events", len(ids) - len(self.ids), "patients"
+        ids, _, n_shared = _union(
+            self.ids, side.ids, self.is_closed, "The side matrix", strict=True
         )
+        check_shared(self.ids, side.ids, n_shared, "The side matrix")
+        n_added, n_others = len(ids) - len(self.ids), len(side.ids) - n_shared
+        ledger.count("side matrix", "added, who have only side events", n_added, "patients")
+        ledger.leave_out("side matrix", OUTSIDE, n_others - n_added, unit="patients")
         own = (
             replace(s, source="side matrix") if s.source == "tensor" else s
             for s in side.account.steps
@@ -214,13 +219,13 @@ class Cohort:
         """Write the events with a column "count", the targets and the covariates: CSV or Parquet.
 
         `read_events`, `with_labels` and `with_covariates` read them back to the same cohort. A
-        roll-up and the excluded patients go into a small file beside the events.
+        roll-up and `is_closed` go into a small file beside the events.
         """
         if labels is not None and not self.targets:
             raise ValueError("The cohort has no outcome to write as labels.")
         if covariates is not None and not self.X.covariates:
             raise ValueError("The cohort has no covariates to write.")
-        write_cohort(self.X, self.targets, self.excluded, events, labels, covariates)
+        write_cohort(self.X, self.targets, self.is_closed, events, labels, covariates)
 
 
 def joined_labels(
@@ -228,16 +233,22 @@ def joined_labels(
     earlier: dict[str, Target],
     lookup: Lookup,
     codings: Sequence[Coding],
-    excluded: NDArray,
+    is_closed: bool,
 ) -> tuple[CountTensor, dict[str, Target], int]:
     """Return X with the table's other patients too, its outcomes, and how many were in both."""
-    if leaked := {name_key(each.column) for each in codings} & set(map(name_key, X.covariates)):
-        raise ValueError(f"An outcome cannot be among the covariates, but {leaked.pop()!r} is.")
-    ids, rows, n_shared = _union(X.ids, lookup.keys, excluded, lookup.scan.name)
+    _refuse_leaks([each.column for each in codings], X)
+    ids, rows, n_shared = _union(X.ids, lookup.keys, is_closed, lookup.scan.name)
     old_rows = positions_of(ids, X.ids)
     targets = {name: target.take(old_rows) for name, target in earlier.items()}
     targets |= {coding.column: coding.read(lookup).take(rows) for coding in codings}
     return X if len(ids) == len(X) else X.reindex(ids), targets, n_shared
+
+
+def _refuse_leaks(outcomes: Sequence[str], X: CountTensor) -> None:
+    wide = {f"columns of {m}": own for part in X.parts for m, own in part.origin.columns.items()}
+    for what, names in {"covariates": list(X.covariates), **wide}.items():
+        if leaked := [name for name in outcomes if name_key(name) in map(name_key, names)]:
+            raise ValueError(f"An outcome cannot be among the {what}, but {leaked[0]!r} is.")
 
 
 def joined_covariates(cohort: Joined, lookup: Lookup, names: list[str], text: list[str]) -> Joined:
@@ -248,7 +259,7 @@ def joined_covariates(cohort: Joined, lookup: Lookup, names: list[str], text: li
     X, found = with_covariates(cohort.X, lookup, codings)
     check_shared(cohort.ids, lookup.keys, found, scan.name)
     ledger.note(scan.title, f"the covariates are {', '.join(X.covariates) or 'none'}")
-    ledger.leave_out(scan.title, "the patient is not in the cohort", len(lookup.keys) - found)
+    ledger.leave_out(scan.title, OUTSIDE, len(lookup.keys) - found)
     ledger.count(scan.title, "kept without covariates", len(X) - found, "patients")
     return replace(cohort, X=X, account=cohort.account + ledger.close())
 
@@ -263,18 +274,13 @@ def with_covariates(
 
 
 def _union(
-    ids: NDArray, others: NDArray, excluded: NDArray, source: str, strict: bool = False
+    ids: NDArray, others: NDArray, is_closed: bool, source: str, strict: bool = False
 ) -> tuple[NDArray, NDArray[np.intp], int]:
-    """Return all patients in order, their rows among the others, and how many are in both.
-
-    None of the `excluded` is added.
-    """
+    """Return all patients in order, their rows among the others, and how many are in both."""
     rows = matching_ids(ids, others, source, strict)
     added = np.setdiff1d(np.arange(len(others)), rows)
     n_shared = len(others) - len(added)
-    if len(added) and len(excluded):
-        added = added[matching_ids(others[added], excluded, "The list of the excluded") < 0]
-    if not len(added):
+    if is_closed or not len(added):
         return ids, rows, n_shared
     everyone = np.concatenate([ids, others[added]])
     order = sort_order(everyone.tolist())

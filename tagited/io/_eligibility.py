@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._tensor import MANY_PATIENTS, shorten
-from ._account import Ledger
+from ._account import OUTSIDE, Ledger
 from ._choosing import said
 from ._design import Dates, Exclusion
 from ._scan import Scan
@@ -40,7 +40,7 @@ def have_earlier_rows(
     scan, numbering = Scan(exclusion.table, columns, ledger, "exclusion", progress), numbered(ids)
     for rows in scan:
         patients = rows.keys(exclusion.patient, numbering)
-        rows.leave_out(patients >= len(ids), "the patient is not in the cohort")
+        rows.leave_out(patients >= len(ids), OUTSIDE)
         index = timeline.of(patients)
         elapsed = index.local - timeline.dated(rows, exclusion.date, index)
         rows.leave_out(elapsed < 0, "after the index date")

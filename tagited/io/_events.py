@@ -5,8 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from .._tensor import CountTensor, RollUp, trimmed
 from ._choosing import RowChoice
 from ._cohort import Cohort
@@ -51,24 +49,27 @@ def read_events(
         rows were all left out keeps an empty row.
     """
     builder = TensorBuilder(modes, rollup, min_patients)
-    builder.earlier_rollups, excluded = Notes.beside(table, builder.modes[1:])
+    builder.earlier_rollups, is_closed = Notes.beside(table, builder.modes[1:])
     scan, together = builder.read(table, modes, count, parts, progress)
     scan.check()
-    cohort = replace(builder.finish(), excluded=np.array(excluded, object))
+    cohort = replace(builder.finish(), is_closed=is_closed)
     # Ids alone are how patients without events are given for scoring.
     has_codes = together or builder.readers[0].n_coded
     if cohort.X.all_events.any() or (not has_codes and (len(cohort.X) or parts)):
         return cohort
     if parts or not (apart := parts_apart(together, builder.modes)):
-        raise builder.emptied(scan.name)
+        advice = "If the modes are not linked, set `parts`." if together and not parts else ""
+        raise builder.emptied(scan.name, advice)
     options: dict[str, Any] = {"rollup": rollup, "min_patients": min_patients, "progress": progress}
     return read_events(table, modes, count, parts=apart, **options)
 
 
 def parts_apart(together: set[Part], modes: list[str]) -> list[Part]:
-    """Return the sets of modes that rows fill, if there are several and each mode is in one."""
-    apart = sorted(together, key=lambda part: modes.index(part[0]))
-    return apart if len(apart) > 1 and sorted(sum(apart, ())) == sorted(modes[1:]) else []
+    """Return the parts, if rows fill several sets of modes that have none in common."""
+    filled = [mode for part in together for mode in part]
+    apart = [*together, *((mode,) for mode in modes[1:] if mode not in filled)]
+    is_so = len(together) > 1 and len(set(filled)) == len(filled)
+    return sorted(apart, key=lambda part: modes.index(part[0])) if is_so else []
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,8 @@ def flag_counts(rows: TableRows, column: str, yes: Any) -> NDArray[np.float64]:
     if yes is not None:
         wanted = set(map(likeness, listed(yes)))
         is_yes = np.array([likeness(word) in wanted for word in words], bool)
+        seen = set(map(likeness, words))
+        rows.scan.unseen_marks -= {mark for mark in listed(yes) if likeness(mark) in seen}
         # A plain yes in other words, or a label for the number, must not pass for a no.
         is_doubtful = (marks == 1) & (1 in map(MARKS.get, wanted))
         if are_numbers_for_words(listed(yes), words):

@@ -6,7 +6,7 @@ Its `Coding` is worked out from sums over blocks of rows, so a cluster reads it 
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Self, get_args
 
 import numpy as np
@@ -65,12 +65,15 @@ class Target:
     follow_up : array of shape (patients,), optional
         If binary: the time of the event, or minus that at which follow-up ended without one.
         `survival` has the same for `TaGiTeDSurvival`.
+    time_columns : tuple of str
+        The columns that hold the follow-up, which no covariate may be.
     """
 
     kind: Kind
     values: NDArray
     classes: tuple[str, ...] = ()
     follow_up: NDArray[np.float64] | None = None
+    time_columns: tuple[str, ...] = ()
 
     @property
     def survival(self) -> NDArray:
@@ -97,7 +100,7 @@ class Target:
     def take(self, rows: NDArray[np.intp]) -> "Target":
         """Gather the values; row -1 is unknown."""
         follow_up = None if self.follow_up is None else taken(self.follow_up, rows)
-        return Target(self.kind, taken(self.values, rows), self.classes, follow_up)
+        return replace(self, values=taken(self.values, rows), follow_up=follow_up)
 
     def describe(self, name: str, source: str, ledger: Ledger) -> None:
         kind = {
@@ -265,8 +268,8 @@ def _levels(lookup: Lookup, column: str) -> Counter[float]:
 
 
 def _numbers(lookup: Lookup, column: str, option: str) -> NDArray[np.float64]:
-    advice = f". If it is missing, set `missing`; if these are classes, set `{option}`"
-    return lookup.rows.numbers(column, VAGUE, advice)
+    classes = f"; if these are classes, set `{option}`" if option else ""
+    return lookup.rows.numbers(column, VAGUE, f". If it is missing, set `missing`{classes}")
 
 
 def _classes(lookups: Blocks[Lookup], column: str) -> tuple[str, ...]:

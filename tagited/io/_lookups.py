@@ -11,7 +11,7 @@ from .._tensor import Role, TableError, is_missing, name_key
 from ._account import Ledger
 from ._numbering import Numbering
 from ._scan import Scan, TableRows
-from ._table import ends_of
+from ._table import ends_of, needed
 
 
 class Lookup:
@@ -76,7 +76,7 @@ def read_code_map(table: Any, code: str = "code", value: str = "description") ->
 def has_column(table: Any, column: str, beside: Sequence[str]) -> bool:
     """Return whether a table has a column. Those `beside` it are needed to find the header."""
     names = Scan(table, beside, Ledger(), "given").source.names
-    return set(map(name_key, ends_of(column))) <= set(map(name_key, names))
+    return set(map(name_key, needed(ends_of(column)))) <= set(map(name_key, names))
 
 
 def read_columns(table: Any, columns: Sequence[str]) -> pa.Table:

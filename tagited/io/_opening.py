@@ -105,15 +105,15 @@ def _chosen(
         raise TableError(
             f"{stored} has no {kind} {f'{inner!r}' if inner else 'to read'}: it holds {held}."
         )
-    found, lacking = dict[str, list[Source]](), list[str]()
+    found, lacking = dict[str, list[Source]](), list[MissingColumnError]()
     for name in names:
         try:
             found[name] = openers[name]()
         except MissingColumnError as error:
-            lacking.append(str(error))
+            lacking.append(error)
     found = {name: own for name, own in found.items() if not own[0].is_hidden} or found
     if not found:
-        raise MissingColumnError(shorten(" ".join(lacking), 1000))
+        raise MissingColumnError(shorten(" ".join(map(str, lacking)), 1000))
     if len(found) > 1 and not inner:
         first = next(iter(found))
         raise TableError(
@@ -121,6 +121,11 @@ def _chosen(
             f"Name one, as '{stored}{INSIDE}{first}', or read all with '{stored}{INSIDE}*'."
         )
     sources = [source for own in found.values() for source in own]
+    if inner and (alike := [own for own in lacking if own.n_columns == len(sources[0].names)]):
+        raise TableError(
+            f"{alike[0]} It is as wide as the table, so it may go on with it. Give it the same "
+            f"header, or list each {kind} to read."
+        )
     if skipped := [name for name in names if name not in found]:
         remark = f"not read, as hidden or without the columns: {shorten(', '.join(skipped), 200)}"
         sources[0].notes = [*sources[0].notes, remark]

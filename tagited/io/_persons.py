@@ -32,7 +32,9 @@ def with_persons(cohort: Cohort, persons: Persons, timeline: Timeline) -> Cohort
         rows = matching_ids(cohort.ids, lookup.keys, lookup.scan.name)
         ages = _years_since(lookup, dating, rows, timeline.index.local[:-1])
         if persons.age:
-            then = taken(Coding(persons.age, "numeric", "numbers").read(lookup).values, rows)
+            then = taken(
+                Coding(persons.age, "numeric", "numbers", option="").read(lookup).values, rows
+            )
             ages = np.where(then < 0, -1, ages + then)
         is_impossible = (ages < 0) | (ages > OLDEST)
         ledger, title = lookup.scan.ledger, lookup.scan.title

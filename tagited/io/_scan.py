@@ -40,7 +40,7 @@ from ._numbering import Numbering
 from ._numbers import BadValue, NumberParser, is_number
 from ._opening import open_source
 from ._sources import RowBatch, Source
-from ._table import as_table, ends_of, is_path, listed, name_of, numbered_between
+from ._table import as_table, ends_of, is_path, listed, name_of, needed, numbered_between
 from ._text import as_text, is_among, matches, strings, to_numpy
 from ._times import DateParser, Times, localised, typed_times
 
@@ -78,7 +78,10 @@ class Scan:
         self.columns = [*columns]
         ends = {name: ends_of(name) for name in self.table.choosing}
         with self._naming_the_file():
-            self.source = open_source(self.table, [*columns, *chain(*ends.values())], role)
+            wanted = [*columns, *chain(*map(needed, ends.values()))]
+            self.source = open_source(self.table, wanted, role)
+        self.notes: list[str] = []
+        self.unseen_marks = set[str]()  # the values of `Flags.yes` that no cell has had
         self.choice = RowChoice(self.table, {name: self.between(own) for name, own in ends.items()})
         # A table that serves twice, as Synthea's encounters do, gets an account for each use.
         self.title = f"{self.name} ({role})" if is_path(self.table.sources[0]) else self.name
@@ -124,7 +127,8 @@ class Scan:
     def check(self, must_share: bool = True) -> None:
         """Refuse what shows only once all rows are read: an idle `where`, or an unsafe join."""
         self.choice.check(self.name)
-        for note in self.choice.notes():
+        unseen = (f"no flag has the value {mark}" for mark in sorted(self.unseen_marks))
+        for note in chain(self.notes, self.choice.notes(), unseen):
             self.ledger.note(self.title, note)
         for (name, role), column in self.key_columns.items():
             if column.roster:
@@ -134,13 +138,29 @@ class Scan:
         """Return one column, or those from one to another in any of the files."""
         if len(ends) == 1:
             return [*ends]
-        found: dict[str, str] = {}
+        by_number = len(needed(ends, by_number)) == 1
+        found, outside = dict[str, str](), set[str]()
         with self._naming_the_file():
             for names in self.source.every_header():
-                places = find_columns(ends, names, self.name).values()
-                own = by_number and numbered_between(ends, names)
-                own = own or names[min(places) : max(places) + 1]
+                places = find_columns(needed(ends, by_number), names, self.name).values()
+                own = (
+                    numbered_between(ends, names)
+                    if by_number
+                    else names[min(places) : max(places) + 1]
+                )
                 found = {name_key(name): name for name in own if name_key(name)} | found
+                outside |= set(map(name_key, names)) - set(map(name_key, own))
+        if torn := [name for key, name in found.items() if key in outside]:
+            raise TableError(
+                f"{self.name}: {torn[0]!r} stands between {ends[0]} and {ends[1]} in only some of "
+                "the files. List the columns instead."
+            )
+        if by_number:
+            self.source.optional = {*self.source.optional, *found.values()}
+            if name_key(ends[1]) not in found:
+                self.notes.append(
+                    f"there is no {ends[1]}; from {ends[0]} on, {len(found)} slots are read"
+                )
         return list(found.values())
 
     def _finish(self) -> None:

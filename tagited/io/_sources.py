@@ -3,7 +3,7 @@
 import glob
 import re
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -36,6 +36,7 @@ class Source:
 
     names: list[str]
     categorical: Sequence[str] = ()  # columns whose type says that they hold categories
+    optional: Collection[str] = ()  # columns that count as empty in a file that lacks them
     notes: Sequence[str] = ()
     separator: str | None = None  # of a text file
     has_single_quotes = False
@@ -84,7 +85,13 @@ class SourceList(Source):
         n_sources = 0
         while source := self._opened.popleft() if self._opened else next(self._rest, None):
             self.notes += source.notes
-            yield from source.batches(wanted)
+            keys = set(map(name_key, source.names))
+            absent = [
+                name for name in wanted if name in self.optional and name_key(name) not in keys
+            ]
+            for batch in source.batches([name for name in wanted if name not in absent]):
+                empty = pa.nulls(len(batch.row_numbers), pa.string())
+                yield batch._replace(columns=batch.columns | dict.fromkeys(absent, empty))
             self.blank_lines, n_sources = self.blank_lines + source.blank_lines, n_sources + 1
         self.notes += [f"{n_sources:,} tables are read as one"] if n_sources > 1 else []
 

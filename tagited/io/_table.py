@@ -9,9 +9,10 @@ from typing import Any, Literal
 
 from .._tensor import cleaned, name_key, texts
 
-NUMBERED = re.compile(r"(.*?)(\d+)")
+NUMBERED = re.compile(r"(?P<stem>.*?)(?P<number>\d+)(?P<tail>\D*)")
 RANGE = re.compile(r".+\.\..+")
-NUMBERED_RANGE = re.compile(r"(.+?)\d+\.\.\1\d+", re.IGNORECASE)  # R puts .. in single names too
+# R puts .. in single names too.
+NUMBERED_RANGE = re.compile(r"(.+?)\d+(\D*)\.\.\1\d+\2", re.IGNORECASE)
 PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
 PARQUET_CODECS = (".gzip", ".gz", ".snappy", ".zstd", ".zst", ".brotli", ".br", ".lz4")
 
@@ -80,13 +81,19 @@ def ends_of(name: str, any_range: bool = False) -> tuple[str, ...]:
 def numbered_between(ends: Sequence[str], names: Sequence[str]) -> list[str]:
     """Return dx1 to dx25 wherever they stand, and no poa1 among them; or none for other ends."""
     first, last, *others = (NUMBERED.fullmatch(name_key(name)) for name in (*ends, *names))
-    if not (first and last and first[1] == last[1]):
+    if not (first and last and (form := first.group("stem", "tail")) == last.group("stem", "tail")):
         return []
-    low, high = sorted([int(first[2]), int(last[2])])
-    parsed = zip(names, others, strict=True)
+    low, high = sorted([int(first["number"]), int(last["number"])])
     return [
-        name for name, own in parsed if own and own[1] == first[1] and low <= int(own[2]) <= high
+        name
+        for name, own in zip(names, others, strict=True)
+        if own and own.group("stem", "tail") == form and low <= int(own["number"]) <= high
     ]
+
+
+def needed(ends: Sequence[str], by_number: bool = True) -> Sequence[str]:
+    """Return the ends that a file must have. One year's may have fewer slots than another's."""
+    return ends[:1] if by_number and len(ends) > 1 and numbered_between(ends, ends) else ends
 
 
 def is_path(source: Any) -> bool:

@@ -77,6 +77,7 @@ class TensorBuilder:
         self.ledger = Ledger()
         self.earlier_rollups: dict[str, tuple] = {}  # those that the table's codes have had
         self.count_column: str | None = None
+        self.wide_columns: dict[str, list[str]] = {}
         self._members = self._expelled = np.empty(0, bool)
 
     def read(
@@ -97,6 +98,7 @@ class TensorBuilder:
         wanted = [patient, *reader.named, *([count] if count else [])]
         scan = Scan(table, wanted, self.ledger, "events", progress)
         self.start(reader, scan)
+        self.wide_columns = {mode: reader.columns[mode] for mode in reader.wide}
         has_count = "count" in map(name_key, scan.source.names)
         self.count_column = count or ("" if has_count else None)
         for rows in scan:
@@ -183,11 +185,7 @@ class TensorBuilder:
             own.origin = self._origin(own, account, n_events)
             rollups |= own.origin.rollups or {}
         rollup = {mode: rollups[mode][-1] for mode in self.rollup}
-        texts = self.patients.texts
-        excluded, removed = (
-            to_numpy(texts.filter(own)) for own in (expelled, ~members & ~expelled)
-        )
-        return Cohort(X, account, rollup, excluded=excluded, removed=removed)
+        return Cohort(X, account, rollup)
 
     def _part(
         self, part: Part, ids: NDArray, patient_places: NDArray, numbers: NDArray, once: bool
@@ -223,7 +221,7 @@ class TensorBuilder:
                 rollups[mode] = trimmed(rules, kept)
         n_coded, n_excluded = sum(r.n_coded for r in self.readers), excluded_rows(account.left_out)
         kept_share = X.counts.sum() / (n_events or 1) * n_coded / (n_coded + n_excluded or 1)
-        return Origin(rollups, self.count_column, dropped_share=1 - float(kept_share))
+        return Origin(rollups, self.count_column, 1 - float(kept_share), self.wide_columns)
 
     def _drop_rare_codes(self, entries: Entries, part: Part, patient_numbers: NDArray) -> None:
         """Leaving out one code can make another rare, so repeat until every code has enough."""

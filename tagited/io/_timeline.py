@@ -10,10 +10,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ._account import OTHER_DATES, Ledger
+from ._account import OTHER_DATES, OUTSIDE, Ledger
 from ._design import Dates, Outcome
 from ._follow_up import binary_labels
-from ._labels import Target
+from ._labels import STATED_EVENT, STATED_TIME, Target
 from ._lookups import first_rows
 from ._numbering import Numbering
 from ._scan import Scan, TableRows
@@ -85,7 +85,7 @@ def read_outcome(
     firsts = np.full(n, FOREVER)
     for rows in scan:
         numbers = rows.keys(outcome.patient, patients)
-        rows.leave_out(numbers >= n, "the patient is not in the cohort")
+        rows.leave_out(numbers >= n, OUTSIDE)
         index = timeline.of(numbers)
         elapsed = timeline.dated(rows, outcome.date, index) - index.local
         rows.leave_out((elapsed <= opens) | (elapsed > closes), "outside the prediction window")
@@ -108,7 +108,8 @@ def read_outcome(
         stays = np.clip(ends, opening, opening + length) - opening
         times = np.where(firsts < FOREVER, np.ceil(firsts / DAY), -np.floor(stays / DAY))
         labels = binary_labels(times, followed, length // DAY)
-        target = Target("binary", labels, ("0", "1"), np.where(times == 0, np.nan, times))
+        written = STATED_EVENT.format(outcome.name), STATED_TIME.format(outcome.name)
+        target = Target("binary", labels, ("0", "1"), np.where(times == 0, np.nan, times), written)
     short = ~followed & ~target.labeled
     ledger.count(scan.title, "with too short a follow-up", short.sum(), "patients")
     target.describe(outcome.name, scan.title, ledger)
@@ -144,7 +145,7 @@ def members_rows(
     rows = Scan(dates.table, columns, ledger, role).whole()
     patients = rows.keys(dates.patient, numbered(ids))
     rows.scan.check()
-    rows.leave_out(patients >= len(ids), "the patient is not in the cohort")
+    rows.leave_out(patients >= len(ids), OUTSIDE)
     return rows, patients, timeline.of(patients)
 
 

@@ -9,13 +9,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._tensor import EMPTY, UNMAPPED, RollUp, Rule, TableError, matching_codes, name_key, rolled_up
+from ._choosing import MANY_ROWS
 from ._design import Columns, Flags
 from ._flags import flag_counts
 from ._numbering import Numbering
+from ._numbers import is_absent
 from ._pairing import spans
-from ._scan import EXCLUDED, EXCLUDED_CAUSE, Scan, TableRows
-from ._table import ends_of, listed
-from ._text import strings
+from ._scan import BROKEN, EXCLUDED, EXCLUDED_CAUSE, Scan, TableRows
+from ._table import ends_of, listed, needed
+from ._text import matches, strings
+
+FILLER = BROKEN - 1  # one more reason why a cell gives no key
+DOUBTFUL = r"(?i)^(-\d+|0+|[[:punct:]]+|x+|none|missing)$"
 
 
 class Found(NamedTuple):
@@ -42,8 +47,12 @@ class RowReader:
         self.parts = [tuple(part) for part in parts or found]
         if sorted(mode for part in self.parts for mode in part) != sorted(columns):
             raise ValueError(f"parts must have each of {[*columns]} once, not {parts!r}.")
-        self.is_plain = len(self.parts) == 1 and not (wide or self.flagged)
-        self.columns = {mode: [n for slot in own for n in slot] for mode, own in self.slots.items()}
+        self.wide = [mode for mode in columns if mode in wide or mode in self.flagged]
+        self.is_plain = len(self.parts) == 1 and not self.wide
+        self.columns = {
+            mode: [name for slot in own for name in needed(slot, mode not in self.flagged)]
+            for mode, own in self.slots.items()
+        }
         self.n_coded = 0
 
     @property
@@ -61,6 +70,9 @@ class RowReader:
                 raise TableError(f"{scan.name}: the columns of {mode} take {twice[0]!r} twice.")
             self.columns[mode] = own
         scan.columns = [*dict.fromkeys([*scan.columns, *self.named])]
+        scan.unseen_marks = {
+            m for f in self.flagged.values() if f.yes is not None for m in listed(f.yes)
+        }
 
     def read(
         self, rows: TableRows, numberings: Mapping[str, Numbering], rollup: RollUp
@@ -84,7 +96,7 @@ class RowReader:
         return events
 
     def _cells(self, rows: TableRows, mode: str, numbering: Numbering, rule: Rule | None) -> Found:
-        found, lost = [], dict.fromkeys([UNMAPPED, EXCLUDED], 0)
+        found, lost = [], dict.fromkeys([UNMAPPED, EXCLUDED, FILLER], 0)
         for column in self.columns[mode]:
             if flags := self.flagged.get(mode):
                 counts = flag_counts(rows, column, flags.yes)
@@ -94,11 +106,14 @@ class RowReader:
             else:
                 counts = np.broadcast_to(1.0, len(rows))
                 ids = rows.numbered(column, numbering, "code", rule)
+                if mode in self.wide:
+                    ids[(ids != EMPTY) & _are_fillers(rows, column)] = FILLER
             own = np.flatnonzero(rows.kept & (ids >= 0))
             found.append(Found(own, [ids[own]], counts[own]))
             for reason in lost:
                 lost[reason] += int((rows.kept & (ids == reason)).sum())
         causes = {UNMAPPED: f"{mode} is 0 (unmapped)", EXCLUDED: f"{EXCLUDED_CAUSE} {mode}"}
+        causes[FILLER] = f"{mode} is NA, NULL or the like"
         for reason, cause in causes.items():
             rows.scan.ledger.leave_out(rows.scan.title, cause, lost[reason], unit="cells")
         return _chained(found)
@@ -111,6 +126,17 @@ def _slots(mode: str, columns: Columns) -> list[tuple[str, ...]]:
     if not (names := listed(columns.columns if isinstance(columns, Flags) else columns)):
         raise ValueError(f"The mode {mode!r} needs a column.")
     return [ends_of(name, any_range=True) for name in names]
+
+
+def _are_fillers(rows: TableRows, column: str) -> NDArray[np.bool_]:
+    """Find the slots that a program has marked as empty. What might also be a code is refused."""
+    words, indices = rows.words(column)
+    is_absent_word, counts = is_absent(strings(words)), np.bincount(indices, minlength=len(words))
+    is_doubtful = matches(strings(words), DOUBTFUL) & ~is_absent_word
+    is_doubtful &= counts > max(len(rows) / 2, MANY_ROWS)
+    cause = "fills most of its column. If it marks an empty slot, set `missing`"
+    rows.refuse(is_doubtful[indices], column, cause)
+    return is_absent_word[indices]
 
 
 def _chained(found: Sequence[Found]) -> Found:

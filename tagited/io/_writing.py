@@ -33,7 +33,7 @@ ROWS_PER_PIECE = 1 << 20
 def write_cohort(
     X: CountTensor,
     targets: Mapping[str, Target],
-    excluded: np.ndarray,
+    is_closed: bool,
     events: str | os.PathLike,
     labels: str | os.PathLike | None,
     covariates: str | os.PathLike | None,
@@ -56,9 +56,9 @@ def write_cohort(
         path: partial(_write, pieces(X, is_parquet(path))) for path, pieces in given
     }
     rollups = {m: r for part in X.parts for m, r in (part.origin.rollups or {}).items()}
-    if has_notes := bool(rollups or len(excluded)):
-        writers[notes_path(events)] = text_writer(Notes(rollups, excluded.tolist()).as_json())
-    write_all(writers, with_ids=list(writers))
+    if has_notes := bool(rollups or is_closed):
+        writers[notes_path(events)] = text_writer(Notes(rollups, is_closed).as_json())
+    write_all(writers, with_ids=[path for path, _ in given])
     if not has_notes:
         notes_path(events).unlink(missing_ok=True)  # it would describe earlier events
 

@@ -45,3 +45,12 @@ def test_rows_that_mostly_lack_a_code_can_be_kept_as_parts(tagited):
     assert "give --unpaired" in tagited(fit).err
     tagited(f"{fit} --unpaired")
     assert tagited("predict out/model.npz both.csv").column("events").sum() == 1300
+
+
+def test_a_model_reads_its_flags_by_name_in_a_file_of_another_order(tagited):
+    flags = pd.DataFrame(np.random.default_rng(0).integers(2, size=(200, 4)), columns=[*"abcd"])
+    flags.assign(id=range(200)).to_csv("flags.csv", index=False)
+    flags[[*"badc"]].assign(id=range(200)).to_csv("others.csv", index=False)
+    tagited("fit flags.csv --modes id,rx --flags rx=a..d --labels labels.csv --target y --out out")
+    first, second = (tagited(f"predict out/model.npz {n}.csv").out for n in ("flags", "others"))
+    assert first == second

@@ -151,7 +151,7 @@ def test_a_written_cohort_of_parts_is_fitted_as_on_one_machine(client, tables, t
     events, patients = tables
     local = io.read_events(events, MODES, "n", parts=[["diagnosis"], ["medicine"]])
     outsider = min(set(patients.patient) - set(local.ids))
-    local = replace(local, excluded=np.array([outsider], object))
+    local = replace(local, is_closed=True)
     local.write(tmp_path / "events.parquet")
     local = local.with_labels(patients, "stay")
     cohort = on_cluster.read_events(tmp_path / "events.parquet", MODES, "count")
@@ -162,6 +162,11 @@ def test_a_written_cohort_of_parts_is_fitted_as_on_one_machine(client, tables, t
     probabilities = gathered(on_cluster.predict_proba(model, cohort))
     assert outsider not in probabilities.index
     assert_allclose(probabilities, expected.predict_proba(local.X), atol=1e-3)
+
+    parts, new = [["diagnosis"], ["medicine"]], events[:50].assign(medicine=None)
+    risks = on_cluster.predict_proba(model, on_cluster.read_events(new, MODES, "n", parts=parts))
+    X = io.read_events(new, MODES, "n", parts=parts).X
+    assert_allclose(gathered(risks), model.predict_proba(X), atol=1e-9)
 
 
 def test_wide_rows_and_chosen_rows_are_read_as_on_one_machine(client):

@@ -6,12 +6,12 @@ from tagited._model import icd
 pytest.importorskip("simple_icd_10_cm")
 
 
-def named(codes):
-    return [code for code, name in zip(codes, icd.icd_names(codes), strict=True) if name]
+def named(codes, mode="diagnosis"):
+    return [code for code, name in zip(codes, icd.icd_names(codes, mode), strict=True) if name]
 
 
 def test_codes_are_named_however_they_are_spelled():
-    names = icd.icd_names(["I50", "e11.9", "E119", "E871", "unknown"])
+    names = icd.icd_names(["I50", "e11.9", "E119", "E871", "unknown"], "code")
     assert names[0] == "Heart failure"
     assert names[1] == names[2] == "Type 2 diabetes mellitus without complications"
     assert ("hyponatremia" in names[3], names[4]) == (True, "")
@@ -39,6 +39,13 @@ def test_beside_icd_9_only_what_cannot_be_its_code_is_named():
 def test_strays_of_other_systems_among_icd_10_get_no_name():
     assert named(["I10", "E11.9", "J00", "J1100", "C09"]) == ["I10", "E11.9", "J00"]
     assert named(["I10", "E119", "J1100", "G0008"]) == ["I10", "E119"]
+
+
+def test_a_mode_that_may_hold_any_system_needs_more_evidence():
+    assert named(["G20", "C10", "H33", "E11"], "code") == []  # Read's
+    assert named(["I10", "E119", "J1100", "99213"], "code") == ["I10", "E119"]
+    cancers = [f"C{n}" for n in (*range(43, 59), *range(60, 87), *range(17, 27))]
+    assert named(["I10", *cancers, "C07", "B01"], "code") == ["I10", *cancers]  # less ATC's
 
 
 def test_cards_have_the_names_unless_the_user_gives_some_or_the_extra_is_missing(monkeypatch):

@@ -90,22 +90,19 @@ def test_only_an_earlier_event_excludes_and_the_excluded_stay_out():
     assert (cohort.ids.tolist(), cohort.X.labels[1].tolist()) == (["a", "c"], ["x"])
     assert "2 patients left out: an earlier row" in str(cohort.account)
     labelled = cohort.with_labels({"id": [*IDS, "e"], "y": [0, 1, 1, 1, 0]}, "y")
-    assert labelled.ids.tolist() == ["a", "c", "e"]
-    assert labelled.targets["y"].values.tolist() == [0, 1, 0]
+    assert labelled.ids.tolist() == ["a", "c"]  # nothing is known of e's past
+    assert labelled.targets["y"].values.tolist() == [0, 1]
+    assert "3 rows left out: the patient is not in the cohort" in str(labelled.account)
 
 
 def test_the_excluded_stay_out_of_a_written_cohort_too(tmp_path):
     stays, labels = {"id": ["b"], "day": ["2010-01-01"]}, {"id": [*IDS, "e"], "y": [0, 1, 1, 1, 0]}
     built(exclude=Exclusion(stays, **KEYS)).write(tmp_path / "first.csv")
     cohort = read_events(tmp_path / "first.csv", built().X.modes, "count")
-    assert cohort.with_labels(labels, "y").ids.tolist() == ["a", "c", "d", "e"]
+    assert cohort.with_labels(labels, "y").ids.tolist() == ["a", "c", "d"]
 
-    # Another file, or the same one written again, may admit them.
-    built().write(tmp_path / "second.csv")
-    cohort = read_events(tmp_path / "*.csv", built().X.modes, "count")
-    assert cohort.with_labels(labels, "y").ids.tolist() == labels["id"]
     built().write(tmp_path / "first.csv")
-    assert not len(read_events(tmp_path / "first.csv", built().X.modes, "count").excluded)
+    assert not read_events(tmp_path / "first.csv", built().X.modes, "count").is_closed
 
 
 def test_rows_take_their_date_from_their_visit():

@@ -140,6 +140,13 @@ def test_of_several_tables_inside_one_is_named_or_all_are_read(container):
         read_events(f"{name}::three", ["id", "dx"])
 
 
+def test_reading_all_sheets_skips_notes_but_not_one_that_lacks_its_header():
+    sheets = {"one": [["id", "dx"], [1, "a"]], "notes": [["An extract"]]}
+    assert read_events(f"{workbook(**sheets)}::*", ["id", "dx"]).X.nnz == 1
+    with pytest.raises(TableError, match="as wide as the table"):
+        read_events(f"{workbook(**sheets, two=[[2, 'b']])}::*", ["id", "dx"])
+
+
 @pytest.mark.parametrize(
     ("rows", "message"),
     [

@@ -110,6 +110,54 @@ def test_a_range_loses_no_column_and_takes_none_twice():
     assert codes.tolist() == ["dx1", "dx10", "dx11", "dx2"]
 
 
+def test_a_range_by_position_must_mean_the_same_in_every_file():
+    first = {"id": [1], "a": [1], "c": [1], "age": [60]}
+    second = {"id": [2], "a": [1], "age": [70], "c": [1]}
+    with pytest.raises(TableError, match="'age' stands between a and c in only some"):
+        read_events([first, second], {"id": "id", "rx": Flags("a..c")})
+
+
+def test_files_may_have_fewer_slots_and_mark_the_empty_ones():
+    old = {"id": [1, 2], "dx1_cd": ["a", "b"], "poa1": ["Y", "Y"], "dx2_cd": ["NA", "c"]}
+    new = {"id": [3], "dx3_cd": ["d"], "dx1_cd": ["a"], "dx2_cd": ["."]}
+    cohort = read_events([old, new], {"id": "id", "dx": "dx1_cd..dx25_cd"})
+    assert cohort.X.code_totals().toarray().tolist() == [[1, 0, 0, 0], [0, 1, 1, 0], [1, 0, 0, 1]]
+    assert "there is no dx25_cd" in str(cohort.account)
+    assert "2 cells left out: dx is NA" in str(cohort.account)
+    padded = {"id": range(100), "dx1": ["a"] * 100, "dx2": ["b"] * 30 + ["-1"] * 70}
+    with pytest.raises(TableError, match="'-1' fills most of its column"):
+        read_events(padded, {"id": "id", "dx": "dx1..dx2"})
+
+
+def test_the_account_names_a_value_of_yes_that_no_cell_has():
+    rows = {"id": [1, 2], "insulin": ["Up", "Down"]}
+    account = str(read_events(rows, {"id": "id", "rx": Flags("insulin", ["up", "Dwon"])}).account)
+    assert ("value Dwon" in account, "value up" in account) == (True, False)
+
+
+def test_neither_an_outcome_nor_its_time_can_be_a_feature():
+    rows = {"id": [1, 2], "a": [1, 1], "died": [0, 1], "b": [1, 0], "days": [30, 4], "c": [0, 1]}
+
+    def cohort(flags):
+        return read_events(rows, {"id": "id", "rx": Flags(flags)}).with_labels(rows, "died")
+
+    with pytest.raises(ValueError, match="among the columns of rx, but 'died'"):
+        cohort("a..b")
+    with pytest.raises(ValueError, match="among the columns of rx, but 'days'"):
+        cohort("b..c").with_times(rows, "died", "days")
+    with pytest.raises(ValueError, match="among the covariates, but 'days'"):
+        cohort("a").with_covariates(rows, "days").with_times(rows, "died", "days")
+    with pytest.raises(ValueError, match="outcome or its time"):
+        cohort("a").with_times(rows, "died", "days").with_covariates(rows, "days")
+
+
+def test_a_part_that_no_row_fills_leaves_the_others_readable():
+    rows = {"id": [1, 2], "dx": ["a", ""], "test": ["", ""], "rx": ["", "b"]}
+    assert [part.nnz for part in read_events(rows, list(rows)).X.parts] == [1, 0, 1]
+    with pytest.raises(TableError, match="set `parts`"):
+        read_events(rows, ["id", "dx", "test"])
+
+
 def several_tables(rows):
     where = {"patient": "id", "date": "day"}
     return [
