@@ -6,6 +6,7 @@ from .explanations import Explanation, Reason
 from .file import load_model, save_model
 from .layout import (
     Layout,
+    cosines_by_mode,
     project_codes,
     projection_tol,
     rows_by_mode,

@@ -5,6 +5,7 @@ and sum to one together, so a component's events are split among the parts. A pa
 than another points, in those that it lacks, at a row of ones.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -180,3 +181,12 @@ def with_unit_columns(factor: NDArray, code_events: NDArray) -> NDArray[np.float
     """Return columns that sum to one. An empty phenotype's holds the codes' overall shares."""
     factor = np.where(factor.any(axis=0), factor, code_events[:, None])
     return factor / np.maximum(factor.sum(axis=0), TINY)
+
+
+def cosines_by_mode(first: Sequence[NDArray], second: Sequence[NDArray]) -> NDArray[np.float64]:
+    """Return (modes, first's columns, second's columns), from two lists of factors."""
+    units = (
+        [factor / np.maximum(np.linalg.norm(factor, axis=0), TINY) for factor in factors]
+        for factors in (first, second)
+    )
+    return np.array([ours.T @ theirs for ours, theirs in zip(*units, strict=True)])

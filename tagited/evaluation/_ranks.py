@@ -13,6 +13,7 @@ from sklearn import config_context
 
 from .._checks import check_number, check_whole
 from .._files import Writer, csv_writer, text_writer, write_folder
+from .._model import cosines_by_mode
 from .._progress import Progress
 from .._tensor import as_tensor
 from ._methods import BASELINES, METHODS, fitted, scores_of, tensor_model
@@ -133,11 +134,7 @@ def compare_ranks(
 
 def factor_match(first: Sequence[NDArray], second: Sequence[NDArray]) -> float:
     """Pair the phenotypes of two models, and return the mean product of their modes' cosines."""
-    cosines = [
-        (a / np.linalg.norm(a, axis=0)).T @ (b / np.linalg.norm(b, axis=0))
-        for a, b in zip(first, second, strict=True)
-    ]
-    similarity = np.prod(cosines, axis=0)
+    similarity = cosines_by_mode(first, second).prod(axis=0)
     return float(similarity[linear_sum_assignment(similarity, maximize=True)].mean())
 
 

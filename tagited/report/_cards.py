@@ -10,7 +10,7 @@ from scipy.optimize import linear_sum_assignment
 
 from .._blocks import Local
 from .._estimators import Supervised
-from .._model import SMALLEST_GROUP, Model, Phenotype, Vocabulary
+from .._model import SMALLEST_GROUP, Model, Phenotype, Vocabulary, cosines_by_mode
 from .._solvers import Records, carriers_of, fit_model
 from .._tensor import CountTensor
 from ..evaluation import deal, is_small
@@ -102,11 +102,7 @@ def _found_in_halves(estimator: Supervised, X: CountTensor, seed: int) -> NDArra
 
 
 def have_partners(model: Model, other: Model) -> NDArray[np.bool_]:
-    units = [
-        [f / np.maximum(np.linalg.norm(f, axis=0), 1e-300) for f in m.factors]
-        for m in (model, other)
-    ]
-    cosines = np.mean([ours.T @ theirs for ours, theirs in zip(*units, strict=True)], axis=0)
+    cosines = cosines_by_mode(model.factors, other.factors).mean(axis=0)
     cosines, found = cosines * other.weights.any(axis=0), np.zeros(len(cosines), bool)
     ours, theirs = linear_sum_assignment(-cosines)
     found[ours] = cosines[ours, theirs] > ALIKE
