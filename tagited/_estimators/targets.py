@@ -32,7 +32,8 @@ def target_columns(
     id_names = [name for name in columns if name_key(name) in modes and name not in (names or [])]
     ids = {name: columns.pop(name) for name in id_names if named}
     if not columns:
-        raise ValueError("y has no columns.")
+        taken = f" but {id_names}, which are ids, as X has modes of those names" if ids else ""
+        raise ValueError(f"y has no columns{taken}.")
     if not named and (names or not is_vector):
         names = names or [f"y{number}" for number in range(len(columns))]
         if len(names) != len(columns):

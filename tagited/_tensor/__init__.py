@@ -27,6 +27,7 @@ from ._joins import (
 from ._keys import (
     BLANKS,
     EMPTY,
+    FILLERS,
     HEADER,
     LOST_DIGITS,
     LOST_DIGITS_ADVICE,

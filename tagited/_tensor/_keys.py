@@ -25,6 +25,7 @@ _NO_CODE = dict.fromkeys(["", "\\N"], EMPTY)
 _NO_ID = dict.fromkeys([*NOT_AVAILABLE, *map(str.upper, NOT_AVAILABLE)], EMPTY)
 _NO_ID |= dict.fromkeys(["NaN", "NaT", "None", "none", "NONE", "Null", "(blank)"], EMPTY)
 _NO_ID |= dict.fromkeys(["(null)", "<null>", "[NULL]", "#NULL!", "#VALUE!", "#REF!"], EMPTY)
+FILLERS = tuple({word.lower(): None for word in _NO_ID})  # what programs put in an empty slot
 _NO_KEY = {"code": _NO_CODE, "id": _NO_ID, "visit": _NO_ID | {"0": EMPTY, "-1": EMPTY}}
 _TOTALS = {
     f"{prefix}{word}{colon}"

@@ -4,11 +4,12 @@ import argparse
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .._tensor import CountTensor
+from .._tensor import CountTensor, name_key
 from ..io import Cohort, Flags, Table, ends_of, has_column, read_code_map, read_events
 from ._console import note, shows_progress
 from ._options import names, value_for
@@ -89,8 +90,9 @@ def pinned(wide: dict[str, Any], X: CountTensor) -> dict[str, Any]:
     for option in ("columns", "flags"):
         for mode, given in wide[option].items():
             by_number = option == "columns" and all(len(ends_of(n)) > 1 for n in given if ".." in n)
-            if not (by_number or any(".." in name for name in found[mode])):
-                wide = wide | {option: wide[option] | {mode: found[mode]}}
+            if not by_number and mode in found:
+                columns = [f"{name}..{name}" if ".." in name else name for name in found[mode]]
+                wide = wide | {option: wide[option] | {mode: columns}}
     return wide
 
 
@@ -109,6 +111,7 @@ def load_cohort(args: argparse.Namespace) -> Cohort:
     check_needs(args, yes="flags")
     if len(args.side) != len(args.side_code):
         raise ValueError("Give one --side-code for each --side.")
+    _refuse_reused_outcomes(args)
     patient, rollup = args.modes[0], read_rollup(args)
     side_rollups = [{m: rollup.pop(m) for m in [mode] if m in rollup} for mode in args.side_code]
     events = patient_table(args.events, patient, args)
@@ -123,6 +126,21 @@ def load_cohort(args: argparse.Namespace) -> Cohort:
         covariates = table_for(cohort, args.covariates, args)
         cohort = cohort.with_covariates(covariates, args.covariate_columns, text=args.text)
     return cohort
+
+
+def _refuse_reused_outcomes(args: argparse.Namespace) -> None:
+    """In another file, a column of the outcome's name may well hold an earlier year's values."""
+    single, fed = wide_columns(args)["columns"], list[str]()
+    reads = [(args.events, args.modes[1:], args.count)]
+    for path, mode in zip(args.side, args.side_code, strict=True):
+        reads.append(([path], [mode], value_for(mode, args.side_count, args.side_code)))
+    for paths, modes, count in reads:
+        if args.labels and Path(args.labels).resolve() in [Path(path).resolve() for path in paths]:
+            fed += [count or "", *(name for mode in modes for name in single.get(mode, [mode]))]
+    targets = args.target or []
+    outcomes = [*targets, *filter(None, (value_for(name, args.time, targets) for name in targets))]
+    if reused := [name for name in outcomes if name_key(name) in map(name_key, fed)]:
+        raise ValueError(f"An outcome cannot also be a code or a count, but {reused[0]!r} is.")
 
 
 def _events(

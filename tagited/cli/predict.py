@@ -3,7 +3,7 @@
 import argparse
 import sys
 from dataclasses import replace
-from itertools import chain, groupby
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,9 +42,11 @@ def run(args: argparse.Namespace) -> None:
     if args.loadings or not predicted:
         columns += zip(model.names, model.loadings(X, mode).T, strict=True)
 
-    for source, steps in groupby(cohort.account.steps, lambda step: step.source):
-        for cause, count in Account(tuple(steps)).left_out.items():
-            note(f"Rows left out ({cause}): {count:,} in {source}")
+    for step in cohort.account.steps:
+        for cause, count in Account((step,)).left_out.items():
+            note(f"{step.unit.capitalize()} left out ({cause}): {count:,} in {step.source}")
+        if step.count is None and step.source != "tensor":
+            note(f"{step.source}: {step.what}")
     unknown = (events - known)[~np.isclose(events, known, 1e-12, 0)].sum()
     share = unknown / (events.sum() or 1)
     note(

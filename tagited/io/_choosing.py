@@ -7,12 +7,13 @@ from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from .._tensor import NUMBER, TableError, matching_codes, name_key, read_keys, shorten
+from .._tensor import FILLERS, NUMBER, TableError, matching_codes, name_key, read_keys, shorten
 from ._numbering import padded
 from ._table import Table, listed
-from ._text import matches, strings
+from ._text import is_among, matches, strings
 
 KEPT_VALUES = 1000  # of a column that rows are chosen by, to explain a refusal
 MANY_ROWS = 50  # fewer may well lack a value that is spelled rightly
@@ -25,6 +26,10 @@ def said(column: str, values: Any, key: str) -> str:
     words = listed(values)
     are_ids = name_key(column) == name_key(key) and not all("*" in word for word in words)
     return "one of those listed" if are_ids else shorten(" or ".join(words))
+
+
+def is_filler(words: Sequence[str]) -> NDArray[np.bool_]:
+    return is_among(pc.utf8_lower(strings(words)), FILLERS)
 
 
 class Condition:
@@ -52,6 +57,7 @@ class Condition:
                 fits = matches(
                     strings(keys), "(?i)^" + re.escape(pattern).replace(r"\*", ".*") + "$"
                 )
+                fits = fits & ~is_filler(keys)  # N* must not find R's NA
                 is_chosen |= fits
                 seen |= {pattern} if fits.any() else set()
             self.unmatched -= {

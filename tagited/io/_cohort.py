@@ -248,7 +248,10 @@ def _refuse_leaks(outcomes: Sequence[str], X: CountTensor) -> None:
     wide = {f"columns of {m}": own for part in X.parts for m, own in part.origin.columns.items()}
     for what, names in {"covariates": list(X.covariates), **wide}.items():
         if leaked := [name for name in outcomes if name_key(name) in map(name_key, names)]:
-            raise ValueError(f"An outcome cannot be among the {what}, but {leaked[0]!r} is.")
+            raise ValueError(
+                f"An outcome cannot be among the {what}, but {leaked[0]!r} is. If the two only "
+                "share a name, rename one."
+            )
 
 
 def joined_covariates(cohort: Joined, lookup: Lookup, names: list[str], text: list[str]) -> Joined:

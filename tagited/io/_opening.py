@@ -12,7 +12,7 @@ from .._files import INSIDE
 from .._tensor import MissingColumnError, TableError, find_columns, shorten
 from ._csv import CsvSource
 from ._formats import STATISTICAL, WORKBOOKS, SheetSource, StatisticalSource, Workbook
-from ._sources import ParquetSource, Source, SourceList, StreamSource, frame_source
+from ._sources import Source, SourceList, StreamSource, frame_source, parquet_sources
 from ._stored import Stored, matching_paths
 from ._table import Table, is_parquet, is_path
 
@@ -66,14 +66,13 @@ def _opened(
         return _chosen(stored, openers, inside[0] or None, "file")
     if inner:
         raise TableError(f"{stored} is neither a workbook nor a zip, so it has no {inner!r}.")
-    source = _one_table(stored, wanted, encoding)
-    find_columns(wanted, source.names, str(stored))
-    return [source]
+    is_dataset = stored.path.is_dir() or is_parquet(stored.path)
+    sources = parquet_sources(stored.path) if is_dataset else [_one_table(stored, wanted, encoding)]
+    find_columns(wanted, sources[0].names, str(stored))
+    return sources
 
 
 def _one_table(stored: Stored, wanted: Sequence[str], encoding: str | None) -> Source:
-    if stored.path.is_dir() or is_parquet(stored.path):
-        return ParquetSource(stored.path)
     if stored.suffix in STATISTICAL:
         return StatisticalSource(stored, encoding)
     if stored.suffix not in (".parquet", *ARROW_FILES, *ARROW_STREAMS):

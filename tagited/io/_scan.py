@@ -155,12 +155,12 @@ class Scan:
                 f"{self.name}: {torn[0]!r} stands between {ends[0]} and {ends[1]} in only some of "
                 "the files. List the columns instead."
             )
+        if not found:
+            raise TableError(f"{self.name} spells {ends[0]} otherwise. Give the range as it does.")
         if by_number:
             self.source.optional = {*self.source.optional, *found.values()}
             if name_key(ends[1]) not in found:
-                self.notes.append(
-                    f"there is no {ends[1]}; from {ends[0]} on, {len(found)} slots are read"
-                )
+                self.notes.append(f"there is no {ends[1]}. Slots read: {len(found)}")
         return list(found.values())
 
     def _finish(self) -> None:

@@ -2,7 +2,7 @@
 
 import glob
 import re
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -13,7 +13,7 @@ import narwhals.stable.v2 as nw
 import pyarrow as pa
 import pyarrow.dataset as ds
 
-from .._tensor import TableError, find_columns, name_key, texts, with_named_index
+from .._tensor import TableError, find_columns, name_key, shorten, texts, with_named_index
 from ._text import as_text, strings
 
 BATCH_ROWS = 1 << 17
@@ -51,6 +51,9 @@ class Source:
         """Remove the marks that the format puts round a cell's text."""
         return cell
 
+    def set_aside(self) -> None:
+        """Make way for other sources to be opened before this one is read."""
+
     def every_header(self) -> list[list[str]]:
         """Return the columns' names in each of its files."""
         return [self.names]
@@ -78,11 +81,14 @@ class SourceList(Source):
         self.notes: list[str] = []
 
     def every_header(self) -> list[list[str]]:
-        self._opened.extend(self._rest)
+        self._opened[-1].set_aside()
+        for source in self._rest:
+            source.set_aside()
+            self._opened.append(source)
         return [source.names for source in self._opened]
 
     def batches(self, wanted: Sequence[str]) -> Iterator[RowBatch]:
-        n_sources = 0
+        n_sources, lacking = 0, defaultdict[str, set[str]](set)  # files, by the slots they lack
         while source := self._opened.popleft() if self._opened else next(self._rest, None):
             self.notes += source.notes
             keys = set(map(name_key, source.names))
@@ -90,47 +96,55 @@ class SourceList(Source):
                 name for name in wanted if name in self.optional and name_key(name) not in keys
             ]
             for batch in source.batches([name for name in wanted if name not in absent]):
+                lacking[", ".join(absent)].add(batch.file)
                 empty = pa.nulls(len(batch.row_numbers), pa.string())
                 yield batch._replace(columns=batch.columns | dict.fromkeys(absent, empty))
             self.blank_lines, n_sources = self.blank_lines + source.blank_lines, n_sources + 1
         self.notes += [f"{n_sources:,} tables are read as one"] if n_sources > 1 else []
+        lacking.pop("", None)
+        for slots, files in lacking.items():
+            more = f" and {len(files) - 1:,} more" if len(files) > 1 else ""
+            self.notes += [f"there is no {shorten(slots)} in {Path(min(files)).name}{more}"]
 
 
 class ParquetSource(Source):
-    """A Parquet file, or a folder of them. A subfolder `key=value` adds a column."""
+    """A Parquet file, with a constant column for each folder `key=value` that it lies in."""
 
-    def __init__(self, path: Path) -> None:
-        if path.is_dir():
-            refuse_logged_table(path.resolve().as_posix(), glob.glob)
-        # In nanoseconds, Spark's 9999-12-31 would wrap round to 1816.
-        parquet = ds.ParquetFileFormat(coerce_int96_timestamp_unit="us", pre_buffer=False)
-        # Given a schema, Arrow leaves each file its own columns and types.
-        files = ds.dataset(path, pa.schema([]), parquet).files
-        if not files:
-            raise TableError(f"{path} is a folder without Parquet files.")
-        keys = partition_schema(files, path.as_posix())
-        dataset = ds.dataset(path, keys, parquet, partitioning=ds.partitioning(keys, flavor="hive"))
-        self.files = list(dataset.get_fragments())
-        self.names = list(dict.fromkeys([*keys.names, *self.files[0].physical_schema.names]))
+    def __init__(self, file: ds.ParquetFileFragment) -> None:
+        self.file, self.stored = file, file.physical_schema.names
+        self.constants = ds.get_partition_keys(file.partition_expression)
+        self.names = [*(name for name in self.constants if name not in self.stored), *self.stored]
 
     def batches(self, wanted: Sequence[str]) -> Iterator[RowBatch]:
-        for file in self.files:
-            constants = ds.get_partition_keys(file.partition_expression)
-            stored, done = file.physical_schema.names, 0
-            names = [*stored, *(name for name in constants if name not in stored)]
-            own = {name: names[i] for name, i in find_columns(wanted, names, file.path).items()}
-            columns = [name for name in stored if name in own.values()]
-            for batch in file.to_batches(columns=columns, batch_size=BATCH_ROWS, batch_readahead=2):
-                cells = {
-                    name: batch[key]
-                    if key in stored
-                    else pa.repeat(constants[key] or "", len(batch))
-                    for name, key in own.items()
-                }
-                rows, done = range(done + 1, done + len(batch) + 1), done + len(batch)
-                yield RowBatch(
-                    {n: _plain(cells[n], n, file.path) for n in cells}, file.path, rows, self
-                )
+        path, done = self.file.path, 0
+        own = {name: self.names[i] for name, i in find_columns(wanted, self.names, path).items()}
+        columns = [name for name in self.stored if name in own.values()]
+        for batch in self.file.to_batches(
+            columns=columns, batch_size=BATCH_ROWS, batch_readahead=2
+        ):
+            cells = {
+                name: batch[key]
+                if key in columns
+                else pa.repeat(self.constants[key] or "", len(batch))
+                for name, key in own.items()
+            }
+            rows, done = range(done + 1, done + len(batch) + 1), done + len(batch)
+            yield RowBatch({n: _plain(cells[n], n, path) for n in cells}, path, rows, self)
+
+
+def parquet_sources(path: Path) -> list[Source]:
+    """Return a Parquet file, or each of a folder's."""
+    if path.is_dir():
+        refuse_logged_table(path.resolve().as_posix(), glob.glob)
+    # In nanoseconds, Spark's 9999-12-31 would wrap round to 1816.
+    parquet = ds.ParquetFileFormat(coerce_int96_timestamp_unit="us", pre_buffer=False)
+    # Given a schema, Arrow leaves each file its own columns and types.
+    files = ds.dataset(path, pa.schema([]), parquet).files
+    if not files:
+        raise TableError(f"{path} is a folder without Parquet files.")
+    keys = partition_schema(files, path.as_posix())
+    dataset = ds.dataset(path, keys, parquet, partitioning=ds.partitioning(keys, flavor="hive"))
+    return list(map(ParquetSource, dataset.get_fragments()))
 
 
 def partition_schema(files: Sequence[str], root: str) -> pa.Schema:
@@ -191,6 +205,10 @@ class StreamSource(Source):
         self.reader, self.name = pa.RecordBatchReader.from_stream(stream), name
         self.names, self.is_spent_by_reading = self.reader.schema.names, hasattr(stream, "read_all")
         self.categorical = [f.name for f in self.reader.schema if pa.types.is_dictionary(f.type)]
+
+    def set_aside(self) -> None:
+        """A database's connection serves one result at a time."""
+        self.reader = self.reader.read_all().to_reader()
 
     def batches(self, wanted: Sequence[str]) -> Iterator[RowBatch]:
         places, done = find_columns(wanted, self.names, self.name), 0

@@ -4,15 +4,12 @@ import os
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any, Literal
 
 from .._tensor import cleaned, name_key, texts
 
-NUMBERED = re.compile(r"(?P<stem>.*?)(?P<number>\d+)(?P<tail>\D*)")
-RANGE = re.compile(r".+\.\..+")
-# R puts .. in single names too.
-NUMBERED_RANGE = re.compile(r"(.+?)\d+(\D*)\.\.\1\d+\2", re.IGNORECASE)
 PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
 PARQUET_CODECS = (".gzip", ".gz", ".snappy", ".zstd", ".zst", ".brotli", ".br", ".lz4")
 
@@ -73,22 +70,37 @@ def as_table(source: Any) -> Table:
 
 
 def ends_of(name: str, any_range: bool = False) -> tuple[str, ...]:
-    """Return the two ends of a range of columns, or else the name alone."""
-    is_range = RANGE.fullmatch(name) if any_range else NUMBERED_RANGE.fullmatch(name)
-    return tuple(name.split("..", 1)) if is_range else (name,)
+    """Return the two ends of a range of columns, or else the name alone.
+
+    R puts .. in single names too. Where any range may stand, such a name is a range to itself.
+    """
+    if alone := re.fullmatch(r"(.+)\.\.\1", name):
+        return (alone[1],)
+    ends = tuple(name.split("..", 1))
+    is_range = len(ends) > 1 and all(ends) and (any_range or numbered_between(ends, ends))
+    return ends if is_range else (name,)
 
 
 def numbered_between(ends: Sequence[str], names: Sequence[str]) -> list[str]:
-    """Return dx1 to dx25 wherever they stand, and no poa1 among them; or none for other ends."""
-    first, last, *others = (NUMBERED.fullmatch(name_key(name)) for name in (*ends, *names))
-    if not (first and last and (form := first.group("stem", "tail")) == last.group("stem", "tail")):
+    """Return dx1 to dx25 wherever they stand, and no poa1; or none, unless one number differs."""
+    first, last = map(_pieces, ends)
+    differing = [i for i, (a, b) in enumerate(zip_longest(first, last)) if a != b]
+    if len(differing) != 1 or not isinstance(first[place := differing[0]], int):
         return []
-    low, high = sorted([int(first["number"]), int(last["number"])])
+    low, high = sorted([first[place], last[place]])
     return [
         name
-        for name, own in zip(names, others, strict=True)
-        if own and own.group("stem", "tail") == form and low <= int(own["number"]) <= high
+        for name, own in zip(names, map(_pieces, names), strict=True)
+        if own[:place] == first[:place]
+        and own[place + 1 :] == first[place + 1 :]
+        and low <= own[place] <= high
     ]
+
+
+def _pieces(name: str) -> list[Any]:
+    """Return text and numbers in turn, which start and end with text."""
+    pieces = re.split(r"(\d+)", name)
+    return [int(piece) if i % 2 else name_key(piece) for i, piece in enumerate(pieces)]
 
 
 def needed(ends: Sequence[str], by_number: bool = True) -> Sequence[str]:

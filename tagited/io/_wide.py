@@ -9,18 +9,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._tensor import EMPTY, UNMAPPED, RollUp, Rule, TableError, matching_codes, name_key, rolled_up
-from ._choosing import MANY_ROWS
+from ._choosing import MANY_ROWS, is_filler
 from ._design import Columns, Flags
 from ._flags import flag_counts
 from ._numbering import Numbering
-from ._numbers import is_absent
 from ._pairing import spans
 from ._scan import BROKEN, EXCLUDED, EXCLUDED_CAUSE, Scan, TableRows
 from ._table import ends_of, listed, needed
 from ._text import matches, strings
 
 FILLER = BROKEN - 1  # one more reason why a cell gives no key
-DOUBTFUL = r"(?i)^(-\d+|0+|[[:punct:]]+|x+|none|missing)$"
+DOUBTFUL = r"(?i)^(-\d+|0+|[[:punct:]]+|x+|missing)$"
 
 
 class Found(NamedTuple):
@@ -131,12 +130,12 @@ def _slots(mode: str, columns: Columns) -> list[tuple[str, ...]]:
 def _are_fillers(rows: TableRows, column: str) -> NDArray[np.bool_]:
     """Find the slots that a program has marked as empty. What might also be a code is refused."""
     words, indices = rows.words(column)
-    is_absent_word, counts = is_absent(strings(words)), np.bincount(indices, minlength=len(words))
-    is_doubtful = matches(strings(words), DOUBTFUL) & ~is_absent_word
+    is_empty, counts = is_filler(words), np.bincount(indices, minlength=len(words))
+    is_doubtful = matches(strings(words), DOUBTFUL) & ~is_empty
     is_doubtful &= counts > max(len(rows) / 2, MANY_ROWS)
     cause = "fills most of its column. If it marks an empty slot, set `missing`"
     rows.refuse(is_doubtful[indices], column, cause)
-    return is_absent_word[indices]
+    return is_empty[indices]
 
 
 def _chained(found: Sequence[Found]) -> Found:

@@ -49,8 +49,27 @@ def test_rows_that_mostly_lack_a_code_can_be_kept_as_parts(tagited):
 
 def test_a_model_reads_its_flags_by_name_in_a_file_of_another_order(tagited):
     flags = pd.DataFrame(np.random.default_rng(0).integers(2, size=(200, 4)), columns=[*"abcd"])
+    flags = flags.rename(columns={"b": "b..mg."})  # as R spells "b (mg)"
     flags.assign(id=range(200)).to_csv("flags.csv", index=False)
-    flags[[*"badc"]].assign(id=range(200)).to_csv("others.csv", index=False)
+    flags.iloc[:, [1, 0, 3, 2]].assign(id=range(200)).to_csv("others.csv", index=False)
     tagited("fit flags.csv --modes id,rx --flags rx=a..d --labels labels.csv --target y --out out")
     first, second = (tagited(f"predict out/model.npz {n}.csv").out for n in ("flags", "others"))
     assert first == second
+
+
+def test_predict_says_that_a_file_has_fewer_slots(tagited):
+    slots = pd.DataFrame(np.random.default_rng(0).choice([*"abcd"], (200, 2)), columns=["d1", "d2"])
+    slots.assign(id=range(200)).to_csv("slots.csv", index=False)
+    slots.assign(id=range(200)).rename(columns={"d2": "other"}).to_csv("less.csv", index=False)
+    tagited("fit slots.csv --modes id,d --columns d=d1..d2 --labels labels.csv --target y --out m")
+    assert "there is no d2" in tagited("predict m/model.npz less.csv").err
+
+
+@pytest.mark.parametrize(
+    "options",
+    ["id,dx --count y", "id,dx,o --columns o=y", "id,dx --side all.csv --side-code y", "id,dx,y"],
+)
+def test_an_outcomes_own_column_cannot_be_a_feature(tagited, options):
+    pd.read_csv("labels.csv").assign(dx="a").to_csv("all.csv", index=False)
+    run = tagited(f"fit all.csv --labels ./all.csv --target y --out m --modes {options}", status=1)
+    assert "An outcome cannot also be a code or a count" in run.err

@@ -1,5 +1,6 @@
 """Several columns for one mode, and several parts for one cohort."""
 
+import duckdb
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,6 +11,7 @@ from tagited.io import (
     Flags,
     Outcome,
     SameVisit,
+    Table,
     TableError,
     _scan,
     _sources,
@@ -108,6 +110,41 @@ def test_a_range_loses_no_column_and_takes_none_twice():
     }
     codes = read_events(mixed, {"id": "id", "dx": "dx1..dx11"}).X.labels[1]
     assert codes.tolist() == ["dx1", "dx10", "dx11", "dx2"]
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [("dx_2022_{}", "dx_2023_{}"), ("icd10_{}", "icd9_{}"), ("dx{}_2022", "dx{}_2023")],
+)
+def test_a_range_goes_by_the_one_number_in_which_its_ends_differ(ours, theirs):
+    names = [form.format(slot) for slot in range(1, 13) for form in (ours, theirs)]
+    rows = {"id": [1]} | {name: [name] for name in names}
+    X = read_events(rows, {"id": "id", "dx": f"{names[0]}..{names[-2]}"}).X
+    assert sorted(X.labels[1]) == sorted(names[::2])
+
+
+@pytest.mark.parametrize("slots", [(1, 3), (3, 1)])
+def test_a_parquet_folders_files_may_differ_in_their_slots(slots, tmp_path):
+    for n in slots:
+        rows = pd.DataFrame({"id": [n]} | {f"dx{k + 1}": ["abc"[k]] for k in range(n)})
+        rows.to_parquet(tmp_path / f"{slots.index(n)}.parquet")
+    cohort = read_events(tmp_path, {"id": "id", "dx": "dx1..dx3"})
+    assert cohort.X.events.tolist() == [1, 3]
+    assert f"there is no dx2, dx3 in {slots.index(1)}.parquet" in str(cohort.account)
+
+
+def test_results_of_one_database_connection_can_be_listed():
+    connection = duckdb.connect()
+    tables = [connection.sql(f"select {n} id, 'a' dx1, 'b' dx2") for n in (1, 2)]
+    assert read_events(tables, {"id": "id", "dx": "dx1..dx2"}).X.events.tolist() == [2, 2]
+
+
+@pytest.mark.parametrize("empty", ["", "NA", "NULL", "None", "nan"])
+def test_a_mark_for_an_empty_slot_is_no_code_and_fits_no_pattern(empty):
+    rows = {"id": [1, 2], "dx1": ["I10", "I10"], "dx2": [empty, "N18"]}
+    modes = {"id": "id", "dx": "dx1..dx2"}
+    assert read_events(rows, modes).X.events.tolist() == [1, 2]
+    assert read_events(Table(rows, where={"dx1..dx2": "N*"}), modes).ids.tolist() == ["2"]
 
 
 def test_a_range_by_position_must_mean_the_same_in_every_file():
