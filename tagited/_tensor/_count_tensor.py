@@ -348,8 +348,11 @@ class CountTensor:
         return self._take_rows(rows, None if self.labels is None else self.labels[0][rows])
 
     def __repr__(self) -> str:
+        return f"<CountTensor: {'; '.join(part._size_in_words() for part in self.parts)}>"
+
+    def _size_in_words(self) -> str:
         sizes = " × ".join(f"{n:,} {name}" for n, name in zip(self.shape, self.modes, strict=True))
-        return f"<CountTensor: {sizes}, {self.nnz:,} nonzeros>"
+        return f"{sizes}, {self.nnz:,} nonzeros"
 
     @property
     def _has_ids(self) -> bool:

@@ -190,7 +190,9 @@ def test_neither_an_outcome_nor_its_time_can_be_a_feature():
 
 def test_a_part_that_no_row_fills_leaves_the_others_readable():
     rows = {"id": [1, 2], "dx": ["a", ""], "test": ["", ""], "rx": ["", "b"]}
-    assert [part.nnz for part in read_events(rows, list(rows)).X.parts] == [1, 0, 1]
+    X = read_events(rows, list(rows)).X
+    assert [part.nnz for part in X.parts] == [1, 0, 1]
+    assert "2 id × 0 test, 0 nonzeros; 2 id × 1 rx" in repr(X)
     with pytest.raises(TableError, match="set `parts`"):
         read_events(rows, ["id", "dx", "test"])
 
