@@ -1,8 +1,11 @@
 """ICD-10-CM's names for a mode's codes, if the extra is installed and the codes are its own."""
 
+import gc
 import re
 from collections.abc import Sequence
+from importlib import import_module
 from importlib.util import find_spec
+from types import ModuleType
 
 SHAPE = re.compile(r"[A-Z]\d[0-9A-Z](\.?[0-9A-Z]{1,4})?")
 # ATC, ICPC, HCPCS and ICD-9 spell many codes as ICD-10 does, but none of them has these.
@@ -15,10 +18,8 @@ HCPCS = re.compile(r"[A-HJ-V]\d{4}")
 ATC_GROUP = re.compile(r"[ABCDGHJLMNPRSV](0\d|1[0-6])")
 # Most systems, cut to three characters, look like ICD-10's categories. So a mode of those needs a
 # name that says what it holds, or so many that chance could not make them all valid.
-OF_DIAGNOSES, MANY_CATEGORIES = (
-    re.compile("(?i)dx|diag|dgns|icd|condition|disease|problem|cause"),
-    50,
-)
+OF_DIAGNOSES = re.compile("(?i)dx|diag|dgns|icd|condition|disease|problem|cause")
+MANY_CATEGORIES = 50
 LEAST_KNOWN = 0.95  # of the codes of that shape. A few are retired each year.
 
 
@@ -27,9 +28,7 @@ def icd_names(codes: Sequence[str], mode: str) -> list[str]:
     codes = [code.upper() for code in codes]
     if not any(map(TELLTALE.fullmatch, codes)) or not find_spec("simple_icd_10_cm"):
         return [""] * len(codes)
-    import simple_icd_10_cm as icd  # which takes seconds
-
-    shaped = set(filter(SHAPE.fullmatch, codes))
+    icd, shaped = _classification(), set(filter(SHAPE.fullmatch, codes))
     known, doubtful = set(filter(icd.is_valid_item, shaped)), set(filter(ICD_9_V.fullmatch, shaped))
     may_be_mixed = not OF_DIAGNOSES.search(mode)
     if any(map(ICD_9_NUMBER.fullmatch, codes)):  # or they are CPT's, which come with HCPCS
@@ -45,3 +44,14 @@ def icd_names(codes: Sequence[str], mode: str) -> list[str]:
     clear = shaped - doubtful
     named = known & clear if len(known & clear) >= LEAST_KNOWN * len(clear) else set()
     return [icd.get_description(code) if code in named else "" for code in codes]
+
+
+def _classification() -> ModuleType:
+    """Importing it builds a large tree, and the collector's passes over that double the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        return import_module("simple_icd_10_cm")
+    finally:
+        if was_enabled:
+            gc.enable()
