@@ -11,6 +11,7 @@ from sklearn import config_context
 
 from .._checks import check_whole
 from .._estimators import Estimator, Supervised
+from .._kernels import one_blas_thread
 from .._metrics import N_RESAMPLES, Estimate, intervals
 from .._progress import Progress
 from .._tensor import CountTensor
@@ -42,6 +43,7 @@ class _Run(NamedTuple):
     timing: Timing | None
 
 
+@one_blas_thread  # on these small matrices more are slower, and change the baselines' rounding
 @config_context(transform_output="default")
 def evaluate(
     X: Any,
