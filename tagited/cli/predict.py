@@ -12,7 +12,6 @@ from .._estimators import load
 from .._files import write_csv
 from .._model import Model, Output
 from .._tensor import CountTensor
-from ..io import Account
 from ._console import note
 from ._saved import read_records, with_covariates
 
@@ -43,9 +42,10 @@ def run(args: argparse.Namespace) -> None:
         columns += zip(model.names, model.loadings(X, mode).T, strict=True)
 
     for step in cohort.account.steps:
-        for cause, count in Account((step,)).left_out.items():
-            note(f"{step.unit.capitalize()} left out ({cause}): {count:,} in {step.source}")
-        if step.count is None and step.source != "tensor":
+        if step.cause and step.count:
+            lost = f"{step.unit.capitalize()} left out ({step.cause})"
+            note(f"{lost}: {step.count:,} in {step.source}")
+        elif step.count is None and step.source != "tensor":
             note(f"{step.source}: {step.what}")
     unknown = (events - known)[~np.isclose(events, known, 1e-12, 0)].sum()
     share = unknown / (events.sum() or 1)

@@ -27,6 +27,11 @@ class Step:
     unit: str = "rows"
     patients: int = 0
 
+    @property
+    def cause(self) -> str | None:
+        """Why it leaves something out, if it is such a step."""
+        return self.what.removeprefix(LEFT_OUT) if self.what.startswith(LEFT_OUT) else None
+
 
 @dataclass(frozen=True)
 class Account:
@@ -39,9 +44,8 @@ class Account:
         """How many rows (for rare codes: events) were left out for each cause."""
         totals: dict[str, float] = {}
         for step in self.steps:
-            if step.what.startswith(LEFT_OUT) and step.count:
-                cause = step.what.removeprefix(LEFT_OUT)
-                totals[cause] = totals.get(cause, 0) + step.count
+            if step.cause and step.count:
+                totals[step.cause] = totals.get(step.cause, 0) + step.count
         return totals
 
     def __add__(self, later: "Account") -> "Account":

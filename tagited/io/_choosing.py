@@ -7,6 +7,7 @@ from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
@@ -28,8 +29,8 @@ def said(column: str, values: Any, key: str) -> str:
     return "one of those listed" if are_ids else shorten(" or ".join(words))
 
 
-def is_filler(words: Sequence[str]) -> NDArray[np.bool_]:
-    return is_among(pc.utf8_lower(strings(words)), FILLERS)
+def is_filler(cells: pa.Array) -> NDArray[np.bool_]:
+    return is_among(pc.utf8_lower(cells), FILLERS)
 
 
 class Condition:
@@ -53,11 +54,7 @@ class Condition:
             known = [*dict.fromkeys(folded)]
             places = matching_codes(keys, known)
             is_chosen, seen = places >= 0, {known[i] for i in places[places >= 0].tolist()}
-            for pattern in (key for key in known if "*" in key):
-                fits = matches(
-                    strings(keys), "(?i)^" + re.escape(pattern).replace(r"\*", ".*") + "$"
-                )
-                fits = fits & ~is_filler(keys)  # N* must not find R's NA
+            for pattern, fits in _fitting(keys, [key for key in known if "*" in key]):
                 is_chosen |= fits
                 seen |= {pattern} if fits.any() else set()
             self.unmatched -= {
@@ -79,6 +76,17 @@ class Condition:
             return self.values
         absent = sorted(word for word in self.unmatched if word.isalpha())
         return [word for word in absent if get_close_matches(word.casefold(), others, 1, 0.85)]
+
+
+def _fitting(keys: list[str], patterns: list[str]) -> Iterator[tuple[str, NDArray[np.bool_]]]:
+    """Yield each pattern, and which keys fit it. No filler does: N* must not find R's NA."""
+    if not patterns:
+        return
+    cells = strings(keys)
+    is_filled = ~is_filler(cells)
+    for pattern in patterns:
+        regex = "(?i)^" + re.escape(pattern).replace(r"\*", ".*") + "$"
+        yield pattern, matches(cells, regex) & is_filled
 
 
 def are_numbers_for_words(values: Sequence[str], held: Any) -> bool:

@@ -24,7 +24,7 @@ from .._tensor import (
     taken,
 )
 from ._account import OUTSIDE, Account, Ledger
-from ._labels import STATED_EVENT, STATED_TIME, Coding, Kind, Target, stating_columns
+from ._labels import STATED_EVENT, STATED_TIME, Coding, Kind, Target, numbers_at, stating_columns
 from ._lookups import Lookup
 from ._scan import Scan
 from ._table import listed
@@ -140,7 +140,7 @@ class Cohort:
         patient = patient or self.X.modes[0]
         lookup = Lookup(Scan(table, [patient, column], Ledger(), "labels"), patient).checked()
         rows = matching_ids(self.ids, lookup.keys, lookup.scan.name)
-        return taken(Coding(column, "numeric", "numbers", option="").read(lookup).values, rows)
+        return numbers_at(lookup, column, rows)
 
     def with_covariates(
         self,

@@ -20,13 +20,13 @@ ADVICE = "Name the values that count: set `yes`"
 def flag_counts(rows: TableRows, column: str, yes: Any) -> NDArray[np.float64]:
     """Return how often each row has the column's code."""
     words, indices = rows.words(column)
-    marks = np.array([MARKS.get(likeness(word), np.nan) for word in words], float)
+    likenesses = list(map(likeness, words))
+    marks = np.array([MARKS.get(own, np.nan) for own in likenesses], float)
     marks[are_unknown(words)] = 0
     if yes is not None:
         wanted = set(map(likeness, listed(yes)))
-        is_yes = np.array([likeness(word) in wanted for word in words], bool)
-        seen = set(map(likeness, words))
-        rows.scan.unseen_marks -= {mark for mark in listed(yes) if likeness(mark) in seen}
+        is_yes = np.array([own in wanted for own in likenesses], bool)
+        rows.scan.unseen_marks -= {mark for mark in listed(yes) if likeness(mark) in likenesses}
         # A plain yes in other words, or a label for the number, must not pass for a no.
         is_doubtful = (marks == 1) & (1 in map(MARKS.get, wanted))
         if are_numbers_for_words(listed(yes), words):

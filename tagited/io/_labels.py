@@ -267,6 +267,11 @@ def _levels(lookup: Lookup, column: str) -> Counter[float]:
     return Counter(dict(zip(levels[:MANY_NUMBERS].tolist(), counts.tolist(), strict=False)))
 
 
+def numbers_at(lookup: Lookup, column: str, rows: NDArray[np.intp]) -> NDArray[np.float64]:
+    """Gather a column that can only be numbers, such as weights or ages; row -1 is unknown."""
+    return Coding(column, "numeric", "numbers", option="").read(lookup).take(rows).values
+
+
 def _numbers(lookup: Lookup, column: str, option: str) -> NDArray[np.float64]:
     classes = f"; if these are classes, set `{option}`" if option else ""
     return lookup.rows.numbers(column, VAGUE, f". If it is missing, set `missing`{classes}")

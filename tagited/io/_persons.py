@@ -9,7 +9,7 @@ from .._tensor import matching_ids, name_key, taken
 from ._account import Ledger
 from ._cohort import Cohort, joined_covariates
 from ._design import Persons
-from ._labels import Coding
+from ._labels import numbers_at
 from ._lookups import Lookup
 from ._numbers import is_absent
 from ._scan import Scan
@@ -32,9 +32,7 @@ def with_persons(cohort: Cohort, persons: Persons, timeline: Timeline) -> Cohort
         rows = matching_ids(cohort.ids, lookup.keys, lookup.scan.name)
         ages = _years_since(lookup, dating, rows, timeline.index.local[:-1])
         if persons.age:
-            then = taken(
-                Coding(persons.age, "numeric", "numbers", option="").read(lookup).values, rows
-            )
+            then = numbers_at(lookup, persons.age, rows)
             ages = np.where(then < 0, -1, ages + then)
         is_impossible = (ages < 0) | (ages > OLDEST)
         ledger, title = lookup.scan.ledger, lookup.scan.title

@@ -138,14 +138,15 @@ class Scan:
         """Return one column, or those from one to another in any of the files."""
         if len(ends) == 1:
             return [*ends]
-        by_number = len(needed(ends, by_number)) == 1
+        required = needed(ends, by_number)
+        is_numbered = len(required) == 1
         found, outside = dict[str, str](), set[str]()
         with self._naming_the_file():
             for names in self.source.every_header():
-                places = find_columns(needed(ends, by_number), names, self.name).values()
+                places = find_columns(required, names, self.name).values()
                 own = (
                     numbered_between(ends, names)
-                    if by_number
+                    if is_numbered
                     else names[min(places) : max(places) + 1]
                 )
                 found = {name_key(name): name for name in own if name_key(name)} | found
@@ -157,7 +158,7 @@ class Scan:
             )
         if not found:
             raise TableError(f"{self.name} spells {ends[0]} otherwise. Give the range as it does.")
-        if by_number:
+        if is_numbered:
             self.source.optional = {*self.source.optional, *found.values()}
             if name_key(ends[1]) not in found:
                 self.notes.append(f"there is no {ends[1]}. Slots read: {len(found)}")

@@ -5,6 +5,7 @@ import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote
@@ -96,12 +97,13 @@ class SourceList(Source):
                 name for name in wanted if name in self.optional and name_key(name) not in keys
             ]
             for batch in source.batches([name for name in wanted if name not in absent]):
-                lacking[", ".join(absent)].add(batch.file)
-                empty = pa.nulls(len(batch.row_numbers), pa.string())
-                yield batch._replace(columns=batch.columns | dict.fromkeys(absent, empty))
+                if absent:
+                    lacking[", ".join(absent)].add(batch.file)
+                    empty = pa.nulls(len(batch.row_numbers), pa.string())
+                    batch.columns.update(dict.fromkeys(absent, empty))
+                yield batch
             self.blank_lines, n_sources = self.blank_lines + source.blank_lines, n_sources + 1
         self.notes += [f"{n_sources:,} tables are read as one"] if n_sources > 1 else []
-        lacking.pop("", None)
         for slots, files in lacking.items():
             more = f" and {len(files) - 1:,} more" if len(files) > 1 else ""
             self.notes += [f"there is no {shorten(slots)} in {Path(min(files)).name}{more}"]
@@ -111,14 +113,18 @@ class ParquetSource(Source):
     """A Parquet file, with a constant column for each folder `key=value` that it lies in."""
 
     def __init__(self, file: ds.ParquetFileFragment) -> None:
-        self.file, self.stored = file, file.physical_schema.names
-        self.constants = ds.get_partition_keys(file.partition_expression)
-        self.names = [*(name for name in self.constants if name not in self.stored), *self.stored]
+        self.file, self.constants = file, ds.get_partition_keys(file.partition_expression)
+
+    @cached_property
+    def names(self) -> list[str]:  # type: ignore[override]
+        """Read on demand, as a look at a folder's columns needs only its first file."""
+        stored = self.file.physical_schema.names
+        return [*(name for name in self.constants if name not in stored), *stored]
 
     def batches(self, wanted: Sequence[str]) -> Iterator[RowBatch]:
         path, done = self.file.path, 0
         own = {name: self.names[i] for name, i in find_columns(wanted, self.names, path).items()}
-        columns = [name for name in self.stored if name in own.values()]
+        columns = [name for name in self.file.physical_schema.names if name in own.values()]
         for batch in self.file.to_batches(
             columns=columns, batch_size=BATCH_ROWS, batch_readahead=2
         ):

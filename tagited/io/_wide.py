@@ -130,8 +130,9 @@ def _slots(mode: str, columns: Columns) -> list[tuple[str, ...]]:
 def _are_fillers(rows: TableRows, column: str) -> NDArray[np.bool_]:
     """Find the slots that a program has marked as empty. What might also be a code is refused."""
     words, indices = rows.words(column)
-    is_empty, counts = is_filler(words), np.bincount(indices, minlength=len(words))
-    is_doubtful = matches(strings(words), DOUBTFUL) & ~is_empty
+    cells = strings(words)
+    is_empty, counts = is_filler(cells), np.bincount(indices, minlength=len(words))
+    is_doubtful = matches(cells, DOUBTFUL) & ~is_empty
     is_doubtful &= counts > max(len(rows) / 2, MANY_ROWS)
     cause = "fills most of its column. If it marks an empty slot, set `missing`"
     rows.refuse(is_doubtful[indices], column, cause)
