@@ -6,9 +6,9 @@ import os
 import re
 import secrets
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from itertools import chain, repeat
+from itertools import pairwise
 from os import PathLike
 from pathlib import Path
 from types import SimpleNamespace
@@ -85,21 +85,38 @@ def from_cell(text: str) -> str:
     return _MARKED.sub(r"\1", text)
 
 
-def write_csv(file: TextIO, rows: Iterable[Iterable[Any]], numbers: Any = None) -> None:
-    """Write text as text, floats in full, and NaN as an empty cell.
-
-    Each row after the first goes on with a row of the matrix `numbers`, to six digits.
-    """
-    ends = repeat("\n") if numbers is None else _ends(numbers)
+def write_csv(file: TextIO, rows: Iterable[Iterable[Any]]) -> None:
+    """Write text as text, floats in full, and NaN as an empty cell."""
     # The csv module quotes a carriage return only if its lines end with one.
-    lines = SimpleNamespace(write=lambda line: file.write(line[:-2] + next(ends)))
+    lines = SimpleNamespace(write=lambda line: file.write(line[:-2] + "\n"))
     csv.writer(lines).writerows(map(_cell, row) for row in rows)
 
 
-def csv_writer(rows: Iterable[Iterable[Any]], numbers: Any = None) -> Writer:
+def csv_writer(rows: Iterable[Iterable[Any]]) -> Writer:
     def write(path: Path) -> None:
         with path.open("w", newline="", encoding="utf-8") as file:
-            write_csv(file, rows, numbers)
+            write_csv(file, rows)
+
+    return write
+
+
+def matrix_writer(
+    header: Sequence[str], row_names: Sequence[Any], column_names: Sequence[Any], matrix: Any
+) -> Writer:
+    """Write each nonzero of a CSR matrix as a line: its row, its column and six digits.
+
+    A row without any has a line with no column.
+    """
+
+    def write(path: Path) -> None:
+        columns, starts = _as_fields(column_names), matrix.indptr.tolist()
+        with path.open("w", newline="", encoding="utf-8") as file:
+            write_csv(file, [header])
+            for row, (start, stop) in zip(_as_fields(row_names), pairwise(starts), strict=True):
+                places = matrix.indices[start:stop].tolist()
+                entries = zip(places, matrix.data[start:stop].tolist(), strict=True)
+                lines = [f"{row},{columns[i]},{value:.6g}\n" for i, value in entries]
+                file.write("".join(lines) or f"{row},,0\n")
 
     return write
 
@@ -108,9 +125,10 @@ def text_writer(text: object) -> Writer:
     return lambda path: path.write_text(f"{text}\n", encoding="utf-8")
 
 
-def _ends(numbers: Any) -> Iterator[str]:
-    template = ",%.6g" * numbers.shape[1] + "\n"
-    return chain("\n", (template % tuple(row.tolist()) for row in numbers))
+def _as_fields(values: Sequence[Any]) -> list[str]:
+    lines: list[str] = []
+    csv.writer(SimpleNamespace(write=lines.append)).writerows([_cell(value)] for value in values)
+    return [line[:-2] for line in lines]
 
 
 def _cell(value: Any) -> Any:

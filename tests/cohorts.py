@@ -56,5 +56,22 @@ def poisson_loss(model, X):
 
 def similarities(fitted, planted):
     """The product of the code modes' cosines, for each fitted and each planted component."""
-    unit = [[f / np.linalg.norm(f, axis=0) for f in factors[1:]] for factors in (fitted, planted)]
+    unit = [[f / (np.linalg.norm(f, axis=0) + 1e-300) for f in fs[1:]] for fs in (fitted, planted)]
     return np.prod([ours.T @ theirs for ours, theirs in zip(*unit, strict=True)], axis=0)
+
+
+def grouped(n, n_groups, n_codes, seed=0):
+    """Return long-tailed noise with planted groups of ten codes, those, and who has each."""
+    rng = np.random.default_rng(seed)
+    popularity = rng.permutation(1 / (np.arange(n_codes) + 10))
+    groups = rng.permutation(n_codes)[: 10 * n_groups].reshape(n_groups, 10)
+    patients = np.arange(n).repeat(rng.poisson(6 * rng.lognormal(0, 0.5, n)))
+    codes = rng.choice(n_codes, len(patients), p=popularity / popularity.sum())
+    has = rng.random((n, n_groups)) < 2 / max(n_groups, 20)
+    members, planted = has.nonzero()
+    is_coded = rng.random((len(members), 10)) < 0.45
+    coords = np.c_[
+        np.r_[patients, members.repeat(is_coded.sum(axis=1))],
+        np.r_[codes, groups[planted][is_coded]],
+    ]
+    return CountTensor(coords, np.ones(len(coords)), (n, n_codes)), groups, has

@@ -139,7 +139,8 @@ def test_a_name_that_is_not_text_is_refused(arrays, path, X, part):
 def test_damaged_arrays(arrays, path, X, damage):
     for name, array in arrays.items():
         np.savez(path, **arrays | {name: ARRAY_DAMAGE[damage](array * 1.0)})
-        assert is_refused(path, X) or damage not in ("infinite", "nested", "text", "pickled")
+        is_fatal = damage in ("nested", "text", "pickled") or (damage == "infinite" and array.size)
+        assert is_refused(path, X) or not is_fatal, name
 
 
 def test_a_missing_array_is_refused(arrays, path, X):

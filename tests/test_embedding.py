@@ -291,11 +291,12 @@ def test_running_out_of_memory_raises_memory_error(run):
         limits = resource.getrlimit(resource.RLIMIT_AS)
         before = fit(n_threads=2)
         wide = tagited.CountTensor(X.coords, X.counts, (40, 20_000, 20_000))
+        start = [np.ones((size, 200), np.float32) for size in wide.shape]
         for megabytes in (8, 24, 48):
             in_use = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
             resource.setrlimit(resource.RLIMIT_AS, (in_use + (megabytes << 20), limits[1]))
             try:
-                tagited.PoissonCP(200, n_threads=2).fit(wide)
+                tagited.PoissonCP(200, init=start, n_threads=2).fit(wide)
             except MemoryError:
                 print("MemoryError")
             resource.setrlimit(resource.RLIMIT_AS, limits)

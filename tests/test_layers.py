@@ -94,7 +94,7 @@ def test_the_upper_layers_use_nothing_private_of_another_object():
         ("from ..io._csv import read", ["tagited.io._csv"]),
         ("from .. import cli, PoissonCP", ["tagited.cli", "tagited"]),
         ("def f():\n import tagited, tagited.dask, dask", ["tagited", "tagited.dask"]),
-        ("from . import shard", ["tagited._solvers.shard"]),
+        ("from . import fit", ["tagited._solvers.fit"]),
     ],
 )
 def test_every_form_of_import_is_seen(source, modules):

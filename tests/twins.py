@@ -52,19 +52,6 @@ def likelihood(rows, stack, loadings):
     return by_row(rows, rows.counts * np.log(means(rows, stack, loadings)))
 
 
-def leave_out(rows, stack, loadings, prior):
-    pi, x, patients = products(rows, stack), rows.counts, owners(rows)
-    shares = (x / means(rows, stack, loadings))[:, None] * pi * loadings[patients]
-    events, totals, logs = by_row(rows, shares), by_row(rows, x), np.empty(len(x))
-    for j, p in enumerate(patients):
-        rest = np.maximum(events[p] - shares[j], 0)
-        odds = pi[j] * (rest + prior)
-        shares[j] = x[j] * odds / odds.sum()
-        events[p] = rest + shares[j]
-        logs[j] = x[j] * np.log(odds.sum() * totals[p] / (totals[p] - x[j] + len(rest) * prior))
-    return events + prior, by_code(rows, shares), by_row(rows, logs)
-
-
 def margin(rows, mode, values):
     """A dense (rows, codes) matrix of the values' sums."""
     sums = np.zeros((len(rows), rows.n_codes))
@@ -105,16 +92,6 @@ def hessian(x, pi, b, prior):
     return (pi.T * (x / (pi @ b) ** 2)) @ pi + np.diag(prior / b**2)
 
 
-def backpropagate(rows, stack, loadings, slopes, prior):
-    """∂loss/∂log(stack), by the implicit function theorem and a dense solve for each row."""
-    terms = products(rows, stack)
-    for (start, stop), b, slope in zip(pairwise(rows.indptr), loadings, slopes, strict=True):
-        x, pi = rows.counts[start:stop], terms[start:stop]
-        v, m = np.linalg.solve(hessian(x, pi, b, prior), slope), pi @ b
-        terms[start:stop] = (x / m)[:, None] * pi * (v - np.outer(pi @ v / m, b))
-    return by_code(rows, terms)
-
-
 def proximal_objective(b, shares, losses, coef, offsets, targets, weights):
     """The objective of the proximal update, for one row or many, less its least Poisson term."""
     scores = b @ coef.T + offsets
@@ -152,3 +129,63 @@ def proximal(shares, losses, coef, offsets, targets, weights):
         options={"ftol": 1e-14, "maxiter": 40},
     )
     return result.x[:rank]
+
+
+def assign(cells, lifts, priors, n_passes, step, least_share):
+    """Return one patient's loadings and events by entry, from (codes, count) cells."""
+    choices, counts, codes_of = [], [], []
+    for codes, count in cells:
+        rows = lifts[[code for code in codes if code >= 0]]
+        rows = rows[rows.any(axis=1)]
+        if len(rows) and rows.prod(axis=0).any():
+            choices.append(rows.prod(axis=0))
+            counts.append(count)
+            codes_of.append([code for code in codes if code >= 0])
+    choices, counts = np.reshape(choices, (-1, len(priors))), np.reshape(counts, (-1, 1))
+
+    def split(odds):
+        return counts * odds / odds.sum(axis=1, keepdims=True)
+
+    is_settled = (choices > 0).sum(axis=1, keepdims=True) == 1
+    events = split(choices) * is_settled
+    for done in range(n_passes):
+        fresh = split(choices * (events.sum(axis=0) - events + priors))
+        events = (1 - step) * events + step * fresh if done else fresh
+    events = split(np.maximum(events - least_share * events.max(axis=1, keepdims=True), 0))
+    by_entry = np.zeros(lifts.shape)
+    for codes, taken in zip(codes_of, events, strict=True):
+        by_entry[codes] += taken * (lifts[codes] > 0)
+    return events.sum(axis=0), by_entry
+
+
+def merge_codes(excess, profiles, risks, precisions, least_gain, least_lift, dilution, veto):
+    """Try every pair of groups afresh at each step."""
+    expected = profiles @ profiles.T
+    np.fill_diagonal(expected, 0)
+    observed, groups = expected + excess, [[code] for code in range(len(excess))]
+
+    def meetings(a, b):
+        return [
+            matrix[np.ix_(a, b)].sum() / (2 if a == b else 1) for matrix in (observed, expected)
+        ]
+
+    def evidence(a, b):
+        o, e = meetings(a, b)
+        return o * np.log(o / e) - o + e if o > e else 0
+
+    def priority(a, b):
+        lost = evidence(a, b) + evidence(a, a) + evidence(b, b) - evidence(a + b, a + b)
+        gain, (o, e) = evidence(a, b) - dilution * lost, meetings(a, b)
+        sums = [precisions[group].sum(axis=0) for group in (a, b)]
+        means = [(risks * precisions)[g].sum(axis=0) / s for g, s in zip((a, b), sums, strict=True)]
+        chi2, n = ((means[0] - means[1]) ** 2 / (1 / sums[0] + 1 / sums[1])).sum(), risks.shape[1]
+        is_allowed = gain > least_gain and o >= least_lift * e and chi2 - n <= veto * (2 * n) ** 0.5
+        return is_allowed * gain / expected[a + b].sum()
+
+    while len(groups) > 1:
+        pairs = [(a, b) for i, a in enumerate(groups) for b in groups[:i]]
+        a, b = max(pairs, key=lambda pair: priority(*pair))
+        if priority(a, b) <= 0:
+            break
+        groups = [group for group in groups if group not in (a, b)] + [a + b]
+    return [next(min(group) for group in groups if code in group) for code in range(len(excess))]

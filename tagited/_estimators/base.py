@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
+from scipy.sparse import issparse
 from sklearn import get_config
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
@@ -16,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._blocks import Blocks, Local
 from .._checks import check_whole
-from .._model import Model, Phenotypes, Vocabulary, check_size, save_model
+from .._model import Model, Phenotypes, Vocabulary, check_size, save_model, split_scale
 from .._solvers import Records, Settings, Task, fit_model
 from .._tensor import CountTensor, as_tensor
 from .parameters import documented, packed
@@ -73,23 +74,44 @@ class Estimator(TransformerMixin, BaseEstimator):
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
         return self
 
-    def set_model(self, model: Model, patient_factor: NDArray | None = None) -> Self:
+    def set_model(self, model: Model, training_loadings: Any = None) -> Self:
         """Take a fitted model as this estimator's own, and publish its attributes."""
-        dtype, (first, *sides) = np.dtype(self.dtype or np.float64), model.vocabulary.parts
+        dtype = np.dtype(self.dtype or np.float64)
         self.model_ = replace(model, dtype=dtype.name, n_threads=self.n_threads)
-        patients = np.empty((0, len(model.names))) if patient_factor is None else patient_factor
+        self._training_loadings = training_loadings
         self.weights_, self.n_components_ = model.part_weights[0], len(model.names)
-        self.factors_ = [patients, *model.factors[: len(first)]]
-        self.side_weights_ = model.part_weights[1] if sides else None
-        self.side_factor_ = model.factors[len(first)] if sides else None
-        modes = (mode.name for mode in model.vocabulary.code_modes)
-        self.code_factors_ = dict(zip(modes, model.factors, strict=True))
+        self.side_weights_ = model.part_weights[1] if len(model.vocabulary.parts) > 1 else None
         self.phenotype_names_, self.prevalence_ = model.names, model.prevalence
         self.projection_prior_ = model.prior
         self.history_, self.stops_ = model.record.history, model.record.stops
         self.objective_history_, self.converged_ = model.record.objectives, model.record.converged
-        self.n_iter_, self.n_features_in_ = len(model.record.objectives), first[0].size
+        self.n_iter_ = len(model.record.objectives)
+        self.n_features_in_ = model.vocabulary.code_modes[0].size
         return self
+
+    # The factors are kept sparse, and made dense when they are asked for.
+
+    @property
+    def factors_(self) -> list[NDArray[np.float64]]:
+        check_is_fitted(self)
+        codes = self.model_.dense_factors[: len(self.model_.vocabulary.parts[0])]
+        loadings = self._training_loadings
+        if loadings is None:
+            return [np.empty((0, self.n_components_)), *codes]
+        check_size(self.n_components_, n_patients=loadings.shape[0])
+        patients = split_scale(loadings.toarray() if issparse(loadings) else loadings)[1]
+        patients.flags.writeable = False
+        return [patients, *codes]
+
+    @property
+    def code_factors_(self) -> dict[str, NDArray[np.float64]]:
+        names = [mode.name for mode in self._model.vocabulary.code_modes]
+        return dict(zip(names, self.model_.dense_factors, strict=True))
+
+    @property
+    def side_factor_(self) -> NDArray[np.float64] | None:
+        first, *sides = self._model.vocabulary.parts
+        return self.model_.dense_factors[len(first)] if sides else None
 
     @property
     def feature_names_in_(self) -> NDArray[np.object_]:
@@ -118,8 +140,8 @@ class Estimator(TransformerMixin, BaseEstimator):
         return pd.DataFrame(loadings, index)
 
     def known_events(self, X: Any) -> NDArray[np.float64]:
-        """Return each patient's events whose codes are all in some phenotype."""
-        return self._model.known_events(as_tensor(X))
+        """Return each patient's events whose codes the fit knew."""
+        return self._model.known(as_tensor(X)).all_events
 
     def log_likelihood(self, X: Any) -> float:
         """Return Σ x log m − m per known event, with each patient's projected loadings."""
@@ -137,7 +159,7 @@ class Estimator(TransformerMixin, BaseEstimator):
 
     def rename_phenotypes(self, names: Mapping[str, str]) -> Self:
         """Give phenotypes new names, as in {"phenotype 3": "Heart failure"}, with no refit."""
-        return self.set_model(self._model.renamed(names), self.factors_[0])
+        return self.set_model(self._model.renamed(names), self._training_loadings)
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
         """Return the phenotypes' names: the seeds', then numbers, then the background."""
@@ -177,7 +199,8 @@ class Estimator(TransformerMixin, BaseEstimator):
     def _fit_tensor(
         self, X: CountTensor, outcomes: dict[str, NDArray], weights: NDArray | None = None
     ) -> Self:
-        check_size(self.settings().rank or 1, n_patients=len(X))
+        if not self.settings().is_sparse:
+            check_size(self.settings().rank or 1, n_patients=len(X))
         return self.fit_blocks(
             Local(Records(X, outcomes, weights)), Vocabulary.of(X), self.tasks_for(list(outcomes))
         )

@@ -41,9 +41,9 @@ class Supervised(Estimator):
         """Fit to one label per row, or to a column per task in which labels may be missing.
 
         Rows where `labeled` is False shape the phenotypes, but their labels are never read.
-        `sample_weight` weighs each patient's labels, in the guide and the head.
+        `sample_weight` weighs each patient's labels, and only the ratios matter.
         """
-        X, outcomes, weights, _ = self._records(X, y, labeled, sample_weight, self.declared_tasks())
+        X, outcomes, weights = self._records(X, y, labeled, sample_weight, self.declared_tasks())
         return self._fit_tensor(X, outcomes, weights)
 
     def refit_head(
@@ -70,7 +70,7 @@ class Supervised(Estimator):
             )
             for name, task in self.tasks_for(list(old)).items()
         }
-        new = refit_head(model, records, tasks, self.settings())
+        new = refit_head(model, records, tasks)
         for endpoint in new.head.endpoints:
             was = old[endpoint.name]
             if endpoint.classes != was.classes:
@@ -80,13 +80,14 @@ class Supervised(Estimator):
             new = new.with_endpoint(was.name, class_names=was.class_names, is_logged=was.is_logged)
         return copy.deepcopy(self).set_model(new)
 
-    def set_model(self, model: Model, patient_factor: NDArray | None = None) -> Self:
+    def set_model(self, model: Model, training_loadings: Any = None) -> Self:
         self.coef_, self.intercept_ = model.head.coef, model.head.intercept
         self.output_names_ = [output.name for output in model.head.outputs]
         self.guidance_, self.guidance_trials_ = model.record.guidance, model.record.trials
+        self.length_power_ = model.head.length_power
         self.repeats_ = model.counting.repeats
         self.pairs_ = "crossed" if model.counting.crossed else "linked"
-        return super().set_model(model, patient_factor)
+        return super().set_model(model, training_loadings)
 
     def explain(self, X: Any, output: str | None = None) -> Explanation:
         """Split each score into a part per phenotype, then per term of volume, then per covariate.

@@ -3,7 +3,7 @@
 With `width` for the rank padded to whole vectors, and one dtype throughout, the arrays are:
 
     stack                                 (codes, width), padded with zeros; read
-    loadings, starts, slopes, previous    (rows, width); read
+    loadings, starts, previous            (rows, width); read
     results by row                        (rows, width); new
     results by code                       (codes, width) in float64; new
     a kernel's block_sums                 (blocks, codes, width); overwritten
@@ -48,7 +48,7 @@ def apportion(
     updated, events = aligned_empty(loadings.shape, stack.dtype), np.zeros(stack.shape)
     previous = loadings if previous is None else previous
     floor, scratch = FLOORS[stack.dtype], _scratch(stack, rows.bounds, n_threads)
-    for wave, sums in _adding_to(events, stack.dtype, rows.bounds, n_threads):
+    for wave, sums in adding_to(events, stack.dtype, rows.bounds, n_threads):
         compiled.phi.apportion(
             rows, stack, floor, loadings, previous, momentum, prior, updated, sums, wave, scratch
         )
@@ -64,33 +64,19 @@ def likelihood(rows: Rows, stack: NDArray, loadings: NDArray, n_threads: int) ->
     return likelihoods
 
 
-def leave_out(
-    rows: Rows, stack: NDArray, loadings: NDArray, prior: float, rank: int, n_threads: int
-) -> tuple[NDArray, NDArray[np.float64], NDArray[np.float64]]:
-    """Return the loadings, the events by code and each row's Σ x log m, by `left_out.pyx`."""
-    updated, events = aligned_empty(loadings.shape, stack.dtype), np.zeros(stack.shape)
-    floor, scratch = FLOORS[stack.dtype], _scratch(stack, rows.bounds, n_threads)
-    likelihoods = np.empty(len(rows))
-    for wave, sums in _adding_to(events, stack.dtype, rows.bounds, n_threads):
-        compiled.left_out.apportion(
-            rows, stack, floor, loadings, prior, rank, updated, likelihoods, sums, wave, scratch
-        )
-    return updated, events, likelihoods
-
-
 def times(rows: Rows, stack: NDArray, n_threads: int) -> NDArray:
     """Return the product of a matrix, as rows with one mode, and the stack."""
     products = aligned_empty((len(rows), stack.shape[1]), stack.dtype)
     for wave in waves(rows.fine_bounds, n_threads):
-        compiled.sparse.times(rows, stack, products, wave, _busy_threads(wave, n_threads))
+        compiled.sparse.times(rows, stack, products, wave, busy_threads(wave, n_threads))
     return products
 
 
 def transposed_times(rows: Rows, values: NDArray, n_threads: int) -> NDArray[np.float64]:
     """Return the product of that matrix's transpose and an array by row."""
     total = np.zeros((rows.n_codes, values.shape[1]))
-    for wave, sums in _adding_to(total, values.dtype, rows.bounds, n_threads):
-        compiled.sparse.transposed_times(rows, values, sums, wave, _busy_threads(wave, n_threads))
+    for wave, sums in adding_to(total, values.dtype, rows.bounds, n_threads):
+        compiled.sparse.transposed_times(rows, values, sums, wave, busy_threads(wave, n_threads))
     return total
 
 
@@ -148,25 +134,6 @@ def project(
     return loadings
 
 
-def backpropagate(
-    rows: Rows,
-    stack: NDArray,
-    loadings: NDArray,
-    slopes: NDArray,
-    prior: float,
-    tol: float,
-    n_threads: int,
-) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """Return the events by code, and ∂loss/∂log(stack) from `slopes` = ∂loss/∂loadings."""
-    total = np.zeros((2 * len(stack), stack.shape[1]))
-    floor, scratch = FLOORS[stack.dtype], _scratch(stack, rows.bounds, n_threads)
-    for wave, sums in _adding_to(total, stack.dtype, rows.bounds, n_threads):
-        compiled.gradient.backpropagate(
-            rows, stack, floor, loadings, slopes, prior, tol, sums, wave, scratch
-        )
-    return total[: len(stack)], total[len(stack) :]
-
-
 def proximal(
     loadings: NDArray,
     shares: NDArray,
@@ -193,43 +160,11 @@ def proximal(
     return updated
 
 
-def log_features(
-    loadings: NDArray, rank: int, prior: float, covariates: NDArray[np.float64], n_threads: int
-) -> NDArray[np.float64]:
-    """Return what a head reads: log1p of the events by component, the covariates and a one."""
-    features = np.empty((len(loadings), rank + covariates.shape[1] + 1))
-    compiled.dense.log_features(loadings, rank, prior, covariates, features, n_threads)
-    return features
-
-
-def scores(matrix: NDArray, coef: NDArray, n_threads: int) -> NDArray[np.float64]:
-    """Return matrix coefᵀ."""
-    matrix, coef = (np.ascontiguousarray(own, float) for own in (matrix, coef))
-    out = np.empty((len(matrix), len(coef)))
-    compiled.dense.scores(matrix, coef, out, n_threads)
-    return out
-
-
-def gram(
-    matrix: NDArray, weights: NDArray, n_threads: int, slopes: NDArray | None = None
-) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """Return matrixᵀ diag(weights) matrix, and matrixᵀ slopes, which by default are the weights."""
-    given = matrix, weights, weights if slopes is None else slopes
-    arrays, (n_rows, n_columns) = [np.ascontiguousarray(own, float) for own in given], matrix.shape
-    total, bounds = np.zeros((n_columns + 1, n_columns)), _even_bounds(n_rows, DENSE_BLOCK_ROWS)
-    for wave, sums in _adding_to(total, np.float64, bounds, n_threads):
-        compiled.dense.gram(
-            arrays[0], arrays[1], arrays[2], sums, wave, _busy_threads(bounds, n_threads)
-        )
-    square = total[:-1]
-    return np.where(np.tri(n_columns, dtype=bool), square, square.T), total[-1]
-
-
-def _adding_to(
+def adding_to(
     total: NDArray[np.float64], dtype: DTypeLike, bounds: NDArray[np.int64], n_threads: int
 ) -> Iterator[tuple[NDArray[np.int64], NDArray]]:
     """Yield each wave with room for its blocks' sums, and then add those to `total` in order."""
-    n_threads = _busy_threads(bounds, n_threads)
+    n_threads = busy_threads(bounds, n_threads)
     n_fitting = SUMS_BYTES // max(total.size * np.dtype(dtype).itemsize, 1)
     size = n_threads * min(max(n_fitting, 1), BLOCKS_PER_THREAD)
     sums = aligned_empty((min(size, len(bounds) - 1), *total.shape), dtype)
@@ -243,7 +178,7 @@ def _even_bounds(n_rows: int, block_rows: int) -> NDArray[np.int64]:
     return np.append(np.arange(0, n_rows, max(block_rows, 1), dtype=np.int64), n_rows)
 
 
-def _busy_threads(bounds: NDArray[np.int64], n_threads: int) -> int:
+def busy_threads(bounds: NDArray[np.int64], n_threads: int) -> int:
     return max(min(n_threads, len(bounds) - 1), 1)
 
 
@@ -251,4 +186,4 @@ def _scratch(
     stack: NDArray, bounds: NDArray[np.int64], n_threads: int, n_bytes: int = ROW_CACHE_BYTES
 ) -> NDArray:
     n_vectors = max(n_bytes // (stack.shape[1] * stack.itemsize), MIN_SCRATCH_VECTORS)
-    return aligned_empty((_busy_threads(bounds, n_threads), n_vectors, stack.shape[1]), stack.dtype)
+    return aligned_empty((busy_threads(bounds, n_threads), n_vectors, stack.shape[1]), stack.dtype)

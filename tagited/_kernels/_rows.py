@@ -40,11 +40,23 @@ class Rows:
         )
 
     @classmethod
-    def of_dense(cls, matrix: NDArray) -> "Rows":
-        """Return a dense matrix's nonzeros, several times sooner than SciPy does."""
-        places, (n_rows, n_codes) = np.flatnonzero(matrix != 0), matrix.shape
-        indptr = places.searchsorted(np.arange(n_rows + 1) * n_codes)
-        return cls.of_matrix(indptr, places % n_codes, matrix.take(places), n_codes)
+    def of_sparse(cls, matrix: scipy.sparse.csr_array) -> "Rows":
+        values = matrix.data.astype(np.float64, copy=False)
+        return cls.of_matrix(matrix.indptr, matrix.indices, values, matrix.shape[1])
+
+    @classmethod
+    def empty(cls, n_rows: int) -> "Rows":
+        """Return a matrix with no columns."""
+        return cls.of_matrix(np.zeros(n_rows + 1, np.int64), np.empty(0), np.empty(0), 0)
+
+    def with_counts(self, counts: NDArray[np.float64]) -> "Rows":
+        return Rows(self.indptr, self.codes, counts, self.offsets, self.n_codes)
+
+    def scaled(self, scales: NDArray[np.float64]) -> "Rows":
+        """Multiply each row by its scale."""
+        counts = scales.repeat(np.diff(self.indptr))
+        counts *= self.counts
+        return self.with_counts(counts)
 
     def __len__(self) -> int:
         return len(self.indptr) - 1
@@ -67,20 +79,22 @@ class Rows:
     @cached_property
     def bounds(self) -> NDArray[np.int64]:
         """Edges of the blocks that keep their own sums by code, whatever the thread count."""
-        return self._split(max(BLOCK_WORK_PER_CODE * self.n_codes, MIN_BLOCK_WORK))
+        return split_work(self.indptr, max(BLOCK_WORK_PER_CODE * self.n_codes, MIN_BLOCK_WORK))
 
     @cached_property
     def fine_bounds(self) -> NDArray[np.int64]:
         """Edges of the blocks for results by row, which no number of codes need make large."""
-        return self._split(MIN_BLOCK_WORK)
+        return split_work(self.indptr, MIN_BLOCK_WORK)
 
-    def _split(self, least_work: int) -> NDArray[np.int64]:
-        """Return the edges of blocks of equal work, a power of two of them."""
-        work = self.indptr + ROW_WORK * np.arange(len(self.indptr))
-        n_blocks = 1 << max(int(work[-1] // least_work).bit_length() - 1, 0)
-        if n_blocks == 1 and len(self):
-            return np.array([0, len(self)], np.int64)
-        return np.unique(work.searchsorted(np.linspace(0, work[-1], n_blocks + 1))).astype(np.int64)
+
+def split_work(indptr: NDArray[np.int64], least_work: int) -> NDArray[np.int64]:
+    """Return the edges of blocks of rows with equal work, a power of two of them."""
+    n_rows = len(indptr) - 1
+    n_blocks = 1 << max(int((indptr[-1] + ROW_WORK * n_rows) // least_work).bit_length() - 1, 0)
+    if n_blocks == 1 and n_rows:
+        return np.array([0, n_rows], np.int64)
+    work = indptr + ROW_WORK * np.arange(n_rows + 1)
+    return np.unique(work.searchsorted(np.linspace(0, work[-1], n_blocks + 1))).astype(np.int64)
 
 
 def waves(bounds: NDArray[np.int64], n_threads: int) -> Iterator[NDArray[np.int64]]:

@@ -85,16 +85,6 @@ template <typename T> class Row : public Vectors<T> {
         });
     }
 
-    // Adds (x_j / m_j) π_j * (v − b (π_j·v) / m_j) to the sums of each nonzero's codes.
-    void backpropagate(const T* b, const T* v, T* sums) {
-        from_stack([&](auto source, int64_t first, int size) {
-            weigh(source, first, size, b);
-            dots(source, size, v, pulls);
-            for (int j = 0; j < size; ++j) pulls[j] /= -means[j];
-            scatter_gradient(source, size, weights, v, pulls, b, sums);
-        });
-    }
-
     // Σ x_j log m_j
     double likelihood(const T* b) {
         double total = 0;
@@ -102,27 +92,6 @@ template <typename T> class Row : public Vectors<T> {
             weigh(source, first, size, b);
             for (int j = 0; j < size; ++j)
                 total += entries.counts[first + j] * std::log(means[j]);
-        });
-        return total;
-    }
-
-    // Splits the row's events by b, then each nonzero anew by the others' events plus the prior.
-    // Adds its shares to its codes' sums, leaves their total in `events`, and returns Σ x log m for
-    // the means that the other nonzeros predict. `odds` is scratch.
-    double leave_out(const T* b, T prior, int rank, T* events, T* odds, T* sums) {
-        phi(b, events);
-        this->multiply(b, events, 0, events);
-        const T floor = T(entries.floor);
-        double all = 0, total = 0;
-        for (int64_t j = begin; j < end; ++j) all += entries.counts[j];
-        from_stack([&](auto source, int64_t first, int size) {
-            const double* counts = entries.counts + first;
-            weigh(source, first, size, b);
-            reassign(source, size, counts, weights, b, prior, floor, events, odds, sums, means);
-            for (int j = 0; j < size; ++j) {
-                T mean = means[j] * T(all / (all - counts[j] + rank * prior));
-                total += counts[j] * std::log(std::max(mean, floor));
-            }
         });
         return total;
     }

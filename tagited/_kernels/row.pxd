@@ -21,11 +21,9 @@ cdef extern from "row.hpp" nogil:
         void phi(const T* b, T* out)
         void apportion(const T* b, T* out, T* sums)
         double likelihood(const T* b)
-        double leave_out(const T* b, T prior, int rank, T* events, T* odds, T* sums)
         void weighted_sum(T* out)
         void spread(const T* v, T* sums)
         void curvature(const T* b, const T* v, T* out)
-        void backpropagate(const T* b, const T* v, T* sums)
 
         Py_ssize_t width
         void multiply(const T* x, const T* y, T shift, T* out)

@@ -170,49 +170,4 @@ INNER_LOOP void scatter(Source source, int size, const T* weights, const T* b, T
     });
 }
 
-// In turn takes each nonzero's shares, weights[j] π_j * b, out of `events`, and splits its count
-// anew in proportion to odds = π_j * (events + prior). Stores the odds' total in totals[j].
-template <typename T, typename Source>
-INNER_LOOP void reassign(
-    Source source, int size, const double* counts, const T* weights, const T* b, T prior, T floor,
-    T* events, T* odds, T* sums, T* totals
-) {
-    using V = Vec<T>;
-    const ptrdiff_t width = source.width;
-    for (int j = 0; j < size; ++j) {
-        V sum = V::all(0), other = sum, own = V::all(-weights[j]);
-        for (ptrdiff_t r = 0; r < width; r += V::size) {
-            V pi = source.template pi<1>(j, r).v[0];
-            V rest = V::load(events + r).plus(pi * V::load(b + r), own).max(V::all(0));
-            V term = (pi * V::all(prior)).plus(pi, rest);
-            rest.store(events + r), term.store(odds + r);
-            sum = std::exchange(other, sum.plus(term, V::all(1)));  // two sums, in turn
-        }
-        totals[j] = std::max(total(sum.plus(other, V::all(1))), floor);
-        V scale = V::all(T(counts[j]) / totals[j]);
-        for (ptrdiff_t r = 0; r < width; r += V::size) {
-            auto term = Chunk<T, 1>::load(odds + r);
-            term.add_to(events + r, scale);
-            for (int mode = 0; mode < source.n_modes(); ++mode)
-                term.add_to(sums + source.place(j, mode) + r, scale);
-        }
-    }
-}
-
-// Adds weights[j] π_j * (v + pulls[j] b) to the sums of each of j's codes.
-template <typename T, typename Source>
-INNER_LOOP void scatter_gradient(
-    Source source, int size, const T* weights, const T* v, const T* pulls, const T* b, T* sums
-) {
-    for_each_chunk<T>(source.width, [=](auto n, ptrdiff_t column) {
-        using C = Chunk<T, n.value>;
-        for (int j = 0; j < size; ++j) {
-            auto scale = C::load(v + column).plus(C::load(b + column), Vec<T>::all(pulls[j]));
-            auto term = source.template pi<n.value>(j, column) * scale;
-            for (int mode = 0; mode < source.n_modes(); ++mode)
-                term.add_to(sums + source.place(j, mode) + column, Vec<T>::all(weights[j]));
-        }
-    });
-}
-
 }  // namespace

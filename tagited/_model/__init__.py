@@ -1,6 +1,6 @@
 """The fitted model: a frozen value that projects, scores, describes itself and is saved."""
 
-from .counting import PAIRS, REPEATS, Counting, volume_of
+from .counting import PAIRS, REPEATS, Counting, length_scales, record_sizes
 from .covariates import Covariate, Summary, contrasts_of, encode_covariates, learn_covariates
 from .explanations import Explanation, Reason
 from .file import load_model, save_model
@@ -14,8 +14,21 @@ from .layout import (
     with_unit_columns,
     without_prior,
 )
-from .losses import LOSSES, Logistic, Loss
-from .model import Batch, FitRecord, Iteration, Model, Trial, check_size
-from .outputs import Baseline, Endpoint, Head, Output, features_of, probabilities
-from .phenotypes import SMALLEST_GROUP, Code, Phenotype, Phenotypes, by_effect
+from .losses import LOSSES, Baseline, Hazard, Logistic, Loss
+from .model import (
+    MEMBER_EVENTS,
+    Batch,
+    FitRecord,
+    Iteration,
+    Model,
+    Trial,
+    as_dense,
+    as_sparse,
+    check_size,
+    members_of,
+    mix_bits,
+)
+from .outputs import Endpoint, Features, Head, Output, probabilities
+from .phenotypes import SMALLEST_GROUP, Code, Effect, Phenotype, Phenotypes, by_effect
+from .sparse import NO_CODE, SparseProjection, parts_with_places, project_codes_sparsely
 from .vocabulary import CodeMode, UnknownCodesWarning, Vocabulary

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -13,7 +13,6 @@ from scipy.linalg import block_diag
 from scipy.special import betainc
 
 from .._tensor import CountTensor, is_missing, likeness, matching_codes, name_key, texts
-from .counting import SCANTINESS
 from .phenotypes import SMALLEST_GROUP
 
 MAX_CATEGORIES = 500
@@ -245,11 +244,10 @@ def _categories(name: str, values: Counter) -> list[str]:
 
 
 def contrasts_of(
-    volume_columns: Sequence[str], covariates: Sequence[Covariate]
+    volume_steps: Mapping[str, tuple[str, float]], covariates: Sequence[Covariate]
 ) -> tuple[list[str], NDArray]:
     """Return the names of the effects after the phenotypes', and their weights on those columns."""
-    steps = {f"{name}, doubled": np.log(2) for name in volume_columns[:-1]}
-    steps |= {f"{name}, of an empty record": SCANTINESS for name in volume_columns[-1:]}
+    steps = {f"{name}, {words}": step for name, (words, step) in volume_steps.items()}
     groups = [covariate.contrasts() for covariate in covariates]
     blocks = np.diag(list(steps.values())), *(np.array(list(own.values())) for own in groups)
     return [*steps, *(name for own in groups for name in own)], block_diag(*blocks)

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse
 from numpy.typing import NDArray
 
 from .._display import SHOWN_ROWS, bar_plot, frame_of, html_table
 from .._kernels import TINY
-from .._tensor import CountTensor, text_of
+from .._tensor import text_of
 
 CODES_PER_REASON = 4
 LEAST_SHARE = 0.2  # of a code's events, which a phenotype must take to name the code
@@ -52,28 +53,37 @@ class Reason(NamedTuple):
 
 
 def leading_reasons(
-    explanation: Explanation,
-    columns: NDArray[np.intp],
-    X: CountTensor,
-    rates: NDArray,
-    loadings: NDArray,
+    contributions: scipy.sparse.csr_array,
+    names: Sequence[str],
+    totals: scipy.sparse.csr_array,
+    rates: scipy.sparse.csr_array,
+    loadings: scipy.sparse.csr_array,
     labels: Sequence[Any],
     top: int,
 ) -> list[list[Reason]]:
-    """Return the `columns` that raise each score most. `rates` is (X's codes, rank)."""
-    totals, rank, found = X.all_code_totals(), loadings.shape[1], []
-    order = columns[
-        np.argsort(-explanation.contributions[:, columns], axis=1, kind="stable")[:, :top]
-    ]
-    for p, own in enumerate(order.tolist()):
-        codes = totals.indices[totals.indptr[p] : totals.indptr[p + 1]]
-        values = explanation.contributions[p]
-        events, reasons = rates[codes] * loadings[p], []
-        shares = events / (events.sum(axis=1, keepdims=True) + TINY)
-        for r in (r for r in own if values[r] > 0):
-            behind = np.argsort(-shares[:, r], kind="stable")[:CODES_PER_REASON] if r < rank else ()
-            names = [text_of(labels[codes[i]]) for i in behind if shares[i, r] >= LEAST_SHARE]
-            if names or r >= rank:
-                reasons.append(Reason(explanation.names[r], float(values[r]), names))
+    """Return the columns that raise each score most. `rates` is (codes, rank)."""
+    rank, found = loadings.shape[1], []
+    rates_by_code = [_row(rates, code) for code in range(rates.shape[0])]
+    for patient in range(loadings.shape[0]):
+        events, terms = _row(loadings, patient), _row(contributions, patient)
+        totals_by_code = {
+            code: sum(rate * events.get(r, 0) for r, rate in rates_by_code[code].items()) + TINY
+            for code in sorted(_row(totals, patient))
+        }
+        reasons = []
+        for r in sorted(terms, key=terms.__getitem__, reverse=True)[:top]:
+            shares = {
+                code: rates_by_code[code].get(r, 0) * events.get(r, 0) / total
+                for code, total in totals_by_code.items()
+            }
+            behind = sorted(shares, key=shares.__getitem__, reverse=True)[:CODES_PER_REASON]
+            codes = [text_of(labels[code]) for code in behind if shares[code] >= LEAST_SHARE]
+            if terms[r] > 0 and (codes or r >= rank):
+                reasons.append(Reason(names[r], terms[r], codes))
         found.append(reasons)
     return found
+
+
+def _row(matrix: scipy.sparse.csr_array, number: int) -> dict[int, float]:
+    entries = slice(matrix.indptr[number], matrix.indptr[number + 1])
+    return dict(zip(matrix.indices[entries].tolist(), matrix.data[entries].tolist(), strict=True))

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile
 
 import numpy as np
+import scipy.sparse
 from numpy.typing import NDArray
 
 from .._checks import check_choice, check_number, check_whole
@@ -18,14 +19,16 @@ from .._files import replacing
 from .._tensor import checked_labels, checked_rollup, text_of
 from .counting import REPEATS, Counting
 from .covariates import Covariate, contrasts_of
-from .losses import LOSSES
+from .losses import LOSSES, Baseline
 from .model import FitRecord, Iteration, Model, Trial
-from .outputs import Baseline, Endpoint, Head
+from .outputs import Endpoint, Head
+from .sparse import NO_CODE, SparseProjection
 from .vocabulary import CodeMode, Vocabulary
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MAX_UNPACKED_BYTES = 2**30
 MAX_HEADER_BYTES = 2**27  # parsed JSON takes many times its size
+PASSES = "n_passes", "step", "least_share"
 Owner = TypeVar("Owner")
 # From an array's name and shape, in which None is any length, to its checked values.
 Arrays = Callable[..., NDArray[np.float64]]
@@ -44,7 +47,9 @@ def save_model(model: Model, owner: dict[str, Any], path: str | PathLike[str]) -
         "counting": asdict(model.counting),
         "phenotype_names": model.names,
         "projection_prior": model.prior,
-        "volume": head.volume_columns,
+        "volume": list(head.volume_steps),
+        "length_power": head.length_power,
+        "passes": model.sparse and {name: getattr(model.sparse, name) for name in PASSES},
         "outcomes": list(map(asdict, head.endpoints)),
         "covariates": list(map(asdict, head.covariates)),
         "history": record.history,
@@ -58,11 +63,16 @@ def save_model(model: Model, owner: dict[str, Any], path: str | PathLike[str]) -
         raise ValueError(
             f"The codes and metadata are above the limit of {MAX_HEADER_BYTES:,} bytes."
         )
-    arrays: dict[str, Any] = {f"factor_{n}": factor for n, factor in enumerate(model.factors, 1)}
+    arrays: dict[str, Any] = {
+        f"factor_{n}": _triplets(factor) for n, factor in enumerate(model.factors, 1)
+    }
+    if sparse := model.sparse:
+        arrays |= {"lifts": _triplets(sparse.lifts), "priors": sparse.priors}
+        arrays["lone"] = np.array([sparse.lone_codes, sparse.counts_repeats], np.float64)
     arrays |= {"weights": model.weights, "prevalence": model.prevalence}
     arrays |= {"coef": head.coef, "intercept": head.intercept, "effects": head.effects}
     arrays |= {f"shares_{n}": shares for n, shares in enumerate(model.code_shares, 1)}
-    arrays["intervals"] = head.intervals
+    arrays |= {"intervals": head.intervals, "member_levels": head.member_levels}
     arrays |= {"objective_history": record.objectives, "header": np.frombuffer(text, np.uint8)}
     with replacing(path) as draft, draft.open("wb") as file:
         np.savez_compressed(file, **arrays)
@@ -79,9 +89,11 @@ def load_model(path: str | PathLike[str], own: Callable[[Model, dict[str, Any]],
                 def arrays(name: str, *shape: int | None) -> NDArray[np.float64]:
                     return _read(archive, name, np.float64, shape)
 
-                if header["format"] == 1:
-                    return own(_restored(*_from_format_1(header, arrays)), header)
-                return own(_restored(header, arrays), header)
+                contents: tuple[dict[str, Any], Arrays] = header, arrays
+                for version, migrate in enumerate([_from_format_1, _from_format_2], 1):
+                    if contents[0]["format"] == version:
+                        contents = migrate(*contents)
+                return own(_restored(*contents), header)
         except MemoryError:
             raise
         # zipfile, zlib, NumPy and json each have their own errors for a damaged file.
@@ -101,14 +113,19 @@ def _restored(header: dict[str, Any], arrays: Arrays) -> Model:
             raise ValueError(f"{name} has a negative, NaN or infinite entry.")
         return values
 
-    rank, factors, parts = len(header["phenotype_names"]), list[NDArray](), []
-    check_whole("the number of phenotypes", rank, 1)
+    rank, shares, parts = len(header["phenotype_names"]), list[NDArray](), []
+    check_whole("the number of phenotypes", rank, 0 if header["passes"] else 1)
     for entries in header["parts"]:
         for entry in entries:
             size = None if entry["codes"] is None else len(entry["codes"])
-            factors.append(array(f"factor_{len(factors) + 1}", size, rank, least=0))
-        parts.append(tuple(map(_code_mode, entries, factors[-len(entries) :])))
-    if not (parts and all(parts) and all(np.allclose(f.sum(0), 1) or not f.any() for f in factors)):
+            shares.append(array(f"shares_{len(shares) + 1}", size, least=0))
+        parts.append(tuple(map(_code_mode, entries, shares[-len(entries) :])))
+    factors = [
+        _matrix(array, f"factor_{n}", (len(mode_shares), rank)).tocsc()
+        for n, mode_shares in enumerate(shares, 1)
+    ]
+    sums = [factor.sum(axis=0) for factor in factors]
+    if not (parts and all(parts) and all(np.allclose(each[each > 0], 1) for each in sums)):
         raise ValueError("a factor is missing, or its columns do not sum to one.")
     check_number("unknown_share", header["unknown_share"], 0, 1)
     check_number("projection_prior", header["projection_prior"], 1e-9, 1)
@@ -120,8 +137,9 @@ def _restored(header: dict[str, Any], arrays: Arrays) -> Model:
     covariates = list(map(_covariate, header["covariates"]))
     n_outputs = sum(len(endpoint.outputs) for endpoint in endpoints)
     counting = _counting(header["counting"], vocabulary)
-    volume = counting.volume_columns(vocabulary)
-    if header["volume"] != volume:
+    volume = counting.volume_steps(vocabulary)
+    check_number("length_power", header["length_power"], 0, bool(volume))
+    if header["volume"] != list(volume):
         raise ValueError("its terms of volume do not fit its modes.")
     n_features = rank + len(volume) + sum(len(covariate.columns) for covariate in covariates)
     coef, effects = array("coef", n_outputs, n_features), array("effects", n_outputs, rank)
@@ -132,13 +150,21 @@ def _restored(header: dict[str, Any], arrays: Arrays) -> Model:
         counting,
         factors,
         array("weights", len(counting.owners(vocabulary.layout)), rank, least=0),
-        [array(f"shares_{n}", len(factor), least=0) for n, factor in enumerate(factors, 1)],
+        shares,
         list(map(str, header["phenotype_names"])),
         array("prevalence", rank, least=0, gaps=True),
         np.zeros(rank, bool),
         header["projection_prior"],
         Head(
-            endpoints, volume, covariates, coef, array("intercept", n_outputs), effects, intervals
+            endpoints,
+            volume,
+            covariates,
+            coef,
+            array("intercept", n_outputs),
+            effects,
+            intervals,
+            array("member_levels", n_outputs, rank, least=0, gaps=True),
+            float(header["length_power"]),
         ),
         FitRecord(
             [Iteration(*iteration) for iteration in header["history"]],
@@ -148,6 +174,8 @@ def _restored(header: dict[str, Any], arrays: Arrays) -> Model:
             [Trial(*trial) for trial in header["trials"]],
             header["n_patients"] and int(header["n_patients"]),
         ),
+        header["passes"]
+        and _sparse_projection(header["passes"], array, sum(map(len, shares)), rank),
     )
 
 
@@ -199,23 +227,65 @@ def _from_format_1(header: dict[str, Any], arrays: Arrays) -> tuple[dict[str, An
     }, migrated_arrays
 
 
+def _from_format_2(header: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Arrays]:
+    """Format 2 had dense phenotypes alone, stored whole."""
+
+    def migrated_arrays(name: str, *shape: Any) -> NDArray[np.float64]:
+        if name.startswith("factor"):
+            n_codes = len(arrays(name.replace("factor", "shares"), None))
+            return _triplets(arrays(name, n_codes, len(header["phenotype_names"])))
+        return np.full(shape, np.nan) if name == "member_levels" else arrays(name, *shape)
+
+    return header | {"format": 3, "length_power": 0, "passes": None}, migrated_arrays
+
+
+def _triplets(matrix: Any) -> NDArray[np.float64]:
+    """Return (3, nonzeros): their rows, columns and values."""
+    entries = scipy.sparse.coo_array(matrix)
+    return np.array([*entries.coords, entries.data], np.float64)
+
+
+def _matrix(array: Arrays, name: str, shape: tuple[int, int]) -> scipy.sparse.coo_array:
+    rows, columns, values = array(name, 3, None, least=0)
+    if not (values.all() and (rows < shape[0]).all() and (columns < shape[1]).all()):
+        raise ValueError(f"{name} has an entry that is zero, or outside its shape {shape}.")
+    return scipy.sparse.coo_array(
+        (values, (rows.astype(np.int32), columns.astype(np.int32))), shape
+    )
+
+
+def _sparse_projection(
+    passes: dict[str, Any], array: Arrays, n_codes: int, rank: int
+) -> SparseProjection:
+    check_whole("the number of passes", passes["n_passes"], 1, 100)
+    check_number("the step of a pass", passes["step"], 0.01, 1)
+    check_number("the least share", passes["least_share"], 0, 0.99)
+    priors = array("priors", None, least=1e-100)
+    check_whole("the number of priors", len(priors), rank)
+    lone_codes, counts_repeats = array("lone", 2, rank, least=NO_CODE)
+    check_number("a lone code", lone_codes.max(initial=NO_CODE), NO_CODE, n_codes - 1)
+    lifts = _matrix(array, "lifts", (n_codes, len(priors))).tocsr()
+    return SparseProjection(lifts, priors, lone_codes.astype(np.intp), counts_repeats > 0, **passes)
+
+
 def _mode_entry(mode: CodeMode) -> dict[str, Any]:
     codes = None if mode.codes is None else mode.codes.tolist()
     plain = codes and [c if isinstance(c, str | int | float | None) else text_of(c) for c in codes]
     return {"name": mode.name, "codes": plain, "rollup": mode.rollup}
 
 
-def _code_mode(entry: dict[str, Any], factor: NDArray) -> CodeMode:
+def _code_mode(entry: dict[str, Any], shares: NDArray) -> CodeMode:
     name, codes = str(entry["name"]), entry["codes"]
     named = [code for code in codes or [] if code is not None]
     _check_types("a code", named, str | int | float)
     checked_labels(np.array(named, object), len(named), name)
     rollup = tuple(checked_rollup({name: rule}, [name])[name] for rule in entry["rollup"])
-    return CodeMode(name, len(factor), None if codes is None else np.array(codes, object), rollup)
+    return CodeMode(name, len(shares), None if codes is None else np.array(codes, object), rollup)
 
 
 def _counting(entry: dict[str, Any], vocabulary: Vocabulary) -> Counting:
-    counting = Counting(entry["repeats"], tuple(entry["crossed"]), entry["volume"])
+    counting = replace(Counting(**entry), crossed=tuple(entry["crossed"]))
+    _check_types("a way of counting", [counting.by_code, counting.has_roots], bool)
     check_choice("repeats", counting.repeats, REPEATS)
     check_choice("volume", counting.volume, ("none", "all", "known"))
     for part in counting.crossed:

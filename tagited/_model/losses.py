@@ -1,20 +1,20 @@
-"""The losses. Each is linear in its target, so a guide's expectation can stand in for a label."""
+"""The losses, each a function of one row's target and score."""
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.special import expit, logit, xlogy
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import expit, exprel, logit
 
-# How far the hinge's corner is rounded: enough for Newton's method, and more against a guide.
-SHARP_CORNER, SOFT_CORNER = 0.05, 0.5
+HINGE_CORNER = 0.05  # Newton's method needs max(0, z) rounded to τ softplus(z / τ), with this τ
 MAX_LOG_MEAN = 100  # far past any real score; it keeps a trial step from overflowing
 
 Derivatives = tuple[NDArray, NDArray, NDArray]
 
 
 class Loss(ABC):
-    """A function of one row's target and score. Arrays are (rows,), or broadcast together."""
+    """Arrays are (rows,), or broadcast together."""
 
     # Its row update for the joint method, as in the enum of _kernels/proximal.pyx, if it has one.
     kernel_code: int | None = None
@@ -34,10 +34,6 @@ class Loss(ABC):
     @abstractmethod
     def inverse_link(self, scores: NDArray) -> NDArray: ...
 
-    @abstractmethod
-    def minimum(self, targets: NDArray) -> NDArray:
-        """Return the value at the best score."""
-
     def value(self, targets: NDArray, scores: NDArray) -> NDArray:
         return self.derivatives(targets, scores)[0]
 
@@ -51,17 +47,12 @@ class Loss(ABC):
 
     @property
     def probabilistic(self) -> "Loss":
-        """The loss whose `inverse_link` gives expected targets: a guide is fitted with it."""
-        return self
-
-    @property
-    def softened(self) -> "Loss":
-        """The loss against a guide's predictions."""
+        """The loss whose `inverse_link` gives expected targets."""
         return self
 
 
 class ClassLoss(Loss):
-    """The target is 0 or 1, or a probability."""
+    """The target is 0 or 1."""
 
     has_classes = True
 
@@ -79,23 +70,17 @@ class Logistic(ClassLoss):
         value, probability, curvature = _softplus(scores)
         return value - targets * scores, probability - targets, curvature
 
-    def minimum(self, targets: NDArray) -> NDArray:
-        return -xlogy(targets, targets) - xlogy(1 - targets, 1 - targets)
-
 
 class Hinge(ClassLoss):
     kernel_code = 1
     has_margins = True
 
-    def __init__(self, softness: float = SHARP_CORNER) -> None:
-        self.softness = softness  # Newton's method needs max(0, z) rounded to τ softplus(z / τ)
-
     def derivatives(self, targets: NDArray, scores: NDArray) -> Derivatives:
-        up, down = (_softplus((1 - sign * scores) / self.softness) for sign in (1, -1))
+        up, down = (_softplus((1 - sign * scores) / HINGE_CORNER) for sign in (1, -1))
         return (
-            (targets * up[0] + (1 - targets) * down[0]) * self.softness,
+            (targets * up[0] + (1 - targets) * down[0]) * HINGE_CORNER,
             (1 - targets) * down[1] - targets * up[1],
-            (targets * up[2] + (1 - targets) * down[2]) / self.softness,
+            (targets * up[2] + (1 - targets) * down[2]) / HINGE_CORNER,
         )
 
     def value(self, targets: NDArray, scores: NDArray) -> NDArray:
@@ -104,14 +89,6 @@ class Hinge(ClassLoss):
     @property
     def probabilistic(self) -> Loss:
         return Logistic()
-
-    @property
-    def softened(self) -> Loss:
-        # A sharp hinge would keep only the side of the boundary that the guide puts a patient on.
-        return Hinge(SOFT_CORNER)
-
-    def minimum(self, targets: NDArray) -> NDArray:
-        return 2 * np.minimum(targets, 1 - targets)
 
 
 class Quadratic(Loss):
@@ -126,9 +103,6 @@ class Quadratic(Loss):
 
     def inverse_link(self, scores: NDArray) -> NDArray:
         return scores
-
-    def minimum(self, targets: NDArray) -> NDArray:
-        return np.zeros_like(targets)
 
     def units(self, mean: float, spread: float) -> tuple[float, float]:
         return mean, spread
@@ -157,24 +131,54 @@ class Tweedie(LogLinkLoss):
         ratio = targets / root
         return 2 * (root + ratio), root - ratio, (root + ratio) / 2
 
-    def minimum(self, targets: NDArray) -> NDArray:
-        return 4 * np.sqrt(targets)
-
     def units(self, mean: float, spread: float) -> tuple[float, float]:
         return 0.0, mean
 
 
-class Hazard(LogLinkLoss):
-    """Proportional hazards: H₀(t) eˢ − event × s, as the target event / H₀(t) of weight H₀(t)."""
+@dataclass(frozen=True)
+class Baseline:
+    """The cumulative hazard at a score of zero, which is linear between its times."""
 
+    times: list[float]
+    hazards: list[float]
+
+    def at(self, times: ArrayLike) -> NDArray[np.float64]:
+        return np.asarray(np.interp(np.asarray(times, float), self.times, self.hazards))
+
+
+@dataclass(frozen=True)
+class Hazard(LogLinkLoss):
+    """Proportional hazards for grouped times, after Prentice and Gloeckler (1978).
+
+    A target is the time of the event, or minus that at which follow-up ended without one. An event
+    is only taken to lie in its piece of the baseline, so ties need no correction. With r = eˢ:
+
+        loss = r H₀(the time survived) − event × log(1 − exp(−r ΔH₀(its piece)))
+    """
+
+    baseline: Baseline
     has_times = True
 
-    def derivatives(self, targets: NDArray, scores: NDArray) -> Derivatives:
-        rate = self.inverse_link(scores)
-        return rate - targets * scores, rate - targets, rate
+    def locate(self, targets: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+        """Return the time that each row survived, its piece, and whether the event came there."""
+        edges = np.array(self.baseline.times)
+        times = np.minimum(abs(targets), edges[-1])
+        pieces = np.maximum(edges.searchsorted(times) - 1, 0)
+        has_event = (targets > 0) & (targets <= edges[-1])
+        return np.where(has_event, edges[pieces], times), pieces, has_event
 
-    def minimum(self, targets: NDArray) -> NDArray:
-        return targets - xlogy(targets, targets)
+    def derivatives(self, targets: NDArray, scores: NDArray) -> Derivatives:
+        survived, pieces, has_event = self.locate(targets)
+        rates = self.inverse_link(scores)
+        exposures = rates * self.baseline.at(survived)
+        steps = rates * np.diff(self.baseline.hazards)[pieces]
+        odds = has_event / exprel(steps)  # x / (eˣ − 1)
+        value = exposures - has_event * np.log(-np.expm1(-steps))
+        return value, exposures - odds, exposures + odds * (odds + steps - 1)
+
+    def link(self, means: NDArray) -> NDArray:
+        """The baseline has the constant."""
+        return np.zeros_like(means)
 
 
 LOSSES: dict[str, Loss] = {
@@ -182,7 +186,7 @@ LOSSES: dict[str, Loss] = {
     "hinge": Hinge(),
     "quadratic": Quadratic(),
     "tweedie": Tweedie(),
-    "survival": Hazard(),
+    "survival": Hazard(Baseline([0, 1], [0, 1])),  # a fit gives it its own baseline
 }
 
 

@@ -4,25 +4,32 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import scipy.sparse
 from numpy.typing import NDArray
 
 from .. import _kernels as kernels
 from .._blocks import Blocks, Local
 from .._checks import check_choice
+from .._kernels import Rows
 from .._tensor import CountTensor, joined_parts
-from .counting import Counting, volume_of
+from .counting import Counting, length_scales, record_sizes
 from .covariates import Covariate, covariate_columns, encode_covariates, is_far_above
 from .explanations import Explanation, Reason, leading_reasons
 from .layout import Layout, project, project_codes, split_scale, with_unit_columns
-from .outputs import Head, features_of
-from .phenotypes import Phenotype, Phenotypes, leading_codes
+from .outputs import Features, Head
+from .phenotypes import Effect, Phenotype, Phenotypes, leading_codes
+from .sparse import SparseProjection, parts_with_places, project_codes_sparsely
 from .vocabulary import UnknownCodesWarning, Value, Vocabulary
 
-MAX_CODE_ENTRIES = 10**8  # rank × codes
-MAX_PATIENT_ENTRIES = 2 * 10**9  # rank × patients, in one process
+MAX_CODE_ENTRIES = 10**8  # rank × codes, of dense phenotypes
+MAX_PATIENT_ENTRIES = 2 * 10**9  # rank × patients, of dense loadings in one process
+# A member of a phenotype owes it half an event. Dense phenotypes all take a little of a long
+# record, so there it must also be this share of the patient's events.
+MEMBER_EVENTS, DENSE_MEMBER_SHARE = 0.5, 0.1
 
 
 class Iteration(NamedTuple):
@@ -60,11 +67,11 @@ class FitRecord(NamedTuple):
 class Batch(NamedTuple):
     """New patients, as `Model.read` gives them."""
 
-    tensor: CountTensor  # over the model's codes
-    volume: NDArray[np.float64]  # (patients, terms); without any unless it is read for the head
+    tensor: CountTensor  # as given
+    sizes: NDArray[np.float64]  # as `record_sizes` gives them, if the head needs them
 
     def rows(self, rows: Any) -> "Batch":
-        return Batch(self.tensor[rows], self.volume[rows])
+        return Batch(self.tensor[rows], self.sizes[rows])
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +80,8 @@ class Model(Value):
 
     vocabulary: Vocabulary
     counting: Counting
-    factors: Sequence[NDArray[np.float64]]  # by code mode, (codes, rank); columns sum to one
+    # By code mode, (codes, rank). A column sums to one, or to zero if a phenotype lacks the mode.
+    factors: Sequence[scipy.sparse.csc_array]
     weights: NDArray[np.float64]  # (`layout`'s parts, rank): training events; 0 if empty
     code_shares: Sequence[NDArray[np.float64]]  # by code mode: of the training events, as counted
     names: list[str]
@@ -82,17 +90,34 @@ class Model(Value):
     prior: float  # events added to each loading in the projection
     head: Head
     record: FitRecord
+    sparse: SparseProjection | None = None  # without one, patients are projected on the factors
     dtype: str = "float64"
     n_threads: int | None = None
+
+    def __post_init__(self) -> None:
+        for factor in self.factors:
+            factor.sum_duplicates()  # or SciPy would note on first use that it has none
+        head = self.head
+        for array in (self.weights, self.prevalence, head.coef, head.intercept, head.effects):
+            array.flags.writeable = False
+
+    @cached_property
+    def dense_factors(self) -> list[NDArray[np.float64]]:
+        factors = [factor.toarray(order="C") for factor in self.factors]
+        for factor in factors:
+            factor.flags.writeable = False
+        return factors
 
     @cached_property
     def stack(self) -> NDArray[np.float64]:
         shares = split_scale(self.weights)[1]
-        return self.layout.stacked(list(self.factors), shares) * self.weights.any(axis=0)
+        return self.layout.stacked(self.dense_factors, shares) * self.weights.any(axis=0)
 
     @cached_property
     def usable(self) -> list[NDArray[np.bool_]]:
-        """By code mode, the codes that some phenotype can produce."""
+        """By code mode, the codes that the fit knew."""
+        if self.sparse:
+            return [shares > 0 for shares in self.code_shares]
         return [np.asarray(self.stack[span].any(axis=1)) for span in self.layout.spans]
 
     @cached_property
@@ -113,17 +138,28 @@ class Model(Value):
     @cached_property
     def _as_given(self) -> Self:
         """These phenotypes as a model of the counts themselves."""
-        return replace(self, counting=Counting(), weights=self.part_weights)
+        if not self.sparse:
+            return replace(self, counting=Counting(), weights=self.part_weights)
+        # Sparse phenotypes alone give most cells a rate of zero, so a background joins them.
+        factors = [
+            scipy.sparse.csc_array(np.column_stack([with_unit_columns(factor, shares), shares]))
+            for factor, shares in zip(self.dense_factors, self.code_shares, strict=True)
+        ]
+        weights = np.column_stack([self.part_weights, self.part_weights.sum(axis=1) + 1])
+        names = [*self.names, "background"]
+        return replace(
+            self, counting=Counting(), factors=factors, weights=weights, names=names, sparse=None
+        )
 
     def read(
         self, tensors: Blocks[CountTensor], for_head: bool, warn: bool = True
     ) -> Blocks[Batch]:
-        """Return a batch of new patients over the model's codes, unless it cannot be read."""
-        batches, (unread, strangers) = tensors.step(_align_and_count, self, for_head)
+        """Return a batch of new patients, unless it cannot be read."""
+        batches, (unread, strangers) = tensors.step(_read_and_count, self, for_head)
         for covariate, counts in zip(self.head.covariates, strangers, strict=False):
             covariate.check(*counts)
         n_patients, total_share, n_ignored, n_events = unread
-        expected = self.vocabulary.unknown_share if self.weights.any() else 1
+        expected = self.vocabulary.unknown_share if any(map(np.any, self.usable)) else 1
         if is_far_above(total_share, n_patients, expected):
             unknown = tensors.sum(_unknown_codes, self).most_common(5)
             raise ValueError(
@@ -139,33 +175,43 @@ class Model(Value):
             )
         return batches
 
-    def project(self, aligned: CountTensor) -> NDArray[np.float64]:
-        """Return (patients, rank): the events by phenotype, as counted."""
-        check_size(len(self.names), n_patients=len(aligned))
-        if not self.counting.is_as_given:  # a code that is in no phenotype shares with no other
-            n_threads = kernels.thread_count(self.n_threads, aligned.nnz)
-            aligned = self.counting.evidence(aligned.restricted(self.usable), n_threads)
-        rows = self.layout.rows(aligned)
-        return project(rows, self._padded_stack, len(self.names), self.prior, self.n_threads)
+    def project(self, X: CountTensor) -> Rows | NDArray[np.float64]:
+        """Return (patients, rank): the events by phenotype, as counted; sparse if those are."""
+        n_threads = kernels.thread_count(self.n_threads, X.nnz)
+        if self.sparse:
+            X, places = self._numbered(X)
+            margins = [part.margins(n_threads) for part in X.parts]
+            cells = parts_with_places(self.counting.evidence(X, n_threads, margins).parts, places)
+            totals = parts_with_places([margin for part in margins for margin in part], places)
+            return self.sparse.loadings(cells, totals, n_threads)
+        return self._project_densely(self.vocabulary.aligned(X))
 
-    def features(self, batch: Batch) -> NDArray[np.float64]:
-        """Return what the head reads, but for the constant."""
-        others = np.hstack([batch.volume, encode_covariates(self.head.covariates, batch.tensor)])
-        return features_of(self.project(batch.tensor), others)[:, :-1]
+    def features(self, batch: Batch, loadings: Rows | NDArray | None = None) -> Features:
+        """Return what the head reads, but for the constant. Pass any loadings at hand."""
+        others = encode_covariates(self.head.covariates, batch.tensor)
+        if self.head.volume_steps:
+            others = np.hstack([self.counting.volume_terms(batch.sizes), others])
+        power = self.head.length_power
+        scales = length_scales(batch.sizes, power) if power else None
+        loadings = self.project(batch.tensor) if loadings is None else loadings
+        return Features.of(loadings, scales, others)
 
-    def features_in(self, X: CountTensor, mode: int = 0, check: bool = True) -> NDArray[np.float64]:
+    def features_in(self, X: CountTensor, mode: int = 0, check: bool = True) -> Features:
         """Return the `features` of each of X's patients, or of its codes in a mode."""
         if mode == 0:
             # Unchecked, for rows that are known to be like the training ones.
             return self.features(
-                self._read(X, True) if check else _align_and_count(X, self, True)[0]
+                self._read(X, True) if check else _read_and_count(X, self, True)[0]
             )
         events = self._code_loadings(X, mode)
-        return features_of(events, np.zeros((len(events), len(self.head.other_columns))))[:, :-1]
+        return Features.of(events, None, np.zeros((len(events), len(self.head.other_columns))))
 
     def loadings(self, X: CountTensor, mode: int = 0) -> NDArray[np.float64]:
         """Return the events by phenotype of each of X's patients, or of its codes in a mode."""
-        return self._code_loadings(X, mode) if mode else self.project(self._read(X, False).tensor)
+        if mode:
+            return self._code_loadings(X, mode)
+        check_size(len(self.names), n_patients=len(X))
+        return as_dense(self.project(self._read(X, False).tensor))
 
     def scores(self, X: CountTensor, check: bool = True) -> dict[str, NDArray[np.float64]]:
         """Return, by endpoint, (rows, outputs): the log-odds or the predicted values."""
@@ -188,29 +234,65 @@ class Model(Value):
         }
 
     def explain(self, X: CountTensor, output: str | None) -> Explanation:
-        names = [each.name for each in self.head.outputs]
-        output = names[0] if output is None and len(names) == 1 else output
-        check_choice("output", output, names)
-        k = names.index(str(output))
-        contributions = self.features_in(X, self.head.outputs[k].endpoint.mode) * self.head.coef[k]
+        k = self._output_number(output)
+        mode = self.head.outputs[k].endpoint.mode
+        check_size(len(self.names), n_patients=X.shape[mode])
+        contributions = self.features_in(X, mode).toarray()
+        contributions *= self.head.coef[k]
         columns = self.names + self.head.other_columns
         explanation = Explanation(contributions, float(self.head.intercept[k]), columns)
-        mode = self.head.outputs[k].endpoint.mode
         explanation.ids = np.arange(len(contributions)) if X.labels is None else X.labels[mode]
         return explanation
 
     def reasons(self, X: CountTensor, output: str | None, top: int) -> list[list[Reason]]:
         """Return each patient's leading phenotypes and covariates. Volume is no reason to give."""
-        explanation, rank = self.explain(X, output), len(self.names)
-        if any(each.endpoint.mode for each in self.head.outputs if output in (None, each.name)):
+        k = self._output_number(output)
+        if self.head.outputs[k].endpoint.mode:
             raise ValueError("Reasons are given for patients, but this output is for codes.")
-        columns = np.r_[:rank, rank + len(self.head.volume_columns) : len(explanation.names)]
-        aligned = self.vocabulary.aligned(X)
-        rates = np.vstack([self.stack[s] for s in self.layout.spans])
+        features = self.features_in(X)
+        columns = [
+            scipy.sparse.csr_array(part) for part in (features.sparse.matrix, features.dense)
+        ]
+        names = self.names + self.head.other_columns
+        coef = self.head.coef[k] * ~np.isin(names, list(self.head.volume_steps))
+        totals = scipy.sparse.hstack(self.code_totals(X), format="csr")
+        shares = self.weights[self.layout.part_of_mode] / np.maximum(self.weights.sum(0), 1e-300)
+        rates = [factor.multiply(share) for factor, share in zip(self.factors, shares, strict=True)]
         labels = [code for mode in self.vocabulary.code_modes for code in mode.labels.tolist()]
         return leading_reasons(
-            explanation, columns, aligned, rates, self.project(aligned), labels, top
+            scipy.sparse.hstack(columns, format="csr").multiply(coef).tocsr(),
+            names,
+            totals,
+            scipy.sparse.vstack(rates, format="csr"),
+            as_sparse(self.project(X)),
+            labels,
+            top,
         )
+
+    def code_totals(self, X: CountTensor) -> list[scipy.sparse.csr_array]:
+        """Return, by code mode, each patient's total for each of the model's codes."""
+        n_threads = kernels.thread_count(self.n_threads, X.nnz)
+        margins = [margin for part in X.parts for margin in part.margins(n_threads)]
+        matrices = []
+        for margin, places, mode in zip(
+            margins, self._places(X), self.vocabulary.code_modes, strict=True
+        ):
+            known = np.flatnonzero(places >= 0)
+            entries = np.ones(len(known)), (known, places[known])
+            matrices.append(
+                margin.rows.matrix @ scipy.sparse.csr_array(entries, (len(places), mode.size))
+            )
+        return matrices
+
+    def code_events(self, X: CountTensor) -> list[NDArray[np.float64]]:
+        """Return, by code mode, each known code's events, counted as for `code_shares`."""
+        if not self.sparse:
+            known = self.vocabulary.aligned(X).restricted(self.usable)
+            parts = self.counting.evidence(known, 1).parts
+            return [margin.rows.matrix.sum(axis=0) for part in parts for margin in part.margins()]
+        is_once = self.counting.repeats == "once"
+        pairs = zip(self.code_totals(X), self.usable, strict=True)
+        return [(totals.sign() if is_once else totals).sum(axis=0) * used for totals, used in pairs]
 
     def renamed(self, names: Mapping[str, str]) -> Self:
         for old in names:
@@ -220,13 +302,15 @@ class Model(Value):
             raise ValueError("Each phenotype needs a name of its own.")
         return replace(self, names=new)
 
-    def known_events(self, X: CountTensor) -> NDArray[np.float64]:
-        return self.vocabulary.aligned(X).restricted(self.usable).all_events
+    def known(self, X: CountTensor) -> CountTensor:
+        """Return X, over its own codes, with only the events whose codes the fit knew."""
+        pairs = zip(self.usable, self._places(X), strict=True)
+        return X.restricted([np.append(usable, False)[places] for usable, places in pairs])
 
     def log_likelihood(self, X: CountTensor) -> float:
         """Return Σ x log m − m per known event, with each patient's own loadings."""
-        X = self._read(X, False, warn=False).tensor.restricted(self.usable)
-        loadings, n_events = self._as_given.project(X), _n_known_events(X)
+        X = self._known_and_aligned(X)
+        loadings, n_events = self._as_given._project_densely(X), _n_known_events(X)
         return float((self._log_rates(X, loadings) - np.einsum("pr->p", loadings).sum()) / n_events)
 
     def held_back_likelihood(self, X: CountTensor) -> float:
@@ -234,11 +318,11 @@ class Model(Value):
 
         Each patient's events fall into two halves, and each half is predicted from the other.
         """
-        X = self._read(X, False, warn=False).tensor.restricted(self.usable)
+        X, model = self._known_and_aligned(X), self._as_given
         first, second = map(joined_parts, zip(*map(_halves, X.parts), strict=True))
         total = 0.0
         for shown, hidden in ((first, second), (second, first)):
-            mixes = (self._as_given.project(shown) + self.prior) * self.weights.any(axis=0)
+            mixes = (model._project_densely(shown) + self.prior) * model.weights.any(axis=0)
             total += self._log_rates(hidden, mixes / mixes.sum(axis=1, keepdims=True))
         return total / _n_known_events(X)
 
@@ -248,22 +332,28 @@ class Model(Value):
             self.vocabulary.code_modes, self.factors, weights, self.code_shares, strict=True
         )
         codes = {
-            mode.name: leading_codes(mode, factor * (own > 0), overall, descriptions, top)
-            for mode, factor, own, overall in modes
+            mode.name: leading_codes(
+                mode, factor, (events > 0) | bool(self.sparse), overall, descriptions, top
+            )
+            for mode, factor, events, overall in modes
         }
         events = self.weights.sum(axis=0)
         shares, splits = events / (events.sum() or 1), weights / np.maximum(events, 1e-300)
-        effects = list(zip(self.head.outputs, self.head.effects.tolist(), strict=True))
-        ranges = list(zip(self.head.outputs, self.head.intervals.tolist(), strict=True))
+        head, outputs = self.head, [output.name for output in self.head.outputs]
+        per_sd = np.dstack([head.effects, head.intervals[:, : len(self.names)]])
+        per_member = per_sd * head.member_levels[:, :, None]
+        counts_repeats = self.sparse.counts_repeats if self.sparse else np.zeros(len(self.names))
         return Phenotypes(
             Phenotype(
                 name,
                 float(shares[r]),
                 float(self.prevalence[r]),
-                {output.name: values[r] for output, values in effects},
+                dict(zip(outputs, per_sd[:, r, 0].tolist(), strict=True)),
                 {mode: lists[r] for mode, lists in codes.items()},
-                {output.name: tuple(values[r]) for output, values in ranges},
+                dict(zip(outputs, map(tuple, per_sd[:, r, 1:].tolist()), strict=True)),
                 dict(zip(codes, splits[:, r].tolist(), strict=True)),
+                dict(zip(outputs, map(Effect._make, per_member[:, r].tolist()), strict=True)),
+                bool(counts_repeats[r]),
             )
             for r, name in enumerate(self.names)
         )
@@ -273,10 +363,18 @@ class Model(Value):
         factors, weights = list(self.factors), self.weights * ~self.dominated
         parts = self.layout.part_of_mode
         for n, (mode, part) in enumerate(zip(self.vocabulary.code_modes, parts, strict=True)):
-            kept = factors[n] * ~mode.unsaved[:, None] * ~self.dominated
-            if not np.array_equal(kept, factors[n]):
-                factors[n] = with_unit_columns(kept, kept @ weights[part])
-                weights[part] *= kept.sum(axis=0)
+            kept = factors[n].multiply(~mode.unsaved[:, None]).multiply(~self.dominated).tocsc()
+            kept.eliminate_zeros()
+            if kept.nnz == factors[n].nnz:
+                continue
+            totals = kept.sum(axis=0)
+            if self.sparse:
+                factors[n] = kept.multiply(1 / np.maximum(totals, 1e-300)).tocsc()
+            else:
+                dense = with_unit_columns(kept.toarray(), kept @ weights[part])
+                factors[n] = scipy.sparse.csc_array(dense)
+            weights[part] *= totals
+        unsaved = np.concatenate([mode.unsaved for mode in self.vocabulary.code_modes])
         modes = [mode.shareable() for mode in self.vocabulary.code_modes]
         return replace(
             self,
@@ -287,6 +385,7 @@ class Model(Value):
                 for mode, own in zip(self.vocabulary.code_modes, self.code_shares, strict=True)
             ],
             weights=weights,
+            sparse=self.sparse and self.sparse.without(unsaved),
             prevalence=np.where(self.dominated, 0, self.prevalence),
             dominated=np.zeros_like(self.dominated),
         )
@@ -299,20 +398,70 @@ class Model(Value):
     def _read(self, X: CountTensor, for_head: bool, warn: bool = True) -> Batch:
         return self.read(Local(X), for_head, warn).only("Scoring")
 
+    def _output_number(self, output: str | None) -> int:
+        names = [each.name for each in self.head.outputs]
+        output = names[0] if output is None and len(names) == 1 else output
+        check_choice("output", output, names)
+        return names.index(str(output))
+
+    def _places(self, X: CountTensor) -> list[NDArray[np.intp]]:
+        """Return, by code mode, where each of X's codes stands among the model's, or -1."""
+        self.vocabulary.aligned(X[:0])  # refuses other modes, sizes or columns
+        axes = [(part, axis) for part in X.parts for axis in range(1, part.ndim)]
+        return [mode.places(*at) for mode, at in zip(self.vocabulary.code_modes, axes, strict=True)]
+
+    def _numbered(self, X: CountTensor) -> tuple[CountTensor, list[NDArray]]:
+        """Return X, and by mode each of its codes' number across the model's modes, or -1.
+
+        Codes that are one to the model are merged, and all are put in its order, so that no sum
+        depends on the batch. Unknown codes stay, since the other codes of their cells still count.
+        """
+        modes = iter(zip(self._places(X), self.vocabulary.groups(X), strict=True))
+        parts, all_places = [], []
+        for part in X.parts:
+            moves, places = zip(*(_in_order(*next(modes)) for _ in part.shape[1:]), strict=True)
+            if any(move is not None for move in moves):
+                pairs = zip(moves, places, strict=True)
+                part = part.recoded(
+                    [np.arange(len(p)) if m is None else m for m, p in pairs], places
+                )
+            parts.append(part)
+            all_places += places
+        starts = accumulate((mode.size for mode in self.vocabulary.code_modes), initial=0)
+        pairs = zip(all_places, starts, strict=False)
+        return joined_parts(parts), [np.where(at < 0, -1, at + start) for at, start in pairs]
+
+    def _known_and_aligned(self, X: CountTensor) -> CountTensor:
+        self._read(X, False, warn=False)
+        return self.vocabulary.aligned(X).restricted(self.usable)
+
+    def _project_densely(self, aligned: CountTensor) -> NDArray[np.float64]:
+        check_size(len(self.names), n_patients=len(aligned))
+        if not self.counting.is_as_given:  # a code that is in no phenotype shares with no other
+            n_threads = kernels.thread_count(self.n_threads, aligned.nnz)
+            aligned = self.counting.evidence(aligned.restricted(self.usable), n_threads)
+        rows = self.layout.rows(aligned)
+        return project(rows, self._padded_stack, len(self.names), self.prior, self.n_threads)
+
     def _code_loadings(self, X: CountTensor, mode: int) -> NDArray[np.float64]:
         """Project the patients by the known codes, then all of X's codes by the patients."""
-        own, known, size = self.vocabulary.aligned(X, keep=mode), X, len(self.factors[mode - 1])
+        kept = self.vocabulary.aligned(X, keep=mode)
+        size, known = self.factors[mode - 1].shape[0], X
         if X.labels is None and X.shape[mode] != size:  # the codes past the model's are new
-            inside, shape = X.codes[:, mode - 1] < size, (len(X), *self.layout.shapes[0])
+            inside, shape = X.codes[:, mode - 1] < size, (len(X), *self.vocabulary.layout.shapes[0])
             first = CountTensor(X.coords[inside], X.counts[inside], shape)
             known = joined_parts([first, *X.parts[1:]])
-        patients = self.project(self.vocabulary.aligned(known))
-        if not patients.any():
-            return np.zeros((own.shape[mode], len(self.names)))
-        others = [patients, *self.factors[: mode - 1], *self.factors[mode : X.ndim - 1]]
-        events = project_codes(own, mode, others, self.prior, self.dtype, self.n_threads)
+        patients = self.project(known)
+        if not (n_events := as_sparse(patients).sum()):
+            return np.zeros((kept.shape[mode], len(self.names)))
+        if isinstance(patients, Rows):
+            events = project_codes_sparsely(X.margins()[mode - 1].rows.matrix, patients)
+        else:
+            factors = self.dense_factors
+            others = [patients, *factors[: mode - 1], *factors[mode : X.ndim - 1]]
+            events = project_codes(kept, mode, others, self.prior, self.dtype, self.n_threads)
         # A code's events grow with the cohort; the head knows them at the training cohort's size.
-        return events * (sum(part.sum() for part in self.weights) / patients.sum())
+        return events * (self.weights.sum() / n_events)
 
     def _log_rates(self, X: CountTensor, loadings: NDArray) -> float:
         """Return Σ x log m."""
@@ -332,27 +481,49 @@ def check_size(rank: int, n_codes: int = 0, n_patients: int = 0) -> None:
             )
 
 
-def _align_and_count(
+def _in_order(places: NDArray, groups: NDArray | None) -> tuple[Any, NDArray]:
+    """Return where each code must move, or None if none must, and the places after that."""
+    if groups is None:
+        known = places[places >= 0]
+        if (known[1:] > known[:-1]).all():
+            return None, places
+        groups = np.argsort(np.argsort(places, kind="stable"))
+    return groups, places[np.unique(groups, return_index=True)[1]]
+
+
+def as_dense(loadings: Rows | NDArray) -> NDArray[np.float64]:
+    return loadings.matrix.toarray() if isinstance(loadings, Rows) else loadings
+
+
+def as_sparse(loadings: Rows | NDArray) -> scipy.sparse.csr_array:
+    return loadings.matrix if isinstance(loadings, Rows) else scipy.sparse.csr_array(loadings)
+
+
+def members_of(loadings: Rows | NDArray) -> scipy.sparse.csr_array:
+    """Return (patients, rank): who has each phenotype."""
+    if isinstance(loadings, Rows):
+        return loadings.matrix >= MEMBER_EVENTS
+    least = np.maximum(DENSE_MEMBER_SHARE * loadings.sum(axis=1, keepdims=True), MEMBER_EVENTS)
+    return scipy.sparse.csr_array(loadings >= least)
+
+
+def _read_and_count(
     X: CountTensor, model: Model, for_head: bool
 ) -> tuple[Batch, tuple[NDArray, list[tuple]]]:
-    """Return X over the model's codes, and how much of it is unlike the training data."""
-    aligned, events = model.vocabulary.aligned(X), X.all_events
-    known, has_events = aligned.restricted(model.usable), events > 0
+    """Return X as a batch, and how much of it is unlike the training data."""
+    events, known = X.all_events, model.known(X)
+    has_events = events > 0
     unknown_shares = 1 - known.all_events[has_events] / events[has_events]
-    ignored = events - aligned.all_events
+    ignored = events - X.restricted([places >= 0 for places in model._places(X)]).all_events
     n_ignored = ignored[ignored > 1e-12 * events].sum()  # and not just added in another order
     unread = np.array([has_events.sum(), unknown_shares.sum(), n_ignored, events.sum()])
-    covariates, volume = model.head.covariates if for_head else (), np.empty((len(X), 0))
+    covariates, sizes = model.head.covariates if for_head else (), np.empty((len(X), 0))
     strangers = map(Covariate.strangers, covariates, covariate_columns(covariates, X))
     if for_head and model.counting.volume != "none":
         n_threads = kernels.thread_count(model.n_threads, X.nnz)
-        counts_all = model.counting.volume == "all"
-        volume = (
-            volume_of(X, n_threads, model.vocabulary.groups(X))
-            if counts_all
-            else volume_of(known, n_threads)
-        )
-    return Batch(aligned, volume), (unread, list(strangers))
+        counted = X if model.counting.volume == "all" else known
+        sizes = record_sizes(counted, n_threads, model.vocabulary.groups(X))
+    return Batch(X, sizes), (unread, list(strangers))
 
 
 def _unknown_codes(X: CountTensor, model: Model) -> Any:
@@ -369,16 +540,16 @@ def _halves(X: CountTensor) -> tuple[CountTensor, CountTensor]:
     """Toss a coin for each event. The coins hash the patient's record, and not the batch."""
     cells = np.ones(X.nnz, np.uint64)
     for codes in X.codes.T:
-        cells = _mixed(cells + codes.astype(np.uint64))
-    running = np.append(np.uint64(0), np.cumsum(_mixed(cells + X.counts.view(np.uint64))))
-    coins = _mixed(cells + np.diff(running[X.indptr])[X.patients])
+        cells = mix_bits(cells + codes.astype(np.uint64))
+    running = np.append(np.uint64(0), np.cumsum(mix_bits(cells + X.counts.view(np.uint64))))
+    coins = mix_bits(cells + np.diff(running[X.indptr])[X.patients])
     n_coins = np.minimum(np.ceil(X.counts), 64)  # past 64 events, their spread is scaled up
     excess = np.bitwise_count(coins >> (64 - n_coins).astype(np.uint64)) - n_coins / 2
     first = X.counts / 2 + excess * np.minimum(X.counts / n_coins, np.sqrt(X.counts / n_coins))
     return X.recounted(first), X.recounted(X.counts - first)
 
 
-def _mixed(keys: NDArray[np.uint64]) -> NDArray[np.uint64]:
+def mix_bits(keys: NDArray[np.uint64]) -> NDArray[np.uint64]:
     """SplitMix64's hash."""
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         keys = (keys ^ (keys >> np.uint64(shift))) * np.uint64(factor)

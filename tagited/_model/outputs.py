@@ -1,28 +1,20 @@
 """What a model predicts, and the linear head that does so."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 from scipy.special import expit, log_expit, softmax
 
 from .. import _kernels as kernels
+from .._kernels import Rows
 from .._tensor import is_missing, text_of
 from .covariates import Covariate, contrasts_of
-from .losses import LOSSES
-
-
-@dataclass(frozen=True)
-class Baseline:
-    """The cumulative hazard at a score of zero, which is linear between its times."""
-
-    times: list[float]
-    hazards: list[float]
-
-    def at(self, times: ArrayLike) -> NDArray[np.float64]:
-        return np.asarray(np.interp(np.asarray(times, float), self.times, self.hazards))
+from .losses import LOSSES, Baseline
+from .vocabulary import Value
 
 
 @dataclass(frozen=True)
@@ -111,43 +103,65 @@ class Output:
         return np.where(is_missing(column), np.nan, values).astype(float)
 
 
+class Features(NamedTuple):
+    """What a head reads, side by side: sparse phenotypes' columns, and then all the others."""
+
+    sparse: Rows
+    dense: NDArray[np.float64]
+
+    @classmethod
+    def of(cls, loadings: Rows | NDArray, scales: NDArray | None, others: NDArray) -> Self:
+        """Take log1p of the loadings, with each row scaled if they are sparse."""
+        if not isinstance(loadings, Rows):
+            return cls(Rows.empty(len(others)), np.hstack([np.log1p(loadings), others]))
+        logs = loadings.with_counts(np.log1p(loadings.counts))
+        return cls(logs if scales is None else logs.scaled(scales), others)
+
+    def times(self, coef: NDArray, n_threads: int = 1) -> NDArray[np.float64]:
+        """No row's sum depends on its batch."""
+        on_sparse, on_dense = coef[: self.sparse.n_codes], coef[self.sparse.n_codes :]
+        dense = np.einsum("pf,f->p", self.dense, on_dense)
+        return kernels.matvec(self.sparse, on_sparse, n_threads) + dense
+
+    def toarray(self) -> NDArray[np.float64]:
+        return np.hstack([self.sparse.matrix.toarray(), self.dense])
+
+
 @dataclass(frozen=True, eq=False)
-class Head:
+class Head(Value):
     """A linear model on log1p of the loadings, volume and the covariates. It may be empty."""
 
     endpoints: Sequence[Endpoint]
-    volume_columns: list[str]
+    volume_steps: Mapping[str, tuple[str, float]]  # as `Counting` gives them
     covariates: Sequence[Covariate]
     coef: NDArray[np.float64]  # (outputs, rank + `other_columns`)
     intercept: NDArray[np.float64]  # (outputs,)
     effects: NDArray[np.float64]  # (outputs, rank): of one standard deviation of each phenotype
     # (outputs, rank + `other_effects`, 2): 95% intervals, or NaN where no honest one is known
     intervals: NDArray[np.float64]
+    # (outputs, rank): a typical member's feature, in those standard deviations; NaN if unknown
+    member_levels: NDArray[np.float64]
+    length_power: float = 0.0  # of the `length_scales` of the phenotypes' features
 
     @property
     def other_effects(self) -> tuple[list[str], NDArray[np.float64]]:
         """The names of the effects of volume and the covariates, and (outputs, those) values."""
-        names, contrasts = contrasts_of(self.volume_columns, self.covariates)
+        names, contrasts = contrasts_of(self.volume_steps, self.covariates)
         return names, self.coef[:, self.effects.shape[1] :] @ contrasts.T
 
-    @property
+    @cached_property
     def outputs(self) -> list[Output]:
         return [output for endpoint in self.endpoints for output in endpoint.outputs]
 
     @property
     def other_columns(self) -> list[str]:
         """The names of the features after the phenotypes."""
-        return self.volume_columns + [name for each in self.covariates for name in each.columns]
+        return [*self.volume_steps, *(name for each in self.covariates for name in each.columns)]
 
-    def scores(self, endpoint: Endpoint, features: NDArray) -> NDArray[np.float64]:
-        """Return (rows, the endpoint's outputs). No row's sum depends on its batch."""
-        own = [k for k, output in enumerate(self.outputs) if output.endpoint.name == endpoint.name]
-        return np.column_stack([self.intercept[k] + (features * self.coef[k]).sum(1) for k in own])
-
-
-def features_of(events: NDArray, covariates: NDArray) -> NDArray[np.float64]:
-    """Return what a head reads: log1p of the events by phenotype, the covariates and a one."""
-    return kernels.log_features(events, events.shape[1], 0, covariates, n_threads=1)
+    def scores(self, endpoint: Endpoint, features: Features) -> NDArray[np.float64]:
+        """Return (rows, the endpoint's outputs)."""
+        rows = [k for k, output in enumerate(self.outputs) if output.endpoint.name == endpoint.name]
+        return np.column_stack([self.intercept[k] + features.times(self.coef[k]) for k in rows])
 
 
 def probabilities(scores: NDArray) -> NDArray[np.float64]:

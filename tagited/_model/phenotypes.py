@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse
 from numpy.typing import NDArray
 
 from .._display import bar_plot, frame_of, html_table
@@ -13,7 +14,7 @@ from .icd import icd_names
 from .vocabulary import CodeMode
 
 SMALLEST_GROUP = 11  # a count of patients from 1 to 10 is never stored or shown
-FAINT_MARK = 0.1  # beside a phenotype's strongest mark, one this much weaker stays out of its title
+TITLE_SHARE = 0.5  # of the weight of a phenotype's heaviest code, which one in its title must have
 
 
 class Code(NamedTuple):
@@ -25,15 +26,26 @@ class Code(NamedTuple):
     lift: float
 
 
+class Effect(NamedTuple):
+    """A change in a score, and its 95% interval. What is not known is NaN."""
+
+    value: float
+    low: float
+    high: float
+
+
 @dataclass(frozen=True)
 class Phenotype:
     """One component.
 
-    `share` is its part of all events, and `prevalence` the part of training patients who owe it a
-    tenth of theirs (NaN if that would reveal a group of 1 to 10). `effects` gives, for each output,
-    the change in log-odds or in the predicted value for one standard deviation of the phenotype,
-    and `intervals` its 95% interval, from the phenotypes before they saw the labels.
-    `mode_shares` is the part of its events that have a code of each mode.
+    Attributes
+    ----------
+    share : its part of all the phenotypes' events
+    prevalence : the part of training patients who have it; NaN if that would reveal 1 to 10
+    member_effects : by output, the change in the score for a typical member, against none
+    effects, intervals : the same for one standard deviation, which is what it adds to a cohort
+    mode_shares : the part of its events that have a code of each mode
+    counts_repeats : whether it is a single code, of which every repeat counts
     """
 
     name: str
@@ -43,31 +55,44 @@ class Phenotype:
     codes: dict[str, list[Code]]
     intervals: dict[str, tuple[float, float]] = field(default_factory=dict)
     mode_shares: dict[str, float] = field(default_factory=dict)
+    member_effects: dict[str, Effect] = field(default_factory=dict)
+    counts_repeats: bool = False
 
     @property
     def title(self) -> str:
-        """The code of each mode that marks it most: one that is heavy here, and rare elsewhere."""
-        marks = [
-            max((self._strength(mode, code), code.description or str(code.code)) for code in own)
-            for mode, own in self.codes.items()
-            if own
+        """Two of the codes that most of its patients have: those that are rarest elsewhere."""
+        weighed = [
+            (self.mode_shares.get(mode, 1) * code.weight, mode, code)
+            for mode, codes in self.codes.items()
+            for code in codes
         ]
-        best = max(marks, default=(0, ""))[0]
-        return " · ".join(name for mark, name in marks if mark >= min(FAINT_MARK * best, best))
+        heaviest = max((weight for weight, _, _ in weighed), default=0)
+        common = [each for each in weighed if each[0] >= TITLE_SHARE * heaviest]
+        common.sort(key=lambda each: -each[0] * np.log(each[2].lift))
+        # The second comes from another mode if it can, such as the drug for a diagnosis.
+        seconds = sorted(common[1:], key=lambda each: each[1] == common[0][1])
+        marks = sorted(common[:1] + seconds[:1], key=lambda each: list(self.codes).index(each[1]))
+        title = " · ".join(code.description or str(code.code) for _, _, code in marks)
+        return f"{title}, repeated" if self.counts_repeats and title else title
 
-    def _strength(self, mode: str, code: Code) -> float:
-        """The code's term in the divergence of this phenotype's events from everyone's."""
-        return self.mode_shares.get(mode, 1) * code.weight * float(np.log(code.lift))
+    @property
+    def shown_effects(self) -> dict[str, float]:
+        """By output, a typical member's effect, or NaN."""
+        return {output: effect.value for output, effect in self.member_effects.items()}
 
     def __str__(self) -> str:
         facts = [f"{self.share:.1%} of events"]
         if not np.isnan(self.prevalence):
             facts.append(f"{self.prevalence:.1%} of patients")
-        facts += [f"effect on {output} {effect:+.3g}" for output, effect in self.effects.items()]
+        for output, effect in self.shown_effects.items():
+            if np.isnan(effect):
+                facts.append(f"effect on {output} {self.effects[output]:+.3g} per SD")
+            else:
+                facts.append(f"a member's effect on {output} {effect:+.3g}")
         lines = [f"{self.name}: {', '.join(facts)}"]
         for mode, codes in self.codes.items():
-            texts = (f"{code.description or code.code} {code.weight:.0%}" for code in codes)
-            lines.append(f"  {mode}: {', '.join(texts)}")
+            texts = [f"{code.description or code.code} {code.weight:.0%}" for code in codes]
+            lines += [f"  {mode}: {', '.join(texts)}"] if texts else []
         return "\n".join(lines)
 
 
@@ -82,19 +107,10 @@ class Phenotypes(list[Phenotype]):
     def rows(
         self, least_weight: float = 0, outputs: Sequence[str] | None = None
     ) -> Iterator[list[Any]]:
-        header = [
-            "phenotype",
-            "mode",
-            "code",
-            "description",
-            "weight",
-            "lift",
-            "share",
-            "prevalence",
-        ]
-        yield [*header, *(f"effect on {output}" for output in outputs or self[0].effects)]
+        header = ["phenotype", "mode", *Code._fields, "share", "prevalence"]
+        yield [*header, *_effect_columns(outputs or self._outputs)]
         for phenotype in self:
-            facts = [phenotype.share, phenotype.prevalence, *phenotype.effects.values()]
+            facts = [phenotype.share, phenotype.prevalence, *_effect_cells(phenotype)]
             for mode, codes in phenotype.codes.items():
                 yield from (
                     [phenotype.name, mode, *c, *facts] for c in codes if c.weight >= least_weight
@@ -102,23 +118,30 @@ class Phenotypes(list[Phenotype]):
 
     def plot(self, output: str | None = None, axes: Any = None) -> Any:
         """Draw the largest effects on an output, by default the first; without one, the shares."""
-        names, output = [each.title for each in self], output or next(iter(self[0].effects), None)
+        names, output = [each.title for each in self], output or next(iter(self._outputs), None)
         if output is None:
             return bar_plot(names, [each.share for each in self], "Share of events", axes)
-        return bar_plot(names, [each.effects[output] for each in self], f"Effect on {output}", axes)
+        effects = [each.effects[output] for each in self]
+        return bar_plot(names, effects, f"Effect on {output}, per SD", axes)
+
+    @property
+    def _outputs(self) -> list[str]:
+        return list(self[0].effects) if self else []
 
     def _repr_html_(self) -> str:
-        header = [
-            "",
-            "marked by",
-            "share",
-            "prevalence",
-            *(f"effect on {o}" for o in self[0].effects),
-        ]
+        header = ["", "marked by", "share", "prevalence", *_effect_columns(self._outputs)]
         rows = [
-            [p.name, p.title, p.share, p.prevalence, *p.effects.values()] for p in by_effect(self)
+            [p.name, p.title, p.share, p.prevalence, *_effect_cells(p)] for p in by_effect(self)
         ]
         return html_table(header, rows)
+
+
+def _effect_columns(outputs: Sequence[str]) -> list[str]:
+    return [f"{kind} on {output}" for kind in ("effect", "member's effect") for output in outputs]
+
+
+def _effect_cells(phenotype: Phenotype) -> list[float]:
+    return [*phenotype.effects.values(), *phenotype.shown_effects.values()]
 
 
 def by_effect(phenotypes: Iterable[Phenotype]) -> list[Phenotype]:
@@ -127,7 +150,12 @@ def by_effect(phenotypes: Iterable[Phenotype]) -> list[Phenotype]:
 
 
 def leading_codes(
-    mode: CodeMode, factor: NDArray, overall: NDArray, descriptions: Mapping[Any, Any], top: int
+    mode: CodeMode,
+    factor: scipy.sparse.csc_array,
+    has_events: NDArray[np.bool_],
+    overall: NDArray,
+    descriptions: Mapping[Any, Any],
+    top: int,
 ) -> list[list[Code]]:
     """Return each phenotype's heaviest codes, from a (codes, rank) factor and the codes' shares."""
     own = descriptions.get(mode.name)
@@ -138,10 +166,13 @@ def leading_codes(
     overall = np.maximum(overall, 1e-300)
     labels = mode.labels.tolist()
 
-    def leading(column: NDArray) -> list[Code]:
-        used = np.flatnonzero(column > 0)
-        rows = used[np.argsort(-column[used], kind="stable")[:top]]
-        facts = (own.tolist() for own in (rows, column[rows], column[rows] / overall[rows]))
-        return [Code(labels[i], described[places[i]], *own) for i, *own in zip(*facts, strict=True)]
+    def leading(r: int) -> list[Code]:
+        entries = slice(factor.indptr[r], factor.indptr[r + 1])
+        order = np.argsort(-factor.data[entries], kind="stable")[: top * has_events[r]]
+        rows, weights = factor.indices[entries][order], factor.data[entries][order]
+        facts = zip(
+            rows.tolist(), weights.tolist(), (weights / overall[rows]).tolist(), strict=True
+        )
+        return [Code(labels[i], described[places[i]], weight, lift) for i, weight, lift in facts]
 
-    return list(map(leading, factor.T))
+    return list(map(leading, range(factor.shape[1])))

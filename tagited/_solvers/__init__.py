@@ -1,10 +1,10 @@
-"""The algorithms. `fit.py` is the whole fit, and each of its stages has a file."""
+"""The algorithms. `fit.py` has each method from start to end, and the folders have their steps."""
 
-from .assembly import carriers_of
-from .fit import fit_model
-from .privacy import patients_by_code
-from .problem import MAX_RANK, Settings
-from .records import Records
-from .refit import Expectations, refit_head, rivals
-from .survival import rounded_down
-from .tasks import Task
+from .core.privacy import patients_by_code, sum_by_person
+from .core.records import Records
+from .core.settings import MAX_RANK, Settings
+from .fit import Fit, fit_model
+from .heads.baselines import Expectations, predict_baselines
+from .heads.refit import refit_head
+from .heads.survival import round_down
+from .heads.tasks import Task

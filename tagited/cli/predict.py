@@ -30,7 +30,7 @@ def run(args: argparse.Namespace) -> None:
     assert X.labels is not None
 
     columns = [(X.modes[mode], X.labels[mode]), *_predictions(model, X, mode)]
-    known, events = model.known_events(X), X.all_events
+    known, events = model.known(X).all_events, X.all_events
     if mode == 0:
         columns += [("events", events), ("known_events", known)]
         columns.append(("no_known_event", (known == 0).astype(int)))

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
 from .._estimators import Estimator, Supervised, signed_times
-from .._model import Batch, Model, probabilities
+from .._model import Batch, Model, as_dense, probabilities
 from .._solvers import Records
 from .._tensor import CountTensor
 from ..io import Coding, listed
@@ -147,7 +147,7 @@ def _frame(batch: Batch, columns: Columns, model: Model, rows: slice) -> pd.Data
 
 
 def _loadings(model: Model, batch: Batch) -> dict[str, NDArray]:
-    return dict(zip(model.names, model.project(batch.tensor).T, strict=True))
+    return dict(zip(model.names, as_dense(model.project(batch.tensor)).T, strict=True))
 
 
 def _predictions(model: Model, batch: Batch) -> dict[str, NDArray]:

@@ -1,7 +1,7 @@
 """Validating a saved model, the paper's evaluation, and choosing a rank: docs/evaluation.md."""
 
 from ._methods import is_skewed
-from ._performance import THRESHOLDS, Performance, is_small
+from ._performance import THRESHOLDS, Outcomes, Performance, is_small
 from ._protocol import evaluate
 from ._ranks import RankComparison, compare_ranks, factor_match
 from ._raw_codes import boosted_code_model, raw_code_model

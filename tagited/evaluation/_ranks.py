@@ -123,7 +123,7 @@ def compare_ranks(
                 drawn = fit[deal(X.persons[fit], [], KEPT_AND_LEFT, own_seed) == 0]
                 model = fitted(model, X[drawn], study[drawn]) if study else model.fit(X[drawn])
                 likelihoods.append(model.model_.held_back_likelihood(X_held))
-                factors.append(model.model_.factors)
+                factors.append(model.model_.dense_factors)
                 if study is not None:
                     accuracies.append(study[held].accuracy(scores_of(model, X_held)))
             matches = [factor_match(*pair) for pair in combinations(factors, 2)]

@@ -12,7 +12,7 @@ from sklearn.model_selection import GridSearchCV, KFold, StratifiedKFold
 from sklearn.pipeline import Pipeline, make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
-from .._model import Summary, encode_covariates, learn_covariates, volume_of
+from .._model import Counting, Summary, encode_covariates, learn_covariates, record_sizes
 from .._tensor import as_tensor
 from ._hazards import Hazards
 from ._study import StudyKind, check_kind
@@ -25,6 +25,10 @@ VOLUME_SCALE, COVARIATE_SCALE = 7, 3  # they say more than any one code, and are
 def log_code_totals(X: Any) -> scipy.sparse.csr_array:
     """Return log1p of each patient's total for each code, a side matrix's codes included."""
     return as_tensor(X).all_code_totals().log1p()
+
+
+def volume_of(X: Any) -> NDArray[np.float64]:
+    return Counting().volume_terms(record_sizes(as_tensor(X)))
 
 
 def logistic_penalty(cost: float) -> dict[str, float]:
@@ -105,11 +109,11 @@ class _RecordFeatures(BaseEstimator):
         self.as_presence = as_presence
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        self.means_, self.covariates_ = volume_of(as_tensor(X)).mean(axis=0), Covariates().fit(X)
+        self.means_, self.covariates_ = volume_of(X).mean(axis=0), Covariates().fit(X)
         return self
 
     def transform(self, X: Any) -> scipy.sparse.csr_array:
-        totals, volume = log_code_totals(X), VOLUME_SCALE * (volume_of(as_tensor(X)) - self.means_)
+        totals, volume = log_code_totals(X), VOLUME_SCALE * (volume_of(X) - self.means_)
         others = np.hstack([volume, COVARIATE_SCALE * self.covariates_.transform(X)])
         return scipy.sparse.hstack([totals.sign() if self.as_presence else totals, others], "csr")
 

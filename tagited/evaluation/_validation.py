@@ -12,8 +12,8 @@ from sklearn.utils.validation import check_is_fitted
 from .._checks import check_number
 from .._display import axes_or_new, frame_of, html_table
 from .._estimators import Supervised, patient_weights, target_columns
-from .._model import SMALLEST_GROUP, Model, Output
-from .._solvers import patients_by_code, rounded_down
+from .._model import SMALLEST_GROUP, Model, Output, as_sparse
+from .._solvers import patients_by_code, round_down
 from .._tensor import CountTensor, as_tensor, is_missing, text_of, texts
 from ._performance import THRESHOLDS, Outcomes, Performance, is_small
 from ._results import aligned
@@ -61,7 +61,7 @@ class Validation:
     n_patients: int
     assessments: list[Assessment]
     drift: list[Drift]  # every phenotype, and then the codes that moved most
-    unknown_share: float  # of the events: those with a code that is in no phenotype
+    unknown_share: float  # of the events: those with a code that the fit did not know
 
     @property
     def metrics(self) -> list[MetricRow]:
@@ -156,9 +156,8 @@ def validate(
         is_moved = output.endpoint.horizon != as_saved.endpoint.horizon
         name = f"{output.name} by {output.endpoint.horizon:g}" if is_moved else output.name
         assessments.append(Assessment(name, output, int(known.sum()), by_group, why_not))
-    usable = fitted.vocabulary.aligned(X).restricted(fitted.usable)
-    unknown_share = 1 - usable.all_events.sum() / (X.all_events.sum() or 1)
-    return Validation(len(X), assessments, _drift(fitted, usable), max(float(unknown_share), 0))
+    unknown_share = 1 - fitted.known(X).all_events.sum() / (X.all_events.sum() or 1)
+    return Validation(len(X), assessments, _drift(fitted, X), max(float(unknown_share), 0))
 
 
 def labels_for(model: Model, X: CountTensor, y: Any, labeled: Any) -> dict[str, NDArray]:
@@ -199,7 +198,7 @@ def _followed_to(horizon: float, times: NDArray) -> float:
     longest = np.sort(times)[-2 * SMALLEST_GROUP :][:1].max(initial=0)
     if (times >= horizon).sum() >= SMALLEST_GROUP or not longest:
         return horizon
-    return rounded_down(longest)
+    return round_down(longest)
 
 
 def _measured(
@@ -246,10 +245,10 @@ def _partitions(X: CountTensor, groups: Any) -> Iterator[dict[str, NDArray[np.bo
         yield {f"{prefix}{level}": numbers == number for number, level in enumerate(levels)}
 
 
-def _drift(model: Model, known: CountTensor) -> list[Drift]:
-    """From the events whose codes are in some phenotype, over the model's codes."""
-    loadings, weights = model.project(known), model.weights.sum(axis=0)
-    is_hidden = is_small((loadings >= 0.5).sum(axis=0)) | (len(known) < SMALLEST_GROUP)
+def _drift(model: Model, X: CountTensor) -> list[Drift]:
+    """From the events whose codes the fit knew."""
+    loadings, weights = as_sparse(model.project(X)), model.weights.sum(axis=0)
+    is_hidden = is_small((loadings >= 0.5).sum(axis=0)) | (len(X) < SMALLEST_GROUP)
     shares = (
         weights / (weights.sum() or 1),
         np.where(is_hidden, np.nan, loadings.sum(0) / (loadings.sum() or 1)),
@@ -258,21 +257,13 @@ def _drift(model: Model, known: CountTensor) -> list[Drift]:
         Drift("phenotype", *row)
         for row in zip(model.names, *map(np.ndarray.tolist, shares), strict=True)
     ]
-    totals = [
-        m.rows.matrix.sum(axis=0)
-        for p in model.counting.evidence(known, 1).parts
-        for m in p.margins()
-    ]
-    modes = (
-        model.vocabulary.code_modes,
-        model.code_shares,
-        totals,
-        patients_by_code(known),
-    )
+    known = model.vocabulary.aligned(X).restricted(model.usable)
+    totals, patients = model.code_events(X), patients_by_code(known)
+    modes = model.vocabulary.code_modes, model.code_shares, totals, patients
     codes = []
-    for mode, old, new, patients in zip(*modes, strict=True):
+    for mode, old, new, n_patients in zip(*modes, strict=True):
         old, new = old / (old.sum() or 1), new / (new.sum() or 1)
-        moves = abs(np.sqrt(new) - np.sqrt(old)) * ~is_small(patients) * ~mode.unsaved
+        moves = abs(np.sqrt(new) - np.sqrt(old)) * ~is_small(n_patients) * ~mode.unsaved
         for i in np.argsort(-moves, kind="stable")[: min(DRIFTING_CODES, np.count_nonzero(moves))]:
             codes.append(Drift(mode.name, text_of(mode.labels[i]), float(old[i]), float(new[i])))
     return phenotypes + codes

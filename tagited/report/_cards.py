@@ -1,22 +1,31 @@
-"""How far to trust each phenotype: do its codes meet, and do other patients give it too?"""
+"""What the page says of each phenotype: who has it, how they fared, and whether its codes meet."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse
 from numpy.typing import NDArray
-from scipy.optimize import linear_sum_assignment
 
-from .._blocks import Local
-from .._estimators import Supervised
-from .._model import SMALLEST_GROUP, Model, Phenotype, Vocabulary, cosines_by_mode
-from .._solvers import Records, carriers_of, fit_model
+from .. import _kernels as kernels
+from .._kernels import Rows
+from .._model import SMALLEST_GROUP, Model, Phenotype
 from .._tensor import CountTensor
-from ..evaluation import deal, is_small
+from ..evaluation import Outcomes, is_small
+from ._meeting import Meeting, all_codes, presence
 
-CODES_PER_CHART, COHERENT_CODES = 6, 5
-ALIKE = 0.8  # the mean cosine, over the modes, at which two phenotypes are the same
+LEADING_SHARE, FEWEST_LEADING, MOST_LEADING = 0.8, 12, 30  # of the phenotypes' squared effects
+# Two cards are related if this share of the smaller one's members have both, and so many times more
+# than by chance.
+RELATED_SHARE, RELATED_LIFT = 0.3, 2
+
+
+class Crude(NamedTuple):
+    """An outcome's rate or mean, with no adjustment. NaN if it would reveal a small group."""
+
+    members: float
+    everyone: float
 
 
 @dataclass(frozen=True)
@@ -25,85 +34,112 @@ class Card:
 
     Attributes
     ----------
-    coherence : from −1 to 1
-        The weighted mean NPMI of its leading codes: 0 if they meet in patients only by chance.
-    n_halves : 0, 1 or 2
-        In how many of two disjoint halves of the patients a fit without labels finds it again.
-    members : {mode: share}, for its leading codes
-        Of the patients who have the phenotype, those who have the code. NaN if either group, or
-        the rest, is 1 to 10 patients.
+    n_members : the patients who have it
+    have_code : {mode: a share for each code}
+        Of those, the ones who have the code. NaN if they, or the rest, are 1 to 10.
+    crude : {output: Crude}, for the outcomes of patients
+    meeting : whether its codes also meet in held-out patients
+    importance : its share of the squared effects per standard deviation, on average over outputs
+    family : if it is a leading card, the number of the first of those that are related to it
     """
 
     phenotype: Phenotype
-    coherence: float
-    n_halves: int
-    members: dict[str, list[float]]
+    n_members: int
+    have_code: dict[str, list[float]]
+    crude: dict[str, Crude]
+    meeting: Meeting
+    importance: float
+    family: int | None
 
 
-def cards_of(
-    estimator: Supervised,
+def make_cards(
+    model: Model,
     X: CountTensor,
-    loadings: NDArray,
+    members: scipy.sparse.csr_array,
     phenotypes: Sequence[Phenotype],
-    seed: int,
+    outcomes: Mapping[str, tuple[Outcomes, NDArray[np.bool_]]],
+    meetings: Sequence[Meeting],
 ) -> list[Card]:
-    """Return a card for each phenotype, in the model's order. X is over the model's codes."""
-    model, carriers = estimator.model_, carriers_of(loadings)
-    has = (X.all_code_totals(model.n_threads or 1) > 0).astype(np.float32).tocsc()
-    starts = np.cumsum([0, *(mode.size for mode in model.vocabulary.code_modes)])
-    places = [
-        {code: start + i for i, code in enumerate(mode.labels.tolist())}
-        for mode, start in zip(model.vocabulary.code_modes, starts, strict=False)
+    """Return a card for each phenotype, in the model's order.
+
+    `members` is (patients, rank). `outcomes` has each output's known labels, and their rows.
+    """
+    members = members.astype(np.float64)
+    n_members = members.sum(axis=0)
+    have_code = _shares_with_codes(model, X, members, phenotypes)
+    crude = {name: _crude(members, *known) for name, known in outcomes.items()}
+    squares = model.head.effects**2
+    importance = (squares / np.maximum(squares.sum(axis=1, keepdims=True), 1e-300)).mean(axis=0)
+    families = _families(members, importance)
+    return [
+        Card(
+            phenotype,
+            int(n_members[r]),
+            have_code[r],
+            {name: values[r] for name, values in crude.items()},
+            meetings[r],
+            float(importance[r]),
+            families.get(r),
+        )
+        for r, phenotype in enumerate(phenotypes)
     ]
-    n_halves, cards = _found_in_halves(estimator, X, seed), []
-    for r, phenotype in enumerate(phenotypes):
-        members, leaders = {}, dict[int, float]()
-        for (mode, codes), place in zip(phenotype.codes.items(), places, strict=True):
-            counts = (
-                has[:, [place[code.code] for code in codes[:CODES_PER_CHART]]].T @ carriers[:, r]
-            )
-            n = carriers[:, r].sum()
-            is_withheld = is_small([counts, n - counts]).any(axis=0) | (n < SMALLEST_GROUP)
-            members[mode] = np.where(is_withheld, np.nan, counts / max(n, 1)).tolist()
-            leaders |= {place[code.code]: code.weight for code in codes[:COHERENT_CODES]}
-        coherent = coherence(has[:, list(leaders)], np.array(list(leaders.values())))
-        cards.append(Card(phenotype, coherent, int(n_halves[r]), members))
-    return cards
 
 
-def coherence(has: Any, weights: NDArray) -> float:
-    """From (patients, codes) presence. Half a patient is added, so that every pair has a value."""
-    if len(weights) < 2:
-        return np.nan
-    both = ((has.T @ has).toarray() + 0.5) / (has.shape[0] + 1)
-    npmi = np.log(both / np.outer(both.diagonal(), both.diagonal())) / -np.log(both)
-    return float(np.average(npmi, weights=np.outer(weights, weights) * (1 - np.eye(len(weights)))))
-
-
-def _found_in_halves(estimator: Supervised, X: CountTensor, seed: int) -> NDArray[np.int_]:
-    model, halves = estimator.model_, deal(X.persons, [], (1, 1), seed)
-    settings = replace(
-        estimator.settings(),
-        n_components=len(model.names),
-        guidance=0,
-        init=None,
-        seeds=None,
-        solver="auto",
-        verbose=False,
+def _shares_with_codes(
+    model: Model, X: CountTensor, members: scipy.sparse.csr_array, phenotypes: Sequence[Phenotype]
+) -> list[dict[str, list[float]]]:
+    numbers = {code: number for number, code in enumerate(all_codes(model))}
+    listed = [
+        (numbers[mode, code.code], r)
+        for r, phenotype in enumerate(phenotypes)
+        for mode, codes in phenotype.codes.items()
+        for code in codes
+    ]
+    has, (codes, cards) = presence(model, X), np.reshape(listed, (-1, 2)).T.astype(np.intp)
+    pattern = scipy.sparse.csr_array(
+        (np.arange(1, len(codes) + 1), (codes, cards)), (has.n_codes, len(phenotypes))
     )
-    if estimator.settings().fits_evidence:
-        settings = replace(settings, repeats=estimator.repeats_, pairs=estimator.pairs_)
-    parts = [part for part in (X[halves == half] for half in (0, 1)) if part.all_events.any()]
-    fits = (
-        fit_model(Local(Records(part, {})), Vocabulary.of(part), {}, settings).model
-        for part in parts
+    counts = np.empty(len(codes))
+    counts[pattern.data - 1] = kernels.sampled_gram(
+        Rows.of_sparse(pattern),
+        has,
+        Rows.of_sparse(members),
+        np.ones(len(has)),
+        kernels.thread_count(model.n_threads, len(has.counts)),
     )
-    return np.sum([have_partners(model, other) for other in fits], axis=0)
+    totals = members.sum(axis=0)[cards]
+    is_withheld = is_small([counts, totals - counts]).any(axis=0) | (totals < SMALLEST_GROUP)
+    shares = iter(np.where(is_withheld, np.nan, counts / np.maximum(totals, 1)).tolist())
+    return [
+        {mode: [next(shares) for _ in codes] for mode, codes in phenotype.codes.items()}
+        for phenotype in phenotypes
+    ]
 
 
-def have_partners(model: Model, other: Model) -> NDArray[np.bool_]:
-    cosines = cosines_by_mode(model.factors, other.factors).mean(axis=0)
-    cosines, found = cosines * other.weights.any(axis=0), np.zeros(len(cosines), bool)
-    ours, theirs = linear_sum_assignment(-cosines)
-    found[ours] = cosines[ours, theirs] > ALIKE
-    return found
+def _crude(members: scipy.sparse.csr_array, outcomes: Outcomes, rows: NDArray) -> list[Crude]:
+    """A time to event gives its risk by the horizon, with weights for those who left."""
+    values, weights = outcomes.at_horizon
+    kinds = [values == 0, values == 1] if outcomes.output.is_risk else [np.ones(len(values), bool)]
+    columns = np.column_stack([weights * values, weights, *(k & (weights > 0) for k in kinds)])
+    inside, overall = members[np.flatnonzero(rows)].T @ columns, columns.sum(axis=0)
+    is_withheld = is_small([inside[:, 2:], overall[2:] - inside[:, 2:]]).any(axis=(0, 2))
+    is_withheld |= (inside[:, 2:].sum(axis=1) < SMALLEST_GROUP) | bool(outcomes.shortfall(""))
+    rates = np.where(is_withheld, np.nan, inside[:, 0] / np.maximum(inside[:, 1], 1e-300))
+    everyone = np.nan if outcomes.shortfall("") else overall[0] / overall[1]
+    return [Crude(rate, float(everyone)) for rate in rates.tolist()]
+
+
+def _families(members: scipy.sparse.csr_array, importance: NDArray) -> dict[int, int]:
+    """Let each leading card join the nearest that leads it, if they are related."""
+    order = np.argsort(-importance, kind="stable")
+    n_leading = importance[order].cumsum().searchsorted(LEADING_SHARE) + 1
+    leading = order[: np.clip(n_leading, FEWEST_LEADING, MOST_LEADING)]
+    both = (members[:, leading].T @ members[:, leading]).toarray()
+    sizes = np.maximum(both.diagonal(), 1)
+    shares = both / np.minimum.outer(sizes, sizes)
+    shares *= both * members.shape[0] >= RELATED_LIFT * np.outer(sizes, sizes)
+    families: dict[int, int] = {}
+    for place, card in enumerate(leading.tolist()):
+        is_related = shares[place, :place].max(initial=0) >= RELATED_SHARE
+        families[card] = families[leading[shares[place, :place].argmax()]] if is_related else card
+    return families

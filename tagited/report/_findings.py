@@ -2,16 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse
 from numpy.typing import NDArray
 from scipy.stats import spearmanr
 
 from .._blocks import Local
 from .._estimators import Supervised
-from .._model import Output, Phenotype, Vocabulary
-from .._solvers import Expectations, Records, fit_model, rivals
+from .._model import Model, Output, Phenotype, Vocabulary
+from .._solvers import Expectations, Records, fit_model, predict_baselines
 from .._tensor import CountTensor
 from ..evaluation import THRESHOLDS, Performance, deal, known_outcomes
 from ._cards import Card
@@ -44,7 +45,7 @@ class Findings:
     model: Supervised
     X: CountTensor
     y: dict[str, NDArray]
-    loadings: NDArray[np.float64]
+    loadings: scipy.sparse.csr_array
     cards: list[Card]
     accuracy: list[Accuracy]
     account: Any
@@ -61,12 +62,23 @@ class Findings:
         return [card.phenotype for card in self.cards]
 
 
-def measure(estimator: Supervised, records: Records, seed: int) -> list[Accuracy]:
+class Refit(NamedTuple):
+    """A model that was fitted without some rows, and its and its baselines' predictions."""
+
+    model: Model
+    is_held_out: NDArray[np.bool_]  # by patient
+    predictions: dict[str, Expectations]  # for patients, of use only where they were held out
+
+
+def measure(
+    estimator: Supervised, records: Records, seed: int
+) -> tuple[list[Accuracy], Refit | None]:
     """Refit the model and its baselines without a quarter of the labelled rows, and test there.
 
-    If a quarter is too few for some output, each quarter is held out in turn.
+    If a quarter is too few for some output, each quarter is held out in turn. Also return the
+    first refit.
     """
-    (X, y, weights, _), outputs = records, estimator.model_.head.outputs
+    (X, y, weights), outputs = records, estimator.model_.head.outputs
     parts = {
         mode: _quarters(X, y, outputs, mode, seed) for mode in {o.endpoint.mode for o in outputs}
     }
@@ -95,8 +107,10 @@ def measure(estimator: Supervised, records: Records, seed: int) -> list[Accuracy
             continue
         part, by_model = parts[output.endpoint.mode], dict[str, Performance]()
         tested, rows = outcomes[part[known] < n_folds], known & (part < n_folds)
-        for name in (name for name, own in folds[0].items() if output.key in own):
-            predictions = np.choose(part[rows], [fold[name][output.key][rows] for fold in folds])
+        for name in (name for name, own in folds[0].predictions.items() if output.key in own):
+            predictions = np.choose(
+                part[rows], [fold.predictions[name][output.key][rows] for fold in folds]
+            )
             by_model[name] = Performance.of(
                 tested, predictions, () if by_model else THRESHOLDS, seed
             )
@@ -105,7 +119,7 @@ def measure(estimator: Supervised, records: Records, seed: int) -> list[Accuracy
                 if np.ptp(own) and spearmanr(own, predictions).statistic < LEAST_AGREEMENT:
                     raise ValueError(NOT_ITS_OWN.format("labels"))
         accuracies.append(Accuracy(output, int(rows.sum()), by_model, "", is_small))
-    return accuracies
+    return accuracies, next(iter(folds), None)
 
 
 def _quarters(
@@ -118,11 +132,8 @@ def _quarters(
     return np.where(is_labelled, deal(persons, truths, [1] * N_PARTS, seed), N_PARTS)
 
 
-def _refitted(
-    estimator: Supervised, records: Records, held: Mapping[int, NDArray]
-) -> dict[str, Expectations]:
-    """Return each model's predictions, which for the patients are only of use where held out."""
-    (X, y, weights, _), head = records, estimator.model_.head
+def _refitted(estimator: Supervised, records: Records, held: Mapping[int, NDArray]) -> Refit:
+    (X, y, weights), head = records, estimator.model_.head
     out = held.get(0, np.zeros(len(X), bool))
     masked: dict[str, NDArray] = {
         e.name: np.ma.masked_array(y[e.name], held[e.mode]) for e in head.endpoints
@@ -135,11 +146,9 @@ def _refitted(
     tasks = estimator.tasks_for(list(labels))
     tasks |= {e.name: replace(tasks[e.name], horizon=e.horizon) for e in head.endpoints}
     fit = fit_model(Local(training), Vocabulary.of(training.tensor), tasks, settings)
-    models = (
-        {UNGUIDED: fit.model}
-        if settings.guidance == 0
-        else {GUIDED: fit.model, UNGUIDED: fit.unguided()}
-    )
+    models = {UNGUIDED: fit.model}
+    if settings.guidance != 0:
+        models = {GUIDED: fit.model, UNGUIDED: fit.unguided()}
 
     found, rows = dict[str, Any](), np.flatnonzero(out | (held.keys() != {0}))
     for name, model in models.items():
@@ -150,7 +159,7 @@ def _refitted(
             else {k: np.bincount(rows, v, len(X)) for k, v in own.items()}
         )
     if on_patients := {e.name: tasks[e.name] for e in head.endpoints if not e.mode}:
-        found[RAW_CODES], found[NO_CODES] = rivals(
-            Records(X, masked, weights), on_patients, settings
+        found[RAW_CODES], found[NO_CODES] = predict_baselines(
+            Records(X, masked, weights), on_patients, settings.n_threads
         )
-    return found
+    return Refit(fit.model, out, found)

@@ -12,29 +12,35 @@ from .._model import SMALLEST_GROUP, Endpoint
 from .._tensor import is_missing
 from ..evaluation import EVERYONE, Validation
 from . import _plots, _privacy, _wording
-from ._cards import CODES_PER_CHART, Card
+from ._cards import Card
 from ._findings import Findings
 
-LEADING_SHARE, FEWEST_LEADING, MOST_LEADING = 0.9, 6, 12  # of the phenotypes' squared effects
 Facts = list[tuple[str, str]]
 
 
 def render(report: Findings) -> str:
     model, head, cards = report.model, report.model.model_.head, _wording.sorted_cards(report)
-    effects, (names, others) = np.abs(head.effects).max(axis=1), head.other_effects
-    squares = np.sort(head.effects[0] ** 2)[::-1].cumsum()
-    n_leading = squares.searchsorted(LEADING_SHARE * squares[-1]) + 1
+    leading = [card for card in cards if card.family is not None]
+    families: dict[int | None, list[Card]] = {}
+    for card in leading:
+        families.setdefault(card.family, []).append(card)
+    names, others = head.other_effects
+    largest_effects = [
+        max((abs(_wording.member_effect(card, output).value) for card in leading), default=0) or 1
+        for output in report.outputs
+    ]
     return _rendered(
         "page.html",
         title=report.title,
         report=report,
         model=model,
         outputs=report.outputs,
-        cards=list(map(_card, cards)),
-        n_leading=np.clip(n_leading, FEWEST_LEADING, MOST_LEADING)
-        if len(cards) > MOST_LEADING
-        else len(cards),
-        largest_effects=np.maximum(effects, 1e-6),
+        leading=leading,
+        families=[family for family in families.values() if len(family) > 1],
+        unrelated=[family[0] for family in families.values() if len(family) == 1],
+        rest=cards[len(leading) :],
+        anchors={card.phenotype.name: f"card-{number}" for number, card in enumerate(cards, 1)},
+        largest_effects=largest_effects,
         cohort=_cohort(report),
         outcomes={outcome.name: _outcome(report, outcome) for outcome in head.endpoints},
         covariates=list(
@@ -60,24 +66,6 @@ def _rendered(template: str, **context: Any) -> str:
     )
     environment.globals |= {"plots": _plots, "privacy": _privacy, "wording": _wording}
     return environment.get_template(template).render(smallest_group=SMALLEST_GROUP, **context)
-
-
-def _card(card: Card) -> dict[str, Any]:
-    phenotype = card.phenotype
-    return {
-        "name": phenotype.name,
-        "heading": phenotype.title or "Withheld: too few patients",
-        "share": _privacy.percent(phenotype.share),
-        "prevalence": _privacy.percent(phenotype.prevalence),
-        "trust": _wording.trust(card),
-        "effects": list(phenotype.effects.values()),
-        "intervals": list(phenotype.intervals.values()),
-        "charts": {m: _wording.leading(own, CODES_PER_CHART) for m, own in phenotype.codes.items()},
-        "members": card.members,
-        "mode_shares": {
-            m: _privacy.percent(s) for m, s in phenotype.mode_shares.items() if 0 < s < 0.995
-        },
-    }
 
 
 def _cohort(report: Findings) -> Facts:

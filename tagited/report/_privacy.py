@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from .._model import SMALLEST_GROUP, Model, Phenotype
-from .._solvers import patients_by_code
+from .._solvers import sum_by_person
 from .._tensor import CountTensor
 from ..evaluation import is_small
 
@@ -59,11 +59,9 @@ def percent(share: float) -> str:
 def without_rare_codes(
     phenotypes: list[Phenotype], model: Model, X: CountTensor
 ) -> list[Phenotype]:
-    """Keep only the codes that enough patients have, and none on a card that is one patient's.
-
-    X is over the model's codes.
-    """
-    patients = patients_by_code(X, model.n_threads)
+    """Keep only the codes that enough patients have, and none on a card that is one patient's."""
+    totals = (sum_by_person(X.persons, matrix) for matrix in model.code_totals(X))
+    patients = [np.bincount(matrix.indices, minlength=matrix.shape[1]) for matrix in totals]
     common = {
         mode.name: set(mode.labels[counts >= SMALLEST_GROUP].tolist())
         for mode, counts in zip(model.vocabulary.code_modes, patients, strict=True)

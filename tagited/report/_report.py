@@ -11,18 +11,19 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._checks import requires_extra
 from .._estimators import Supervised, patient_weights
-from .._files import csv_writer, text_writer, write_all
-from .._model import Phenotypes
+from .._files import csv_writer, matrix_writer, text_writer, write_all
+from .._model import Phenotypes, as_sparse, members_of
 from .._solvers import Records
 from .._tensor import as_tensor
-from ..evaluation import Validation, labels_for
-from ._cards import cards_of
+from ..evaluation import Validation, known_outcomes, labels_for
+from ._cards import make_cards
 from ._findings import NOT_ITS_OWN, Findings, measure
+from ._meeting import check_meetings
 from ._privacy import without_rare_codes
 from ._wording import summary
 
-MAX_CODES = 100  # for each phenotype and mode
-LEAST_WEIGHT = 0.001
+# Of a dense phenotype's mode, so many codes are listed, down to this weight.
+MAX_DENSE_CODES, LEAST_DENSE_WEIGHT = 100, 0.001
 
 
 class Report(Findings):
@@ -39,13 +40,16 @@ class Report(Findings):
 
     def write_phenotypes(self, path: str | PathLike[str]) -> None:
         """Write CSV with a row for each code of each phenotype."""
-        rows = Phenotypes(self.phenotypes).rows(LEAST_WEIGHT, [each.title for each in self.outputs])
+        least_weight = 0 if self.model.model_.sparse else LEAST_DENSE_WEIGHT
+        rows = Phenotypes(self.phenotypes).rows(least_weight, [each.title for each in self.outputs])
         write_all({Path(path): csv_writer(rows)})
 
     def write_loadings(self, path: str | PathLike[str]) -> None:
-        """Write CSV with each patient's id and events by phenotype."""
-        rows = [[self.X.modes[0], *self.model.phenotype_names_], *zip(self.X.ids.tolist())]
-        write_all({Path(path): csv_writer(rows, self.loadings)}, with_ids=[Path(path)])
+        """Write CSV with a row for each phenotype of each patient, and its events."""
+        header = self.X.modes[0], "phenotype", "events"
+        names = self.model.phenotype_names_
+        writer = matrix_writer(header, self.X.ids.tolist(), names, self.loadings)
+        write_all({Path(path): writer}, with_ids=[Path(path)])
 
     def renamed(self, names: Mapping[str, str]) -> Self:
         """Return this report, and a copy of its model, with new names for some phenotypes."""
@@ -98,13 +102,23 @@ def build_report(
         raise TypeError("A report needs a model with an outcome. Try model.phenotypes().")
     X, fitted = as_tensor(X), model.model_
     records = Records(X, labels_for(fitted, X, y, labeled), patient_weights(X, y, sample_weight))
-    aligned = fitted.vocabulary.aligned(X)
-    loadings = fitted.project(aligned)
+    projected = fitted.project(X)
+    loadings = as_sparse(projected)
     # Each phenotype's weight is its training patients' events, less those that were capped.
     is_short = loadings.sum(axis=0) < 0.95 * fitted.weights.sum(axis=0) - 1
     if fitted.record.n_patients not in (None, len(X)) or is_short.sum() > len(is_short) / 20:
         raise ValueError(NOT_ITS_OWN.format("patients"))
-    accuracy = measure(model, records, random_state)
-    phenotypes = without_rare_codes(model.phenotypes(descriptions, MAX_CODES), fitted, aligned)
-    cards = cards_of(model, aligned, loadings, phenotypes, random_state)
+    accuracy, refit = measure(model, records, random_state)
+    held_out = X[refit.is_held_out if refit else slice(0)]
+    meetings = check_meetings(fitted, refit.model if refit else None, held_out)
+    top = fitted.vocabulary.layout.n_codes if fitted.sparse else MAX_DENSE_CODES
+    phenotypes = without_rare_codes(model.phenotypes(descriptions, top), fitted, X)
+    outcomes = {
+        output.name: known_outcomes(
+            output, X, records.outcomes[output.endpoint.name], records.weights
+        )
+        for output in fitted.head.outputs
+        if not output.endpoint.mode
+    }
+    cards = make_cards(fitted, X, members_of(projected), phenotypes, outcomes, meetings)
     return Report(model, X, records.outcomes, loadings, cards, accuracy, account, title, remark)

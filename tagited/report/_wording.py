@@ -1,17 +1,21 @@
 """A report's numbers in words, for the terminal and the page alike."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
 
 from .._estimators import Supervised
-from .._model import Code, Output, by_effect
+from .._model import Code, Effect, Output
+from ..evaluation import is_small
 from ._cards import Card
 from ._findings import Findings
-from ._privacy import percent
+from ._privacy import WITHHELD, exact, percent, rounded
 
 PRINTED_PHENOTYPES, PRINTED_CODES = 12, 4
-LEAST_SHOWN_WEIGHT = 0.01
+DENSE_CODES, LEAST_DENSE_WEIGHT = 6, 0.01  # what a card shows of each mode of a dense phenotype
+MEETING_SHARE = 0.9
+NO_PHENOTYPES = "No codes occur together beyond chance, and none predicts by itself."
 
 
 def number(value: float, sign: str = "") -> str:
@@ -47,10 +51,41 @@ def title(output: Output) -> str:
     return output.title if horizon is None else f"{output.title} by time {horizon:,g}"
 
 
-def trust(card: Card) -> str:
-    halves = ("neither half", "one half", "both halves")[card.n_halves]
-    coherence = "" if np.isnan(card.coherence) else f"coherence {card.coherence:.2f}, "
-    return f"{coherence}found in {halves}"
+def meeting(card: Card) -> str:
+    verdict, share, _ = card.meeting
+    if verdict == "single code":
+        return "A single code, which adds to any card that also lists it"
+    if verdict == "not found again":
+        return "Not found again without the held-out patients"
+    if verdict == "too few":
+        return "Too few held-out patients to test whether its codes meet"
+    if share >= MEETING_SHARE:
+        return "Its codes also meet in held-out patients"
+    return f"Only {percent(share)} of it meets in held-out patients"
+
+
+def crude(output: Output, value: float) -> str:
+    if np.isnan(value):
+        return WITHHELD
+    if output.is_risk:
+        return f"{value:.1%}" if value < 0.1 else percent(value)
+    return number(np.expm1(value) if output.endpoint.is_logged else value)
+
+
+def member_effect(card: Card, output: Output) -> Effect:
+    """A task on codes has no members, and nor has a model that an earlier release fitted."""
+    phenotype = card.phenotype
+    if np.isnan((found := phenotype.member_effects[output.name]).value):
+        return Effect(phenotype.effects[output.name], *phenotype.intervals[output.name])
+    return found
+
+
+def effect_unit(card: Card, output: Output) -> str:
+    return " per SD" if np.isnan(card.phenotype.member_effects[output.name].value) else ""
+
+
+def has_given_name(card: Card) -> bool:
+    return not re.fullmatch(r"phenotype \d+", card.phenotype.name)
 
 
 def counting(model: Supervised) -> str:
@@ -67,13 +102,15 @@ def label(code: Code) -> str:
     return code.description or str(code.code)
 
 
-def leading(codes: list[Code], n: int) -> list[Code]:
-    return [code for code in codes[:n] if code.weight >= LEAST_SHOWN_WEIGHT]
+def listed_codes(report: Findings, codes: list[Code]) -> list[Code]:
+    """A sparse phenotype lists them all."""
+    if report.model.model_.sparse:
+        return codes
+    return [code for code in codes[:DENSE_CODES] if code.weight >= LEAST_DENSE_WEIGHT]
 
 
 def sorted_cards(report: Findings) -> list[Card]:
-    cards = {card.phenotype.name: card for card in report.cards}
-    return [cards[phenotype.name] for phenotype in by_effect(report.phenotypes)]
+    return sorted(report.cards, key=lambda card: -card.importance)
 
 
 def convergence(model: Supervised) -> str:
@@ -104,17 +141,22 @@ def summary(report: Findings) -> str:
             lines.append(f"  {name:<28} {performance.score:.3f}  (95%: {low:.3f} to {high:.3f})")
 
     shown = sorted_cards(report)[:PRINTED_PHENOTYPES]
-    lines += [
-        "",
-        f"Top {len(shown)} of {len(model.weights_)} phenotypes, by effect per standard deviation:",
-    ]
+    heading = f"Top {len(shown)} of {len(report.cards)} phenotypes, with a typical member's effect:"
+    lines += ["", heading if shown else NO_PHENOTYPES]
     for card in shown:
-        phenotype = card.phenotype
-        facts = [f"{percent(phenotype.share)} of events", trust(card)]
-        for output, change in zip(report.outputs, phenotype.effects.values(), strict=True):
-            facts.append(f"{output.title}: {effect(output, change)}")
-        lines.append(f"  {phenotype.name} ({'; '.join(facts)})")
-        for mode, codes in phenotype.codes.items():
-            texts = [f"{label(code)} {code.weight:.0%}" for code in leading(codes, PRINTED_CODES)]
-            lines.append(f"    {mode}: {', '.join(texts) or 'withheld: too few patients'}")
+        facts = [f"{members(report, card)} patients"]
+        for output in report.outputs:
+            change = effect(output, member_effect(card, output).value)
+            facts.append(f"{output.title}: {change}{effect_unit(card, output)}")
+        repeats = ", counting repeats" if card.phenotype.counts_repeats else ""
+        lines.append(f"  {card.phenotype.name} ({'; '.join(facts)}{repeats})")
+        for mode, codes in card.phenotype.codes.items():
+            texts = [f"{label(code)} {percent(code.weight)}" for code in codes[:PRINTED_CODES]]
+            more = [f"and {len(codes) - PRINTED_CODES} more"] * (len(codes) > PRINTED_CODES)
+            lines += [f"    {mode}: {', '.join(texts + more)}"] * bool(codes)
     return "\n".join(lines)
+
+
+def members(report: Findings, card: Card) -> str:
+    rest = len(report.X) - card.n_members
+    return rounded(card.n_members, len(report.X)) if is_small(rest) else exact(card.n_members)

@@ -28,7 +28,7 @@ def files(tmp_path, monkeypatch):
 def test_patients_without_a_chosen_row_stay_out_and_side_tables_stay_whole(tagited):
     sides = "--side drugs.csv --side-code drug --side tests.csv --side-code test"
     tagited(f"{FIT} {sides} --first-rows --without dx1..dx2=A --missing ?")
-    assert pd.read_csv("out/loadings.csv").id.tolist() == list(range(1, 200, 2))
+    assert pd.read_csv("out/loadings.csv").id.unique().tolist() == list(range(1, 200, 2))
 
     Path("none.csv").write_text("id,test\n")
     run = tagited("predict out/model.npz stays.csv --first-rows --side drugs.csv --side none.csv")

@@ -18,7 +18,7 @@ COHORT = "cohort --index-date 2024-01-01 --observation-days 9 --out out --events
         (f"{FIT}", "--labels needs --target"),
         (f"{FIT} --target stay --labels absent.csv", "absent.csv does not exist"),
         (f"{FIT} --target stay --modes id", "modes must name"),
-        (f"{FIT} --target stay --rank 5000", "5000"),
+        (f"{FIT} --target stay --rank 50000", "50000"),
         (f"{FIT} --target stay --guidance nan", "guidance"),
         (f"{FIT} --target stay --log-target", "stay is binary"),
         (f"{FIT} --target cost --loss hinge", "cost is numeric"),
@@ -67,7 +67,7 @@ def test_a_failed_run_keeps_the_earlier_result(tagited, folder, monkeypatch, ste
     for name, text in earlier.items():
         (folder / "out" / name).write_text(text)
     monkeypatch.setattr(Report, step, fail)
-    monkeypatch.setattr("tagited.report._report.measure", lambda *_: [])
+    monkeypatch.setattr("tagited.report._report.measure", lambda *_: ([], None))
     tagited(f"{FIT} --target stay --rank 2", status)
     assert {path.name: path.read_text() for path in (folder / "out").iterdir()} == earlier
 

@@ -26,8 +26,9 @@ def test_the_saved_model_is_the_one_that_python_fits_on_all_patients(tagited, fo
     model = TaGiTeDClassifier(5, random_state=0).fit(X, hospital.y_binary)
     expected = model.predict_proba(X)[X.events > 0, 1]
     np.testing.assert_allclose(tagited(f"{PREDICT} events.csv").column("p(stay=yes)"), expected)
-    loadings = pd.read_csv("out/loadings.csv", index_col="id")
-    np.testing.assert_allclose(loadings.loc[X.labels[0]], model.transform(X), rtol=1e-5)
+    loadings = pd.read_csv("out/loadings.csv", index_col=["id", "phenotype"]).events
+    loadings = loadings.unstack(fill_value=0).loc[X.labels[0], model.phenotype_names_]
+    np.testing.assert_allclose(loadings, model.transform(X), rtol=1e-5)
 
     with zipfile.ZipFile("out/model.npz") as archive:
         assert not any(b"synthetic-" in archive.read(name) for name in archive.namelist())
@@ -111,7 +112,7 @@ def test_predict_rolls_up_counts_the_unknown_and_keeps_ids(tagited, folder):
     run = tagited(f"{PREDICT} new.csv")
     assert [row["id"] for row in run.rows] == ["-12", "007", "'=1+1", "nobody"]
     first, second, third, fourth = run.column("p(stay=yes)")
-    assert first == second != third == fourth
+    assert len({first, second, third, fourth}) == 4  # beside an unknown drug, a diagnosis counts
     assert run.column("known_events").tolist() == [3, 3, 0, 0]
     assert run.column("no_known_event").tolist() == [0, 0, 1, 1]
     assert "5 of 11 (45.5%)" in run.err

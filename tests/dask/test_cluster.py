@@ -201,10 +201,12 @@ def test_a_local_model_is_sent_without_its_patients(cohort, local, monkeypatch):
         UnknownCodesWarning, match=f"^{(local.X.events - common.events).sum():,g} of"
     ):
         predicted = gathered(on_cluster.predict(model, cohort))
-    assert_array_equal(predicted["y"], model.predict(common))
+    with pytest.warns(UnknownCodesWarning):
+        assert_array_equal(predicted["y"], model.predict(local.X))
     assert model.factors_[0][:, 0].any()
     assert sent
-    assert len(pickle.dumps(sent[0])) < len(pickle.dumps(model)) - 0.9 * model.factors_[0].nbytes
+    loading_bytes = 8 * np.count_nonzero(model.factors_[0])
+    assert len(pickle.dumps(sent[0])) < len(pickle.dumps(model)) - loading_bytes
 
 
 def test_parquet_keeps_codes_as_text_and_long_ids_whole(client, tmp_path):

@@ -12,7 +12,7 @@ X, Y, VALUES = labelled()
     [
         ({"n_components": 0}, "n_components must be a whole number from 1"),
         ({"n_components": 2.5}, "n_components must be a whole number"),
-        ({"n_components": 10**6}, "from 1 to 2,000"),
+        ({"n_components": 10**6}, "from 1 to 10,000"),
         ({"solver": "als"}, "solver must be one of"),
         ({"loss": "quadratic"}, "loss must be one of"),
         ({"method": "paper"}, "method must be one of"),

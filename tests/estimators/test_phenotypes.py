@@ -6,7 +6,7 @@ from cohorts import as_counted, demo, similarities
 
 from tagited import PoissonCP, TaGiTeDClassifier
 from tagited._model.phenotypes import Code, Phenotype
-from tagited._solvers.privacy import prevalence
+from tagited._solvers.core.privacy import prevalence
 from tagited.datasets import planted_cohort
 
 COHORT = demo()
@@ -18,15 +18,19 @@ def test_the_table_of_phenotypes():
     diagnosis = X.modes[1]
     phenotypes = model.phenotypes({diagnosis: {code: code.upper() for code in X.labels[1]}}, top=3)
     loadings = model.transform(X)
+    scales = (1 + (X.code_totals() > 0).sum(axis=1)) ** -model.length_power_
     frequencies = np.bincount(X.codes[:, 0], X.counts) / X.counts.sum()
     for r, phenotype in enumerate(phenotypes):
         first, top = phenotype.codes[diagnosis][0], model.factors_[1][:, r].argmax()
         assert first[:3] == (X.labels[1][top], X.labels[1][top].upper(), model.factors_[1][top, r])
         assert first.lift == pytest.approx(first.weight / frequencies[top], rel=0.01)
-        carriers = loadings[:, r] >= np.maximum(0.5, X.events / 10)
-        assert phenotype.prevalence == pytest.approx(carriers.mean(), abs=0.002)
-        effect = model.coef_[0, r] * np.log1p(loadings[:, r]).std()
+        members, features = loadings[:, r] >= 0.5, np.log1p(loadings[:, r]) * scales
+        assert phenotype.prevalence == pytest.approx(members.mean(), abs=0.002)
+        effect = model.coef_[0, r] * features.std()
         assert phenotype.effects == {"y": pytest.approx(effect, rel=1e-3)}
+        shown = phenotype.member_effects["y"]
+        assert shown.value == pytest.approx(model.coef_[0, r] * features[members].mean())
+        assert shown.value == pytest.approx((shown.low + shown.high) / 2)
         assert first.description in str(phenotype)
 
 
@@ -39,7 +43,6 @@ def test_prevalence_hides_groups_of_one_to_ten():
     "model",
     [
         PoissonCP(),
-        TaGiTeDClassifier(guidance=3),
         TaGiTeDClassifier(method="joint", guidance=1, loss="hinge"),
     ],
 )
@@ -60,6 +63,17 @@ def test_every_constraint_at_once(model):
     np.testing.assert_array_equal(model.transform(X[:2]), model.transform(X)[:2])
 
 
+def test_every_constraint_at_once_on_sparse_cards():
+    X, bounds = COHORT.X, [0.15, 0.12]
+    seeds = {"seeded": ["Heart failure", "Cardiomyopathy"]}
+    model = TaGiTeDClassifier(8, min_weight=bounds, seeds=seeds, distinctness=0.5)
+    model.fit(X, COHORT.y_binary)
+    assert model.phenotype_names_[::7] == ["seeded", "phenotype 8"]
+    assert "Cardiomyopathy" in [code.code for code in model.phenotypes()[0].codes["diagnosis"]]
+    for factor, bound in zip(model.factors_[1:], bounds, strict=True):
+        assert factor[factor > 0].min() >= bound
+
+
 def test_distinctness_lowers_the_overlap_between_phenotypes():
     def overlap(distinctness):
         model = PoissonCP(20, distinctness=distinctness, random_state=0).fit(COHORT.X)
@@ -78,15 +92,19 @@ def test_two_seeds_recover_a_phenotype_that_rank_ten_misses(rare):
     assert similarities(seeded.factors_, cohort.factors)[0, rare] > 0.9
 
 
-def test_a_title_leaves_out_a_mark_that_few_of_its_events_have():
+def test_a_title_has_the_rarest_of_the_codes_that_most_members_have():
     codes = {
-        "diagnosis": [Code("250", "diabetes", 0.3, 1.2), Code("434", "stroke", 0.2, 25)],
-        "medicine": [Code("insulin", "", 0.4, 1), Code("repaglinide", "", 0.07, 6)],
+        "diagnosis": [
+            Code("250", "diabetes", 0.5, 1.2),
+            Code("434", "stroke", 0.4, 25),
+            Code("577", "pancreas", 0.1, 900),
+        ],
+        "medicine": [Code("aspirin", "", 0.8, 3), Code("ticlopidine", "", 0.2, 600)],
     }
 
     def title(diagnosis, medicine):
         shares = {"diagnosis": diagnosis, "medicine": medicine}
         return Phenotype("first", 0.1, 0.1, {}, codes, mode_shares=shares).title
 
-    assert title(1, 1) == "stroke · repaglinide"
-    assert title(0.85, 0.15) == "stroke"
+    assert title(1, 1) == "stroke · aspirin"
+    assert title(0.85, 0.15) == "stroke · diabetes"

@@ -40,8 +40,10 @@ def test_a_code_needs_eleven_patients_to_be_saved(model, tmp_path):
     thrice = np.r_[:400, :10, :10]  # rows are not patients
     file = saved(clone(model).fit(with_code(range(10))[thrice], Y[thrice]), tmp_path)
     assert "4471902" not in file["header"]
-    assert not file["factor_1"][-1].any()
-    assert np.allclose(load(tmp_path / "model.npz").factors_[1].sum(axis=0), 1)
+    assert X.shape[1] not in file["factor_1"][0]
+    assert not file["shares_1"][-1]
+    factor = load(tmp_path / "model.npz").factors_[1]
+    assert np.allclose(factor.sum(axis=0), factor.any(axis=0))
     assert SECRET in saved(clone(model).fit(with_code(range(11)), Y), tmp_path)["header"]
 
 
@@ -52,7 +54,7 @@ def test_a_side_matrix_keeps_the_rule(tmp_path):
     for model in (DEFAULT, PoissonCP(3, **QUICK)):
         file = saved(clone(model).fit(X.with_side(side), Y), tmp_path)
         assert json.loads(file["header"])["parts"][1][0]["codes"] == ["ecg", None]
-        assert not file["factor_3"][1].any()
+        assert 1 not in file["factor_3"][0]
 
 
 @pytest.mark.filterwarnings("ignore::tagited.UnknownCodesWarning")
@@ -64,9 +66,18 @@ def test_the_default_leaves_rare_codes_out_when_it_fits(tmp_path):
         load(tmp_path / "model.npz").predict_proba(tensor), model.predict_proba(tensor)
     )
     assert not clone(AS_GIVEN[1]).fit(tensor).factors_[1][-1].max() < 1e-3
-    unguided = clone(DEFAULT).set_params(guidance=0)
+    unguided = clone(DEFAULT).set_params(guidance=0, repeats="once")
     file, other = (saved(unguided.fit(with_code(range(10), count=n), Y), tmp_path) for n in (9, 4))
     assert_array_equal(file["weights"], other["weights"])
+
+
+def test_a_fit_with_rare_codes_saves_none_of_them(tmp_path):
+    y = np.arange(400) < 10
+    model = TaGiTeDClassifier(shareable=False).fit(with_code(range(10)), y)
+    assert model.factors_[1][-1].any()
+    file = saved(model, tmp_path)
+    assert "4471902" not in file["header"]
+    assert X.shape[1] not in [*file["lifts"][0], *file["lone"][0], *file["factor_1"][0]]
 
 
 def test_a_cohort_with_only_rare_codes_still_fits(tmp_path):

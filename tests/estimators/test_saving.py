@@ -44,8 +44,9 @@ def test_a_loaded_model_is_whole(saved):
     loaded = load(path)
     assert type(loaded) is type(model)
     assert vars(loaded).keys() == vars(model).keys()
-    for name in vars(model).keys() - {"init", "dtype", "factors_", "model_"}:
+    for name in vars(model).keys() - {"init", "dtype", "_training_loadings", "model_"}:
         np.testing.assert_equal(vars(loaded)[name], vars(model)[name], err_msg=name)
+    np.testing.assert_equal(loaded.code_factors_, model.code_factors_)
     assert list(map(str, loaded.phenotypes())) == list(map(str, model.phenotypes()))
     for method in {"transform", "predict", "decision_function"} & set(dir(model)):
         np.testing.assert_equal(getattr(loaded, method)(X), getattr(model, method)(X))
@@ -87,3 +88,12 @@ def test_format_1_still_opens():
     model = load(Path(__file__).with_name("format_1.npz"))
     np.testing.assert_allclose(model.predict(RICH[:3])["cost"], model.metadata_["cost"], atol=1e-3)
     assert model.tasks == TASKS
+
+
+def test_format_2_still_opens():
+    """The file is that release's default, with repeats="once", a time to event and a cost."""
+    model = load(Path(__file__).with_name("format_2.npz"))
+    np.testing.assert_allclose(model.predict(RICH[:3])["cost"], model.metadata_["cost"], rtol=1e-9)
+    np.testing.assert_allclose(model.predict_risk(RICH[:3])[:, 0], model.metadata_["risk"], 1e-9)
+    assert [each.effects["cost"] for each in model.phenotypes()] == model.metadata_["effects"]
+    assert model.factors_[1].all()

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from cohorts import demo, similarities
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
 
 from tagited import TaGiTeD, TaGiTeDClassifier, TaGiTeDRegressor, TaGiTeDSurvival, load
 from tagited.evaluation import validate
@@ -93,20 +94,17 @@ def test_every_loss_at_once():
         (TaGiTeDRegressor(loss="tweedie"), COSTS),
     ],
 )
-def test_whole_weights_equal_repeated_rows_in_the_head(model, y):
-    model.set_params(random_state=0).fit(X[:1500], y[:1500])
-    weights, new = np.random.default_rng(0).integers(4, size=1500), np.arange(1500, 3000)
-    weighted = model.refit_head(X[new], y[new], sample_weight=weights)
-    repeated = model.refit_head(X[new.repeat(weights)], y[new.repeat(weights)])
-    scores = [
-        getattr(m, "decision_function", m.predict)(X[new[weights > 0]])
-        for m in (weighted, repeated)
-    ]
-    assert_allclose(*scores, rtol=1e-4, atol=1e-4)
-    assert_array_equal(weighted.transform(X[:9]), model.transform(X[:9]))
+def test_only_the_ratios_of_the_weights_matter(model, y):
+    weights = np.random.default_rng(0).integers(4, size=1500)
+    fits = [clone(model).fit(X[:1500], y[:1500], sample_weight=s * weights) for s in (1, 0.3, 1e4)]
+    for other in fits[1:]:
+        assert_allclose(other.coef_, fits[0].coef_, rtol=1e-6, atol=1e-9)
+    new = np.arange(1500, 3000)
+    weighted = fits[0].refit_head(X[new], y[new], sample_weight=weights)
+    assert_array_equal(weighted.transform(X[:9]), fits[0].transform(X[:9]))
 
 
-def test_survey_weights_reach_the_guide_and_the_head_whatever_their_scale():
+def test_survey_weights_reach_the_head_whatever_their_scale():
     weights = np.where(Y, 0.5, 1.5)
     small, large = (
         TaGiTeDClassifier(random_state=0).fit(X, Y, sample_weight=s * weights) for s in (1, 1e4)
@@ -127,9 +125,10 @@ def test_intervals_cover_the_true_effects():
     for seed in range(12):
         y = np.random.default_rng(seed).logistic(size=len(scores)) < scores
         model = TaGiTeDClassifier(random_state=seed).fit(tensor, y)
-        partners = similarities(unguided.factors_, model.factors_).argmax(axis=0)
+        matches = similarities(unguided.factors_, model.factors_)
+        partners, is_card = matches.argmax(axis=0), matches.max(axis=0) > 0.9
         low, high = np.transpose([each.intervals["y"] for each in model.phenotypes()])
-        covered += list((low < effects[partners]) & (effects[partners] < high))
+        covered += list(((low < effects[partners]) & (effects[partners] < high))[is_card])
         assert model.guidance_ > 0
         assert np.median(high - low) < 0.8
     assert np.mean(covered) >= 0.9
@@ -145,7 +144,7 @@ def test_a_two_valued_covariate_has_one_effect():
             .model_.head
         )
         (names, effects), (low, high) = head.other_effects, head.intervals[0, -1]
-        assert len(names) == 5
+        assert len(names) == 7
         assert low < min(effects[0, -1], 1) < max(effects[0, -1], 1) < high
 
 

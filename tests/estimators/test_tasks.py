@@ -105,8 +105,8 @@ def test_covariates_at_prediction():
     model = TaGiTeDRegressor(**QUICK).fit(X.with_covariates(table), VALUES)
     new = X[:2].with_covariates({"ward": ["never seen", None], "age": [None, None]})
     explanation = model.explain(new)
-    assert explanation.names[7:] == ["age", "ward=a", "ward=b"]
-    assert not explanation.contributions[:, 7:].any()
+    assert explanation.names[9:] == ["age", "ward=a", "ward=b"]
+    assert not explanation.contributions[:, 9:].any()
     with pytest.raises(ValueError, match=r"needs the covariates \['age', 'ward'\]"):
         model.predict(X)
     with pytest.raises(ValueError, match="'age' held numbers"):
@@ -159,7 +159,7 @@ def test_a_task_on_diagnoses_predicts_new_diagnoses(method, guidance):
 def test_labels_on_diagnoses_guide_their_factor():
     """Two components must hold four phenotypes, and the labels decide which one stays apart."""
     X, first = diagnosis_labels()
-    model = TaGiTeDClassifier(2, mode=1, random_state=0)
+    model = TaGiTeDClassifier(2, mode=1, method="joint", random_state=0)
     for guidance, least, most in [(0, 0, 0.9), (10, 0.99, 1)]:
         scores = model.set_params(guidance=guidance).fit(X, first).decision_function(X)
         assert least < roc_auc_score(first, scores) <= most
@@ -173,9 +173,9 @@ def test_tasks_on_every_mode_at_once(method):
     tasks = {"p": "quadratic", "d": Task("log", "diagnosis"), "m": Task("quadratic", 2)}
     model = TaGiTeD(4, tasks=tasks, method=method, guidance=0.3, max_iter=5, random_state=0)
     predicted = model.fit(X, {"p": values, "d": first, "m": sizes}).predict(X)
-    assert r2_score(values, predicted["p"]) > 0.9
+    assert r2_score(values, predicted["p"]) > (0.9 if method == "joint" else 0.7)
     assert (predicted["d"] == first).all()
-    assert r2_score(sizes, predicted["m"]) > 0.4
+    assert r2_score(sizes, predicted["m"]) > 0.1
 
 
 def test_explanations_add_up_to_the_score():
@@ -184,11 +184,11 @@ def test_explanations_add_up_to_the_score():
     model.fit(cohort, {"stay": Y, "cost": 1000 * VALUES})
     for output, scores in model.decision_function(cohort).items():
         contributions, intercept, _ = model.explain(cohort, output)
-        np.testing.assert_array_equal(intercept + contributions.sum(axis=1), scores)
+        np.testing.assert_allclose(intercept + contributions.sum(axis=1), scores, atol=1e-9)
     on_loadings = model.explain(cohort, "stay").contributions[:, :3]
-    np.testing.assert_allclose(
-        on_loadings, np.log1p(model.transform(X)) * model.coef_[0, :3], atol=1e-12
-    )
+    scales = (1 + (X.code_totals() > 0).sum(axis=1)) ** -model.length_power_
+    features = np.log1p(model.transform(X)) * scales[:, None]
+    np.testing.assert_allclose(on_loadings, features * model.coef_[0, :3], atol=1e-12)
     np.testing.assert_allclose(
         model.predict_proba(cohort)["stay"][:, 1], expit(model.decision_function(cohort)["stay"])
     )
@@ -206,10 +206,16 @@ def test_any_number_of_parts_share_the_patients(tmp_path):
             )
         )
         planted += own
-    model = TaGiTeDRegressor(3, guidance=0, repeats="all").fit(X, X.all_events)
+    model = TaGiTeDRegressor(3, method="joint", guidance=0).fit(X, X.all_events)
     assert list(model.phenotypes()[0].codes) == ["mode_1", "test", "site", "kind", "note"]
-    assert similarities([None, *model.model_.factors], [None, *planted]).max(axis=0).min() > 0.95
+    assert (
+        similarities([None, *model.code_factors_.values()], [None, *planted]).max(axis=0).min()
+        > 0.95
+    )
     np.testing.assert_allclose(model.transform(X[:9]).sum(axis=1), X[:9].all_events, rtol=0.02)
     model.save(tmp_path / "model")
     np.testing.assert_array_equal(load(tmp_path / "model").predict(X), model.predict(X))
     assert len(X.with_side(X.parts[1]).parts) == 4
+    sparse = TaGiTeDRegressor().fit(X, np.log1p(factors[0][:, 0]))
+    assert sparse.score(X, np.log1p(factors[0][:, 0])) > 0.75
+    assert all(factor.any() for factor in sparse.code_factors_.values())

@@ -96,9 +96,9 @@ def test_a_covariate_in_other_units_or_words_is_refused(model):
 
 def test_a_single_outlier_is_held_to_the_range_of_training(model):
     ages, same = X.covariates["age"], X[[0, 0, 0]]
-    oldest, outlier, other = model.explain(
-        with_facts(same, age=[ages.max(), 900, 50])
-    ).contributions[:, 8]
+    oldest, outlier, other = model.explain(with_facts(same, age=[ages.max(), 900, 50])).to_frame()[
+        "age"
+    ]
     assert oldest / other != 1
     assert 1 <= outlier / oldest < 1.6
 

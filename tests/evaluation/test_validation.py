@@ -113,11 +113,10 @@ def test_fit_validate_refit_and_rename(target, metric, tmp_path, monkeypatch, ca
     assert found[found.metric == "observed/expected"].value.between(0.8, 1.2).all()
     assert "site=&lt;i&gt;" in (tmp_path / "checked/validation.html").read_text("utf-8")
 
-    before = pd.read_csv("fit/loadings.csv").to_numpy()
+    before = pd.read_csv("fit/loadings.csv").replace("phenotype 2", "'=<b>ig")
     run("rename fit '2==<b>ig'")
-    assert "=&lt;b&gt;ig" in (tmp_path / "fit/report.html").read_text("utf-8")
-    assert pd.read_csv("fit/loadings.csv").columns[2] == "'=<b>ig"
-    np.testing.assert_array_equal(pd.read_csv("fit/loadings.csv"), before)
+    assert '"name given">=&lt;b&gt;ig' in (tmp_path / "fit/report.html").read_text("utf-8")
+    pd.testing.assert_frame_equal(pd.read_csv("fit/loadings.csv"), before)
     run(f"refit {new} --out again")
     old, again = load("fit/model.npz"), load("again/model.npz")
     assert again.phenotype_names_[1] == "=<b>ig"

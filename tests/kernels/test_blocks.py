@@ -34,15 +34,11 @@ def every_result(case, dtype, n_threads):
     return [
         *kernels.apportion(*arguments, 0.1, n_threads),
         kernels.likelihood(*arguments, n_threads),
-        *kernels.leave_out(*arguments, 0.1, case.rank, n_threads),
         kernels.margin(rows, 0, rows.n_codes, n_threads).counts,
         kernels.times(rows, stack, n_threads),
         kernels.transposed_times(rows, loadings, n_threads),
         *kernels.multiplicative(*arguments, 3, 2, n_threads),
         kernels.project(*arguments, 0.1, 1e-3, 50, n_threads),
-        *kernels.backpropagate(rows, stack, loadings, np.sin(loadings), 0.1, 0.1, n_threads),
-        *kernels.gram(case.loadings, rng.random(len(rows)), n_threads),
-        kernels.log_features(loadings, case.rank, 0.1, labels[1], n_threads),
         kernels.proximal(
             loadings, loadings + 1, np.arange(3, dtype=np.int32), *labels, np.ones(shape), n_threads
         ),

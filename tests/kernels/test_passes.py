@@ -29,14 +29,6 @@ def test_likelihood(case, dtype):
     assert_allclose(likelihoods, twins.likelihood(*arguments), rtol, atol=10 * rtol)
 
 
-def test_leave_out(case, dtype):
-    updated, events, logs = kernels.leave_out(*case.arguments(dtype), 0.125, case.rank, 1)
-    expected, rtol = twins.leave_out(case.rows, case.stack, case.loadings, 0.125), 30 * RTOL[dtype]
-    assert_allclose(updated[:, : case.rank], expected[0], rtol)
-    assert_allclose(events[:, : case.rank], expected[1], rtol)
-    assert_allclose(logs, expected[2], rtol, atol=rtol)
-
-
 def test_margins_and_their_products(case, dtype):
     (rows, stack, loadings), rtol = case.arguments(dtype), RTOL[dtype]
     sizes, shared = np.diff([*rows.offsets, rows.n_codes]), np.ones(len(rows.counts))
@@ -85,10 +77,8 @@ def test_extreme_counts_and_rates_give_finite_results(draw_case, dtype, count, r
     results = [
         *kernels.apportion(*arguments, 0.1, 1),
         kernels.likelihood(*arguments, 1),
-        *kernels.leave_out(*arguments, 0.1, 3, 1),
         *kernels.multiplicative(*arguments, 3, 3, 1),
         loadings,
-        *kernels.backpropagate(*arguments[:2], loadings, 1 / (1 + loadings), 0.1, 0.1, 1),
     ]
     assert [bool(np.isfinite(result).all()) for result in results] == [True] * len(results)
 
@@ -100,23 +90,3 @@ def test_a_tensor_without_rows(draw_case, dtype):
     assert len(kernels.likelihood(*arguments, 2)) == 0
     assert not events.any()
     assert_array_equal(kernels.multiplicative(*arguments, 2, 2, 2)[2], [0, 0])
-
-
-@pytest.mark.parametrize("n_rows", [0, 1, 3, 4, 1023, 1025, 9_001])
-@pytest.mark.parametrize("n_columns", [1, 3, 4, 5, 18])
-def test_gram_and_scores(n_rows, n_columns):
-    rng = np.random.default_rng(n_rows + n_columns)
-    matrix, weights = rng.normal(size=(n_columns, n_rows)).T, rng.random(n_rows)
-    square, sums = kernels.gram(matrix, weights, 2, 1 - weights)
-    assert_allclose(square, matrix.T * weights @ matrix, atol=1e-9)
-    assert_allclose(sums, (1 - weights) @ matrix, atol=1e-9)
-    assert_allclose(kernels.scores(matrix, square[:2], 2), matrix @ square[:2].T, atol=1e-9)
-
-
-@pytest.mark.parametrize("n_covariates", [0, 3])
-def test_log_features(case, dtype, n_covariates):
-    covariates = case.rng.normal(size=(len(case.rows), n_covariates))
-    features = kernels.log_features(case.arguments(dtype)[2], case.rank, 0.5, covariates, 1)
-    logs = np.log1p(np.maximum(case.loadings - 0.5, 0))
-    expected = np.column_stack([logs, covariates, np.ones(len(logs))])
-    assert_allclose(features, expected, atol=RTOL[dtype])

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import twins
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 
 from tagited import _kernels as kernels
 
@@ -54,39 +54,3 @@ def test_a_row_is_projected_alike_alone_and_in_a_batch(case, dtype):
         assert_array_equal(
             kernels.project(alone, stack, starts[[p]], PRIOR, 1e-3, 50, 1), batch[[p]]
         )
-
-
-def test_gradient_equals_its_twin(case, dtype):
-    loadings = twins.project(case.rows, case.stack, PRIOR)
-    slopes = case.rng.normal(size=loadings.shape) / (1 + loadings)
-    tol, bound = {np.float32: (1e-6, 2e-3), np.float64: (1e-12, 1e-7)}[dtype]
-    stack, padded_slopes = (kernels.padded(matrix, dtype) for matrix in (case.stack, slopes))
-    events, gradient = kernels.backpropagate(
-        case.rows, stack, kernels.padded(loadings, dtype, fill=1), padded_slopes, PRIOR, tol, 1
-    )
-    expected = twins.backpropagate(case.rows, case.stack, loadings, slopes, PRIOR)
-    assert_allclose(gradient[:, : case.rank], expected, atol=bound * max(np.abs(expected).max(), 1))
-    assert not gradient[:, case.rank :].any()
-    expected = twins.apportion(case.rows, case.stack, loadings, 0)[1]
-    assert_allclose(events[:, : case.rank], expected, rtol=bound)
-
-
-@pytest.mark.parametrize(("rank", "order"), [(2, 2), (5, 3), (9, 4), (30, 5)])
-def test_gradient_equals_finite_differences(draw_case, rank, order):
-    case = draw_case(rank, rank, order, lengths=[0, 1, 6, 40, 150])
-    rows, stack, starts = case.arguments(np.float64)
-    coef = kernels.padded(case.rng.normal(size=case.loadings.shape), np.float64)
-
-    def project(stack):
-        return kernels.project(rows, stack, starts, PRIOR, 1e-13, 5_000, 1)
-
-    def loss(log_step):
-        return (coef * np.log1p(project(stack * np.exp(log_step)))).sum()
-
-    loadings = project(stack)
-    _, gradient = kernels.backpropagate(
-        rows, stack, loadings, coef / (1 + loadings), PRIOR, 1e-12, 1
-    )
-    for direction in case.rng.normal(size=(3, *stack.shape)):
-        slope = (loss(1e-5 * direction) - loss(-1e-5 * direction)) / 2e-5
-        assert (gradient * direction).sum() == pytest.approx(slope, rel=1e-5)

@@ -7,6 +7,7 @@ import shutil
 import matplotlib
 import numpy as np
 import pytest
+from cohorts import grouped
 
 from tagited import CountTensor, PoissonCP, TaGiTeDClassifier, TaGiTeDRegressor
 from tagited.datasets import demo_cohort
@@ -33,7 +34,9 @@ def report():
     labels = [ids, [*diagnoses, "Kuru"], medicines]
     X = CountTensor(np.r_[X.coords, rare], np.r_[X.counts, 900, 900], labels=labels, modes=X.modes)
     y, labeled = {OUTCOME: cohort.y_binary}, np.arange(603) >= 3
-    model = TaGiTeDClassifier(6, guidance=3, shareable=False, repeats="all", random_state=0)
+    model = TaGiTeDClassifier(
+        12, seeds={"rare": ["Kuru", "Anemia"]}, shareable=False, repeats="all"
+    )
     model.fit(X, y, labeled)
     steps = [("read", 607), ("left out: no id", 7), ("with a label", 600)]
     account = Account(tuple(Step("/home/me/labels.csv", *step) for step in steps))
@@ -85,7 +88,7 @@ def test_the_page_in_a_browser(page):
         tab.on("console", lambda message: complaints.append(message.text))
         tab.goto(page.as_uri())
         assert (requests, complaints, tab.title()) == ([page.as_uri()], [], SCRIPT)
-        assert tab.locator("article").count() == 6
+        assert tab.locator("article").count() == 12
         assert tab.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True] * 4
         for width in (1200, 600, 340):
             tab.set_viewport_size({"width": width, "height": 800})
@@ -140,22 +143,59 @@ def test_bad_arguments_are_named(report):
         build_report(PoissonCP(1).fit([[1, 2]]), [[1, 2]], [0])
 
 
-def test_cards_say_how_far_to_trust_them():
+def test_a_card_says_who_has_it_and_how_they_fared(tmp_path):
     cohort = demo_cohort(3000)
     X, y = cohort.X, cohort.y_binary
-    report = build_report(TaGiTeDClassifier(random_state=0).fit(X, y), X, y)
+    model = TaGiTeDClassifier().fit(X, y)
+    report = build_report(model, X, y)
     [kidney] = (card for card in report.cards if card.phenotype.title.startswith("Chronic kidney"))
-    assert (kidney.n_halves, kidney.coherence > 0.3) == (2, True)
-    assert "Lung cancer" not in [
-        c.code for c in kidney.phenotype.codes["diagnosis"] if c.weight > 0.01
-    ]
-    loadings = report.loadings[:, report.cards.index(kidney)]
-    members = loadings >= np.maximum(0.5, report.loadings.sum(axis=1) / 10)
+    members = model.transform(X)[:, report.cards.index(kidney)] >= 0.5
+    assert kidney.n_members == members.sum()
+    assert kidney.crude["y"] == pytest.approx((y[members].mean(), y.mean()))
     has = X.code_totals()[:, [list(X.labels[1]).index("Anemia")]].toarray()[:, 0] > 0
     place = [code.code for code in kidney.phenotype.codes["diagnosis"]].index("Anemia")
-    assert kidney.members["diagnosis"][place] == pytest.approx(has[members].mean())
-    assert len({card.phenotype.title for card in report.cards}) == len(report.cards) == 13
-    assert "Kidneys (" in str(report.renamed({kidney.phenotype.name: "Kidneys"}))
+    assert kidney.have_code["diagnosis"][place] == pytest.approx(has[members].mean())
+    assert (kidney.meeting.verdict, kidney.meeting.share > 0.85) == ("tested", True)
+    assert len({card.phenotype.title for card in report.cards}) == len(report.cards)
+
+    renamed = report.renamed({kidney.phenotype.name: "Kidneys"})
+    renamed.write_page(tmp_path / "page.html")
+    assert "Kidneys (" in str(renamed)
+    text = text_of((tmp_path / "page.html").read_text("utf-8"))
+    assert f"Kidneys {kidney.phenotype.title} {members.sum()} patients." in text
+    assert f"×{np.exp(kidney.phenotype.member_effects['y'].value):.2f}" in text
+
+
+def test_many_cards_lead_with_a_few_and_list_every_code(tmp_path):
+    X, groups, has = grouped(8000, 60, 1000)
+    y = np.random.default_rng(0).logistic(size=8000) < has[:, :5].sum(axis=1) * 2 - 2
+    seeds = {"odd": [int(groups[10, 0]), int(groups[11, 0])]}
+    report = build_report(TaGiTeDClassifier(seeds=seeds).fit(X, y), X, y)
+    report.write_page(tmp_path / "page.html")
+    page = (tmp_path / "page.html").read_text("utf-8")
+    assert page.count("<article") == 12
+    assert page.count('id="card-') == len(report.cards) >= 60
+    assert all(re.search(rf"[ >]{code}(\b)", page) for code in groups[30])
+    leading = {
+        c.code
+        for card in report.cards
+        if card.family is not None
+        for c in card.phenotype.codes["mode_1"]
+    }
+    assert set(groups[:5, 0]) <= leading
+
+
+def test_codes_that_do_not_meet_in_held_out_patients_are_marked():
+    X = grouped(8000, 20, 400)[0]
+    y, model = np.arange(8000) % 2, TaGiTeDClassifier(2, method="joint", guidance=0)
+    cards = build_report(model.fit(X, y), X, y).cards
+    assert all(
+        card.meeting.share < 0.7 and card.meeting.strangers
+        for card in cards
+        if card.meeting.verdict == "tested"
+    )
+    cards = build_report(TaGiTeDClassifier().fit(X, y), X, y).cards
+    assert np.nanmedian([card.meeting.share for card in cards]) == pytest.approx(1)
 
 
 def test_a_small_cohort_is_cross_validated():

@@ -6,7 +6,8 @@ from numpy.testing import assert_allclose
 
 from tagited import PoissonCP, TaGiTeDClassifier
 from tagited._blocks import Local
-from tagited._solvers import Records, records
+from tagited._solvers import Records
+from tagited._solvers.core import records
 from tagited.datasets import demo_cohort
 
 

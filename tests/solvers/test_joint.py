@@ -3,8 +3,10 @@ import pytest
 from cohorts import labelled
 from sklearn.metrics import roc_auc_score
 
-from tagited import TaGiTeD, TaGiTeDClassifier
-from tagited._solvers import Settings, joint
+from tagited import PoissonCP, TaGiTeD, TaGiTeDClassifier
+from tagited._solvers import Settings
+from tagited._solvers.paper import joint
+from tagited.datasets import planted_cohort
 
 TASKS = {
     "log": {"class": "log"},
@@ -40,3 +42,13 @@ def test_the_predicting_head_cannot_use_what_the_rows_memorised():
     label_term = model.history_[-1].objective - model.history_[-1].poisson
     assert label_term < 0.1 * 100 * np.log(2)
     assert roc_auc_score(shuffled, model.decision_function(X)) < 0.7
+
+
+def test_a_strength_means_the_same_at_any_cohort_size():
+    """The label term's share of the objective stays put when every patient is there twice."""
+    cohort = planted_cohort(500)
+    start = [np.empty((0, 10)), *PoissonCP().fit(cohort.X).factors_[1:]]
+    model = TaGiTeDClassifier(method="joint", guidance=0.3, init=start, max_iter=2)
+    twice = np.tile(np.arange(500), 2)
+    ends = [model.fit(cohort.X[r], cohort.y_binary[r]).history_[-1] for r in (twice[:500], twice)]
+    assert ends[0].poisson == pytest.approx(ends[1].poisson, abs=0.005)

@@ -3,7 +3,8 @@ import pytest
 from cohorts import poisson_loss, sampled, similarities
 
 from tagited import PoissonCP
-from tagited._solvers import search
+from tagited._solvers.cp_apr import search
+from tagited._solvers.cp_apr.spectrum import top_eigenvectors
 from tagited.datasets import planted_tensor
 
 
@@ -41,3 +42,12 @@ def test_any_order_is_fitted_as_well_as_by_cp_apr(shape, dtype):
     assert poisson_loss(ours, X) < poisson_loss(theirs, X) + 2e-3
     for stage in ("search", "fit"):
         assert (np.diff([i.objective for i in ours.history_ if i.stage == stage]) <= 0).all()
+
+
+@pytest.mark.parametrize("size", [30, 400])
+def test_top_eigenvectors(size):
+    basis = np.linalg.qr(np.random.default_rng(0).normal(size=(size, size)))[0]
+    values = np.append([1, 0.7, 0.5], np.linspace(0.1, -0.4, size - 3))
+    found, vectors = top_eigenvectors(((basis * values) @ basis.T).__matmul__, size, 3)
+    np.testing.assert_allclose(found, values[:3], atol=1e-4)
+    np.testing.assert_allclose(abs(vectors.T @ basis[:, :3]), np.eye(3), atol=0.01)

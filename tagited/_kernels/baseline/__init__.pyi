@@ -1,8 +1,9 @@
-from . import dense as dense
-from . import gradient as gradient
-from . import left_out as left_out
+from . import assign as assign
+from . import design as design
 from . import margins as margins
+from . import merge as merge
 from . import multiplicative as multiplicative
+from . import pairs as pairs
 from . import phi as phi
 from . import project as project
 from . import proximal as proximal

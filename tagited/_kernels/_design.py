@@ -1,0 +1,53 @@
+"""Products with a sparse matrix A, given as rows with one mode. None depends on the threads."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._dispatch import compiled
+from ._passes import adding_to, busy_threads
+from ._rows import Rows, waves
+
+
+def matvec(rows: Rows, vector: NDArray, n_threads: int) -> NDArray[np.float64]:
+    """Return A vector."""
+    product = np.empty(len(rows))
+    compiled.design.matvec(rows, np.ascontiguousarray(vector), product, n_threads)
+    return product
+
+
+def rmatvec(
+    rows: Rows, vector: NDArray, n_threads: int, is_squared: bool = False
+) -> NDArray[np.float64]:
+    """Return Aᵀ vector, with A's entries squared if asked."""
+    total = np.zeros((rows.n_codes, 1))
+    if len(rows.counts):
+        vector = np.ascontiguousarray(vector)
+        for wave, sums in adding_to(total, np.float64, rows.bounds, n_threads):
+            threads = busy_threads(wave, n_threads)
+            compiled.design.rmatvec(rows, vector, is_squared, sums, wave, threads)
+    return total[:, 0]
+
+
+def gram(rows: Rows, weights: NDArray, n_threads: int) -> NDArray[np.float64]:
+    """Return Aᵀ diag(weights) A. Each row's codes must be in order."""
+    lower = np.zeros((rows.n_codes, rows.n_codes))
+    weights = np.ascontiguousarray(weights)
+    for wave in waves(rows.fine_bounds, n_threads):
+        compiled.design.gram(rows, weights, lower, wave[0], wave[-1], n_threads)
+    total = lower + lower.T
+    np.fill_diagonal(total, lower.diagonal())
+    return total
+
+
+def sampled_gram(
+    pattern: Rows, left: Rows, right: Rows, weights: NDArray, n_threads: int
+) -> NDArray[np.float64]:
+    """Return leftᵀ diag(weights) right, at the nonzeros of a pattern."""
+    total = np.zeros((len(pattern.counts), 1))
+    if len(total):
+        # The 8 keeps threads off each other's cache lines.
+        scratch = np.zeros((busy_threads(left.bounds, n_threads), right.n_codes + 8))
+        weights = np.ascontiguousarray(weights)
+        for wave, sums in adding_to(total, np.float64, left.bounds, n_threads):
+            compiled.design.sampled_gram(pattern, left, right, weights, sums, wave, scratch)
+    return total[:, 0]

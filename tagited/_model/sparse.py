@@ -1,0 +1,81 @@
+"""The projection of the default method: a few fixed passes over sparse phenotypes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate, pairwise
+from typing import Self
+
+import numpy as np
+import scipy.sparse
+from numpy.typing import NDArray
+
+from .. import _kernels as kernels
+from .._kernels import Part, Rows, SparseTable
+from .._tensor import CountTensor
+from .vocabulary import Value
+
+NO_CODE = -1
+
+
+@dataclass(frozen=True, eq=False)
+class SparseProjection(Value):
+    """Codes are numbered across all the modes, side by side.
+
+    Cells are split among the columns of `lifts`. Those past the rank are not shown, and take the
+    events that belong on no card that is. A lone phenotype takes no part in that, and reads its
+    code directly.
+    """
+
+    lifts: scipy.sparse.csr_array  # (codes, columns)
+    priors: NDArray[np.float64]  # (columns,): events added to each loading while cells choose
+    lone_codes: NDArray[np.intp]  # (rank,): a lone phenotype's code, or NO_CODE
+    counts_repeats: NDArray[np.bool_]  # (rank,): whether its loading is that code's total, or 1
+    n_passes: int = 4
+    step: float = 0.7  # how far a pass moves the shares; with whole steps they would oscillate
+    least_share: float = 0.05  # of a cell's largest share; smaller ones go to the others
+
+    @cached_property
+    def table(self) -> SparseTable:
+        """The lifts, and below them a row for each code with its lone phenotype, if any."""
+        lone = np.flatnonzero(self.lone_codes != NO_CODE)
+        entries = np.ones(len(lone)), (self.lone_codes[lone], lone)
+        direct = scipy.sparse.csr_array(entries, self.lifts.shape)
+        rows = Rows.of_sparse(scipy.sparse.vstack([self.lifts, direct], format="csr"))
+        return SparseTable(rows, self.priors, self.n_passes, self.step, self.least_share)
+
+    @cached_property
+    def _ceilings(self) -> NDArray[np.float64]:
+        return np.where((self.lone_codes == NO_CODE) | self.counts_repeats, np.inf, 1)
+
+    def loadings(self, cells: Sequence[Part], totals: Sequence[Part], n_threads: int) -> Rows:
+        """Return (patients, rank), from the cells as counted and each code's total as given."""
+        parts = list(cells)
+        if (self.lone_codes != NO_CODE).any():
+            n_codes = self.lifts.shape[0]
+            parts += [(rows, np.where(at < 0, at, at + n_codes)) for rows, at in totals]
+        loadings = kernels.sparse_loadings(parts, self.table, len(self.lone_codes), n_threads)
+        np.minimum(loadings.counts, self._ceilings.take(loadings.codes[:, 0]), out=loadings.counts)
+        return loadings
+
+    def without(self, codes: NDArray[np.bool_]) -> Self:
+        """Return the projection that ignores these codes."""
+        lifts = scipy.sparse.csr_array(self.lifts.multiply(~codes[:, None]))
+        lifts.eliminate_zeros()
+        is_ignored = np.append(codes, False)[self.lone_codes]
+        return replace(self, lifts=lifts, lone_codes=np.where(is_ignored, NO_CODE, self.lone_codes))
+
+
+def parts_with_places(tensors: Sequence[CountTensor], places: Sequence[NDArray]) -> list[Part]:
+    """Pair each tensor with the numbers of its codes. `places` has an array for each code mode."""
+    edges = pairwise(accumulate((tensor.ndim - 1 for tensor in tensors), initial=0))
+    return [
+        (tensor.rows, np.concatenate(places[start:stop], dtype=np.int32))
+        for tensor, (start, stop) in zip(tensors, edges, strict=True)
+    ]
+
+
+def project_codes_sparsely(totals: scipy.sparse.csr_array, loadings: Rows) -> NDArray[np.float64]:
+    """Return (codes, rank): each code's events, split as its patients' events are."""
+    per_event = 1 / np.maximum(loadings.sums_by_row(loadings.counts), kernels.TINY)
+    return (totals.T @ loadings.scaled(per_event).matrix).toarray()

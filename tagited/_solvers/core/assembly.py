@@ -1,0 +1,58 @@
+"""What a model says of its phenotypes, from the training patients' loadings."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse
+from numpy.typing import NDArray
+
+from ..._kernels import Rows
+from ..._model import MEMBER_EVENTS, Features, Model, members_of
+from .privacy import Largest, sum_by_person
+
+
+class Fit(NamedTuple):
+    model: Model
+    # (patients, rank), in the model's order; None if the patients are on a cluster
+    loadings: scipy.sparse.csr_array | NDArray[np.float64] | None
+    unguided: Callable[[], Model]  # gives the model that guidance=0 would have
+
+
+class Summary(NamedTuple):
+    """Sums over the patients, for each phenotype."""
+
+    events: NDArray[np.float64]
+    n_members: NDArray[np.float64]
+    total_member_features: NDArray[np.float64]
+    largest: Largest  # of one person's events
+
+    @property
+    def member_features(self) -> NDArray[np.float64]:
+        """What the head reads of a typical member, or NaN if there is none."""
+        return self.total_member_features / np.where(self.n_members, self.n_members, np.nan)
+
+    @property
+    def dominated(self) -> NDArray[np.bool_]:
+        """Which phenotypes owe most of their events to one person."""
+        return self.largest.values[0] > self.events / 2
+
+
+def summarise(loadings: Rows | NDArray, features: Features, persons: NDArray) -> tuple:
+    """Return a block's terms of a `Summary`."""
+    if isinstance(loadings, Rows):
+        columns, rank = loadings.codes[:, 0], loadings.n_codes
+        is_member = loadings.counts >= MEMBER_EVENTS
+        terms = loadings.counts, is_member, is_member * features.sparse.counts
+        by_person = sum_by_person(persons, loadings.matrix)
+        largest = np.zeros(rank)
+        np.maximum.at(largest, by_person.indices, by_person.data)
+        return *(np.bincount(columns, term, rank) for term in terms), Largest(largest[None])
+    members = members_of(loadings).toarray()
+    terms = loadings, members, members * features.dense[:, : loadings.shape[1]]
+    largest = sum_by_person(persons, loadings).max(axis=0, initial=0, keepdims=True)
+    return *(term.sum(axis=0) for term in terms), Largest(largest)
+
+
+def name_phenotypes(given: Sequence[str], rank: int) -> list[str]:
+    return [*given, *(f"phenotype {number + 1}" for number in range(len(given), rank))]

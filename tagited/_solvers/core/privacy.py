@@ -1,0 +1,115 @@
+"""What a saved model may not show: a code that few patients have, or one patient's own record."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from numpy.typing import NDArray
+
+from ..._blocks import Blocks
+from ..._kernels import thread_count
+from ..._model import SMALLEST_GROUP, Vocabulary
+from ..._tensor import CountTensor, joined_parts
+
+# No patient's events weigh more than this share of an average phenotype's.
+HEAVIEST_SHARE = 0.1
+USUAL_RANK = 44  # where none is given
+SHARE_STEPS = 20  # the share of rare events is saved this coarsely, so it gives no code's total
+
+
+@dataclass(frozen=True)
+class Largest:
+    """The few largest values of each column, in a form that adds up across blocks."""
+
+    values: NDArray[np.float64]  # (few, columns), in rising order
+
+    @classmethod
+    def of(cls, matrix: NDArray, few: int) -> "Largest":
+        padded = np.vstack([np.zeros((few, matrix.shape[1])), matrix])
+        return cls(np.sort(np.partition(padded, -few, axis=0)[-few:], axis=0))
+
+    def __add__(self, other: "Largest") -> "Largest":
+        return self.of(np.vstack([self.values, other.values]), len(self.values))
+
+
+def mark_rare_codes(
+    tensors: Blocks[CountTensor],
+    vocabulary: Vocabulary,
+    patients: Sequence[NDArray],
+    ignore_rare: bool,
+) -> Vocabulary:
+    """Return the vocabulary with its rare codes marked, and the share of events that have one."""
+    rare = [own < SMALLEST_GROUP for own in patients]
+    has_events = [own > 0 for own in patients]
+    n_patients, n_rare, n_with_common = tensors.sum(
+        _rare_shares, list(map(np.logical_and, rare, has_events))
+    )
+    if not n_patients:
+        raise ValueError("X has no events: there is nothing to decompose.")
+    if not n_with_common and all(mode.codes is None for mode in vocabulary.code_modes):
+        # A small unlabelled array: no code has a name, none would be left, and any may be new.
+        return replace(vocabulary, unknown_share=1.0)
+    # Few patients understate the share, since the codes that they happen to have become common.
+    rare_share = min((n_rare + np.sqrt(n_rare)) / n_patients, 1)
+    known_share = (1 - rare_share) * (1 - vocabulary.unknown_share)
+    unknown_share = np.ceil(round((1 - known_share) * SHARE_STEPS, 9)) / SHARE_STEPS
+    pairs = zip(vocabulary.code_modes, rare, strict=True)
+    modes = [replace(mode, rare=own, ignores_rare=ignore_rare) for mode, own in pairs]
+    return replace(vocabulary.with_code_modes(modes), unknown_share=float(unknown_share))
+
+
+def event_ceiling(tensors: Blocks[CountTensor], rank: int | None) -> float:
+    """Return the most events that one patient may weigh, lest they make a phenotype alone."""
+    heaviest, n_events = tensors.sum(_heaviest)
+    ordinary = heaviest.values[0, 0]  # the events of the 11th heaviest patient
+    n_events -= (heaviest.values - ordinary).sum()
+    return max(ordinary, HEAVIEST_SHARE * n_events / (rank or USUAL_RANK)) or np.inf
+
+
+def cap_patients(X: CountTensor, ceiling: float) -> CountTensor:
+    """Scale down the few patients who have more events."""
+    events = sum_by_person(X.persons, X.all_events)[X.persons]
+    if not (events > ceiling).any():
+        return X
+    scales = ceiling / np.maximum(events, ceiling)
+    return joined_parts([part.recounted(part.counts * scales[part.patients]) for part in X.parts])
+
+
+def prevalence(carriers: NDArray, n_patients: int) -> NDArray[np.float64]:
+    """Return shares of the patients, or NaN where that would reveal a group of 1 to 10."""
+    groups = np.array([carriers, n_patients - carriers])
+    is_withheld = ((groups > 0) & (groups < SMALLEST_GROUP)).any(axis=0)
+    return np.where(is_withheld, np.nan, carriers / n_patients)
+
+
+def sum_by_person(persons: NDArray[np.intp], matrix: Any) -> Any:
+    """Add up the rows that have the same id."""
+    n = len(persons)
+    if (persons == np.arange(n)).all():
+        return matrix
+    return scipy.sparse.csr_array((np.ones(n), (persons, np.arange(n))), (n, n)) @ matrix
+
+
+def patients_by_code(X: CountTensor, n_threads: int | None = 1) -> list[NDArray]:
+    """Count, for each code mode, the patients who have each code."""
+    n_threads = thread_count(n_threads, X.nnz)
+    margins = [margin for part in X.parts for margin in part.margins(n_threads)]
+    return patients_in_margins(margins, X.persons)
+
+
+def patients_in_margins(margins: Sequence[CountTensor], persons: NDArray) -> list[NDArray]:
+    matrices = (sum_by_person(persons, margin.rows.matrix) for margin in margins)
+    return [np.bincount(matrix.indices, minlength=matrix.shape[1]) for matrix in matrices]
+
+
+def _rare_shares(X: CountTensor, rare: list[NDArray]) -> tuple[int, float, int]:
+    events, common = X.all_events, X.restricted([~mask for mask in rare]).all_events
+    shares = 1 - common[events > 0] / events[events > 0]
+    return len(shares), float(shares.sum()), int(np.count_nonzero(common))
+
+
+def _heaviest(X: CountTensor) -> tuple[Largest, float]:
+    events = sum_by_person(X.persons, X.all_events[:, None])
+    return Largest.of(events, SMALLEST_GROUP), float(events.sum())

@@ -1,0 +1,79 @@
+"""A block of patients as the user gave them."""
+
+import zlib
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..._blocks import Blocks, Local
+from ..._model import SMALLEST_GROUP, Layout, Vocabulary
+from ..._tensor import CountTensor
+from .settings import Settings
+
+# A block has at least so many nonzeros, which hide the cost of its calls and of its sums by code.
+BLOCK_NONZEROS, BLOCK_NONZEROS_PER_CODE = 2_000_000, 500
+
+
+class Records(NamedTuple):
+    """A tensor, a column per task, and what else is known of each row."""
+
+    tensor: CountTensor
+    outcomes: dict[str, NDArray]
+    weights: NDArray[np.float64] | None = None  # of the patients' labels
+
+    def rows(self, key: slice | NDArray) -> "Records":
+        """Select patients, where every label is a patient's."""
+        outcomes = {name: column[key] for name, column in self.outcomes.items()}
+        weights = None if self.weights is None else self.weights[key]
+        return Records(self.tensor[key], outcomes, weights)
+
+
+def in_blocks(records: Blocks[Records]) -> Blocks[Records]:
+    """Cut a large cohort in this process into blocks, so that no step's scratch grows with it."""
+    if not isinstance(records, Local):
+        return records
+    whole = records.only("Cutting")
+    X, ends = whole.tensor, np.sum([part.indptr[1:] for part in whole.tensor.parts], axis=0)
+    n_codes, n_nonzeros = Layout.of(X).n_codes, int(ends.max(initial=0))
+    n_blocks = n_nonzeros // max(BLOCK_NONZEROS, BLOCK_NONZEROS_PER_CODE * n_codes)
+    if n_blocks < 2:
+        return records
+    # All of a person's rows stay in one block, where they are counted as one patient.
+    persons, rows, last = X.persons, np.arange(len(X)), np.zeros(len(X), np.intp)
+    np.maximum.at(last, persons, rows)
+    closing = np.flatnonzero(np.maximum.accumulate(last[persons]) == rows)
+    inner = closing[ends[closing].searchsorted(np.arange(1, n_blocks) * n_nonzeros / n_blocks)]
+    cuts = np.unique([0, *(inner + 1), len(X)])
+    return Local(*(whole.rows(slice(*own)) for own in pairwise(cuts)))
+
+
+def tensor_of(records: Records) -> CountTensor:
+    return records.tensor
+
+
+def uniform_hashes(ids: NDArray, salt: int = 0) -> NDArray[np.float64]:
+    """Return a random number from 0 to 1 for each id: the same wherever that row is kept."""
+    keys = np.array([zlib.crc32(str(name).encode()) for name in ids.tolist()], np.uint64)
+    # Fibonacci hashing, with the salt turned into another odd multiplier.
+    return keys * np.uint64(0x9E3779B97F4A7C15 * (2 * salt + 1) % 2**64) / 2.0**64
+
+
+def find_seeds(
+    vocabulary: Vocabulary, settings: Settings, usable: Sequence[NDArray[np.bool_]]
+) -> list[NDArray[np.intp]]:
+    """Return each seeded phenotype's codes, numbered across the modes side by side."""
+    starts = np.cumsum([0, *map(len, usable)])
+    seeds = []
+    for name, codes in (settings.seeds or {}).items():
+        if isinstance(codes, str) or not len(codes):
+            raise ValueError(f"The seed {name!r} must be a list of codes, not {codes!r}.")
+        found = list(map(vocabulary.find, codes))
+        for code, (mode, place) in zip(codes, found, strict=True):
+            if not usable[mode][place]:
+                few = f", or fewer than {SMALLEST_GROUP} patients" * settings.fits_only_shareable
+                raise ValueError(f"The code {code!r} of the seed {name!r} has no events{few}.")
+        seeds.append(np.unique([starts[mode] + place for mode, place in found]))
+    return seeds

@@ -1,0 +1,1 @@
+"""Dense phenotypes without labels: Poisson CP decomposition of the counts as given."""

@@ -1,0 +1,119 @@
+"""From dense phenotypes to their model, with heads on the loadings that new patients would get."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import scipy.sparse
+from numpy.typing import NDArray
+
+from ..._blocks import Local
+from ..._model import (
+    Features,
+    Model,
+    Trial,
+    project_codes,
+    split_scale,
+    with_unit_columns,
+    without_prior,
+)
+from ..core.assembly import Summary, name_phenotypes, summarise
+from ..core.privacy import prevalence
+from ..heads.design import Design
+from ..heads.head import OutputHead
+from ..heads.refit import fit_code_heads, fit_heads
+from ..heads.ridge import Prior
+from ..heads.tasks import CodeTask
+from .multiplicative import without_zeros
+from .problem import Problem, State
+from .shard import Shard
+
+
+def assemble(
+    problem: Problem, state: State, strength: float = 0, trials: Sequence[Trial] = ()
+) -> tuple[Model, NDArray[np.float64] | None]:
+    """Return the model and the loadings: the seeded first, the free by weight, the background."""
+    structure, encoding, rank = problem.structure, problem.encoding, state.rank
+    if problem.settings.solver == "mu":
+        state = without_zeros(problem, state)
+    prior = problem.projection_prior if encoding.encoders else 0.0  # that the loadings include
+    if encoding.encoders:
+        state = problem.projection(state)
+    summary = Summary(*state.shards.sum(_summarise, rank, prior))
+    # Emptying a phenotype that is one patient's may make another theirs, so it is repeated.
+    while problem.vocabulary.code_modes[0].ignores_rare and summary.dominated.any():
+        state = problem.projection(State(state.shards, state.stack * ~summary.dominated))
+        summary = Summary(*state.shards.sum(_summarise, rank, prior))
+
+    n_seeds, n_special = len(structure.seeds), structure.n_special
+    free = n_special + np.argsort(-summary.events[n_special:], kind="stable")
+    order = np.r_[:n_seeds, free, n_seeds:n_special].astype(np.intp)
+    names = name_phenotypes(list(map(str, problem.settings.seeds or {})), n_seeds + len(free))
+    head = encoding.head(_heads(problem, state), order, summary.member_features)
+    if strength:  # the phenotypes have seen the labels
+        head = replace(head, intervals=np.full_like(head.intervals, np.nan))
+
+    factors, code_shares = [], []
+    for span, is_fitted in zip(structure.layout.spans, problem.fitted, strict=True):
+        factor = with_unit_columns(state.stack[span], structure.code_events[span])[:, order]
+        entries = scipy.sparse.csc_array(factor)
+        rows = np.flatnonzero(is_fitted)[entries.indices]
+        factors.append(
+            scipy.sparse.csc_array((entries.data, rows, entries.indptr), (len(is_fitted), rank))
+        )
+        code_shares.append(np.zeros(len(is_fitted)))
+        code_shares[-1][is_fitted] = split_scale(structure.code_events[span, None])[1][:, 0]
+    model = Model(
+        problem.vocabulary,
+        problem.counting,
+        factors,
+        weights=(summary.events * structure.layout.part_shares(state.stack))[:, order],
+        code_shares=code_shares,
+        names=[*names, "background"] if structure.has_background else names,
+        prevalence=prevalence(summary.n_members, problem.n_patients)[order],
+        dominated=summary.dominated[order] & (problem.vocabulary.code_modes[0].rare is not None),
+        prior=problem.projection_prior,
+        head=head,
+        record=problem.log.record(problem.n_patients, strength, trials),
+    )
+    if not isinstance(state.shards, Local):
+        return model, None
+    blocks = [without_prior(shard.loadings, rank, prior) for shard in state.shards.blocks]
+    return model, np.concatenate(blocks)[:, order]
+
+
+def patient_design(shard: Shard, rank: int, prior: float) -> Design:
+    """Return the design of a shard whose loadings are projections."""
+    features = Features.of(without_prior(shard.loadings, rank, prior), None, shard.covariates)
+    return Design.of(features, shard.targets, shard.n_threads)
+
+
+def patient_prior(problem: Problem, rank: int) -> Prior:
+    return Prior(np.append(np.zeros(rank, np.intp), 1 + problem.encoding.other_groups))
+
+
+def code_events(problem: Problem, state: State, task: CodeTask) -> NDArray[np.float64]:
+    """Project a mode's codes, from a state whose loadings are projections."""
+    shard, prior = state.shards.only("A task on a code mode"), problem.projection_prior
+    spans = problem.structure.layout.spans[: task.tensor.ndim - 1]
+    factors = [without_prior(shard.loadings, state.rank, prior), *(state.stack[s] for s in spans)]
+    del factors[task.mode]
+    dtype = problem.settings.exact_dtype
+    return project_codes(task.tensor, task.mode, factors, prior, dtype, shard.n_threads)
+
+
+def _heads(problem: Problem, state: State) -> dict[int, list[OutputHead]]:
+    encoding = problem.encoding
+    heads = {
+        task.mode: fit_code_heads(code_events(problem, state, task), task.targets, task.terms)
+        for task in encoding.code_tasks
+    }
+    if terms := encoding.terms(0):
+        designs = state.shards.map(patient_design, state.rank, problem.projection_prior)
+        heads[0] = fit_heads(designs, terms, patient_prior(problem, state.rank), encoding.contrasts)
+    return heads
+
+
+def _summarise(shard: Shard, rank: int, prior: float) -> tuple:
+    events = without_prior(shard.loadings, rank, prior)
+    return summarise(events, Features.of(events, None, events[:, :0]), shard.tensor.persons)

@@ -1,0 +1,55 @@
+"""CP-APR with multiplicative updates, exactly as Chi and Kolda (2012) define it."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from ... import _kernels as kernels
+from ..._blocks import Local
+from ..._model import rows_by_mode, split_scale
+from ..core.log import Step
+from .problem import Problem, State
+from .shard import poisson
+from .structure import Structure
+
+# The paper's constants. An entry below KAPPA_TOL that Φ would raise is stuck, and gets KAPPA more.
+KAPPA, KAPPA_TOL, LEAST_MEAN = 0.01, 1e-10, 1e-10
+
+
+def multiplicative_steps(
+    problem: Problem, structure: Structure, state: State
+) -> Iterator[Step[State]]:
+    """Update one mode at a time, until every mode meets its KKT conditions."""
+    shard, settings, rank = state.shards.only('solver="mu"'), problem.settings, state.rank
+    rows = [rows_by_mode(shard.tensor, mode) for mode in range(shard.tensor.ndim)]
+    scales, patients = split_scale(shard.loadings[:, :rank])
+    factors = [patients, *(state.stack[span] for span in structure.layout.spans)]  # (size, rank)
+    phis = [np.zeros((1, rank))] * len(factors)
+    while True:
+        has_moved = False
+        for mode, factor in enumerate(factors):
+            stuck = (factor < KAPPA_TOL) & (phis[mode] > 1)
+            start = shard.padded((factor + KAPPA * stuck) * scales)
+            others = shard.padded(np.vstack(factors[:mode] + factors[mode + 1 :]))
+            sweep = partial(kernels.multiplicative, rows[mode], others, start, floor=LEAST_MEAN)
+            # Each row runs all its sweeps while its π is in the cache, but the stopping rule looks
+            # at all rows. If it would have fired, which is rare, they are repeated up to there.
+            n_updates = settings.max_inner_iter
+            updated, phi, violations = sweep(n_updates, n_updates, shard.n_threads)
+            if (violations < settings.tol).any():
+                n_updates = int(np.argmax(violations < settings.tol))
+                updated, phi, _ = sweep(n_updates + 1, n_updates, shard.n_threads)
+            phis[mode], has_moved = phi[:, :rank], has_moved or n_updates > 0
+            scales, factors[mode] = split_scale(updated[:, :rank])
+        loaded, stack = shard.with_loadings(factors[0] * scales), np.vstack(factors[1:])
+        fit = poisson(loaded, stack) / structure.n_events
+        yield Step(State(Local(loaded), stack), fit, fit, not has_moved)
+
+
+def without_zeros(problem: Problem, state: State) -> State:
+    """CP-APR leaves known codes that no phenotype can produce together, and such events vanish."""
+    least_rate = 1e4 * kernels.FLOORS[np.dtype(problem.settings.exact_dtype)]
+    least_entry = least_rate ** (1 / len(problem.structure.layout.spans))
+    is_known = problem.structure.code_events[:, None] > 0
+    return state._replace(stack=np.maximum(state.stack, least_entry * is_known))

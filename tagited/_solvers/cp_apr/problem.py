@@ -1,0 +1,54 @@
+"""What stays the same while dense phenotypes are fitted, and what changes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..._blocks import Blocks
+from ..._model import Counting, Vocabulary
+from ..core.log import Log
+from ..core.settings import Settings
+from ..heads.tasks import Encoding
+from .shard import Shard, converted, projected
+from .structure import Structure
+
+# Events added to each projected loading. They make it unique, and smooth in the code factors.
+PROJECTION_PRIOR = 0.1
+CYCLES = 10  # of the projection of training patients, which starts from their last loadings
+
+
+class State(NamedTuple):
+    """A model in the making: the loadings, which are in the shards, and the code factors."""
+
+    shards: Blocks[Shard]
+    stack: NDArray[np.float64]  # (codes, rank)
+
+    @property
+    def rank(self) -> int:
+        return self.stack.shape[1]
+
+
+@dataclass(frozen=True)
+class Problem:
+    settings: Settings
+    structure: Structure  # a stage may work with a variant
+    n_patients: int
+    n_nonzeros: int
+    rng: np.random.Generator
+    log: Log
+    vocabulary: Vocabulary  # all that was declared, with the rare codes marked
+    fitted: Sequence[NDArray[np.bool_]]  # by code mode, which codes have a row in the stack
+    counting: Counting
+    encoding: Encoding
+
+    @property
+    def projection_prior(self) -> float:
+        return PROJECTION_PRIOR * self.structure.event_size
+
+    def projection(self, state: State) -> State:
+        """Return the state with the loadings that its patients would get as new patients."""
+        shards = state.shards.map(converted, state.rank, self.settings.quick_dtype)
+        return State(shards.map(projected, state.stack, self.projection_prior, CYCLES), state.stack)

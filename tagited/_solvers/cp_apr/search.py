@@ -1,0 +1,195 @@
+"""From the spectrum to a start: with the seeded phenotypes, or near the likeliest optimum."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import xlogy
+
+from ..._blocks import Blocks
+from ..._model import Layout
+from ..core.log import Step
+from ..core.records import uniform_hashes
+from .em import passes
+from .problem import Problem, State
+from .shard import Shard, poisson, projected, started
+from .spectrum import Spectrum
+from .structure import Structure
+
+# Heavy priors keep entries within reach of the updates, and so smooth away shallow optima.
+SEARCH_LOADING_PRIOR, SEARCH_CODE_PRIOR = 2.0, 0.5
+SPARE = 8  # components that the search starts with beyond the rank
+ROUGH_TOLS = 3  # a pass that gains less than this many times `tol` ends its run of passes
+# A trial tries a split per component, so a high rank needs few trials: this many splits in all.
+SPLITS, MOST_TRIALS = 300, 20
+IDLE_SPLITS = 40  # the search ends after so many in a row have gained nothing
+# More nonzeros than this no longer change which optimum is best, so the search samples patients.
+ENOUGH_NONZEROS, ENOUGH_PER_COMPONENT = 500_000, 10_000
+
+
+def spectral_start(problem: Problem, shards: Blocks[Shard], spectrum: Spectrum, rank: int) -> State:
+    """Return the spectrum's start, in which each seeded phenotype takes the place of its like."""
+    structure = problem.structure
+    shards = shards.map(started, rank, problem.settings.quick_dtype)
+    free = spectrum.start(max(rank - structure.has_background, 1))
+    special = np.tile(structure.frequencies, structure.n_special)
+    for column, rows in enumerate(structure.seeds):
+        special[rows, column] += 1 / len(rows)
+        free = np.delete(free, free[rows].sum(axis=0).argmax(), axis=1)
+    state = State(shards, structure.layout.normalised(np.hstack([special, free])[:, :rank]))
+    if not structure.seeds:
+        return state
+    state = State(shards.map(_restricted, structure), state.stack)
+    found, stack = _settled(problem, _loosened(structure), state)[0]
+    return State(found.map(_unrestricted), stack)
+
+
+def search(problem: Problem, shards: Blocks[Shard], rank: int) -> State:
+    """Return a start from which EM does not stall with two phenotypes sharing a component."""
+    sample, structure = _sampled(problem, shards, rank)
+    spectrum = Spectrum.of(sample, structure.layout, rank + SPARE, problem.settings.quick_dtype)
+    grown = spectral_start(replace(problem, structure=structure), sample, spectrum, rank + SPARE)
+    steps = search_steps(problem, _loosened(structure), grown, rank)
+    found, stack = problem.log.run("search", steps, 1 + min(SPLITS // rank, MOST_TRIALS))
+    if sample is shards:
+        return State(found.map(_unrestricted), stack)
+    shards = shards.map(started, rank, problem.settings.quick_dtype)
+    return State(shards.map(projected, stack, problem.projection_prior, 1), stack)
+
+
+def search_steps(
+    problem: Problem, structure: Structure, grown: State, rank: int
+) -> Iterator[Step[State]]:
+    """Merge a model down to the rank, then split it and merge again. Yield the likeliest so far."""
+    best, pattern = Step(grown, np.inf, np.inf), np.random.default_rng(0)  # the same at every seed
+    prior = SEARCH_LOADING_PRIOR * structure.event_size
+    grown, n_idle = State(grown.shards.map(_restricted, structure), grown.stack), 0
+    while True:
+        shrunk = _merged(structure, *_settled(problem, structure, grown), prior, rank)
+        state, _ = _settled(problem, structure, shrunk)
+        objective = state.shards.sum(poisson, state.stack, True) / structure.n_events
+        n_idle = 0 if objective < best.objective - problem.settings.least_gain else n_idle + rank
+        if objective < best.objective:
+            best = Step(state, objective, objective)
+        yield best._replace(has_converged=n_idle >= IDLE_SPLITS)
+        grown = _split(structure, best.state, pattern)
+
+
+def _loosened(structure: Structure) -> Structure:
+    return replace(structure, code_prior=SEARCH_CODE_PRIOR, penalties=(), n_frozen=0)
+
+
+def _settled(problem: Problem, structure: Structure, state: State) -> tuple[State, NDArray]:
+    prior, settings = SEARCH_LOADING_PRIOR * structure.event_size, problem.settings
+    return passes(structure, state, settings.max_inner_iter, prior, ROUGH_TOLS * settings.tol)
+
+
+def _sampled(problem: Problem, shards: Blocks[Shard], rank: int) -> tuple[Blocks[Shard], Structure]:
+    """Return enough patients to search on, and their structure."""
+    structure = problem.structure
+    share = max(ENOUGH_NONZEROS, ENOUGH_PER_COMPONENT * rank) / problem.n_nonzeros
+    if share >= 1 or structure.seeds:  # a seeded phenotype may be too rare to sample
+        return shards, structure
+    sample, n_events = shards.step(_sample, share, structure.layout)
+    if not 0.5 < n_events / (share * structure.n_events) < 2:  # a few patients hold most events
+        return shards, structure
+    events = structure.code_events * n_events / structure.n_events
+    return sample, replace(structure, code_events=events)
+
+
+def _split(structure: Structure, state: State, pattern: np.random.Generator) -> State:
+    """Split every free component. The halves of two phenotypes drift apart."""
+    (shards, stack), special = state, structure.n_special
+    # Shares near 0 or 1 start the halves far enough apart to part within a few passes.
+    angles = pattern.random(stack[:, special:].shape, np.float32) * np.float32(np.pi / 2)
+    moved = stack[:, special:] * np.sin(angles) ** 2
+    halves = np.hstack([stack[:, :special], stack[:, special:] - moved, moved])
+    return State(shards.map(_halved, special, state.rank), structure.layout.normalised(halves))
+
+
+def _merged(structure: Structure, state: State, weights: NDArray, prior: float, rank: int) -> State:
+    """Merge the cheapest pairs until the rank is the one asked for."""
+    costs = _merge_costs(structure.layout, state, weights, prior)
+    special, owners = structure.n_special, np.arange(state.rank)
+    # A free component may be dropped into a special one, but only if no free one is left.
+    costs[:special] = costs[:, :special] = np.finfo(float).max
+    costs[np.tril_indices(state.rank)] = costs[:special, :special] = np.inf
+    for _ in range(state.rank - rank):
+        kept, freed = np.unravel_index(costs.argmin(), costs.shape)
+        owners[owners == freed] = kept
+        symmetric = np.minimum(costs[[kept, freed]], costs[:, [kept, freed]].T)
+        dearer = symmetric.max(axis=0)
+        costs[kept, kept + 1 :], costs[:kept, kept] = dearer[kept + 1 :], dearer[:kept]
+        costs[freed] = costs[:, freed] = np.inf
+    events = _pooled(state.stack * (weights + prior), owners)
+    return State(
+        state.shards.map(_with_pooled_loadings, owners), structure.layout.normalised(events)
+    )
+
+
+def _merge_costs(layout: Layout, state: State, weights: NDArray, prior: float) -> NDArray:
+    """Estimate the likelihood that merging each pair would lose.
+
+    If z says which of the pair an event came from, the loss is at most the events times
+    Σ_modes I(z; mode) − I(z; cell). With ρ the Bhattacharyya overlap of the pair in a mode,
+    I(z; mode) ≈ H(z) (1 − ρ) and I(z; cell) ≈ H(z) (1 − Π ρ).
+    """
+    roots = [np.sqrt(state.stack[span]) for span in layout.spans]
+    grams = [state.shards.sum(_root_gram, state.rank, prior), *(root.T @ root for root in roots)]
+    norms = np.sqrt([np.diag(gram) for gram in grams]) + 1e-100
+    overlaps = np.array(grams) / norms[:, :, None] / norms[:, None, :]
+    own, both = xlogy(weights, weights), weights[:, None] + weights
+    entropy = xlogy(both, both) - own - own[:, None]
+    return entropy * ((1 - overlaps).sum(axis=0) - 1 + overlaps.prod(axis=0))
+
+
+def _restricted(shard: Shard, structure: Structure) -> Shard:
+    """Learn a seeded component only from patients who have one of its codes in each seeded mode.
+
+    Left to everyone, a rare phenotype's component would drift to a common one.
+    """
+    if not structure.seeds:
+        return shard
+    margins, allowed = shard.margins.rows, np.ones((len(shard.rows), len(structure.seeds)), bool)
+    for column, seeds in enumerate(structure.seeds):
+        for span in structure.layout.spans:
+            if len(own := seeds[(span.start <= seeds) & (seeds < span.stop)]):
+                allowed[:, column] &= margins.sums_by_row(np.isin(margins.codes[:, 0], own)) > 0
+    loadings = shard.loadings.copy()
+    loadings[:, : allowed.shape[1]] = allowed
+    return replace(shard, loadings=loadings, allowed=allowed)
+
+
+def _unrestricted(shard: Shard) -> Shard:
+    return replace(shard, allowed=None)
+
+
+def _sample(shard: Shard, share: float, layout: Layout) -> tuple[Shard, float]:
+    X = shard.tensor[uniform_hashes(shard.tensor.ids) < share]
+    sample = Shard.of(X, layout, shard.n_threads)
+    return sample, float(sample.events.sum())
+
+
+def _halved(shard: Shard, special: int, rank: int) -> Shard:
+    halves = shard.loadings[:, special:rank] / 2
+    return shard.with_loadings(np.hstack([shard.loadings[:, :special], halves, halves]))
+
+
+def _with_pooled_loadings(shard: Shard, owners: NDArray) -> Shard:
+    return shard.with_loadings(_pooled(shard.loadings, owners))
+
+
+def _pooled(matrix: NDArray, owners: NDArray) -> NDArray:
+    """Add each column to its owner's, and keep the owners."""
+    kept, places = np.unique(owners, return_inverse=True)
+    pooled = matrix.take(kept, axis=1)
+    for column in np.setdiff1d(np.arange(len(owners)), kept):
+        pooled[:, places[column]] += matrix[:, column]
+    return pooled
+
+
+def _root_gram(shard: Shard, rank: int, prior: float) -> NDArray:
+    events = np.maximum(shard.loadings[:, :rank] - shard.loadings.dtype.type(prior), 0)
+    roots = np.sqrt(events, dtype=np.float64)
+    return roots.T @ roots

@@ -1,0 +1,127 @@
+"""One block's share of a fit, and the passes that every solver makes over it."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from ... import _kernels as kernels
+from ..._model import Layout, projection_tol
+from ..._tensor import CountTensor
+from ..heads.design import Targets
+
+
+@dataclass(frozen=True)
+class Margins:
+    """The root of each patient's total for each code in the stack, found when first needed."""
+
+    tensor: CountTensor
+    layout: Layout
+    n_threads: int
+
+    @cached_property
+    def rows(self) -> kernels.Rows:
+        totals = self.tensor.all_code_totals(self.n_threads)
+        places = np.concatenate(
+            [np.arange(s.start, s.stop, dtype=np.int32) for s in self.layout.spans]
+        )
+        codes = places.take(totals.indices)
+        values = np.sqrt(totals.data, out=totals.data)
+        return kernels.Rows.of_matrix(totals.indptr, codes, values, self.layout.n_codes)
+
+
+@dataclass(frozen=True)
+class Shard:
+    """A block of patients. What changes during a fit is replaced, never written to."""
+
+    tensor: CountTensor
+    rows: kernels.Rows
+    margins: Margins
+    events: NDArray[np.float64]  # (patients,)
+    n_threads: int
+    covariates: NDArray[np.float64]  # (patients, columns), after those of volume
+    targets: Targets
+    loadings: NDArray  # (patients, rank), padded; their dtype is that of the passes
+    previous: NDArray | None = None  # the loadings one pass ago, for momentum
+    hidden_weights: NDArray = field(default_factory=lambda: np.empty(0))  # of held-out labels
+    allowed: NDArray[np.bool_] | None = None  # who may load on each of the first components
+
+    @classmethod
+    def of(cls, X: CountTensor, layout: Layout, n_threads: int | None) -> Self:
+        """Return a shard with no labels, no covariates and no components yet."""
+        rows, nothing = layout.rows(X), np.empty((len(X), 0))
+        n_threads = kernels.thread_count(n_threads, len(rows.counts))
+        targets = Targets(nothing, nothing, np.empty(0, np.intp))
+        margins = Margins(X, layout, n_threads)
+        return cls(X, rows, margins, X.all_events, n_threads, nothing, targets, nothing)
+
+    def padded(self, stack: NDArray) -> NDArray:
+        return kernels.padded(stack, self.loadings.dtype)
+
+    def with_loadings(self, loadings: NDArray, dtype: DTypeLike | None = None) -> "Shard":
+        """Return this shard with loadings that are not yet padded."""
+        padded = kernels.padded(loadings, dtype or self.loadings.dtype, fill=1)
+        return replace(self, loadings=padded, previous=None)
+
+
+def started(shard: Shard, rank: int, dtype: DTypeLike | None = None) -> Shard:
+    """Give every patient equal loadings. Their scale does not affect the first pass."""
+    return shard.with_loadings(np.broadcast_to(1.0, (len(shard.rows), rank)), dtype)
+
+
+def converted(shard: Shard, rank: int, dtype: DTypeLike) -> Shard:
+    is_so = shard.loadings.dtype == dtype
+    return (
+        replace(shard, previous=None)
+        if is_so
+        else shard.with_loadings(shard.loadings[:, :rank], dtype)
+    )
+
+
+def code_events(shard: Shard) -> NDArray[np.float64]:
+    """Return the events of each code: the pass of a model with a single component."""
+    stack = kernels.padded(np.ones((shard.rows.n_codes, 1)), np.float64)
+    loadings = started(shard, 1, np.float64).loadings
+    return kernels.apportion(shard.rows, stack, loadings, 0, shard.n_threads)[1][:, 0]
+
+
+def apportion(
+    shard: Shard, stack: NDArray, prior: float, momentum: float = 0
+) -> tuple[Shard, NDArray[np.float64]]:
+    """Update the loadings by b ← b * Φ + prior, and return the (codes, rank) events."""
+    loadings, events = kernels.apportion(
+        shard.rows,
+        shard.padded(stack),
+        shard.loadings,
+        prior,
+        shard.n_threads,
+        shard.previous,
+        momentum,
+    )
+    if shard.allowed is not None:
+        loadings[:, : shard.allowed.shape[1]] *= shard.allowed
+    return replace(shard, loadings=loadings, previous=shard.loadings), events[:, : stack.shape[1]]
+
+
+def projected(shard: Shard, stack: NDArray, prior: float, max_cycles: int) -> Shard:
+    """Solve for the loadings with the code factors fixed, starting from the present ones."""
+    stack, tol = shard.padded(stack), projection_tol(prior)
+    loadings = kernels.project(
+        shard.rows, stack, shard.loadings, prior, tol, max_cycles, shard.n_threads
+    )
+    return replace(shard, loadings=loadings, previous=None)
+
+
+def poisson(shard: Shard, stack: NDArray, rescale: bool = False) -> float:
+    """Return Σ m − x log m, with each patient's loadings scaled to their events if asked."""
+    mass = np.einsum("pr->p", shard.loadings[:, : stack.shape[1]], dtype=np.float64)
+    likelihood = kernels.likelihood(
+        shard.rows, shard.padded(stack), shard.loadings, shard.n_threads
+    ).sum()
+    if not rescale:
+        return float(mass.sum() - likelihood)
+    filled = (shard.events > 0) & (mass > 0)
+    events = shard.events[filled]
+    return float((events * (1 - np.log(events / mass[filled]))).sum() - likelihood)

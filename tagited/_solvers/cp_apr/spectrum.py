@@ -1,0 +1,150 @@
+"""A start from the codes' co-occurrence, with no randomness, and the rank that it supports.
+
+T is patients × codes, with each row divided by √(its sum − 1). Q = TᵀT with a zero diagonal, and p
+is its row sums. Groups of codes that occur together are the top eigenvectors of Q / √(p pᵀ). Q is
+never formed: a product with it is a sum over blocks.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+import scipy.linalg
+from numpy.typing import DTypeLike, NDArray
+
+from ... import _kernels as kernels
+from ..._blocks import Blocks
+from ..._model import Layout
+from .shard import Shard
+
+DEGREE_FLOOR = 0.05  # of the mean of p, added to it so that rare codes cannot lead
+SMOOTHING = 0.1  # the share of a start that is spread over all codes, so that any can grow
+SPARE_VECTORS, N_ROUNDS = 8, 6  # for the eigenvectors; more change no phenotype that is real
+# Real records have ever fainter groups. Past this many they replicate less, and add no accuracy.
+FAINT_RANK = 44
+MAX_AUTO_RANK = 56  # up to here all the groups are taken, if the next is this much fainter:
+CLEAR_GAP = 0.7
+
+
+class Scaled(NamedTuple):
+    """A block of T."""
+
+    rows: kernels.Rows
+    n_threads: int
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    layout: Layout
+    degrees: NDArray[np.float64]  # (codes,): p, which is 0 for a code with no events
+    values: NDArray[np.float64]  # falling; fewer than were asked for if there are few codes
+    vectors: NDArray[np.float64]  # (codes, values)
+    noise: float  # the largest eigenvalue that chance would give
+
+    @classmethod
+    def of(cls, shards: Blocks[Shard], layout: Layout, n_vectors: int, dtype: DTypeLike) -> Self:
+        blocks, (sums, diagonal) = shards.step(_scaled)
+        used = np.flatnonzero(diagonal)
+        degrees = np.maximum(sums - diagonal, 0)
+        degrees[used] += DEGREE_FLOOR * degrees[used].mean() or 1
+        scales = np.zeros(len(degrees))
+        scales[used] = degrees[used] ** -0.5
+
+        def times(vectors: NDArray) -> NDArray:
+            full = np.zeros((len(degrees), vectors.shape[1]))
+            full[used] = vectors * scales[used, None]
+            images = blocks.sum(_gram_times, kernels.padded(full, dtype))
+            images = images[:, : full.shape[1]] - diagonal[:, None] * full
+            return images[used] * scales[used, None]
+
+        values, vectors = top_eigenvectors(times, len(used), min(n_vectors, len(used)))
+        full = np.zeros((len(degrees), len(values)))
+        full[used] = vectors
+        # Wigner's edge: twice the root of a row's summed variance.
+        noise = 2 * np.sqrt(max(blocks.sum(_variance, scales**2), 0) / len(used))
+        return cls(layout, degrees, values, full, float(noise))
+
+    @property
+    def rank(self) -> int:
+        """The number of groups that stand out from chance, and are worth fitting."""
+        n = max(int((self.values > self.noise).sum()), 1)
+        ends_clearly = n < len(self.values) and self.values[n] < CLEAR_GAP * self.values[n - 1]
+        # With no faint group to take stray events, the weakest would. So they get their own.
+        return n + 1 if ends_clearly and n < MAX_AUTO_RANK else min(n, FAINT_RANK)
+
+    def start(self, rank: int) -> NDArray[np.float64]:
+        """Return a stack. Its eigenvectors are rotated as in Damle, Minden and Ying (2019)."""
+        embedding = self.vectors[:, :rank] * np.sqrt(abs(self.values[:rank]))
+        n_found = embedding.shape[1]
+        anchors = scipy.linalg.qr(embedding.T, mode="r", pivoting=True)[1][:n_found]
+        rotated = embedding @ scipy.linalg.polar(embedding[anchors].T)[0]
+        groups = np.maximum(rotated, 0) ** 2 * np.sqrt(self.degrees)[:, None]
+        # A fixed pattern parts components that the margins cannot, or that outnumber the codes.
+        pattern = np.random.default_rng(0).exponential(size=(np.count_nonzero(self.degrees), rank))
+        pattern[:, :n_found] = 1 + pattern[:, :n_found] / 100
+        stack = np.zeros((len(self.degrees), rank))
+        stack[self.degrees > 0] = pattern * self.degrees[self.degrees > 0, None]
+        stack = SMOOTHING * self.layout.normalised(stack)
+        stack[:, :n_found] += (1 - SMOOTHING) * self.layout.normalised(groups)
+        return self.layout.completed(stack)
+
+
+def top_eigenvectors(
+    times: Callable[[NDArray], NDArray], size: int, n_wanted: int
+) -> tuple[NDArray, NDArray]:
+    """Return a symmetric operator's largest eigenvalues and their vectors: block Davidson.
+
+    Each round costs one product, which on a cluster is one round trip. In single precision the
+    rest would be quicker, but the order of the patients would then move weights by a thousandth.
+    """
+    width = n_wanted + SPARE_VECTORS
+    if is_small := size <= N_ROUNDS * width:  # the rounds would multiply as many vectors
+        basis = np.eye(size)
+    else:
+        basis = _orthonormal(np.random.default_rng(0).standard_normal((size, width)))
+    images = times(basis)
+    for done in range(N_ROUNDS + 1):
+        values, mixes = np.linalg.eigh(basis.T @ images)
+        values, mixes = values[::-1][: 2 * width], mixes[:, ::-1][:, : 2 * width].copy()
+        basis, images = basis @ mixes, images @ mixes
+        if is_small or done == N_ROUNDS:
+            break
+        fresh = images[:, :width]
+        for _ in range(2):  # the second time removes what rounding left
+            fresh = _orthonormal(fresh - basis @ (basis.T @ fresh))
+        if not fresh.size:
+            break
+        basis, images = np.hstack([basis, fresh]), np.hstack([images, times(fresh)])
+    return values[:n_wanted], basis[:, :n_wanted]
+
+
+def _orthonormal(vectors: NDArray) -> NDArray:
+    """Several times sooner than QR, but to half the digits. Dependent directions are dropped."""
+    squares, directions = np.linalg.eigh(vectors.T @ vectors)
+    kept = squares > 1e-12 * squares.max(initial=0)
+    return vectors @ (directions[:, kept] / np.sqrt(squares[kept]))
+
+
+def _scaled(shard: Shard) -> tuple[Scaled, tuple[NDArray, NDArray]]:
+    """Return the block of T, and the row sums and the diagonal of TᵀT."""
+    margins, n_threads = shard.margins.rows, shard.n_threads
+    sums = margins.sums_by_row(margins.counts)
+    scales = np.maximum(sums - 1, 1) ** -0.5
+    rows = replace(margins, counts=margins.counts * scales.repeat(np.diff(margins.indptr)))
+    totals = kernels.transposed_times(
+        rows, kernels.padded((sums * scales)[:, None], float), n_threads
+    )
+    diagonal = np.bincount(rows.codes[:, 0], rows.counts**2, rows.n_codes)
+    return Scaled(rows, n_threads), (totals[:, 0], diagonal)
+
+
+def _gram_times(block: Scaled, vectors: NDArray) -> NDArray:
+    rows, n_threads = block
+    return kernels.transposed_times(rows, kernels.times(rows, vectors, n_threads), n_threads)
+
+
+def _variance(block: Scaled, inverse_degrees: NDArray) -> float:
+    """Return the sum of the squares of each patient's terms in Q / √(p pᵀ)."""
+    terms = block.rows.counts**2 * inverse_degrees[block.rows.codes[:, 0]]
+    return float(np.square(block.rows.sums_by_row(terms)).sum() - terms @ terms)

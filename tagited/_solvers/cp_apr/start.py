@@ -1,0 +1,164 @@
+"""From the records to a problem of dense phenotypes, and a start for it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..._blocks import Blocks, Local
+from ..._kernels import thread_count
+from ..._model import (
+    SMALLEST_GROUP,
+    Counting,
+    Layout,
+    Vocabulary,
+    check_size,
+    record_sizes,
+    split_scale,
+)
+from ..core.log import Log
+from ..core.privacy import cap_patients, event_ceiling, mark_rare_codes, patients_by_code
+from ..core.records import Records, find_seeds, tensor_of
+from ..core.settings import Settings
+from ..heads.tasks import Encoding
+from .problem import Problem, State
+from .search import search
+from .shard import Shard, code_events, started
+from .spectrum import MAX_AUTO_RANK, Spectrum
+from .structure import Overlap, Structure
+
+
+def set_up(
+    records: Blocks[Records], vocabulary: Vocabulary, encoding: Encoding, settings: Settings
+) -> tuple[Problem, State]:
+    check_size(settings.rank or 1, n_codes=vocabulary.layout.n_codes)
+    if settings.has_start and len(vocabulary.parts) > 1:
+        raise ValueError('A side matrix needs solver="auto" and init=None.')
+    counting = Counting()
+    if settings.method == "projected" and encoding.terms(0):
+        counting = Counting(volume="known" if vocabulary.unknown_share else "all", has_roots=True)
+    encoding = encoding.with_volume(counting, vocabulary)
+
+    tensors = records.map(tensor_of)
+    patients = tensors.sum(patients_by_code, settings.n_threads)
+    vocabulary = mark_rare_codes(tensors, vocabulary, patients, settings.fits_only_shareable)
+    is_screened = vocabulary.code_modes[0].ignores_rare
+    usable = [counts >= (SMALLEST_GROUP if is_screened else 1) for counts in patients]
+    # A start, and labels on codes, have a row for every declared code.
+    keeps_all = settings.has_start or encoding.code_tasks or not all(map(np.any, usable))
+    fitted = [np.ones_like(mask) for mask in usable] if keeps_all else usable
+    sizes = iter(int(mask.sum()) for mask in fitted)
+    layout = Layout(tuple(tuple(next(sizes) for _ in shape) for shape in vocabulary.layout.shapes))
+    ceiling = event_ceiling(tensors, settings.rank) if is_screened else np.inf
+    shards = records.map(
+        _shard, usable, bool(keeps_all), ceiling, layout, counting, encoding, settings.n_threads
+    )
+
+    n_patients, n_nonzeros, events = shards.sum(_census)
+    rows = np.full(sum(map(len, fitted)), -1)
+    rows[np.concatenate(fitted)] = np.concatenate([np.r_[span] for span in layout.spans])
+    has_events = np.split((rows >= 0) & (events[rows] > 0), np.cumsum(list(map(len, fitted)))[:-1])
+    seeds = tuple(rows[codes] for codes in find_seeds(vocabulary, settings, has_events))
+    rank = settings.rank or _supported_rank(shards, layout, settings, n_nonzeros, len(seeds))
+    check_size(
+        rank, n_codes=vocabulary.layout.n_codes, n_patients=n_patients * isinstance(shards, Local)
+    )
+    structure = _structure(layout, events, seeds, rank, n_nonzeros, settings)
+    problem = Problem(
+        settings,
+        structure,
+        n_patients,
+        n_nonzeros,
+        settings.generator(),
+        Log(settings),
+        vocabulary,
+        fitted,
+        counting,
+        encoding,
+    )
+    return problem, _start(problem, shards, rank)
+
+
+def _shard(
+    records: Records,
+    usable: Sequence[NDArray[np.bool_]],
+    keeps_all: bool,
+    ceiling: float,
+    layout: Layout,
+    counting: Counting,
+    encoding: Encoding,
+    n_threads: int | None,
+) -> Shard:
+    given = records.tensor
+    X = given.restricted(usable) if keeps_all else given.narrowed(usable)
+    shard = Shard.of(cap_patients(X, ceiling) if ceiling < np.inf else X, layout, n_threads)
+    if not encoding.encoders:
+        return shard
+    volume = np.empty((len(X), 0))
+    if counting.volume != "none":
+        sizes = record_sizes(given if counting.volume == "all" else X, shard.n_threads)
+        volume = counting.volume_terms(sizes)
+    covariates = encoding.other_features(X, volume)
+    return replace(shard, covariates=covariates, targets=encoding.patient_targets(records))
+
+
+def _census(shard: Shard) -> tuple[int, int, NDArray]:
+    return len(shard.rows), len(shard.rows.counts), code_events(shard)
+
+
+def _supported_rank(
+    shards: Blocks[Shard], layout: Layout, settings: Settings, n_nonzeros: int, n_seeds: int
+) -> int:
+    rank = 1
+    if n_nonzeros:
+        rank = Spectrum.of(shards, layout, MAX_AUTO_RANK + 1, settings.quick_dtype).rank
+    return max(rank, n_seeds) + settings.has_background
+
+
+def _structure(
+    layout: Layout,
+    events: NDArray,
+    seeds: tuple[NDArray, ...],
+    rank: int,
+    n_nonzeros: int,
+    settings: Settings,
+) -> Structure:
+    n_events = float(layout.component_events(events))
+    overlap = Overlap(
+        layout,
+        scale=settings.distinctness * n_events / rank,
+        background=len(seeds) if settings.has_background else None,
+    )
+    return Structure(
+        layout,
+        events,
+        event_size=max(n_events / n_nonzeros, 1e-6) if n_nonzeros > n_events else 1.0,
+        seeds=seeds,
+        has_background=settings.has_background,
+        penalties=(overlap,) if settings.distinctness else (),
+        n_threads=thread_count(settings.n_threads),
+        n_frozen=len(seeds),
+    )
+
+
+def _start(problem: Problem, shards: Blocks[Shard], rank: int) -> State:
+    """Return a start from the search, or else the user's, or a random one for CP-APR."""
+    settings, layout = problem.settings, problem.structure.layout
+    if not problem.n_nonzeros:  # every code is rare, so every phenotype is empty
+        return State(shards.map(started, rank, np.float64), np.zeros((layout.n_codes, rank)))
+    if not settings.has_start:
+        return search(problem, shards, rank)
+    sizes = [problem.n_patients, *(size for shape in layout.shapes for size in shape)]
+    if settings.init is None:
+        patients, *codes = (problem.rng.random((size, rank)) for size in sizes)
+    else:
+        patients, *codes = settings.checked_start(sizes)
+    scales, factors = zip(*map(split_scale, codes), strict=True)
+    stack = layout.stacked(
+        list(factors), np.full((len(layout.shapes), rank), 1 / len(layout.shapes))
+    )
+    if not len(patients):
+        return State(shards.map(started, rank, settings.exact_dtype), stack)
+    shard, loadings = shards.only("A start for the patient factor"), patients * np.prod(scales, 0)
+    return State(Local(shard.with_loadings(loadings, settings.exact_dtype)), stack)

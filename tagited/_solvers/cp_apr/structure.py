@@ -1,0 +1,190 @@
+"""Priors and constraints on the code factors, and their update from the events by code.
+
+Every stack, array of events and slope here has the shape (codes, rank).
+"""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..._kernels import TINY, normalised_sum
+from ..._model import Layout
+
+EM_CODE_PRIOR = 0.01  # events added to each entry: too few to cost likelihood, but a zero can grow
+MAX_PRIOR_SHARE = 0.1  # in a small cohort, no prior may add more than this share of its events
+MAX_ROOT_STEPS, MAX_PENALTY_HALVINGS = 50, 10  # only rounding would reach these
+
+
+class Penalty(Protocol):
+    """A term of the objective that depends on the code factors alone."""
+
+    def value(self, stack: NDArray) -> float: ...
+
+    def slope(self, stack: NDArray) -> NDArray: ...
+
+    def refit(self, stack: NDArray) -> None:
+        """Lower the value over the penalty's own parameters, if it has any."""
+
+
+@dataclass(frozen=True)
+class Structure:
+    """While a model is fitted, its seeded components come first, then the background if any."""
+
+    layout: Layout
+    code_events: NDArray[np.float64]  # (codes,)
+    event_size: float  # what counts as one event: 1, unless the counts are small fractions
+    seeds: tuple[NDArray[np.intp], ...] = ()  # each seeded component's rows in the stack
+    has_background: bool = False
+    penalties: tuple[Penalty, ...] = ()
+    n_threads: int = 1
+    code_prior: float = EM_CODE_PRIOR
+    n_frozen: int = 0  # leading components that updates leave alone
+    lower_bounds: NDArray[np.float64] | None = None  # (codes,): on the entries that are not 0
+    _pseudo_events: dict[int, NDArray] = field(default_factory=dict, init=False, repr=False)
+
+    @cached_property
+    def n_events(self) -> float:
+        return float(self.layout.component_events(self.code_events))
+
+    @cached_property
+    def frequencies(self) -> NDArray[np.float64]:
+        """The stack of a model with one component."""
+        return self.layout.normalised(self.code_events[:, None])
+
+    @property
+    def n_special(self) -> int:
+        return len(self.seeds) + self.has_background
+
+    def pseudo_events(self, stack: NDArray) -> NDArray:
+        """Return the prior as events. A code that was never seen, or was cut, gets none."""
+        rank = stack.shape[1]
+        if rank not in self._pseudo_events:
+            seen = self.code_events[:, None] > 0
+            most = MAX_PRIOR_SHARE * self.n_events / (seen.sum() * rank)
+            events = np.repeat(seen * min(self.code_prior * self.event_size, most), rank, axis=1)
+            if self.has_background:
+                # A component's worth of events ties the background to what everyone has.
+                events[:, len(self.seeds)] += self.frequencies[:, 0] * self.n_events / rank
+            self._pseudo_events[rank] = events
+        events = self._pseudo_events[rank]
+        return events if self.lower_bounds is None else events * (stack > 0)
+
+    def value(self, stack: NDArray) -> float:
+        """Return the prior's and the penalties' part of the objective."""
+        return self._surrogate(self.pseudo_events(stack), stack)
+
+    def penalty(self, stack: NDArray) -> float:
+        return sum(penalty.value(stack) for penalty in self.penalties)
+
+    def slope(self, stack: NDArray) -> NDArray:
+        """Return the penalties' gradient."""
+        return sum((penalty.slope(stack) for penalty in self.penalties), np.zeros_like(stack))
+
+    def refit(self, stack: NDArray) -> None:
+        for penalty in self.penalties:
+            penalty.refit(stack)
+
+    def updated(self, stack: NDArray, events: NDArray) -> NDArray:
+        """Return code factors that lower −Σ events log(stack) + `value`: the M-step."""
+        prior = self.pseudo_events(stack)
+        if not self.penalties:
+            return self.constrained(
+                normalised_sum(events, prior, self.layout.edges, self.n_threads), stack
+            )
+        events = events + prior
+        # The solution for linearised penalties lies downhill, but may overshoot.
+        goal = self.constrained(self._linearised(events, self.slope(stack)), stack)
+        before = self._surrogate(events, stack)
+        for _ in range(MAX_PENALTY_HALVINGS):
+            if self._surrogate(events, goal) <= before:
+                return goal
+            goal = (goal + stack) / 2
+        return stack
+
+    def extrapolated(self, stack: NDArray, previous: NDArray, momentum: float) -> NDArray:
+        """Carry the last step on, but at most halve an entry."""
+        weights = 1 + momentum, -momentum
+        ahead = normalised_sum(stack, previous, self.layout.edges, self.n_threads, weights, 0.5)
+        return self.constrained(ahead, stack)
+
+    def constrained(self, proposal: NDArray, stack: NDArray) -> NDArray:
+        """Return the proposal with the frozen components of `stack`, and the lower bound kept."""
+        proposal[:, : self.n_frozen] = stack[:, : self.n_frozen]
+        return proposal if self.lower_bounds is None else self._raised(proposal)
+
+    def cut(self, stack: NDArray) -> NDArray:
+        """Zero the entries below their bound, except the background's and each mode's largest."""
+        keep = stack >= self._bounds(stack)
+        for span in self.layout.spans:
+            keep[span] |= stack[span] == stack[span].max(axis=0)
+        return self._raised(self.layout.normalised(stack * keep))
+
+    def _bounds(self, stack: NDArray) -> NDArray:
+        """Bounds are shares of a mode, which with a side matrix is less than its segment."""
+        assert self.lower_bounds is not None
+        bounds = np.zeros_like(stack)
+        for span in self.layout.spans:
+            bounds[span] = self.lower_bounds[span, None] * stack[span].sum(axis=0)
+        bounds[:, len(self.seeds)] = 0
+        return bounds * (stack > 0) * (1 + 1e-12)  # so that normalising cannot round below them
+
+    def _raised(self, stack: NDArray) -> NDArray:
+        """Lift entries to their bound at the others' expense: the M-step under that constraint."""
+        bounds, stack = self._bounds(stack), stack.copy()
+        for span in self.layout.spans:
+            part, bound = stack[span], bounds[span]
+            mass = part.sum(axis=0)
+            while (part < bound).any():
+                low = part <= bound
+                rest = np.maximum((part * ~low).sum(axis=0), TINY)
+                part[:] = np.where(low, bound, part * (mass - (bound * low).sum(axis=0)) / rest)
+        return stack
+
+    def _surrogate(self, events: NDArray, stack: NDArray) -> float:
+        return float(self.penalty(stack) - (events * np.log(np.maximum(stack, TINY))).sum())
+
+    def _linearised(self, events: NDArray, costs: NDArray) -> NDArray:
+        """Minimise Σ costs × stack − events log(stack): stack = events / (costs + μ)."""
+        stack = np.empty_like(events)
+        for start, stop in zip(self.layout.edges[:-1], self.layout.edges[1:], strict=True):
+            own = events[start:stop]
+            cost = np.where(own > 0, costs[start:stop], np.inf)
+            cost = cost - np.nan_to_num(cost.min(axis=0), posinf=0)
+            # Here the column sum is at least one, and Newton's method on its inverse climbs to μ.
+            multiplier = np.maximum((own - cost).max(axis=0), TINY)
+            for _ in range(MAX_ROOT_STEPS):
+                shares = own / (cost + multiplier)
+                total = shares.sum(axis=0)
+                if total.max() < 1 + 1e-9:
+                    break
+                fall = np.maximum((shares / (cost + multiplier)).sum(axis=0), TINY)
+                multiplier = multiplier + total * (total - 1) / fall
+            stack[start:stop] = shares
+        return self.layout.normalised(stack)
+
+
+@dataclass(frozen=True)
+class Overlap:
+    """The entropy of the phenotype given the code: zero when no two phenotypes share a code."""
+
+    layout: Layout
+    scale: float
+    background: int | None
+
+    def value(self, stack: NDArray) -> float:
+        return float((stack * self.slope(stack)).sum())
+
+    def slope(self, stack: NDArray) -> NDArray:
+        counted = np.zeros(stack.shape, bool)
+        for span in self.layout.spans:
+            counted[span] = True
+        if self.background is not None:
+            counted[:, self.background] = False
+        entries = np.maximum(stack * counted, TINY)
+        return -self.scale * counted * np.log(entries / entries.sum(axis=1, keepdims=True))
+
+    def refit(self, stack: NDArray) -> None:
+        """It has no parameters."""

@@ -1,0 +1,1 @@
+"""From labels to targets, and the linear models that predict them."""

@@ -1,0 +1,126 @@
+"""A block's features and labels, and the sums over its rows that a linear model needs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ... import _kernels as kernels
+from ..._blocks import Blocks
+from ..._kernels import Rows
+from ..._model import Features, Loss
+
+
+@dataclass(frozen=True)
+class Targets:
+    """What the scores of some rows should be."""
+
+    values: NDArray[np.float64]  # (rows, outputs)
+    weights: NDArray[np.float64]  # (rows, outputs), of the loss; 0 where the label is unknown
+    persons: NDArray[np.intp]  # the same number for rows that have the same id
+
+    def output(self, k: int) -> Self:
+        return replace(self, values=self.values[:, [k]], weights=self.weights[:, [k]])
+
+    def only(self, rows: NDArray[np.bool_]) -> Self:
+        return replace(self, weights=self.weights * rows[:, None])
+
+    def balanced(self, rates: Sequence[float | None]) -> Self:
+        """Reweight the outputs that have a rate of their second class, as if it were a half."""
+        weights = self.weights.copy()
+        for k, rate in enumerate(rates):
+            if rate is not None:
+                weights[:, k] /= 2 * np.where(self.values[:, k], rate, 1 - rate)
+        return replace(self, weights=weights)
+
+    @property
+    def has_repeated_ids(self) -> bool:
+        return bool((self.persons != np.arange(len(self.persons))).any())
+
+
+class LossTerm(NamedTuple):
+    """One score to predict, and its share of the guidance. A class of several has its own.
+
+    With a rare class the hinge is least for a constant score, which ranks nobody. So a hinge output
+    has its class's `rate`, and is fitted on `Targets.balanced`.
+    """
+
+    loss: Loss
+    share: float
+    rate: float | None = None
+
+
+@dataclass(frozen=True)
+class Design:
+    """The features are the sparse columns and then the dense ones, of which the last is 1."""
+
+    sparse: Rows
+    dense: NDArray[np.float64]
+    targets: Targets
+    n_threads: int = 1
+
+    @classmethod
+    def of(cls, features: Features, targets: Targets, n_threads: int = 1) -> Self:
+        dense = np.column_stack([features.dense, np.ones(len(features.dense))])
+        return cls(features.sparse, dense, targets, n_threads)
+
+    @classmethod
+    def of_dense(cls, columns: NDArray, targets: Targets, n_threads: int = 1) -> Self:
+        return cls.of(Features(Rows.empty(len(columns)), columns), targets, n_threads)
+
+    @property
+    def n_features(self) -> int:
+        return self.sparse.n_codes + self.dense.shape[1]
+
+    def times(self, coef: NDArray) -> NDArray[np.float64]:
+        scores = kernels.matvec(self.sparse, coef[: self.sparse.n_codes], self.n_threads)
+        scores += self.dense @ coef[self.sparse.n_codes :]
+        return scores
+
+    def transposed_times(self, vector: NDArray, is_squared: bool = False) -> NDArray[np.float64]:
+        sparse = kernels.rmatvec(self.sparse, vector, self.n_threads, is_squared)
+        return np.append(sparse, vector @ (self.dense**2 if is_squared else self.dense))
+
+    def gram(self, weights: NDArray) -> NDArray[np.float64]:
+        weighted = self.dense * weights[:, None]
+        corner = weighted.T @ self.dense
+        if not self.sparse.n_codes:
+            return corner
+        padded = kernels.padded(weighted, np.float64)
+        edge = kernels.transposed_times(self.sparse, padded, self.n_threads)[:, : len(corner)]
+        square = kernels.gram(self.sparse, weights, self.n_threads)
+        return np.block([[square, edge], [edge.T, corner]])
+
+    def derivatives(self, k: int, loss: Loss, coef: NDArray) -> list[NDArray[np.float64]]:
+        """Return each row's weighted loss on output k, and its slope and curvature in the score."""
+        terms = loss.derivatives(self.targets.values[:, k], self.times(coef))
+        return [self.targets.weights[:, k] * term for term in terms]
+
+
+class Moments(NamedTuple):
+    """Over one output's labelled rows, by their weights."""
+
+    means: NDArray[np.float64]  # (features,)
+    variances: NDArray[np.float64]  # (features,)
+    mean_target: float
+    total_weight: float
+    n_labelled: int
+
+
+def moments(designs: Blocks[Design], k: int) -> Moments:
+    sums, squares, targets, n_labelled = designs.sum(_moments, k)
+    total = max(sums[-1], kernels.TINY)
+    variances = np.maximum(squares / total - (sums / total) ** 2, 0)
+    return Moments(sums / total, variances, targets / total, total, n_labelled)
+
+
+def _moments(design: Design, k: int) -> tuple:
+    weights = design.targets.weights[:, k]
+    return (
+        design.transposed_times(weights),
+        design.transposed_times(weights, is_squared=True),
+        float(weights @ design.targets.values[:, k]),
+        np.count_nonzero(weights),
+    )

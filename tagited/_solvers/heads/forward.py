@@ -1,0 +1,32 @@
+"""Forward selection, on the quadratic approximation to a posterior."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..._blocks import Blocks
+from .design import Design
+from .newton import expand
+from .ridge import Posterior
+
+
+def forward_gains(
+    designs: Blocks[Design], k: int, posterior: Posterior, n_candidates: int, n_steps: int
+) -> NDArray[np.float64]:
+    """Return the nats that each of the first features gains in its turn, or 0 if it has none.
+
+    The other features are always in. This is a Cholesky factorisation with a choice of pivots.
+    """
+    precision = expand(designs, k, posterior.loss, posterior.coef).hessian + posterior.penalty
+    pulls, diagonal = precision @ posterior.coef, precision.diagonal().copy()
+    others = list(range(n_candidates, len(pulls)))
+    rows = np.zeros((len(others) + n_steps, len(pulls)))
+    gains, is_free = np.zeros(len(pulls)), np.ones(len(pulls), bool)
+    for done in range(len(rows)):
+        offers = is_free * (pulls**2 / np.maximum(diagonal, 1e-100) + 1e-100)
+        pivot = others[done] if done < len(others) else int(offers.argmax())
+        root = np.sqrt(max(diagonal[pivot], 1e-12 * precision[pivot, pivot]))
+        rows[done] = (precision[pivot] - rows[:done, pivot] @ rows[:done]) / root
+        gains[pivot], is_free[pivot] = offers[pivot], False
+        pulls = pulls - rows[done] * pulls[pivot] / root
+        diagonal -= rows[done] ** 2
+    return gains[:n_candidates] / (2 * posterior.dispersion)

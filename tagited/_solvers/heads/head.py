@@ -1,0 +1,100 @@
+"""From an output's posterior to the head that predicts: calibrated, and with intervals."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ... import _kernels as kernels
+from ..._blocks import Blocks
+from ..._kernels import Rows
+from ..._model import Logistic, Loss
+from ..core.privacy import sum_by_person
+from .design import Design, LossTerm, moments
+from .newton import cholesky, light_ridge, minimise
+from .ridge import Posterior, invert
+from .survival import refit_baseline
+
+
+class OutputHead(NamedTuple):
+    """One output's linear model, in the units of its targets."""
+
+    coef: NDArray[np.float64]  # (features,)
+    loss: Loss  # with its baseline hazard, if it has one
+    spreads: NDArray[np.float64]  # (features,): their standard deviations
+    errors: NDArray[np.float64]  # the standard errors of each phenotype, then of each contrast
+
+
+def finish_head(
+    designs: Blocks[Design], k: int, term: LossTerm, posterior: Posterior, contrasts: NDArray
+) -> OutputHead:
+    """`contrasts` has the effects to show of the features after the phenotypes, as weights."""
+    coef, loss = posterior.coef, posterior.loss
+    if term.loss.has_margins:
+        coef = _fit_hinge(designs.map(_output, k), term, posterior.penalty)
+    elif loss.is_nonnegative:  # Tweedie's equations do not make the amounts add up
+        predicted, actual = designs.sum(_totals, k, loss, coef)
+        coef = np.append(coef[:-1], coef[-1] + np.log(actual / predicted))
+    errors = _standard_errors(designs, k, posterior, contrasts)
+    loss = refit_baseline(designs, k, loss, coef)
+    return OutputHead(coef, loss, np.sqrt(posterior.moments.variances), errors)
+
+
+def _fit_hinge(designs: Blocks[Design], term: LossTerm, penalty: NDArray) -> NDArray:
+    """Fit the hinge. Platt's scaling turns its margins into log-odds."""
+    balanced = designs.map(_balanced, term.rate)
+    coef = minimise(balanced, 0, term.loss, penalty, np.zeros(len(penalty)))
+    margins = designs.map(_scored, coef)
+    ridge = light_ridge(moments(margins, 0).variances)
+    slope, shift = minimise(margins, 0, Logistic(), ridge, np.zeros(2))
+    return np.append(slope * coef[:-1], slope * coef[-1] + shift)
+
+
+def _standard_errors(
+    designs: Blocks[Design], k: int, posterior: Posterior, contrasts: NDArray
+) -> NDArray[np.float64]:
+    """Take the larger of the posterior's and of the sandwich estimate, clustered by person.
+
+    A group that was shrunk to nothing is not thereby known to have no effect. So no prior here is
+    tighter than the weak one.
+    """
+    ridges = np.minimum(posterior.ridges, posterior.weak_ridges)
+    penalty = posterior.prior.penalty(ridges, posterior.dispersion)
+    hessian, meat = designs.sum(_sandwich, k, posterior.loss, posterior.coef)
+    inverse = invert(cholesky(hessian + penalty)[0])
+    rank = len(inverse) - contrasts.shape[1] - 1
+    pulls = np.hstack([inverse[:, :rank], inverse[:, rank:-1] @ contrasts.T])
+    model = np.append(pulls.diagonal()[:rank], (contrasts.T * pulls[rank:-1, rank:]).sum(axis=0))
+    sandwich = (pulls * ((meat + posterior.dispersion * penalty) @ pulls)).sum(axis=0)
+    return np.sqrt(np.maximum(posterior.dispersion * model, sandwich).clip(min=0))
+
+
+def _sandwich(design: Design, k: int, loss: Loss, coef: NDArray) -> tuple[NDArray, NDArray]:
+    _, slopes, curvatures = design.derivatives(k, loss, coef)
+    hessian = design.gram(curvatures)
+    if not design.targets.has_repeated_ids:
+        return hessian, design.gram(slopes**2)
+    sparse = sum_by_person(design.targets.persons, design.sparse.scaled(slopes).matrix)
+    sparse.sort_indices()
+    dense = sum_by_person(design.targets.persons, design.dense * slopes[:, None])
+    by_person = replace(design, sparse=Rows.of_sparse(sparse), dense=dense)
+    return hessian, by_person.gram(np.ones(len(dense)))
+
+
+def _totals(design: Design, k: int, loss: Loss, coef: NDArray) -> tuple:
+    weights = design.targets.weights[:, k]
+    predicted = weights @ loss.inverse_link(design.times(coef))
+    return max(predicted, kernels.TINY), weights @ design.targets.values[:, k]
+
+
+def _output(design: Design, k: int) -> Design:
+    return replace(design, targets=design.targets.output(k))
+
+
+def _balanced(design: Design, rate: float | None) -> Design:
+    return replace(design, targets=design.targets.balanced([rate]))
+
+
+def _scored(design: Design, coef: NDArray) -> Design:
+    return Design.of_dense(design.times(coef)[:, None], design.targets)

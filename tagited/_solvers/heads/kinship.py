@@ -1,0 +1,39 @@
+"""A prior under which phenotypes of the same patients have like effects."""
+
+import numpy as np
+import scipy.linalg
+from numpy.typing import NDArray
+
+from ... import _kernels as kernels
+from ..._blocks import Blocks
+from ..._kernels import Rows
+from ..._model import members_of
+
+N_DIRECTIONS = 24
+DEGREE_FLOOR = 0.2  # of the mean degree, added to each so that rare phenotypes do not lead
+
+
+def kinship_precision(loadings: Blocks[Rows]) -> NDArray[np.float64]:
+    """Return (I + Z Zᵀ)⁻¹, where Z is a spectral embedding of who shares members with whom."""
+    shared = loadings.sum(_shared_members)
+    np.fill_diagonal(shared, 0)
+    rank, degrees = len(shared), shared.sum(axis=1)
+    if not degrees.any():
+        return np.eye(rank)
+    degrees += DEGREE_FLOOR * degrees.mean()
+    scales = degrees**-0.5
+    values, vectors = scipy.linalg.eigh(
+        shared * scales * scales[:, None],
+        subset_by_index=(max(rank - N_DIRECTIONS - 1, 0), rank - 1),
+    )
+    # The largest only says how common each phenotype is. A constant takes its place.
+    places = (vectors * values.clip(min=0) * scales[:, None])[:, :-1]
+    places /= np.sqrt(np.average((places**2).sum(axis=1), weights=degrees)) or 1
+    places = np.column_stack([places, np.ones(rank)])
+    inner = np.eye(places.shape[1]) + places.T @ places
+    return np.eye(rank) - places @ np.linalg.solve(inner, places.T)
+
+
+def _shared_members(loadings: Rows) -> NDArray[np.float64]:
+    members = Rows.of_sparse(members_of(loadings))
+    return kernels.gram(members, 1 / np.maximum(np.diff(members.indptr) - 1, 1), 1)

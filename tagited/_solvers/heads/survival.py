@@ -1,0 +1,135 @@
+"""The baseline hazard of a time to event: constant on pieces, so that blocks can add up its sums.
+
+A label is the time to the event, or minus the time to the end of a follow-up without one. No edge
+of a piece, and no horizon, is one patient's own time: it has two digits, or many patients share it.
+"""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import exprel
+
+from ..._blocks import Blocks
+from ..._model import SMALLEST_GROUP, Baseline, Hazard, Loss
+from .design import Design
+
+MAX_PIECES = 20
+FOLLOWED_SHARE = 0.1  # a risk is stated by a time to which at least this share were followed
+BIN_DIGITS = 4
+
+
+@dataclass(frozen=True)
+class FollowUp:
+    """A histogram of times, which adds up across blocks. Its keys are the bins' upper ends."""
+
+    exits: Counter[float]
+    events: Counter[float]
+    total_times: Counter[float]
+    latest: Counter[float]
+
+    @classmethod
+    def of(cls, labels: NDArray) -> Self:
+        times = abs(labels[labels != 0])
+        ends, bins = np.unique(_round(times, BIN_DIGITS, np.ceil), return_inverse=True)
+        columns: list[NDArray] = [
+            np.bincount(bins, values) for values in (None, labels[labels != 0] > 0, times)
+        ]
+        columns.append(np.zeros(len(ends)))
+        np.maximum.at(columns[-1], bins, times)
+        return cls(*(Counter(dict(zip(ends.tolist(), c.tolist(), strict=True))) for c in columns))
+
+    def __add__(self, other: Self) -> "FollowUp":
+        return FollowUp(
+            self.exits + other.exits,
+            self.events + other.events,
+            self.total_times + other.total_times,
+            self.latest | other.latest,
+        )
+
+    @property
+    def longest(self) -> float:
+        return float(_round(max(self.exits), 2, np.ceil))
+
+    def default_horizon(self) -> float:
+        """Return the end of follow-up if many share it, or else a well-followed round time."""
+        end = self._reached_by(SMALLEST_GROUP)
+        if self._is_shared(end):
+            return self.latest[end]
+        return round_down(
+            self._reached_by(max(SMALLEST_GROUP, FOLLOWED_SHARE * self.exits.total()))
+        )
+
+    def first_baseline(self, horizon: float) -> Baseline:
+        """Return a constant hazard, on pieces that have enough events each."""
+        end = max(self._edge(self._reached_by(SMALLEST_GROUP)), horizon)
+        times = np.array(sorted(self.events))
+        before = np.append(0, np.cumsum([self.events[time] for time in times]))
+        candidates = sorted({self._edge(time) for time in times} - {end})
+        bins = _round(np.array([*candidates, end]), BIN_DIGITS, np.ceil)
+        *counts, n_events = before[times.searchsorted(bins, "right")]
+        enough = max(SMALLEST_GROUP, n_events / MAX_PIECES)
+        edges, done = [0.0], 0
+        for edge, count in zip(candidates, counts, strict=True):
+            if min(count - done, n_events - count) >= enough:
+                edges, done = [*edges, edge], count
+        edges.append(end)
+        exposure = sum(count * min(time, end) for time, count in self.exits.items())
+        return Baseline(edges, (np.array(edges) * max(n_events, 1) / exposure).tolist())
+
+    def _reached_by(self, n_patients: float) -> float:
+        """Return the last bin to which so many were followed, or else the very last."""
+        ends = sorted(self.exits, reverse=True)
+        place = np.cumsum([self.exits[end] for end in ends]).searchsorted(n_patients)
+        return ends[place % len(ends)]
+
+    def _is_shared(self, end: float) -> bool:
+        """Whether a bin holds one time, and many patients."""
+        if self.exits[end] < SMALLEST_GROUP:
+            return False
+        return self.total_times[end] / self.exits[end] > (1 - 1e-9) * self.latest[end]
+
+    def _edge(self, end: float) -> float:
+        return self.latest[end] if self._is_shared(end) else float(_round(end, 2, np.ceil))
+
+
+def refit_baseline(designs: Blocks[Design], k: int, loss: Loss, coef: NDArray) -> Loss:
+    """Take an EM step on the baseline hazard, if the loss has one."""
+    if not isinstance(loss, Hazard):
+        return loss
+    events, exposures = designs.sum(_events_and_exposures, k, loss, coef)
+    steps = np.maximum(events, 1e-6) / np.maximum(exposures, 1e-100)
+    hazards = np.append(0, steps.cumsum()).tolist()
+    return replace(loss, baseline=Baseline(loss.baseline.times, hazards))
+
+
+def round_down(time: float) -> float:
+    return float(_round(time, 2, np.floor))
+
+
+def _round(times: NDArray | float, digits: int, direction: np.ufunc) -> NDArray[np.float64]:
+    """Keep some significant digits."""
+    exponents = digits - 1 - np.floor(np.log10(np.maximum(times, 1e-100)))
+    # Whole powers of ten are exact, and their inverses are not.
+    up, down = 10 ** exponents.clip(min=0), 10 ** (-exponents).clip(min=0)
+    return np.maximum(direction(np.round(times * up / down, 6)), 1) * down / up
+
+
+def _events_and_exposures(
+    design: Design, k: int, loss: Hazard, coef: NDArray
+) -> tuple[NDArray, NDArray]:
+    """Return each piece's weighted events, and its Σ weight × rate × the share of it at risk."""
+    survived, pieces, has_event = loss.locate(design.targets.values[:, k])
+    weights, rates = design.targets.weights[:, k], loss.inverse_link(design.times(coef))
+    edges = np.array(loss.baseline.times)
+    steps = np.maximum(rates * np.diff(loss.baseline.hazards)[pieces], 1e-6)
+    # The expected share of its piece that had passed when an event came is 1/x − 1/(eˣ − 1).
+    until_event = (1 - 1 / exprel(steps)) / steps
+    shares = np.where(has_event, until_event, (survived - edges[pieces]) / np.diff(edges)[pieces])
+    events, ending, partial = (
+        np.bincount(pieces, weights * values, len(edges) - 1)
+        for values in (has_event, rates, rates * shares)
+    )
+    return events, ending[::-1].cumsum()[::-1] - ending + partial

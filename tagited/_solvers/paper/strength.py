@@ -1,0 +1,132 @@
+"""The paper's steps at a given strength, and the choice of one on held-out labels."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..._blocks import Blocks, Local
+from ..._model import Features, Trial
+from ..core.log import Step
+from ..core.records import uniform_hashes
+from ..cp_apr.assembly import code_events, patient_design, patient_prior
+from ..cp_apr.em import em_steps
+from ..cp_apr.problem import Problem, State
+from ..cp_apr.shard import Shard, poisson
+from ..heads.design import Design, LossTerm, Targets
+from ..heads.newton import total_loss
+from ..heads.ridge import Prior, fit_ridge
+from ..heads.tasks import CodeTask
+from .code_tasks import CodeLoss
+from .joint import joint_steps
+
+PATIENT_STRENGTHS, CODE_STRENGTHS = (0.1, 0.3, 1.0), (3.0, 6.0, 12.0, 24.0)
+HELD_OUT_SHARE = 0.2
+TRIAL_LENGTH = 3
+MAX_LIKELIHOOD_COST = 0.4  # nats per event, so that the phenotypes still describe the data
+WORTHWHILE = 0.01  # a higher strength must explain this share more of the held-out loss
+
+
+class Choice(NamedTuple):
+    """A strength, and the state to go on from."""
+
+    strength: float
+    state: State
+    trials: list[Trial]
+
+
+def guided_steps(
+    problem: Problem, state: State, strength: float, code_tasks: Sequence[CodeTask]
+) -> Iterator[Step[State]]:
+    structure = problem.structure
+    losses = [CodeLoss(task, structure, state.stack, strength) for task in code_tasks]
+    structure = replace(structure, penalties=(*structure.penalties, *losses))
+    if terms := problem.encoding.terms(0):
+        return joint_steps(problem, structure, state, terms, strength)
+    return em_steps(problem, structure, state)
+
+
+def choose_strength(problem: Problem, state: State) -> Choice:
+    """Return the strength that best predicts labels which its trial has not seen."""
+    salt = int(problem.rng.spawn(1)[0].integers(2**62))
+    training, held_out = [], []
+    for task in problem.encoding.code_tasks:
+        labels = problem.vocabulary.code_modes[task.mode - 1].labels
+        is_held_out = uniform_hashes(labels, salt) < HELD_OUT_SHARE
+        training.append(task._replace(targets=task.targets.only(~is_held_out)))
+        held_out.append(task.targets.only(is_held_out))
+    first = state
+    state = State(state.shards.map(_hide_labels, salt), state.stack)
+
+    best_loss, baseline = _validate(problem, state, training, held_out)
+    choice = Choice(0.0, first, [Trial(0.0, best_loss, 0.0)])
+    for strength in PATIENT_STRENGTHS if problem.encoding.terms(0) else CODE_STRENGTHS:
+        steps = guided_steps(problem, state, strength, training)
+        state = problem.log.run("trial", steps, TRIAL_LENGTH)
+        loss, fit = _validate(problem, state, training, held_out)
+        choice.trials.append(Trial(strength, loss, fit - baseline))
+        if fit - baseline > MAX_LIKELIHOOD_COST:
+            break
+        if loss < best_loss - WORTHWHILE * abs(1 - best_loss):
+            restored = State(state.shards.map(_show_labels), state.stack)
+            choice, best_loss = choice._replace(strength=strength, state=restored), loss
+    return choice
+
+
+def _validate(
+    problem: Problem, state: State, code_tasks: Sequence[CodeTask], held_out: Sequence[Targets]
+) -> tuple[float, float]:
+    """Return the held-out loss relative to a constant's, and the Poisson term."""
+    state, total = problem.projection(state), 0.0
+    for task, targets in zip(code_tasks, held_out, strict=True):
+        events = code_events(problem, state, task)
+        features = Features.of(events, None, events[:, :0])
+        training, hidden = (Local(Design.of(features, each)) for each in (task.targets, targets))
+        total += _relative_loss(training, hidden, task.terms, Prior(np.zeros(state.rank, np.intp)))
+    if terms := problem.encoding.terms(0):
+        arguments = patient_design, state.rank, problem.projection_prior
+        total += _relative_loss(
+            state.shards.map(*arguments),
+            state.shards.map(_only_hidden_labels).map(*arguments),
+            terms,
+            patient_prior(problem, state.rank),
+        )
+    return total, state.shards.sum(poisson, state.stack, True) / problem.structure.n_events
+
+
+def _relative_loss(
+    training: Blocks[Design], held_out: Blocks[Design], terms: Sequence[LossTerm], prior: Prior
+) -> float:
+    total = 0.0
+    for k, term in enumerate(terms):
+        loss = term.loss.probabilistic
+        coef = fit_ridge(training, k, loss, prior).coef
+        constant = np.zeros(len(coef))
+        constant[-1:] = fit_ridge(training.map(_constant), k, loss, Prior(prior.groups[:0])).coef
+        ours, theirs = (held_out.sum(total_loss, k, loss, each) for each in (coef, constant))
+        total += term.share * ours / max(theirs, 1e-9)
+    return total
+
+
+def _hide_labels(shard: Shard, salt: int) -> Shard:
+    is_held_out = uniform_hashes(shard.tensor.ids, salt) < HELD_OUT_SHARE
+    hidden = shard.targets.only(is_held_out).weights
+    return replace(shard, targets=shard.targets.only(~is_held_out), hidden_weights=hidden)
+
+
+def _show_labels(shard: Shard) -> Shard:
+    return _with_weights(shard, shard.targets.weights + shard.hidden_weights)
+
+
+def _only_hidden_labels(shard: Shard) -> Shard:
+    return _with_weights(shard, shard.hidden_weights)
+
+
+def _with_weights(shard: Shard, weights: NDArray) -> Shard:
+    return replace(shard, targets=replace(shard.targets, weights=weights))
+
+
+def _constant(design: Design) -> Design:
+    return Design.of_dense(design.dense[:, :0], design.targets)

@@ -1,0 +1,1 @@
+"""The default method: sparse phenotypes of codes that meet, split where their risks differ."""

@@ -1,0 +1,106 @@
+"""From sparse phenotypes and their posteriors to the model."""
+
+from dataclasses import replace
+
+import numpy as np
+import scipy.sparse
+from numpy.typing import NDArray
+from scipy.special import ndtri
+
+from ..._blocks import Local
+from ..._model import NO_CODE, FitRecord, Model, SparseProjection
+from ..core.assembly import Summary, name_phenotypes
+from ..core.privacy import prevalence
+from ..core.settings import Settings
+from ..heads.head import finish_head
+from ..heads.refit import fit_code_heads
+from .cohort import Cohort
+from .selection import Selection, code_loadings, summarise_block
+from .table import PRIOR
+
+
+def assemble_sparse(
+    cohort: Cohort, selection: Selection, settings: Settings, record: FitRecord
+) -> tuple[Model, scipy.sparse.csr_array | None]:
+    """Return the model and the loadings: the seeded phenotypes first, and then by weight."""
+    phenotypes, encoding = selection.phenotypes, cohort.encoding
+    summary = Summary(*selection.loaded.sum(summarise_block, selection.length_power))
+    seeded = list(map(str, settings.seeds or {}))
+    free = len(seeded) + np.argsort(-summary.events[len(seeded) :], kind="stable")
+    order = np.append(np.arange(len(seeded)), free)
+
+    heads = {
+        task.mode: fit_code_heads(code_loadings(task, selection.loaded), task.targets, task.terms)
+        for task in encoding.code_tasks
+    }
+    heads[0] = [
+        finish_head(selection.designs, k, term, selection.posteriors[k], encoding.contrasts)
+        for k, term in enumerate(encoding.terms(0))
+    ]
+    # Of effects that were chosen for being the largest, 5% would pass this bound by chance.
+    n_cards, lone = phenotypes.cards.n_cards, phenotypes.lone
+    chosen = np.repeat([selection.chosen_share, lone.chosen_share], [n_cards, len(lone.codes)])
+    head = encoding.head(heads, order, summary.member_features, -ndtri(0.025 * chosen))
+
+    entries = np.ones(len(lone.codes)), (lone.codes, np.arange(len(lone.codes)))
+    alone = scipy.sparse.csr_array(entries, (cohort.n_codes, len(lone.codes)))
+    events = scipy.sparse.hstack([phenotypes.cards.events, alone], format="csr")[:, order]
+    factors, code_shares, mode_events = _by_mode(cohort, events)
+    parts = cohort.counting.layout(cohort.vocabulary.layout).part_of_mode
+    part_events = np.zeros((max(parts) + 1, phenotypes.rank))
+    np.maximum.at(part_events, parts, mode_events)
+    model = Model(
+        cohort.vocabulary,
+        cohort.counting,
+        factors,
+        weights=summary.events[order] * part_events / np.maximum(part_events.sum(axis=0), 1e-300),
+        code_shares=code_shares,
+        names=name_phenotypes(seeded, phenotypes.rank),
+        prevalence=prevalence(summary.n_members, cohort.n_patients)[order],
+        dominated=np.zeros(phenotypes.rank, bool),
+        prior=PRIOR * cohort.event_size,
+        head=replace(head, length_power=selection.length_power),
+        record=record,
+        sparse=_reordered(phenotypes.projection(cohort), cohort, order),
+    )
+    if not isinstance(selection.loaded, Local):
+        return model, None
+    blocks = [block.loadings.matrix for block in selection.loaded.blocks]
+    return model, scipy.sparse.vstack(blocks, format="csr")[:, order]
+
+
+def _on_declared_codes(matrix: scipy.sparse.csr_array, cohort: Cohort) -> scipy.sparse.csr_array:
+    entries = matrix.tocoo()
+    coords = cohort.declared[entries.coords[0]], entries.coords[1]
+    return scipy.sparse.csr_array(
+        (entries.data, coords), (sum(map(len, cohort.used)), matrix.shape[1])
+    )
+
+
+def _by_mode(
+    cohort: Cohort, events: scipy.sparse.csr_array
+) -> tuple[list[scipy.sparse.csc_array], list[NDArray], list[NDArray]]:
+    """Return each mode's factor, its codes' shares of all events, and each phenotype's events."""
+    events, first = _on_declared_codes(events, cohort), 0
+    factors, code_shares, mode_events = [], [], []
+    for mode, is_used in enumerate(cohort.used):
+        factor = events[first : first + len(is_used)].tocsc()
+        first += len(is_used)
+        mode_events.append(factor.sum(axis=0))
+        factor.data /= mode_events[-1].repeat(np.diff(factor.indptr))
+        factors.append(factor)
+        shares = np.zeros(len(is_used))
+        shares[is_used] = cohort.code_events[cohort.modes == mode]
+        code_shares.append(shares / (shares.sum() or 1))
+    return factors, code_shares, mode_events
+
+
+def _reordered(projection: SparseProjection, cohort: Cohort, order: NDArray) -> SparseProjection:
+    columns = np.append(order, np.arange(len(order), len(projection.priors)))
+    return replace(
+        projection,
+        lifts=_on_declared_codes(projection.lifts[:, columns], cohort),
+        priors=projection.priors[columns],
+        lone_codes=np.append(cohort.declared, NO_CODE)[projection.lone_codes[order]],
+        counts_repeats=projection.counts_repeats[order],
+    )

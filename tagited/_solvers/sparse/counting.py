@@ -1,0 +1,84 @@
+"""The choice of how to count the events, from the shape of the records."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ... import _kernels as kernels
+from ..._model import Counting, Vocabulary
+from ..._tensor import CountTensor
+from ..core.settings import Settings
+
+# Pairs were crossed if they fill this share of each patient's diagnoses × medicines. Real links
+# fill up to 0.4, and the pairs of whole hospital stays 0.9.
+CROSSED_FILL = 0.8
+# Where a count measures intensity, a patient or a code with more cells also repeats each more. The
+# correlation of the logarithms is 0.5 to 0.8 in Poisson data, and under 0.4 with refills.
+INTENSITY_CORRELATION = 0.45
+SATURATED = 0.3  # if patients have this share of all codes, only counts can tell them apart
+
+
+class Shape(NamedTuple):
+    """Sums over the patients."""
+
+    cells: NDArray  # by part
+    possible_cells: NDArray
+    distinct_codes: float
+    by_patient: NDArray  # moments of 1, log cells and log events per cell
+    by_code: NDArray  # by part, the same over each patient's codes in its first mode
+
+
+def measure_shape(
+    X: CountTensor, margins: Sequence[Sequence[CountTensor]], n_threads: int
+) -> tuple:
+    """Return a block's terms of a `Shape`."""
+    distinct = [np.array([np.diff(margin.indptr) for margin in part], float) for part in margins]
+    cells = np.sum([np.diff(part.indptr) for part in X.parts], axis=0)
+    by_code = np.zeros((len(X.parts), 3, 3))
+    for n, part in enumerate(X.parts):
+        if part.ndim > 2:
+            ones = part.rows.with_counts(np.ones(part.nnz))
+            cells_by_code = kernels.margin(ones, 0, part.shape[1], n_threads).counts
+            by_code[n] = _moments(cells_by_code, margins[n][0].counts)
+    return (
+        np.array([part.nnz for part in X.parts]),
+        np.array([counts.prod(axis=0).sum() for counts in distinct]),
+        sum(counts.sum() for counts in distinct),
+        _moments(cells[cells > 0], X.all_events[cells > 0]),
+        by_code,
+    )
+
+
+def choose_counting(
+    shape: Shape, vocabulary: Vocabulary, n_in_use: int, settings: Settings
+) -> Counting:
+    """Count as asked, or as the records suggest."""
+    is_saturated = shape.distinct_codes > SATURATED * shape.by_patient[0, 0] * n_in_use
+    looks_crossed = (shape.cells > CROSSED_FILL * shape.possible_cells) & (not is_saturated)
+    is_crossed = looks_crossed if settings.pairs == "auto" else settings.pairs == "crossed"
+    has_pairs = np.array([len(modes) > 1 for modes in vocabulary.parts])
+    repeats = settings.repeats
+    if repeats == "auto":
+        moments = [shape.by_patient, *shape.by_code[has_pairs & ~looks_crossed]]
+        repeats = "damped" if is_saturated or any(map(_is_intensity, moments)) else "once"
+    return Counting(
+        repeats,
+        tuple(np.flatnonzero(has_pairs & is_crossed).tolist()),
+        volume="known" if vocabulary.unknown_share else "all",
+        by_code=repeats == "once",
+        has_roots=True,
+    )
+
+
+def _moments(cells: NDArray, events: NDArray) -> NDArray[np.float64]:
+    logs = np.array([np.ones(len(cells)), np.log(cells), np.log(events / cells)])
+    return logs @ logs.T
+
+
+def _is_intensity(moments: NDArray) -> bool:
+    covariance = moments[1:, 1:] - np.outer(moments[0, 1:], moments[0, 1:]) / max(moments[0, 0], 1)
+    return (
+        covariance[0, 1] > INTENSITY_CORRELATION * np.sqrt(abs(covariance.diagonal().prod())) + 1e-6
+    )

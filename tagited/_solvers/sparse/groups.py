@@ -1,0 +1,96 @@
+"""Which codes are on a card: each one's home, and the cards that it joins as a guest."""
+
+import numpy as np
+import scipy.sparse
+
+from ... import _kernels as kernels
+from ..._kernels import Rows
+from .cohort import Cohort
+from .meetings import Meetings, poisson_evidence
+from .risks import Risks
+from .table import Cards
+
+LEAST_LIFT = 1.5  # at which two groups may merge
+DILUTION = 2  # what a merge loses by giving all its pairs one lift counts so many times
+VETO = 1.4  # standard deviations of χ² above its mean: for one output, a χ² of 3
+GUEST_LIFT = 2  # of presence; counts say more, and a guest then needs only LEAST_LIFT
+GUEST_START = 0.3  # of the events that a guest might bring
+TWIN_OVERLAP = 0.6  # Bhattacharyya's coefficient
+
+
+def find_homes(meetings: Meetings, risks: Risks) -> scipy.sparse.csr_array:
+    """Return (codes, groups). Codes that meet nothing are in none."""
+    rule = {"least_gain": meetings.bar, "least_lift": LEAST_LIFT, "dilution": DILUTION}
+    effects, precisions = risks.effects, risks.guidance * risks.precisions
+    if not effects.size:
+        effects, precisions = np.zeros((len(effects), 1)), np.ones((len(effects), 1))
+    excess = Rows.of_sparse(meetings.excess)
+    firsts = kernels.merge_codes(
+        excess, meetings.profiles, effects, precisions, rule | {"veto": VETO}
+    )
+    codes = np.flatnonzero(np.diff(excess.indptr))
+    groups, homes = np.unique(firsts[codes], return_inverse=True)
+    return scipy.sparse.csr_array((np.ones(len(codes)), (codes, homes)), (len(firsts), len(groups)))
+
+
+def add_guests(homes: Cards, cohort: Cohort, meetings: Meetings) -> Cards:
+    """Give each home code its events, and let it also join each group that it clearly meets."""
+    excess = scipy.sparse.csr_array(meetings.excess @ homes.events)
+    expected = kernels.sampled_product(
+        Rows.of_sparse(excess), meetings.profiles, homes.events.T @ meetings.profiles, 1
+    )
+    observed = expected + excess.data
+    is_guest = observed >= (GUEST_LIFT if cohort.counting.by_code else LEAST_LIFT) * expected
+    is_guest &= poisson_evidence(observed, expected) > meetings.bar
+    cards = homes.with_entries(cohort.code_events[homes.entry_codes])
+    codes = np.arange(cohort.n_codes).repeat(np.diff(excess.indptr))
+    most = np.minimum(
+        cohort.code_events[codes], cards.sum_by_card(cards.events.data)[excess.indices]
+    )
+    excess.data = is_guest * GUEST_START * most * excess.data / observed
+    return cards.with_events(add_linked_guests(cards, cohort, meetings).events.maximum(excess))
+
+
+def add_linked_guests(cards: Cards, cohort: Cohort, meetings: Meetings) -> Cards:
+    """Let a code join each card to whose own codes it is linked more often than by chance."""
+    if not meetings.links.nnz:
+        return cards
+    is_main = cards.events.data > cards.events.sum(axis=1)[cards.entry_codes] / 2
+    is_main &= (cards.sum_by_card(is_main) > 1)[cards.entry_cards]
+    linked = (meetings.links @ cards.with_entries(1.0 * is_main).events).tocoo()
+    codes, columns = linked.coords
+    code_links = meetings.links.sum(axis=1)
+    modes = cohort.modes[codes]
+    keys = modes * cards.n_cards + columns
+    expected = np.bincount(keys, linked.data)[keys] * code_links[codes]
+    expected /= np.bincount(cohort.modes, code_links)[modes]
+    # Passes over linked cells can tell whether even a common code belongs, so they get to try.
+    is_guest = linked.data >= (GUEST_LIFT if cohort.counting.by_code else 1) * expected
+    is_guest &= poisson_evidence(linked.data, expected) > meetings.bar
+    linked.data = (
+        is_guest * GUEST_START * linked.data * cohort.code_events[codes] / code_links[codes]
+    )
+    return cards.with_events(cards.events.maximum(linked.tocsr()))
+
+
+def merge_twins(cards: Cards) -> Cards:
+    """Merge cards that have much the same weights, the nearest first, until none do."""
+    while cards.n_cards:
+        weights = cards.events.data / cards.sum_by_card(cards.events.data)[cards.entry_cards]
+        roots = cards.with_entries(np.sqrt(weights)).events
+        overlaps = scipy.sparse.triu(roots.T @ roots, 1).tocoo()
+        firsts, seconds = overlaps.coords
+        twins = np.flatnonzero(overlaps.data > TWIN_OVERLAP)
+        if not len(twins):
+            break
+        owners, is_taken = np.arange(cards.n_cards), np.zeros(cards.n_cards, bool)
+        for pair in twins[np.argsort(-overlaps.data[twins], kind="stable")]:
+            if not (is_taken[firsts[pair]] or is_taken[seconds[pair]]):
+                owners[seconds[pair]] = firsts[pair]
+                is_taken[[firsts[pair], seconds[pair]]] = True
+        entries = (
+            np.ones(len(owners)),
+            (np.arange(len(owners)), np.unique(owners, return_inverse=True)[1]),
+        )
+        cards = cards.with_events(cards.events @ scipy.sparse.csr_array(entries))
+    return cards

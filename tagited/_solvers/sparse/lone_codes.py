@@ -1,0 +1,69 @@
+"""Codes whose risk the cards miss, chosen by adaptive shrinkage (Stephens 2017)."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .risks import Scores
+
+LEAST_GAIN = 0.25  # in nats, that a lone code must be expected to add
+REPEATS_MARGIN = 1  # standard errors by which a code's total must beat its presence
+# Codes that meet are each credited with the same missed risk, so each gets only this share of it.
+VARIANCE_SHARE = 0.3
+# The prior is a mixture of Gaussians with these variances, over that of a typical code's estimate.
+GRID = np.append(0, 2.0 ** np.arange(-6, 8))
+PER_CARD = 2  # further codes of one card only repeat what those say
+NULL_CODES = 10  # pseudo-counts for an effect of zero
+EM_STEPS = 60
+
+
+class LoneCodes(NamedTuple):
+    codes: NDArray[np.intp]
+    counts_repeats: NDArray[np.bool_]
+    variances: NDArray[np.float64]  # (codes, outputs), of the priors; NaN if like the cards'
+    chosen_share: float = 1.0  # of the candidates, if the labels chose among them
+
+    @classmethod
+    def unguided(cls, codes: NDArray[np.intp], n_outputs: int) -> Self:
+        return cls(codes, np.zeros(len(codes), bool), np.full((len(codes), n_outputs), np.nan))
+
+    def take(self, rows: NDArray[np.intp]) -> "LoneCodes":
+        share = self.chosen_share * len(rows) / max(len(self.codes), 1)
+        return LoneCodes(self.codes[rows], self.counts_repeats[rows], self.variances[rows], share)
+
+
+def choose_lone_codes(tests: Sequence[Scores], homes: NDArray, least: int, most: int) -> LoneCodes:
+    """Choose by each output's score tests, and keep from `least` to `most` codes.
+
+    `homes` has each code's main card, or -1.
+    """
+    sizes = np.max([abs(test.score) / np.sqrt(test.information) for test in tests], axis=0)
+    counts_repeats = sizes[-1] > np.maximum(sizes[0], 2) + REPEATS_MARGIN
+    gains, variances = np.zeros(len(counts_repeats)), []
+    for test in tests:
+        score, information = (np.where(counts_repeats, each[-1], each[0]) for each in test)
+        shrinkage = _shrinkage(score, information)
+        gains += (shrinkage * score) ** 2 * information / 2
+        # A Gaussian prior of this variance has the same posterior mean.
+        variances.append(shrinkage / np.maximum(1 - shrinkage * information, 1e-6) + 1e-100)
+    order = np.lexsort((-gains, homes))
+    places = np.arange(len(order)) - homes[order].searchsorted(homes[order])
+    gains[order[(places >= PER_CARD) & (homes[order] >= 0)]] *= 1e-9
+    n_chosen = np.clip((gains > LEAST_GAIN).sum(), least, most)
+    codes = np.argsort(-gains, kind="stable")[:n_chosen]
+    priors = VARIANCE_SHARE * np.column_stack(variances)[codes]
+    return LoneCodes(codes, counts_repeats[codes], priors, len(codes) / len(gains))
+
+
+def _shrinkage(score: NDArray, information: NDArray) -> NDArray[np.float64]:
+    """Return each effect's posterior mean over its score."""
+    grid = GRID / np.median(information[information > 1e-50]) if information.max() > 1e-50 else GRID
+    inflations = 1 + np.outer(information, grid)
+    logs = (score[:, None] ** 2 * grid / inflations - np.log(inflations)) / 2
+    likelihoods = np.exp(logs - logs.max(axis=1, keepdims=True))
+    mixture, null = np.ones(len(grid)), NULL_CODES * (grid == 0)
+    for _ in range(EM_STEPS):
+        mixture = mixture * ((1 / (likelihoods @ mixture)) @ likelihoods) + null + 1e-100
+    return (likelihoods * grid / inflations) @ mixture / (likelihoods @ mixture)

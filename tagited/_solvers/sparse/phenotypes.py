@@ -1,0 +1,59 @@
+"""The phenotypes that a model shows, and the projection that gives their loadings."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import scipy.sparse
+from numpy.typing import NDArray
+
+from ..._model import NO_CODE, SparseProjection
+from .cohort import Cohort
+from .lone_codes import LoneCodes
+from .table import Cards
+
+
+@dataclass(frozen=True)
+class Phenotypes:
+    """The cards, and then the lone codes.
+
+    A card that is not kept goes on taking its events, or they would fall to the cards that are.
+    """
+
+    cards: Cards
+    lone: LoneCodes
+    hidden: scipy.sparse.csr_array  # (codes, the cards that were not kept)
+
+    @property
+    def rank(self) -> int:
+        return self.cards.n_cards + len(self.lone.codes)
+
+    def keep_best(self, merits: NDArray, n_kept: int) -> tuple[Self, NDArray[np.intp]]:
+        """Also return the numbers of those that are kept. The seeded always are."""
+        merits = np.append(
+            np.where(self.cards.is_seeded, np.inf, merits[: self.cards.n_cards]),
+            merits[self.cards.n_cards :],
+        )
+        kept = np.sort(np.argsort(-merits, kind="stable")[:n_kept])
+        is_shown = np.isin(np.arange(self.cards.n_cards), kept)
+        hidden = scipy.sparse.hstack([self.hidden, self.cards.only(~is_shown).events], format="csr")
+        lone = self.lone.take(kept[is_shown.sum() :] - self.cards.n_cards)
+        return replace(self, cards=self.cards.only(is_shown), lone=lone, hidden=hidden), kept
+
+    def projection(self, cohort: Cohort) -> SparseProjection:
+        """A code that is mostly on no card gets a hidden one, for the same reason."""
+        on_cards = self.cards.events.sum(axis=1) + self.hidden.sum(axis=1)
+        strays = np.flatnonzero((on_cards > 0) & (on_cards < cohort.code_events / 2))
+        entries = (cohort.code_events - on_cards)[strays], (strays, np.arange(len(strays)))
+        columns = [
+            self.cards.events,
+            scipy.sparse.csr_array((cohort.n_codes, len(self.lone.codes))),
+            self.hidden,
+            scipy.sparse.csr_array(entries, (cohort.n_codes, len(strays))),
+        ]
+        table = self.cards.with_events(scipy.sparse.hstack(columns, format="csr"))
+        return replace(
+            table.projection(cohort),
+            lone_codes=np.append(np.full(self.cards.n_cards, NO_CODE), self.lone.codes),
+            counts_repeats=np.append(np.zeros(self.cards.n_cards, bool), self.lone.counts_repeats),
+        )

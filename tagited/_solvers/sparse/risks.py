@@ -1,0 +1,119 @@
+"""What the labels say of each code: its risk, and how much of that a head has missed."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ... import _kernels as kernels
+from ..._blocks import Blocks
+from ..._kernels import Rows
+from ..._model import Features, Loss, length_scales
+from ..heads.code_ridge import fit_code_ridge
+from ..heads.design import Design
+from ..heads.ridge import Posterior, Prior, fit_ridge
+from .cohort import Block, Cohort
+
+LENGTH_POWER = 0.5
+CODE_RIDGE = 70  # in patients with the code
+MARGIN_NATS = 2  # labels that are noise then guide about 3% of the time
+LEAST_INFORMATION = 0.3  # the share of a code's own that is left, however well its cards explain it
+
+
+class Risks(NamedTuple):
+    """Without guidance, the arrays have no column."""
+
+    guidance: float
+    effects: NDArray[np.float64]  # (codes, outputs), in a ridge model on all codes
+    precisions: NDArray[np.float64]  # the same shape
+
+
+class Candidates(NamedTuple):
+    """A block's design, and each code as a further feature: its presence, and its log total."""
+
+    design: Design
+    codes: list[Rows]
+
+
+class Scores(NamedTuple):
+    """Score tests, of shape (kinds of feature, codes). By chance, score² is about information."""
+
+    score: NDArray[np.float64]
+    information: NDArray[np.float64]
+
+
+def estimate_risks(cohort: Cohort, guidance: float | str) -> Risks:
+    """For "auto", guide only if some code adds to volume and the covariates, beyond chance."""
+    terms, nothing = cohort.encoding.terms(0), np.empty((cohort.n_codes, 0))
+    if guidance == 0 or not terms or not cohort.n_codes:
+        return Risks(0.0, nothing, nothing)
+    candidates = cohort.blocks.map(_candidates, cohort.has_repeats)
+    designs, prior = candidates.map(design_of), Prior(cohort.encoding.other_groups)
+    bases = [fit_ridge(designs, k, term.loss.probabilistic, prior) for k, term in enumerate(terms)]
+    if guidance == "auto":
+        no_cards = Rows.empty(cohort.n_codes)
+        tests = (score_codes(candidates, k, base, no_cards) for k, base in enumerate(bases))
+        evidence = np.concatenate([(u**2 / (2 * i)).max(axis=0) for u, i in tests])
+        # Benjamini and Hochberg's test, for p-values of about e^−evidence
+        bars = np.log(len(evidence) / np.arange(1, len(evidence) + 1)) + MARGIN_NATS
+        if not (np.sort(evidence)[::-1] > bars).any():
+            return Risks(0.0, nothing, nothing)
+
+    designs, squares = candidates.step(_with_codes)
+    effects, precisions = [], []
+    for k, base in enumerate(bases):
+        ridge = CODE_RIDGE * base.mean_curvature * squares / cohort.code_patients.sum()
+        start = np.append(np.zeros(cohort.n_codes), base.coef)
+        coef, information = fit_code_ridge(designs, k, base, ridge, start)
+        effects.append(coef[: cohort.n_codes])
+        precisions.append((information + ridge) / base.dispersion)
+    strength = 1.0 if guidance == "auto" else float(guidance)
+    return Risks(strength, np.column_stack(effects), np.column_stack(precisions))
+
+
+def score_codes(candidates: Blocks[Candidates], k: int, head: Posterior, cards: Rows) -> Scores:
+    """Test each code as one more feature. `cards` has each code's columns in the head."""
+    scores, information, products = candidates.sum(_score_sums, k, head.loss, head.coef, cards)
+    # What a code's own cards could take over is no news.
+    explained = products**2 / head.curvatures[cards.codes[:, 0]]
+    left = information - np.array([cards.sums_by_row(each) for each in explained])
+    left = np.maximum(left, LEAST_INFORMATION * information)
+    return Scores(scores / head.dispersion, left / head.dispersion + 1e-100)
+
+
+def code_features(block: Block, has_repeats: bool, length_power: float) -> list[Rows]:
+    """Return what the head would read of each code as a lone phenotype: once, and in full."""
+    totals, scales = block.totals, length_scales(block.sizes, length_power)
+    presence = totals.with_counts((np.log(2) * scales).repeat(np.diff(totals.indptr)))
+    if not has_repeats:
+        return [presence]
+    return [presence, Features.of(totals, scales, block.others).sparse]
+
+
+def design_of(candidates: Candidates) -> Design:
+    return candidates.design
+
+
+def _candidates(block: Block, has_repeats: bool) -> Candidates:
+    design = Design.of_dense(block.others, block.targets, block.n_threads)
+    return Candidates(design, code_features(block, has_repeats, LENGTH_POWER))
+
+
+def _with_codes(candidates: Candidates) -> tuple[Design, float]:
+    design, presence = candidates.design, candidates.codes[0]
+    with_codes = Design(presence, design.dense, design.targets, design.n_threads)
+    return with_codes, float(presence.counts @ presence.counts)
+
+
+def _score_sums(candidates: Candidates, k: int, loss: Loss, coef: NDArray, cards: Rows) -> tuple:
+    design, n_threads = candidates.design, candidates.design.n_threads
+    _, slopes, curvatures = design.derivatives(k, loss, coef)
+    sums = [
+        (
+            -kernels.rmatvec(codes, slopes, n_threads),
+            kernels.rmatvec(codes, curvatures, n_threads, is_squared=True),
+            kernels.sampled_gram(cards, codes, design.sparse, curvatures, n_threads),
+        )
+        for codes in candidates.codes
+    ]
+    return tuple(map(np.array, zip(*sums, strict=True)))

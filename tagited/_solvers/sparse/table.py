@@ -1,0 +1,75 @@
+"""Cards in the making: a sparse table of each code's events on each card."""
+
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+import scipy.sparse
+from numpy.typing import NDArray
+
+from ..._model import NO_CODE, SparseProjection
+from .cohort import Cohort
+
+PRIOR = 0.1  # events added to an average card's loading, while cells choose
+
+
+@dataclass(frozen=True)
+class Cards:
+    """The seeded cards come first. No step takes a seed's code off its card."""
+
+    events: scipy.sparse.csr_array  # (codes, cards), with sorted and positive entries
+    # (codes, seeded cards), of ones
+    seeds: scipy.sparse.csr_array = field(default_factory=lambda: scipy.sparse.csr_array((0, 0)))
+
+    def with_events(self, events: scipy.sparse.sparray) -> Self:
+        events = scipy.sparse.csr_array(events)
+        events.eliminate_zeros()
+        events.sort_indices()
+        return replace(self, events=events)
+
+    def with_entries(self, values: NDArray) -> Self:
+        """Give each entry another number of events, and drop those that get none."""
+        entries = values, self.events.indices.copy(), self.events.indptr.copy()
+        return self.with_events(scipy.sparse.csr_array(entries, self.events.shape))
+
+    def only(self, is_kept: NDArray[np.bool_]) -> Self:
+        return self.with_events(self.events[:, np.flatnonzero(is_kept)])
+
+    @property
+    def n_cards(self) -> int:
+        return self.events.shape[1]
+
+    @property
+    def entry_codes(self) -> NDArray[np.intp]:
+        return np.arange(self.events.shape[0]).repeat(np.diff(self.events.indptr))
+
+    @property
+    def entry_cards(self) -> NDArray[np.integer]:
+        return self.events.indices
+
+    @property
+    def is_seeded(self) -> NDArray[np.bool_]:
+        """By card."""
+        return np.arange(self.n_cards) < self.seeds.shape[1]
+
+    @property
+    def is_seed(self) -> NDArray[np.bool_]:
+        """By entry."""
+        codes, cards = self.seeds.nonzero()
+        keys = self.entry_codes * self.n_cards + self.entry_cards
+        return np.isin(keys, codes.astype(np.intp) * self.n_cards + cards)
+
+    def sum_by_card(self, values: NDArray | None = None) -> NDArray:
+        """Add up a value for each entry, or else count the entries."""
+        return np.bincount(self.entry_cards, values, self.n_cards)
+
+    def projection(self, cohort: Cohort) -> SparseProjection:
+        """A lift is a code's share of a card's cells, over its share of all cells."""
+        codes = self.entry_codes
+        totals = self.sum_by_card(self.events.data / cohort.codes_per_cell[codes])
+        frequencies = cohort.code_events / (cohort.code_events / cohort.codes_per_cell).sum()
+        lifts = self.with_entries(self.events.data / totals[self.entry_cards] / frequencies[codes])
+        average = totals.sum() / max(np.count_nonzero(totals), 1) or 1
+        priors = PRIOR * cohort.event_size * np.sqrt(np.maximum(totals / average, 1e-6))
+        lone_codes = np.full(self.n_cards, NO_CODE)
+        return SparseProjection(lifts.events, priors, lone_codes, np.zeros(self.n_cards, bool))
