@@ -4,24 +4,25 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 from sklearn.metrics import r2_score, roc_auc_score
 from threadpoolctl import threadpool_limits
 
 from tagited import CountTensor, TaGiTeDClassifier, TaGiTeDRegressor
-from tagited.datasets import planted_cohort
-from tagited.evaluation._raw_codes import volume_model
-from tagited.report._cards import coherence, have_partners
+from tagited._model import cosines_by_mode
+from tagited.datasets import planted_cohort, planted_tensor
+from tagited.report._meeting import event_shares, meets_its_card, presence
 
 from .cohorts import Cohort, load_cohorts
 from .rivals import boosting, ridge
-from .tools import Options, table, timed
+from .tools import Options, outcomes_of, recovered, table, timed
 
 KINDS = {True: TaGiTeDClassifier, False: TaGiTeDRegressor}
-
 HEADER = (
-    "Task | Rank | Default | Unguided | Ridge | Boosting | Volume alone "
-    "| Coverage | Coherence | Replicated | Time over boosting's"
+    "Task | Rank | Default | Rank 30 | Unguided | Ridge | LightGBM | Leading | Clean | Lone "
+    "| Replicated | Time over the ridge's | Over LightGBM's"
 )
+FORMATS = [".0f", *[".3f"] * 5, ".0f", *[".2f"] * 5]
 
 
 def scores_of(model: Any, X: CountTensor) -> np.ndarray:
@@ -42,53 +43,70 @@ def planted(options: Options) -> list[Cohort]:
 def one_split(cohort: Cohort, seed: int, has_classes: bool) -> list[float]:
     (train, test), y = cohort.split(seed), cohort.classes if has_classes else cohort.values
     kind, X, new = KINDS[has_classes], cohort.X[train], cohort.X[test]
-    seconds, model = timed(kind(random_state=seed, n_threads=1).fit, X, y[train])
-    unguided = kind(guidance=0, random_state=seed).fit(X, y[train])
-    volume = volume_model("classification" if has_classes else "regression").fit(X, y[train])
-    scores = [scores_of(model, new), scores_of(unguided, new)]
+    seconds, model = timed(kind(n_threads=1).fit, X, y[train])
+    variants = model, kind(30).fit(X, y[train]), kind(guidance=0).fit(X, y[train])
+    scores, times = [scores_of(each, new) for each in variants], [seconds]
     for rival, features in (ridge(cohort.X, has_classes), boosting(cohort.X, has_classes)):
-        theirs = timed(rival.fit, features[train], y[train])[0]
+        times.append(timed(rival.fit, features[train], y[train])[0])
         scores.append(scores_of(rival, features[test]))
-    accuracies = [accuracy(y[test], each) for each in (*scores, scores_of(volume, new))]
 
-    coverage = np.mean([np.sort(f, axis=0)[-10:].sum(axis=0) for f in model.factors_[1:]], axis=0)
-    has = cohort.X.code_totals().sign().tocsc()
-    offsets, stack = np.cumsum([0, *X.shape[1:-1]]), np.vstack(model.factors_[1:])
-    tops = np.vstack(
-        [at + np.argsort(-f, axis=0)[:5] for at, f in zip(offsets, model.factors_[1:], strict=True)]
-    )
-    coherent = [coherence(has[:, top], own[top]) for top, own in zip(tops.T, stack.T, strict=True)]
+    cards, effects = event_shares(model.model_), effect_shares(model)
+    meeting = cards.copy()
+    meeting.data *= meets_its_card(cards, presence(model.model_, new), 1)
+    is_lone = cards.max(axis=0).toarray() >= 0.9
     halves = cohort._replace(training_share=0.5).split(seed)
-    first, second = (kind(random_state=seed).fit(cohort.X[half], y[half]) for half in halves)
-    qualities = [by_effect(model, new) @ each for each in (coverage, coherent)]
-    qualities.append(by_effect(first, new) @ have_partners(first.model_, second.model_))
-    return [model.n_components_, *accuracies, *qualities, seconds / theirs]
+    first, second = (kind().fit(cohort.X[half], y[half]) for half in halves)
+    return [
+        model.n_components_,
+        *(accuracy(y[test], each) for each in scores),
+        np.sort(effects)[::-1].cumsum().searchsorted(0.8) + 1,
+        effects @ (is_lone | (meeting.sum(axis=0) >= 0.9)),
+        effects @ is_lone,
+        effect_shares(first) @ have_partners(first, second),
+        *times,
+    ]
 
 
-def by_effect(model: Any, X: CountTensor) -> np.ndarray:
+def effect_shares(model: Any) -> np.ndarray:
     """Return each phenotype's share of the variance that the phenotypes give the score."""
-    variances = model.explain(X).contributions[:, : model.n_components_].var(axis=0)
-    return variances / variances.sum()
+    squares = model.model_.head.effects[0] ** 2
+    return squares / (squares.sum() or 1)
+
+
+def have_partners(model: Any, other: Any) -> np.ndarray:
+    """Whether each phenotype's cosine is above 0.8, in the best one-to-one matching."""
+    ours, theirs = (np.vstack(list(each.code_factors_.values())) for each in (model, other))
+    cosines = cosines_by_mode([ours], [theirs])[0]
+    matching = linear_sum_assignment(cosines, maximize=True)
+    return np.isin(np.arange(len(cosines)), matching[0][cosines[matching] > 0.8])
 
 
 def rows(cohorts: Sequence[Cohort], n_splits: int) -> Iterator[list[str]]:
     def cells(name: str, means: np.ndarray) -> list[str]:
-        return [
-            name,
-            f"{means[0]:.0f}",
-            *(f"{m:.3f}" for m in means[1:6]),
-            *(f"{m:.2f}" for m in means[6:]),
-        ]
+        *figures, ours, linear, boosted = means
+        return [name, *map(format, [*figures, ours / linear, ours / boosted], FORMATS)]
 
     found = []
     for cohort in cohorts:
         # In the others, the number is no outcome, or one that nothing predicts.
-        has_expense = cohort.name.startswith("meps") and "time" not in cohort.columns
-        for has_classes in (True, False)[: 1 + has_expense]:
+        has_amount = cohort.name != "diabetes130" and "time" not in cohort.columns
+        for has_classes in (True, False)[: 1 + has_amount]:
             splits = [one_split(cohort, seed, has_classes) for seed in range(n_splits)]
             found.append(np.mean(splits, axis=0))
             yield cells(f"{cohort.name} {'AUC' if has_classes else 'R²'}", found[-1])
     yield cells("Mean", np.mean(found, axis=0))
+
+
+def recovery(name: str) -> list[object]:
+    planted = planted_tensor(name)
+    model = TaGiTeDClassifier().fit(planted.X, outcomes_of(planted.factors[0])[0])
+    n_cards = (model.model_.sparse.lone_codes < 0).sum()
+    return [
+        name,
+        recovered(model.factors_, planted.factors),
+        n_cards,
+        model.n_components_ - n_cards,
+    ]
 
 
 def by_rank(splits: Sequence[Cohort], rank: int | str) -> list[object]:
@@ -122,9 +140,15 @@ def shuffled(cohort: Cohort) -> tuple[str, str]:
 @threadpool_limits.wrap(1)
 def run(options: Options) -> None:
     synthetic, real = planted(options), load_cohorts(options.cohorts)
-    table("Held-out accuracy", HEADER, rows(real, 3) if real else rows(synthetic[:1], 1))
+    for title, is_linked in (("Held-out accuracy", True), ("On full-length codes", False)):
+        if cohorts := [cohort for cohort in real if cohort.is_linked == is_linked]:
+            table(title, HEADER, rows(cohorts, 3))
+    if not real:
+        table("Held-out accuracy", HEADER, rows(synthetic[:1], 1))
+    names = ["small"] if options.quick else ["small", "dense", "big"]
+    table("Planted phenotypes", "Tensor | Found, of 50 | Cards | Lone codes", map(recovery, names))
     ranks = [10] if options.quick else ["auto", 10, 25, 50]
     header = "Rank | AUC | AUC of the joint method | R²"
     table("The planted cohort", header, (by_rank(synthetic, rank) for rank in ranks))
-    small = [cohort for cohort in real if cohort.X.nnz < 150_000] or synthetic[:1]
+    small = [cohort for cohort in real if cohort.is_small] or synthetic[:1]
     table("Shuffled labels", "Cohort | Highest training AUC of three", map(shuffled, small))

@@ -1,4 +1,4 @@
-"""What covariates, shared tasks, unlabelled patients, a lower bound and seeds are worth."""
+"""What covariates, shared tasks, unlabelled patients and seeds are worth."""
 
 from collections.abc import Iterator, Sequence
 
@@ -11,7 +11,6 @@ from .accuracy import accuracy, mean_accuracy, planted
 from .cohorts import Cohort, load_cohorts
 from .tools import Options, matches, table
 
-MIN_WEIGHT = 0.02
 KINDS = {"classes": TaGiTeDClassifier, "values": TaGiTeDRegressor}
 
 
@@ -64,47 +63,30 @@ def few_labels(splits: Sequence[Cohort]) -> list[str]:
     return [splits[0].name, *(f"{value:.3f}" for value in np.mean(aucs, axis=0))]
 
 
-def concise(splits: Sequence[Cohort]) -> Iterator[list[str]]:
-    for target, kind in KINDS.items():
-        models = kind(30), kind(30, min_weight=MIN_WEIGHT)
-        results = [f"{mean_accuracy(model, splits, target):.3f}" for model in models]
-        sizes = [f"{np.median((f[:, :-1] > 0).sum(axis=0)):.0f}" for f in models[1].factors_[1:]]
-        new = splits[-1].X[splits[-1].split(len(splits) - 1)[1]]
-        cost = models[0].log_likelihood(new) - models[1].log_likelihood(new)
-        yield [
-            f"{splits[0].name} {'AUC' if target == 'classes' else 'R²'}",
-            *results,
-            *sizes,
-            f"{cost:.2f}",
-        ]
-
-
 def seeded(options: Options) -> Iterator[list[object]]:
     cohort = planted_cohort(600 if options.quick else 10_000)
     plain = matches(PoissonCP(random_state=0).fit(cohort.X).factors_, cohort.factors).max(axis=0)
     for rare in [49] if options.quick else range(40, 50):
         seeds = {"rare": [(mode, cohort.factors[mode][:, rare].argmax()) for mode in (1, 2)]}
-        model = PoissonCP(seeds=seeds, random_state=0).fit(cohort.X)
+        models = (kind(10, seeds=seeds) for kind in (PoissonCP, TaGiTeDClassifier))
+        fits = (model.fit(cohort.X, cohort.y_binary).factors_ for model in models)
         yield [
             rare + 1,
             f"{plain[rare]:.2f}",
-            f"{matches(model.factors_, cohort.factors)[0, rare]:.2f}",
+            *(f"{matches(factors, cohort.factors)[0, rare]:.2f}" for factors in fits),
         ]
 
 
 def run(options: Options) -> None:
     synthetic = planted(options)
-    real = [[cohort] * 3 for cohort in load_cohorts(options.cohorts) if cohort.X.nnz < 150_000]
+    real = [[cohort] * 3 for cohort in load_cohorts(options.cohorts) if cohort.is_small]
     table("Covariates, R²", "Age alone | Tensor alone | Both", [covariates(synthetic)])
     header = "Cohort | AUC, own model | AUC, shared | R², own model | R², shared"
     table("One model for two tasks", header, map(shared, [synthetic, *real]))
     header = "Cohort | Unlabelled dropped | Unlabelled kept"
     table("A tenth of the patients labelled, AUC", header, map(few_labels, [synthetic, *real]))
-    header = "Task | Dense | Concise | Median diagnoses | Median medicines | Likelihood cost"
-    rows = (row for splits in real or [synthetic] for row in concise(splits))
-    table(f"Rank 30 with `min_weight={MIN_WEIGHT}`", header, rows)
     table(
         "Match to a rare planted phenotype at rank 10",
-        "Phenotype | Unseeded | Seeded",
+        "Phenotype | Unseeded | Seeded | Seeded, supervised",
         seeded(options),
     )

@@ -22,7 +22,7 @@ def on_planted(names: list[str], n_seeds: int) -> Iterator[tuple[str, ...]]:
 
 
 def on_cohorts(options: Options) -> Iterator[tuple[object, ...]]:
-    for cohort in load_cohorts(options.cohorts):
+    for cohort in (each for each in load_cohorts(options.cohorts) if each.is_linked):
         for rank in (10, 50):
             models = (
                 PoissonCP(rank, random_state=0),

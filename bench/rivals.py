@@ -3,46 +3,66 @@
 from importlib.util import find_spec
 from typing import Any
 
+import lightgbm
 import numpy as np
 import scipy.sparse
-from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV
 
 from tagited import CountTensor
-from tagited._model import volume_of
-from tagited.evaluation._raw_codes import logistic_penalty
+from tagited._model import length_scales, record_sizes
+from tagited.evaluation._raw_codes import logistic_penalty, volume_of
 
 from .tools import timed
 
-BOOSTED_CODES = 250
+BOOSTING = {"learning_rate": 0.04, "num_leaves": 10, "colsample_bytree": 0.2, "reg_lambda": 10}
+MAX_ROUNDS, PATIENCE = 3000, 50
 
 
 def linear_features(X: CountTensor) -> scipy.sparse.csr_array:
-    """Which codes each patient has, and their volume, which is penalised less."""
-    volume = volume_of(X)[:, :-1]
-    blocks = [1.5 * X.code_totals().sign(), 10 * (volume - volume.mean(axis=0))]
-    return scipy.sparse.hstack(blocks, format="csr")
+    """Which codes each patient has, each less in a long record, and volume, penalised less."""
+    has, volume = X.all_code_totals().sign(), volume_of(X)
+    codes = has.multiply(length_scales(record_sizes(X), 0.5)[:, None]).tocsr()
+    codes *= 1.5 / np.sqrt(np.mean(codes.data**2))
+    return scipy.sparse.hstack([codes, 10 * (volume - volume.mean(axis=0))], format="csr")
 
 
 def ridge(X: CountTensor, has_classes: bool) -> tuple[Any, scipy.sparse.csr_array]:
-    if not has_classes:
-        return GridSearchCV(Ridge(), {"alpha": [30, 100, 300, 1000, 3000]}, cv=3), linear_features(
-            X
+    """Return the model and its features."""
+    if has_classes:
+        costs = [logistic_penalty(cost) for cost in (0.003, 0.01, 0.03, 0.1)]
+        grid = [{name: [value] for name, value in cost.items()} for cost in costs]
+        logistic = LogisticRegression(solver="newton-cg", max_iter=300)
+        return GridSearchCV(logistic, grid, cv=3, scoring="neg_log_loss"), linear_features(X)
+    return GridSearchCV(Ridge(), {"alpha": [30, 100, 300, 1000, 3000]}, cv=3), linear_features(X)
+
+
+class Boosting:
+    """LightGBM on one thread. A fifth of the rows choose its rounds, and then all fit it."""
+
+    def __init__(self, has_classes: bool) -> None:
+        kind = lightgbm.LGBMClassifier if has_classes else lightgbm.LGBMRegressor
+        self.model = kind(n_jobs=1, verbose=-1, random_state=0, **BOOSTING)
+
+    def fit(self, features: Any, y: np.ndarray) -> "Boosting":
+        edge = len(y) // 5
+        self.model.set_params(n_estimators=MAX_ROUNDS).fit(
+            features[edge:],
+            y[edge:],
+            eval_set=[(features[:edge], y[:edge])],
+            callbacks=[lightgbm.early_stopping(PATIENCE, verbose=False)],
         )
-    costs = [{k: [v]} for c in (0.003, 0.01, 0.03, 0.1) for k, v in logistic_penalty(c).items()]
-    logistic = LogisticRegression(solver="newton-cg", max_iter=300)
-    return GridSearchCV(logistic, costs, cv=3, scoring="neg_log_loss"), linear_features(X)
+        self.model.set_params(n_estimators=int(1.15 * self.model.best_iteration_)).fit(features, y)
+        return self
+
+    def predict(self, features: Any) -> np.ndarray:
+        return self.model.booster_.predict(features, raw_score=True)
 
 
-def boosting(X: CountTensor, has_classes: bool) -> tuple[Any, np.ndarray]:
-    """Return the model, and its features: the commonest codes' totals, and volume."""
-    totals = X.code_totals()
-    commonest = np.argsort(-np.bincount(totals.indices))[:BOOSTED_CODES]
-    settings = {"max_iter": 150, "learning_rate": 0.06, "max_leaf_nodes": 12, "max_features": 0.3}
-    kind = HistGradientBoostingClassifier if has_classes else HistGradientBoostingRegressor
-    model = kind(min_samples_leaf=40, early_stopping=True, random_state=0, **settings)
-    return model, np.hstack([totals[:, commonest].toarray(), volume_of(X)[:, :-1]])
+def boosting(X: CountTensor, has_classes: bool) -> tuple[Boosting, scipy.sparse.csr_matrix]:
+    """Return the model, and its features: every code's total, and volume."""
+    features = scipy.sparse.hstack([X.all_code_totals(), volume_of(X)[:, :-1]])
+    return Boosting(has_classes), scipy.sparse.csr_matrix(features, dtype=np.float32)
 
 
 def slda_seconds(X: CountTensor, classes: np.ndarray, rank: int, n_sweeps: int) -> float:

@@ -20,7 +20,7 @@ from tagited.report import build_report
 
 from .cohorts import load_cohorts
 from .rivals import boosting, slda_seconds
-from .tools import RANK, Options, alone, best_time, table, timed, with_peak
+from .tools import RANK, Options, alone, best_time, outcomes_of, table, timed, with_peak
 
 # For each nonzero and component at order 3: two products, a mean and three sums; two rows of the
 # table read twice, and two rows of sums read and written.
@@ -105,12 +105,6 @@ def limits(X: CountTensor) -> list[tuple[str, ...]]:
     ]
 
 
-def outcomes_of(loadings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    score = np.log1p(loadings[:, :RANK]) @ np.random.default_rng(0).normal(size=RANK)
-    values = (score - score.mean()) / score.std() + np.random.default_rng(1).normal(size=len(score))
-    return values > 1, values
-
-
 def joint_iterations(name: str, n_patients: int | None) -> Iterator[tuple[str, ...]]:
     planted = planted_tensor(name)
     X, (classes, values) = planted.X[:n_patients], outcomes_of(planted.factors[0][:n_patients])
@@ -173,7 +167,9 @@ def run_supervised(options: Options) -> None:
         f'An outer iteration of the joint method on "{dense}"', header, joint_iterations(dense, n)
     )
     cases = [(big, *labelled(big, n))]
-    cases += [(c.name, c.X, c.classes) for c in load_cohorts(options.cohorts) if c.X.nnz > 10**6]
+    cases += [
+        (c.name, c.X, c.classes) for c in load_cohorts(options.cohorts) if c.name == "meps_large"
+    ]
     header = "Tensor | Our fit | Boosting, times that | sLDA | Our report"
     rows = (alone(supervised_fit, *case, 2 if options.quick else SLDA_SWEEPS) for case in cases)
     table("A default supervised fit, one thread", header, rows)

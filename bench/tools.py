@@ -81,7 +81,7 @@ def poisson_loss(X: CountTensor, factors: Sequence[np.ndarray], weights: Any = 1
 
 def matches(fitted: Sequence[np.ndarray], planted: Sequence[np.ndarray]) -> np.ndarray:
     """Return the product of the code modes' cosines, for each fitted and planted phenotype."""
-    units = [[f / np.linalg.norm(f, axis=0) for f in factors[1:]] for factors in (fitted, planted)]
+    units = [[f / (np.linalg.norm(f, axis=0) + 1e-300) for f in fs[1:]] for fs in (fitted, planted)]
     return np.prod([ours.T @ theirs[:, :RANK] for ours, theirs in zip(*units, strict=True)], axis=0)
 
 
@@ -95,3 +95,9 @@ def table(title: str, header: str, rows: Iterable[Sequence[Any]]) -> None:
     print(f"\n### {title}\n\n| {header} |\n|{'---|' * (header.count('|') + 1)}", flush=True)
     for row in rows:
         print(f"| {' | '.join(map(str, row))} |", flush=True)
+
+
+def outcomes_of(loadings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    score = np.log1p(loadings[:, :RANK]) @ np.random.default_rng(0).normal(size=RANK)
+    values = (score - score.mean()) / score.std() + np.random.default_rng(1).normal(size=len(score))
+    return values > 1, values

@@ -123,7 +123,7 @@ class Estimator(TransformerMixin, BaseEstimator):
     def transform(self, X: Any, mode: int | str = 0) -> NDArray[np.float64]:
         """Return each patient's events by phenotype, of shape (patients, n_components).
 
-        Each patient is solved alone, with the code factors fixed. With a code `mode`, return the
+        Each patient is projected alone, with the phenotypes fixed. With a code `mode`, return the
         events by phenotype of each of X's codes in that mode, new codes included.
         """
         mode, tensor = self._model.vocabulary.mode_number(mode), as_tensor(X)

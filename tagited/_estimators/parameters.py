@@ -15,8 +15,9 @@ Class = TypeVar("Class", bound=type)
 
 PARAMETERS = """\
 n_components : int or "auto"
-    The number of phenotypes, the background included if there is one. "auto" takes as many as
-    there are groups of codes that occur together beyond chance, up to about 50.
+    The number of phenotypes. In the default method "auto" takes every group of codes that meet
+    and each lone code that helps, and a number keeps the most useful. For dense phenotypes it
+    includes any background, and "auto" takes up to about 50.
 tasks : {name: Task, or the name of a loss}
     For example {"stay": "log", "expense": "quadratic", "chronic": Task("log", "diagnosis")}.
 loss : str
@@ -30,27 +31,28 @@ horizon : float, optional
 mode : int or str
     The position or name of the mode whose rows are labelled; 0 is the patient.
 method : "projected" or "joint"
-    "projected" puts the loss on the loadings that a new patient would get. "joint" is the
-    paper's method, which puts it on the training patients' own rows.
+    "projected" is the default method: sparse phenotypes of codes that meet, and a head on the
+    loadings that a new patient would get. "joint" is the paper's method: dense phenotypes, with
+    the loss on the training patients' own rows.
 repeats : "auto", "once", "damped" or "all"
-    What a cell with x events counts for in the default method: 1, shared with the patient's
-    other cells of the same codes; log2(1 + x); or x. "auto" takes "damped" if the counts measure
-    intensity, and "once" if they look like refills.
+    What the default method counts: each of a patient's codes once, or for a cell with x events
+    log2(1 + x), or x. "auto" takes "damped" if the counts measure intensity, and "once" if they
+    look like refills.
 pairs : "auto", "linked" or "crossed"
     Whether the codes of a cell belong together. If they were merely crossed, the default method
-    fits each mode's totals. "auto" does so if nearly every possible pair of a patient is there.
+    reads each mode's totals. "auto" does so if nearly every possible pair of a patient is there.
 guidance : "auto" or float
-    The weight of the labels against the records; 0 is unsupervised. "auto" guides only if that
-    helps with held-out labels.
+    The weight of the labels; 0 is unsupervised. In the default method it multiplies the evidence
+    that two groups of codes differ in risk, and "auto" is 1 if any code predicts beyond chance.
 shareable : "auto" or bool
     Fit only what may be saved, so that a loaded model predicts exactly as this one: no code
     that fewer than 11 patients have, and no phenotype that is mostly one patient. "auto" does
     so for the default method and solver. Otherwise `save` leaves those out.
 solver : "auto" or "mu"
-    "auto" starts from the codes' co-occurrence and updates all modes in one pass. "mu" is CP-APR
-    with multiplicative updates, for comparison with other tools.
+    "mu" is CP-APR with multiplicative updates, for comparison with other tools. Its phenotypes
+    are dense, and only method="joint" guides them.
 init : one matrix per mode, optional
-    A start, with weights of 1.
+    A start, with weights of 1. The default method takes each column's heavy codes.
 max_iter : int
     The limit on outer iterations in each stage of the fit.
 max_inner_iter : int
@@ -58,23 +60,24 @@ max_inner_iter : int
     supervised method an iteration is one pass.
 tol : float
     "auto" stops when a pass gains less than this per event, and "mu" when the KKT conditions
-    hold to within it.
+    hold to within it. The default supervised method stops at a fixed multiple of it.
 min_weight : float, or one per code mode
-    If above 0, each code's weight in a phenotype is zero or at least this, and the last
-    component is a background that takes the remaining events.
+    If above 0, each code's weight in a phenotype is zero or at least this. The last of some
+    dense phenotypes is then a background that takes the remaining events.
 seeds : {name: list of codes}, optional
     Phenotypes to grow from known codes. They come first. Write (mode, code) for a code that is
     in several modes.
 distinctness : float
     The weight of a penalty on phenotypes that share codes; 0.1 is mild and 1 is strong.
 dtype : float32 or float64, optional
-    The precision of every pass. By default "mu", the joint method and the projection use
-    float64, and the other passes float32. Sums and results are always float64.
+    The precision of the passes over dense phenotypes. By default "mu", the joint method and the
+    projection use float64, and the others float32. Everything else is float64.
 n_threads : int, optional
     By default all that OpenMP's limit, the affinity and the CPU quota allow. Results do not
     depend on it.
 random_state : int, Generator or RandomState, optional
-    The seed of the validation folds, and of the start of "mu". Nothing else is random.
+    The seed of the joint method's held-out labels, and of the start of "mu". Nothing else is
+    random.
 verbose : bool
     Show progress on standard error.
 """
@@ -85,7 +88,8 @@ n_components_ : int
 weights_ : array of shape (n_components,)
     Each phenotype's events, as they were counted.
 factors_ : one matrix per mode
-    Columns sum to 1. The patients' matrix has no rows after `load`.
+    Columns sum to 1, or to 0 where a phenotype lacks the mode. The patients' matrix has no rows
+    after `load`.
 side_weights_, side_factor_ : the same for the second part, or None
 code_factors_ : {mode: matrix}
     The code factors of all the parts.
@@ -103,11 +107,13 @@ metadata_ : dict
 """
 SUPERVISED_ATTRIBUTES = """\
 coef_, intercept_ : arrays of shape (outputs, features) and (outputs,)
-    The head, on log1p of `transform(X)` then volume, then the encoded covariates.
+    The head, on scaled log1p of `transform(X)`, then volume, then the encoded covariates.
+length_power_ : float
+    That scale is (1 + the patient's distinct codes) to minus this power.
 output_names_ : list of str
 guidance_, guidance_trials_
-    The strength used and, where several were tried (the joint method, and tasks on codes
-    alone), each one's (strength, validation_loss, likelihood_cost).
+    The strength used and, where several were tried (the joint method),
+    each one's (strength, validation_loss, likelihood_cost).
 repeats_, pairs_ : str
     How the events were counted.
 """

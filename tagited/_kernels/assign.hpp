@@ -120,7 +120,8 @@ class Assigner {
   private:
     Span span_of(const Part& part, int64_t j, int mode) const {
         const Entries& given = part.cells;
-        const int32_t row = part.places[given.offsets[mode] + given.codes[j * given.n_modes + mode]];
+        const int32_t code = given.codes[j * given.n_modes + mode];
+        const int32_t row = part.places[given.offsets[mode] + code];
         if (row < 0) return {0, 0};
         return {int32_t(table.lifts.indptr[row]), int32_t(table.lifts.indptr[row + 1])};
     }
@@ -152,7 +153,7 @@ class Assigner {
         cells.append({count, 0, 0});
     }
 
-    // A linked cell chooses among the phenotypes that list all its codes, but for those that none do.
+    // A linked cell chooses among the phenotypes that list all its codes. Unlisted ones pass.
     void add_linked_cell(const Part& part, int64_t j) {
         const double count = part.cells.counts[j];
         spans.clear();
@@ -233,7 +234,8 @@ class Assigner {
         for (Cell& cell : cells) cell.scale = step * cell.count / cell.total;
         for (int32_t r : present) loadings[r] = settled[r];
         for (Choice& choice : choices) {
-            choice.events = (1 - step) * choice.events + cells.items[choice.cell].scale * choice.odds;
+            choice.events *= 1 - step;
+            choice.events += cells.items[choice.cell].scale * choice.odds;
             loadings[choice.phenotype] += choice.events;
         }
     }

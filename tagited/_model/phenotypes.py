@@ -14,7 +14,7 @@ from .icd import icd_names
 from .vocabulary import CodeMode
 
 SMALLEST_GROUP = 11  # a count of patients from 1 to 10 is never stored or shown
-TITLE_SHARE = 0.5  # of the weight of a phenotype's heaviest code, which one in its title must have
+TITLE_SHARE = 0.5  # of its mode's heaviest code, which a code in a title must weigh
 
 
 class Code(NamedTuple):
@@ -65,9 +65,10 @@ class Phenotype:
             (self.mode_shares.get(mode, 1) * code.weight, mode, code)
             for mode, codes in self.codes.items()
             for code in codes
+            if code.weight >= TITLE_SHARE * max(each.weight for each in codes)
         ]
         heaviest = max((weight for weight, _, _ in weighed), default=0)
-        common = [each for each in weighed if each[0] >= TITLE_SHARE * heaviest]
+        common = [each for each in weighed if each[0] >= TITLE_SHARE**2 * heaviest]
         common.sort(key=lambda each: -each[0] * np.log(each[2].lift))
         # The second comes from another mode if it can, such as the drug for a diagnosis.
         seconds = sorted(common[1:], key=lambda each: each[1] == common[0][1])

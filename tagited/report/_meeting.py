@@ -36,7 +36,7 @@ def check_meetings(model: Model, refit: Model | None, held_out: CountTensor) -> 
     if refit is None or not len(held_out):
         return [Meeting("single code" if single else "too few") for single in is_single]
     theirs, has = _on_codes_of(model, refit), presence(model, held_out)
-    meets = _meets_its_card(theirs, has, kernels.thread_count(model.n_threads, len(has.counts)))
+    meets = meets_its_card(theirs, has, kernels.thread_count(model.n_threads, len(has.counts)))
     patients = np.bincount(has.codes[:, 0], minlength=has.n_codes)
     cosines = scipy.sparse.csr_array(_unit_columns(ours).T @ _unit_columns(theirs))
     codes = all_codes(model)
@@ -96,7 +96,7 @@ def _unit_columns(matrix: scipy.sparse.csc_array) -> scipy.sparse.csc_array:
     return matrix.multiply(np.maximum((matrix**2).sum(axis=0), 1e-300) ** -0.5).tocsc()
 
 
-def _meets_its_card(cards: scipy.sparse.csc_array, has: Rows, n_threads: int) -> NDArray[np.bool_]:
+def meets_its_card(cards: scipy.sparse.csc_array, has: Rows, n_threads: int) -> NDArray[np.bool_]:
     """Answer for each entry. Chance is what the codes' rates give among records as long."""
     if not cards.nnz:
         return np.zeros(0, bool)

@@ -107,4 +107,4 @@ def test_a_title_has_the_rarest_of_the_codes_that_most_members_have():
         return Phenotype("first", 0.1, 0.1, {}, codes, mode_shares=shares).title
 
     assert title(1, 1) == "stroke · aspirin"
-    assert title(0.85, 0.15) == "stroke · diabetes"
+    assert title(0.9, 0.1) == "stroke · diabetes"

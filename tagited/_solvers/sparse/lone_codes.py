@@ -14,7 +14,6 @@ REPEATS_MARGIN = 1  # standard errors by which a code's total must beat its pres
 VARIANCE_SHARE = 0.3
 # The prior is a mixture of Gaussians with these variances, over that of a typical code's estimate.
 GRID = np.append(0, 2.0 ** np.arange(-6, 8))
-PER_CARD = 2  # further codes of one card only repeat what those say
 NULL_CODES = 10  # pseudo-counts for an effect of zero
 EM_STEPS = 60
 
@@ -34,11 +33,8 @@ class LoneCodes(NamedTuple):
         return LoneCodes(self.codes[rows], self.counts_repeats[rows], self.variances[rows], share)
 
 
-def choose_lone_codes(tests: Sequence[Scores], homes: NDArray, least: int, most: int) -> LoneCodes:
-    """Choose by each output's score tests, and keep from `least` to `most` codes.
-
-    `homes` has each code's main card, or -1.
-    """
+def choose_lone_codes(tests: Sequence[Scores], least: int, most: int) -> LoneCodes:
+    """Choose by each output's score tests, and keep from `least` to `most` codes."""
     sizes = np.max([abs(test.score) / np.sqrt(test.information) for test in tests], axis=0)
     counts_repeats = sizes[-1] > np.maximum(sizes[0], 2) + REPEATS_MARGIN
     gains, variances = np.zeros(len(counts_repeats)), []
@@ -48,9 +44,6 @@ def choose_lone_codes(tests: Sequence[Scores], homes: NDArray, least: int, most:
         gains += (shrinkage * score) ** 2 * information / 2
         # A Gaussian prior of this variance has the same posterior mean.
         variances.append(shrinkage / np.maximum(1 - shrinkage * information, 1e-6) + 1e-100)
-    order = np.lexsort((-gains, homes))
-    places = np.arange(len(order)) - homes[order].searchsorted(homes[order])
-    gains[order[(places >= PER_CARD) & (homes[order] >= 0)]] *= 1e-9
     n_chosen = np.clip((gains > LEAST_GAIN).sum(), least, most)
     codes = np.argsort(-gains, kind="stable")[:n_chosen]
     priors = VARIANCE_SHARE * np.column_stack(variances)[codes]

@@ -161,10 +161,7 @@ def _lone_codes(cohort: Cohort, selection: Selection, risks: Risks, n_lacking: i
     tests = [
         score_codes(candidates, k, head, pattern) for k, head in enumerate(selection.posteriors)
     ]
-    homes = np.where(
-        np.diff(pattern.indptr), cards.events.argmax(axis=1) if cards.n_cards else 0, -1
-    )
-    return choose_lone_codes(tests, homes, n_lacking, MAX_RANK - cards.n_cards)
+    return choose_lone_codes(tests, n_lacking, MAX_RANK - cards.n_cards)
 
 
 def _usefulness(cohort: Cohort, selection: Selection, n_wanted: int) -> NDArray[np.float64]:

@@ -15,6 +15,7 @@ from .table import Cards
 
 SHRINKAGE = 0.4  # standard errors off each entry's events, so that chance company drops out
 LEAST_WEIGHT = 0.01  # of a code that is mostly elsewhere
+LEAST_MAIN_WEIGHT = 0.005  # of one that is not
 LEAST_EVENTS = 3
 LEAST_MODE = 0.1  # of the events of a card's heaviest mode, which any other must have
 ROUGHNESS = 50  # further passes fit what only these patients have, so they stop at this many `tol`
@@ -68,7 +69,8 @@ def _prune(cards: Cards, cohort: Cohort) -> Cards:
     """Cut slight guests, slight modes and slight cards."""
     events, codes, columns = cards.events.data, cards.entry_codes, cards.entry_cards
     is_main = events >= cards.events.sum(axis=1)[codes] / 2
-    is_kept = is_main | (events >= LEAST_WEIGHT * cards.sum_by_card(events)[columns])
+    least = np.where(is_main, LEAST_MAIN_WEIGHT, LEAST_WEIGHT)
+    is_kept = events >= least * cards.sum_by_card(events)[columns]
     is_kept &= events >= LEAST_EVENTS * cohort.event_size
     by_mode = np.zeros((len(cohort.used), cards.n_cards))
     np.add.at(by_mode, (cohort.modes[codes], columns), events * is_kept)
