@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import Any
 
 import duckdb
-import fastexcel
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 import pyreadstat
+import python_calamine
 
 from tagited.io import Table, read_events
-from tagited.io._opening import open_source
+from tagited.io.formats import Sources
 
 from .tools import Options, best_time, table
 
@@ -40,11 +40,16 @@ def read_zip(path: Path) -> pa.Table:
         return pyarrow.csv.read_csv(archive.open("events.csv"))
 
 
+def read_sheet(path: Path) -> list:
+    book = python_calamine.load_workbook(path)
+    return book.get_sheet_by_index(0, load_merged_cells=False).to_python()
+
+
 # By suffix: how to write the file, and how its library reads it.
 FORMATS: dict[str, tuple[Callable[..., Any], Callable[[Path], Any]]] = {
     ".xlsx": (
         partial(pd.DataFrame.to_excel, index=False),
-        lambda path: fastexcel.read_excel(path).load_sheet(0).to_arrow(),
+        read_sheet,
     ),
     ".dta": (pyreadstat.write_dta, pyreadstat.read_dta),
     ".xpt": (pyreadstat.write_xport, pyreadstat.read_xport),
@@ -62,7 +67,7 @@ def table_at(path: Path) -> Any:
 
 
 def read_rows(path: Path) -> None:
-    for _ in open_source(Table(table_at(path)), MODES, "events").batches(MODES):
+    for _ in Sources(Table(table_at(path)), MODES, "events").read(MODES):
         pass
 
 

@@ -21,6 +21,7 @@ LAYERS = [
     {"_solvers"},
     {"_model"},
     {"_tensor"},
+    {"_tables"},
     {"_kernels"},
     {"_display"},
     {"_blocks", "_checks", "_files", "_metrics", "_progress"},
@@ -70,6 +71,20 @@ def test_imports_go_down_and_reach_no_other_packages_inner_module():
     assert [(own, other) for own, other in pairs if other.count(".") > 1] == []
 
 
+def test_the_readers_go_from_formats_to_cells_to_cohorts_through_their_front_doors():
+    stages = ["formats", "cells", "cohorts"]
+    pairs = [
+        (importer.split(".")[2], imported.split(".")[2:])
+        for importer in IMPORTS
+        for imported in IMPORTS[importer]
+        if importer.startswith("tagited.io.") and imported.startswith("tagited.io.")
+    ]
+    crossings = [(stage, path) for stage, path in pairs if stage in stages and path[0] in stages]
+    crossings = [(stage, path) for stage, path in crossings if stage != path[0]]
+    assert len(crossings) > 10
+    assert all(len(path) == 1 and path[0] in stages[: stages.index(s)] for s, path in crossings)
+
+
 def test_no_files_import_each_other_in_a_circle():
     assert set(TopologicalSorter(IMPORTS).static_order()) >= set(FILES)
 
@@ -91,7 +106,7 @@ def test_the_upper_layers_use_nothing_private_of_another_object():
 @pytest.mark.parametrize(
     ("source", "modules"),
     [
-        ("from ..io._csv import read", ["tagited.io._csv"]),
+        ("from ..io._table import Table", ["tagited.io._table"]),
         ("from .. import cli, PoissonCP", ["tagited.cli", "tagited"]),
         ("def f():\n import tagited, tagited.dask, dask", ["tagited", "tagited.dask"]),
         ("from . import fit", ["tagited._solvers.fit"]),

@@ -88,7 +88,7 @@ def test_frames_keep_codes_as_typed(frame):
 def test_bad_frames_name_the_column(frame):
     with pytest.raises(ValueError, match="no column 'drug'"):
         CountTensor.from_frame(frame(EVENTS), ["id", "drug"])
-    with pytest.raises(ValueError, match="'medicine' has no value in row 1"):
+    with pytest.raises(ValueError, match="row 2: medicine '' is no value"):
         CountTensor.from_frame(frame(EVENTS | {"medicine": ["a", None, "a", "a", "a"]}), MODES)
 
 

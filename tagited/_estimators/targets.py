@@ -131,10 +131,11 @@ def rows_of(
     if ids is None or X.labels is None:
         return None
     rows = X.rows_among(ids, "The table of labels", mode)
-    if len(rows) == len(ids) and (rows < 0).sum() > max(len(rows) / 20, 2):
+    if len(rows) == len(ids) and (rows < 0).any():
         raise ValueError(
             f"The labels have as many rows as X, but lack {(rows < 0).sum():,} of its ids. If both "
-            "were split by position, first put the labels in the tensor's order."
+            "were split by position, first put the labels in the tensor's order. If not, drop the "
+            "rows of other patients."
         )
     return rows
 

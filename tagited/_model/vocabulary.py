@@ -9,17 +9,24 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from .._tensor import (
+from .._tables import (
+    ICD_SHAPE,
     CodeIndex,
-    CountTensor,
     Rule,
-    joined_parts,
+    check_codes,
+    find_names,
+    has_map,
+    is_grouper_group,
     matching_codes,
     positions_of,
+    refuse_other_points,
     rolled_up,
+    spell,
     text_of,
+    texts,
     trimmed,
 )
+from .._tensor import CountTensor, Origin, joined_parts
 from .layout import Layout
 
 
@@ -49,6 +56,7 @@ class CodeMode(Value):
     rollup: tuple[Rule, ...] = ()  # the rules that made them
     rare: NDArray[np.bool_] | None = None  # which of them fewer than 11 patients have
     ignores_rare: bool = False  # whether the fit left those out
+    system: str | None = None  # that the user stated
 
     @property
     def labels(self) -> NDArray:
@@ -63,7 +71,18 @@ class CodeMode(Value):
         if self.codes is None:
             return replace(self, rare=None, ignores_rare=False)
         codes = np.where(self.unsaved, np.array(None), self.codes)
-        return type(self)(self.name, self.size, codes, trimmed(self.rollup, codes[~self.unsaved]))
+        rollup = trimmed(self.rollup, codes[~self.unsaved], self.system)
+        return type(self)(self.name, self.size, codes, rollup, system=self.system)
+
+    def find_names(self) -> list[str]:
+        """Return each code's name in the stated system, or ""."""
+        if self.system is None:
+            return [""] * self.size
+        # The groups of a user's map may be spelled like codes, and mean something else.
+        maps = [rule for rule in self.rollup if not isinstance(rule, int)]
+        groups = {group for rule in maps for code, group in rule.items() if group != code}
+        codes = [c if c not in groups or is_grouper_group(c) else "" for c in texts(self.labels)]
+        return find_names(codes, self.system)
 
     def places(self, part: CountTensor, axis: int) -> NDArray[np.intp]:
         """Return where each code along one axis of a tensor stands among these, or -1."""
@@ -77,25 +96,44 @@ class CodeMode(Value):
         """Slices of one tensor share their labels, so the latest match is kept."""
         if part.labels is None or self.codes is None:
             return Match(np.arange(part.shape[axis]))
-        labels, rollups, latest = part.labels[axis], part.origin.rollups, self._latest[0]
-        if latest and latest[0] is labels and latest[1] is rollups:
+        labels = part.labels[axis]
+        origin = part.origin
+        if (latest := self._latest[0]) and latest[0] is labels and latest[1] is origin:
             return latest[2]
-        given, places = labels, self._matchable.matching(labels)
-        rules = self.rollup[len((rollups or {}).get(part.modes[axis], ())) :]
-        # A prefix may be taken again: the model's codes say if E876 is ICD-9's, or ICD-10's E87.
-        if rules := rules or tuple(rule for rule in self.rollup[-1:] if isinstance(rule, int)):
-            groups = [rolled_up(given, rules, icd_9) for icd_9 in (True, False)]
-            first, second = map(self._matchable.matching, groups)
-            rolled = np.where(first >= 0, first, second)
-            # A reader says which rules it has applied. Other codes may have been grouped by hand.
-            if rollups is not None or (rolled >= 0).sum() > (places >= 0).sum():
-                given, places = np.array(groups[0], object), rolled
+        given, places = self._roll_up(labels, origin, part.modes[axis])
         keys = np.where(places >= 0, places, self.size + positions_of(given, given))
         distinct, numbers = np.unique(keys, return_inverse=True)
         places = np.where(places >= 0, places, self._all.positions(given))
         match = Match(places, numbers if len(distinct) < len(keys) else None)
-        self._latest[0] = labels, rollups, match
+        self._latest[0] = labels, origin, match
         return match
+
+    def _roll_up(self, labels: NDArray, origin: Origin, mode: str) -> tuple[Any, NDArray[np.intp]]:
+        """Return the labels after the rules that they have not had yet, and their places."""
+        applied = (origin.rollups or {}).get(mode, ())
+        system = None if has_map(applied) else self.system or origin.systems.get(mode)
+        index = self._matchable if system == self.system else CodeIndex(self._known, system)
+        labelled = {code.label: code for code in origin.labelled.get(mode, ())}
+        codes = [labelled.get(label, label) for label in texts(labels)]
+        given = spell(codes, (), system)
+        places = index.matching(given)
+        # A prefix may be taken again: the model's codes say if E876 is ICD-9's, or ICD-10's E87.
+        prefix = tuple(rule for rule in self.rollup[-1:] if isinstance(rule, int))
+        if rules := self.rollup[len(applied) :] or prefix:
+            spelled = spell(codes, rules, system)
+            check_codes(spelled, rules, system, mode, origin.is_verbatim or bool(applied))
+            groups = rolled_up(spelled, rules, system)
+            rolled = index.matching(groups)
+            others = index.matching(rolled_up(texts(labels), rules, system, icd_9=False))
+            rolled = np.where(rolled >= 0, rolled, others)
+            # A reader says which rules it has applied. Other codes may have been grouped by hand.
+            if origin.rollups is not None or (rolled >= 0).sum() > (places >= 0).sum():
+                given = groups
+                places = rolled
+        if not (system or origin.is_verbatim or self._has_both_spellings):
+            unknown = np.compress((places < 0) & (self._all.positions(given) < 0), given).tolist()
+            refuse_other_points(unknown, texts(self._known), f"{mode}, with the model's codes,")
+        return given, places
 
     def check_columns(self, places: NDArray[np.intp]) -> None:
         """Refuse a wide frame that has a column for too few of these codes."""
@@ -117,9 +155,18 @@ class CodeMode(Value):
         return CodeIndex(self.labels)
 
     @cached_property
-    def _matchable(self) -> CodeIndex:
+    def _known(self) -> NDArray:
         """A fitted model must match as the loaded one will, so without the codes it ignores."""
-        return CodeIndex(self.shareable().labels) if self.ignores_rare else self._all
+        return self.shareable().labels if self.ignores_rare else self.labels
+
+    @cached_property
+    def _has_both_spellings(self) -> bool:
+        """Whether some of the codes have a point and others lack one, so that it may matter."""
+        return len({"." in code for code in filter(ICD_SHAPE.fullmatch, texts(self._known))}) > 1
+
+    @cached_property
+    def _matchable(self) -> CodeIndex:
+        return CodeIndex(self._known, self.system)
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,10 +181,11 @@ class Vocabulary(Value):
     @classmethod
     def of(cls, X: CountTensor) -> Self:
         def code_mode(part: CountTensor, axis: int) -> CodeMode:
-            name, codes = part.modes[axis], None if part.labels is None else part.labels[axis]
-            return CodeMode(
-                name, part.shape[axis], codes, (part.origin.rollups or {}).get(name, ())
-            )
+            name = part.modes[axis]
+            codes = None if part.labels is None else part.labels[axis]
+            rollup = (part.origin.rollups or {}).get(name, ())
+            system = part.origin.systems.get(name)
+            return CodeMode(name, part.shape[axis], codes, rollup, system=system)
 
         return cls(
             X.modes[0],
@@ -179,7 +227,7 @@ class Vocabulary(Value):
             names = [mode.name for mode in self.code_modes]
             name = name if name in names else self.modes[self.mode_number(name)]
             modes = {number: mode for number, mode in modes.items() if mode.name == name}
-        places = {n: int(matching_codes([code], mode.labels)[0]) for n, mode in modes.items()}
+        places = {n: int(matching_codes([code], m.labels, m.system)[0]) for n, m in modes.items()}
         found = [(number, place) for number, place in places.items() if place >= 0]
         if not found:
             raise ValueError(f"The code {code!r} is not in the tensor.")
@@ -198,7 +246,7 @@ class Vocabulary(Value):
             raise ValueError(f"X needs a side matrix for each of {sides}, and no other.")
         given = X.all_modes
         names = [self.patient, *(mode.name for mode in self.code_modes)]
-        if any(name in names and name != own for name, own in zip(given, names, strict=True)):
+        if any(name in names and name != known for name, known in zip(given, names, strict=True)):
             raise ValueError(f"X has the modes {given}, but they must be in the order {names}.")
         kept = [keep, *[None] * len(X.parts)]
         return joined_parts(list(map(_aligned, X.parts, self.parts, kept)))

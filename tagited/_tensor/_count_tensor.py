@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from typing import Any, Self, cast
 
@@ -12,22 +12,40 @@ import scipy.sparse
 from numpy.typing import ArrayLike, NDArray
 
 from .. import _kernels as kernels
-from ._columns import is_row_number, named_columns, taken
-from ._convert import array_entries, frame_entries
-from ._entries import canonical_entries, checked_entries
-from ._joins import (
+from .._blocks import Local
+from .._tables import (
+    LOST_DIGITS,
+    LOST_DIGITS_ADVICE,
+    MANY_PATIENTS,
+    Column,
+    Labelled,
+    Rule,
     check_shared,
+    check_systems,
     checked_labels,
+    clean_texts,
+    column_values,
+    encode,
+    find_categories,
     ids_in_index,
+    is_categorical,
     is_default_index,
+    is_row_number,
     matching_codes,
     matching_ids,
+    name_key,
+    plan_groupings,
     positions_of,
+    read_covariate,
+    read_entries,
+    read_keys,
+    sorted_keys,
+    split_columns,
+    taken,
+    texts,
 )
-from ._keys import LOST_DIGITS, LOST_DIGITS_ADVICE, name_key, read_keys, texts
-from ._rollup import Rule
-
-MANY_PATIENTS = 20
+from ._convert import array_entries
+from ._entries import canonical_entries, checked_entries
 
 
 @dataclass(frozen=True)
@@ -40,6 +58,9 @@ class Origin:
     columns: Mapping[str, list[str]] = field(default_factory=dict)  # by mode, of undated wide rows
     is_wide: bool = False  # from a frame with a column per code
     has_ids: bool = True  # if not, the patients' labels are only row numbers
+    systems: Mapping[str, str] = field(default_factory=dict)  # by mode, where the user stated one
+    labelled: Mapping[str, list[Labelled]] = field(default_factory=dict)  # by mode, from Stata
+    is_verbatim: bool = False  # whether the user vouched for each code as it is spelled
 
 
 class CountTensor:
@@ -107,7 +128,7 @@ class CountTensor:
         `modes` names the patient's column, then the codes'. Each mode's labels come out sorted,
         with numbers in the order of their values.
         """
-        coords, counts, labels = frame_entries(frame, modes, count)
+        coords, counts, labels = read_entries(frame, modes, count)
         tensor = cls(coords, counts, labels=labels, modes=modes)
         tensor.origin = Origin(count=count)
         return tensor
@@ -194,30 +215,64 @@ class CountTensor:
         """Return each patient's total for each code, with the code modes side by side."""
         return joined_parts([self]).all_code_totals()
 
-    def with_covariates(self, table: Any) -> Self:
+    def with_covariates(
+        self, table: Any, *, text: str | Sequence[str] = (), numeric: str | Sequence[str] = ()
+    ) -> Self:
         """Return this tensor with a row of covariates (age, sex, lab values) for each patient.
 
         `table` is a frame, a mapping of columns or an array; columns hold numbers or text and may
         have missing values. Rows are joined by id if a column has the patient mode's name, or a
         pandas index holds the ids (a patient without a row gets missing values), and by position
-        otherwise. A frame's saved row numbers are left out.
+        otherwise. A frame's saved row numbers are left out. `text` names the columns that hold
+        categories, and `numeric` those that hold numbers, however they look.
         """
-        columns = named_columns(table, categories_as_text=True)
-        ids = self.ids_beside(table, columns)
+        text_keys = set(map(name_key, [text] if isinstance(text, str) else text))
+        numeric_keys = set(map(name_key, [numeric] if isinstance(numeric, str) else numeric))
+        source = "The table of covariates"
+        given = split_columns(table)
+        ids = self.ids_beside(table, given)
         n_rows = len(self) if ids is None else len(ids)
-        for name, column in columns.items():
-            if len(column) != n_rows:
-                raise ValueError(f"Covariate {name!r} has {len(column)} rows, not {n_rows}.")
-            if column.dtype != object and np.isinf(column).any():
-                raise ValueError(f"Covariate {name!r} has an infinite value.")
-        rows = np.arange(n_rows) if ids is None else self.rows_among(ids, "The table of covariates")
+        rows = np.arange(n_rows) if ids is None else self.rows_among(column_values(ids), source)
+        covariates = {}
+        for name, values in given.items():
+            column = Column.of(name, *encode(values), source)
+            if len(column.indices) != n_rows:
+                raise ValueError(
+                    f"Covariate {name!r} has {len(column.indices)} rows, not {n_rows}."
+                )
+            key = name_key(name)
+            is_named = key in text_keys | numeric_keys or not hasattr(table, "columns")
+            if is_named or not is_row_number(column):
+                is_text = key in text_keys or is_categorical(values)
+                categories = find_categories(Local(column), is_text, key in numeric_keys)
+                covariates[name] = taken(read_covariate(column, categories), rows)
+        return self.with_read_covariates(covariates)
+
+    def with_read_covariates(self, covariates: Mapping[str, NDArray]) -> Self:
+        """Return this tensor with columns of floats or of categories, in its patients' order."""
         tensor = copy.copy(self)
-        tensor.covariates = {
-            name: taken(column if column.dtype == object else column.astype(float), rows)
-            for name, column in columns.items()
-            if not (hasattr(table, "columns") and is_row_number(name, column))
-        }
+        tensor.covariates = dict(covariates)
         return tensor
+
+    def with_systems(self, systems: Mapping[str, str]) -> Self:
+        """Return this tensor with the system of some modes stated, as `{"dx": "ICD-10-CM"}`.
+
+        Their codes are spelled in capitals and with the point, and a model names them.
+        """
+        if self.labels is None:
+            raise ValueError("The tensor has no labels to state a system of.")
+        systems = check_systems(systems, self.all_modes[1:])
+        parts = []
+        for part in self.parts:
+            if stated := {mode: systems[mode] for mode in part.modes if mode in systems}:
+                groupings = plan_groupings(part.modes[1:], None, stated, part.origin.rollups or {})
+                codes = dict(zip(part.modes, part.labels or (), strict=True))
+                groups = [groupings[mode].find_groups(codes[mode], True) for mode in groupings]
+                labels = [sorted_keys(set(names)) for names in groups]
+                part = part.recoded(list(map(positions_of, groups, labels)), labels)
+                part.origin = replace(part.origin, systems={**part.origin.systems, **stated})
+            parts.append(part)
+        return cast(Self, joined_parts(parts))
 
     def with_side(self, matrix: Any) -> Self:
         """Return this tensor with one more part, such as patient × procedure, on the same patients.
@@ -240,7 +295,8 @@ class CountTensor:
         if side is matrix and side._has_ids and self._has_ids:
             ids = side.ids
         if ids is not None:
-            side = side._take_rows(self.rows_among(ids, "The side matrix"), self.ids)
+            rows = self.rows_among(ids, "The side matrix", must_share=len(self) >= MANY_PATIENTS)
+            side = side._take_rows(rows, self.ids)
         if len(side) != len(self):
             raise ValueError(f"The side matrix has {len(side)} rows for {len(self)} patients.")
         side = copy.copy(side)
@@ -260,7 +316,10 @@ class CountTensor:
         """Return this tensor over other vocabularies, one per code mode, without unknown codes."""
         if self.labels is None:
             raise ValueError("The tensor has no labels to match codes by.")
-        places = [matching_codes(*pair) for pair in zip(self.labels[1:], labels, strict=True)]
+        systems = map(self.origin.systems.get, self.modes[1:])
+        places = [
+            matching_codes(*mode) for mode in zip(self.labels[1:], labels, systems, strict=True)
+        ]
         sizes = [len(np.asarray(codes)) for codes in labels]
         return self.recoded(places, list(map(checked_labels, labels, sizes, self.modes[1:])))
 
@@ -283,8 +342,8 @@ class CountTensor:
         """Keep the events whose codes are all usable, by a mask for each code mode of each part."""
         masks, parts = iter(usable), []
         for part in self.parts:
-            own = [(next(masks), codes) for codes in part.codes.T]
-            kept = [mask.take(codes) for mask, codes in own if not mask.all()]
+            axes = [(next(masks), codes) for codes in part.codes.T]
+            kept = [mask.take(codes) for mask, codes in axes if not mask.all()]
             parts.append(part._with_entries(part.codes, part.counts, np.all(kept, axis=0)))
         return joined_parts(parts)
 
@@ -292,17 +351,17 @@ class CountTensor:
         """Return the `restricted` tensor over the usable codes alone."""
         masks, parts = iter(usable), []
         for part in self.restricted(usable).parts:
-            own = [next(masks) for _ in part.shape[1:]]
-            if not all(mask.all() for mask in own):
-                places = (mask.cumsum(dtype=np.int32) - 1 for mask in own)
+            kept = [next(masks) for _ in part.shape[1:]]
+            if not all(mask.all() for mask in kept):
+                places = (mask.cumsum(dtype=np.int32) - 1 for mask in kept)
                 codes = np.column_stack(list(map(np.take, places, part.codes.T)))
                 part = part._with_entries(codes, part.counts, np.True_)
-                part.shape = (len(part), *(int(mask.sum()) for mask in own))
-                part.labels = part.labels and (part.ids, *map(np.compress, own, part.labels[1:]))
+                part.shape = (len(part), *(int(mask.sum()) for mask in kept))
+                part.labels = part.labels and (part.ids, *map(np.compress, kept, part.labels[1:]))
             parts.append(part)
         return joined_parts(parts)
 
-    def ids_beside(self, table: Any, columns: dict[str, NDArray], mode: int = 0) -> Any:
+    def ids_beside(self, table: Any, columns: dict[str, Any], mode: int = 0) -> Any:
         """Return the ids that come with a table: a column, which is popped, or a pandas index."""
         name = self.modes[mode]
         for column in columns:
@@ -313,23 +372,28 @@ class CountTensor:
         index = getattr(table, "index", None)
         return np.asarray(index) if getattr(index, "name", None) == name else None
 
-    def rows_among(self, ids: Any, source: str, mode: int = 0) -> NDArray[np.intp]:
+    def rows_among(
+        self, ids: Any, source: str, mode: int = 0, must_share: bool = True
+    ) -> NDArray[np.intp]:
         """Return where each of a mode's labels stands among the ids of another table, or -1."""
-        name, ids = self.modes[mode], texts(ids)
-        own = texts(np.arange(self.shape[mode]) if self.labels is None else self.labels[mode])
-        if own == ids:
+        name = self.modes[mode]
+        ids = texts(ids)
+        labels = texts(np.arange(self.shape[mode]) if self.labels is None else self.labels[mode])
+        if labels == ids:
             return np.arange(len(ids))
         if self.labels is None:
             raise ValueError(f"{source} cannot be joined by id: the tensor has no labels.")
-        keys, reasons = read_keys(ids, name, "code" if mode else "id")
+        keys, reasons = read_keys(clean_texts(ids), name, "code" if mode else "id")
         if (reasons == LOST_DIGITS).any():
             raise ValueError(f"{source}: {ids[reasons.argmin()]} {LOST_DIGITS_ADVICE}.")
         present = np.flatnonzero(reasons == 0)
         keys = checked_labels([keys[i] for i in present], len(present), name).tolist()
-        rows = matching_codes(own, keys) if mode else matching_ids(own, keys, source)
-        # A few new patients may well be absent from a table; a whole cohort means other ids.
-        if len(rows) >= MANY_PATIENTS:
-            check_shared(own, keys, (rows >= 0).sum(), source)
+        if mode:
+            rows = matching_codes(labels, keys, self.origin.systems.get(name))
+        else:
+            rows = matching_ids(labels, keys, source)
+        if must_share:
+            check_shared(labels, keys, (rows >= 0).sum(), source)
         return np.append(present, -1)[rows]
 
     def __len__(self) -> int:

@@ -6,12 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from .._tables import MAX_COUNT
 from ._tally import merge
 
 MAX_MODE_SIZE = np.iinfo(np.int32).max
 MAX_PATIENTS = 10**8  # each costs memory, even with no events
-# Sums of counts, and their ratios to small rates, must stay inside float32.
-MAX_COUNT = 1e15
 
 
 def checked_entries(
@@ -54,7 +53,8 @@ def checked_entries(
         raise ValueError(f"Each mode's size must be from 0 to {MAX_MODE_SIZE}, not {shape}.")
     if shape[0] > MAX_PATIENTS:
         raise ValueError(f"{shape[0]:,} patients are above the limit of {MAX_PATIENTS:,}.")
-    refuse(coords >= np.array(shape), f"An index is out of range for shape {shape}")
+    for column, size in zip(coords.T, shape, strict=True):
+        refuse(column >= size, f"An index is out of range for shape {shape}")
 
     counts = counts.astype(np.float64, copy=False)
     refuse(~np.isfinite(counts), "A count is NaN or infinite")

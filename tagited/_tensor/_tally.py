@@ -17,20 +17,26 @@ class Tally:
     """Collects entries. Its result does not depend on their order, down to the last bit."""
 
     def __init__(self, order: int) -> None:
-        self._wholes, self._merged = _no_entries(order), 0
+        self._wholes = _no_entries(order)
+        self._next_merge = MIN_ROWS_TO_MERGE
         # Sums of fractions depend on their order, so these wait until they can be sorted.
         self._fractions = _no_entries(order)
 
-    def add(self, columns: Sequence[NDArray], counts: NDArray[np.float64]) -> None:
+    def add(self, columns: Sequence[NDArray], counts: NDArray) -> None:
         entries = [*columns, counts]
-        fractional = counts != np.floor(counts)
-        if fractional.any():
+        if counts.dtype != bool and (fractional := counts != np.floor(counts)).any():
             _extend(self._fractions, [array[fractional] for array in entries])
             select(entries, ~fractional)
         _extend(self._wholes, entries)
-        if len(self._wholes[-1]) >= max(MIN_ROWS_TO_MERGE, 3 * self._merged):
+        if (n_rows := len(self._wholes[-1])) >= self._next_merge:
             merge(self._wholes)
-            self._merged = len(self._wholes[-1])
+            # A merge that saved next to nothing is not soon worth repeating.
+            growth = 3 if len(self._wholes[-1]) < 0.9 * n_rows else 8
+            self._next_merge = max(MIN_ROWS_TO_MERGE, growth * len(self._wholes[-1]))
+
+    @property
+    def total(self) -> float:
+        return self._wholes[-1].sum() + self._fractions[-1].sum()
 
     def used(self, mode: int, size: int) -> NDArray[np.bool_]:
         """Return which of a mode's numbers some entry has."""
@@ -44,8 +50,17 @@ class Tally:
             select(entries, is_kept[entries[0]])
 
     def renumber(self, mode: int, places: NDArray[np.int32]) -> None:
+        """Move each of a mode's numbers to its place, and drop its entries if that is -1."""
         for entries in (self._wholes, self._fractions):
             entries[mode] = places[entries[mode]]
+            if places.min(initial=0) < 0:
+                select(entries, entries[mode] >= 0)
+
+    def find(self, mode: int, is_wanted: NDArray[np.bool_]) -> tuple[NDArray, float]:
+        """Return the first number of each entry with a wanted number in a mode, and their total."""
+        found = [(part, is_wanted[part[mode]]) for part in (self._wholes, self._fractions)]
+        firsts = np.concatenate([part[0][rows] for part, rows in found])
+        return firsts, sum(part[-1][rows].sum() for part, rows in found)
 
     def finish(self, places: Sequence[NDArray[np.int32]] = ()) -> Entries:
         """Hand over the sorted totals, after renumbering the first modes through `places`."""
@@ -157,7 +172,7 @@ def _extend(entries: Entries, more: Entries) -> None:
     for i, tail in enumerate(more):
         start, stop, room = len(entries[i]), len(entries[i]) + len(tail), entries[i].base
         if room is None or len(room) < stop:
-            room = np.empty(2 * stop, tail.dtype)
+            room = np.empty(2 * stop, entries[i].dtype)
             room[:start] = entries[i]
         room[start:stop] = tail
         entries[i] = room[:stop]

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from .._tables import GROUPERS, check_systems
 from .._tensor import CountTensor, name_key
 from ..io import Cohort, Flags, Table, ends_of, has_column, read_code_map, read_events
 from ._console import note, shows_progress
@@ -16,18 +17,18 @@ from ._options import names, value_for
 
 
 def table(path: str | list[str], args: argparse.Namespace, **more: Any) -> Table:
-    options = {name: vars(args)[name] for name in ("encoding", "decimal", "dayfirst", "missing")}
-    return Table(path, **options | more)
+    names = "encoding", "quotes", "decimal", "dayfirst", "missing", "verbatim"
+    return Table(path, split=dict(args.split), **{name: vars(args)[name] for name in names} | more)
 
 
 def patient_table(paths: str | list[str], patient: str, args: argparse.Namespace) -> Table:
     """Return a table of patients with its chosen rows. Only the events must have those columns."""
     plain, chosen = table(paths, args), dict[str, dict[str, list[str]]](where={}, without={})
     is_events = plain.sources == args.events
-    for option, own in chosen.items():
+    for option, conditions in chosen.items():
         for column, values in vars(args)[option]:
             if is_events or has_column(plain, column, beside=[patient]):
-                own.setdefault(column, []).extend(values.split(","))
+                conditions.setdefault(column, []).extend(values.split(","))
     is_cut = args.first_rows and (is_events or paths not in args.side)
     return table(paths, args, first_rows=is_cut, **chosen)
 
@@ -37,9 +38,9 @@ def choosing_columns(args: argparse.Namespace) -> list[str]:
     return [*dict.fromkeys(column for column, _ in [*args.where, *args.without])]
 
 
-def only_chosen(cohort: Cohort, args: argparse.Namespace) -> Cohort:
-    """A patient without a chosen row must not come in with a label or a side table."""
-    return replace(cohort, is_closed=cohort.is_closed or bool(choosing_columns(args)))
+def only_chosen(cohort: Cohort) -> Cohort:
+    """One whose rows were all left out must not come back with a label. One who had none may."""
+    return replace(cohort, barred=cohort.unchosen)
 
 
 def table_for(cohort: Cohort, path: str, args: argparse.Namespace) -> Table:
@@ -65,28 +66,34 @@ def read_weights(cohort: Cohort, args: argparse.Namespace) -> Any:
 
 
 def read_rollup(args: argparse.Namespace) -> dict[str, Any]:
-    return {
-        mode: int(rule) if rule.isdecimal() else read_code_map(table(rule, args), value="group")
-        for mode, rule in args.rollup
-    }
+    def read_rule(text: str) -> Any:
+        if text.upper() in GROUPERS:
+            return text
+        return int(text) if text.isdecimal() else read_code_map(table(text, args), value="group")
+
+    return {mode: read_rule(rule) for mode, rule in args.rollup}
+
+
+def systems_of(modes: Sequence[str], args: argparse.Namespace) -> dict[str, str]:
+    return {mode: system for mode, system in args.systems if mode in modes}
 
 
 def wide_columns(args: argparse.Namespace) -> dict[str, Any]:
-    """Return what --columns, --flags and --yes say, as plain data that a model can keep."""
+    """Return how the columns hold their codes, as plain data that a model can keep."""
     wide = dict[str, dict[str, list[str]]](columns={}, flags={})
-    for option, own in wide.items():
+    for option, by_mode in wide.items():
         for mode, columns in vars(args)[option]:
             if mode not in [*args.modes[1:], *args.side_code]:
                 raise ValueError(f"--{option} names {mode!r}, which is not a code in --modes.")
-            own.setdefault(mode, []).extend(names(columns))
+            by_mode.setdefault(mode, []).extend(names(columns))
     if both := wide["columns"].keys() & wide["flags"].keys():
         raise ValueError(f"{min(both)} cannot have both --columns and --flags.")
-    return wide | {"yes": args.yes}
+    return wide | {name: vars(args)[name] for name in ("yes", "counted", "split", "verbatim")}
 
 
 def pinned(wide: dict[str, Any], X: CountTensor) -> dict[str, Any]:
     """Spell out the ranges that go by position, as another file may order its columns otherwise."""
-    found = {mode: own for part in X.parts for mode, own in part.origin.columns.items()}
+    found = {m: names for part in X.parts for m, names in part.origin.columns.items()}
     for option in ("columns", "flags"):
         for mode, given in wide[option].items():
             by_number = option == "columns" and all(len(ends_of(n)) > 1 for n in given if ".." in n)
@@ -100,7 +107,10 @@ def columns_of(modes: Sequence[str], wide: dict[str, Any]) -> dict[str, Any]:
     """Return the `modes` of `read_events`."""
     if len(set(modes)) < len(modes):
         raise ValueError(f"modes must name the patient and then each code once, not {modes!r}.")
-    flags = {mode: Flags(own, wide.get("yes")) for mode, own in wide.get("flags", {}).items()}
+    counted = wide.get("counted", True)  # a model that does not say took every number for a count
+    flags = {
+        m: Flags(names, wide.get("yes"), counted) for m, names in wide.get("flags", {}).items()
+    }
     return {mode: (wide.get("columns", {}) | flags).get(mode, mode) for mode in modes}
 
 
@@ -108,23 +118,26 @@ def load_cohort(args: argparse.Namespace) -> Cohort:
     """Return the events with the other parts, the targets and the covariates that were given."""
     check_needs(args, labels="target", target="labels", side="side_code", side_code="side")
     check_needs(args, side_count="side", covariate_columns="covariates", text="covariates")
-    check_needs(args, yes="flags")
+    check_needs(args, yes="flags", counted="flags", numeric="covariates")
+    check_systems(dict(args.systems), [*args.modes[1:], *args.side_code])
     if len(args.side) != len(args.side_code):
         raise ValueError("Give one --side-code for each --side.")
     _refuse_reused_outcomes(args)
     patient, rollup = args.modes[0], read_rollup(args)
     side_rollups = [{m: rollup.pop(m) for m in [mode] if m in rollup} for mode in args.side_code]
     events = patient_table(args.events, patient, args)
-    cohort = only_chosen(_events(events, args.modes, args.count, rollup, args), args)
-    for path, mode, own in zip(args.side, args.side_code, side_rollups, strict=True):
+    cohort = only_chosen(_events(events, args.modes, args.count, rollup, args))
+    for path, mode, side_rollup in zip(args.side, args.side_code, side_rollups, strict=True):
         count = value_for(mode, args.side_count, args.side_code)
-        side = _events(table_for(cohort, path, args), [patient, mode], count, own, args)
+        side = _events(table_for(cohort, path, args), [patient, mode], count, side_rollup, args)
         cohort = cohort.with_side(side)
     for options, targets in groupby(args.target or [], lambda name: target_options(name, args)):
         cohort = cohort.with_labels(table_for(cohort, args.labels, args), list(targets), **options)
     if args.covariates:
         covariates = table_for(cohort, args.covariates, args)
-        cohort = cohort.with_covariates(covariates, args.covariate_columns, text=args.text)
+        cohort = cohort.with_covariates(
+            covariates, args.covariate_columns, text=args.text, numeric=args.numeric
+        )
     return cohort
 
 
@@ -147,6 +160,7 @@ def _events(
     source: Table, modes: list[str], count: str | None, rollup: dict, args: argparse.Namespace
 ) -> Cohort:
     options = {"rollup": rollup, "min_patients": args.min_patients, "progress": shows_progress()}
+    options["systems"] = systems_of(modes, args)
     parts = [[mode] for mode in modes[1:]] if args.unpaired else None
     cohort = read_events(
         source, columns_of(modes, wide_columns(args)), count, parts=parts, **options

@@ -17,8 +17,8 @@ def names(text: str) -> list[str]:
 
 def assignment(text: str) -> tuple[str, str]:
     """Parse `name=value`."""
-    name, _, value = (part.strip() for part in text.partition("="))
-    if not name or not value:
+    name, _, value = (part.strip() or part for part in text.partition("="))  # a mark may be a space
+    if not name.strip() or not value:
         raise argparse.ArgumentTypeError(f"{text!r} is not of the form NAME=VALUE")
     return name, value
 
@@ -66,6 +66,9 @@ def add_table_options(parser: argparse.ArgumentParser, dates: bool = False) -> N
     add("--encoding", metavar="NAME", help="code page of text files, as cp1251")
     add("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ','")
     add("--missing", **REPEATED, metavar="TEXT", help="a value that stands for an empty cell")
+    add("--quotes", action=argparse.BooleanOptionalAction, help="double quotes enclose cells")
+    add("--split", **ASSIGNMENTS, metavar="COL=MARK", help="its cells list several codes")
+    add("--verbatim", action="store_true", help="each cell is one code, exactly as it is spelled")
     parser.set_defaults(dayfirst=None)
     if dates:
         add("--dayfirst", action=argparse.BooleanOptionalAction, help="01/02/2024 is in February")
@@ -87,6 +90,7 @@ def add_cohort_options(parser: argparse.ArgumentParser) -> None:
     add("--columns", **ASSIGNMENTS, metavar="MODE=COLS", help="each holds a code, as dx1..dx25")
     add("--flags", **ASSIGNMENTS, metavar="MODE=COLS", help="each is a code, as aspirin..warfarin")
     add("--yes", type=names, metavar="V,V", help="the values of those flags that count")
+    add("--counted", action="store_true", help="a number in those flags is a count")
     add("--unpaired", action="store_true", help="the codes of one row are not linked")
     add("--count", metavar="COL", help="add up this column (default: count the rows)")
     add_rollup_option(add)
@@ -102,6 +106,7 @@ def add_cohort_options(parser: argparse.ArgumentParser) -> None:
     add("--covariates", metavar="FILE", help="age, sex and the like, by patient id")
     add("--covariate-columns", type=names, metavar="A,B", help="which ones (default: all)")
     add("--text", type=names, default=[], metavar="A,B", help="numbers that are categories")
+    add("--numeric", type=names, default=[], metavar="A,B", help="numbers, however they look")
     add("--side", **REPEATED, metavar="FILE", help="one more kind of code, by patient id")
     add("--side-code", **REPEATED, metavar="COL", help="that code's column, for each --side")
     add("--side-count", **REPEATED, metavar="[CODE=]COL", help="add up this column")
@@ -118,5 +123,10 @@ def add_study_options(add: Any, horizon: bool = True) -> None:
 
 
 def add_rollup_option(add: Any) -> None:
-    summary = "group a mode's codes by their first N characters, or by a table of code and group"
-    add("--rollup", **ASSIGNMENTS, metavar="MODE=N|FILE", help=summary)
+    add_systems_option(add)
+    summary = "group codes by their first N characters, by AHRQ's, or by a table of code and group"
+    add("--rollup", **ASSIGNMENTS, metavar="MODE=N|CCS|CCSR|FILE", help=summary)
+
+
+def add_systems_option(add: Any) -> None:
+    add("--systems", **ASSIGNMENTS, metavar="MODE=SYSTEM", help="ICD-9-CM or ICD-10-CM")

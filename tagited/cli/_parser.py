@@ -13,6 +13,7 @@ from ._options import (
     add_row_options,
     add_run_options,
     add_study_options,
+    add_systems_option,
     add_table_options,
     assignment,
     at_least,
@@ -24,14 +25,17 @@ A table is its files, then KEY=VALUE words. Each needs patient=COL and, but for 
 where=COL:VALUE,VALUE reads only some rows, and without=COL:VALUE,VALUE leaves some out.
 
   --events         codes=COL,COL or codes=MODE:COL, where dx1..dx25 is a range of columns;
-                   flags=MODE:COL..COL for a column per code, and yes=V,V for the values that count;
+                   flags=MODE:COL..COL for a column per code, and yes=V,V for the values that count
+                   or counted=yes for counts;
                    optionally count=COL, visit=COL, and dated-by=FILE if the visits have the date
   --outcome        optionally name=NAME, and amount=COL for a sum
+  --competing      an event after which the outcome cannot happen, such as death
   --index-date     optionally pick=first
-  --follow-up-end  optionally pick=last, or start=COL for periods
+  --follow-up-end  optionally pick=last, or start=COL for periods; empty=open or empty=missing
   --observed-from  optionally pick=first, or start=COL for periods
   --exclude        optionally days=N
-  --persons        birth=COL, or age=COL and age-date=COL; covariates=COL,COL; text=COL,COL
+  --persons        birth=COL, or age=COL and age-date=COL; covariates=COL,COL; text=COL,COL;
+                   numeric=COL,COL
 
 example:
   tagited cohort --events claims_*.csv patient=id date=day codes=diagnosis:dx1..dx25 \\
@@ -109,6 +113,7 @@ def _add_cohort(subparsers: Any) -> None:
 
     add = parser.add_argument_group("outcome (leave it out for patients to score)").add_argument
     add("--outcome", **a_table, help="a row for each occurrence")
+    add("--competing", **a_table, help="a row for each event that rules it out, such as death")
     add("--gap-days", type=at_least(0), default=0, metavar="N", help="days skipped (default: 0)")
     add("--prediction-days", type=at_least(1), metavar="N", help="days in which it counts")
     add("--follow-up-end", **a_date, help="the last day on which it would be recorded")
@@ -237,6 +242,7 @@ def _add_saved_model(parser: argparse.ArgumentParser) -> None:
     add("--covariates", metavar="FILE", help="needed if the model has covariates")
     add("--side", **REPEATED, metavar="FILE", help="for each part in its own file")
     add("--count", metavar="COL", help="add up this column (default: the model's)")
+    add_systems_option(add)
     add_row_options(parser)
     add_table_options(parser)
 

@@ -9,10 +9,18 @@ from numpy.typing import NDArray
 
 from .._estimators import Estimator
 from .._model import Covariate, Endpoint
-from .._tensor import MissingColumnError, matching_codes
-from ..io import FLAGS, THE_REST, Cohort, Table, Target, has_column, read_events
+from .._tables import FLAGS, THE_REST, MissingColumnError, check_systems, matching_codes
+from ..io import Cohort, Table, Target, has_column, read_events
 from ._console import note, shows_progress
-from ._inputs import choosing_columns, columns_of, only_chosen, patient_table, table_for, with_times
+from ._inputs import (
+    choosing_columns,
+    columns_of,
+    only_chosen,
+    patient_table,
+    systems_of,
+    table_for,
+    with_times,
+)
 from ._options import value_for
 
 READING = "tagited fit"  # in a model's metadata: the options that say how its files are laid out
@@ -36,6 +44,8 @@ def read_labelled(
     cohort = read_records(estimator, args)
     for endpoint, column in zip(endpoints, columns, strict=True):
         positive, kind = value_for(column, args.positive, columns), _kind(endpoint)
+        if endpoint.baseline and value_for(column, args.time, columns):
+            kind = None  # its events may be 0, 1 and 2
         # A file may spell a plain yes in any way.
         if kind == "binary" and endpoint.classes and not FLAGS.get(endpoint.spellings[1].lower()):
             positive = positive or endpoint.spellings[1]
@@ -82,6 +92,11 @@ def read_records(estimator: Estimator, args: argparse.Namespace) -> Cohort:
     vocabulary, covariates = estimator.model_.vocabulary, estimator.model_.head.covariates
     reading = estimator.metadata_.get(READING, {})
     args.missing = [*args.missing, *reading.get("missing", [])]  # for the labels too
+    args.split = [*reading.get("split", []), *args.split]
+    args.verbatim |= reading.get("verbatim", False)
+    stated = [(mode.name, mode.system) for mode in vocabulary.code_modes if mode.system]
+    args.systems = [*stated, *args.systems]
+    check_systems(dict(args.systems), [mode.name for mode in vocabulary.code_modes])
     if any(mode.codes is None for mode in vocabulary.code_modes):
         raise ValueError("The model was fitted on a tensor without labels, so it knows no codes.")
     if covariates and not args.covariates:
@@ -92,7 +107,7 @@ def read_records(estimator: Estimator, args: argparse.Namespace) -> Cohort:
         raise ValueError(f"The model takes --side only for {parts[1:]}.")
     events, count = patient_table(args.events, patient, args), args.count or counts[0]
     try:
-        cohort = only_chosen(_events(events, patient, parts[:n_first], count, reading, args), args)
+        cohort = only_chosen(_events(events, patient, parts[:n_first], count, reading, args))
     except MissingColumnError as error:
         advice = f" If they are in other files, give --side for each of {parts[1:]}."
         raise MissingColumnError(f"{error}{advice if n_first > 1 else ''}") from None
@@ -120,7 +135,8 @@ def _events(
         count = "count"  # as `cohort` writes it
         note(f"{source.sources[0]}: adding up the column count")
     columns = columns_of(modes, reading)
-    return read_events(source, columns, count or None, parts=parts, progress=shows_progress())
+    options: dict[str, Any] = {"systems": systems_of(modes, args), "progress": shows_progress()}
+    return read_events(source, columns, count or None, parts=parts, **options)
 
 
 def with_covariates(
@@ -131,7 +147,9 @@ def with_covariates(
         return cohort
     names = [covariate.name for covariate in covariates]
     text = [covariate.name for covariate in covariates if covariate.categories is not None]
-    cohort = cohort.with_covariates(table_for(cohort, args.covariates, args), names, text=text)
+    numeric = [name for name in names if name not in text]
+    table = table_for(cohort, args.covariates, args)
+    cohort = cohort.with_covariates(table, names, text=text, numeric=numeric)
     for covariate, column in zip(covariates, cohort.X.covariates.values(), strict=True):
         n_known, n_strange, _ = covariate.strangers(column)
         if n_unusable := len(column) - n_known + n_strange:

@@ -18,9 +18,7 @@ def tasks_of(targets: list[tuple[str, int, Target]], args: argparse.Namespace) -
         if name in tasks:
             raise ValueError(f"Two outcomes are named {name!r}.")
         if target.kind == "numeric":
-            is_free = not (args.loss == "quadratic" or args.log_target or args.method == "joint")
-            is_amount = args.loss == "tweedie" or (is_free and is_skewed(target.values))
-            tasks[name] = Task("tweedie" if is_amount else "quadratic", mode)
+            tasks[name] = Task("tweedie" if _is_amount(name, target, args) else "quadratic", mode)
         elif _is_timed(name, target, columns, args):
             tasks[name] = Task("survival", horizon=args.horizon)
         else:
@@ -38,6 +36,19 @@ def tasks_of(targets: list[tuple[str, int, Target]], args: argparse.Namespace) -
         if is_idle:
             raise ValueError(f"{option} fits none of the outcomes: {kinds}. See --kind.")
     return tasks
+
+
+def _is_amount(name: str, target: Target, args: argparse.Namespace) -> bool:
+    """Whether it is skewed as costs are. One refund must not change the model in silence."""
+    known = target.values[target.labeled]
+    is_free = not (args.loss == "quadratic" or args.log_target or args.method == "joint")
+    is_amount = args.loss == "tweedie" or (is_free and is_skewed(known[known >= 0]))
+    if is_amount and (known < 0).any():
+        raise ValueError(
+            f"{name} is an amount, but {(known < 0).sum():,} of its values are negative, down to "
+            f"{known.min():g}. Correct them or, to fit them as they are, give --loss quadratic."
+        )
+    return is_amount
 
 
 def _is_timed(name: str, target: Target, columns: list[str], args: argparse.Namespace) -> bool:

@@ -6,6 +6,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
+from .._checks import check_choice
 from ..io import (
     Dates,
     Events,
@@ -27,7 +28,7 @@ EVENTS, LABELS, COVARIATES = "events.csv", "labels.csv", "covariates.csv"
 def run(args: argparse.Namespace) -> None:
     check_needs(args, outcome="prediction_days", prediction_days="outcome")
     check_needs(args, outcome="follow_up_end", follow_up_end="outcome", gap_days="outcome")
-    check_needs(args, observed_from="prior_days")
+    check_needs(args, observed_from="prior_days", competing="outcome")
     check_folder(args, [EVENTS, LABELS, COVARIATES])
     for name, is_written in {LABELS: args.outcome, COVARIATES: args.persons}.items():
         if not is_written and (args.out / name).exists():
@@ -42,6 +43,7 @@ def run(args: argparse.Namespace) -> None:
         index_date=_dates("--index-date", args.index_date, args),
         observation_days=args.observation_days,
         outcome=outcome,
+        competing=args.competing and Outcome(**_fields("--competing", args.competing, args)),
         gap_days=args.gap_days,
         prediction_days=args.prediction_days,
         follow_up_end=outcome and _dates("--follow-up-end", args.follow_up_end, args),
@@ -50,6 +52,7 @@ def run(args: argparse.Namespace) -> None:
         observed_from=args.observed_from and _dated("--observed-from", args.observed_from, args),
         exclude=[_exclusion(words, args) for words in args.exclude],
         timezone=args.timezone,
+        systems=dict(args.systems),
         rollup=read_rollup(args),
         progress=shows_progress(),
     )
@@ -65,15 +68,21 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _events(words: list[str], args: argparse.Namespace) -> Any:
-    fields = _fields("--events", words, args, "codes", "flags", "yes", "count", "visit", "dated-by")
+    keys = "codes", "flags", "yes", "counted", "count", "visit", "dated-by"
+    fields = _fields("--events", words, args, *keys)
     codes, flags = (_by_mode(fields.pop(key, "")) for key in ("codes", "flags"))
     if not (codes or flags):
         raise ValueError(f"--events {words[0]} needs codes=COL.")
     if "dated_by" in fields:
         fields["dated_by"] = table(fields["dated_by"], args)
-    columns: dict[str, Any] = {mode: own if len(own) > 1 else own[0] for mode, own in codes.items()}
+    columns: dict[str, Any] = {
+        m: names if len(names) > 1 else names[0] for m, names in codes.items()
+    }
     yes = fields.pop("yes").split(",") if "yes" in fields else None
-    return Events(codes=columns | {mode: Flags(own, yes) for mode, own in flags.items()}, **fields)
+    counted = fields.pop("counted", "no").lower()
+    check_choice("counted", counted, ("yes", "no"))
+    columns |= {mode: Flags(names, yes, counted == "yes") for mode, names in flags.items()}
+    return Events(codes=columns, **fields)
 
 
 def _by_mode(text: str) -> dict[str, list[str]]:
@@ -85,9 +94,9 @@ def _by_mode(text: str) -> dict[str, list[str]]:
 
 
 def _persons(words: list[str], args: argparse.Namespace) -> Any:
-    keys = "birth", "age", "age-date", "covariates", "text"
+    keys = "birth", "age", "age-date", "covariates", "text", "numeric"
     fields = _fields("--persons", words, args, *keys, needed=["patient"])
-    lists = {key: fields[key].split(",") for key in ("covariates", "text") if key in fields}
+    lists = {key: fields[key].split(",") for key in keys[3:] if key in fields}
     return Persons(**fields | lists)
 
 
@@ -114,7 +123,7 @@ def _dates(option: str, words: list[str], args: argparse.Namespace) -> Any:
 
 
 def _dated(option: str, words: list[str], args: argparse.Namespace) -> Any:
-    return Dates(**_fields(option, words, args, "pick", "start"))
+    return Dates(**_fields(option, words, args, "pick", "start", "empty"))
 
 
 def _fields(

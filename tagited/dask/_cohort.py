@@ -15,27 +15,23 @@ from distributed import Client, get_client
 
 from .._checks import check_whole
 from .._model import CodeMode, Vocabulary
-from .._tensor import (
-    CountTensor,
-    Origin,
-    RollUp,
+from .._tables import (
+    Coding,
+    Kind,
     TableError,
-    checked_rollup,
+    clean_texts,
     find_columns,
-    joined_parts,
     name_key,
     positions_of,
     read_keys,
-    settled,
     sorted_keys,
-    texts,
-    trimmed,
 )
+from .._tensor import CountTensor, Origin, joined_parts
 from ..io import (
-    Coding,
+    EXCLUDED,
+    Account,
+    Cohort,
     Columns,
-    Kind,
-    Ledger,
     Lookup,
     Notes,
     RowChoice,
@@ -43,13 +39,14 @@ from ..io import (
     Table,
     Target,
     as_table,
-    excluded_rows,
-    joined_labels,
+    find_codings,
+    find_covariates,
+    find_separate_parts,
+    find_stating_columns,
+    join_covariates,
+    join_labels,
     listed,
-    parts_apart,
     read_partition,
-    stating_columns,
-    with_covariates,
 )
 from ._blocks import ClusterBlocks
 from ._shuffle import as_dask_frame, block_numbers, labels_of, merged, shuffled
@@ -106,13 +103,11 @@ class ClusterCohort:
         positive: str | None = None,
     ) -> Self:
         """Return this cohort with outcomes, read and joined as by `Cohort.with_labels`."""
-        names, table = listed(targets), _distributed(table, "labels")
-        stating = stating_columns(names, list(map(str, table.source.columns)))
+        names = listed(targets)
+        table = _distributed(table, "labels")
+        stating = find_stating_columns(names, list(map(str, table.source.columns)))
         lookups = self._lookups(table, [*names, *stating], patient, "labels")
-        codings = {
-            name: Coding.of_outcome(lookups, name, kind, positive, "The table of labels")
-            for name in names
-        }
+        codings = find_codings(lookups, names, kind, positive, "The table of labels")
         blocks, (n_shared, n_patients, known) = self.blocks.join(
             _labelled, lookups, codings, self.is_closed
         )
@@ -128,16 +123,18 @@ class ClusterCohort:
         *,
         patient: str | None = None,
         text: str | Sequence[str] = (),
+        numeric: str | Sequence[str] = (),
     ) -> Self:
         """Return this cohort with covariates, as `Cohort.with_covariates` does."""
-        names, table = listed(columns), _distributed(table, "covariates")
+        names = listed(columns)
+        table = _distributed(table, "covariates")
         if set(map(name_key, names)) & set(map(name_key, self.targets)):
             raise ValueError(f"An outcome cannot be among the covariates {names}.")
-        categorical = table.source.select_dtypes("category").columns
-        as_text = set(map(name_key, [*listed(text), *map(str, categorical)]))
+        header = list(map(str, table.source.columns))
+        text = [*listed(text), *map(str, table.source.select_dtypes("category").columns)]
         lookups = self._lookups(table, names, patient, "covariates")
-        codings = [Coding.of_covariate(lookups, name, name_key(name) in as_text) for name in names]
-        blocks, n_shared = self.blocks.join(_with_covariates, lookups, codings)
+        categories = find_covariates(lookups, names, header, text, listed(numeric))
+        blocks, n_shared = self.blocks.join(_with_covariates, lookups, categories)
         _check_shared(n_shared, "covariates")
         return replace(self, blocks=blocks)
 
@@ -153,7 +150,7 @@ class ClusterCohort:
         if not columns or name_key(patient) in map(name_key, columns):
             raise ValueError(f"Name the columns of the {role}, without the id, not {columns}.")
         columns, n_blocks = [patient, *columns], len(self.blocks.futures)
-        frame = _narrowed(table, Scan(_header(table), columns, Ledger(), role).wanted)
+        frame = _narrowed(table, Scan(_header(table), columns, role).wanted)
         split = partial(_split_rows, patient=patient, n_blocks=n_blocks)
         pieces = shuffled(client, frame, split, n_blocks)
         read = partial(_lookup, options=replace(table, source=None), columns=columns, role=role)
@@ -168,7 +165,8 @@ def read_events(
     count: str | None = None,
     *,
     parts: Sequence[Sequence[str]] | None = None,
-    rollup: RollUp | None = None,
+    systems: Mapping[str, str] | None = None,
+    rollup: Mapping[str, Any] | None = None,
     n_blocks: int | None = None,
     client: Client | None = None,
 ) -> ClusterCohort:
@@ -178,16 +176,20 @@ def read_events(
     ----------
     table : Dask frame, the path of a Parquet folder that every worker can read, or a Table of one
         A patient's rows may be in any partitions.
-    modes, count, parts, rollup
+    modes, count, parts, systems, rollup
         As for `tagited.io.read_events`.
     n_blocks : int, optional
         By default one per worker, which is fastest. More take less memory to build.
     client : Client, optional
         By default the current one.
     """
-    rows, read = (
-        _distributed(table, "events"),
-        partial(read_partition, modes=modes, count=count, parts=parts, rollup=rollup),
+    patient, *names = modes
+    rows = _distributed(table, "events")
+    notes = Notes.read_beside(table, names)
+    groupings = notes.plan_groupings(names, rollup, systems)
+    stated = {name: system for name in names if (system := groupings[name].system)}
+    read = partial(
+        read_partition, modes=modes, count=count, parts=parts, systems=[*stated.values()]
     )
     layout, header = read(_header(rows))
     client = client or get_client()
@@ -204,31 +206,34 @@ def read_events(
     found, seen = tensors.sum(_codes), sum(client.gather(accounts), header)
     seen.choice.check("The table of events")
     if not any(found):
-        if parts or not (apart := parts_apart(seen.together, list(modes))):
+        if parts or not (separate := find_separate_parts(seen.together, list(modes))):
             left_out = dict(seen.left_out) or "none"
             raise TableError(f"The table has no events. Rows left out: {left_out}.")
         options: dict[str, Any] = {"rollup": rollup, "n_blocks": n_blocks, "client": client}
-        return read_events(table, modes, count, parts=apart, **options)
+        return read_events(table, modes, count, parts=separate, systems=systems, **options)
 
-    patient, *names = layout.all_modes
-    rules, notes = checked_rollup(rollup, names), Notes.beside(table, names)
-    groups, code_modes = {}, {}
-    for name, own in zip(names, found, strict=True):
-        groups[name] = dict(zip(own, settled(list(own), rules.get(name)), strict=True))
-        codes = sorted_keys(set(groups[name].values()))
-        applied = [*notes.rollups.get(name, ()), *([rules[name]] if name in rules else [])]
-        code_modes[name] = CodeMode(name, len(codes), codes, trimmed(applied, codes))
-    blocks, (n_patients, nnz, n_events) = tensors.step(
-        _block, groups, code_modes, layout.origin.columns
-    )
-    n_excluded = excluded_rows(seen.left_out)
+    groups = {
+        name: dict(zip(raw, groupings[name].find_groups(list(raw), rows.verbatim), strict=True))
+        for name, raw in zip(layout.all_modes[1:], found, strict=True)
+    }
+    kept, excluded = tensors.sum(_count_groups, groups)
+    if not any(kept.values()):
+        raise TableError(f"The table has no events. Left out: {dict(excluded)}.")
+    code_modes = {}
+    for name in groups:
+        codes = sorted_keys(set(kept[name]))
+        rules = groupings[name].trim(codes)
+        code_modes[name] = CodeMode(name, len(codes), codes, rules, system=stated.get(name))
+    origin = Origin(columns=layout.origin.columns, systems=stated, is_verbatim=rows.verbatim)
+    blocks, (n_patients, nnz, n_events) = tensors.step(_block, groups, code_modes, origin)
+    n_excluded = excluded.total()
     by_part = tuple(tuple(code_modes[name] for name in part.modes[1:]) for part in layout.parts)
     return ClusterCohort(
         blocks,
         Vocabulary(patient, by_part, (count,) * len(by_part), n_excluded / (n_excluded + n_events)),
         n_patients,
         nnz,
-        left_out=dict(seen.left_out),
+        left_out=dict(seen.left_out + excluded),
         targets={},
         n_threads=max(min(threads.values()) // math.ceil(n_blocks / len(threads)), 1),
         codings={},
@@ -277,25 +282,47 @@ def _codes(X: CountTensor) -> list[Counter]:
     return [Counter(codes.tolist()) for part in X.parts for codes in labels_of(part)[1:]]
 
 
+def _count_groups(
+    X: CountTensor, groups: dict[str, dict[str, str]]
+) -> tuple[dict[str, Counter], Counter]:
+    """Return the groups that some event keeps, and the events that each code map excludes."""
+    kept = {}
+    excluded = Counter[str]()
+    for part in X.parts:
+        is_kept = np.ones(part.nnz, bool)
+        axes = list(zip(part.modes[1:], labels_of(part)[1:], part.codes.T, strict=True))
+        for name, raw, codes in axes:
+            is_excluded = np.array([not groups[name][code] for code in raw], bool)[codes]
+            excluded[EXCLUDED.format(name)] += part.counts[is_kept & is_excluded].sum().item()
+            is_kept &= ~is_excluded
+        for name, raw, codes in axes:
+            used = np.flatnonzero(np.bincount(codes[is_kept]))
+            kept[name] = Counter(groups[name][code] for code in raw[used])
+    return kept, +excluded
+
+
 def _block(
     X: CountTensor,
     groups: dict[str, dict[str, str]],
     code_modes: dict[str, CodeMode],
-    columns: Mapping,
+    origin: Origin,
 ) -> tuple[CohortBlock, tuple[int, int, float]]:
     """Return a tensor over the whole cohort's codes."""
     parts = []
     for part in X.parts:
-        names, given = part.modes[1:], labels_of(part)[1:]
+        names = part.modes[1:]
+        given = labels_of(part)[1:]
         codes = [code_modes[name].labels for name in names]
-        if all(map(np.array_equal, given, codes)):
-            part = copy.copy(part)
-        else:
-            grouped = (
-                [groups[n][code] for code in own] for n, own in zip(names, given, strict=True)
-            )
-            part = part.recoded(list(map(positions_of, grouped, codes)), codes)
-        part.origin = Origin({name: code_modes[name].rollup for name in names}, columns=columns)
+        places = [
+            positions_of([groups[name][code] for code in raw], known)
+            for name, raw, known in zip(names, given, codes, strict=True)
+        ]
+        is_unmoved = all(
+            np.array_equal(p, range(len(c))) for p, c in zip(places, codes, strict=True)
+        )
+        part = copy.copy(part) if is_unmoved else part.recoded(places, codes)
+        part.labels = (part.ids, *codes)
+        part.origin = replace(origin, rollups={name: code_modes[name].rollup for name in names})
         parts.append(part)
     X = joined_parts(parts)
     return CohortBlock(X, {}), (len(X), X.nnz, X.all_events.sum())
@@ -303,7 +330,7 @@ def _block(
 
 def _split_rows(rows: pd.DataFrame, patient: str, n_blocks: int) -> list[pd.DataFrame]:
     place = find_columns([patient], list(map(str, rows.columns)), "The table")[patient]
-    ids = read_keys(texts(rows.iloc[:, place].tolist()), "", "id")[0]
+    ids = read_keys(clean_texts(rows.iloc[:, place].tolist()), "", "id")[0]
     numbers = block_numbers(ids, n_blocks)
     return [rows[numbers == block] for block in range(n_blocks)]
 
@@ -314,14 +341,15 @@ def _choice(lookup: Lookup) -> RowChoice:
 
 def _lookup(pieces: list[pd.DataFrame], options: Table, columns: list[str], role: str) -> Lookup:
     table = replace(options, source=pd.concat(pieces, ignore_index=True))
-    return Lookup(Scan(table, columns, Ledger(), f"{role} block's"), columns[0])
+    return Lookup(Scan(table, columns, f"{role} block's"), columns[0])
 
 
 def _labelled(
     pair: tuple[CohortBlock, Lookup], codings: dict[str, Coding], is_closed: bool
 ) -> tuple[CohortBlock, tuple[int, int, list[int]]]:
-    (X, earlier), lookup = pair
-    X, targets, n_shared = joined_labels(X, earlier, lookup, list(codings.values()), is_closed)
+    block, lookup = pair
+    cohort = Cohort(block.tensor, Account(), targets=block.targets, is_closed=is_closed)
+    X, targets, n_shared = join_labels(cohort, lookup, codings)
     return CohortBlock(X, targets), (
         n_shared,
         len(X),
@@ -330,7 +358,7 @@ def _labelled(
 
 
 def _with_covariates(
-    pair: tuple[CohortBlock, Lookup], codings: list[Coding]
+    pair: tuple[CohortBlock, Lookup], categories: Mapping
 ) -> tuple[CohortBlock, int]:
-    X, n_shared = with_covariates(pair[0].tensor, pair[1], codings)
+    X, n_shared = join_covariates(pair[0].tensor, pair[1], categories)
     return CohortBlock(X, pair[0].targets), n_shared

@@ -15,7 +15,7 @@ from distributed import Client, Future
 from numpy.typing import NDArray
 
 from .._tensor import CountTensor, joined_parts, likeness
-from ..io import Numbering, partition_schema, refuse_logged_table
+from ..io import Numbering, find_partition_keys, is_table_file, refuse_logged_table
 
 
 def as_dask_frame(source: Any, role: str) -> dd.DataFrame:
@@ -36,14 +36,16 @@ def as_dask_frame(source: Any, role: str) -> dd.DataFrame:
 
 def _read_parquet(path: str) -> dd.DataFrame:
     filesystem, root = fsspec.core.url_to_fs(path)
-    if not (files := filesystem.find(root)):
+    inside = {file: file.removeprefix(root) for file in filesystem.find(root)}
+    if not (files := [file for file in inside if is_table_file(inside[file])]):
         raise FileNotFoundError(f"There is no file in {path}.")
     refuse_logged_table(root, filesystem.glob)
-    keys = partition_schema(files, root)
-    dataset = {"partitioning": {"flavor": "hive", "schema": keys}} if keys else {}
+    keys = sorted({key for file in files for key in find_partition_keys(inside[file])})
+    schema = pa.schema([(key, pa.string()) for key in keys])
+    dataset = {"partitioning": {"flavor": "hive", "schema": schema}} if keys else {}
     # Arrow's types keep long ids whole beside a missing one. Spark and Hive name files freely.
     return dd.read_parquet(
-        filesystem.unstrip_protocol(root),
+        list(map(filesystem.unstrip_protocol, files)),
         dtype_backend="pyarrow",
         dataset=dataset,
         parquet_file_extension=None,
@@ -66,18 +68,17 @@ def block_numbers(ids: Sequence[str] | NDArray, n_blocks: int) -> NDArray[np.uin
 
 def merged(pieces: Sequence[CountTensor]) -> CountTensor:
     """Add up tensors by their labels, which come out sorted."""
-    return joined_parts([_merged_part(own) for own in zip(*(p.parts for p in pieces), strict=True)])
+    return joined_parts(list(map(_merged_part, zip(*(p.parts for p in pieces), strict=True))))
 
 
 def _merged_part(pieces: Sequence[CountTensor]) -> CountTensor:
     coords = np.empty((sum(piece.nnz for piece in pieces), pieces[0].ndim), np.int32)
     labels = []
     for mode in range(coords.shape[1]):
-        own = [labels_of(piece)[mode] for piece in pieces]
         numbering = Numbering()
-        numbers = numbering.add(pa.array(np.concatenate(own), pa.string()))
-        texts, places = numbering.sorted()
-        renumberings = np.split(places[numbers], np.cumsum([len(names) for names in own[:-1]]))
+        numbers = [numbering.add(labels_of(piece)[mode]) for piece in pieces]
+        texts, places = numbering.sort()
+        renumberings = [places[piece_numbers] for piece_numbers in numbers]
         np.concatenate(
             [
                 new[piece.codes[:, mode - 1] if mode else piece.patients]

@@ -1,34 +1,48 @@
 """From a hospital's own tables to a CountTensor. See docs/inputs.md."""
 
 from .._checks import requires_extra
-from .._tensor import TableError
+from .._tables import Coding, TableError
 
 with requires_extra("tables"):
-    from ._account import Account, Ledger, Step
-    from ._building import build_cohort
-    from ._choosing import RowChoice
-    from ._cohort import Cohort, joined_labels, with_covariates
-    from ._design import (
+    from ._account import Account, Step
+    from ._table import Table, as_table, ends_of, listed
+    from ._tns import read_tns
+    from .cells import (
         Columns,
+        Flags,
+        Lookup,
+        Numbering,
+        RowChoice,
+        Scan,
+        has_column,
+        read_code_map,
+        read_columns,
+    )
+    from .cohorts import (
+        EXCLUDED,
+        Cohort,
         Dates,
         Events,
         Exclusion,
-        Flags,
+        Notes,
         Outcome,
         Persons,
         SameVisit,
+        Target,
         WithinDays,
+        build_cohort,
+        find_codings,
+        find_covariates,
+        find_separate_parts,
+        find_stating_columns,
+        join_covariates,
+        join_labels,
+        read_code_labels,
+        read_events,
+        read_partition,
+        trim_rollup,
     )
-    from ._events import parts_apart, read_events, read_partition, trim_rollup
-    from ._labels import FLAGS, THE_REST, Coding, Kind, Target, read_code_labels, stating_columns
-    from ._lookups import Lookup, has_column, read_code_map, read_columns
-    from ._notes import Notes
-    from ._numbering import Numbering
-    from ._scan import Scan
-    from ._sources import partition_schema, refuse_logged_table
-    from ._table import Table, as_table, ends_of, listed
-    from ._tensors import excluded_rows
-    from ._tns import read_tns
+    from .formats import find_partition_keys, is_table_file, refuse_logged_table
 
 # For users. The other names above are for `tagited.dask` and the commands.
 __all__ = [

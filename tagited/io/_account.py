@@ -6,8 +6,6 @@ from itertools import groupby
 import numpy as np
 from numpy.typing import NDArray
 
-from ._numbering import padded
-
 LEFT_OUT = "left out: "
 OUTSIDE = "the patient is not in the cohort"
 OTHER_DATES = "another row gives the patient's date"  # the one cause that takes no event
@@ -41,7 +39,7 @@ class Account:
 
     @property
     def left_out(self) -> dict[str, float]:
-        """How many rows (for rare codes: events) were left out for each cause."""
+        """How many rows (for roll-ups and rare codes: events) were left out for each cause."""
         totals: dict[str, float] = {}
         for step in self.steps:
             if step.cause and step.count:
@@ -56,9 +54,11 @@ class Account:
         for source, steps in groupby(self.steps, lambda step: step.source):
             lines.append(source)
             for step in steps:
-                number, text = "", step.what
+                number = ""
+                text = step.what
                 if step.count is not None:
-                    number, text = f"{step.count:,.12g}", f"{_unit(step.count, step.unit)} {text}"
+                    number = f"{step.count:,.12g}"
+                    text = f"{_unit(step.count, step.unit)} {text}"
                 if step.patients:
                     patients = f"{step.patients:,} {_unit(step.patients, 'patients')}"
                     text += f" ({patients} left with no event)"
@@ -92,19 +92,24 @@ class Ledger:
         self.count(source, LEFT_OUT + cause, count, unit)
         if patients is not None and len(patients):
             step = list(self._steps).index((source, LEFT_OUT + cause))
-            self._last_loss = padded(self._last_loss, patients.max() + 1, -1)
+            self._last_loss = pad(self._last_loss, patients.max() + 1, -1)
             self._last_loss[patients] = np.maximum(self._last_loss[patients], step)
 
     def close(self, eventless: NDArray[np.bool_] | None = None) -> Account:
-        """Return the account, with each eventless patient laid to the step that took their last."""
+        """Attribute each patient without events to the last step that dropped one of their rows."""
         steps = list(self._steps.values())
         if eventless is not None:
-            losses = padded(self._last_loss, len(eventless), -1)[: len(eventless)][eventless]
+            losses = pad(self._last_loss, len(eventless), -1)[: len(eventless)][eventless]
             for i, patients in enumerate(np.bincount(losses[losses >= 0]).tolist()):
                 steps[i] = replace(steps[i], patients=patients)
         sources = list(dict.fromkeys(step.source for step in steps))
         steps.sort(key=lambda step: sources.index(step.source))
         return Account(tuple(step for step in steps if step.count != 0 or step.what == "read"))
+
+
+def pad(array: NDArray, size: int, fill: float) -> NDArray:
+    """Extend an array by patient to the number of patients that have been seen since."""
+    return np.concatenate([array, np.full(max(size - len(array), 0), fill, array.dtype)])
 
 
 def _unit(count: float, plural: str) -> str:

@@ -5,13 +5,9 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from itertools import zip_longest
-from pathlib import Path
 from typing import Any, Literal
 
-from .._tensor import cleaned, name_key, texts
-
-PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
-PARQUET_CODECS = (".gzip", ".gz", ".snappy", ".zstd", ".zst", ".brotli", ".br", ".lz4")
+from .._tables import clean_texts, name_key
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +21,10 @@ class Table:
         of one; a pandas, Polars or Arrow frame, or a mapping of columns. "book.xlsx::2023" names a
         sheet, or a member of a zip.
     encoding : str, optional
-        Needed for text that is not UTF-8, UTF-16 or Western Windows.
+        Of a text, Stata or SAS file. By default chardet detects that of text.
+    quotes : bool, optional
+        Whether double quotes enclose the cells of a text file. By default they do, except in
+        OMOP's tab-separated vocabulary.
     decimal : "." or ",", optional
         Needed when no number in a column shows what 1,234 means.
     dayfirst : bool, optional
@@ -39,30 +38,34 @@ class Table:
         Leave out the rows that have one of these values in any of these columns.
     first_rows : bool
         Read only each patient's first row, before `where` and `without` choose among them.
+    split : mapping of column to separator
+        Columns whose cells list several codes, as in `{"icd9code": ","}`.
+    verbatim : bool
+        Take each cell of codes for one code, exactly as it is spelled, whatever it looks like.
     """
 
     source: Any
     _: KW_ONLY
     encoding: str | None = None
+    quotes: bool | None = None
     decimal: Literal[".", ","] | None = None
     dayfirst: bool | None = None
     missing: Collection[str] = ()
     where: Mapping[str, Any] = field(default_factory=dict)
     without: Mapping[str, Any] = field(default_factory=dict)
     first_rows: bool = False
+    split: Mapping[str, str] = field(default_factory=dict)
+    verbatim: bool = False
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
             raise ValueError(f"decimal must be '.' or ',', not {self.decimal!r}.")
+        if not (isinstance(self.split, Mapping) and all(self.split.values())):
+            raise ValueError(f"split must map columns to their separators, not {self.split!r}.")
 
     @property
     def sources(self) -> list[Any]:
         return list(self.source) if isinstance(self.source, list | tuple) else [self.source]
-
-    @property
-    def choosing(self) -> list[str]:
-        """The columns that rows are chosen by."""
-        return [*dict.fromkeys([*self.where, *self.without])]
 
 
 def as_table(source: Any) -> Table:
@@ -90,10 +93,10 @@ def numbered_between(ends: Sequence[str], names: Sequence[str]) -> list[str]:
     low, high = sorted([first[place], last[place]])
     return [
         name
-        for name, own in zip(names, map(_pieces, names), strict=True)
-        if own[:place] == first[:place]
-        and own[place + 1 :] == first[place + 1 :]
-        and low <= own[place] <= high
+        for name, pieces in zip(names, map(_pieces, names), strict=True)
+        if pieces[:place] == first[:place]
+        and pieces[place + 1 :] == first[place + 1 :]
+        and low <= pieces[place] <= high
     ]
 
 
@@ -119,17 +122,9 @@ def name_of(table: Table, role: str) -> str:
     return os.fspath(first) + (f" and {len(others):,} more" if others else "")
 
 
-def is_parquet(path: str | os.PathLike) -> bool:
-    """In `x.parquet.gzip` the last suffix only names the codec that is used inside the file."""
-    suffixes = Path(Path(path).name.lower()).suffixes
-    if suffixes and suffixes[-1] in PARQUET_CODECS:
-        suffixes.pop()
-    return bool(suffixes) and suffixes[-1] in PARQUET_SUFFIXES
-
-
 def listed(values: Any) -> list[str]:
     """Return an option that takes one value or several as a list of text."""
     if hasattr(values, "to_pylist"):
         values = values.to_pylist()
     several = isinstance(values, Collection) and not isinstance(values, str | bytes)
-    return list(map(cleaned, texts(list(values) if several else [values])))
+    return clean_texts(list(values) if several else [values])

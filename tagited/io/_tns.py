@@ -11,9 +11,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from .._progress import Progress
-from .._tensor import MAX_COUNT, CountTensor, TableError, Tally, shorten
-from ._csv import HEAD_BYTES, text_encoding
-from ._stored import Stored, existing_path
+from .._tables import MAX_COUNT, TableError, shorten
+from .._tensor import CountTensor, Tally
+from .formats import HEAD_BYTES, Stored, check_path, detect_encoding
 
 # One wild index could cost gigabytes: a model has a row for every index, and the tensor itself an
 # offset for every patient. Beyond these sizes, `shape` must vouch for a file's indices.
@@ -32,7 +32,7 @@ def read_tns(
     An `sptensor` header, as pyttb, SparTen and GenTen write it, gives the shape. Otherwise `shape`
     is by default each mode's largest index, and is needed for an implausibly large one.
     """
-    path = existing_path(path)
+    path = check_path(path)
     chunks = _chunks(path, progress)
     head = next(chunks, (1, []))
     stated_shape, n_stated, first_index = _take_header(head[1], path)
@@ -116,9 +116,9 @@ def _chunks(path: Path, progress: bool) -> Iterator[tuple[int, list[str]]]:
     """Yield lists of lines, each with the number of its first."""
     stored, n_bytes = Stored(path), 0
     try:
-        with stored.opened() as file:
-            encoding = text_encoding(file.read(HEAD_BYTES), stored)
-        with stored.opened() as file, Progress(f"reading {path}", None, progress, " rows") as bar:
+        with stored.open() as file:
+            encoding = detect_encoding(file.read(HEAD_BYTES), stored)
+        with stored.open() as file, Progress(f"reading {path}", None, progress, " rows") as bar:
             text = io.TextIOWrapper(file, encoding)
             stream, first = iter(lambda: text.readline(MAX_LINE_LENGTH), ""), 1
             while lines := list(islice(stream, LINES_PER_CHUNK)):

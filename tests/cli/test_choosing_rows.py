@@ -73,3 +73,35 @@ def test_an_outcomes_own_column_cannot_be_a_feature(tagited, options):
     pd.read_csv("labels.csv").assign(dx="a").to_csv("all.csv", index=False)
     run = tagited(f"fit all.csv --labels ./all.csv --target y --out m --modes {options}", status=1)
     assert "An outcome cannot also be a code or a count" in run.err
+
+
+@pytest.mark.parametrize("option", ["--without status=void", "--where status=paid"])
+def test_a_filter_on_events_removes_no_one_who_had_none(tagited, option):
+    stays = pd.read_csv("stays.csv").query("id < 150")
+    stays.assign(status=np.where(stays.id < 5, "void", "paid")).to_csv("stays.csv", index=False)
+    tagited(f"{FIT} {option} --missing ?")
+    assert pd.read_csv("out/loadings.csv").id.tolist() == list(range(5, 200))
+
+
+def test_a_negative_cost_is_refused_with_the_way_on(tagited):
+    costs = np.random.default_rng(0).lognormal(6, 1.5, 200)
+    pd.DataFrame({"id": range(200), "y": [-12.5, *costs[1:]]}).to_csv("labels.csv", index=False)
+    assert "-12.5. Correct them or" in tagited(f"{FIT} --missing ?", status=1).err
+    tagited(f"{FIT} --missing ? --loss quadratic")
+
+
+def test_a_model_remembers_its_system_its_lists_and_its_counted_flags(tagited):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"id": range(200), "dx": rng.choice(["4280;25000", "4019"], 200)})
+    rows = rows.assign(statin=rng.integers(3, size=200))
+    rows.to_csv("rows.csv", index=False)
+    rows.replace("4019", "401.9").to_csv("dotted.csv", index=False)
+    fit = "fit rows.csv --modes id,dx,rx --flags rx=statin --labels labels.csv --target y --out m"
+    assert "--split" in tagited(fit, status=1).err
+    assert "--counted" in tagited(f"{fit} --split dx=;", status=1).err
+    tagited(f"{fit} --split dx=; --counted --systems dx=ICD-9-CM")
+    first, second = (tagited(f"predict m/model.npz {name}.csv") for name in ("rows", "dotted"))
+    assert first.out == second.out
+    assert (
+        first.column("known_events").tolist() == (1 + rows.dx.str.count(";") + rows.statin).tolist()
+    )

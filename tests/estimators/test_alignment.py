@@ -89,3 +89,29 @@ def test_labels_that_a_splitter_took_by_position_are_refused():
 def test_one_class_in_two_letter_cases_is_refused():
     with pytest.raises(ValueError, match="'yes' in several letter cases"):
         TaGiTeDClassifier(**QUICK).fit(X, ["yes", "Yes", "no"] * 100)
+
+
+@pytest.mark.parametrize("n_patients", [5, 300])
+@pytest.mark.parametrize(
+    "index", [[f"MRN-{n}" for n in range(300)], pd.RangeIndex(700, 1000, name="mrn")]
+)
+def test_an_index_of_other_ids_is_never_taken_by_position(n_patients, index):
+    series = pd.Series(VALUES, index, name="v")[:n_patients]
+    tensor = X[:n_patients]
+    for use in (
+        lambda: tensor.with_covariates(series),
+        lambda: tensor.with_side(series.abs().to_frame()),
+        lambda: TaGiTeDClassifier(**QUICK).fit(tensor, series > 1),
+        lambda: TaGiTeDClassifier(**QUICK).fit(tensor, Y[:n_patients], sample_weight=series.abs()),
+    ):
+        with pytest.raises(ValueError, match=r"shares no id.*reset_index"):
+            use()
+
+
+def test_a_splitters_row_numbers_go_by_position_among_ids_with_gaps():
+    ids = np.sort(np.random.default_rng(0).choice(np.arange(1, 400), 300, replace=False))
+    tensor = CountTensor(PLAIN.coords, PLAIN.counts, labels=[ids, *X.labels[1:]])
+    rows = np.random.default_rng(1).permutation(300)[:200]
+    assert_array_equal(covariate(tensor[rows], pd.Series(VALUES).iloc[rows]), VALUES[rows])
+    with pytest.raises(ValueError, match="ids or row numbers"):
+        covariate(tensor, pd.Series(VALUES, [*ids[1:], 500]))

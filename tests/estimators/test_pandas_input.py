@@ -110,7 +110,7 @@ def test_numbered_categories_are_categories_and_a_rare_flag_is_withheld():
 @pytest.mark.parametrize(
     ("column", "message"),
     [
-        (["<5", *(str(i % 25) for i in range(299))], "also the text '<5'"),
+        (["<5", *(str(i % 25) for i in range(299))], "'<5' is not a number.*set `text`"),
         (IDS, "no 11 patients share"),
     ],
 )

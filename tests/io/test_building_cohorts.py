@@ -17,9 +17,9 @@ from tagited.io import (
     Table,
     TableError,
     WithinDays,
-    _pairing,
     build_cohort,
 )
+from tagited.io.cohorts import pairing
 
 INDEX = datetime.date(2020, 6, 30)
 NAN = np.nan
@@ -86,7 +86,7 @@ def test_an_index_date_for_each_patient():
 @pytest.mark.parametrize("rule", RULES, ids=str)
 @pytest.mark.parametrize("seed", range(2))
 def test_pairing_matches_a_double_loop(rule, seed, monkeypatch):
-    monkeypatch.setattr(_pairing, "PAIRS_PER_BLOCK", 7)
+    monkeypatch.setattr(pairing, "PAIRS_PER_BLOCK", 7)
     rng = np.random.default_rng(seed)
     left, right = random_rows(rng, 80, (-25, 5)), random_rows(rng, 60, (-25, 5))
     units = set()

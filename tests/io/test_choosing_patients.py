@@ -131,7 +131,7 @@ def test_an_outcome_is_no_covariate_in_either_order_and_its_events_are_0_or_1(tm
     table = {"id": IDS, "y": [0, 1, 0, 1], "status": [1, 2, 1, 2]}
     with pytest.raises(ValueError, match="cannot be among the covariates"):
         built().with_covariates(table).with_labels(table, "y")
-    with pytest.raises(ValueError, match="event must be true or false"):
+    with pytest.raises(ValueError, match="must be 0 if censored, 1 for the event"):
         built().with_labels(table, "y").with_times(table, "y", "y", event="status")
     with pytest.raises(ValueError, match="as CSV or Parquet"):
         built().write(tmp_path / "events.xlsx")

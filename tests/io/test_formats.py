@@ -5,7 +5,7 @@ import csv
 import pandas as pd
 import pytest
 
-from tagited.io import TableError, read_code_map, read_events, read_tns
+from tagited.io import Table, TableError, read_code_map, read_events, read_tns
 
 
 @pytest.mark.parametrize("log", ["_delta_log/0.json", "metadata/v1.metadata.json", ".hoodie/x"])
@@ -33,9 +33,26 @@ def test_omops_vocabulary_has_no_quoting(tmp_path, n_plain):
 @pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
 @pytest.mark.parametrize("name", ['tube 2"', "two\tcells"])
 def test_tab_separated_text_may_be_quoted(tmp_path, quoting, name):
-    frame = pd.DataFrame({"concept_id": [1, 2], "concept_name": ["plain", name]})
+    frame = pd.DataFrame({"code": [1, 2], "description": ["plain", name]})
     frame.to_csv(tmp_path / "t.tsv", sep="\t", index=False, quoting=quoting)
-    assert read_code_map(tmp_path / "t.tsv", *frame) == {"1": "plain", "2": name}
+    assert read_code_map(tmp_path / "t.tsv") == {"1": "plain", "2": name}
+
+
+def test_whether_a_quote_encloses_cells_can_be_stated(tmp_path):
+    path = tmp_path / "t.tsv"
+    path.write_text('code\tdescription\n1\t"never closed\n2\tplain\n3\ttube 2"\n')
+    with pytest.raises(TableError, match=r"row 2: .* turn `quotes` off"):
+        read_code_map(path)
+    assert read_code_map(Table(path, quotes=False))["1"] == '"never closed'
+
+    path.write_text('concept_id\tconcept_name\n1\t"tube 2"""\n')
+    assert read_code_map(path, "concept_id", "concept_name") == {"1": 'tube 2"'}
+    path.write_text('concept_id\tconcept_name\n1\t"two\tcells"\n')
+    with pytest.raises(TableError, match="set `quotes`"):
+        read_code_map(path, "concept_id", "concept_name")
+    assert (
+        read_code_map(Table(path, quotes=True), "concept_id", "concept_name")["1"] == "two\tcells"
+    )
 
 
 def test_single_quotes_round_padded_codes(tmp_path):

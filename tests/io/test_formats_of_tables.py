@@ -14,7 +14,8 @@ import pytest
 import xlsxwriter
 from cohorts import SHARED_DATA, needs_shared_data
 
-from tagited.io import Events, Table, TableError, _stored, build_cohort, read_columns, read_events
+from tagited.io import Events, Table, TableError, build_cohort, read_columns, read_events
+from tagited.io.formats import stored
 
 ROWS = pd.DataFrame(
     {
@@ -151,21 +152,13 @@ def test_reading_all_sheets_skips_notes_but_not_one_that_lacks_its_header():
     ("rows", "message"),
     [
         ([[123456789012345678, "a", 1], [123456789012345679, "a", 1]], "lost digits"),
-        ([[1, "a", 1], *[[None, "b", 1]] * 3], "row 3.*Unmerge"),
+        ([[1234567890123450, "a", 1]], "lost digits"),
         ([[1, "a", "1.500"]], "ambiguous"),
     ],
 )
 def test_what_a_workbook_has_lost_is_refused(rows, message):
     with pytest.raises(TableError, match=message):
         read_events(workbook(data=[["id", "dx", "n"], *rows]), ["id", "dx"], "n")
-
-
-def test_a_stray_cell_in_the_far_corner_is_refused():
-    with xlsxwriter.Workbook("far.xlsx") as book:
-        sheet = book.add_worksheet()
-        sheet.write_row("A1", ["id", "dx"]), sheet.write("XFD1048576", "x")
-    with pytest.raises(TableError, match="reaches to XFD1048576"):
-        read_events("far.xlsx", ["id", "dx"])
 
 
 def test_long_ids_that_a_workbook_holds_as_text_stay_whole():
@@ -200,7 +193,7 @@ def test_arrow_streams_are_read_but_never_twice():
 
 @pytest.mark.parametrize("name", ["all.zip", "rows.csv.gz", "rows.xpt.gz", "rows.xlsx"])
 def test_a_file_that_unpacks_without_bound_is_refused(name, monkeypatch):
-    monkeypatch.setattr(_stored, "HARMLESS_BYTES", 1 << 20)
+    monkeypatch.setattr(stored, "HARMLESS_BYTES", 1 << 20)
     text = b"id,dx\n" + b"1,a\n" * 2_500_000
     if name.endswith(".gz"):
         Path(name).write_bytes(gzip.compress(text))
@@ -212,14 +205,14 @@ def test_a_file_that_unpacks_without_bound_is_refused(name, monkeypatch):
 
 
 def test_rows_are_chosen_by_patterns_and_first_rows_and_no_id_is_shown():
-    rows = {"id": [10, 10, 21, 21, 30, 45], "dx": ["E11.9", "I10", "Z00", "e11", "E10", "E11"]}
+    rows = {"id": [10, 10, 21, 21, 30, 45], "dx": ["E11.9", "I10", "Z00", "E11.2", "E10", "E11"]}
 
     def read(**options):
         return read_events(Table(rows, **options), ["id", "dx"])
 
     assert read(where={"dx": "E11*"}).ids.tolist() == ["10", "21", "45"]
     assert read(where={"dx": "E11*"}, first_rows=True).ids.tolist() == ["10", "45"]
-    assert read(without={"id": "*0", "dx": "Z00"}).X.labels[1].tolist() == ["E11", "e11"]
+    assert read(without={"id": "*0", "dx": "Z00"}).X.labels[1].tolist() == ["E11", "E11.2"]
     assert "21" not in str(read(without={"id": 21}).account)
 
 
@@ -232,7 +225,7 @@ def test_a_condition_is_refused_only_if_it_looks_mistaken():
     for value in (1, "Dieed"):
         with pytest.raises(TableError, match="dead holds 'Alive', 'Died'"):
             read_events(Table(rows, without={"dead": value}), ["id", "drug"])
-    one = Table({"id": [1], "drug": drugs[:1]}, without={"drug": "prednisone"})
+    one = Table({"id": [1], "drug": drugs[:1]}, without={"drug": "prednisone"}, verbatim=True)
     assert read_events(one, ["id", "drug"]).X.nnz == 1
 
 

@@ -39,6 +39,7 @@ COLUMNS = {
         preceding_visit_occurrence_id""",
     "person.csv": """person_id gender_concept_id year_of_birth month_of_birth day_of_birth
         birth_datetime race_concept_id ethnicity_concept_id""",
+    "death.csv": "person_id death_date death_datetime death_type_concept_id cause_concept_id",
     "observation_period.csv": """observation_period_id person_id observation_period_start_date
         observation_period_end_date period_type_concept_id""",
     "concept_ancestor.csv": """ancestor_concept_id descendant_concept_id min_levels_of_separation
@@ -129,8 +130,9 @@ def test_omop():
     write(
         "observation_period.csv",
         "person_id observation_period_start_date observation_period_end_date",
-        [(p, "2020-01-01", "2023-06-30" if p == 103 else "2024-01-01") for p in PATIENTS],
+        [(p, "2020-01-01", "2023-06-30" if p in (103, 105) else "2024-01-01") for p in PATIENTS],
     )
+    write("death.csv", "person_id death_date", [(105, "2023-06-30")])
     write("concept.csv", "concept_id concept_name", [(1503297, "metformin")])
     lineage = [(9201, 9201), (9201, 8717), (262, 262), (9202, 9202)]
     write("concept_ancestor.csv", "ancestor_concept_id descendant_concept_id", lineage)
@@ -141,6 +143,7 @@ def test_omop():
     assert [part.events.tolist() for part in cohort.X.parts] == [[2] * 12, [3] * 12]
     assert [own[0] for own in cohort.X.covariates.values()] == [72, "8532"]
     assert_array_equal(cohort.targets["inpatient"].values, [1, 0, np.nan] + [0] * 9)
+    assert cohort.targets["inpatient"].survival["event"].tolist() == [1, 0, 0, 0, 2] + [0] * 7
     assert cohort.account.left_out["condition_concept_id is 0 (unmapped)"] == 12
     assert names["descriptions"] == {"1503297": "metformin"}
 
@@ -171,11 +174,12 @@ def test_mimic():
     people = [(p, "F", 60, 2148, "2150-01-20" if p == 103 else "") for p in PATIENTS]
     write("patients.csv.gz", "subject_id gender anchor_age anchor_year dod", people)
     recipe("MIMIC-IV")
-    cohort = written("subject_id", "diagnosis", "medicine", "procedure")
-    assert codes(cohort) == [["038", "E849", "I50"], ["Heparin"], ["0040"]]
-    assert cohort.X.counts.tolist() == [1] * 36
+    cohort = written("subject_id", "icd9", "icd10", "medicine", "procedure")
+    assert codes(cohort) == [["038", "E849"], ["I50"], ["Heparin"], ["0040"]]
+    assert cohort.X.counts.tolist() == [1] * 24
     assert cohort.X.covariates["age"].tolist() == [62] * 12
-    assert_array_equal(cohort.targets["readmitted"].values, [1, 0, np.nan] + [0] * 9)
+    assert cohort.targets["readmitted"].values.tolist() == [1] + [0] * 11
+    assert cohort.targets["readmitted"].survival["event"].tolist() == [1, 0, 2] + [0] * 9
 
 
 @needs_shared_data
@@ -188,8 +192,8 @@ def test_mimic_on_the_published_demo_equals_a_pandas_join(timed):
         stays["dischtime"] = stays.dischtime.str[:10]
     for name, table in tables.items():
         table.to_csv(name, index=False)
-    recipe("MIMIC-IV", "--rollup diagnosis=3", "")
-    cohort = written("subject_id", "diagnosis", "medicine", "procedure")
+    recipe("MIMIC-IV", "--rollup icd9=3 --rollup icd10=3", "")
+    cohort = written("subject_id", "icd9", "icd10", "medicine", "procedure")
 
     def times(column):
         return pd.to_datetime(column) if timed else pd.to_datetime(column).dt.normalize()
@@ -204,20 +208,25 @@ def test_mimic_on_the_published_demo_equals_a_pandas_join(timed):
 
     diagnoses = tables["diagnoses_icd.csv.gz"].merge(stays[["hadm_id", "end"]])
     drugs = drugs[drugs.drug_type == "MAIN"].assign(drug=drugs.drug.str.strip())
+    diagnoses = within(diagnoses, diagnoses.end, -365, 0)
+    keys = ["subject_id", "icd_code"]
     expected = [
-        within(diagnoses, diagnoses.end, -365, 0).groupby(["subject_id", "icd_code"]).size(),
+        *(diagnoses[diagnoses.icd_version == v].value_counts(keys) for v in ("9", "10")),
         within(drugs, times(drugs.starttime), -365, 0).groupby(["subject_id", "drug"]).size(),
     ]
     for X, own in zip(cohort.X.parts, expected, strict=False):
         cells = zip(*(X.labels[mode][X.coords[:, mode]] for mode in range(2)), strict=True)
+        cells = [(p, code.replace(".", "") if X.origin.systems else code) for p, code in cells]
         assert dict(zip(cells, X.counts, strict=True)) == own.to_dict()
 
     index = index.sort_index()
     back = index.index.isin(within(stays, stays.start, 0, 30).subject_id)
     deaths = pd.to_datetime(tables["patients.csv.gz"].set_index("subject_id").dod)[index.index]
-    lost = deaths < index.dt.normalize() + pd.Timedelta(days=30)
+    days_to_death = (deaths - index.dt.normalize()).dt.days
+    target = cohort.targets["readmitted"]
     assert cohort.ids.tolist() == index.index.tolist()
-    assert_array_equal(cohort.targets["readmitted"].values, np.where(lost & ~back, np.nan, back))
+    assert_array_equal(target.values, np.where(days_to_death <= 0, np.nan, back))
+    assert_array_equal(target.survival["event"] == 2, days_to_death.between(1, 30) & ~back)
 
 
 def test_claims():
@@ -234,7 +243,8 @@ def test_claims():
     for year, rows in {2023: before, 2024: after}.items():
         pd.DataFrame(rows, columns=header).to_csv(f"claims_{year}.csv", index=False)
     members = pd.DataFrame({"member": PATIENTS, "born": pd.Timestamp("1950-12-31"), "sex": "F"})
-    members.to_excel("members.xlsx", index=False)
+    deaths = [None, None, pd.Timestamp("2024-03-01"), *[None] * 9]
+    members.assign(died=deaths).to_excel("members.xlsx", index=False)
     # Only SAS writes its own format, so its transport format stands in.
     pyreadstat.write_xport(members.assign(filled=pd.Timestamp("2023-05-02"), drug="x"), "fills.xpt")
     starts = ["2023-01-01"] * 10 + ["2023-01-02", "2023-01-01"]
@@ -243,6 +253,7 @@ def test_claims():
     cohort = written("member", "diagnosis", "medicine")
     assert codes(cohort) == [["E11", "I10"], ["x"]]
     assert cohort.targets["outcome"].values.tolist() == [1] + [0] * 9
+    assert cohort.targets["outcome"].survival["event"].tolist() == [1, 0, 2] + [0] * 7
     assert cohort.X.covariates["age"].tolist() == [73] * 10
 
 
@@ -260,6 +271,7 @@ def test_meds_on_files_that_pass_its_own_schema():
     ]
     deaths = {
         101: [("2023-03-01 00:00", meds.death_code)],
+        102: [("2023-03-01 00:00", f"{meds.death_code}//IN_HOSPITAL")],
         112: [("2022-12-31 23:30", meds.death_code)],
     }
     for split, subjects in {
@@ -281,7 +293,7 @@ def test_meds_on_files_that_pass_its_own_schema():
     names = recipe("MEDS")
     cohort = names["cohort"]
     assert codes(cohort) == [[code] for code in kinds]
-    assert cohort.targets["died"].values.tolist() == [1] + [0] * 10
+    assert cohort.targets["died"].values.tolist() == [1, 1] + [0] * 9
     assert cohort.X.covariates["age"].tolist() == [72] * 11
     assert names["descriptions"] == {kinds[0]: "Diabetes", kinds[2]: "Glucose"}
 

@@ -80,7 +80,7 @@ def test_other_types_of_id():
 @pytest.mark.parametrize("nobody", ["NULL", "NA", "\\N", "nan", "None", "#N/A"])
 def test_a_missing_id_is_no_patient(nobody):
     assert ids_of(["1", nobody, nobody]) == ["1"]
-    with pytest.raises(ValueError, match="'id' has no value in row 1"):
+    with pytest.raises(ValueError, match=r"row 2: id .* is no value"):
         CountTensor.from_frame(pd.DataFrame({"id": ["1", nobody], "dx": "x"}), ["id", "dx"])
 
 
@@ -89,6 +89,8 @@ def test_a_missing_id_is_no_patient(nobody):
     [
         ["1.23457E+11", "1.23458E+11"],
         ["1.23457e+06"],
+        ["1.23457E11"],
+        ["1.23457e11"],
         ["1,23457E+11"],
         ["1.2345678901234568e+17"],
         np.array([2.0**53 + 2]),

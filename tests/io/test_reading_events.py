@@ -12,7 +12,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from tagited._tensor import _tally
-from tagited.io import Table, TableError, _csv, _scan, read_events, trim_rollup
+from tagited.io import Table, TableError, read_events, trim_rollup
+from tagited.io.cells import scan
+from tagited.io.formats import text as text_format
 
 MODES = ["patient_id", "diagnosis", "medicine"]
 CLEAN = """\
@@ -50,8 +52,8 @@ def saved(tmp_path):
 
 @pytest.fixture
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(_csv, "BLOCK_BYTES", 256)
-    monkeypatch.setattr(_scan, "CHUNK_ROWS", 40)
+    monkeypatch.setattr(text_format, "BLOCK_BYTES", 256)
+    monkeypatch.setattr(scan, "CHUNK_ROWS", 40)
     monkeypatch.setattr(_tally, "MIN_ROWS_TO_MERGE", 50)
 
 
@@ -104,38 +106,40 @@ def test_gzip_in_any_letter_case_and_encoding(saved):
     assert cells(read_events(path, MODES, "count").X) == CELLS
 
 
-@pytest.mark.parametrize("n_plain_rows", [0, 20_000])
 @pytest.mark.parametrize(
     ("encoding", "drugs"),
     [
-        ("cp1251", ["аспирин"]),
+        ("cp1251", ["аспирин", "инсулин"]),
         ("cp1250", ["kwas żółciowy", "sól wapniowa"]),
-        ("gbk", ["阿司匹林", "胰岛素"]),
+        ("cp1254", ["ağrı kesici", "şeker ilacı"]),
+        ("cp1257", ["širdies vaistų", "pārbaude"]),
+        ("gb18030", ["阿司匹林", "胰岛素"]),
     ],
 )
-def test_another_code_page_must_be_named(saved, encoding, drugs, n_plain_rows):
-    rows = [f"1,a,{drug},1\n" for drug in ["zinc"] * n_plain_rows + drugs]
-    path = saved("".join([f"{HEADER}\n", *rows]).encode(encoding))
-    with pytest.raises(TableError, match=r"is not UTF-8.*`encoding`"):
-        read_events(path, MODES)
-    assert set(drugs) <= set(read_events(Table(path, encoding=encoding), MODES).X.labels[2])
+def test_another_code_page_can_be_named(saved, encoding, drugs):
+    rows = [f"1,a,{drug},1\n" for drug in drugs]
+    path = saved("".join([f"{HEADER}\n", "1,a,zinc,1\n" * 20_000, *rows]).encode(encoding))
+    assert set(drugs) < set(read_events(Table(path, encoding=encoding), MODES).X.labels[2])
 
 
+@pytest.mark.parametrize("n_plain_rows", [0, 200])
 @pytest.mark.parametrize("drug", ["Crohn’s mix", "5 µg", "Müller", "Sjögren", "Tylenol®", "niño"])
-def test_western_windows_needs_no_name(saved, drug):
-    path = saved(f"{HEADER}\n1,a,{drug},1\n".encode("cp1252"))
-    assert read_events(path, MODES).X.labels[2].tolist() == [drug]
+def test_western_windows_needs_no_name(saved, drug, n_plain_rows):
+    plain = "1,250.0,aspirin,1\n" * n_plain_rows
+    cohort = read_events(saved(f"{HEADER}\n{plain}1,a,{drug},1\n".encode("cp1252")), MODES)
+    assert drug in cohort.X.labels[2]
+    assert "read as cp1252" in str(cohort.account)
 
 
 @pytest.mark.parametrize("beyond", range(1, 7))
 def test_the_head_may_end_inside_a_letter(saved, monkeypatch, beyond):
     text = f"{HEADER}\n1,a,é,1\n2,a,é,1\n".encode()
-    monkeypatch.setattr(_csv, "HEAD_BYTES", text.index("é".encode()) + beyond)
+    monkeypatch.setattr(text_format, "HEAD_BYTES", text.index("é".encode()) + beyond)
     assert read_events(saved(text), MODES).X.labels[2].tolist() == ["é"]
 
 
 def test_an_accent_beyond_the_head_is_refused_not_garbled(saved, monkeypatch):
-    monkeypatch.setattr(_csv, "HEAD_BYTES", 40)
+    monkeypatch.setattr(text_format, "HEAD_BYTES", 40)
     path = saved(CLEAN.encode("cp1252"))
     with pytest.raises(TableError, match=r"row 2: the text is not utf-8.*encoding"):
         read_events(path, MODES)
@@ -157,6 +161,7 @@ def test_an_accent_beyond_the_head_is_refused_not_garbled(saved, monkeypatch):
         (CLEAN + '9,1,"a\nb",1\n', "row 7: medicine .* line break"),
         (HEADER + ',note\n1,a,b,1,"x\n2,a,b,1,y\n', "row 2: a quote in column 'note'"),
         ("note," + HEADER + '\n"x,1,a,b,1\n,2,a,b,1\n5",3,a,b,1\n', "row 2: a quote in column"),
+        (CLEAN + "diagnosis,patient_id,medicine,count\n", "row 7: .* header in another order"),
         (CLEAN.replace("medicine", "drug"), "no column 'medicine'. Its columns are: .*'drug'"),
         (CLEAN.replace("count", "count,count").replace("\n0", "\n1,0"), "more than one column"),
         (HEADER, "has no events"),
@@ -297,7 +302,7 @@ def test_rollups_come_before_the_minimum_and_are_saved_without_discarded_codes()
 def test_a_code_outside_the_map_stays_and_is_counted():
     cohort = read_events({"id": [1, 2], "rx": [1, 2]}, ["id", "rx"], rollup={"rx": {1: "one"}})
     assert cohort.X.labels[1].tolist() == ["2", "one"]
-    assert "1 row with a rx that is not in the code map" in str(cohort.account)
+    assert "1 event with a rx that is not in the code map" in str(cohort.account)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -326,3 +331,23 @@ def test_mutated_files_give_a_tensor_or_a_clear_error(saved):
             assert read_events(saved(bytes(data)), MODES, "count").X.ndim == 3
             n_read += 1
     assert 10 < n_read < 140
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_blocks_are_cut_between_rows_and_never_inside_quotes(
+    saved, monkeypatch, line_end, encoding
+):
+    notes = ['5" tube', '"é\n""two"",\r\nlines"', '""', "plain", '"\n"']
+    rows = [f"{n},a,b,1,{notes[n % 5]}" for n in range(40)]
+    path = saved(line_end.join([f"{HEADER},note", *rows, "1,a,b,x,"]).encode(encoding))
+    for size in range(100, 140):
+        monkeypatch.setattr(text_format, "BLOCK_BYTES", size)
+        assert read_events(path, MODES).account.steps[0].count == 41
+        with pytest.raises(TableError, match="row 42: count 'x'"):
+            read_events(path, MODES, "count")
+
+
+def test_a_quote_that_is_never_closed_is_refused_before_the_file_ends(saved):
+    with pytest.raises(TableError, match="a quote is never closed"):
+        read_events(saved(f'{HEADER}\n1,a,"b,1\n' + "1,a,b,1\n" * 1_000_000), MODES)

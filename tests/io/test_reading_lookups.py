@@ -36,7 +36,6 @@ def target_of(cohort, values, **options):
         (["no", "Yes", "unknown", "YES"], "YES"),
         (["FALSE", "TRUE", "NA", "true"], "TRUE"),
         (["-1", "1", "n/a", "+1"], "1"),
-        (["1", "2", "?", "2"], "2"),
         (["control", "case", "", "Case"], "Case"),
     ],
 )
@@ -47,6 +46,15 @@ def test_binary_labels_state_their_positive_class(cohort, values, positive):
     assert_array_equal(target.values, [0, 1, NAN, 1])
     assert target.labeled.tolist() == [True, True, False, True]
     assert f"the positive class is {positive!r}" in str(labelled.account)
+
+
+@pytest.mark.parametrize("pair", [[1, 2], [0, 500], [0, 9]])
+def test_two_numbers_other_than_0_and_1_are_not_guessed(cohort, pair):
+    with pytest.raises(TableError, match="set `positive`; otherwise set `kind`"):
+        target_of(cohort, pair * 2)
+    assert target_of(cohort, pair * 2, positive=pair[0]).values.tolist() == [1, 0, 1, 0]
+    assert target_of(cohort, pair * 2, kind="binary").values.tolist() == [0, 1, 0, 1]
+    assert target_of(cohort, pair * 2, kind="numeric").values.tolist() == pair * 2
 
 
 def test_the_positive_class_can_be_chosen(cohort):
@@ -104,7 +112,7 @@ def test_a_few_codes_for_unknown_make_no_regression(cohort, values):
     with pytest.raises(TableError, match="set `missing`; otherwise set `kind`"):
         target_of(cohort, values)
     table = Table({"id": list("abcd"), "y": values}, missing=[9, -9, 99])
-    target = cohort.with_labels(table, "y").targets["y"]
+    target = cohort.with_labels(table, "y", kind="binary").targets["y"]
     assert (target.kind, target.labeled.tolist()) == ("binary", [True, True, True, False])
     assert target_of(cohort, values, kind="numeric").kind == "numeric"
 
@@ -115,7 +123,7 @@ def test_small_counts_are_numbers_and_a_number_among_words_is_no_class(cohort):
         target_of(cohort, ["yes", "no", "no", "9"])
 
 
-@pytest.mark.parametrize("name", ["Unnamed: 0", "", "...1", "index", "serial"])
+@pytest.mark.parametrize("name", ["Unnamed: 0", "", "...1", "index", "X"])
 def test_a_saved_row_number_is_no_covariate_unless_named(saved, name):
     cohort = read_events({"id": range(100, 130), "code": ["x"] * 30}, ["id", "code"])
     table = saved(

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_array_equal
 
-from tagited.io import Dates, Events, Outcome, build_cohort
+from tagited.io import Dates, Events, Outcome, TableError, build_cohort
 
 WHERE = {"patient": "id", "date": "at"}
 
@@ -27,7 +27,7 @@ def sides(index, times, **options):
         **options,
     )
     roles = cohort.X.events + 2 * cohort.targets["outcome"].values
-    return "".join("-FO"[int(role)] for role in roles)
+    return "".join("-FO?"[int(role)] for role in np.nan_to_num(roles, nan=3))
 
 
 CLOCKS = ["03-08 09:30", "03-08 09:31", "03-10 09:30", "03-10 09:31", "03-12 09:30", "03-12 09:31"]
@@ -48,7 +48,7 @@ def test_times_count_where_both_sides_have_them(spell):
     assert (
         sides("2021-03-10", spell(times)) == sides(times[2].normalize(), spell(times)) == "--FFOO"
     )
-    assert sides("2021-03-10 09:30", spell(times.normalize())) == "--FFOO"
+    assert sides("2021-03-10 09:30", spell(times.normalize())) == "--??OO"
 
 
 def test_zones():
@@ -104,6 +104,10 @@ def test_the_end_of_time_in_any_spelling(tmp_path):
 
 def test_a_missing_date_is_no_open_period():
     visits = pd.DataFrame({"id": list("abcd") * 10, "end": ["2020-06-01"] * 39 + [None]})
-    assert np.isnan(labels(visits, pick="last")).all()
+    for table in (visits, visits[-4:]):
+        with pytest.raises(TableError, match="Set empty to open or missing"):
+            labels(table, pick="last")
+        assert np.isnan(labels(table, pick="last", empty="missing")).all()
+        assert_array_equal(labels(table, pick="last", empty="open"), [np.nan] * 3 + [0])
     never = {"id": ["a", "b"], "start": [None, "2020-01-01"], "end": [None, None]}
     assert_array_equal(labels(never, start="start")[:2], [np.nan, 0])

@@ -13,11 +13,11 @@ from tagited.io import (
     SameVisit,
     Table,
     TableError,
-    _scan,
-    _sources,
     build_cohort,
     read_events,
 )
+from tagited.io.cells import scan
+from tagited.io.formats import frames
 
 SLOTS = ["dx1", "dx2", "dx3"]
 WINDOW = {"index_date": "2023-12-31", "observation_days": 365}
@@ -48,7 +48,7 @@ def melted(rows, *others):
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("columns", [SLOTS, "dx1..dx3", ["DX1", "dx2..dx3"]])
 def test_wide_rows_equal_their_long_form(seed, columns, monkeypatch):
-    monkeypatch.setattr(_sources, "BATCH_ROWS", 70), monkeypatch.setattr(_scan, "CHUNK_ROWS", 1)
+    monkeypatch.setattr(frames, "FRAME_ROWS", 70), monkeypatch.setattr(scan, "CHUNK_ROWS", 1)
     rows = claims(seed)
     alone = read_events(rows, {"patient": "id", "dx": columns}, "n")
     assert cells(alone.X) == melted(rows)
@@ -68,7 +68,9 @@ def test_wide_rows_can_be_paired():
 
 def test_flags_are_a_part_of_their_own_and_drop_no_other_code():
     rows = claims(0).assign(n=1)
-    cohort = read_events(rows, {"id": "id", "dx": SLOTS, "rx": Flags("aspirin..statin")})
+    cohort = read_events(
+        rows, {"id": "id", "dx": SLOTS, "rx": Flags("aspirin..statin", counted=True)}
+    )
     totals = rows.assign(aspirin=rows.aspirin.isin(["Checked", "yes"])).groupby("id")
     expected = totals[["aspirin", "statin"]].sum().stack()
     assert [cells(part) for part in cohort.X.parts] == [
@@ -76,15 +78,17 @@ def test_flags_are_a_part_of_their_own_and_drop_no_other_code():
         expected[expected > 0].to_dict(),
     ]
     classes = {"rx": {"aspirin": "platelet", "statin": None}}
-    grouped = read_events(rows, {"id": "id", "rx": Flags(["aspirin", "statin"])}, rollup=classes)
+    grouped = read_events(
+        rows, {"id": "id", "rx": Flags(["aspirin", "statin"], counted=True)}, rollup=classes
+    )
     assert grouped.X.labels[1].tolist() == ["platelet"]
 
 
 @pytest.mark.parametrize(
     ("cells", "wrong", "message", "yes"),
     [
-        ([1, 2], None, "a survey's no", 1),
-        ([1, -9], None, "not a count", 1),
+        ([1, 2], None, "set `counted`", 1),
+        ([1, -9], None, "neither yes nor no", 1),
         (["Up", "No"], None, "neither yes nor no.*holds No, Up", ["Up", "Down"]),
         (["Ja", "Nein"], 1, "not among `yes`", "ja"),
         (["Y", "N"], "Yes", "not among `yes`", None),
@@ -161,9 +165,26 @@ def test_files_may_have_fewer_slots_and_mark_the_empty_ones():
     assert cohort.X.code_totals().toarray().tolist() == [[1, 0, 0, 0], [0, 1, 1, 0], [1, 0, 0, 1]]
     assert "there is no dx25_cd" in str(cohort.account)
     assert "2 cells left out: dx is NA" in str(cohort.account)
-    padded = {"id": range(100), "dx1": ["a"] * 100, "dx2": ["b"] * 30 + ["-1"] * 70}
-    with pytest.raises(TableError, match="'-1' fills most of its column"):
-        read_events(padded, {"id": "id", "dx": "dx1..dx2"})
+
+
+@pytest.mark.parametrize("n_rows", [1, 100])
+@pytest.mark.parametrize("mark", ["-1", "0000", "XXX", "--"])
+def test_what_may_pad_a_slot_is_not_guessed_at_any_size(n_rows, mark):
+    rows = {"id": range(n_rows), "dx1": ["a"] * n_rows, "dx2": ["b"] * (n_rows - 1) + [mark]}
+    modes = {"id": "id", "dx": "dx1..dx2"}
+    with pytest.raises(TableError, match="set `missing`; if it is a code, `verbatim`"):
+        read_events(rows, modes)
+    assert read_events(Table(rows, missing=[mark]), modes).X.events[-1] == 1
+    assert read_events(Table(rows, verbatim=True), modes).X.events[-1] == 2
+
+
+@pytest.mark.parametrize("cells", [[1, 2], [1, 2] * 40 + [3], [0, 1, 2]])
+def test_flags_of_other_numbers_are_declared_at_any_size(cells):
+    rows = {"id": range(len(cells)), "asthma": cells}
+    with pytest.raises(TableError, match="asthma '2' is neither yes nor no"):
+        read_events(rows, {"id": "id", "dx": Flags("asthma")})
+    X = read_events(rows, {"id": "id", "dx": Flags("asthma", counted=True)}).X
+    assert X.events.tolist() == cells
 
 
 def test_the_account_names_a_value_of_yes_that_no_cell_has():
@@ -176,7 +197,9 @@ def test_neither_an_outcome_nor_its_time_can_be_a_feature():
     rows = {"id": [1, 2], "a": [1, 1], "died": [0, 1], "b": [1, 0], "days": [30, 4], "c": [0, 1]}
 
     def cohort(flags):
-        return read_events(rows, {"id": "id", "rx": Flags(flags)}).with_labels(rows, "died")
+        return read_events(rows, {"id": "id", "rx": Flags(flags, counted=True)}).with_labels(
+            rows, "died"
+        )
 
     with pytest.raises(ValueError, match="among the columns of rx, but 'died'"):
         cohort("a..b")

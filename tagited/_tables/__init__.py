@@ -1,0 +1,76 @@
+"""What a table's cells mean, by the same rules for files, frames and a cluster. Needs no Arrow."""
+
+from .column import MAX_COUNT, Column, Notation, Places, is_numeral
+from .covariates import (
+    Spellings,
+    find_categories,
+    is_row_number,
+    read_covariate,
+    read_measurements,
+)
+from .errors import MissingColumnError, TableError, shorten
+from .frames import (
+    column_values,
+    encode,
+    encode_objects,
+    find_columns,
+    is_categorical,
+    is_missing,
+    named_columns,
+    read_entries,
+    split_columns,
+    taken,
+)
+from .icd import GROUPERS, ICD_SHAPE, check_systems, find_names, is_grouper_group, standardise
+from .joins import (
+    MANY_PATIENTS,
+    CodeIndex,
+    check_shared,
+    checked_labels,
+    differ_by_case,
+    ids_in_index,
+    is_default_index,
+    likeness,
+    matching_codes,
+    matching_ids,
+    may_differ_by_case,
+    positions_of,
+    refuse_other_points,
+)
+from .keys import (
+    EMPTY,
+    HEADER,
+    LOST_DIGITS,
+    LOST_DIGITS_ADVICE,
+    MISSING,
+    NUMBER,
+    SPREADSHEET_DIGITS,
+    TOTAL,
+    UNKNOWN,
+    UNMAPPED,
+    Labelled,
+    Role,
+    clean_texts,
+    cleaned,
+    name_key,
+    read_keys,
+    sort_order,
+    sorted_keys,
+    text_of,
+    texts,
+)
+from .outcomes import FLAGS, THE_REST, Coding, Kind
+from .rollup import (
+    CODE_SHAPE,
+    SEVERAL_CODES,
+    Grouping,
+    RollUp,
+    Rule,
+    check_codes,
+    checked_rollup,
+    has_map,
+    plan_groupings,
+    rolled_up,
+    spell,
+    trimmed,
+)

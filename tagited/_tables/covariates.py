@@ -1,0 +1,134 @@
+"""Whether a covariate is a number or a category, from sums over blocks of its rows."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._blocks import Blocks
+from .column import Column, is_numeral
+from .errors import TableError
+from .joins import likeness
+from .keys import MISSING, UNKNOWN, Labelled, name_key, sorted_keys
+
+MAX_NUMERALS = 1000  # of a column, in one block's sum. More are a measurement, whichever they are.
+_PADDED = re.compile(r"0\d+")  # a postcode, not a quantity
+# What pandas, R and Arrow call a saved index, and what people call a row number, as `name_key`s.
+_SAVED_INDEX = re.compile(r"|unnamed:[0-9.]+|indexlevel[0-9]+|\.\.\.[0-9]+")
+_ROW_NAMES = re.compile(r"index|level0|obs|#|row(id|no|nr|num|number|names?)?")
+_LONG_RUN = 20  # no measurement counts up from 0 or 1 for so long by chance
+# Surveys write "refused" and "don't know" as a negative number, or as 77, 98 or 999.
+_NO_ANSWER = re.compile(r"-[0-9]+|77+|88+|9+[789]")
+
+
+@dataclass(frozen=True)
+class Spellings:
+    """How many rows hold each text that is not missing, by kind."""
+
+    numerals: Counter[str]
+    labels: Counter[str]  # of numbers
+    words: Counter[str]
+
+    @classmethod
+    def count(cls, column: Column) -> Self:
+        found = cls(Counter(), Counter(), Counter())
+        sizes = column.count_rows()
+        used = np.flatnonzero(sizes)[: MAX_NUMERALS + 1 if column.is_numeric else None]
+        column = replace(column, cells=column.cells[used])
+        for cell, text, size in zip(column.cells, column.texts, sizes[used].tolist(), strict=True):
+            if isinstance(cell, Labelled):
+                found.labels[text] += size
+            elif column.is_numeric or is_numeral(text):
+                if text and (len(found.numerals) < MAX_NUMERALS or _PADDED.fullmatch(text)):
+                    found.numerals[text] += size
+            elif text not in MISSING:
+                found.words[text] += size
+        return found
+
+    def __add__(self, other: "Spellings") -> "Spellings":
+        return Spellings(
+            self.numerals + other.numerals, self.labels + other.labels, self.words + other.words
+        )
+
+    @property
+    def all(self) -> Counter[str]:
+        labels = Counter({text: n for text, n in self.labels.items() if text not in MISSING})
+        return self.numerals + labels + self.words
+
+    def find_classes(self) -> tuple[str, ...]:
+        """Return the sorted classes, each under one of its spellings: F and f are one."""
+        names = {likeness(text): text for text in sorted(self.all, reverse=True)}
+        return tuple(re.sub(r"^(-?\d+)\.0+$", r"\1", names[f]) for f in sorted_keys(set(names)))
+
+
+def find_categories(
+    columns: Blocks[Column], is_text: bool, is_numeric: bool
+) -> tuple[str, ...] | None:
+    """Return a covariate's categories, or None for numbers. A word among those is then refused."""
+    if is_numeric:
+        return None
+    spellings = columns.sum(Spellings.count)
+    are_words = spellings.all and not spellings.numerals
+    are_padded = any(map(_PADDED.fullmatch, spellings.numerals))
+    return spellings.find_classes() if is_text or are_words or are_padded else None
+
+
+def read_covariate(column: Column, categories: tuple[str, ...] | None) -> NDArray:
+    """Return each row's number or NaN, or else its category or None."""
+    if categories is None:
+        return read_measurements(column, "text")
+    names = {likeness(name): name for name in categories}
+    values = [None if t in MISSING else names.get(likeness(t), t) for t in column.texts]
+    return np.array(values, object)[column.indices]
+
+
+def read_measurements(column: Column, option: str = "") -> NDArray[np.float64]:
+    """Return each row's number. `option` is what a user sets if the values are classes."""
+    classes = f"; if these are classes, set `{option}`" if option else ""
+    numbers = column.read_numbers(f". If it is missing, set `missing`{classes}")
+    if column.cells.dtype == object:
+        doubtful = [i for i, cell in enumerate(column.cells.tolist()) if _is_no_answer(cell)]
+        column.refuse_at(
+            doubtful,
+            "labels a number that often stands for no answer. If it does, set `missing`; if it is "
+            "a measurement, remove the label",
+        )
+    return numbers[column.indices]
+
+
+def _is_no_answer(cell: object) -> bool:
+    if not isinstance(cell, Labelled) or re.search(r"\d", cell.label):  # as in "99 or older"
+        return False
+    return cell.label.lower() in UNKNOWN - {"none"} or bool(
+        _NO_ANSWER.fullmatch(f"{cell.number:.12g}")
+    )
+
+
+def is_row_number(column: Column) -> bool:
+    """Whether a column is a saved index. In a file that is sorted by outcome, it would leak."""
+    if _SAVED_INDEX.fullmatch(name_key(column.name)):
+        return True
+    rows = np.flatnonzero(column.kept)
+    if (
+        not all(map(str.isdecimal, column.take_texts(rows[:1])))
+        or column.count_rows().max(initial=0) > 1
+    ):
+        return False
+    values = column.take_texts(rows).tolist()
+    if not all(map(str.isdecimal, values)):
+        return False
+    if column.name == "X" or _ROW_NAMES.fullmatch(name_key(column.name)):  # X is R's
+        return True
+    if (
+        len(values) >= _LONG_RUN
+        and int(values[0]) <= 1
+        and set(np.diff([*map(int, values)])) == {1}
+    ):
+        raise TableError(
+            f"Column {column.name!r} counts the rows. Leave it out or, if it is a covariate, "
+            "name it in `numeric`."
+        )
+    return False

@@ -1,0 +1,171 @@
+"""How a cell becomes a key: an id, a code or a category."""
+
+import datetime
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+# What a column holds. A code stays as typed; in an id, 501.0 is 501 and NULL is nobody.
+Role = Literal["code", "id", "visit"]
+# Why a cell gives no key.
+EMPTY, UNMAPPED, HEADER, TOTAL, LOST_DIGITS = range(-1, -6, -1)
+LOST_DIGITS_ADVICE = "has lost digits to a spreadsheet or a float. Export the column again, as text"
+
+
+def _letter_cases(words: str) -> frozenset[str]:
+    return frozenset(f"{words} {words.lower()} {words.upper()}".split())
+
+
+# How programs spell a missing value. Na and Nan are not among them, being an element and a name.
+MISSING = {""} | _letter_cases(
+    r"NA N/a #N/A <NA> NaN NaT Null (null) <null> [null] #NULL! #VALUE! #REF! (blank) \N ? . -"
+)
+# These too stand for no id, number or answer. Among words, they are categories like any other.
+UNKNOWN = MISSING | _letter_cases("None Unknown Missing")
+
+_NO_KEY = {"code": {"", r"\N"}, "id": UNKNOWN, "visit": UNKNOWN | {"0", "-1"}}
+_TOTAL = re.compile(r"(grand |sub)?(totals?|sum):?", re.IGNORECASE)
+_FLOAT = re.compile(r"-?[0-9]+(?P<zeros>\.0+)|-?[0-9]([.,][0-9]+[eE][+-]?|[eE][+-])[0-9]{1,3}")
+_EXACT_FLOATS = 2**53
+_BLANKS = " \t\r\n\0\ufeff\u200b"
+SPREADSHEET_DIGITS = 15
+NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """A number with a value label, as Stata keeps it. As text, it is the label."""
+
+    number: float
+    label: str
+
+    def __str__(self) -> str:
+        return self.label
+
+
+def name_key(name: str) -> str:
+    """Return what a column's name is matched by: `Patient ID` finds `patient_id`."""
+    return re.sub(r"[\s_\-\"'\ufeff]", "", unicodedata.normalize("NFKC", name)).casefold()
+
+
+def is_null(cell: Any) -> bool:
+    # NaN and NaT differ from themselves, and pandas' NA will not say.
+    same = cell == cell
+    return cell is None or not (isinstance(same, bool | np.bool) and same)
+
+
+def text_of(cell: Any) -> str:
+    """Return a cell as a text file would hold it, whatever its type: 250.0 is "250", None "".
+
+    >>> [text_of(cell) for cell in (b"E11", Decimal("9201.000"), 250.5, float("nan"))]
+    ['E11', '9201', '250.5', '']
+    """
+    if isinstance(cell, str):
+        return str(cell)
+    if isinstance(cell, bytes):
+        return cell.decode()
+    if is_null(cell):
+        return ""
+    if isinstance(cell, bool | np.bool):
+        return "true" if cell else "false"
+    if isinstance(cell, float | np.floating):
+        if abs(float(cell)) >= 2 ** (np.finfo(type(cell)).nmant + 1):
+            return f"{cell:.5E}"  # its last digits are gone, and the text must show that
+        return str(int(cell)) if cell.is_integer() else str(cell)
+    if isinstance(cell, Decimal):
+        return re.sub(r"\.0*$|(\.[0-9]*[1-9])0+$", r"\1", f"{cell:f}")
+    if isinstance(cell, datetime.datetime):
+        return str(cell).removesuffix(" 00:00:00")
+    return str(cell)
+
+
+def texts(cells: Any) -> list[str]:
+    """Return `text_of` each cell of a list or an array."""
+    if isinstance(cells, np.ndarray) and cells.dtype.kind in "iu":
+        return list(map(str, cells.tolist()))
+    if isinstance(cells, np.ndarray) and cells.dtype not in (np.float16, np.float32):
+        cells = (cells.astype("datetime64[us]") if cells.dtype.kind == "M" else cells).tolist()
+    return [cell if type(cell) is str else text_of(cell) for cell in cells]
+
+
+def cleaned(text: str) -> str:
+    """Remove what saving a file adds to a value, and nothing that could tell two codes apart."""
+    if not text.isascii():
+        text = re.sub(r"[^\S\r\n\t]", " ", unicodedata.normalize("NFC", text))
+    return text.strip(_BLANKS)
+
+
+def clean_texts(cells: Any) -> list[str]:
+    """Return the `cleaned` text of each cell of a list or an array."""
+    return [text.strip(_BLANKS) if text.isascii() else cleaned(text) for text in texts(cells)]
+
+
+def read_keys(spellings: Sequence[str], column: str, role: Role) -> tuple[list[str], NDArray]:
+    """Return the key of each of a column's `cleaned` cells, and 0 or the reason why it has none."""
+    header = name_key(column)
+    is_concept = role == "code" and header.endswith("conceptid")  # OMOP's are numbers
+    no_key = UNKNOWN if is_concept else _NO_KEY[role]
+    keys = list(spellings)
+    reasons = np.zeros(len(keys), np.int32)
+    for i in [i for i, key in enumerate(keys) if not key.isdigit() or key == "0"]:
+        key = keys[i]
+        as_float = _FLOAT.fullmatch(key)
+        if as_float and (is_concept or role != "code" or not as_float["zeros"]):
+            key = keys[i] = _write_out(key)
+        if as_float and not key:
+            reasons[i] = LOST_DIGITS
+        elif key in no_key:
+            reasons[i] = EMPTY
+        elif is_concept and key == "0":
+            reasons[i] = UNMAPPED
+        elif role == "id" and _TOTAL.fullmatch(key):
+            reasons[i] = TOTAL
+        elif role == "id" and key[-1].lower() == header[-1:] and name_key(key) == header:
+            reasons[i] = HEADER
+    if role != "code":
+        reasons[_find_zeroed(keys)] = LOST_DIGITS
+    return keys, reasons
+
+
+def _write_out(text: str) -> str:
+    """Return 501 for 501.0 and 100000 for R's 1e+05, but "" if digits may have been rounded."""
+    number = Decimal(text.replace(",", "."))
+    _, digits, exponent = number.as_tuple()
+    is_from_r = "e+" in text and len(digits) <= 3  # which drops only zeros; printf keeps six digits
+    if (int(exponent) > 0 and not is_from_r) or abs(number) >= _EXACT_FLOATS:
+        return ""
+    return str(int(number)) if number == int(number) else text
+
+
+def _find_zeroed(ids: list[str]) -> list[int]:
+    """Find the long ids, if a spreadsheet has turned all their digits past the 15th into zeros."""
+    long = [i for i, key in enumerate(ids) if len(key) > SPREADSHEET_DIGITS and key.isdigit()]
+    tails = "".join(ids[i].lstrip("0")[SPREADSHEET_DIGITS:] for i in long)
+    return long if len(tails) >= 8 and not tails.strip("0") else []  # one chance in 10⁸
+
+
+def sort_order(keys: Sequence[str]) -> NDArray[np.intp]:
+    """Return the one order of keys: as text, but with the numbers in order among themselves.
+
+    >>> keys = ["10", "b", "9", "007", "a"]
+    >>> [keys[i] for i in sort_order(keys)]
+    ['007', '9', '10', 'a', 'b']
+    """
+    order = np.array(sorted(range(len(keys)), key=keys.__getitem__), np.intp)
+    by_text = [keys[i] for i in order.tolist()]
+    slots = np.flatnonzero([key.isdecimal() or bool(NUMBER.fullmatch(key)) for key in by_text])
+    numerals = [by_text[slot] for slot in slots.tolist()]
+    values = [float(key) if "." in key or len(key) > 100 else int(key) for key in numerals]
+    order[slots] = order[slots][sorted(range(len(values)), key=values.__getitem__)]
+    return order
+
+
+def sorted_keys(keys: set[str]) -> NDArray[np.object_]:
+    listed = list(keys)
+    return np.array(listed, dtype=object)[sort_order(listed)]

@@ -1,0 +1,95 @@
+"""Tables with one row for each patient or code, read whole."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from ..._tables import Column, Role, TableError, is_missing, texts
+from .._table import ends_of, needed
+from .numbering import Numbering
+from .scan import Scan
+
+
+class Lookup:
+    """A table that gives one value per key and column."""
+
+    def __init__(self, scan: Scan, key: str, role: Role = "id") -> None:
+        self.key = key
+        self.scan = scan
+        self.rows = scan.read_all()
+        numbering = Numbering()
+        numbers = self.rows.read_keys(key, numbering, role)
+        by_text = Numbering()
+        numbers = np.append(by_text.add(texts(numbering)), -1)[np.maximum(numbers, -1)]
+        used = np.bincount(numbers[self.rows.kept], minlength=len(by_text)) > 0
+        self.keys, places = by_text.sort(used)
+        self._places = np.append(places, -1)[numbers]
+        scan.count(f"merged with another of the same {key}", self.rows.kept.sum() - len(self.keys))
+
+    def check(self) -> "Lookup":
+        """Return this table, which must have rows."""
+        self.scan.check()
+        if not len(self.keys):
+            raise TableError(f"{self.scan.name} has no rows to use.\n{self.scan.ledger.close()}")
+        return self
+
+    def get_column(self, name: str) -> Column:
+        return self.rows[name]
+
+    def by_key(self, name: str, values: NDArray) -> NDArray:
+        """Return each key's one known value among a column's rows, and refuse two that differ."""
+        known = np.flatnonzero(self.rows.kept & ~is_missing(values))
+        first = find_first_rows(self.rows[self.key], self._places, self.rows[name], values, known)
+        result = np.full(len(self.keys), None if values.dtype == object else np.nan, values.dtype)
+        result[self._places[first]] = values[first]
+        return result
+
+
+def find_first_rows(
+    key: Column, numbers: NDArray, column: Column, values: NDArray, among: NDArray[np.intp]
+) -> NDArray[np.intp]:
+    """Return each key's first row among some, having checked that its others agree with it."""
+    _, firsts, groups = np.unique(numbers[among], return_index=True, return_inverse=True)
+    first = among[firsts]
+    for conflict in np.flatnonzero(values[among] != values[first][groups]):
+        row = among[conflict]
+        earlier = first[groups[conflict]]
+        column.fail(
+            row,
+            f"conflicts with {column.show(earlier)} for the same {key.name}, {key.show(row)}, "
+            f"in {column.locate(earlier)}",
+        )
+    return first
+
+
+def read_code_map(table: Any, code: str = "code", value: str = "description") -> dict[str, str]:
+    """Return a table's `value` for each `code`: descriptions, or the groups of a roll-up.
+
+    A code with an empty value gets no entry. A code with two different values is an error.
+    """
+    lookup = Lookup(Scan(table, [code, value], "codes"), code, "code").check()
+    values = lookup.by_key(value, _read_texts(lookup.rows[value]))
+    return {key: text for key, text in zip(lookup.keys, values, strict=True) if text is not None}
+
+
+def has_column(table: Any, column: str, beside: Sequence[str]) -> bool:
+    """Return whether a table has a column. Those `beside` it are needed to find the header."""
+    return all(map(Scan(table, beside, "given").has, needed(ends_of(column))))
+
+
+def read_columns(table: Any, columns: Sequence[str]) -> pa.Table:
+    """Return some columns as an Arrow table of cleaned text, with null in empty cells.
+
+    Use it to prepare a table by hand. Rows without a value in the first column are left out.
+    """
+    rows = Scan(table, columns, "given").read_all()
+    rows.read_keys(columns[0], Numbering(), "code")
+    rows.scan.check()
+    return pa.table({n: pa.array(_read_texts(rows[n])[rows.kept], pa.string()) for n in columns})
+
+
+def _read_texts(column: Column) -> NDArray[np.object_]:
+    return np.array([text or None for text in column.texts], object)[column.indices]

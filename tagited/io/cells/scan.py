@@ -1,0 +1,324 @@
+"""One pass over a table, in chunks of rows."""
+
+import re
+from collections import deque
+from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from itertools import chain, compress, groupby, repeat, zip_longest
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..._progress import Progress
+from ..._tables import (
+    CODE_SHAPE,
+    EMPTY,
+    HEADER,
+    LOST_DIGITS,
+    LOST_DIGITS_ADVICE,
+    SEVERAL_CODES,
+    TOTAL,
+    Column,
+    Labelled,
+    Notation,
+    Role,
+    TableError,
+    find_columns,
+    name_key,
+    read_keys,
+)
+from .._account import Ledger
+from .._table import as_table, ends_of, is_path, listed, needed, numbered_between
+from ..formats import Batch, Sources
+from .choosing import RowChoice
+from .encoding import encode_batches
+from .numbering import Numbering, Roster
+from .times import DateParser, Times
+
+CHUNK_ROWS = 3 << 20
+MAX_CHUNK_CELLS = 1 << 25
+BROKEN = LOST_DIGITS - 1  # one more reason why a cell gives no key
+UNREAD = BROKEN - 1
+CODE_LIST = re.compile(rf"{CODE_SHAPE}(\s*[,;|]\s*{CODE_SHAPE})+[,;|]?")
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What the tables of one call share."""
+
+    ledger: Ledger = field(default_factory=Ledger)
+    progress: bool = False
+    systems: Sequence[str] = ()  # that were stated, and so hold for `where` and `without` too
+
+
+class Scan:
+    """Some columns of a table. Iterate over its `Rows`, or read them all at once."""
+
+    def __init__(
+        self, source: Any, columns: Sequence[str], role: str, reading: Reading | None = None
+    ) -> None:
+        self.table = as_table(source)
+        self.reading = reading or Reading()
+        self.ledger = self.reading.ledger
+        self.columns = [*columns]
+        ends = {name: ends_of(name) for name in [*self.table.where, *self.table.without]}
+        self.sources = Sources(self.table, [*columns, *chain(*map(needed, ends.values()))], role)
+        self.name = self.sources.name
+        # A table that serves twice, as Synthea's encounters do, gets an account for each use.
+        self.title = f"{self.name} ({role})" if is_path(self.table.sources[0]) else self.name
+        self.notes = list[str]()
+        self.unseen_marks = set[str]()  # the values of `Flags.yes` that no cell has had
+        ranges = {name: self.find_range(ends[name]) for name in ends}
+        self.choice = RowChoice(self.table, ranges, self.reading.systems)
+        # What each column has shown so far.
+        self.numbers_of_cells: dict[tuple[str, Role], dict[Any, int]] = {}
+        self.rosters: dict[tuple[str, Role], Roster] = {}
+        self.date_parsers: dict[str, DateParser] = {}
+        self._notations: dict[tuple[str, bool], Notation] = {}
+
+    @property
+    def wanted(self) -> list[str]:
+        choosing = (condition.columns for condition in self.choice.conditions)
+        return [*dict.fromkeys(chain(self.columns, *choosing))]
+
+    def has(self, column: str) -> bool:
+        return name_key(column) in map(name_key, self.sources.names)
+
+    def count(self, what: str, count: float, unit: str = "rows") -> None:
+        self.ledger.count(self.title, what, count, unit)
+
+    def __iter__(self) -> Iterator["Rows"]:
+        # While one chunk is used, the next is encoded and the one after that is parsed.
+        with (
+            closing(self._gather()) as chunks,
+            Progress(f"reading {self.name}", None, self.reading.progress, " rows") as progress,
+            ThreadPoolExecutor(1) as parser,
+            ThreadPoolExecutor(1) as encoder,
+        ):
+
+            def request() -> Future[Rows]:
+                parsed = parser.submit(next, chunks, list[Batch]())
+                return encoder.submit(lambda: self._encode(parsed.result()))
+
+            coming = deque([request(), request()])
+            while len(rows := coming.popleft().result()):
+                coming.append(request())
+                self.count("read", len(rows))
+                yield rows
+                progress.advance(len(rows))
+        self._finish()
+
+    def read_all(self) -> "Rows":
+        """Return all rows at once, for a table with about one row per patient or code."""
+        rows = self._encode(list(self.sources.read(self.wanted)))
+        self.count("read", len(rows))
+        self._finish()
+        return rows
+
+    def check(self, must_share: bool = True) -> None:
+        """Refuse what shows only once all rows are read: an idle `where`, or an unsafe join."""
+        self.choice.check(self.name)
+        unseen = (f"no flag has the value {mark}" for mark in sorted(self.unseen_marks))
+        for note in chain(self.notes, self.choice.list_notes(), unseen):
+            self.ledger.note(self.title, note)
+        for (name, role), roster in self.rosters.items():
+            roster.check(f"{self.name}, column {name!r},", must_share and role == "id")
+
+    def find_range(self, ends: Sequence[str], by_number: bool = True) -> list[str]:
+        """Return one column, or those from one to another in any of the files."""
+        if len(ends) == 1:
+            return [*ends]
+        required = needed(ends, by_number)
+        is_numbered = len(required) == 1
+        found = dict[str, str]()
+        outside = set[str]()
+        for names in self.sources.list_headers():
+            places = find_columns(required, names, self.name).values()
+            if is_numbered:
+                inside = numbered_between(ends, names)
+            else:
+                inside = names[min(places) : max(places) + 1]
+            found = {name_key(name): name for name in inside if name_key(name)} | found
+            outside |= set(map(name_key, names)) - set(map(name_key, inside))
+        if torn := [name for key, name in found.items() if key in outside]:
+            raise TableError(
+                f"{self.name}: {torn[0]!r} stands between {ends[0]} and {ends[1]} in only some of "
+                "the files. List the columns instead."
+            )
+        if not found:
+            raise TableError(f"{self.name} spells {ends[0]} otherwise. Give the range as it does.")
+        if is_numbered:
+            self.sources.optional.update(found.values())
+            if name_key(ends[1]) not in found:
+                self.notes.append(f"there is no {ends[1]}. Slots read: {len(found)}")
+        return list(found.values())
+
+    def _finish(self) -> None:
+        for note in self.sources.notes:
+            self.ledger.note(self.title, note)
+        self.count("read", self.sources.n_blank_rows)
+        self.ledger.leave_out(self.title, "blank", self.sources.n_blank_rows)
+
+    def _gather(self) -> Generator[list[Batch]]:
+        """Yield chunks. Files that may write their numbers in different ways never share one."""
+        with closing(self.sources.read(self.wanted)) as batches:
+            filled = (batch for batch in batches if batch.row_numbers)
+            for _, alike in groupby(filled, lambda batch: batch.has_thousands_points):
+                chunk = []
+                n_rows = 0
+                for batch in alike:
+                    chunk.append(batch)
+                    n_rows += len(batch.row_numbers)
+                    if n_rows >= min(CHUNK_ROWS, MAX_CHUNK_CELLS // len(batch.columns)):
+                        yield chunk
+                        chunk = []
+                        n_rows = 0
+                if chunk:
+                    yield chunk
+
+    def _encode(self, batches: list[Batch]) -> "Rows":
+        places = [(batch.source, batch.row_numbers) for batch in batches]
+        kept = np.ones(sum(len(numbers) for _, numbers in places), bool)
+        has_points = any(batch.has_thousands_points for batch in batches)
+        missing = listed(self.table.missing)
+        columns = {}
+        for name in self.wanted:
+            cells, indices, zone = encode_batches([b.columns.pop(name) for b in batches], name)
+            notation = Notation(self.table.decimal, has_points)
+            notation = self._notations.setdefault((name, has_points), notation)
+            column = Column(name, cells, indices, places, kept, notation, zone)
+            columns[name] = column.without(missing) if missing else column
+        return Rows(self, columns, kept)
+
+
+class Rows:
+    """A chunk of rows. Every array has one value per row; `kept` marks those still in play."""
+
+    def __init__(self, scan: Scan, columns: dict[str, Column], kept: NDArray[np.bool_]) -> None:
+        self.scan = scan
+        self.columns = columns
+        self.kept = kept
+        self._patients: NDArray[np.int32] | None = None
+
+    def __len__(self) -> int:
+        return len(self.kept)
+
+    def __getitem__(self, name: str) -> Column:
+        return self.columns[name]
+
+    def leave_out(self, which: NDArray[np.bool_], cause: str) -> None:
+        lost = np.flatnonzero(which)
+        lost = lost[self.kept[lost]]
+        self.kept[lost] = False
+        patients = None if self._patients is None else self._patients[lost]
+        self.scan.ledger.leave_out(self.scan.title, cause, len(lost), patients)
+
+    def read_keys(
+        self, name: str, numbering: Numbering, role: Role = "id", events: bool = False
+    ) -> NDArray[np.int32]:
+        """Number the column that says whom or what a row is about, and choose the rows to read.
+
+        With `events`, the account will tell how many patients each later step leaves eventless.
+        """
+        ids = self.number(self[name], numbering, role)
+        self.leave_out(self.are_empty(self.scan.columns, ids == EMPTY), "blank")
+        ids[self._find_headers()] = HEADER
+        self.leave_out(ids == HEADER, "the header again")
+        self.leave_out(ids == TOTAL, "a row of totals")
+        self.leave_out(ids < 0, f"no {name}")
+        self._patients = ids if events else None
+        for which, cause in self.scan.choice.find_unwanted(name, ids, self.kept, self.split):
+            self.leave_out(which, cause)
+        return ids
+
+    def read_visits(self, name: str, numbering: Numbering) -> NDArray[np.int32]:
+        """Number a column of visit ids, and leave out the rows without one."""
+        ids = self.number(self[name], numbering, "visit")
+        self.leave_out(ids < 0, f"no {name}")
+        return ids
+
+    def read_times(self, name: str, zone: str | None, with_clock: bool) -> Times:
+        """Read a column of dates. Without `with_clock`, a time of day may be ignored."""
+        parser = self.scan.date_parsers.setdefault(name, DateParser(self.scan.table.dayfirst))
+        return parser.read(self[name], with_clock).localise(zone).take(self[name].indices)
+
+    def split(self, name: str) -> list[Column]:
+        """Return a column of codes, or if its cells are lists, one for each place in a list."""
+        column = self[name]
+        marks = [mark for key, mark in self.scan.table.split.items() if _covers(key, name)]
+        if marks:
+            lists = zip_longest(*(text.split(marks[0]) for text in column.texts))
+            return [replace(column, cells=np.array(cells, object)) for cells in lists] or [column]
+        if column.cells.dtype == object and not self.scan.table.verbatim:
+            is_list = [bool(CODE_LIST.fullmatch(text)) for text in column.texts]
+            column.refuse(is_list, f"{SEVERAL_CODES}, or else set `verbatim`")
+        return [column]
+
+    def are_empty(self, names: Sequence[str], among: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """Find which of some rows have nothing in any of these columns."""
+        empty = among.copy()
+        rows = np.flatnonzero(among)
+        for name in names:
+            empty[rows] &= self[name].take_texts(rows) == ""
+        return empty
+
+    def number(self, column: Column, numbering: Numbering, role: Role) -> NDArray[np.int32]:
+        """Return each row's number in the numbering, or the negative reason why it has none."""
+        use = column.name, role
+        # Ids that the numbering holds already are an earlier table's, to which this one joins.
+        if use not in self.scan.numbers_of_cells and role != "code" and numbering:
+            self.scan.rosters[use] = Roster(list(numbering))
+        known = self.scan.numbers_of_cells.setdefault(use, {})
+        cells = column.cells.tolist()
+        numbers = np.fromiter(map(known.get, cells, repeat(UNREAD)), np.int32, len(cells))
+
+        new = replace(column, cells=column.cells[numbers == UNREAD])
+        keys: list[Any]
+        keys, found = read_keys(new.texts, column.name, role)
+        if not self.scan.table.verbatim:
+            found[["\n" in key or "\r" in key for key in keys]] = BROKEN
+        if role == "code":
+            keys = [
+                c if isinstance(c, Labelled) else k for c, k in zip(new.cells, keys, strict=True)
+            ]
+        valid = list(compress(keys, found == 0))
+        roster = self.scan.rosters.get(use)
+        found[found == 0] = numbering.add(roster.respell(valid) if roster else valid)
+        known.update(zip(new.cells.tolist(), found.tolist(), strict=True))
+        numbers[numbers == UNREAD] = found
+
+        column.refuse(numbers == LOST_DIGITS, LOST_DIGITS_ADVICE)
+        column.refuse(
+            numbers == BROKEN,
+            "holds a line break. Look for a stray quote, or set `split` or `verbatim`",
+        )
+        return numbers.take(column.indices)
+
+    def _find_headers(self) -> NDArray[np.intp]:
+        """Return the rows that repeat the header, and refuse one that has it in another order."""
+        columns = [self[name] for name in dict.fromkeys(self.scan.columns)]
+        fewest = min(columns, key=lambda column: len(column.cells))
+        names = set(map(name_key, self.scan.sources.names)) - {""}
+        may_be_header = len(columns) > 1 and fewest.cells.dtype == object
+        is_name = [name_key(text) in names for text in fewest.texts] if may_be_header else []
+        rows = np.flatnonzero(np.take(is_name, fewest.indices) if any(is_name) else [])
+        found = zip(*(map(name_key, column.take_texts(rows)) for column in columns), strict=True)
+        header = tuple(name_key(column.name) for column in columns)
+        repeats = []
+        for row, cells in zip(rows, found, strict=True):
+            if cells == header:
+                repeats.append(row)
+            elif len(names.intersection(cells)) == len(cells):
+                fewest.fail(row, "is in a header in another order. Save each table by itself")
+        return np.array(repeats, np.intp)
+
+
+def _covers(key: str, name: str) -> bool:
+    """Whether a column's name, or a range such as dx1..dx25, stands for this column."""
+    ends = ends_of(key)
+    return (
+        bool(numbered_between(ends, [name])) if len(ends) > 1 else name_key(key) == name_key(name)
+    )

@@ -1,0 +1,154 @@
+"""Target: one outcome of a cohort's patients, or of a mode's codes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..._blocks import Local
+from ..._tables import (
+    Coding,
+    Kind,
+    TableError,
+    is_missing,
+    matching_codes,
+    name_key,
+    refuse_other_points,
+    shorten,
+    taken,
+    texts,
+)
+from ..._tensor import CountTensor
+from .._account import Ledger
+from ..cells import Lookup, Scan
+
+# Columns that say what an outcome is, where its values alone would not.
+STATED_KIND = "kind of {}"
+STATED_POSITIVE = "positive class of {}"
+# Columns that keep each patient's follow-up.
+STATED_EVENT = "event of {}"
+STATED_TIME = "time of {}"
+COMPETING = 2  # beside 0 for censored and 1 for the event
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """One outcome, with a value for each of the tensor's patients.
+
+    Attributes
+    ----------
+    kind : "binary", "multiclass" or "numeric"
+    values : array of shape (patients,)
+        Floats with NaN where unknown; if binary, 1 is the positive class and 0 the other.
+        If multiclass, text with None where unknown.
+    classes : tuple of str
+        As the table spells them. If binary, the negative class and then the positive one.
+    follow_up : array of shape (patients,), optional
+        If binary: the time of the event, or minus that at which follow-up ended without one.
+        `survival` has the same for `TaGiTeDSurvival`.
+    time_columns : tuple of str
+        The columns that hold the follow-up, which no covariate may be.
+    competing : array of shape (patients,), optional
+        Whether it was a competing event that ended the follow-up.
+    """
+
+    kind: Kind
+    values: NDArray
+    classes: tuple[str, ...] = ()
+    follow_up: NDArray[np.float64] | None = None
+    time_columns: tuple[str, ...] = ()
+    competing: NDArray[np.bool_] | None = None
+
+    @property
+    def survival(self) -> NDArray:
+        """A structured array of each patient's event and time; the time is NaN if unknown.
+
+        The event is true or false. Where one competes, it is 0 if censored, 1 for the event and 2
+        for the competing one.
+        """
+        if self.follow_up is None:
+            raise ValueError("This outcome has no times.")
+        events = self.follow_up > 0
+        if self.competing is not None:
+            events = np.where(self.competing, COMPETING, events)
+        pairs = np.empty(len(events), [("event", events.dtype), ("time", float)])
+        pairs["event"] = events
+        pairs["time"] = abs(self.follow_up)
+        return pairs
+
+    @property
+    def is_censored(self) -> bool:
+        """Whether some patients' follow-up ended, without any event, before that of others."""
+        if self.follow_up is None:
+            return False
+        known = self.survival[~np.isnan(self.follow_up)]
+        return bool((known["time"][known["event"] == 0] < known["time"].max(initial=0)).any())
+
+    @property
+    def labeled(self) -> NDArray[np.bool_]:
+        """Which patients have a known outcome."""
+        return ~is_missing(self.values)
+
+    @property
+    def positive(self) -> str | None:
+        return self.classes[1] if self.kind == "binary" else None
+
+    def take(self, rows: NDArray[np.intp]) -> "Target":
+        """Gather the values; row -1 is unknown."""
+        return replace(
+            self,
+            values=taken(self.values, rows),
+            follow_up=None if self.follow_up is None else taken(self.follow_up, rows),
+            competing=None if self.competing is None else np.append(self.competing, False)[rows],
+        )
+
+    def describe(self, name: str, source: str, ledger: Ledger) -> None:
+        kind = {
+            "binary": f"binary, and the positive class is {self.positive!r}",
+            "multiclass": f"one of {shorten(', '.join(map(repr, self.classes)), 200)}",
+            "numeric": "numeric",
+        }
+        ledger.note(source, f"{name} is {kind[self.kind]}")
+        ledger.count(source, f"with a known {name}", self.labeled.sum(), "patients")
+        ledger.count(source, f"kept with an unknown {name}", (~self.labeled).sum(), "patients")
+
+
+def read_target(lookup: Lookup, name: str, coding: Coding) -> Target:
+    """Return a value for each of the table's keys."""
+    return Target(coding.kind, lookup.by_key(name, coding.read(lookup.rows[name])), coding.classes)
+
+
+def find_stating_columns(outcomes: Sequence[str], names: Sequence[str]) -> list[str]:
+    """Return those of a table's columns that say what these outcomes are."""
+    stating = (form.format(name) for name in outcomes for form in (STATED_KIND, STATED_POSITIVE))
+    keys = set(map(name_key, names))
+    return [name for name in stating if name_key(name) in keys]
+
+
+def read_code_labels(
+    table: Any,
+    X: CountTensor,
+    mode: str,
+    target: str,
+    *,
+    kind: Kind | None = None,
+    positive: str | None = None,
+) -> Target:
+    """Return a label for each code of a mode of `X`, from a table with a column named like it.
+
+    The labels are read as in `Cohort.with_labels`. A code that is not listed is unlabelled.
+    """
+    if X.labels is None or mode not in X.modes:
+        raise ValueError(f"The tensor has no labelled mode {mode!r}.")
+    lookup = Lookup(Scan(table, [mode, target], "code labels"), mode, "code").check()
+    codes = X.labels[X.modes.index(mode)]
+    rows = matching_codes(codes, lookup.keys, X.origin.systems.get(mode))
+    if not lookup.scan.table.verbatim:
+        refuse_other_points(texts(codes[rows < 0]), lookup.keys, f"{mode}, with its labels,")
+    if (rows < 0).all():
+        raise TableError(f"{lookup.scan.name} shares no {mode} with the events.")
+    place = f"{lookup.scan.name}: column {target!r}"
+    coding = Coding.find(Local(lookup.rows[target]), kind, positive, place)
+    return read_target(lookup, target, coding).take(rows)

@@ -1,0 +1,15 @@
+"""From files, frames and streams to batches of typed columns, with their row numbers."""
+
+from .opening import TABLES, TEXTS, Sources
+from .source import Batch, Cells
+from .stored import (
+    NOTES_SUFFIX,
+    Stored,
+    check_path,
+    find_partition_keys,
+    is_table_file,
+    list_files,
+    match_paths,
+    refuse_logged_table,
+)
+from .text import HEAD_BYTES, detect_encoding

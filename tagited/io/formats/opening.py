@@ -1,0 +1,197 @@
+"""From what a `Table` names to its sources. A format's library is imported when it is needed."""
+
+import zlib
+from collections import defaultdict, deque
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from fnmatch import fnmatchcase
+from functools import partial
+from pathlib import Path
+from zipfile import BadZipFile
+
+import pyarrow as pa
+
+from ..._checks import requires_extra
+from ..._files import INSIDE
+from ..._tables import MissingColumnError, TableError, find_columns, name_key, shorten
+from .._table import Table, is_path, name_of
+from .frames import open_arrow_file, open_frame
+from .source import Batch, Source
+from .stored import Stored, find_partition_keys, list_files, match_paths
+from .text import NAME_THE_ENCODING, TextSource
+from .workbook import read_sheets
+
+TEXTS = (".csv", ".tsv", ".txt", ".tab", ".psv", ".dat")
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+STATISTICAL = (".dta", ".sas7bdat", ".xpt", ".ssp")
+ARROW = (".arrow", ".feather", ".arrows")
+ARCHIVES = (".tar", ".tgz", ".zip")
+TABLES = (*TEXTS, *WORKBOOKS, *STATISTICAL, *ARROW, ".parquet")
+Opener = Callable[[], Sequence[Source]]
+
+
+class Sources:
+    """Several sources as one table. Each is opened when it is needed, and let go after."""
+
+    def __init__(self, table: Table, wanted: Sequence[str], role: str) -> None:
+        if not table.sources:
+            raise ValueError(f"The list of the {role} tables is empty.")
+        self.name = name_of(table, role)
+        self.optional = set[str]()  # columns that count as empty in a file that lacks them
+        self.notes = list[str]()
+        self.n_blank_rows = 0
+        self._openers = deque(_list_openers(table, wanted, role))
+        self._opened = deque[Source]()
+        self._open_next()
+        self.names = self._opened[0].names
+        self.categorical = self._opened[0].categorical
+        find_columns(wanted, self.names, self._opened[0].name)
+
+    def list_headers(self) -> list[list[str]]:
+        while self._openers:
+            self._open_next()
+        return [source.names for source in self._opened]
+
+    def read(self, wanted: Sequence[str]) -> Generator[Batch]:
+        n_sources = 0
+        lacking = defaultdict[str, list[str]](list)  # sources, by the columns they lack
+        while self._opened or self._openers:
+            if not self._opened:
+                self._open_next()
+            source = self._opened.popleft()
+            keys = set(map(name_key, source.names))
+            absent = [n for n in wanted if n in self.optional and name_key(n) not in keys]
+            present = [name for name in wanted if name not in absent]
+            with self._naming_the_file():
+                for batch in source.read(find_columns(present, source.names, source.name)):
+                    batch.columns.update(dict.fromkeys(absent, pa.nulls(len(batch.row_numbers))))
+                    yield batch
+            if absent:
+                lacking[", ".join(absent)].append(Path(source.name).name)
+            self.notes += source.notes
+            self.n_blank_rows += source.n_blank_rows
+            n_sources += 1
+        if n_sources > 1:
+            self.notes.append(f"{n_sources:,} tables are read as one")
+        for columns, names in lacking.items():
+            self.notes.append(f"there is no {shorten(columns)} in {shorten(', '.join(names))}")
+
+    def _open_next(self) -> None:
+        with self._naming_the_file(), requires_extra("tables"):
+            self._opened += self._openers.popleft()()
+
+    @contextmanager
+    def _naming_the_file(self) -> Iterator[None]:
+        try:
+            yield
+        except (FileNotFoundError, PermissionError):
+            raise
+        except UnicodeError as error:
+            raise TableError(
+                f"{self.name} has other bytes than its encoding allows. {NAME_THE_ENCODING}"
+            ) from error
+        except (OSError, EOFError, pa.ArrowInvalid, BadZipFile, zlib.error) as error:
+            raise TableError(f"{self.name} cannot be read: {error}") from error
+
+
+def _list_openers(table: Table, wanted: Sequence[str], role: str) -> Iterator[Opener]:
+    seen = set[tuple[Path, str | None]]()
+    for number, source in enumerate(table.sources, 1):
+        if not is_path(source):
+            name = f"the {role} frame" if len(table.sources) == 1 else f"{role} frame {number}"
+            yield partial(open_frame, source, name)
+            continue
+        paths, inner = match_paths(source)
+        for path in paths:
+            files = list_files(path)
+            # Spark and Hive name their files freely, and a stray one must not pass for rows.
+            is_parquet = path.is_dir() and not all(Stored(f).suffix in TEXTS for f in files)
+            for file in files:
+                if (file.resolve(), inner) in seen:
+                    raise TableError(f"{file} is named twice, so its rows would count twice.")
+                seen.add((file.resolve(), inner))
+                if is_parquet:
+                    keys = find_partition_keys(file.relative_to(path).as_posix())
+                    yield partial(_open_parquet, Stored(file), keys)
+                else:
+                    yield partial(_open, Stored(file), inner, wanted, table)
+
+
+def _open(stored: Stored, inner: str | None, wanted: Sequence[str], table: Table) -> list[Source]:
+    if stored.suffix in WORKBOOKS:
+        return _choose(stored, read_sheets(stored, wanted), inner, wanted, "sheet")
+    if stored.suffix == ".zip" and not stored.is_packed:
+        members = stored.list_members()
+        members = {n: m for n, m in members.items() if m.suffix in TABLES or inner} or members
+        member, _, sheet = (inner or "").partition(INSIDE)
+        openers = {n: partial(_open, m, sheet, wanted, table) for n, m in members.items()}
+        return _choose(stored, openers, member, wanted, "file")
+    if stored.suffix in ARCHIVES:
+        raise TableError(f"{stored} is an archive, which may hold several tables. Unpack it first.")
+    if inner:
+        raise TableError(f"{stored} is neither a workbook nor a zip, so it has no {inner!r}.")
+    if stored.suffix == ".parquet":
+        return _open_parquet(stored, {})
+    if stored.suffix in ARROW:
+        return open_arrow_file(stored)
+    if stored.suffix in STATISTICAL:
+        from .statistical import StatisticalSource
+
+        return [StatisticalSource(stored, table.encoding)]
+    return [TextSource(stored, wanted, table.encoding, table.quotes)]
+
+
+def _open_parquet(stored: Stored, partition_keys: dict[str, str]) -> list[Source]:
+    from .parquet import ParquetSource
+
+    return [ParquetSource(stored, partition_keys)]
+
+
+def _choose(
+    stored: Stored,
+    openers: Mapping[str, Opener],
+    inner: str | None,
+    wanted: Sequence[str],
+    kind: str,
+) -> list[Source]:
+    """Return the sheets or members that `inner` names, or else the one with the wanted columns."""
+    names = [name for name in openers if not inner or _is_named(name, inner)]
+    if not names:
+        held = shorten(", ".join(map(repr, openers)), 400) or "nothing"
+        raise TableError(
+            f"{stored} has no {kind} {f'{inner!r}' if inner else 'to read'}: it holds {held}."
+        )
+    found = {}
+    errors = []
+    for name in names:
+        try:
+            sources = openers[name]()
+            find_columns(wanted, sources[0].names, sources[0].name)
+            found[name] = sources
+        except MissingColumnError as error:
+            errors.append(error)
+    found = {name: sources for name, sources in found.items() if not sources[0].is_hidden} or found
+    if not found:
+        raise MissingColumnError(shorten(" ".join(map(str, errors)), 1000))
+    if len(found) > 1 and not inner:
+        raise TableError(
+            f"{stored} has these columns in more than one {kind}: {shorten(repr([*found]), 400)}. "
+            f"Name one, as '{stored}{INSIDE}{min(found)}', or read all with '{stored}{INSIDE}*'."
+        )
+    chosen = [source for sources in found.values() for source in sources]
+    if inner and (alike := [error for error in errors if error.n_columns == len(chosen[0].names)]):
+        raise TableError(
+            f"{alike[0]} It is as wide as the table, so it may go on with it. Give it the same "
+            f"header, or list each {kind} to read."
+        )
+    if skipped := [name for name in names if name not in found]:
+        remark = f"not read, as hidden or without the columns: {shorten(', '.join(skipped), 200)}"
+        chosen[0].notes = [*chosen[0].notes, remark]
+    return chosen
+
+
+def _is_named(name: str, inner: str) -> bool:
+    """A member may be named without its folder."""
+    pattern = inner.casefold()
+    forms = name.casefold(), name.casefold().rpartition("/")[2]
+    return any(form == pattern or fnmatchcase(form, pattern) for form in forms)

@@ -1,0 +1,90 @@
+"""Stata's and SAS's data sets."""
+
+import io
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyreadstat
+
+from ..._tables import Labelled, TableError, cleaned, encode_objects, text_of
+from .source import Batch, Cells, Source
+from .stored import Stored
+
+READERS = {".dta": pyreadstat.read_dta, ".sas7bdat": pyreadstat.read_sas7bdat}
+# Only its display format says that a number is a date, and pyreadstat knows just the common ones.
+DATETIME = re.compile(r"%-?t[cC]|DATETIME|DATEAMPM|DT|MDYAMPM|NLDATM|([BE]|IS)8601D[NTXZ]")
+DATE = re.compile(
+    r"%-?t?d|DATE\d*\.?$|DDMMYY|MMDDYY|YYMM|MMYY|MONYY|YYMON|WEEKDAT|WORDDAT|JULIAN|NLDATE|EURDFD[DE]"
+    r"|([BE]|IS)8601DA"
+)
+TRANSPORT_RECORD = 80
+
+
+class StatisticalSource(Source):
+    def __init__(self, stored: Stored, encoding: str | None) -> None:
+        self.stored = stored
+        self.name = str(stored)
+        self.encoding = encoding
+        self.is_transport = stored.suffix not in READERS
+        self.content = stored.read() if stored.is_packed or self.is_transport else b""
+        if self.is_transport and self.content.count(b"HEADER RECORD*******MEMB") > 1:
+            raise TableError(f"{stored} holds several data sets. Export each to a file of its own.")
+        self.metadata = self._read(metadataonly=True)[1]
+        self.names = self.metadata.column_names
+
+    def read(self, places: Mapping[str, int]) -> Iterator[Batch]:
+        formats = set(filter(None, self.metadata.original_variable_types.values()))
+        values, metadata = self._read(
+            usecols=[self.names[place] for place in set(places.values())],
+            extra_date_formats=list(filter(DATE.match, formats)),
+            extra_datetime_formats=list(filter(DATETIME.match, formats)),
+        )
+        columns = {
+            wanted: _convert(values[self.names[place]], self.names[place], metadata)
+            for wanted, place in places.items()
+        }
+        n_rows = len(next(iter(values.values())))
+        if self.is_transport:
+            self._refuse_truncated(n_rows)
+        yield Batch(columns, self.name, range(1, n_rows + 1))
+
+    def _read(self, **options: Any) -> tuple[Any, Any]:
+        read: Any = READERS.get(self.stored.suffix, pyreadstat.read_xport)
+        file = io.BytesIO(self.content) if self.content else self.stored.path
+        try:
+            return read(file, encoding=self.encoding, output_format="dict", **options)
+        except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, OverflowError) as error:
+            raise TableError(
+                f"{self.name} cannot be read as {self.stored.suffix}: {error}"
+            ) from error
+
+    def _refuse_truncated(self, n_rows: int) -> None:
+        """The library stops at the last whole row. Only version 8 says how many there should be."""
+        start = self.content.index(b"HEADER RECORD*******OBS") + TRANSPORT_RECORD
+        n_stated = int(self.content[start - 32 : start - 17].strip() or 0)
+        end = start + max(n_rows, n_stated) * sum(self.metadata.variable_storage_width.values())
+        is_short = len(self.content) < end or len(self.content) % TRANSPORT_RECORD
+        if is_short or self.content[end:].strip(b" \0"):
+            raise TableError(f"{self.name} is cut short after row {n_rows:,}.")
+
+
+def _convert(values: list, name: str, metadata: Any) -> Cells:
+    column = pa.array(values, from_pandas=True)
+    if metadata.readstat_variable_types[name] == "float" and column.type == pa.float64():
+        column = column.cast(pa.float32())
+    labels = metadata.variable_value_labels.get(name)
+    is_monthly = re.match("%-?tm", metadata.original_variable_types[name] or "")
+    if not (labels or is_monthly):
+        return column
+    cells, indices = encode_objects(values)
+    for i, cell in enumerate(cells):
+        if is_monthly and text_of(cell):
+            cells[i] = str(np.datetime64("1960-01") + int(cell))
+        elif labels and cell in labels:
+            cells[i] = Labelled(cell, cleaned(labels[cell]))
+        elif column.type == pa.float32() and cell is not None:
+            cells[i] = np.float32(cell)
+    return cells, indices

@@ -1,0 +1,165 @@
+"""Files as bytes: plain, compressed or in a zip, and the paths that name them."""
+
+import glob
+import os
+import re
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+import pyarrow as pa
+
+from ..._files import INSIDE
+from ..._tables import TableError
+
+COMPRESSIONS = {".gz": "gzip", ".gzip": "gzip", ".bz2": "bz2", ".zst": "zstd"}
+# In `x.parquet.gzip` the last suffix only names the codec that is used inside the file.
+PARQUET = re.compile(r"\.(parquet|parq|pq)(\.(gzip|gz|snappy|zstd|zst|brotli|br|lz4))?$", re.I)
+# Real tables pack 5 to 50 times, and a wide one of zeros 200. Small ones do no harm at any ratio.
+MAX_PACKING = 300
+HARMLESS_BYTES = 1 << 28
+MAX_HELD_BYTES = 1 << 33  # of a file that can only be read whole, in memory
+PIECE_BYTES = 1 << 24
+NOTES_SUFFIX = ".notes.json"  # of what `Cohort.write` keeps beside the events
+LITTER = re.compile(r"(^|/)(\.|~\$|__MACOSX/)[^/]*$")  # what editors and macOS leave
+# These formats keep superseded files beside the live ones, and only a log tells them apart.
+TABLE_LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi", "metadata/*.metadata.json": "Iceberg"}
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A file, or one member of a zip."""
+
+    path: Path
+    member: zipfile.ZipInfo | None = None
+
+    def __str__(self) -> str:
+        return f"{self.path}{INSIDE}{self.member.filename}" if self.member else str(self.path)
+
+    @property
+    def compression(self) -> str | None:
+        return (
+            None if PARQUET.search(str(self)) else COMPRESSIONS.get(Path(str(self)).suffix.lower())
+        )
+
+    @property
+    def suffix(self) -> str:
+        """That of the format, as .csv is of claims.CSV.gz."""
+        name = Path(str(self).lower())
+        if PARQUET.search(name.name):
+            return ".parquet"
+        return Path(name.stem).suffix if self.compression else name.suffix
+
+    @property
+    def is_packed(self) -> bool:
+        return bool(self.member or self.compression)
+
+    @contextmanager
+    def open(self) -> Iterator[pa.NativeFile]:
+        """Yield the unpacked bytes as a stream. Its reader must `check_unpacked` as it goes."""
+        with ExitStack() as stack:
+            if self.member is None:
+                file = stack.enter_context(pa.OSFile(str(self.path)))
+            else:
+                self.check_unpacked(self.member.file_size)
+                try:
+                    archive = stack.enter_context(zipfile.ZipFile(self.path))
+                    file = stack.enter_context(archive.open(self.member))
+                except RuntimeError as error:  # a password, or a method that Python lacks
+                    raise TableError(f"{self} must be unpacked first: {error}") from error
+            yield pa.input_stream(file, compression=self.compression)
+
+    def open_seekable(self) -> pa.NativeFile:
+        return pa.BufferReader(self.read()) if self.is_packed else pa.OSFile(str(self.path))
+
+    def read(self) -> bytes:
+        pieces = list[bytes]()
+        with self.open() as stream:
+            while piece := stream.read(PIECE_BYTES):
+                pieces.append(piece)
+                self.check_unpacked(sum(map(len, pieces)), is_held=True)
+        return b"".join(pieces)
+
+    def check_unpacked(self, n_bytes: int, is_held: bool = False) -> None:
+        packed = self.member.compress_size if self.member else self.path.stat().st_size
+        if n_bytes > max(MAX_PACKING * packed, HARMLESS_BYTES):
+            raise TableError(
+                f"{self} unpacks to more than the limit of {MAX_PACKING} times its size. If it "
+                "really is a table, unpack it first, or save it as CSV."
+            )
+        if is_held and n_bytes > MAX_HELD_BYTES:
+            raise TableError(
+                f"{self} unpacks to more than the limit of {MAX_HELD_BYTES >> 30} GiB. Unpack it "
+                "first, or save it as CSV or Parquet."
+            )
+
+    def list_members(self) -> dict[str, "Stored"]:
+        with zipfile.ZipFile(self.path) as archive:
+            return {
+                member.filename: Stored(self.path, member)
+                for member in archive.infolist()
+                if member.file_size and not is_litter(member.filename)
+            }
+
+
+def is_litter(path: str) -> bool:
+    return bool(LITTER.search(path)) or path.endswith(NOTES_SUFFIX)
+
+
+def is_table_file(relative_path: str) -> bool:
+    """Whether a file in a folder has rows. Spark and Hive start their other files with `_`."""
+    return not (is_litter(relative_path) or re.search(r"(^|/)[._]", relative_path))
+
+
+def match_paths(source: str | os.PathLike) -> tuple[list[Path], str | None]:
+    """Return what a path or a glob names, and the sheet or member after its `::`."""
+    text = os.fspath(Path(source).expanduser())
+    inner = None
+    if INSIDE in text and not Path(text).exists():
+        text, inner = text.split(INSIDE, 1)
+    found = [] if Path(text).exists() else sorted(glob.glob(text, recursive=True))  # noqa: PTH207
+    tables = [path for path in found if not is_litter(Path(path).as_posix())]
+    return list(map(check_path, tables or [text])), inner
+
+
+def check_path(source: str | os.PathLike) -> Path:
+    path = Path(source).expanduser()
+    if not path.exists():
+        raise FileNotFoundError(f"{path} does not exist.")
+    if not (path.is_file() or path.is_dir()):
+        raise TableError(f"{path} is a pipe or a device. Save the table to a file first.")
+    return path
+
+
+def list_files(path: Path) -> list[Path]:
+    """Return a file, or those with a folder's rows."""
+    if not path.is_dir():
+        return [path]
+    refuse_logged_table(path.resolve().as_posix(), glob.glob)
+    names = sorted(glob.glob("**", root_dir=path, recursive=True))  # noqa: PTH207
+    files = [path / name for name in names if is_table_file(Path(name).as_posix())]
+    if not (files := list(filter(Path.is_file, files))):
+        raise TableError(f"{path} is a folder without files of a table.")
+    return files
+
+
+def find_partition_keys(relative_path: str) -> dict[str, str]:
+    """Return the subfolders `key=value` as text. Left to itself, Arrow reads dx=0389 as 389."""
+    found = re.findall(r"([^/=]+)=(?:__HIVE_DEFAULT_PARTITION__|([^/]*))/", relative_path)
+    return {unquote(key): unquote(value) for key, value in found}
+
+
+def refuse_logged_table(folder: str, has_match: Callable[[str], Any]) -> None:
+    """Refuse the folder of a table that has a log, or a part of one."""
+    root = re.sub(r"(/[^/]+=[^/]*)*/*$", "", folder)  # less any partitions
+    for log, kind in TABLE_LOGS.items():
+        places = {root, root.removesuffix("/data")} if kind == "Iceberg" else {root}
+        if any(has_match(f"{glob.escape(place)}/{log}") for place in places):
+            raise TableError(
+                f"{folder} belongs to a {kind} table, whose folder also holds superseded rows. "
+                f"Export it as plain Parquet, or read it with a {kind} library and pass the frame."
+            )

@@ -1,0 +1,232 @@
+"""Delimited text."""
+
+import codecs
+import csv
+import io
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from ..._files import from_cell
+from ..._tables import TableError, cleaned, name_key, shorten
+from .source import MAX_ROWS_ABOVE_HEADER, Batch, Cells, Source, count_names
+from .stored import Stored
+
+SEPARATORS = ",;\t|"
+UNICODE = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"]
+# Other Latin code pages are left out: chardet would often take Western text for one of them.
+CODE_PAGES = ["cp1252", "cp1251", "cp1253", "big5", "cp932", "cp949", "gb18030"]
+HEAD_BYTES = 1 << 20
+BLOCK_BYTES = 1 << 21
+MAX_ROW_BYTES = 1 << 21
+NAME_THE_ENCODING = "Save it as UTF-8, or name its `encoding` (such as cp1252 for Western Windows)."
+QUOTES_ADVICE = "If a quote is just a letter in this file, turn `quotes` off."
+# OMOP's vocabulary is tab-separated, and never quoted.
+OMOP_VOCABULARY = ["concept_name", "concept_synonym_name"]
+
+
+def detect_encoding(head: bytes, stored: Stored) -> str:
+    import chardet
+
+    end = max(head.rfind(b"\n"), head.rfind(b"\r")) + 1
+    lines = head[:end] if len(head) == HEAD_BYTES else head  # without a letter that is cut
+    found = chardet.detect(lines, max_bytes=HEAD_BYTES, include_encodings=UNICODE + CODE_PAGES)
+    if found["encoding"] is None:
+        raise TableError(
+            f"{stored} is not text in a common encoding. Give the file the suffix of its format, "
+            "or name the `encoding`."
+        )
+    return codecs.lookup(found["encoding"]).name.replace("ascii", "utf-8")
+
+
+class TextSource(Source):
+    """The header is the first row that holds the wanted names, which also settles the separator."""
+
+    def __init__(
+        self, stored: Stored, wanted: Sequence[str], encoding: str | None, quotes: bool | None
+    ) -> None:
+        self.stored = stored
+        self.name = str(stored)
+        with stored.open() as stream:
+            head = stream.read(HEAD_BYTES)
+        self.encoding = encoding or detect_encoding(head, stored)
+        try:
+            text = head.decode(self.encoding, "replace")  # only to find the header
+        except LookupError as error:
+            raise TableError(f"{stored} cannot be read: {error}.") from error
+        if not cleaned(text):
+            raise TableError(f"{stored} is empty.")
+        if not encoding and self.encoding not in UNICODE:
+            self.notes = [f"read as {self.encoding}; if its letters look wrong, name its encoding"]
+
+        self.separator, self.header_row, cells = _find_header(text, wanted)
+        self.note_header(self.header_row)
+        self.has_single_quotes = all(re.fullmatch("'.*'|", cell) for cell in cells)
+        line = next(islice(io.StringIO(text, newline=""), self.header_row - 1, None))
+        is_omop = self.separator == "\t" and count_names(cells, OMOP_VOCABULARY)
+        self.has_quotes = (not is_omop or '"' in line) if quotes is None else quotes
+        self.names = list(map(self._unquote, cells))
+
+    def read(self, places: Mapping[str, int]) -> Iterator[Batch]:
+        first = self.header_row + 1
+        for block in filter(None, self._read_rows()):
+            table, rows, first = self._parse(block, first)
+            is_plain = block.isascii() and b'"' not in block and b"'" not in block
+            for batch in table.combine_chunks().to_batches():  # one, or none
+                if not is_plain:
+                    self._refuse_swallowed_rows(batch.columns, rows)
+                columns = {
+                    name: batch[i].view(pa.string()) if is_plain else self._decode(batch[i], rows)
+                    for name, i in places.items()
+                }
+                yield Batch(columns, self.name, rows, self.separator == ";")
+
+    def _read_rows(self) -> Iterator[bytes]:
+        """Yield blocks of whole rows, in UTF-8.
+
+        Given the stream itself, Arrow would read ahead on a thread that can hang an exiting Python.
+        """
+        with self.stored.open() as stream:
+            blocks = iter(partial(stream.read, BLOCK_BYTES), b"")
+            if self.encoding != "utf-8":
+                blocks = map(str.encode, codecs.iterdecode(blocks, self.encoding))
+            lines = re.split(rb"\r\n?|\n", next(blocks), maxsplit=self.header_row)
+            rest = b"".join(lines[self.header_row :])
+            for n_blocks, block in enumerate(blocks):
+                self.stored.check_unpacked(n_blocks * BLOCK_BYTES)
+                end = self._find_last_row(rest)
+                if len(rest) - end > MAX_ROW_BYTES:
+                    raise TableError(
+                        f"{self.name}: a quote is never closed, or a row is above 2 MB, in "
+                        f"{rest[end : end + 60].decode(errors='replace')!r}. {QUOTES_ADVICE}"
+                    )
+                yield rest[:end]
+                rest = rest[end:] + block
+        yield rest
+
+    def _find_last_row(self, block: bytes) -> int:
+        """Return where the last row starts, which the next block may go on with."""
+        up_to_open_quote = (
+            rb'(?:[^"]++|(?<=[^\r\n%b])"|"(?:[^"]++|"")*+")*+' % self.separator.encode()
+        )
+        end = len(block) - 1  # a last \r may be half of a line's end
+        while True:
+            start = max(block.rfind(b"\n", 0, end + 1), block.rfind(b"\r", 0, end)) + 1
+            if not self.has_quotes or b'"' not in block:
+                return start
+            end = re.match(up_to_open_quote, block[:start]).end()  # type: ignore[union-attr]
+            if end == start:
+                return start
+
+    def _parse(self, block: bytes, first: int) -> tuple[pa.Table, Sequence[int], int]:
+        """Return a block's rows but the blank ones, their numbers, and the next block's first."""
+        odd_rows: list[pyarrow.csv.InvalidRow] = []
+
+        def set_aside(row: pyarrow.csv.InvalidRow) -> str:
+            odd_rows.append(row)
+            return "skip"
+
+        names = list(map(str, range(len(self.names))))
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(block),
+            # Threads would lose the row numbers.
+            pyarrow.csv.ReadOptions(
+                use_threads=False, block_size=len(block) + 1, column_names=names
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=self.separator,
+                quote_char='"' if self.has_quotes else False,
+                ignore_empty_lines=False,
+                newlines_in_values=True,
+                invalid_row_handler=set_aside,
+            ),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.binary())),
+        )
+        for row in odd_rows:
+            if row.text.strip(f'{SEPARATORS} "\xa0\0\x1a'):
+                advice = QUOTES_ADVICE if self.has_quotes else "If cells are quoted, set `quotes`."
+                raise TableError(
+                    f"{self.name}, row {first + row.number - 1}: the header has {len(names)} cells "
+                    f"but this row has {row.actual_columns}, in {shorten(row.text)!r}. Look for a "
+                    f"missing cell, a stray quote, or an unquoted {self.separator!r} in a value. "
+                    f"{advice}"
+                )
+        self.n_blank_rows += len(odd_rows)
+        rows = range(first, first + len(table) + len(odd_rows))
+        filled = (
+            np.delete(rows, [row.number - 1 for row in odd_rows]).tolist() if odd_rows else rows
+        )
+        return table, filled, rows.stop
+
+    def _decode(self, column: pa.Array, rows: Sequence[int]) -> Cells:
+        data = column.buffers()[2].to_pybytes()
+        try:
+            column = column.cast(pa.string())
+        except pa.ArrowInvalid as error:
+            is_valid = [
+                cell.decode(errors="ignore").encode() == cell for cell in column.to_pylist()
+            ]
+            raise TableError(
+                f"{self.name}, row {rows[is_valid.index(False)]}: the text is not "
+                f"{self.encoding}. {NAME_THE_ENCODING}"
+            ) from error
+        if b"'" not in data and b'"' not in data:
+            return column
+        encoded = column.dictionary_encode()
+        is_marked = pc.match_substring_regex(encoded.dictionary, r"""^ *['"]|[;\t\r\n]'""")
+        cells = map(self._unquote, encoded.dictionary.filter(is_marked).to_pylist())
+        distinct = pc.replace_with_mask(encoded.dictionary, is_marked, pa.array(cells, pa.string()))
+        return distinct.take(encoded.indices)
+
+    def _unquote(self, cell: str) -> str:
+        if not self.has_quotes and re.fullmatch(r'"[^"]*(""[^"]*)+"', cell):
+            return cell[1:-1].replace('""', '"')  # only quoting doubles a quote
+        # Arrow sees no quote after a space. AHRQ's tables put single quotes round padded codes.
+        quoted = re.fullmatch(r' +"(.*)" *', cell)
+        if self.has_single_quotes:
+            quoted = quoted or re.fullmatch(" *'(.*)' *", cell)
+        return from_cell(quoted[1] if quoted else cell)
+
+    def _refuse_swallowed_rows(self, columns: list[pa.Array], rows: Sequence[int]) -> None:
+        """A stray quote takes whole rows for one cell, up to the next quote or the file's end."""
+        full = len(self.names) - 1
+        for before, column in enumerate(columns):
+            data = column.buffers()[2].to_pybytes()
+            if b"\n" not in data and b"\r" not in data:
+                continue
+            n_separators = pc.count_substring(column, self.separator).to_numpy()
+            for i in np.flatnonzero(n_separators >= max(full, 1)).tolist():
+                lines = filter(None, column[i].as_py().splitlines())
+                first, *rest = (line.count(self.separator.encode()) for line in lines)
+                like_rows = rest and set(rest[:-1]) <= {full} and rest[-1] in (before, full)
+                if like_rows and first == full - before:
+                    raise TableError(
+                        f"{self.name}, row {rows[i]}: a quote in column {self.names[before]!r} is "
+                        f"not closed in its row, and hides the rows below. {QUOTES_ADVICE}"
+                    )
+
+
+def _find_header(text: str, wanted: Sequence[str]) -> tuple[str, int, list[str]]:
+    """Return the separator, last line and cells of the row that is most like the header."""
+    n_wanted = len(set(map(name_key, wanted)))
+    best = ",", 1, [text[:60]]
+    best_rank = -1, 0, 0
+    for separator in SEPARATORS:
+        reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator)
+        with suppress(csv.Error):  # under the wrong separator a quote may never close
+            for cells in islice(reader, MAX_ROWS_ABOVE_HEADER + 1):
+                n_filled = sum(bool(cell.strip()) for cell in cells)
+                rank = count_names(cells, wanted), n_filled, -reader.line_num
+                if rank > best_rank:
+                    best = separator, reader.line_num, [cleaned(cell).strip('"') for cell in cells]
+                    best_rank = rank
+                if rank[0] == n_wanted and n_filled > 1:
+                    break
+    return best
