@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from .._checks import check_choice, check_number, check_whole
 from .._files import replacing
+from .._tables import check_systems
 from .._tensor import checked_labels, checked_rollup, text_of
 from .counting import REPEATS, Counting
 from .covariates import Covariate, contrasts_of
@@ -271,7 +272,7 @@ def _sparse_projection(
 def _mode_entry(mode: CodeMode) -> dict[str, Any]:
     codes = None if mode.codes is None else mode.codes.tolist()
     plain = codes and [c if isinstance(c, str | int | float | None) else text_of(c) for c in codes]
-    return {"name": mode.name, "codes": plain, "rollup": mode.rollup}
+    return {"name": mode.name, "codes": plain, "rollup": mode.rollup, "system": mode.system}
 
 
 def _code_mode(entry: dict[str, Any], shares: NDArray) -> CodeMode:
@@ -280,7 +281,9 @@ def _code_mode(entry: dict[str, Any], shares: NDArray) -> CodeMode:
     _check_types("a code", named, str | int | float)
     checked_labels(np.array(named, object), len(named), name)
     rollup = tuple(checked_rollup({name: rule}, [name])[name] for rule in entry["rollup"])
-    return CodeMode(name, len(shares), None if codes is None else np.array(codes, object), rollup)
+    system = entry.get("system") and check_systems({name: entry["system"]}, [name])[name]
+    labels = None if codes is None else np.array(codes, object)
+    return CodeMode(name, len(shares), labels, rollup, system=system or None)
 
 
 def _counting(entry: dict[str, Any], vocabulary: Vocabulary) -> Counting:

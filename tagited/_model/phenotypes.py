@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from .._display import bar_plot, frame_of, html_table
 from .._tensor import matching_codes, texts
-from .icd import icd_names
 from .vocabulary import CodeMode
 
 SMALLEST_GROUP = 11  # a count of patients from 1 to 10 is never stored or shown
@@ -161,9 +160,10 @@ def leading_codes(
     """Return each phenotype's heaviest codes, from a (codes, rank) factor and the codes' shares."""
     own = descriptions.get(mode.name)
     given = own if isinstance(own, Mapping) else descriptions
-    described, places = [*texts(list(given.values())), ""], matching_codes(mode.labels, list(given))
+    described = [*texts(list(given.values())), ""]
+    places = matching_codes(mode.labels, list(given), mode.system)
     if (places < 0).all():
-        described, places = icd_names(texts(mode.labels), mode.name), np.arange(mode.size)
+        described, places = mode.find_names(), np.arange(mode.size)
     overall = np.maximum(overall, 1e-300)
     labels = mode.labels.tolist()
 
