@@ -224,12 +224,6 @@ def _with_numbers_for_truths(values: Any) -> list[str]:
 def _categories(name: str, values: Counter) -> list[str]:
     """Return the categories that are common enough, unless the text is no category at all."""
     categories = sorted(value for value, n in values.items() if n >= SMALLEST_GROUP)
-    words = [value for value in values if not NUMBER.fullmatch(value)]
-    if len(values) >= MANY_VALUES and 0 < len(words) < len(values) / 2:
-        raise ValueError(
-            f"Covariate {name!r} holds numbers, but also the text {words[0]!r}. Make that a number "
-            "or a missing value."
-        )
     if len(values) >= max(MANY_VALUES, 0.8 * values.total()) and not categories:  # ids, or notes
         raise ValueError(
             f"Covariate {name!r} is text, and no {SMALLEST_GROUP} patients share a value. Make it "

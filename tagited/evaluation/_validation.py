@@ -14,7 +14,7 @@ from .._display import axes_or_new, frame_of, html_table
 from .._estimators import Supervised, patient_weights, target_columns
 from .._model import SMALLEST_GROUP, Model, Output, as_sparse
 from .._solvers import patients_by_code, round_down
-from .._tensor import CountTensor, as_tensor, is_missing, text_of, texts
+from .._tensor import CountTensor, as_tensor, is_missing, named_columns, text_of, texts
 from ._performance import THRESHOLDS, Outcomes, Performance, is_small
 from ._results import aligned
 
@@ -236,7 +236,7 @@ def _partitions(X: CountTensor, groups: Any) -> Iterator[dict[str, NDArray[np.bo
     table = (
         groups if is_table else groups.to_frame() if hasattr(groups, "to_frame") else {"": groups}
     )
-    for name, column in X.with_covariates(table).covariates.items():
+    for name, column in X.with_covariates(table, text=[*named_columns(table)]).covariates.items():
         cells = np.where(is_missing(column), "missing", np.array(texts(column), object))
         levels, numbers = np.unique(cells, return_inverse=True)
         if len(levels) > MAX_SUBGROUPS:
