@@ -78,7 +78,6 @@ def test_the_tutorial_on_the_first_stays_of_the_file(tagited, tmp_path, monkeypa
     member = "dataset_diabetes/diabetic_data.csv"
     with zipfile.ZipFile(DIABETES) as whole, zipfile.ZipFile(DIABETES.name, "w") as part:
         part.writestr(member, b"\n".join(whole.read(member).splitlines()[:5000]))
-    Path("names.csv").write_text(*blocks("tutorial.md", "csv"))
     fit, validation, predict = run_commands("tutorial.md", tagited)
     assert "Held-out AUC for readmitted = <30" in fit.out
     assert "Heart failure" in Path("readmission/report.html").read_text("utf-8")

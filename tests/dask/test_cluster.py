@@ -4,6 +4,7 @@ import os
 import pickle
 import re
 import time
+import uuid
 from dataclasses import replace
 from decimal import Decimal
 from pathlib import Path
@@ -26,6 +27,8 @@ distributed = pytest.importorskip("distributed")
 
 import dask.dataframe as dd  # noqa: E402
 import pandas as pd  # noqa: E402
+import pyarrow as pa  # noqa: E402
+import pyarrow.parquet as pq  # noqa: E402
 from routes import COLUMNS, OUTCOMES, ROUTES, contents, random_cohort  # noqa: E402
 
 from tagited import dask as on_cluster  # noqa: E402
@@ -175,7 +178,8 @@ def test_wide_rows_and_chosen_rows_are_read_as_on_one_machine(client):
         statin=1, id=np.arange(80) // 3, dx1=["E11.9", "E11.2", None, "N18"] * 20
     )
     claims["kind"] = ["inpatient"] * 70 + ["hospice"] * 10  # which most partitions lack
-    modes = {"patient": "id", "diagnosis": "dx1..dx2", "medicine": io.Flags("insulin..statin")}
+    medicines = io.Flags("insulin..statin", counted=True)
+    modes = {"patient": "id", "diagnosis": "dx1..dx2", "medicine": medicines}
     options = {"where": {"dx1..dx2": ["E*", "J*"]}, "without": {"kind": "hospice"}}
     local = io.read_events(io.Table(claims, **options), modes, rollup={"diagnosis": 3})
     table = io.Table(spread(claims), **options)
@@ -189,6 +193,35 @@ def test_wide_rows_and_chosen_rows_are_read_as_on_one_machine(client):
         on_cluster.read_events(mistyped, modes)
     with pytest.raises(ValueError, match="no row with kind hospise"):
         cohort.with_labels(mistyped, "statin", patient="id", kind="numeric")
+
+
+def test_systems_lists_maps_and_covariates_are_read_as_on_one_machine(client, tmp_path):
+    ids = [uuid.UUID(int=n) for n in range(40)]
+    stored = pa.array([each.bytes for each in ids], pa.uuid())
+    codes = ["E119;I10", "e11.9", "I509;J45", "I50.9"] * 10
+    events = pa.table(
+        {"id": stored, "dx": codes, "age": ["71", "NA"] * 20, "ward": ["1", "UNK"] * 20}
+    )
+    pq.write_table(events, tmp_path / "events.parquet", store_schema=False)
+    (tmp_path / "other.notes.json").write_text("{}")
+    table = io.Table(tmp_path, split={"dx": ";"}, without={"dx": "J4*"})
+    options = {"systems": {"dx": "ICD-10-CM"}, "rollup": {"dx": {"I10": None, "I509": "heart"}}}
+    local = io.read_events(table, ["id", "dx"], **options)
+    cohort = on_cluster.read_events(table, ["id", "dx"], **options, n_blocks=1)
+    assert cohort.left_out == local.account.left_out
+    assert cohort.vocabulary.code_modes[0].system == "ICD-10-CM"
+    with pytest.raises(ValueError, match="'UNK' is not a number"):
+        cohort.with_covariates(tmp_path, "ward")
+    [(X, _)] = records_of(cohort.with_covariates(tmp_path, ["age", "ward"], text="ward"))
+    expected = local.with_covariates(tmp_path, ["age", "ward"], text="ward").X
+    assert contents(X, {}) == contents(expected, {})
+    assert X.labels[1].tolist() == ["E11.9", "heart"]
+    for name, column in expected.covariates.items():
+        assert_array_equal(X.covariates[name], column)
+    linked = pd.DataFrame({"id": [1, 2], "dx": ["a", "b"], "rx": ["x", "y"]})
+    assert on_cluster.read_events(linked, [*linked], rollup={"dx": {"a": None}}).shape == (2, 1, 1)
+    with pytest.raises(ValueError, match="state `systems`"):
+        on_cluster.read_events(table, ["id", "dx"])
 
 
 def test_a_local_model_is_sent_without_its_patients(cohort, local, monkeypatch):
