@@ -54,26 +54,29 @@ class SheetSource(Source):
         name: str,
         wanted: Sequence[str],
         is_hidden: bool,
-        rows: dict[int, list[Any]],
+        row_numbers: list[int],
+        columns: list[tuple[Any, ...]],
         merged: list[tuple[int, int]] | None,
     ) -> None:
         self.name = name
         self.is_hidden = is_hidden
-        top = islice(rows, MAX_ROWS_ABOVE_HEADER + 1)
-        header = max(top, key=lambda row: count_names(texts(rows[row]), wanted), default=1)
-        self.note_header(header)
-        self.names = clean_texts(rows.get(header, []))
-        self.rows = {number: row for number, row in rows.items() if number > header}
+        top = list(islice(zip(*columns, strict=True), MAX_ROWS_ABOVE_HEADER + 1)) or [()]
+        header = max(range(len(top)), key=lambda i: count_names(texts(top[i]), wanted))
+        self.names = clean_texts(top[header])
+        self.columns = [column[header + 1 :] for column in columns]
+        self.row_numbers = row_numbers[header + 1 :]
         self.merged = merged
-        self.n_blank_rows = max(self.rows, default=header) - header - len(self.rows)
+        if row_numbers:
+            self.note_header(row_numbers[header])
+            self.n_blank_rows = row_numbers[-1] - row_numbers[header] - len(self.row_numbers)
 
     def read(self, places: Mapping[str, int]) -> Iterator[Batch]:
         self._refuse_merged(list(places.values()))
         columns = {name: self._read_column(place) for name, place in places.items()}
-        yield Batch(columns, self.name, list(self.rows), has_thousands_points=True)
+        yield Batch(columns, self.name, self.row_numbers, has_thousands_points=True)
 
     def _read_column(self, place: int) -> Cells:
-        cells, indices = encode_objects(row[place] for row in self.rows.values())
+        cells, indices = encode_objects(self.columns[place])
         for i, cell in enumerate(cells):
             if isinstance(cell, int | float) and abs(cell) >= 10**SPREADSHEET_DIGITS:
                 cells[i] = f"{cell:.14E}"  # its last digits are gone, so it must not pass for an id
@@ -81,10 +84,11 @@ class SheetSource(Source):
 
     def _refuse_merged(self, places: list[int]) -> None:
         if self.merged is None:  # the library sees none in .ods, where an empty id may be one
-            suspects = [number for number, row in self.rows.items() if row[places[0]] is None]
-            suspects = [n for n in suspects if any(self.rows[n][i] is not None for i in places)]
+            rows = zip(self.row_numbers, *(self.columns[place] for place in places), strict=True)
+            suspects = [n for n, key, *others in rows if key is None and set(others) - {None}]
         else:
-            suspects = [row for row, place in self.merged if row in self.rows and place in places]
+            merged = {row for row, place in self.merged if place in places}
+            suspects = list(merged.intersection(self.row_numbers))
         if suspects:
             raise TableError(
                 f"{self.name}, row {min(suspects)}: a cell is merged with another row's, or its id "
