@@ -14,12 +14,13 @@ if TYPE_CHECKING:
         TaGiTeDSurvival,
         load,
     )
-    from ._model import UnknownCodesWarning
+    from ._model import DriftWarning, UnknownCodesWarning
     from ._solvers import Task
     from ._tensor import CountTensor
 
 __all__ = [
     "CountTensor",
+    "DriftWarning",
     "PoissonCP",
     "TaGiTeD",
     "TaGiTeDClassifier",
@@ -31,7 +32,12 @@ __all__ = [
     "load",
     "show_versions",
 ]
-_HOMES = {"CountTensor": "_tensor", "Task": "_solvers", "UnknownCodesWarning": "_model"}
+_HOMES = {
+    "CountTensor": "_tensor",
+    "Task": "_solvers",
+    "DriftWarning": "_model",
+    "UnknownCodesWarning": "_model",
+}
 _PACKAGES = ("datasets", "evaluation")
 
 

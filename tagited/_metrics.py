@@ -98,14 +98,21 @@ def calibration_slope(
     return Estimate(float(coef[0] / unit), pulls[:, 0] / unit)
 
 
-def staying(times: NDArray, weights: NDArray, until: NDArray) -> NDArray[np.float64]:
-    """Return Kaplan and Meier's chance that follow-up lasts until some times, or longer.
+def is_competing(times: NDArray) -> NDArray[np.bool_]:
+    """Find the competing events among signed times.
 
-    Here and below, a time is that of the event, or minus that at which follow-up ended without one.
+    A signed time's size says when follow-up ended, and its direction how: t for the event, −t for
+    censoring, and −ti for a competing event. So an outcome is always one column.
     """
+    return np.imag(times) != 0
+
+
+def staying(times: NDArray, weights: NDArray, until: NDArray) -> NDArray[np.float64]:
+    """Return Kaplan and Meier's chance of not being censored before some times."""
+    is_censored = (times.real <= 0) & ~is_competing(times)
     levels, places = np.unique(abs(times), return_inverse=True)
     ending, leaving = (
-        np.bincount(places, own, len(levels)) for own in (weights, weights * (times <= 0))
+        np.bincount(places, own, len(levels)) for own in (weights, weights * is_censored)
     )
     # At a tie the events come first.
     at_risk = ending[::-1].cumsum()[::-1] - ending + leaving
@@ -114,14 +121,21 @@ def staying(times: NDArray, weights: NDArray, until: NDArray) -> NDArray[np.floa
 
 
 def events_by(horizon: float, times: NDArray, weights: NDArray) -> tuple[NDArray, NDArray]:
-    """Return who had the event by a time, and weights by which they stand in for those who left."""
-    happened, until = (times > 0) & (times <= horizon), np.minimum(abs(times), horizon)
-    is_known = happened | (abs(times) >= horizon)
+    """Return who had the event by a time, and weights by which they stand in for those who left.
+
+    The weighted mean is Aalen and Johansen's cumulative incidence.
+    """
+    happened, until = (times.real > 0) & (times.real <= horizon), np.minimum(abs(times), horizon)
+    is_known = happened | is_competing(times) | (abs(times) >= horizon)
     return happened * 1.0, weights * is_known / np.maximum(staying(times, weights, until), 1e-300)
 
 
 def concordance(times: NDArray, scores: NDArray, weights: NDArray) -> Estimate:
-    """Harrell's: of the pairs in which one is known to have the event first, those ranked so."""
+    """Harrell's: of the pairs in which one is known to have the event first, those ranked so.
+
+    A patient with a competing event never has the event, and so outlasts everyone who does.
+    """
+    times = np.where(is_competing(times), -np.inf, times.real)
     order = 2 * np.unique(abs(times), return_inverse=True)[1] + (times <= 0)
     ranks, cases = np.unique(scores, return_inverse=True)[1], weights * (times > 0)
     # Each row's pairs, and those ranked rightly: as the first of the two, and then as the second.

@@ -8,6 +8,7 @@ from .targets import (
     event_pairs,
     is_pair,
     joined,
+    outcome_names,
     paired_times,
     patient_weights,
     rows_of,

@@ -23,7 +23,7 @@ from .._tensor import CountTensor, as_tensor
 from .parameters import documented, packed
 
 # A file never sets these: `init` has patient rows, and the others belong to one run.
-UNSAVED_PARAMETERS = {"init": None, "n_threads": None, "verbose": False}
+UNSAVED_PARAMETERS = {"init": None, "n_threads": None, "verbose": False, "allow_drift": False}
 
 
 @dataclass(eq=False, repr=False)
@@ -40,6 +40,7 @@ class Estimator(TransformerMixin, BaseEstimator):
     min_weight: float | Sequence[float] = 0.0
     seeds: Mapping[str, Sequence[Any]] | None = None
     distinctness: float = 0.0
+    allow_drift: bool = False
     dtype: DTypeLike | None = None
     n_threads: int | None = None
     random_state: Any = None
@@ -77,7 +78,9 @@ class Estimator(TransformerMixin, BaseEstimator):
     def set_model(self, model: Model, training_loadings: Any = None) -> Self:
         """Take a fitted model as this estimator's own, and publish its attributes."""
         dtype = np.dtype(self.dtype or np.float64)
-        self.model_ = replace(model, dtype=dtype.name, n_threads=self.n_threads)
+        self.model_ = replace(
+            model, dtype=dtype.name, n_threads=self.n_threads, allow_drift=self.allow_drift
+        )
         self._training_loadings = training_loadings
         self.weights_, self.n_components_ = model.part_weights[0], len(model.names)
         self.side_weights_ = model.part_weights[1] if len(model.vocabulary.parts) > 1 else None
@@ -193,8 +196,10 @@ class Estimator(TransformerMixin, BaseEstimator):
     @property
     def _model(self) -> Model:
         check_is_fitted(self)
-        is_current = self.model_.n_threads == self.n_threads
-        return self.model_ if is_current else replace(self.model_, n_threads=self.n_threads)
+        model = self.model_
+        if (model.n_threads, model.allow_drift) == (self.n_threads, self.allow_drift):
+            return model
+        return replace(model, n_threads=self.n_threads, allow_drift=self.allow_drift)
 
     def _fit_tensor(
         self, X: CountTensor, outcomes: dict[str, NDArray], weights: NDArray | None = None

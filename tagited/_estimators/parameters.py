@@ -69,6 +69,9 @@ seeds : {name: list of codes}, optional
     in several modes.
 distinctness : float
     The weight of a penalty on phenotypes that share codes; 0.1 is mild and 1 is strong.
+allow_drift : bool
+    Whether to score, with a warning, a batch that seems coded otherwise than the training data:
+    with many unknown codes, or a covariate in other units or categories. It is not saved.
 dtype : float32 or float64, optional
     The precision of the passes over dense phenotypes. By default "mu", the joint method and the
     projection use float64, and the others float32. Everything else is float64.

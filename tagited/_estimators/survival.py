@@ -18,7 +18,9 @@ class TaGiTeDSurvival(Supervised):
     """Supervised Poisson CP decomposition for a time to event, with proportional hazards.
 
     Its `y` is a structured array of the event and then the time, as in scikit-survival, or a frame
-    with the columns "event" and "time". Without an event, the time is the end of follow-up.
+    with the columns "event" and "time". Without an event, the time is the end of follow-up. The
+    event may also be 0, 1 or 2: censored, the event, and a competing one. Risks are then cumulative
+    incidences.
     """
 
     _: KW_ONLY

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .._metrics import is_competing
 from .._model import Endpoint
-from .._tensor import CountTensor, column_values, is_missing, name_key, named_columns
+from .._tensor import CountTensor, column_values, is_missing, name_key, named_columns, refuse_leaks
 
 
 def target_columns(
@@ -21,9 +22,10 @@ def target_columns(
     """Return y's columns, with a missing value wherever a label is unknown.
 
     Columns without names of their own take `names`. A vector is named "y". Labels that come with
-    ids are joined by them, and the others go by position. A time to event becomes one column: the
-    time of the event, or minus that of the end of follow-up.
+    ids are joined by them, and the others go by position. A time to event becomes one column of
+    `signed_times`.
     """
+    refuse_leaks(outcome_names(y), X)
     y = _with_signed_times(y, names, is_timed)
     named = isinstance(y, Mapping) or hasattr(y, "columns")
     is_vector = not named and np.asarray(y).ndim == 1
@@ -64,6 +66,16 @@ def target_columns(
     return columns
 
 
+def outcome_names(y: Any) -> list[str]:
+    """Return the names that y gives its columns, if any."""
+    if isinstance(y, Mapping):
+        return [name for key, column in y.items() for name in (str(key), *outcome_names(column))]
+    if hasattr(y, "columns"):
+        return list(map(str, y.columns))
+    fields = getattr(getattr(y, "dtype", None), "names", None)
+    return list(fields or map(str, filter(None, [getattr(y, "name", None)])))
+
+
 def _with_signed_times(y: Any, names: list[str] | None, is_timed: Callable[[str], bool]) -> Any:
     only = names[0] if names else "y"
     if len(names or "y") == 1 and is_timed(only):
@@ -102,24 +114,31 @@ def paired_times(pairs: Any, name: str) -> Any:
         raise ValueError(f"{name} must be a structured array of the event and the time.")
     if hasattr(pairs, "columns"):
         return _with_signed_times(pairs, [name], lambda _: True)[name]
-    # A field of truth values is the event, wherever it stands.
-    fields = sorted(pairs.dtype.names, key=lambda field: pairs.dtype[field].kind != "b")
+    # The event is a field of truth values or of that name, wherever it stands, or else the first.
+    fields = sorted(
+        pairs.dtype.names, key=lambda f: (pairs.dtype[f].kind != "b", name_key(f) != "event")
+    )
     return signed_times(pairs[fields[0]], pairs[fields[1]], name)
 
 
-def signed_times(events: NDArray, times: NDArray, name: str) -> NDArray[np.float64]:
-    """Return the time of each event, minus the time where there was none, and NaN if unknown."""
+def signed_times(events: NDArray, times: NDArray, name: str) -> NDArray:
+    """Return t for the event, −t for censoring, −ti for a competing event, and NaN if unknown."""
     unknown = is_missing(events) | is_missing(times)
     events, times = (np.where(unknown, 0, np.ma.getdata(each)) for each in (events, times))
-    if not np.isin(events, (0, 1)).all() or times.dtype.kind not in "iuf" or (times < 0).any():
-        raise ValueError(f"In {name}, the event must be true or false, and the time at least 0.")
-    return np.where(unknown, np.nan, np.where(events, np.maximum(times, 1e-300), -1.0 * times))
+    if not np.isin(events, (0, 1, 2)).all() or times.dtype.kind not in "iuf" or (times < 0).any():
+        raise ValueError(
+            f"In {name}, the event must be true or false, or 0 if censored, 1 for the event and 2 "
+            "for a competing one; and the time must be at least 0."
+        )
+    directions = np.array([-1, 1, -1j] if (events == 2).any() else [-1, 1])
+    times = np.where(events, np.maximum(times, 1e-300), times)  # an event at 0 keeps its direction
+    return np.where(unknown, np.nan, directions[events.astype(int)] * times)
 
 
 def event_pairs(times: NDArray) -> NDArray:
     """Undo `signed_times`, into a structured array."""
-    pairs = np.empty(len(times), [("event", bool), ("time", float)])
-    pairs["event"], pairs["time"] = times > 0, abs(times)
+    pairs = np.empty(len(times), [("event", int), ("time", float)])
+    pairs["event"], pairs["time"] = (times.real > 0) + 2 * is_competing(times), abs(times)
     return pairs
 
 

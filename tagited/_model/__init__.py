@@ -1,7 +1,15 @@
 """The fitted model: a frozen value that projects, scores, describes itself and is saved."""
 
 from .counting import PAIRS, REPEATS, Counting, length_scales, record_sizes
-from .covariates import Covariate, Summary, contrasts_of, encode_covariates, learn_covariates
+from .covariates import (
+    Covariate,
+    Summary,
+    contrasts_of,
+    encode_covariates,
+    held_values,
+    learn_covariates,
+)
+from .drift import DriftWarning
 from .explanations import Explanation, Reason
 from .file import load_model, save_model
 from .layout import (
@@ -14,7 +22,7 @@ from .layout import (
     with_unit_columns,
     without_prior,
 )
-from .losses import LOSSES, Baseline, Hazard, Logistic, Loss
+from .losses import LOSSES, Baseline, Censoring, Hazard, Logistic, Loss
 from .model import (
     MEMBER_EVENTS,
     Batch,

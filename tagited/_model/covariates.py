@@ -17,6 +17,8 @@ from .phenotypes import SMALLEST_GROUP
 
 MAX_CATEGORIES = 500
 MANY_VALUES = 20
+# A value is absurd this many standard deviations past the range, and this factor from the mean.
+ABSURD_DEVIATIONS, ABSURD_FACTOR = 10, 3
 NUMBER = re.compile(r"[-+]?\d*\.?\d+")
 TRUTHS = {"false": "0", "true": "1"}  # a flag is text in a file, and a number in a frame
 
@@ -40,11 +42,12 @@ class Covariate:
     scale: float = 1.0
     flags_missing: bool = False
     # The training values' range, widened to whole standard deviations, as the extremes themselves
-    # are single patients'. New values are held to it.
+    # are single patients'.
     bounds: list[float] | None = None
     floor: float = 0.0  # well below the least training value, if all were positive
     covers_most: bool = False  # whether nearly all training patients had one of the categories
     gap: float | None = None  # between the values of a number that has only two
+    extrapolates: bool = False  # whether its term goes on past the bounds, unless a value is absurd
 
     @property
     def columns(self) -> list[str]:
@@ -78,8 +81,21 @@ class Covariate:
             places = self._places(column)
             own = [places == place for place in range(len(self.categories))]
         else:
-            own = [np.clip(self._standardised(column), *(self.bounds or (-np.inf, np.inf)))]
+            values = self._standardised(column)
+            own = [np.where(self.is_held(column), self._clipped(values), values)]
         return own + [is_missing(column)] * self.flags_missing
+
+    def is_held(self, column: NDArray) -> NDArray[np.bool_]:
+        """Find the values that are scored as the nearer end of the training range."""
+        if self.categories is not None:
+            return np.zeros(len(column), bool)
+        values = self._standardised(column)
+        excess = abs(values - self._clipped(values))
+        if not self.extrapolates:
+            return excess > 1e-6
+        factors = 1 + values * self.scale / (self.mean or 1e-100)
+        is_plausible = (factors > 1 / ABSURD_FACTOR) & (factors < ABSURD_FACTOR)
+        return (excess > ABSURD_DEVIATIONS) & ~is_plausible
 
     def strangers(self, column: NDArray) -> tuple[int, int, Counter[str]]:
         """Count the known values, those unlike any in training, and a few of those by value."""
@@ -95,21 +111,25 @@ class Covariate:
             strange |= (values > 0) & (values < self.floor)
         return len(column), int(strange.sum()), Counter(texts(column[strange][:1000]))
 
-    def check(self, n_known: int, n_strange: int, examples: Counter[str]) -> None:
-        """Refuse a batch in other units, or with other names for its categories."""
+    def drift(self, n_known: int, n_strange: int, examples: Counter[str]) -> str | None:
+        """Say if a batch seems to be in other units, or to have other names for its categories."""
         shown = ", ".join(value for value, _ in examples.most_common(3))
         if self.categories is None and is_far_above(n_strange, n_known, 0):
-            raise ValueError(
+            return (
                 f"Covariate {self.name!r} is far outside its range in training for {n_strange:,} "
                 f"of {n_known:,} patients, as in {shown}. There its mean was {self.mean:.3g}, with "
                 f"a standard deviation of {self.scale:.3g}. Check its unit."
             )
         # One new category for everybody is a new site or year, and adds nothing.
         if self.covers_most and len(examples) > 1 and is_far_above(n_strange, n_known, 0.8):
-            raise ValueError(
+            return (
                 f"Covariate {self.name!r} holds {shown}, but in training it held "
                 f"{', '.join(map(str, (self.categories or [])[:10]))}. Spell them alike."
             )
+        return None
+
+    def _clipped(self, standardised: NDArray) -> NDArray[np.float64]:
+        return np.clip(standardised, *(self.bounds or (-np.inf, np.inf)))
 
     def _places(self, column: NDArray) -> NDArray[np.intp]:
         distinct, rows = np.unique(np.array(texts(column), object), return_inverse=True)
@@ -205,7 +225,11 @@ def learn_covariates(summaries: dict[str, Summary]) -> list[Covariate]:
             floor = 2 ** np.floor(np.log2(summary.least) - 1) if summary.least > 0 else 0
             moments = float(summary.mean), summary.scale
             gap = float(summary.most - summary.least) if len(summary.values) == 2 else None
-            covariates.append(Covariate(name, None, *moments, flags, bounds, float(floor), gap=gap))
+            covariates.append(
+                Covariate(
+                    name, None, *moments, flags, bounds, float(floor), gap=gap, extrapolates=not gap
+                )
+            )
     return covariates
 
 
@@ -254,6 +278,12 @@ def covariate_columns(covariates: Sequence[Covariate], X: CountTensor) -> list[N
     if absent:
         raise ValueError(f"The model needs the covariates {absent}: use X.with_covariates(table).")
     return [column for column in columns if column is not None]
+
+
+def held_values(covariates: Sequence[Covariate], X: CountTensor) -> dict[str, NDArray[np.bool_]]:
+    """Return, by covariate, the patients whose value is held to the training range."""
+    pairs = zip(covariates, covariate_columns(covariates, X), strict=True)
+    return {covariate.name: covariate.is_held(column) for covariate, column in pairs}
 
 
 def encode_covariates(covariates: Sequence[Covariate], X: CountTensor) -> NDArray[np.float64]:

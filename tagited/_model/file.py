@@ -50,6 +50,7 @@ def save_model(model: Model, owner: dict[str, Any], path: str | PathLike[str]) -
         "projection_prior": model.prior,
         "volume": list(head.volume_steps),
         "length_power": head.length_power,
+        "has_patient_weights": head.has_patient_weights,
         "passes": model.sparse and {name: getattr(model.sparse, name) for name in PASSES},
         "outcomes": list(map(asdict, head.endpoints)),
         "covariates": list(map(asdict, head.covariates)),
@@ -166,6 +167,7 @@ def _restored(header: dict[str, Any], arrays: Arrays) -> Model:
             intervals,
             array("member_levels", n_outputs, rank, least=0, gaps=True),
             float(header["length_power"]),
+            bool(header["has_patient_weights"]),
         ),
         FitRecord(
             [Iteration(*iteration) for iteration in header["history"]],
@@ -237,7 +239,8 @@ def _from_format_2(header: dict[str, Any], arrays: Arrays) -> tuple[dict[str, An
             return _triplets(arrays(name, n_codes, len(header["phenotype_names"])))
         return np.full(shape, np.nan) if name == "member_levels" else arrays(name, *shape)
 
-    return header | {"format": 3, "length_power": 0, "passes": None}, migrated_arrays
+    new = {"format": 3, "length_power": 0, "has_patient_weights": False, "passes": None}
+    return header | new, migrated_arrays
 
 
 def _triplets(matrix: Any) -> NDArray[np.float64]:

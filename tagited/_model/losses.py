@@ -146,31 +146,69 @@ class Baseline:
         return np.asarray(np.interp(np.asarray(times, float), self.times, self.hazards))
 
 
+@dataclass(frozen=True, eq=False)
+class Censoring:
+    """Kaplan and Meier's G(t): the chance of not being censored before t."""
+
+    ends: NDArray[np.float64]  # of the intervals on which it is constant
+    chances: NDArray[np.float64]
+
+    def shares_after(self, times: NDArray, edges: NDArray) -> NDArray[np.float64]:
+        """Return (times, pieces): the expected share of each piece followed after each time."""
+        knots = np.append(0, self.ends)
+        areas = np.append(0, np.cumsum(self.chances * np.diff(knots)))  # ∫ G, from 0 to each knot
+        until_time, until_edge = np.interp(times, knots, areas), np.interp(edges, knots, areas)
+        followed = np.diff(np.maximum(until_edge, until_time[:, None]))
+        chances = self.chances[self.ends[:-1].searchsorted(times)]
+        return followed / np.outer(chances, np.diff(edges))
+
+
 @dataclass(frozen=True)
 class Hazard(LogLinkLoss):
     """Proportional hazards for grouped times, after Prentice and Gloeckler (1978).
 
-    A target is the time of the event, or minus that at which follow-up ended without one. An event
-    is only taken to lie in its piece of the baseline, so ties need no correction. With r = eˢ:
+    An event is only taken to lie in its piece of the baseline, so ties need no correction. With
+    r = eˢ:
 
         loss = r H₀(the time survived) − event × log(1 − exp(−r ΔH₀(its piece)))
+
+    After a competing event a patient stays at risk for as long as they would have been followed,
+    as in Fine and Gray (1999). So 1 − exp(−r H₀) is the cumulative incidence.
     """
 
     baseline: Baseline
+    censoring: Censoring | None = None  # needed only with competing events
     has_times = True
+
+    def encode(self, signed_times: NDArray) -> NDArray[np.float64]:
+        """Return real targets. Competing events lie below −2 × the baseline's end."""
+        end = self.baseline.times[-1]
+        times = np.where(signed_times.real > end, -end, signed_times.real.clip(min=-end))
+        return np.where(signed_times.imag, signed_times.imag.clip(min=-end) - 2 * end, times)
 
     def locate(self, targets: NDArray) -> tuple[NDArray, NDArray, NDArray]:
         """Return the time that each row survived, its piece, and whether the event came there."""
         edges = np.array(self.baseline.times)
-        times = np.minimum(abs(targets), edges[-1])
-        pieces = np.maximum(edges.searchsorted(times) - 1, 0)
-        has_event = (targets > 0) & (targets <= edges[-1])
+        times = np.where(targets < -edges[-1], -2 * edges[-1] - targets, abs(targets))
+        pieces = edges[1:-1].searchsorted(times)
+        has_event = targets > 0
         return np.where(has_event, edges[pieces], times), pieces, has_event
+
+    def after_competing(self, targets: NDArray) -> tuple[NDArray, NDArray]:
+        """Return the rows with a competing event, and their later share of each piece at risk."""
+        edges = np.array(self.baseline.times)
+        rows = np.flatnonzero(targets < -edges[-1])
+        if self.censoring is None:
+            return rows, np.zeros((len(rows), len(edges) - 1))
+        return rows, self.censoring.shares_after(-2 * edges[-1] - targets[rows], edges)
 
     def derivatives(self, targets: NDArray, scores: NDArray) -> Derivatives:
         survived, pieces, has_event = self.locate(targets)
         rates = self.inverse_link(scores)
-        exposures = rates * self.baseline.at(survived)
+        hazards = self.baseline.at(survived)
+        rows, shares = self.after_competing(targets)
+        hazards[rows] += shares @ np.diff(self.baseline.hazards)
+        exposures = rates * hazards
         steps = rates * np.diff(self.baseline.hazards)[pieces]
         odds = has_event / exprel(steps)  # x / (eˣ − 1)
         value = exposures - has_event * np.log(-np.expm1(-steps))

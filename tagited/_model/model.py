@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate
 from typing import Any, NamedTuple, Self
 
@@ -17,7 +17,8 @@ from .._checks import check_choice
 from .._kernels import Rows
 from .._tensor import CountTensor, joined_parts
 from .counting import Counting, length_scales, record_sizes
-from .covariates import Covariate, covariate_columns, encode_covariates, is_far_above
+from .covariates import Covariate, covariate_columns, encode_covariates, held_values
+from .drift import DriftWarning, Novelty
 from .explanations import Explanation, Reason, leading_reasons
 from .layout import Layout, project, project_codes, split_scale, with_unit_columns
 from .outputs import Features, Head
@@ -93,6 +94,7 @@ class Model(Value):
     sparse: SparseProjection | None = None  # without one, patients are projected on the factors
     dtype: str = "float64"
     n_threads: int | None = None
+    allow_drift: bool = False
 
     def __post_init__(self) -> None:
         for factor in self.factors:
@@ -155,25 +157,28 @@ class Model(Value):
         self, tensors: Blocks[CountTensor], for_head: bool, warn: bool = True
     ) -> Blocks[Batch]:
         """Return a batch of new patients, unless it cannot be read."""
-        batches, (unread, strangers) = tensors.step(_read_and_count, self, for_head)
-        for covariate, counts in zip(self.head.covariates, strangers, strict=False):
-            covariate.check(*counts)
-        n_patients, total_share, n_ignored, n_events = unread
-        expected = self.vocabulary.unknown_share if any(map(np.any, self.usable)) else 1
-        if is_far_above(total_share, n_patients, expected):
-            unknown = tensors.sum(_unknown_codes, self).most_common(5)
+        batches, sums = tensors.step(_read_and_count, self, for_head)
+        novelty = Novelty(*sums)
+        drifts = self._drifts(tensors, novelty)
+        if drifts and not self.allow_drift:
             raise ValueError(
-                f"On average {total_share / n_patients:.0%} of a patient's events have a code that "
-                f"the model does not know, where its training data would explain {expected:.0%}. "
-                f"The commonest are {', '.join(code for code, _ in unknown)}. Check the coding "
-                "system and the roll-up."
+                f"{drifts[0]} If the data is right, set allow_drift=True or give --allow-drift."
             )
-        if n_ignored and warn:
-            message = f"{n_ignored:,.10g} of {n_events:,.10g} events have a code that the model"
+        for message in drifts + novelty.held():
+            warnings.warn(message, DriftWarning, 5)
+        if novelty.n_ignored and warn:
             warnings.warn(
-                f"{message} does not know, and are in no phenotype.", UnknownCodesWarning, 5
+                f"{novelty.n_ignored:,.10g} of {novelty.n_events:,.10g} events have a code that "
+                "the model does not know, and are in no phenotype.",
+                UnknownCodesWarning,
+                5,
             )
         return batches
+
+    def drifts(self, X: CountTensor) -> list[str]:
+        """Return the ways in which X is coded otherwise than the training data."""
+        novelty = _read_and_count(X, self, True)[1]
+        return self._drifts(Local(X), novelty) + novelty.held()
 
     def project(self, X: CountTensor) -> Rows | NDArray[np.float64]:
         """Return (patients, rank): the events by phenotype, as counted; sparse if those are."""
@@ -398,6 +403,11 @@ class Model(Value):
     def _read(self, X: CountTensor, for_head: bool, warn: bool = True) -> Batch:
         return self.read(Local(X), for_head, warn).only("Scoring")
 
+    def _drifts(self, tensors: Blocks[CountTensor], novelty: Novelty) -> list[str]:
+        expected = self.vocabulary.unknown_share if any(map(np.any, self.usable)) else 1
+        unknown_codes = partial(tensors.sum, _unknown_codes, self)
+        return novelty.drifts(self.head.covariates, expected, unknown_codes)
+
     def _output_number(self, output: str | None) -> int:
         names = [each.name for each in self.head.outputs]
         output = names[0] if output is None and len(names) == 1 else output
@@ -507,23 +517,26 @@ def members_of(loadings: Rows | NDArray) -> scipy.sparse.csr_array:
     return scipy.sparse.csr_array(loadings >= least)
 
 
-def _read_and_count(
-    X: CountTensor, model: Model, for_head: bool
-) -> tuple[Batch, tuple[NDArray, list[tuple]]]:
+def _read_and_count(X: CountTensor, model: Model, for_head: bool) -> tuple[Batch, Novelty]:
     """Return X as a batch, and how much of it is unlike the training data."""
     events, known = X.all_events, model.known(X)
     has_events = events > 0
     unknown_shares = 1 - known.all_events[has_events] / events[has_events]
     ignored = events - X.restricted([places >= 0 for places in model._places(X)]).all_events
-    n_ignored = ignored[ignored > 1e-12 * events].sum()  # and not just added in another order
-    unread = np.array([has_events.sum(), unknown_shares.sum(), n_ignored, events.sum()])
     covariates, sizes = model.head.covariates if for_head else (), np.empty((len(X), 0))
-    strangers = map(Covariate.strangers, covariates, covariate_columns(covariates, X))
+    novelty = Novelty(
+        has_events.sum(),
+        unknown_shares.sum(),
+        ignored[ignored > 1e-12 * events].sum(),  # and not just added in another order
+        events.sum(),
+        list(map(Covariate.strangers, covariates, covariate_columns(covariates, X))),
+        {name: int(rows.sum()) for name, rows in held_values(covariates, X).items()},
+    )
     if for_head and model.counting.volume != "none":
         n_threads = kernels.thread_count(model.n_threads, X.nnz)
         counted = X if model.counting.volume == "all" else known
         sizes = record_sizes(counted, n_threads, model.vocabulary.groups(X))
-    return Batch(X, sizes), (unread, list(strangers))
+    return Batch(X, sizes), novelty
 
 
 def _unknown_codes(X: CountTensor, model: Model) -> Any:

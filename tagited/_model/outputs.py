@@ -97,10 +97,11 @@ class Output:
         """What two fits agree on, even if one of them met fewer classes."""
         return self.endpoint.name, self.label
 
-    def truth(self, column: NDArray) -> NDArray[np.float64]:
+    def truth(self, column: NDArray) -> NDArray:
         """Return the labels as numbers: 1 and 0 for the class and the rest; NaN if unknown."""
         values = np.ma.getdata(column) == self.label if self.is_class else np.ma.getdata(column)
-        return np.where(is_missing(column), np.nan, values).astype(float)
+        kind = complex if np.iscomplexobj(values) else float  # as signed times may be
+        return np.where(is_missing(column), np.nan, values).astype(kind)
 
 
 class Features(NamedTuple):
@@ -142,6 +143,7 @@ class Head(Value):
     # (outputs, rank): a typical member's feature, in those standard deviations; NaN if unknown
     member_levels: NDArray[np.float64]
     length_power: float = 0.0  # of the `length_scales` of the phenotypes' features
+    has_patient_weights: bool = False  # whether it was fitted with `sample_weight`
 
     @property
     def other_effects(self) -> tuple[list[str], NDArray[np.float64]]:

@@ -158,7 +158,7 @@ def column_values(column: Any) -> NDArray:
     array = _as_objects(series.to_list()) if isinstance(series, nw.Series) else _as_array(column)
     if array.ndim != 1:
         raise ValueError(f"A column must have one value per row, not shape {array.shape}.")
-    if array.dtype.kind in "biuf" and not np.ma.is_masked(array):
+    if array.dtype.kind in "biufc" and not np.ma.is_masked(array):
         return np.asarray(array)
     values = [None if is_null(value) else value for value in array.tolist()]
     if all(value is None or isinstance(value, Number | np.bool) for value in values):

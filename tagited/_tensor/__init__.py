@@ -15,4 +15,5 @@ from .._tables import (
     texts,
 )
 from ._count_tensor import CountTensor, Origin, as_tensor, joined_parts
+from ._leaks import refuse_leaks
 from ._tally import Entries, Tally, merge, select

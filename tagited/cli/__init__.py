@@ -31,6 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         ):
             warnings.filterwarnings("ignore", "The stage")  # the report says so, in its own words
             warnings.filterwarnings("ignore", ".* the model does not know")  # so does each command
+            warnings.showwarning = lambda message, *_, **__: note(str(message))
             command.run(args)
         sys.stdout.flush()
     except BrokenPipeError:

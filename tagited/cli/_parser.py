@@ -193,6 +193,7 @@ def _add_predict(subparsers: Any) -> None:
     add("--loadings", action="store_true", help="add each phenotype's events as columns")
     add("--reasons", type=at_least(1), metavar="N", help="add what raises each score most")
     add("--times", type=numbers, metavar="T,T", help="for a time to event, add the risks by then")
+    add("--allow-drift", action="store_true", help="score patients unlike the training ones")
     add_run_options(parser, seed=False)
     parser.set_defaults(command="predict")
 

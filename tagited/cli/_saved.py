@@ -42,6 +42,7 @@ def read_labelled(
     if args.horizon is not None and not any(endpoint.baseline for endpoint in endpoints):
         raise ValueError("--horizon needs a model of a time to event.")
     cohort = read_records(estimator, args)
+    _take_saved_columns(estimator, table_for(cohort, args.labels, args), columns, args)
     for endpoint, column in zip(endpoints, columns, strict=True):
         positive, kind = value_for(column, args.positive, columns), _kind(endpoint)
         if endpoint.baseline and value_for(column, args.time, columns):
@@ -56,6 +57,23 @@ def read_labelled(
     return cohort, {
         e.name: _labels(e, cohort.targets[c]) for e, c in zip(endpoints, columns, strict=True)
     }
+
+
+def _take_saved_columns(
+    estimator: Estimator, labels: Table, targets: Sequence[str], args: argparse.Namespace
+) -> None:
+    """Default --weight and --time to the model's columns, where the labels have them."""
+    reading, model = estimator.metadata_.get(READING, {}), estimator.model_
+
+    def is_present(column: str | None) -> bool:
+        return bool(column and has_column(labels, column, beside=[model.vocabulary.patient]))
+
+    if args.weight is None and is_present(reading.get("weight")):
+        args.weight = reading["weight"]
+    for endpoint, target in zip(model.head.endpoints, targets, strict=True):
+        time = reading.get("times", {}).get(endpoint.name)
+        if not value_for(target, args.time, targets) and is_present(time):
+            args.time = [*args.time, f"{target}={time}"]
 
 
 def _kind(endpoint: Endpoint) -> Any:

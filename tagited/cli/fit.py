@@ -56,6 +56,8 @@ def run(args: argparse.Namespace) -> None:
         )
     reading = pinned(wide_columns(args), X)
     reading |= {"missing": args.missing, "chosen by": choosing_columns(args)}
+    times = {name: value_for(name, args.time, args.target or []) for name in cohort.targets}
+    reading |= {"weight": args.weight, "times": {k: v for k, v in times.items() if v}}
     model.metadata_ = {READING: reading} if any(reading.values()) else {}
     details = {"descriptions": descriptions, "account": cohort.account, "title": args.title}
     report = build_report(model, X, y, sample_weight=weights, random_state=args.seed, **details)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from .._estimators import load
 from .._files import write_csv
-from .._model import Model, Output
+from .._model import Model, Output, held_values
 from .._tensor import CountTensor
 from ._console import note
 from ._saved import read_records, with_covariates
@@ -20,7 +20,7 @@ Columns = list[tuple[str, NDArray]]
 
 def run(args: argparse.Namespace) -> None:
     estimator = load(args.model)
-    model = replace(estimator.model_, n_threads=args.threads)
+    model = replace(estimator.model_, n_threads=args.threads, allow_drift=args.allow_drift)
     mode, predicted = model.vocabulary.mode_number(args.mode or 0), model.head.endpoints
     if predicted and not args.loadings and mode not in {endpoint.mode for endpoint in predicted}:
         modes = sorted({model.vocabulary.modes[endpoint.mode] for endpoint in predicted})
@@ -34,6 +34,9 @@ def run(args: argparse.Namespace) -> None:
     if mode == 0:
         columns += [("events", events), ("known_events", known)]
         columns.append(("no_known_event", (known == 0).astype(int)))
+        if any(covariate.categories is None for covariate in model.head.covariates):
+            is_held = np.any(list(held_values(model.head.covariates, X).values()), axis=0)
+            columns.append(("covariate_held", is_held.astype(int)))
     if args.times:
         columns += _risks(model, X, args.times)
     if args.reasons:

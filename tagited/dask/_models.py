@@ -120,7 +120,8 @@ def _applied(columns: Columns, estimator: Estimator, cohort: ClusterCohort) -> d
     """Start the work, and return its result as a frame with a partition for each block."""
     _check_types(estimator, cohort)
     check_is_fitted(estimator)
-    model = replace(estimator.model_, n_threads=estimator.n_threads or cohort.n_threads)
+    n_threads = estimator.n_threads or cohort.n_threads
+    model = replace(estimator.model_, n_threads=n_threads, allow_drift=estimator.allow_drift)
     if predicts := columns is not _loadings:
         endpoints = model.head.endpoints
         if not any(

@@ -31,6 +31,9 @@ def with_resident(blocks: ClusterBlocks, work: Callable[[Blocks], Result]) -> Re
         try:
             return work(ResidentBlocks(residence, 0))
         except OSError as error:
+            # Dask's own errors of communication have no number. A full disk's has.
+            if error.errno and not isinstance(error, ConnectionError | TimeoutError):
+                raise
             failure = error
         finally:
             blocks.client.cancel(residence.futures)

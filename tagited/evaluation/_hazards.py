@@ -8,25 +8,31 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, clone
 
 from .._estimators import is_pair, paired_times
-from .._metrics import concordance
+from .._metrics import concordance, is_competing, staying
 
 
 @dataclass(eq=False, repr=False)
 class Hazards(BaseEstimator):
     """Proportional hazards by a Poisson model, with Nelson and Aalen's hazard as the exposure.
 
-    Its `y` is a structured array of events and times, or signed times as in the metrics.
+    Its `y` is a structured array of events and times, or signed times as in the metrics. After a
+    competing event a patient stays at risk, by the chance of not being censored.
     """
 
     model: Any
 
     def fit(self, X: Any, y: Any, sample_weight: NDArray | None = None) -> Self:
         times, weights = _times_and_weights(y, sample_weight)
-        places = np.unique(abs(times), return_inverse=True)[1]
+        levels, places = np.unique(abs(times), return_inverse=True)
+        has_event, chances = times.real > 0, staying(times, weights, levels)
+        lingering = is_competing(times) / chances[places]
+        entering = np.bincount(places, weights * lingering)
         at_risk = np.bincount(places, weights)[::-1].cumsum()[::-1]
-        hazards = (np.bincount(places, weights * (times > 0)) / at_risk).cumsum()
-        exposures = np.maximum(hazards[places], 1e-9)
-        rates = (times > 0) / exposures
+        at_risk += chances * (entering.cumsum() - entering)
+        steps = np.bincount(places, weights * has_event) / at_risk
+        later = (chances * steps).sum() - (chances * steps).cumsum()
+        exposures = np.maximum(steps.cumsum()[places] + lingering * later[places], 1e-9)
+        rates = has_event / exposures
         self.model_ = clone(self.model).fit(X, rates, sample_weight=weights * exposures)
         return self
 

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn import config_context
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.decomposition import PCA
 from sklearn.ensemble import RandomForestClassifier
@@ -127,7 +128,8 @@ def fitted(model: Any, X: Any, study: Study) -> Any:
     if isinstance(model, PoissonCP) or not np.ptp(study.weights):
         return model.fit(X, y)
     step = f"{model.steps[-1][0]}__" if isinstance(model, Pipeline) else ""
-    return model.fit(X, y, **{f"{step}sample_weight": study.weights})
+    with config_context(enable_metadata_routing=False):  # these models request no metadata
+        return model.fit(X, y, **{f"{step}sample_weight": study.weights})
 
 
 def downstream_models(

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._checks import check_choice, check_whole
-from .._estimators import is_pair, joined, paired_times, patient_weights, rows_of
+from .._estimators import is_pair, joined, outcome_names, paired_times, patient_weights, rows_of
 from .._metrics import METRICS, Metric
 from .._solvers import MAX_RANK
-from .._tensor import CountTensor, as_tensor, column_values, is_missing
+from .._tensor import CountTensor, as_tensor, column_values, is_missing, refuse_leaks
 
 StudyKind = Literal["classification", "regression", "survival"]
 
@@ -40,6 +40,7 @@ class Study:
     @classmethod
     def of(cls, X: Any, y: Any, kind: StudyKind | None, sample_weight: Any = None) -> Self:
         X, weights = as_tensor(X), patient_weights(as_tensor(X), y, sample_weight)
+        refuse_leaks(outcome_names(y), X)
         if is_pair(y) or kind == "survival":
             check_choice("For a time to event, kind", kind, (None, "survival"))
             y, kind = paired_times(y, "y"), "survival"
@@ -59,7 +60,7 @@ class Study:
         classifies = check_kind(kind) == "classification"
         if not classifies and (is_text or not np.isfinite(levels).all()):
             raise ValueError(f"For {kind}, y must hold finite numbers.")
-        outcome = np.zeros(len(X), int if classifies else float)
+        outcome = np.zeros(len(X), int if classifies else np.result_type(levels, float))
         outcome[labelled] = numbers if classifies else levels[numbers]
         study = cls(X, outcome, weights / weights[labelled].mean(), kind, labelled)
         if (fewest := study.smallest_class(labelled)) < MIN_PER_CLASS:
@@ -75,7 +76,7 @@ class Study:
     @property
     def classes(self) -> NDArray[np.intp]:
         """Each patient's class, or whether they had the event. Numbers are all of one class."""
-        by_kind = {"classification": self.y, "survival": self.y > 0, "regression": 0 * self.y}
+        by_kind = {"classification": self.y, "survival": self.y.real > 0, "regression": 0 * self.y}
         return by_kind[self.kind].astype(np.intp)
 
     @property

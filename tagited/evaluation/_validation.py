@@ -21,6 +21,15 @@ from ._results import aligned
 EVERYONE = "all"
 MAX_SUBGROUPS = 200
 DRIFTING_CODES = 10
+WEIGHT_REMARKS = {  # by whether the fit, and the validation, had weights
+    (False, False): [],
+    (False, True): ["These figures are weighted. The numbers of patients are not."],
+    (True, True): ["The model was fitted with weights, and these figures are weighted too."],
+    (True, False): [
+        "The model was fitted with weights, but these figures have none, so they may describe "
+        "another population. Pass sample_weight, or give --weight."
+    ],
+}
 
 
 class MetricRow(NamedTuple):
@@ -62,6 +71,7 @@ class Validation:
     assessments: list[Assessment]
     drift: list[Drift]  # every phenotype, and then the codes that moved most
     unknown_share: float  # of the events: those with a code that the fit did not know
+    remarks: list[str]  # on weights, and on how these patients are unlike the training ones
 
     @property
     def metrics(self) -> list[MetricRow]:
@@ -97,7 +107,7 @@ class Validation:
             for a in self.assessments
             if a.why_not
         )
-        return "\n".join([aligned([MetricRow._fields, *rows]), *gaps])
+        return "\n".join([aligned([MetricRow._fields, *rows]), *gaps, *self.remarks])
 
     def _repr_html_(self) -> str:
         return html_table(MetricRow._fields, self.metrics)
@@ -140,7 +150,8 @@ def validate(
         times = endpoint.outputs[0].truth(columns[endpoint.name])
         own = horizon or _followed_to(endpoint.horizon or 0, abs(times[~np.isnan(times)]))
         fitted = fitted.with_endpoint(endpoint.name, horizon=own)
-    expectations, partitions, assessments = fitted.expectations(X), list(_partitions(X, groups)), []
+    expectations = fitted.expectations(X, check=False)
+    partitions, assessments = list(_partitions(X, groups)), []
     for output, as_saved in zip(fitted.head.outputs, model.model_.head.outputs, strict=True):
         outcomes, known = known_outcomes(output, X, columns[output.endpoint.name], weights)
         why_not, by_group = outcomes.shortfall("codes" if output.endpoint.mode else "patients"), {}
@@ -157,7 +168,14 @@ def validate(
         name = f"{output.name} by {output.endpoint.horizon:g}" if is_moved else output.name
         assessments.append(Assessment(name, output, int(known.sum()), by_group, why_not))
     unknown_share = 1 - fitted.known(X).all_events.sum() / (X.all_events.sum() or 1)
-    return Validation(len(X), assessments, _drift(fitted, X), max(float(unknown_share), 0))
+    remarks = WEIGHT_REMARKS[fitted.head.has_patient_weights, weights is not None]
+    return Validation(
+        len(X),
+        assessments,
+        _drift(fitted, X),
+        max(float(unknown_share), 0),
+        [*remarks, *fitted.drifts(X)],
+    )
 
 
 def labels_for(model: Model, X: CountTensor, y: Any, labeled: Any) -> dict[str, NDArray]:

@@ -8,6 +8,7 @@ import jinja2
 import numpy as np
 
 from .._estimators import Supervised
+from .._metrics import is_competing
 from .._model import SMALLEST_GROUP, Endpoint
 from .._tensor import is_missing
 from ..evaluation import EVERYONE, Validation
@@ -82,11 +83,12 @@ def _outcome(report: Findings, outcome: Endpoint) -> Facts:
     column = report.y[outcome.name]
     unknown = is_missing(column)
     if outcome.baseline:
-        n_events = int((outcome.outputs[0].truth(column) > 0).sum())
-        groups = [
-            ("with the event", n_events),
-            ("without, while followed", int((~unknown).sum()) - n_events),
-        ]
+        times = outcome.outputs[0].truth(column)[~unknown]
+        n_events, n_competing = int((times.real > 0).sum()), int(is_competing(times).sum())
+        groups = [("with the event", n_events)]
+        if n_competing:
+            groups.append(("with a competing event first", n_competing))
+        groups.append(("without, while followed", len(times) - n_events - n_competing))
     elif outcome.classes is None:
         groups = [("known", int((~unknown).sum()))]
     else:

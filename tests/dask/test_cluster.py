@@ -1,5 +1,6 @@
 """These run on two worker processes. The last one kills a worker."""
 
+import errno
 import os
 import pickle
 import re
@@ -133,10 +134,10 @@ def test_the_default_method_and_choice_of_strength_match_one_machine(cohort, loc
     expected = TaGiTeDClassifier(4, **options).fit(local.X, stay.values, stay.labeled)
     model = on_cluster.fit(TaGiTeDClassifier(4, **options), cohort, "stay")
     assert model.guidance_ == expected.guidance_ > 0
-    assert_same_factors(model, expected, 1e-3)
+    assert_same_factors(model, expected, 1e-8)
     probabilities = gathered(on_cluster.predict_proba(model, cohort))
     assert list(probabilities) == ["stay=0", "stay=1"]
-    assert_allclose(probabilities, expected.predict_proba(local.X), atol=1e-3)
+    assert_allclose(probabilities, expected.predict_proba(local.X), atol=1e-6)
 
 
 def test_several_tasks_with_covariates_match_one_machine(cohort, local, tables):
@@ -164,7 +165,7 @@ def test_a_written_cohort_of_parts_is_fitted_as_on_one_machine(client, tables, t
     model = on_cluster.fit(TaGiTeDClassifier(4, **BRIEF), cohort)
     probabilities = gathered(on_cluster.predict_proba(model, cohort))
     assert outsider not in probabilities.index
-    assert_allclose(probabilities, expected.predict_proba(local.X), atol=1e-3)
+    assert_allclose(probabilities, expected.predict_proba(local.X), atol=1e-6)
 
     parts, new = [["diagnosis"], ["medicine"]], events[:50].assign(medicine=None)
     risks = on_cluster.predict_proba(model, on_cluster.read_events(new, MODES, "n", parts=parts))
@@ -423,6 +424,14 @@ def test_the_example_in_the_docs_runs(client, tables, tmp_path, monkeypatch):
     assert len(pd.read_parquet(tmp_path / "risks")) > 680
 
 
+def test_a_full_disk_is_not_taken_for_a_lost_worker(cohort):
+    def fill_the_disk(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with pytest.raises(OSError, match="No space left"):
+        with_resident(cohort.blocks, lambda blocks: blocks.sum(fill_the_disk))
+
+
 def test_a_fit_survives_a_worker_that_dies_midway(client, cohort, local, monkeypatch):
     [victim] = client.who_has(cohort.blocks.futures)[cohort.blocks.futures[0].key]
     process = client.run(os.getpid, workers=[victim])[victim]
@@ -449,15 +458,16 @@ def test_weights_costs_and_times_agree_with_one_machine(loss, client):
     cohort = demo_cohort(800)
     X, ids, rng = cohort.X, cohort.X.ids, np.random.default_rng(0)
     columns = {mode: X.labels[n][X.coords[:, n]] for n, mode in enumerate(X.modes)}
-    labels = {"patient": ids, "stay": cohort.y_binary, "cost": cohort.y_continuous}
+    labels = {"patient": ids, "cost": cohort.y_continuous}
+    labels["stay"] = np.where(rng.random(800) < 0.2, 2, cohort.y_binary)
     labels = pd.DataFrame(labels | {"days": rng.uniform(1, 99, 800), "w": rng.gamma(4, size=800)})
     spread = on_cluster.read_events(dd.from_pandas(pd.DataFrame(columns), 3), X.modes)
     spread = spread.with_labels(dd.from_pandas(labels, 2), ["stay", "cost", "days", "w"])
     name, times = ("cost", None) if loss == "tweedie" else ("stay", {"stay": "days"})
     model = TaGiTeD(4, tasks={name: loss}, guidance=0, random_state=0)
-    y = labels.cost if times is None else np.rec.fromarrays([labels.stay > 0, labels.days])
+    y = labels.cost if times is None else np.rec.fromarrays([labels.stay, labels.days])
     X = pytest.importorskip("tagited.io").read_events(columns, X.modes).X.reindex(ids)
     expected = model.fit(X, {name: np.asarray(y)}, sample_weight=labels.w.to_numpy()).coef_
     assert_allclose(
-        on_cluster.fit(model, spread, name, times=times, weight="w").coef_, expected, atol=0.01
+        on_cluster.fit(model, spread, name, times=times, weight="w").coef_, expected, atol=1e-6
     )

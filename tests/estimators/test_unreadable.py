@@ -1,12 +1,22 @@
 """A model reads other spellings of what it knows, and refuses a batch that it cannot read."""
 
+import copy
+
 import numpy as np
 import pandas as pd
 import pytest
 from cohorts import demo
 from numpy.testing import assert_allclose, assert_array_equal
 
-from tagited import CountTensor, PoissonCP, TaGiTeDClassifier, UnknownCodesWarning, load
+from tagited import (
+    CountTensor,
+    DriftWarning,
+    PoissonCP,
+    TaGiTeDClassifier,
+    UnknownCodesWarning,
+    load,
+)
+from tagited.evaluation import validate
 from tagited.io import read_events
 
 COHORT = demo(600)
@@ -94,13 +104,52 @@ def test_a_covariate_in_other_units_or_words_is_refused(model):
     assert len(model.predict(with_facts(X, ward=np.full(600, 4), age=np.full(600, 85)))) == 600
 
 
-def test_a_single_outlier_is_held_to_the_range_of_training(model):
-    ages, same = X.covariates["age"], X[[0, 0, 0]]
-    oldest, outlier, other = model.explain(with_facts(same, age=[ages.max(), 900, 50])).to_frame()[
-        "age"
+def test_a_covariate_goes_on_past_its_range_unless_absurd(model):
+    oldest = X.covariates["age"].max()
+    with pytest.warns(DriftWarning, match="For 1 patients, covariate 'age'"):
+        explanation = model.explain(
+            with_facts(X[[0] * 9], age=[50, 60, oldest, 125, 900] + [50] * 4)
+        )
+    at_50, at_60, at_oldest, at_125, at_900 = explanation.to_frame()["age"][:5]
+    assert at_125 == pytest.approx(at_50 + 7.5 * (at_60 - at_50))
+    assert 1 <= at_900 / at_oldest < 1.6
+
+
+@pytest.mark.filterwarnings("ignore::tagited.UnknownCodesWarning")
+def test_a_drifted_batch_is_measured_refitted_and_scored_on_request(model, tmp_path):
+    foreign = renamed(X, lambda name: name if name < "G" else f"RX {name}")
+    with pytest.raises(ValueError, match="allow_drift=True or give --allow-drift"):
+        model.predict(foreign)
+    validation = validate(model, foreign, Y)
+    assert validation.metrics
+    assert "the model does not know" in validation.remarks[0] in str(validation)
+    with pytest.warns(DriftWarning, match="the model does not know"):
+        model.refit_head(foreign, Y)
+    willing = copy.deepcopy(model).set_params(allow_drift=True)
+    with pytest.warns(DriftWarning):
+        scores = willing.decision_function(foreign)
+    assert_allclose(scores[:2], [model.decision_function(foreign[[i]])[0] for i in range(2)])
+    willing.save(tmp_path / "model")
+    assert not load(tmp_path / "model").allow_drift
+
+
+@pytest.mark.filterwarnings("ignore::tagited.UnknownCodesWarning")
+def test_crossed_diagnoses_count_beside_unknown_medicines():
+    rng = np.random.default_rng(0)
+    is_ill = rng.random(2000) < 0.3
+    diagnoses = [["a", "b"] if ill else rng.choice(list("cdefghi"), 2) for ill in is_ill]
+    rows = [
+        (patient, diagnosis, f"m{medicine}")
+        for patient, own in enumerate(diagnoses)
+        for medicine in rng.integers(9, size=rng.integers(1, 4))
+        for diagnosis in own
     ]
-    assert oldest / other != 1
-    assert 1 <= outlier / oldest < 1.6
+    modes = ["id", "dx", "rx"]
+    cohort = read_events(pd.DataFrame(rows, columns=modes), modes).X
+    model = TaGiTeDClassifier(pairs="crossed").fit(cohort, rng.random(2000) < 0.05 + 0.4 * is_ill)
+    for medicine in ("m1", "new"):
+        ill = pd.DataFrame({"id": 1, "dx": ["a", "b"], "rx": medicine})
+        assert model.predict_proba(read_events(ill, modes).X)[0, 1] > 0.3
 
 
 def test_a_wide_frame_must_have_most_of_the_columns():

@@ -104,10 +104,11 @@ def test_fit_validate_refit_and_rename(target, metric, tmp_path, monkeypatch, ca
     old = "old.csv --modes id,dx,rx --labels old-labels.csv"
     run(f"fit {old} --target {target} --weight w --out fit")
     new = f"fit/model.npz new.csv --labels new-labels.csv --target {target} --weight w"
-    if "--time" in target:
-        assert main(shlex.split(f"validate {new.replace('--time days', '')} --out no")) == 1
     run(f"validate {new} --group site --out checked")
     found = pd.read_csv("checked/metrics.csv")
+    run("validate fit/model.npz new.csv --labels new-labels.csv --group site --out as-fitted")
+    pd.testing.assert_frame_equal(pd.read_csv("as-fitted/metrics.csv"), found)
+    assert "these figures have none" in run(f"validate {new} --weight '' --out unweighted")
     assert list(found) == ["outcome", "group", "metric", "value", "low", "high"]
     assert (found.group[0], found.metric[0]) == ("all", metric)
     assert found[found.metric == "observed/expected"].value.between(0.8, 1.2).all()

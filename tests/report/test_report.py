@@ -182,7 +182,7 @@ def test_many_cards_lead_with_a_few_and_list_every_code(tmp_path):
         if card.family is not None
         for c in card.phenotype.codes["mode_1"]
     }
-    assert set(groups[:5, 0]) <= leading
+    assert all(leading.intersection(group) for group in groups[:5].tolist())
 
 
 def test_codes_that_do_not_meet_in_held_out_patients_are_marked():

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tagited._model import LOSSES, Baseline, Hazard, Layout
+from tagited._model import LOSSES, Baseline, Censoring, Hazard, Layout
 from tagited._solvers.cp_apr.structure import Overlap, Structure
 from tagited._solvers.heads.design import LossTerm, Targets
 from tagited._solvers.heads.tasks import CodeTask
@@ -31,7 +31,9 @@ def test_loss_derivatives(name):
         np.linspace(-4, 4, 50),
     )
     if loss.has_times:
-        loss, targets = Hazard(Baseline([0, 1, 2, 4], [0, 0.1, 0.5, 0.6])), 10 * targets - 5
+        censoring = Censoring(np.array([1.5, 3, 5]), np.array([1, 0.7, 0.2]))
+        loss = Hazard(Baseline([0, 1, 2, 4], [0, 0.1, 0.5, 0.6]), censoring)
+        targets = loss.encode(5 * targets * np.resize([1, -1, -1j], 50))
     below, at, above = (np.array(loss.derivatives(targets, scores + h)) for h in (-STEP, 0, STEP))
     np.testing.assert_allclose((above - below)[:2] / (2 * STEP), at[1:], atol=1e-6)
 

@@ -46,7 +46,8 @@ def refit_head(model: Model, records: Records, requests: Mapping[str, Task]) -> 
     X = records.tensor
     encoding = Encoding.learn(Local(records), model.vocabulary, requests)
     encoding = encoding.with_volume(model.counting, model.vocabulary)
-    model = replace(model, head=replace(model.head, covariates=encoding.covariates))
+    head = replace(model.head, covariates=encoding.covariates)
+    model = replace(model, head=head, allow_drift=True)  # new patients are why it is refitted
     batch = model.read(Local(X), for_head=True).only("Refitting")
     loadings = model.project(X)
     features = model.features(batch, loadings)

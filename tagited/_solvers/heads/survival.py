@@ -1,7 +1,7 @@
 """The baseline hazard of a time to event: constant on pieces, so that blocks can add up its sums.
 
-A label is the time to the event, or minus the time to the end of a follow-up without one. No edge
-of a piece, and no horizon, is one patient's own time: it has two digits, or many patients share it.
+A label is a signed time, as in the metrics. No edge of a piece, and no horizon, is one patient's
+own time: it has two digits, or many patients share it.
 """
 
 from collections import Counter
@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from scipy.special import exprel
 
 from ..._blocks import Blocks
-from ..._model import SMALLEST_GROUP, Baseline, Hazard, Loss
+from ..._metrics import is_competing, staying
+from ..._model import SMALLEST_GROUP, Baseline, Censoring, Hazard, Loss
 from .design import Design
 
 MAX_PIECES = 20
@@ -27,15 +28,18 @@ class FollowUp:
 
     exits: Counter[float]
     events: Counter[float]
+    competing: Counter[float]
     total_times: Counter[float]
     latest: Counter[float]
 
     @classmethod
     def of(cls, labels: NDArray) -> Self:
-        times = abs(labels[labels != 0])
+        labels = labels[labels != 0]
+        times = abs(labels)
         ends, bins = np.unique(_round(times, BIN_DIGITS, np.ceil), return_inverse=True)
         columns: list[NDArray] = [
-            np.bincount(bins, values) for values in (None, labels[labels != 0] > 0, times)
+            np.bincount(bins, values)
+            for values in (None, labels.real > 0, is_competing(labels), times)
         ]
         columns.append(np.zeros(len(ends)))
         np.maximum.at(columns[-1], bins, times)
@@ -45,6 +49,7 @@ class FollowUp:
         return FollowUp(
             self.exits + other.exits,
             self.events + other.events,
+            self.competing + other.competing,
             self.total_times + other.total_times,
             self.latest | other.latest,
         )
@@ -78,6 +83,19 @@ class FollowUp:
         edges.append(end)
         exposure = sum(count * min(time, end) for time, count in self.exits.items())
         return Baseline(edges, (np.array(edges) * max(n_events, 1) / exposure).tolist())
+
+    def censoring(self) -> Censoring | None:
+        """Return the distribution of censoring, if competing events make it matter."""
+        if not self.competing.total():
+            return None
+        bins = sorted(self.exits)
+        ends = np.array([self.latest[end] for end in bins])
+        uncensored = np.array([self.events[end] + self.competing[end] for end in bins])
+        censored = np.array([self.exits[end] for end in bins]) - uncensored
+        chances = staying(np.append(ends, -ends), np.append(uncensored, censored), ends)
+        # If the last patient's time is an event's, the others would have been followed on.
+        last = chances[-1] * (not censored[-1])
+        return Censoring(np.append(ends, 2 * ends[-1]), np.append(chances, max(last, 1e-300)))
 
     def _reached_by(self, n_patients: float) -> float:
         """Return the last bin to which so many were followed, or else the very last."""
@@ -132,4 +150,6 @@ def _events_and_exposures(
         np.bincount(pieces, weights * values, len(edges) - 1)
         for values in (has_event, rates, rates * shares)
     )
-    return events, ending[::-1].cumsum()[::-1] - ending + partial
+    rows, later_shares = loss.after_competing(design.targets.values[:, k])
+    after_competing = (weights * rates)[rows] @ later_shares
+    return events, ending[::-1].cumsum()[::-1] - ending + partial + after_competing

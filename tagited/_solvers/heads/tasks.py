@@ -12,6 +12,7 @@ from ..._checks import check_choice, check_number
 from ..._model import (
     LOSSES,
     SMALLEST_GROUP,
+    Censoring,
     Counting,
     Covariate,
     Endpoint,
@@ -65,6 +66,7 @@ class Encoder:
     class_weights: NDArray | None = None
     origin: float = 0.0  # numbers are fitted as (label − origin) / unit
     unit: float = 1.0
+    censoring: Censoring | None = None
 
     @classmethod
     def learn(cls, name: str, task: Task, mode: int, summary: Summary, times: FollowUp) -> Self:
@@ -78,7 +80,8 @@ class Encoder:
             what = f"Within the follow-up of {name}, its horizon"
             check_number(what, horizon, min(1e-9, times.longest), times.longest)
             baseline = times.first_baseline(float(horizon))
-            return cls(Endpoint(name, task.loss, mode, baseline=baseline, horizon=float(horizon)))
+            endpoint = Endpoint(name, task.loss, mode, baseline=baseline, horizon=float(horizon))
+            return cls(endpoint, censoring=times.censoring())
         if loss.is_nonnegative and (summary.least < 0 or summary.n_positive < SMALLEST_GROUP):
             raise ValueError(
                 f"For loss={task.loss!r}, {name} must be at least 0, and above 0 in "
@@ -113,7 +116,7 @@ class Encoder:
         n_outputs = len(self.endpoint.outputs)
         loss, share = LOSSES[self.endpoint.loss], 1 / (n_tasks * n_outputs)
         if self.endpoint.baseline:
-            return [LossTerm(Hazard(self.endpoint.baseline), share)]
+            return [LossTerm(Hazard(self.endpoint.baseline, self.censoring), share)]
         if self.class_sizes is None or not loss.has_margins:
             return [LossTerm(loss, share)] * n_outputs
         masses = self.class_sizes * self.class_weights
@@ -127,6 +130,10 @@ class Encoder:
     def encode(self, column: NDArray) -> tuple[NDArray, NDArray]:
         """Return the targets and the rows' weights, both of shape (rows, outputs)."""
         known, values = ~is_missing(column), np.ma.getdata(column)
+        if self.endpoint.baseline:
+            times = self.endpoint.outputs[0].truth(column)
+            targets = Hazard(self.endpoint.baseline).encode(np.where(known, times, 0))
+            return targets[:, None], known[:, None].astype(float)
         if self.endpoint.classes is None:
             targets = (np.where(known, values, self.origin).astype(float) - self.origin) / self.unit
             return targets[:, None], known[:, None].astype(float)
@@ -151,7 +158,7 @@ class Encoding:
 
     encoders: Sequence[Encoder] = ()
     covariates: Sequence[Covariate] = ()
-    mean_weight: float = 1.0  # a row is one patient, and only the weights' ratios matter
+    mean_weight: float | None = None  # a row is one patient, and only the weights' ratios matter
     volume_steps: Mapping[str, tuple[str, float]] = field(default_factory=dict)
     code_tasks: Sequence[CodeTask] = ()
 
@@ -167,7 +174,7 @@ class Encoding:
             Encoder.learn(name, task, modes[name], *labels[name]) for name, task in requests.items()
         ]
         covariates = learn_covariates(columns) if 0 in modes.values() else []
-        encoding = cls(encoders, covariates, total_weight / n_weighted if n_weighted else 1.0)
+        encoding = cls(encoders, covariates, total_weight / n_weighted if n_weighted else None)
         code_tasks = []
         for mode in sorted(set(modes.values()) - {0}):
             X, outcomes, _ = records.only("A task on a code mode")
@@ -199,7 +206,7 @@ class Encoding:
 
     def patient_targets(self, records: Records) -> Targets:
         targets = self._targets(0, records.outcomes, records.tensor.persons)
-        if records.weights is None:
+        if records.weights is None or self.mean_weight is None:
             return targets
         scales = records.weights[:, None] / self.mean_weight
         return replace(targets, weights=targets.weights * scales)
@@ -264,6 +271,7 @@ class Encoding:
             effects,
             intervals,
             levels,
+            has_patient_weights=self.mean_weight is not None,
         )
 
     def _of_mode(self, mode: int) -> list[Encoder]:
@@ -294,21 +302,24 @@ def _summaries(
             )
         check_choice("loss", task.loss, LOSSES)
         loss = LOSSES[task.loss]
+        times = np.empty(0)
+        if loss.has_times and not modes[name]:
+            times = np.ma.getdata(column)[~is_missing(column) & (weights > 0)]
+            column = np.where(is_missing(column), np.nan, np.real(column) + np.imag(column))
         _check_labels(name, column, loss.has_classes)
         summary = Summary.of(column, loss.has_classes, None if modes[name] else records.weights)
-        is_timed = loss.has_times and not modes[name]
-        times = (
-            np.ma.getdata(column)[~is_missing(column) & (weights > 0)] if is_timed else column[:0]
-        )
-        labels[name] = summary, FollowUp.of(np.asarray(times, float))
+        labels[name] = summary, FollowUp.of(times)
     columns = {name: Summary.of(own, own.dtype == object) for name, own in X.covariates.items()}
-    return labels, columns, (int(np.count_nonzero(weights)), float(weights.sum()))
+    n_weighted = 0 if records.weights is None else int(np.count_nonzero(weights))
+    return labels, columns, (n_weighted, float(weights.sum()))
 
 
 def _check_labels(name: str, column: NDArray, has_classes: bool) -> None:
     known = np.ma.getdata(column)[~is_missing(column)]
     if column.dtype == object and len(known) and not has_classes:
         raise ValueError(f"{name} must hold numbers, but holds the text {known[0]!r}.")
+    if column.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported, but {name} holds it.")
     if column.dtype.kind == "f" and np.isinf(known).any():
         raise ValueError(f"{name} contains infinity, in row {np.isinf(column).argmax()}.")
     if column.dtype.kind == "f" and (np.abs(known) > MAX_VALUE).any():

@@ -29,7 +29,7 @@ from ..._tables import (
     sort_order,
     taken,
 )
-from ..._tensor import CountTensor
+from ..._tensor import CountTensor, refuse_leaks
 from .._account import OUTSIDE, Account, Ledger
 from .._table import listed
 from ..cells import Lookup, Scan
@@ -170,7 +170,7 @@ class Cohort:
         if target.kind == "multiclass" or (event and target.kind != "binary"):
             raise ValueError(f"A time needs a binary outcome, but {name} is {target.kind}.")
         columns = (time, event) if event else (time,)
-        _refuse_leaks(columns, self.X)
+        refuse_leaks(columns, self.X)
         times = self._read_numbers(lookup, time)
         if (times < 0).any():
             raise TableError(f"Column {time!r} has a negative time.")
@@ -311,24 +311,12 @@ def join_labels(
     cohort: Cohort, lookup: Lookup, codings: Mapping[str, Coding]
 ) -> tuple[CountTensor, dict[str, Target], int]:
     """Return X with the table's other patients too, its outcomes, and how many were in both."""
-    _refuse_leaks(list(codings), cohort.X)
+    refuse_leaks(list(codings), cohort.X)
     ids, rows, n_shared = _unite(cohort, lookup.keys, lookup.scan.name)
     old_rows = positions_of(ids, cohort.ids)
     targets = {name: target.take(old_rows) for name, target in cohort.targets.items()}
     targets |= {name: read_target(lookup, name, codings[name]).take(rows) for name in codings}
     return cohort.X if len(ids) == len(cohort.X) else cohort.X.reindex(ids), targets, n_shared
-
-
-def _refuse_leaks(outcomes: Sequence[str], X: CountTensor) -> None:
-    wide = {
-        f"columns of {m}": names for part in X.parts for m, names in part.origin.columns.items()
-    }
-    for what, names in {"covariates": list(X.covariates), **wide}.items():
-        if leaked := [name for name in outcomes if name_key(name) in map(name_key, names)]:
-            raise ValueError(
-                f"An outcome cannot be among the {what}, but {leaked[0]!r} is. If the two only "
-                "share a name, rename one."
-            )
 
 
 def add_covariates(
