@@ -59,7 +59,12 @@ def serial_share(X: CountTensor, y: Any) -> float:
     in_kernels = []
 
     def clocked(function: Callable[..., Any]) -> Callable[..., Any]:
-        return lambda *arguments: in_kernels.append(timed(function, *arguments)[0])
+        def call(*arguments: Any) -> Any:
+            seconds, result = timed(function, *arguments)
+            in_kernels.append(seconds)
+            return result
+
+        return call
 
     with ExitStack() as stack:
         for source in Path(kernels.__file__).parent.glob("baseline/[a-z]*.pyi"):
