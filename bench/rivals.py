@@ -49,7 +49,8 @@ class Boosting:
         self.model.set_params(n_estimators=MAX_ROUNDS).fit(
             features[edge:],
             y[edge:],
-            eval_set=[(features[:edge], y[:edge])],
+            eval_X=features[:edge],
+            eval_y=y[:edge],
             callbacks=[lightgbm.early_stopping(PATIENCE, verbose=False)],
         )
         self.model.set_params(n_estimators=int(1.15 * self.model.best_iteration_)).fit(features, y)

@@ -21,6 +21,8 @@ FIXED = -1  # the group of features whose prior variances are given
 # A group starts at the weak penalty under which it would explain this share of the variance.
 WEAK_PRIOR_SHARE = 0.1
 PENALTY_RANGE = 1e-3, 1e6  # times that
+# A gamma prior on the cards' precision adds these degrees of freedom, so noise gives no effects.
+DOUBT = 2
 MAX_ROUNDS = 30
 SETTLED_NATS = 0.05
 
@@ -107,7 +109,9 @@ def fit_ridge(
         freedom = 1 - np.einsum("ij,ij->i", covariance, penalty)
         degrees = freedom.sum()
         squares = prior.sum_by_group(coef * (penalty @ coef), n_groups)
-        change = dispersion * prior.sum_by_group(freedom, n_groups) / np.maximum(squares, 1e-100)
+        group_freedom = prior.sum_by_group(freedom, n_groups)
+        group_freedom[0] += DOUBT * (prior.structure is not None)
+        change = dispersion * group_freedom / np.maximum(squares, 1e-100)
         ridges = np.clip(ridges * change, *np.multiply.outer(PENALTY_RANGE, weak))
     misfit = expansion.value - gain + (coef - step) @ penalty @ (coef - step) / 2
     occam = log_determinant - np.log(penalty.diagonal()).sum()
