@@ -125,10 +125,11 @@ def signed_times(events: NDArray, times: NDArray, name: str) -> NDArray:
     """Return t for the event, −t for censoring, −ti for a competing event, and NaN if unknown."""
     unknown = is_missing(events) | is_missing(times)
     events, times = (np.where(unknown, 0, np.ma.getdata(each)) for each in (events, times))
-    if not np.isin(events, (0, 1, 2)).all() or times.dtype.kind not in "iuf" or (times < 0).any():
+    has_times = times.dtype.kind in "iuf" and ((times >= 0) & (times < np.inf)).all()
+    if not (has_times and np.isin(events, (0, 1, 2)).all()):
         raise ValueError(
             f"In {name}, the event must be true or false, or 0 if censored, 1 for the event and 2 "
-            "for a competing one; and the time must be at least 0."
+            "for a competing one; and the time must be finite and at least 0."
         )
     directions = np.array([-1, 1, -1j] if (events == 2).any() else [-1, 1])
     times = np.where(events, np.maximum(times, 1e-300), times)  # an event at 0 keeps its direction

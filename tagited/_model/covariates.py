@@ -93,8 +93,9 @@ class Covariate:
         excess = abs(values - self._clipped(values))
         if not self.extrapolates:
             return excess > 1e-6
-        factors = 1 + values * self.scale / (self.mean or 1e-100)
-        is_plausible = (factors > 1 / ABSURD_FACTOR) & (factors < ABSURD_FACTOR)
+        low, high = sorted([self.mean / ABSURD_FACTOR, self.mean * ABSURD_FACTOR])
+        given = self.mean + self.scale * values
+        is_plausible = (low < given) & (given < high)
         return (excess > ABSURD_DEVIATIONS) & ~is_plausible
 
     def strangers(self, column: NDArray) -> tuple[int, int, Counter[str]]:
