@@ -92,7 +92,8 @@ class Column:
         if self.cells.dtype.kind == "M":
             if not any(text[:4].isdigit() for text in missing):
                 return self
-            is_missing = self.is_among(missing)
+            distinct, places = np.unique(self.cells, return_inverse=True)
+            is_missing = replace(self, cells=distinct).is_among(missing)[places]
             return replace(self, cells=np.where(is_missing, np.datetime64("NaT"), self.cells))
         # pandas writes 9 as 9.0 in a column with a gap.
         is_missing = self.is_among({*missing, *(f"{n}.0" for n in missing if NUMBER.fullmatch(n))})

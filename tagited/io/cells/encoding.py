@@ -44,9 +44,13 @@ def _encode(column: pa.ChunkedArray, name: str, is_mixed: bool) -> tuple[NDArray
     stored = column.cast(getattr(kind, "storage_type", kind))  # of an extension, such as UUID
     if pa.types.is_nested(stored.type):
         raise TableError(f"Column {name!r} holds {kind}, not text, numbers or dates.")
-    chunks = stored.dictionary_encode("encode").chunks
-    distinct = chunks[0].dictionary.cast(kind)  # which the chunks share
-    indices = np.concatenate([chunk.indices.to_numpy() for chunk in chunks])
+    # Times of day seldom repeat, so finding the distinct ones would save no work.
+    if pa.types.is_timestamp(kind):
+        distinct, indices = column.combine_chunks(), np.arange(len(column), dtype=np.int32)
+    else:
+        chunks = stored.dictionary_encode("encode").chunks
+        distinct = chunks[0].dictionary.cast(kind)  # which the chunks share
+        indices = np.concatenate([chunk.indices.to_numpy() for chunk in chunks])
     # NumPy would drop an extension's meaning, the digits of an id beside a null, or a zone.
     has_gaps = pa.types.is_integer(kind) and distinct.null_count
     if stored.type != kind or has_gaps or (is_mixed and getattr(kind, "tz", None)):
