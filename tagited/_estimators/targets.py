@@ -25,7 +25,10 @@ def target_columns(
     ids are joined by them, and the others go by position. A time to event becomes one column of
     `signed_times`.
     """
-    refuse_leaks(outcome_names(y), X)
+    # In a table, a column with the name of a mode holds ids.
+    is_table = isinstance(y, Mapping) or hasattr(y, "columns")
+    id_keys = set(map(name_key, X.modes if is_table else ()))
+    refuse_leaks([name for name in outcome_names(y) if name_key(name) not in id_keys], X)
     y = _with_signed_times(y, names, is_timed)
     named = isinstance(y, Mapping) or hasattr(y, "columns")
     is_vector = not named and np.asarray(y).ndim == 1

@@ -103,6 +103,10 @@ class Model(Value):
         for array in (self.weights, self.prevalence, head.coef, head.intercept, head.effects):
             array.flags.writeable = False
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.__post_init__()  # a copy of an array is writable
+
     @cached_property
     def dense_factors(self) -> list[NDArray[np.float64]]:
         factors = [factor.toarray(order="C") for factor in self.factors]

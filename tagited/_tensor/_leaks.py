@@ -7,8 +7,9 @@ from ._count_tensor import CountTensor
 
 
 def refuse_leaks(outcomes: Sequence[str], X: CountTensor) -> None:
-    """Refuse an outcome that has the name of a covariate, or of a column that gave codes."""
-    features = {"covariates": list(X.covariates)}
+    """Refuse an outcome that has the name of a covariate, or of a column that gave codes or counts."""
+    features = {"covariates": list(X.covariates), "modes": X.all_modes[1:]}
+    features["counts"] = [part.origin.count for part in X.parts if part.origin.count]
     for part in X.parts:
         features |= {f"columns of {mode}": names for mode, names in part.origin.columns.items()}
     if outcomes and X.origin.is_wide and X.labels is not None:

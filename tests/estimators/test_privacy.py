@@ -113,3 +113,14 @@ def test_a_phenotype_that_is_one_patient_is_neither_saved_nor_shown(heavy, tmp_p
     assert loaded.factors_[1][:, theirs] @ model.factors_[1][:, theirs] < 0.05
     assert not loaded.transform(heavy)[:, theirs].any()
     assert not any(build_report(model, heavy, Y).phenotypes[theirs].codes.values())
+
+
+@pytest.mark.parametrize("patient", [10, 50, 90])
+def test_one_patients_label_makes_none_of_their_codes_a_phenotype(patient):
+    cohort, is_patient = demo(700), np.arange(700) == patient
+    noise = np.random.default_rng(patient).normal(size=700)
+    for model, y in [
+        (TaGiTeDClassifier(), is_patient),
+        (TaGiTeDRegressor(), noise + 60 * is_patient),
+    ]:
+        assert (model.fit(cohort.X, y).model_.sparse.lone_codes < 0).all()

@@ -1,5 +1,7 @@
 """Simulations with a known truth: ties, competing events, weights and leaks."""
 
+import copy
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,6 +14,7 @@ from sksurv.nonparametric import cumulative_incidence_competing_risks, kaplan_me
 from tagited import CountTensor, TaGiTeDClassifier, TaGiTeDRegressor, TaGiTeDSurvival, load
 from tagited.evaluation import evaluate, validate
 from tagited.evaluation._hazards import Hazards
+from tagited.io import read_events
 from tagited.report import build_report
 
 COHORT = demo(6000)
@@ -146,8 +149,18 @@ def test_an_outcome_that_is_a_column_of_a_wide_frame_is_refused():
             job(frame, frame["c"])
 
 
+@pytest.mark.parametrize(("modes", "count"), [(["id", "dx", "y"], None), (["id", "dx"], "y")])
+def test_an_outcome_that_gave_codes_or_counts_is_refused(modes, count):
+    table = pd.DataFrame({"id": np.arange(1, 61), "dx": "a", "y": [1, 2, 3] * 20})
+    cohort = read_events(table, modes, count)
+    with pytest.raises(ValueError, match="An outcome cannot be among the"):
+        TaGiTeDRegressor().fit(cohort.X, table.y)
+    with pytest.raises(ValueError, match="An outcome cannot be among the"):
+        cohort.with_labels(table, "y")
+
+
 def test_fitted_arrays_are_read_only():
     model = TaGiTeDClassifier().fit(X[:1000], Y[:1000])
-    for array in (model.coef_, model.intercept_, *model.factors_):
+    for array in (model.coef_, model.intercept_, *model.factors_, copy.deepcopy(model).coef_):
         with pytest.raises(ValueError, match="read-only"):
             array[0] = 1

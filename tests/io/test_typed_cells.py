@@ -20,7 +20,16 @@ import xlsxwriter
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tagited import PoissonCP
-from tagited.io import Events, Flags, Table, TableError, build_cohort, read_columns, read_events
+from tagited.io import (
+    Events,
+    Flags,
+    Outcome,
+    Table,
+    TableError,
+    build_cohort,
+    read_columns,
+    read_events,
+)
 
 NAN = np.nan
 COHORT = read_events({"id": [1, 2, 3, 4], "dx": [*"abab"]}, ["id", "dx"])
@@ -266,3 +275,25 @@ def test_an_error_early_in_a_long_zip_ends_the_process_cleanly():
         [sys.executable, "-c", script], capture_output=True, text=True, timeout=300
     )
     assert (child.returncode, "row 400002" in child.stderr) == (1, True)
+
+
+@pytest.mark.parametrize(
+    "cell", ["E11.9,I10", "{E11.9,I10}", "['E11.9', 'I10']", '["E11.9","I10"]']
+)
+def test_a_list_is_split_with_or_without_brackets(cell):
+    table = Table({"id": [1], "dx": [cell]}, split={"dx": ","})
+    assert read_events(table, ["id", "dx"], rollup={"dx": 3}).X.labels[1].tolist() == ["E11", "I10"]
+
+
+def test_the_reversal_of_a_sum_of_floats_leaves_nothing():
+    events = {"id": [1, 2], "day": ["2020-01-01"] * 2, "dx": ["a", "b"]}
+    claims = {"id": [1, 1, 1, 2], "day": ["2020-03-01"] * 4, "cost": [0.1, 0.2, -(0.1 + 0.2), 5]}
+    cohort = build_cohort(
+        Events(events, codes="dx", patient="id", date="day"),
+        index_date="2020-02-01",
+        observation_days=90,
+        outcome=Outcome(claims, patient="id", date="day", amount="cost"),
+        prediction_days=90,
+        follow_up_end="2020-12-31",
+    )
+    assert [target.values.tolist() for target in cohort.targets.values()] == [[0, 5]]

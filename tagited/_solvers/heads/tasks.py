@@ -85,7 +85,8 @@ class Encoder:
         if loss.is_nonnegative and (summary.least < 0 or summary.n_positive < SMALLEST_GROUP):
             raise ValueError(
                 f"For loss={task.loss!r}, {name} must be at least 0, and above 0 in "
-                f"{SMALLEST_GROUP} rows."
+                f"{SMALLEST_GROUP} rows. Its least value is {summary.least:g}. Correct it, or use "
+                "loss='quadratic'."
             )
         if not loss.has_classes:
             return cls(

@@ -11,7 +11,7 @@ from .risks import Scores
 LEAST_GAIN = 0.25  # in nats, that a lone code must be expected to add
 REPEATS_MARGIN = 1  # standard errors by which a code's total must beat its presence
 # Codes that meet are each credited with the same missed risk, so each gets only this share of it.
-VARIANCE_SHARE = 0.2
+VARIANCE_SHARE = 1 / 3
 # The prior is a mixture of Gaussians with these variances, over that of a typical code's estimate.
 GRID = np.append(0, 2.0 ** np.arange(-6, 8))
 NULL_CODES = 10  # pseudo-counts for an effect of zero

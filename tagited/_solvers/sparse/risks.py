@@ -18,6 +18,8 @@ LENGTH_POWER = 0.5
 CODE_RIDGE = 70  # in patients with the code
 MARGIN_NATS = 2  # labels that are noise then guide about 3% of the time
 LEAST_INFORMATION = 0.3  # the share of a code's own that is left, however well its cards explain it
+# The most that one patient adds to a code's χ². Or a rare label would give away their codes.
+PATIENT_CHI2 = 3
 
 
 class Risks(NamedTuple):
@@ -73,11 +75,13 @@ def estimate_risks(cohort: Cohort, guidance: float | str) -> Risks:
 
 def score_codes(candidates: Blocks[Candidates], k: int, head: Posterior, cards: Rows) -> Scores:
     """Test each code as one more feature. `cards` has each code's columns in the head."""
-    scores, information, products = candidates.sum(_score_sums, k, head.loss, head.coef, cards)
+    sums = candidates.sum(_score_sums, k, head.loss, head.coef, cards)
+    scores, information, squares, products = sums
     # What a code's own cards could take over is no news.
     explained = products**2 / head.curvatures[cards.codes[:, 0]]
     left = information - np.array([cards.sums_by_row(each) for each in explained])
     left = np.maximum(left, LEAST_INFORMATION * information)
+    left = np.maximum(left, squares / (PATIENT_CHI2 * head.dispersion))
     return Scores(scores / head.dispersion, left / head.dispersion + 1e-100)
 
 
@@ -112,6 +116,7 @@ def _score_sums(candidates: Candidates, k: int, loss: Loss, coef: NDArray, cards
         (
             -kernels.rmatvec(codes, slopes, n_threads),
             kernels.rmatvec(codes, curvatures, n_threads, is_squared=True),
+            kernels.rmatvec(codes, slopes**2, n_threads, is_squared=True),
             kernels.sampled_gram(cards, codes, design.sparse, curvatures, n_threads),
         )
         for codes in candidates.codes

@@ -250,7 +250,7 @@ class Rows:
         column = self[name]
         marks = [mark for key, mark in self.scan.table.split.items() if _covers(key, name)]
         if marks:
-            lists = zip_longest(*(text.split(marks[0]) for text in column.texts))
+            lists = zip_longest(*(_split_list(text, marks[0]) for text in column.texts))
             return [replace(column, cells=np.array(cells, object)) for cells in lists] or [column]
         if column.cells.dtype == object and not self.scan.table.verbatim:
             is_list = [bool(CODE_LIST.fullmatch(text)) for text in column.texts]
@@ -314,6 +314,13 @@ class Rows:
             elif len(names.intersection(cells)) == len(cells):
                 fewest.fail(row, "is in a header in another order. Save each table by itself")
         return np.array(repeats, np.intp)
+
+
+def _split_list(text: str, mark: str) -> list[str]:
+    """Databases and pandas write a list in brackets, and may quote its items."""
+    if text[:1] + text[-1:] not in ("[]", "{}"):
+        return text.split(mark)
+    return [item.strip(" '\"") for item in text[1:-1].split(mark)]
 
 
 def _covers(key: str, name: str) -> bool:

@@ -121,9 +121,10 @@ def _find_occurrences(
         np.minimum.at(firsts, patients[rows.kept], (first + times.spans // 2)[rows.kept])
         if outcome.amount:
             # Decimals add up exactly and in any order, so a claim and its reversal leave 0.
+            # A float's digits past the 15th are what its own arithmetic left.
             column = rows[outcome.amount]
             used, places = np.unique(column.indices[rows.kept], return_inverse=True)
-            amounts = [decimal.Decimal(str(x)) for x in column.read_numbers()[used].tolist()]
+            amounts = [decimal.Decimal(f"{x:.15g}") for x in column.read_numbers()[used].tolist()]
             with decimal.localcontext(decimal.Context(prec=1000)):
                 np.add.at(totals, patients[rows.kept], np.array(amounts, object)[places])
     scan.check(must_share=role == "outcome" or len(ids) >= MANY_PATIENTS)
