@@ -7,7 +7,7 @@ from ._count_tensor import CountTensor
 
 
 def refuse_leaks(outcomes: Sequence[str], X: CountTensor) -> None:
-    """Refuse an outcome that has the name of a covariate, or of a column that gave codes or counts."""
+    """Refuse an outcome that is named like a covariate, or a column of codes or counts."""
     features = {"covariates": list(X.covariates), "modes": X.all_modes[1:]}
     features["counts"] = [part.origin.count for part in X.parts if part.origin.count]
     for part in X.parts:
