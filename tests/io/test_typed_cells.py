@@ -297,3 +297,12 @@ def test_the_reversal_of_a_sum_of_floats_leaves_nothing():
         follow_up_end="2020-12-31",
     )
     assert [target.values.tolist() for target in cohort.targets.values()] == [[0, 5]]
+
+
+def test_a_stata_file_that_is_cut_in_its_labels_is_refused():
+    labels = {"dx": {1: "Diabetes", 2: "Asthma"}}
+    pd.DataFrame({"id": [1, 2], "dx": [1, 2]}).to_stata("a.dta", version=118, value_labels=labels)
+    Path("cut.dta").write_bytes(Path("a.dta").read_bytes()[:-50])
+    assert read_events("a.dta", ["id", "dx"]).X.nnz == 2
+    with pytest.raises(TableError, match="cut short"):
+        read_events("cut.dta", ["id", "dx"])

@@ -32,6 +32,8 @@ class StatisticalSource(Source):
         self.content = stored.read() if stored.is_packed or self.is_transport else b""
         if self.is_transport and self.content.count(b"HEADER RECORD*******MEMB") > 1:
             raise TableError(f"{stored} holds several data sets. Export each to a file of its own.")
+        if stored.suffix == ".dta":
+            self._refuse_unclosed()
         self.metadata = self._read(metadataonly=True)[1]
         self.names = self.metadata.column_names
 
@@ -60,6 +62,14 @@ class StatisticalSource(Source):
             raise TableError(
                 f"{self.name} cannot be read as {self.stored.suffix}: {error}"
             ) from error
+
+    def _refuse_unclosed(self) -> None:
+        """The library ignores lost value labels, which come last. Stata 13 added the tags."""
+        with io.BytesIO(self.content) if self.content else self.stored.path.open("rb") as file:
+            if file.read(len(b"<stata_dta>")) == b"<stata_dta>":
+                file.seek(max(file.seek(0, io.SEEK_END) - 64, 0))
+                if b"</stata_dta>" not in file.read():
+                    raise TableError(f"{self.name} is cut short.")
 
     def _refuse_truncated(self, n_rows: int) -> None:
         """The library stops at the last whole row. Only version 8 says how many there should be."""
