@@ -1,6 +1,14 @@
 """The fitted model: a frozen value that projects, scores, describes itself and is saved."""
 
-from .counting import PAIRS, REPEATS, Counting, length_scales, record_sizes
+from .counting import (
+    LENGTH_POWER,
+    PAIRS,
+    REPEATS,
+    Counting,
+    length_scales,
+    length_strata,
+    record_sizes,
+)
 from .covariates import (
     Covariate,
     Summary,

@@ -16,6 +16,8 @@ REPEATS, PAIRS = ("all", "damped", "once"), ("linked", "crossed")
 # Outcomes bend over the first few events of a record. This over 1 + events lets the head follow,
 # stays bounded, and varies about as much as the other terms.
 SCANTINESS = 3.0
+LENGTH_POWER = 0.5  # the usual one, for `length_scales`
+STRATA_PER_DOUBLING = 3
 
 Margins = Sequence[CountTensor]  # of one part: a matrix for each of its code modes
 
@@ -114,3 +116,8 @@ def record_sizes(
 def length_scales(sizes: NDArray, power: float) -> NDArray[np.float64]:
     """Return (1 + codes)^−power for each record: a fifth condition adds less than the first."""
     return (1 + sizes[:, 1:].sum(axis=1)) ** -power
+
+
+def length_strata(lengths: NDArray) -> NDArray[np.intp]:
+    """Number the records by their length. What is chance for two codes is judged within each."""
+    return (STRATA_PER_DOUBLING * np.log2(np.maximum(lengths, 1))).astype(np.intp)

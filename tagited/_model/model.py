@@ -209,9 +209,8 @@ class Model(Value):
         """Return the `features` of each of X's patients, or of its codes in a mode."""
         if mode == 0:
             # Unchecked, for rows that are known to be like the training ones.
-            return self.features(
-                self._read(X, True) if check else _read_and_count(X, self, True)[0]
-            )
+            batch = self._read(X, True) if check else Batch(X, self._sizes(X, self.known(X)))
+            return self.features(batch)
         events = self._code_loadings(X, mode)
         return Features.of(events, None, np.zeros((len(events), len(self.head.other_columns))))
 
@@ -258,7 +257,8 @@ class Model(Value):
         k = self._output_number(output)
         if self.head.outputs[k].endpoint.mode:
             raise ValueError("Reasons are given for patients, but this output is for codes.")
-        features = self.features_in(X)
+        batch, loadings = self._read(X, True), self.project(X)
+        features = self.features(batch, loadings)
         columns = [
             scipy.sparse.csr_array(part) for part in (features.sparse.matrix, features.dense)
         ]
@@ -273,7 +273,7 @@ class Model(Value):
             names,
             totals,
             scipy.sparse.vstack(rates, format="csr"),
-            as_sparse(self.project(X)),
+            as_sparse(loadings),
             labels,
             top,
         )
@@ -407,6 +407,14 @@ class Model(Value):
     def _read(self, X: CountTensor, for_head: bool, warn: bool = True) -> Batch:
         return self.read(Local(X), for_head, warn).only("Scoring")
 
+    def _sizes(self, X: CountTensor, known: CountTensor) -> NDArray[np.float64]:
+        """Return the `record_sizes` of the events that count towards volume."""
+        if self.counting.volume == "none":
+            return np.empty((len(X), 0))
+        n_threads = kernels.thread_count(self.n_threads, X.nnz)
+        counted = X if self.counting.volume == "all" else known
+        return record_sizes(counted, n_threads, self.vocabulary.groups(X))
+
     def _drifts(self, tensors: Blocks[CountTensor], novelty: Novelty) -> list[str]:
         expected = self.vocabulary.unknown_share if any(map(np.any, self.usable)) else 1
         unknown_codes = partial(tensors.sum, _unknown_codes, self)
@@ -527,7 +535,7 @@ def _read_and_count(X: CountTensor, model: Model, for_head: bool) -> tuple[Batch
     has_events = events > 0
     unknown_shares = 1 - known.all_events[has_events] / events[has_events]
     ignored = events - X.restricted([places >= 0 for places in model._places(X)]).all_events
-    covariates, sizes = model.head.covariates if for_head else (), np.empty((len(X), 0))
+    covariates = model.head.covariates if for_head else ()
     novelty = Novelty(
         has_events.sum(),
         unknown_shares.sum(),
@@ -536,10 +544,7 @@ def _read_and_count(X: CountTensor, model: Model, for_head: bool) -> tuple[Batch
         list(map(Covariate.strangers, covariates, covariate_columns(covariates, X))),
         {name: int(rows.sum()) for name, rows in held_values(covariates, X).items()},
     )
-    if for_head and model.counting.volume != "none":
-        n_threads = kernels.thread_count(model.n_threads, X.nnz)
-        counted = X if model.counting.volume == "all" else known
-        sizes = record_sizes(counted, n_threads, model.vocabulary.groups(X))
+    sizes = model._sizes(X, known) if for_head else np.empty((len(X), 0))
     return Batch(X, sizes), novelty
 
 

@@ -12,13 +12,12 @@ from numpy.typing import NDArray
 
 from .. import _kernels as kernels
 from .._kernels import Rows
-from .._model import SMALLEST_GROUP, Model
+from .._model import SMALLEST_GROUP, Model, length_strata
 from .._tensor import CountTensor
 
 N_LEADS = 3
 LEAST_LIFT = 1.5
 TWIN_COSINE = 0.6
-STRATA_PER_DOUBLING = 3
 
 
 class Meeting(NamedTuple):
@@ -108,7 +107,7 @@ def meets_its_card(cards: scipy.sparse.csc_array, has: Rows, n_threads: int) -> 
     leads.eliminate_zeros()
     pairs = scipy.sparse.csr_array(cards @ leads.T)
 
-    strata = (STRATA_PER_DOUBLING * np.log2(np.maximum(np.diff(has.indptr), 1))).astype(np.intp)
+    strata = length_strata(np.diff(has.indptr))
     by_stratum = scipy.sparse.csr_array((np.ones(len(has)), (strata, np.arange(len(has)))))
     profiles = (by_stratum @ has.matrix).toarray().T / np.sqrt(np.maximum(np.bincount(strata), 1))
     pattern = Rows.of_sparse(pairs)

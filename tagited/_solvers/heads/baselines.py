@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ..._blocks import Local
 from ..._kernels import Rows, one_blas_thread, thread_count
-from ..._model import Counting, Features, Vocabulary, length_scales, record_sizes
+from ..._model import LENGTH_POWER, Counting, Features, Vocabulary, length_scales, record_sizes
 from ..core.records import Records
 from .code_ridge import fit_code_ridge
 from .design import Design
@@ -18,7 +18,6 @@ from .tasks import Encoding, Task
 
 Expectations = dict[tuple[str, Any], NDArray[np.float64]]  # by `Output.key`
 
-LENGTH_POWER = 0.5
 FIRST_RIDGE = 100  # in patients with a code
 RIDGE_ROUNDS, BASELINE_ROUNDS = 4, 3
 

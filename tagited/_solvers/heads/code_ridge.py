@@ -31,7 +31,6 @@ def fit_code_ridge(
     base: Posterior,
     ridge: float,
     start: NDArray,
-    settled_share: float = SETTLED_SHARE,
 ) -> CodeRidge:
     """Add codes, which are the sparse features, to a `base` model of the dense ones."""
     n_codes, loss, coef = len(start) - len(base.coef), base.loss, start
@@ -41,9 +40,7 @@ def fit_code_ridge(
         blocks, (value, gradient, diagonal, corner) = designs.step(_linearise, k, loss, coef)
         inverse = invert(cholesky(corner + np.diag(penalty[n_codes:]))[0])
         gradient = gradient + penalty * coef
-        step = _conjugate_gradients(
-            blocks, penalty, diagonal + ridge, inverse, -gradient, settled_share
-        )
+        step = _conjugate_gradients(blocks, penalty, diagonal + ridge, inverse, -gradient)
         for _ in range(MAX_HALVINGS):
             ahead = coef + step
             rise = (
@@ -53,7 +50,7 @@ def fit_code_ridge(
                 break
             step = step / 2
         # The loss is nearly quadratic if the step gained what it promised.
-        enough = enough or settled_share * -rise
+        enough = enough or SETTLED_SHARE * -rise
         coef = ahead
         if abs(step @ gradient / 2 - rise) <= enough:
             break
@@ -66,7 +63,6 @@ def _conjugate_gradients(
     diagonal: NDArray,
     inverse: NDArray,
     residual: NDArray,
-    settled_share: float,
 ) -> NDArray[np.float64]:
     """Solve (H + penalty) x = residual, given the codes' diagonal and the dense block's inverse."""
 
@@ -75,7 +71,7 @@ def _conjugate_gradients(
 
     solution, direction = np.zeros(len(residual)), precondition(residual)
     size = residual @ direction
-    enough = settled_share**2 * size
+    enough = SETTLED_SHARE**2 * size
     for _ in range(MAX_GRADIENT_STEPS):
         if size <= enough:
             break

@@ -15,10 +15,10 @@ from numpy.typing import NDArray
 
 from ... import _kernels as kernels
 from ..._kernels import Rows
-from ..._model import mix_bits
+from ..._model import length_strata, mix_bits
 from .cohort import Block, Cohort
 
-STRATA_PER_DOUBLING, MAX_STRATA = 3, 48
+MAX_STRATA = 48
 LISTED_NATS = 3  # a pair with less evidence is taken to meet by chance
 LEAST_BAR = 6
 TOLERANCE = 0.1  # false pairs that are risked for each code that surely has a partner
@@ -134,8 +134,7 @@ def _stratify(values: Values) -> tuple[Incidence, tuple[NDArray, NDArray]]:
     """Also return each stratum's totals by code, and its pairs."""
     records, lengths, n_threads = values
     records, patients = _deal_long_records(records)
-    strata = (STRATA_PER_DOUBLING * np.log2(np.maximum(lengths[patients], 1))).astype(np.intp)
-    strata = np.minimum(strata, MAX_STRATA - 1)
+    strata = np.minimum(length_strata(lengths[patients]), MAX_STRATA - 1)
     sums = records.sums_by_row(records.counts)
     pairs = np.maximum(sums**2 - records.sums_by_row(records.counts**2), 0)
 

@@ -8,13 +8,12 @@ from numpy.typing import NDArray
 from ... import _kernels as kernels
 from ..._blocks import Blocks
 from ..._kernels import Rows
-from ..._model import Features, Loss, length_scales
+from ..._model import LENGTH_POWER, Features, Loss, length_scales
 from ..heads.code_ridge import fit_code_ridge
 from ..heads.design import Design
 from ..heads.ridge import Posterior, Prior, fit_ridge
 from .cohort import Block, Cohort
 
-LENGTH_POWER = 0.5
 CODE_RIDGE = 70  # in patients with the code
 MARGIN_NATS = 2  # labels that are noise then guide about 3% of the time
 LEAST_INFORMATION = 0.3  # the share of a code's own that is left, however well its cards explain it

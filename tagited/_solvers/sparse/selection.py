@@ -10,7 +10,13 @@ from numpy.typing import NDArray
 
 from ..._blocks import Blocks, Local
 from ..._kernels import Rows
-from ..._model import Features, SparseProjection, length_scales, project_codes_sparsely
+from ..._model import (
+    LENGTH_POWER,
+    Features,
+    SparseProjection,
+    length_scales,
+    project_codes_sparsely,
+)
 from ..core.assembly import Summary, summarise
 from ..core.settings import MAX_RANK, Settings
 from ..heads.design import Design, moments
@@ -21,7 +27,7 @@ from ..heads.tasks import CodeTask
 from .cohort import Block, Cohort
 from .lone_codes import LoneCodes, choose_lone_codes
 from .phenotypes import Phenotypes
-from .risks import LENGTH_POWER, Candidates, Risks, code_features, score_codes
+from .risks import Candidates, Risks, code_features, score_codes
 from .table import Cards
 
 SWITCH_NATS = 3  # of marginal likelihood, for which the usual scaling is given up
