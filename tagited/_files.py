@@ -9,10 +9,11 @@ import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import pairwise
-from os import PathLike
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, TextIO
+
+from ._types import FilePath
 
 _DRAFT_PREFIX = re.compile(r"(\.[0-9a-f]{8}\.)+")
 # A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first. Under
@@ -27,7 +28,7 @@ Writer = Callable[[Path], object]
 
 
 @contextmanager
-def replacing(path: str | PathLike[str], has_ids: bool = False) -> Iterator[Path]:
+def replacing(path: FilePath, has_ids: bool = False) -> Iterator[Path]:
     """Yield a path to write to, which takes the place of `path` only if the block succeeds.
 
     An existing file keeps its permissions. A new one that `has_ids` is for its owner alone.
@@ -57,7 +58,7 @@ def replacing(path: str | PathLike[str], has_ids: bool = False) -> Iterator[Path
 
 
 def write_folder(
-    folder: str | PathLike[str], writers: Mapping[str, Writer], with_ids: Collection[str] = ()
+    folder: FilePath, writers: Mapping[str, Writer], with_ids: Collection[str] = ()
 ) -> None:
     """Do `write_all` by names within a folder, which is made if need be."""
     for name in writers:

@@ -12,6 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit, logit, stdtrit
 
+from ._types import Floats, Mask
+
 LEVEL = 0.95
 N_RESAMPLES = 1000
 MAX_NEWTON_STEPS = 30  # only separable classes reach this
@@ -22,7 +24,7 @@ MAX_GROUPS = 1000
 @dataclass(frozen=True, eq=False)
 class Estimate:
     value: float
-    influence: NDArray[np.float64]  # (rows,)
+    influence: Floats  # (rows,)
     bounds: tuple[float, float] = (-np.inf, np.inf)
 
     def __sub__(self, other: "Estimate") -> "Estimate":
@@ -98,7 +100,7 @@ def calibration_slope(
     return Estimate(float(coef[0] / unit), pulls[:, 0] / unit)
 
 
-def is_competing(times: NDArray) -> NDArray[np.bool_]:
+def is_competing(times: NDArray) -> Mask:
     """Find the competing events among signed times.
 
     A signed time's size says when follow-up ended, and its direction how: t for the event, −t for
@@ -107,7 +109,7 @@ def is_competing(times: NDArray) -> NDArray[np.bool_]:
     return np.imag(times) != 0
 
 
-def staying(times: NDArray, weights: NDArray, until: NDArray) -> NDArray[np.float64]:
+def staying(times: NDArray, weights: NDArray, until: NDArray) -> Floats:
     """Return Kaplan and Meier's chance of not being censored before some times."""
     is_censored = (times.real <= 0) & ~is_competing(times)
     levels, places = np.unique(abs(times), return_inverse=True)

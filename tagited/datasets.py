@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from scipy.special import expit
 
 from ._tensor import CountTensor
+from ._types import Floats, Integers
 
 __all__ = ["PlantedCohort", "PlantedTensor", "demo_cohort", "planted_cohort", "planted_tensor"]
 
@@ -24,15 +25,15 @@ class PlantedTensor:
     """
 
     X: CountTensor
-    factors: list[NDArray[np.float64]]
+    factors: list[Floats]
 
 
 @dataclass(frozen=True, eq=False)
 class PlantedCohort(PlantedTensor):
     """A planted tensor with two outcomes that depend on its phenotypes."""
 
-    y_binary: NDArray[np.int64]
-    y_continuous: NDArray[np.float64]
+    y_binary: Integers
+    y_continuous: Floats
 
 
 class _Workload(NamedTuple):
@@ -218,7 +219,7 @@ def demo_cohort(n: int = 5_000, seed: int = 0) -> PlantedCohort:
     return PlantedCohort(X, factors, stay, cost)
 
 
-def _popularity(size: int, exponent: float, rng: np.random.Generator) -> NDArray[np.float64]:
+def _popularity(size: int, exponent: float, rng: np.random.Generator) -> Floats:
     """Return probabilities that follow a flat-headed power law, in a random order."""
     weights = 1 / (3.0 + rng.permutation(size)) ** exponent
     return weights / weights.sum()
@@ -243,7 +244,7 @@ def _draw(factors: list[NDArray], rng: np.random.Generator, **names: Any) -> Cou
 
 def _spread(
     totals: NDArray, diagnosis: NDArray, medicine: NDArray, rng: np.random.Generator
-) -> NDArray[np.int64]:
+) -> Integers:
     """Deal each patient's events of one component to cells. Rows: three indices and the count."""
     patients, rows, columns = (np.flatnonzero(a) for a in (totals, diagnosis, medicine))
     n_events = totals.sum()

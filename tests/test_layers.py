@@ -25,6 +25,7 @@ LAYERS = [
     {"_kernels"},
     {"_display"},
     {"_blocks", "_checks", "_files", "_metrics", "_progress"},
+    {"_types"},
 ]
 DEPTHS = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
 

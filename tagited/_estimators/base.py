@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields, replace
-from os import PathLike
 from typing import Any, Self
 
 import numpy as np
@@ -20,6 +19,7 @@ from .._checks import check_whole
 from .._model import Model, Phenotypes, Vocabulary, check_size, save_model, split_scale
 from .._solvers import Records, Settings, Task, fit_model
 from .._tensor import CountTensor, as_tensor
+from .._types import FilePath, Floats
 from .parameters import documented, packed
 
 # A file never sets these: `init` has patient rows, and the others belong to one run.
@@ -95,7 +95,7 @@ class Estimator(TransformerMixin, BaseEstimator):
     # The factors are kept sparse, and made dense when they are asked for.
 
     @property
-    def factors_(self) -> list[NDArray[np.float64]]:
+    def factors_(self) -> list[Floats]:
         check_is_fitted(self)
         codes = self.model_.dense_factors[: len(self.model_.vocabulary.parts[0])]
         loadings = self._training_loadings
@@ -107,23 +107,23 @@ class Estimator(TransformerMixin, BaseEstimator):
         return [patients, *codes]
 
     @property
-    def code_factors_(self) -> dict[str, NDArray[np.float64]]:
+    def code_factors_(self) -> dict[str, Floats]:
         names = [mode.name for mode in self._model.vocabulary.code_modes]
         return dict(zip(names, self.model_.dense_factors, strict=True))
 
     @property
-    def side_factor_(self) -> NDArray[np.float64] | None:
+    def side_factor_(self) -> Floats | None:
         first, *sides = self._model.vocabulary.parts
         return self.model_.dense_factors[len(first)] if sides else None
 
     @property
-    def feature_names_in_(self) -> NDArray[np.object_]:
+    def feature_names_in_(self) -> NDArray:
         codes = self._model.vocabulary.code_modes[0].labels.astype(object)
         if not all(isinstance(code, str | None) for code in codes):
             raise AttributeError("The codes that this model was fitted on are not text.")
         return codes
 
-    def transform(self, X: Any, mode: int | str = 0) -> NDArray[np.float64]:
+    def transform(self, X: Any, mode: int | str = 0) -> Floats:
         """Return each patient's events by phenotype, of shape (patients, n_components).
 
         Each patient is projected alone, with the phenotypes fixed. With a code `mode`, return the
@@ -142,7 +142,7 @@ class Estimator(TransformerMixin, BaseEstimator):
             index = pd.Index(tensor.labels[mode], name=tensor.modes[mode])
         return pd.DataFrame(loadings, index)
 
-    def known_events(self, X: Any) -> NDArray[np.float64]:
+    def known_events(self, X: Any) -> Floats:
         """Return each patient's events whose codes the fit knew."""
         return self._model.known(as_tensor(X)).all_events
 
@@ -164,11 +164,11 @@ class Estimator(TransformerMixin, BaseEstimator):
         """Give phenotypes new names, as in {"phenotype 3": "Heart failure"}, with no refit."""
         return self.set_model(self._model.renamed(names), self._training_loadings)
 
-    def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
+    def get_feature_names_out(self, input_features: Any = None) -> NDArray:
         """Return the phenotypes' names: the seeds', then numbers, then the background."""
         return np.array(self._model.names, dtype=object)
 
-    def save(self, path: str | PathLike[str]) -> None:
+    def save(self, path: FilePath) -> None:
         """Write the model, for `tagited.load` to read.
 
         The file has no patient's id or row, no name or weight of a code that fewer than 11

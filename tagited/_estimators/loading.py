@@ -1,9 +1,9 @@
 """Reading a saved estimator."""
 
-from os import PathLike
 from typing import Any
 
 from .._model import Model, load_model
+from .._types import FilePath
 from .base import UNSAVED_PARAMETERS, Estimator, PoissonCP
 from .parameters import unpacked
 from .supervised import Supervised, TaGiTeD, TaGiTeDClassifier, TaGiTeDRegressor
@@ -12,7 +12,7 @@ from .survival import TaGiTeDSurvival
 KINDS = PoissonCP, TaGiTeD, TaGiTeDClassifier, TaGiTeDRegressor, TaGiTeDSurvival
 
 
-def load(path: str | PathLike[str]) -> Any:
+def load(path: FilePath) -> Any:
     """Read a model that `save` wrote. A file that is damaged, or too new, raises ValueError."""
     return load_model(path, _estimator)
 

@@ -14,6 +14,7 @@ from .._checks import check_choice, check_whole
 from .._model import LOSSES, Explanation, Model, Reason, Vocabulary, probabilities
 from .._solvers import Records, Task, refit_head
 from .._tensor import as_tensor
+from .._types import Floats
 from .base import Estimator
 from .parameters import documented
 from .targets import patient_weights, scored_labels, target_columns
@@ -104,7 +105,7 @@ class Supervised(Estimator):
 
     def predict_risk(
         self, X: Any, times: ArrayLike | None = None, task: str | None = None
-    ) -> NDArray[np.float64]:
+    ) -> Floats:
         """Return (patients, times): the probability of a survival task's event by each time."""
         endpoints = {e.name: e for e in self._model.head.endpoints if e.baseline}
         task = next(iter(endpoints)) if task is None and len(endpoints) == 1 else task
@@ -141,7 +142,7 @@ class Supervised(Estimator):
             raise ValueError("sample_weight weighs patients, but every task is on codes.")
         return Records(X, columns, patient_weights(X, y, sample_weight))
 
-    def _scores(self, X: Any) -> dict[str, NDArray[np.float64]]:
+    def _scores(self, X: Any) -> dict[str, Floats]:
         return self._model.scores(as_tensor(X))
 
     def _predictions(self, X: Any) -> dict[str, NDArray]:
@@ -174,7 +175,7 @@ class TaGiTeDClassifier(ClassifierMixin, Supervised):
             return np.arange(len(classes))
         return classes[0] if len(classes) == 1 else classes
 
-    def decision_function(self, X: Any) -> NDArray[np.float64]:
+    def decision_function(self, X: Any) -> Floats:
         """Return the log-odds of the second class, or a column per output if there are several."""
         return side_by_side(list(self._scores(X).values()))
 
@@ -185,7 +186,7 @@ class TaGiTeDClassifier(ClassifierMixin, Supervised):
             columns = [column.astype(object) for column in columns]
         return side_by_side(columns)
 
-    def predict_proba(self, X: Any) -> NDArray[np.float64] | list[NDArray[np.float64]]:
+    def predict_proba(self, X: Any) -> Floats | list[Floats]:
         """Return a column for each of `classes_`; if that is a list, an array for each task."""
         arrays = list(map(probabilities, self._scores(X).values()))
         if self._is_multilabel:
@@ -221,7 +222,7 @@ class TaGiTeDRegressor(RegressorMixin, Supervised):
         check_choice("loss", self.loss, ("quadratic", "tweedie"))
         return dict.fromkeys(names, Task(self.loss, self.mode))
 
-    def predict(self, X: Any) -> NDArray[np.float64]:
+    def predict(self, X: Any) -> Floats:
         """Return the predicted values, with a column per task if there are several."""
         return side_by_side(list(self._predictions(X).values()))
 
@@ -266,11 +267,11 @@ class TaGiTeD(Supervised):
         """Return each task's likeliest classes or predicted values."""
         return self._predictions(X)
 
-    def decision_function(self, X: Any) -> dict[str, NDArray[np.float64]]:
+    def decision_function(self, X: Any) -> dict[str, Floats]:
         """Return each task's log-odds or predicted values."""
         return {name: side_by_side([scores]) for name, scores in self._scores(X).items()}
 
-    def predict_proba(self, X: Any) -> dict[str, NDArray[np.float64]]:
+    def predict_proba(self, X: Any) -> dict[str, Floats]:
         """Return, for each task with classes, a column for each of `classes_[name]`."""
         scores = self._scores(X)
         return {name: probabilities(scores[name]) for name in self.classes_}

@@ -4,10 +4,11 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from .._metrics import concordance
 from .._solvers import Task
+from .._types import Floats
 from .parameters import documented
 from .supervised import Supervised, side_by_side
 
@@ -29,11 +30,11 @@ class TaGiTeDSurvival(Supervised):
     def tasks_for(self, names: list[str]) -> dict[str, Task]:
         return dict.fromkeys(names, Task("survival", horizon=self.horizon))
 
-    def predict(self, X: Any) -> NDArray[np.float64]:
+    def predict(self, X: Any) -> Floats:
         """Return the log hazard, with a column per task if there are several."""
         return side_by_side(list(self._predictions(X).values()))
 
-    def predict_proba(self, X: Any) -> NDArray[np.float64]:
+    def predict_proba(self, X: Any) -> Floats:
         """Return (patients, 2): the probabilities of no event and of one, by the horizon."""
         risks = self.predict_risk(X)
         return np.hstack([1 - risks, risks])

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from .._metrics import is_competing
 from .._model import Endpoint
 from .._tensor import CountTensor, column_values, is_missing, name_key, named_columns, refuse_leaks
+from .._types import Floats, Integers
 
 
 def target_columns(
@@ -146,9 +147,7 @@ def event_pairs(times: NDArray) -> NDArray:
     return pairs
 
 
-def rows_of(
-    X: CountTensor, table: Any, columns: dict[str, NDArray], mode: int
-) -> NDArray[np.intp] | None:
+def rows_of(X: CountTensor, table: Any, columns: dict[str, NDArray], mode: int) -> Integers | None:
     """Return the table's row for each of a mode's labels, or None if the table has no ids."""
     ids = X.ids_beside(table, columns, mode)
     if ids is None or X.labels is None:
@@ -163,7 +162,7 @@ def rows_of(
     return rows
 
 
-def joined(column: NDArray, rows: NDArray[np.intp] | None) -> NDArray:
+def joined(column: NDArray, rows: Integers | None) -> NDArray:
     """Gather a column, and mask row -1. Unlike NaN, a mask leaves whole numbers whole."""
     if rows is None:
         return column
@@ -182,9 +181,7 @@ def scored_labels(
     return columns[0] if len(columns) == 1 else np.column_stack(columns), weights
 
 
-def patient_weights(
-    X: CountTensor, y: Any, sample_weight: Any, mode: int = 0
-) -> NDArray[np.float64] | None:
+def patient_weights(X: CountTensor, y: Any, sample_weight: Any, mode: int = 0) -> Floats | None:
     """Return the weights in the order of the tensor. Without ids of their own they follow y."""
     if sample_weight is None:
         return None

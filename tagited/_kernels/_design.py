@@ -3,21 +3,20 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from .._types import Floats
 from ._dispatch import compiled
 from ._passes import adding_to, busy_threads
 from ._rows import Rows, waves
 
 
-def matvec(rows: Rows, vector: NDArray, n_threads: int) -> NDArray[np.float64]:
+def matvec(rows: Rows, vector: NDArray, n_threads: int) -> Floats:
     """Return A vector."""
     product = np.empty(len(rows))
     compiled.design.matvec(rows, np.ascontiguousarray(vector), product, n_threads)
     return product
 
 
-def rmatvec(
-    rows: Rows, vector: NDArray, n_threads: int, is_squared: bool = False
-) -> NDArray[np.float64]:
+def rmatvec(rows: Rows, vector: NDArray, n_threads: int, is_squared: bool = False) -> Floats:
     """Return Aᵀ vector, with A's entries squared if asked."""
     total = np.zeros((rows.n_codes, 1))
     if len(rows.counts):
@@ -28,7 +27,7 @@ def rmatvec(
     return total[:, 0]
 
 
-def gram(rows: Rows, weights: NDArray, n_threads: int) -> NDArray[np.float64]:
+def gram(rows: Rows, weights: NDArray, n_threads: int) -> Floats:
     """Return Aᵀ diag(weights) A. Each row's codes must be in order."""
     lower = np.zeros((rows.n_codes, rows.n_codes))
     weights = np.ascontiguousarray(weights)
@@ -41,7 +40,7 @@ def gram(rows: Rows, weights: NDArray, n_threads: int) -> NDArray[np.float64]:
 
 def sampled_gram(
     pattern: Rows, left: Rows, right: Rows, weights: NDArray, n_threads: int
-) -> NDArray[np.float64]:
+) -> Floats:
     """Return leftᵀ diag(weights) right, at the nonzeros of a pattern."""
     total = np.zeros((len(pattern.counts), 1))
     if len(total):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from .._types import Floats
 from ._dispatch import compiled
 from ._rows import Rows
 
@@ -14,7 +15,7 @@ def distinct_codes(rows: Rows, mode: int, size: int, n_threads: int) -> NDArray[
     return _multiplicities(rows, mode, size, np.empty(0), n_threads)
 
 
-def multiplicities(rows: Rows, sizes: Sequence[int], n_threads: int) -> NDArray[np.float64]:
+def multiplicities(rows: Rows, sizes: Sequence[int], n_threads: int) -> Floats:
     """Return (nonzeros,): the product over the modes of how often its row has a nonzero's code."""
     products = np.ones(len(rows.counts))
     for mode, size in enumerate(sizes):
@@ -41,6 +42,6 @@ def _multiplicities(rows: Rows, mode: int, size: int, out: NDArray, n_threads: i
     return distinct
 
 
-def _tallies(rows: Rows, size: int, n_threads: int) -> NDArray[np.float64]:
+def _tallies(rows: Rows, size: int, n_threads: int) -> Floats:
     # The 8 keeps threads off each other's cache lines.
     return np.zeros((min(n_threads, len(rows.fine_bounds)), size + 8))

@@ -17,6 +17,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from .._types import Floats
 from ._dispatch import compiled
 from ._rows import BLOCKS_PER_THREAD, Rows, aligned_empty, waves
 
@@ -40,7 +41,7 @@ def apportion(
     n_threads: int,
     previous: NDArray | None = None,
     momentum: float = 0,
-) -> tuple[NDArray, NDArray[np.float64]]:
+) -> tuple[NDArray, Floats]:
     """Return b * Φ + prior, and the events by code and component.
 
     b is `loadings`, carried on from `previous` with the given momentum.
@@ -72,7 +73,7 @@ def times(rows: Rows, stack: NDArray, n_threads: int) -> NDArray:
     return products
 
 
-def transposed_times(rows: Rows, values: NDArray, n_threads: int) -> NDArray[np.float64]:
+def transposed_times(rows: Rows, values: NDArray, n_threads: int) -> Floats:
     """Return the product of that matrix's transpose and an array by row."""
     total = np.zeros((rows.n_codes, values.shape[1]))
     for wave, sums in adding_to(total, values.dtype, rows.bounds, n_threads):
@@ -138,10 +139,10 @@ def proximal(
     loadings: NDArray,
     shares: NDArray,
     losses: NDArray[np.int32],
-    coef: NDArray[np.float64],
-    offsets: NDArray[np.float64],
-    targets: NDArray[np.float64],
-    weights: NDArray[np.float64],
+    coef: Floats,
+    offsets: Floats,
+    targets: Floats,
+    weights: Floats,
     n_threads: int,
 ) -> NDArray:
     """Return the rows b that minimise Σ (b − shares log b) + Σ weight × loss(coef·b + offset).
@@ -161,7 +162,7 @@ def proximal(
 
 
 def adding_to(
-    total: NDArray[np.float64], dtype: DTypeLike, bounds: NDArray[np.int64], n_threads: int
+    total: Floats, dtype: DTypeLike, bounds: NDArray[np.int64], n_threads: int
 ) -> Iterator[tuple[NDArray[np.int64], NDArray]]:
     """Yield each wave with room for its blocks' sums, and then add those to `total` in order."""
     n_threads = busy_threads(bounds, n_threads)

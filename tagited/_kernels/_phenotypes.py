@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from .._types import Floats
 from ._dispatch import compiled
 from ._passes import adding_to, busy_threads
 from ._rows import BLOCK_WORK_PER_CODE, MIN_BLOCK_WORK, Rows, split_work, waves
@@ -19,7 +20,7 @@ class SparseTable:
     """What a cell is split by. `assign.hpp` has the arithmetic."""
 
     lifts: Rows  # (codes, phenotypes), all positive
-    priors: NDArray[np.float64]  # (phenotypes,), all positive
+    priors: Floats  # (phenotypes,), all positive
     n_passes: int
     step: float
     least_share: float
@@ -40,7 +41,7 @@ def sparse_loadings(
     return _joined(pieces, lengths, n_shown)
 
 
-def entry_events(parts: Sequence[Part], table: SparseTable, n_threads: int) -> NDArray[np.float64]:
+def entry_events(parts: Sequence[Part], table: SparseTable, n_threads: int) -> Floats:
     """Return the events that each entry of the table takes from all the patients."""
     total = np.zeros((len(table.lifts.counts), 1))
     if len(total):
@@ -63,9 +64,7 @@ def cooccurrence(by_row: Rows, by_code: Rows, codes: range, n_threads: int) -> R
     return _joined(pieces, lengths[codes.start : codes.stop], by_row.n_codes)
 
 
-def sampled_product(
-    pattern: Rows, left: NDArray, right: NDArray, n_threads: int
-) -> NDArray[np.float64]:
+def sampled_product(pattern: Rows, left: NDArray, right: NDArray, n_threads: int) -> Floats:
     """Return left rightᵀ at the nonzeros of a pattern."""
     values = np.empty(len(pattern.counts))
     left, right = np.ascontiguousarray(left), np.ascontiguousarray(right)

@@ -10,6 +10,8 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import DTypeLike, NDArray
 
+from .._types import Floats
+
 VECTOR_BYTES = 32
 CACHE_LINE_BYTES = 64
 # A block zeroes and adds up its own sums, one per code. This much work per code hides that cost.
@@ -27,7 +29,7 @@ class Rows:
 
     indptr: NDArray[np.int64]
     codes: NDArray[np.int32]
-    counts: NDArray[np.float64]
+    counts: Floats
     offsets: NDArray[np.int64]
     n_codes: int
 
@@ -49,10 +51,10 @@ class Rows:
         """Return a matrix with no columns."""
         return cls.of_matrix(np.zeros(n_rows + 1, np.int64), np.empty(0), np.empty(0), 0)
 
-    def with_counts(self, counts: NDArray[np.float64]) -> "Rows":
+    def with_counts(self, counts: Floats) -> "Rows":
         return Rows(self.indptr, self.codes, counts, self.offsets, self.n_codes)
 
-    def scaled(self, scales: NDArray[np.float64]) -> "Rows":
+    def scaled(self, scales: Floats) -> "Rows":
         """Multiply each row by its scale."""
         counts = scales.repeat(np.diff(self.indptr))
         counts *= self.counts
@@ -70,7 +72,7 @@ class Rows:
             (self.counts, self.codes[:, 0], indptr), (len(self), self.n_codes)
         )
 
-    def sums_by_row(self, values: NDArray) -> NDArray[np.float64]:
+    def sums_by_row(self, values: NDArray) -> Floats:
         """Add up a value for each nonzero."""
         sums, filled = np.zeros(len(self)), np.diff(self.indptr) > 0
         sums[filled] = np.add.reduceat(values, self.indptr[:-1][filled], dtype=np.float64)

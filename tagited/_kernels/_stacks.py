@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from .._types import Floats
 from ._dispatch import compiled
 
 BLOCK_ROWS = 64
@@ -11,13 +12,13 @@ TINY = np.finfo(np.float64).tiny
 
 
 def normalised_sum(
-    first: NDArray[np.float64],
-    second: NDArray[np.float64],
+    first: Floats,
+    second: Floats,
     edges: NDArray[np.int64],
     n_threads: int,
     weights: tuple[float, float] = (1, 1),
     least_share: float = 0,
-) -> NDArray[np.float64]:
+) -> Floats:
     """Return the weighted sum, at least `least_share` × `first`, with columns that sum to one.
 
     Each segment of rows, from one of `edges` to the next, is normalised by itself.
@@ -32,7 +33,7 @@ def normalised_sum(
     return out
 
 
-def divergence(first: NDArray, second: NDArray, n_threads: int) -> NDArray[np.float64]:
+def divergence(first: NDArray, second: NDArray, n_threads: int) -> Floats:
     """Return each column's Kullback–Leibler divergence, to second order."""
     bounds = np.append(np.arange(0, len(first), BLOCK_ROWS), len(first))
     sums = np.zeros((len(bounds) - 1, first.shape[1]))

@@ -45,6 +45,6 @@ from .model import (
     mix_bits,
 )
 from .outputs import Endpoint, Features, Head, Output, probabilities
-from .phenotypes import SMALLEST_GROUP, Code, Effect, Phenotype, Phenotypes, by_effect
+from .phenotypes import SMALLEST_GROUP, Code, Effect, Phenotype, Phenotypes
 from .sparse import NO_CODE, SparseProjection, parts_with_places, project_codes_sparsely
 from .vocabulary import CodeMode, UnknownCodesWarning, Vocabulary

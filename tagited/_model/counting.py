@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from .. import _kernels as kernels
 from .._tensor import CountTensor, joined_parts
+from .._types import Floats, Integers
 from .layout import Layout
 from .vocabulary import Vocabulary
 
@@ -59,7 +60,7 @@ class Counting:
         roots = counted[1:] if self.has_roots else []
         return steps | {f"volume: root of {name}": ("per unit", 1.0) for name in roots}
 
-    def volume_terms(self, sizes: NDArray) -> NDArray[np.float64]:
+    def volume_terms(self, sizes: NDArray) -> Floats:
         """Return (patients, terms), from `record_sizes`."""
         roots = np.sqrt(1 + sizes[:, 1:]) if self.has_roots else sizes[:, :0]
         return np.column_stack([np.log1p(sizes), SCANTINESS / (1 + sizes[:, 0]), roots])
@@ -96,7 +97,7 @@ class Counting:
 
 def record_sizes(
     X: CountTensor, n_threads: int = 1, groups: Sequence[NDArray | None] | None = None
-) -> NDArray[np.float64]:
+) -> Floats:
     """Return (patients, 1 + code modes): the events, and each mode's distinct codes.
 
     `groups` has, by mode, a number for each code, which is the same for codes that count as one.
@@ -113,11 +114,11 @@ def record_sizes(
     return np.column_stack(columns)
 
 
-def length_scales(sizes: NDArray, power: float) -> NDArray[np.float64]:
+def length_scales(sizes: NDArray, power: float) -> Floats:
     """Return (1 + codes)^−power for each record: a fifth condition adds less than the first."""
     return (1 + sizes[:, 1:].sum(axis=1)) ** -power
 
 
-def length_strata(lengths: NDArray) -> NDArray[np.intp]:
+def length_strata(lengths: NDArray) -> Integers:
     """Number the records by their length. What is chance for two codes is judged within each."""
     return (STRATA_PER_DOUBLING * np.log2(np.maximum(lengths, 1))).astype(np.intp)

@@ -13,6 +13,7 @@ from scipy.linalg import block_diag
 from scipy.special import betainc
 
 from .._tensor import CountTensor, is_missing, likeness, matching_codes, name_key, texts
+from .._types import Floats, Integers, Mask
 from .phenotypes import SMALLEST_GROUP
 
 MAX_CATEGORIES = 500
@@ -85,7 +86,7 @@ class Covariate:
             own = [np.where(self.is_held(column), self._clipped(values), values)]
         return own + [is_missing(column)] * self.flags_missing
 
-    def is_held(self, column: NDArray) -> NDArray[np.bool_]:
+    def is_held(self, column: NDArray) -> Mask:
         """Find the values that are scored as the nearer end of the training range."""
         if self.categories is not None:
             return np.zeros(len(column), bool)
@@ -129,10 +130,10 @@ class Covariate:
             )
         return None
 
-    def _clipped(self, standardised: NDArray) -> NDArray[np.float64]:
+    def _clipped(self, standardised: NDArray) -> Floats:
         return np.clip(standardised, *(self.bounds or (-np.inf, np.inf)))
 
-    def _places(self, column: NDArray) -> NDArray[np.intp]:
+    def _places(self, column: NDArray) -> Integers:
         distinct, rows = np.unique(np.array(texts(column), object), return_inverse=True)
         given, known = (_with_numbers_for_truths(each) for each in (distinct, self.categories))
         places = np.where(is_missing(column), -1, matching_codes(given, known)[rows])
@@ -141,7 +142,7 @@ class Covariate:
             raise ValueError(f"Covariate {self.name!r} held text in training, but holds numbers.")
         return places
 
-    def _standardised(self, column: NDArray) -> NDArray[np.float64]:
+    def _standardised(self, column: NDArray) -> Floats:
         missing = is_missing(column)
         if column.dtype == object:
             if not {text.lower() for text in column[~missing]} <= TRUTHS.keys():
@@ -281,12 +282,12 @@ def covariate_columns(covariates: Sequence[Covariate], X: CountTensor) -> list[N
     return [column for column in columns if column is not None]
 
 
-def held_values(covariates: Sequence[Covariate], X: CountTensor) -> dict[str, NDArray[np.bool_]]:
+def held_values(covariates: Sequence[Covariate], X: CountTensor) -> dict[str, Mask]:
     """Return, by covariate, the patients whose value is held to the training range."""
     pairs = zip(covariates, covariate_columns(covariates, X), strict=True)
     return {covariate.name: covariate.is_held(column) for covariate, column in pairs}
 
 
-def encode_covariates(covariates: Sequence[Covariate], X: CountTensor) -> NDArray[np.float64]:
+def encode_covariates(covariates: Sequence[Covariate], X: CountTensor) -> Floats:
     encoded = map(Covariate.encode, covariates, covariate_columns(covariates, X))
     return np.column_stack([np.empty((len(X), 0)), *chain.from_iterable(encoded)])

@@ -4,19 +4,20 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
 from .._display import SHOWN_ROWS, bar_plot, frame_of, html_table
 from .._kernels import TINY
 from .._tensor import text_of
+from .._types import Floats
 
 CODES_PER_REASON = 4
 LEAST_SHARE = 0.2  # of a code's events, which a phenotype must take to name the code
 
 
 class _Parts(NamedTuple):
-    contributions: NDArray[np.float64]
+    contributions: Floats
     intercept: float
     names: list[str]
 
@@ -53,11 +54,11 @@ class Reason(NamedTuple):
 
 
 def leading_reasons(
-    contributions: scipy.sparse.csr_array,
+    contributions: csr_array,
     names: Sequence[str],
-    totals: scipy.sparse.csr_array,
-    rates: scipy.sparse.csr_array,
-    loadings: scipy.sparse.csr_array,
+    totals: csr_array,
+    rates: csr_array,
+    loadings: csr_array,
     labels: Sequence[Any],
     top: int,
 ) -> list[list[Reason]]:
@@ -84,6 +85,6 @@ def leading_reasons(
     return found
 
 
-def _row(matrix: scipy.sparse.csr_array, number: int) -> dict[int, float]:
+def _row(matrix: csr_array, number: int) -> dict[int, float]:
     entries = slice(matrix.indptr[number], matrix.indptr[number + 1])
     return dict(zip(matrix.indices[entries].tolist(), matrix.data[entries].tolist(), strict=True))

@@ -4,20 +4,20 @@ import json
 import math
 from collections.abc import Callable
 from dataclasses import asdict, replace
-from os import PathLike
 from pathlib import Path
 from types import UnionType
 from typing import Any, TypeVar
 from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile
 
 import numpy as np
-import scipy.sparse
 from numpy.typing import NDArray
+from scipy.sparse import coo_array
 
 from .._checks import check_choice, check_number, check_whole
 from .._files import replacing
 from .._tables import check_systems
 from .._tensor import checked_labels, checked_rollup, text_of
+from .._types import FilePath, Floats
 from .counting import REPEATS, Counting
 from .covariates import Covariate, contrasts_of
 from .losses import LOSSES, Baseline
@@ -32,10 +32,10 @@ MAX_HEADER_BYTES = 2**27  # parsed JSON takes many times its size
 PASSES = "n_passes", "step", "least_share"
 Owner = TypeVar("Owner")
 # From an array's name and shape, in which None is any length, to its checked values.
-Arrays = Callable[..., NDArray[np.float64]]
+Arrays = Callable[..., Floats]
 
 
-def save_model(model: Model, owner: dict[str, Any], path: str | PathLike[str]) -> None:
+def save_model(model: Model, owner: dict[str, Any], path: FilePath) -> None:
     """Write what may be shared of a model. `owner` is JSON data about its estimator."""
     model = model.shareable()
     vocabulary, head, record = model.vocabulary, model.head, model.record
@@ -80,7 +80,7 @@ def save_model(model: Model, owner: dict[str, Any], path: str | PathLike[str]) -
         np.savez_compressed(file, **arrays)
 
 
-def load_model(path: str | PathLike[str], own: Callable[[Model, dict[str, Any]], Owner]) -> Owner:
+def load_model(path: FilePath, own: Callable[[Model, dict[str, Any]], Owner]) -> Owner:
     """Read a file, and return what `own` makes of its model and header."""
     with Path(path).open("rb") as file:
         try:
@@ -88,7 +88,7 @@ def load_model(path: str | PathLike[str], own: Callable[[Model, dict[str, Any]],
                 _check_unpacked_size(archive)
                 header = json.loads(_read(archive, "header", np.uint8, (None,)).tobytes())
 
-                def arrays(name: str, *shape: int | None) -> NDArray[np.float64]:
+                def arrays(name: str, *shape: int | None) -> Floats:
                     return _read(archive, name, np.float64, shape)
 
                 contents: tuple[dict[str, Any], Arrays] = header, arrays
@@ -201,7 +201,7 @@ def _from_format_1(header: dict[str, Any], arrays: Arrays) -> tuple[dict[str, An
         outcome["is_logged"] = outcome["name"] in facts.get("logged", ())
         del outcome["class_weights"], outcome["mean"], outcome["scale"]
 
-    def migrated_arrays(name: str, *shape: Any) -> NDArray[np.float64]:
+    def migrated_arrays(name: str, *shape: Any) -> Floats:
         if name == "weights":  # a weight of zero did not yet take a phenotype out of the projection
             return np.where(np.any(weights, axis=0), weights, 1e-300).reshape(shape)
         if name.startswith("shares"):  # its factors explained each code's events
@@ -233,7 +233,7 @@ def _from_format_1(header: dict[str, Any], arrays: Arrays) -> tuple[dict[str, An
 def _from_format_2(header: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Arrays]:
     """Format 2 had dense phenotypes alone, stored whole."""
 
-    def migrated_arrays(name: str, *shape: Any) -> NDArray[np.float64]:
+    def migrated_arrays(name: str, *shape: Any) -> Floats:
         if name.startswith("factor"):
             n_codes = len(arrays(name.replace("factor", "shares"), None))
             return _triplets(arrays(name, n_codes, len(header["phenotype_names"])))
@@ -243,19 +243,17 @@ def _from_format_2(header: dict[str, Any], arrays: Arrays) -> tuple[dict[str, An
     return header | new, migrated_arrays
 
 
-def _triplets(matrix: Any) -> NDArray[np.float64]:
+def _triplets(matrix: Any) -> Floats:
     """Return (3, nonzeros): their rows, columns and values."""
-    entries = scipy.sparse.coo_array(matrix)
+    entries = coo_array(matrix)
     return np.array([*entries.coords, entries.data], np.float64)
 
 
-def _matrix(array: Arrays, name: str, shape: tuple[int, int]) -> scipy.sparse.coo_array:
+def _matrix(array: Arrays, name: str, shape: tuple[int, int]) -> coo_array:
     rows, columns, values = array(name, 3, None, least=0)
     if not (values.all() and (rows < shape[0]).all() and (columns < shape[1]).all()):
         raise ValueError(f"{name} has an entry that is zero, or outside its shape {shape}.")
-    return scipy.sparse.coo_array(
-        (values, (rows.astype(np.int32), columns.astype(np.int32))), shape
-    )
+    return coo_array((values, (rows.astype(np.int32), columns.astype(np.int32))), shape)
 
 
 def _sparse_projection(

@@ -17,6 +17,7 @@ from numpy.typing import DTypeLike, NDArray
 from .. import _kernels as kernels
 from .._kernels import TINY, Rows
 from .._tensor import CountTensor
+from .._types import Floats, Integers
 
 # The projection stops at this error in √(Σ error² / b), so in standard errors of a Poisson count.
 # It is stated for a prior of 0.1, and grows with the prior's root.
@@ -36,7 +37,7 @@ class Layout:
         return cls(tuple(part.shape[1:] for part in X.parts))
 
     @cached_property
-    def _starts(self) -> NDArray[np.int64]:
+    def _starts(self) -> Integers:
         """(parts + 1, slots): the first row of each part's n-th mode, and then of the next slot."""
         starts, row = np.zeros((len(self.shapes) + 1, max(map(len, self.shapes))), np.int64), 0
         for slot in range(starts.shape[1]):
@@ -58,7 +59,7 @@ class Layout:
         ]
 
     @cached_property
-    def edges(self) -> NDArray[np.int64]:
+    def edges(self) -> Integers:
         """The bounds of the segments: runs of rows whose columns sum to one."""
         return np.unique([0, self._starts[-1, 0], *self._starts[:, 1:].ravel()])
 
@@ -135,7 +136,7 @@ def projection_tol(prior: float) -> float:
 
 def project(
     rows: Rows, padded_stack: NDArray, rank: int, prior: float, n_threads: int | None
-) -> NDArray[np.float64]:
+) -> Floats:
     """Return (rows, rank): each row's events by component, solved alone and from the same start."""
     starts = kernels.padded(np.broadcast_to(1.0, (len(rows), rank)), padded_stack.dtype, fill=1)
     loadings = kernels.project(
@@ -151,7 +152,7 @@ def project(
     return without_prior(loadings, rank, prior)
 
 
-def without_prior(loadings: NDArray, rank: int, prior: float) -> NDArray[np.float64]:
+def without_prior(loadings: NDArray, rank: int, prior: float) -> Floats:
     """Return the events by component that padded loadings hold beyond their prior."""
     return np.maximum(loadings[:, :rank] - loadings.dtype.type(prior), 0, dtype=np.float64)
 
@@ -163,7 +164,7 @@ def project_codes(
     prior: float,
     dtype: DTypeLike,
     n_threads: int | None,
-) -> NDArray[np.float64]:
+) -> Floats:
     """Return (codes, rank): one mode's events by component, given the other modes' factors."""
     stack = np.vstack([factor / np.maximum(factor.sum(axis=0), TINY) for factor in others])
     return project(
@@ -177,13 +178,13 @@ def split_scale(matrix: NDArray) -> tuple[NDArray, NDArray]:
     return scale, np.where(scale > 0, matrix / np.maximum(scale, TINY), 1 / max(len(matrix), 1))
 
 
-def with_unit_columns(factor: NDArray, code_events: NDArray) -> NDArray[np.float64]:
+def with_unit_columns(factor: NDArray, code_events: NDArray) -> Floats:
     """Return columns that sum to one. An empty phenotype's holds the codes' overall shares."""
     factor = np.where(factor.any(axis=0), factor, code_events[:, None])
     return factor / np.maximum(factor.sum(axis=0), TINY)
 
 
-def cosines_by_mode(first: Sequence[NDArray], second: Sequence[NDArray]) -> NDArray[np.float64]:
+def cosines_by_mode(first: Sequence[NDArray], second: Sequence[NDArray]) -> Floats:
     """Return (modes, first's columns, second's columns), from two lists of factors."""
     units = (
         [factor / np.maximum(np.linalg.norm(factor, axis=0), TINY) for factor in factors]

@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import expit, exprel, logit
 
+from .._types import Floats
+
 HINGE_CORNER = 0.05  # Newton's method needs max(0, z) rounded to τ softplus(z / τ), with this τ
 MAX_LOG_MEAN = 100  # far past any real score; it keeps a trial step from overflowing
 
@@ -142,7 +144,7 @@ class Baseline:
     times: list[float]
     hazards: list[float]
 
-    def at(self, times: ArrayLike) -> NDArray[np.float64]:
+    def at(self, times: ArrayLike) -> Floats:
         return np.asarray(np.interp(np.asarray(times, float), self.times, self.hazards))
 
 
@@ -150,10 +152,10 @@ class Baseline:
 class Censoring:
     """Kaplan and Meier's G(t): the chance of not being censored before t."""
 
-    ends: NDArray[np.float64]  # of the intervals on which it is constant
-    chances: NDArray[np.float64]
+    ends: Floats  # of the intervals on which it is constant
+    chances: Floats
 
-    def shares_after(self, times: NDArray, edges: NDArray) -> NDArray[np.float64]:
+    def shares_after(self, times: NDArray, edges: NDArray) -> Floats:
         """Return (times, pieces): the expected share of each piece followed after each time."""
         knots = np.append(0, self.ends)
         areas = np.append(0, np.cumsum(self.chances * np.diff(knots)))  # ∫ G, from 0 to each knot
@@ -180,7 +182,7 @@ class Hazard(LogLinkLoss):
     censoring: Censoring | None = None  # needed only with competing events
     has_times = True
 
-    def encode(self, signed_times: NDArray) -> NDArray[np.float64]:
+    def encode(self, signed_times: NDArray) -> Floats:
         """Return real targets. Competing events lie below −2 × the baseline's end."""
         end = self.baseline.times[-1]
         times = np.where(signed_times.real > end, -end, signed_times.real.clip(min=-end))

@@ -8,14 +8,15 @@ from itertools import accumulate
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-import scipy.sparse
 from numpy.typing import NDArray
+from scipy.sparse import csc_array, csr_array, hstack, vstack
 
 from .. import _kernels as kernels
 from .._blocks import Blocks, Local
 from .._checks import check_choice
 from .._kernels import Rows
 from .._tensor import CountTensor, joined_parts
+from .._types import Floats, Integers, Mask
 from .counting import Counting, length_scales, record_sizes
 from .covariates import Covariate, covariate_columns, encode_covariates, held_values
 from .drift import DriftWarning, Novelty
@@ -55,7 +56,7 @@ class FitRecord(NamedTuple):
 
     history: list[Iteration]
     stops: list[tuple[str, str]]  # each stage, and why it stopped
-    objectives: NDArray[np.float64]  # the last stage's
+    objectives: Floats  # the last stage's
     guidance: float
     trials: list[Trial]
     n_patients: int | None  # None in a file of format 1
@@ -69,7 +70,7 @@ class Batch(NamedTuple):
     """New patients, as `Model.read` gives them."""
 
     tensor: CountTensor  # as given
-    sizes: NDArray[np.float64]  # as `record_sizes` gives them, if the head needs them
+    sizes: Floats  # as `record_sizes` gives them, if the head needs them
 
     def rows(self, rows: Any) -> "Batch":
         return Batch(self.tensor[rows], self.sizes[rows])
@@ -82,12 +83,12 @@ class Model(Value):
     vocabulary: Vocabulary
     counting: Counting
     # By code mode, (codes, rank). A column sums to one, or to zero if a phenotype lacks the mode.
-    factors: Sequence[scipy.sparse.csc_array]
-    weights: NDArray[np.float64]  # (`layout`'s parts, rank): training events; 0 if empty
-    code_shares: Sequence[NDArray[np.float64]]  # by code mode: of the training events, as counted
+    factors: Sequence[csc_array]
+    weights: Floats  # (`layout`'s parts, rank): training events; 0 if empty
+    code_shares: Sequence[Floats]  # by code mode: of the training events, as counted
     names: list[str]
-    prevalence: NDArray[np.float64]  # (rank,)
-    dominated: NDArray[np.bool_]  # (rank,): which phenotypes are mostly one patient
+    prevalence: Floats  # (rank,)
+    dominated: Mask  # (rank,): which phenotypes are mostly one patient
     prior: float  # events added to each loading in the projection
     head: Head
     record: FitRecord
@@ -108,19 +109,19 @@ class Model(Value):
         self.__post_init__()  # a copy of an array is writable
 
     @cached_property
-    def dense_factors(self) -> list[NDArray[np.float64]]:
+    def dense_factors(self) -> list[Floats]:
         factors = [factor.toarray(order="C") for factor in self.factors]
         for factor in factors:
             factor.flags.writeable = False
         return factors
 
     @cached_property
-    def stack(self) -> NDArray[np.float64]:
+    def stack(self) -> Floats:
         shares = split_scale(self.weights)[1]
         return self.layout.stacked(self.dense_factors, shares) * self.weights.any(axis=0)
 
     @cached_property
-    def usable(self) -> list[NDArray[np.bool_]]:
+    def usable(self) -> list[Mask]:
         """By code mode, the codes that the fit knew."""
         if self.sparse:
             return [shares > 0 for shares in self.code_shares]
@@ -132,7 +133,7 @@ class Model(Value):
         return self.counting.layout(self.vocabulary.layout)
 
     @property
-    def part_weights(self) -> NDArray[np.float64]:
+    def part_weights(self) -> Floats:
         """(parts, rank): the weights, for the parts of the records."""
         firsts = np.unique(self.counting.owners(self.vocabulary.layout), return_index=True)[1]
         return np.add.reduceat(self.weights, firsts)
@@ -148,7 +149,7 @@ class Model(Value):
             return replace(self, counting=Counting(), weights=self.part_weights)
         # Sparse phenotypes alone give most cells a rate of zero, so a background joins them.
         factors = [
-            scipy.sparse.csc_array(np.column_stack([with_unit_columns(factor, shares), shares]))
+            csc_array(np.column_stack([with_unit_columns(factor, shares), shares]))
             for factor, shares in zip(self.dense_factors, self.code_shares, strict=True)
         ]
         weights = np.column_stack([self.part_weights, self.part_weights.sum(axis=1) + 1])
@@ -184,7 +185,7 @@ class Model(Value):
         novelty = _read_and_count(X, self, True)[1]
         return self._drifts(Local(X), novelty) + novelty.held()
 
-    def project(self, X: CountTensor) -> Rows | NDArray[np.float64]:
+    def project(self, X: CountTensor) -> Rows | Floats:
         """Return (patients, rank): the events by phenotype, as counted; sparse if those are."""
         n_threads = kernels.thread_count(self.n_threads, X.nnz)
         if self.sparse:
@@ -214,22 +215,20 @@ class Model(Value):
         events = self._code_loadings(X, mode)
         return Features.of(events, None, np.zeros((len(events), len(self.head.other_columns))))
 
-    def loadings(self, X: CountTensor, mode: int = 0) -> NDArray[np.float64]:
+    def loadings(self, X: CountTensor, mode: int = 0) -> Floats:
         """Return the events by phenotype of each of X's patients, or of its codes in a mode."""
         if mode:
             return self._code_loadings(X, mode)
         check_size(len(self.names), n_patients=len(X))
         return as_dense(self.project(self._read(X, False).tensor))
 
-    def scores(self, X: CountTensor, check: bool = True) -> dict[str, NDArray[np.float64]]:
+    def scores(self, X: CountTensor, check: bool = True) -> dict[str, Floats]:
         """Return, by endpoint, (rows, outputs): the log-odds or the predicted values."""
         endpoints = self.head.endpoints
         features = {mode: self.features_in(X, mode, check) for mode in {e.mode for e in endpoints}}
         return {e.name: self.head.scores(e, features[e.mode]) for e in endpoints}
 
-    def expectations(
-        self, X: CountTensor, check: bool = True
-    ) -> dict[tuple[str, Any], NDArray[np.float64]]:
+    def expectations(self, X: CountTensor, check: bool = True) -> dict[tuple[str, Any], Floats]:
         """Return, by `Output.key`, each row's probability or predicted value."""
         return {
             output.key: column
@@ -259,26 +258,24 @@ class Model(Value):
             raise ValueError("Reasons are given for patients, but this output is for codes.")
         batch, loadings = self._read(X, True), self.project(X)
         features = self.features(batch, loadings)
-        columns = [
-            scipy.sparse.csr_array(part) for part in (features.sparse.matrix, features.dense)
-        ]
+        columns = [csr_array(part) for part in (features.sparse.matrix, features.dense)]
         names = self.names + self.head.other_columns
         coef = self.head.coef[k] * ~np.isin(names, list(self.head.volume_steps))
-        totals = scipy.sparse.hstack(self.code_totals(X), format="csr")
+        totals = hstack(self.code_totals(X), format="csr")
         shares = self.weights[self.layout.part_of_mode] / np.maximum(self.weights.sum(0), 1e-300)
         rates = [factor.multiply(share) for factor, share in zip(self.factors, shares, strict=True)]
         labels = [code for mode in self.vocabulary.code_modes for code in mode.labels.tolist()]
         return leading_reasons(
-            scipy.sparse.hstack(columns, format="csr").multiply(coef).tocsr(),
+            hstack(columns, format="csr").multiply(coef).tocsr(),
             names,
             totals,
-            scipy.sparse.vstack(rates, format="csr"),
+            vstack(rates, format="csr"),
             as_sparse(loadings),
             labels,
             top,
         )
 
-    def code_totals(self, X: CountTensor) -> list[scipy.sparse.csr_array]:
+    def code_totals(self, X: CountTensor) -> list[csr_array]:
         """Return, by code mode, each patient's total for each of the model's codes."""
         n_threads = kernels.thread_count(self.n_threads, X.nnz)
         margins = [margin for part in X.parts for margin in part.margins(n_threads)]
@@ -288,12 +285,10 @@ class Model(Value):
         ):
             known = np.flatnonzero(places >= 0)
             entries = np.ones(len(known)), (known, places[known])
-            matrices.append(
-                margin.rows.matrix @ scipy.sparse.csr_array(entries, (len(places), mode.size))
-            )
+            matrices.append(margin.rows.matrix @ csr_array(entries, (len(places), mode.size)))
         return matrices
 
-    def code_events(self, X: CountTensor) -> list[NDArray[np.float64]]:
+    def code_events(self, X: CountTensor) -> list[Floats]:
         """Return, by code mode, each known code's events, counted as for `code_shares`."""
         if not self.sparse:
             known = self.vocabulary.aligned(X).restricted(self.usable)
@@ -381,7 +376,7 @@ class Model(Value):
                 factors[n] = kept.multiply(1 / np.maximum(totals, 1e-300)).tocsc()
             else:
                 dense = with_unit_columns(kept.toarray(), kept @ weights[part])
-                factors[n] = scipy.sparse.csc_array(dense)
+                factors[n] = csc_array(dense)
             weights[part] *= totals
         unsaved = np.concatenate([mode.unsaved for mode in self.vocabulary.code_modes])
         modes = [mode.shareable() for mode in self.vocabulary.code_modes]
@@ -407,7 +402,7 @@ class Model(Value):
     def _read(self, X: CountTensor, for_head: bool, warn: bool = True) -> Batch:
         return self.read(Local(X), for_head, warn).only("Scoring")
 
-    def _sizes(self, X: CountTensor, known: CountTensor) -> NDArray[np.float64]:
+    def _sizes(self, X: CountTensor, known: CountTensor) -> Floats:
         """Return the `record_sizes` of the events that count towards volume."""
         if self.counting.volume == "none":
             return np.empty((len(X), 0))
@@ -426,7 +421,7 @@ class Model(Value):
         check_choice("output", output, names)
         return names.index(str(output))
 
-    def _places(self, X: CountTensor) -> list[NDArray[np.intp]]:
+    def _places(self, X: CountTensor) -> list[Integers]:
         """Return, by code mode, where each of X's codes stands among the model's, or -1."""
         self.vocabulary.aligned(X[:0])  # refuses other modes, sizes or columns
         axes = [(part, axis) for part in X.parts for axis in range(1, part.ndim)]
@@ -457,7 +452,7 @@ class Model(Value):
         self._read(X, False, warn=False)
         return self.vocabulary.aligned(X).restricted(self.usable)
 
-    def _project_densely(self, aligned: CountTensor) -> NDArray[np.float64]:
+    def _project_densely(self, aligned: CountTensor) -> Floats:
         check_size(len(self.names), n_patients=len(aligned))
         if not self.counting.is_as_given:  # a code that is in no phenotype shares with no other
             n_threads = kernels.thread_count(self.n_threads, aligned.nnz)
@@ -465,7 +460,7 @@ class Model(Value):
         rows = self.layout.rows(aligned)
         return project(rows, self._padded_stack, len(self.names), self.prior, self.n_threads)
 
-    def _code_loadings(self, X: CountTensor, mode: int) -> NDArray[np.float64]:
+    def _code_loadings(self, X: CountTensor, mode: int) -> Floats:
         """Project the patients by the known codes, then all of X's codes by the patients."""
         kept = self.vocabulary.aligned(X, keep=mode)
         size, known = self.factors[mode - 1].shape[0], X
@@ -513,20 +508,20 @@ def _in_order(places: NDArray, groups: NDArray | None) -> tuple[Any, NDArray]:
     return groups, places[np.unique(groups, return_index=True)[1]]
 
 
-def as_dense(loadings: Rows | NDArray) -> NDArray[np.float64]:
+def as_dense(loadings: Rows | NDArray) -> Floats:
     return loadings.matrix.toarray() if isinstance(loadings, Rows) else loadings
 
 
-def as_sparse(loadings: Rows | NDArray) -> scipy.sparse.csr_array:
-    return loadings.matrix if isinstance(loadings, Rows) else scipy.sparse.csr_array(loadings)
+def as_sparse(loadings: Rows | NDArray) -> csr_array:
+    return loadings.matrix if isinstance(loadings, Rows) else csr_array(loadings)
 
 
-def members_of(loadings: Rows | NDArray) -> scipy.sparse.csr_array:
+def members_of(loadings: Rows | NDArray) -> csr_array:
     """Return (patients, rank): who has each phenotype."""
     if isinstance(loadings, Rows):
         return loadings.matrix >= MEMBER_EVENTS
     least = np.maximum(DENSE_MEMBER_SHARE * loadings.sum(axis=1, keepdims=True), MEMBER_EVENTS)
-    return scipy.sparse.csr_array(loadings >= least)
+    return csr_array(loadings >= least)
 
 
 def _read_and_count(X: CountTensor, model: Model, for_head: bool) -> tuple[Batch, Novelty]:
@@ -560,7 +555,7 @@ def _n_known_events(X: CountTensor) -> float:
 
 def _halves(X: CountTensor) -> tuple[CountTensor, CountTensor]:
     """Toss a coin for each event. The coins hash the patient's record, and not the batch."""
-    cells = np.ones(X.nnz, np.uint64)
+    cells: Integers = np.ones(X.nnz, np.uint64)
     for codes in X.codes.T:
         cells = mix_bits(cells + codes.astype(np.uint64))
     running = np.append(np.uint64(0), np.cumsum(mix_bits(cells + X.counts.view(np.uint64))))
@@ -571,7 +566,7 @@ def _halves(X: CountTensor) -> tuple[CountTensor, CountTensor]:
     return X.recounted(first), X.recounted(X.counts - first)
 
 
-def mix_bits(keys: NDArray[np.uint64]) -> NDArray[np.uint64]:
+def mix_bits(keys: Integers) -> Integers:
     """SplitMix64's hash."""
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         keys = (keys ^ (keys >> np.uint64(shift))) * np.uint64(factor)

@@ -12,6 +12,7 @@ from scipy.special import expit, log_expit, softmax
 from .. import _kernels as kernels
 from .._kernels import Rows
 from .._tensor import is_missing, text_of
+from .._types import Floats
 from .covariates import Covariate, contrasts_of
 from .losses import LOSSES, Baseline
 from .vocabulary import Value
@@ -51,7 +52,7 @@ class Endpoint:
             return scores[:, 0] if self.baseline else self.expectations(scores)[:, 0]
         return np.array(self.classes)[probabilities(scores).argmax(axis=1)]
 
-    def expectations(self, scores: NDArray) -> NDArray[np.float64]:
+    def expectations(self, scores: NDArray) -> Floats:
         """Return (rows, outputs): each class's probability, the value, or the horizon's risk."""
         if self.baseline:
             return self.risks(scores, self.horizon)
@@ -59,7 +60,7 @@ class Endpoint:
             return LOSSES[self.loss].inverse_link(scores)
         return probabilities(scores)[:, -scores.shape[1] :]
 
-    def risks(self, scores: NDArray, times: Any) -> NDArray[np.float64]:
+    def risks(self, scores: NDArray, times: Any) -> Floats:
         """Return (rows, times): the probability of the event by each time."""
         assert self.baseline
         times, last = np.asarray(times, float).ravel(), self.baseline.times[-1]
@@ -108,7 +109,7 @@ class Features(NamedTuple):
     """What a head reads, side by side: sparse phenotypes' columns, and then all the others."""
 
     sparse: Rows
-    dense: NDArray[np.float64]
+    dense: Floats
 
     @classmethod
     def of(cls, loadings: Rows | NDArray, scales: NDArray | None, others: NDArray) -> Self:
@@ -118,13 +119,13 @@ class Features(NamedTuple):
         logs = loadings.with_counts(np.log1p(loadings.counts))
         return cls(logs if scales is None else logs.scaled(scales), others)
 
-    def times(self, coef: NDArray, n_threads: int = 1) -> NDArray[np.float64]:
+    def times(self, coef: NDArray, n_threads: int = 1) -> Floats:
         """No row's sum depends on its batch."""
         on_sparse, on_dense = coef[: self.sparse.n_codes], coef[self.sparse.n_codes :]
         dense = np.einsum("pf,f->p", self.dense, on_dense)
         return kernels.matvec(self.sparse, on_sparse, n_threads) + dense
 
-    def toarray(self) -> NDArray[np.float64]:
+    def toarray(self) -> Floats:
         return np.hstack([self.sparse.matrix.toarray(), self.dense])
 
 
@@ -135,18 +136,18 @@ class Head(Value):
     endpoints: Sequence[Endpoint]
     volume_steps: Mapping[str, tuple[str, float]]  # as `Counting` gives them
     covariates: Sequence[Covariate]
-    coef: NDArray[np.float64]  # (outputs, rank + `other_columns`)
-    intercept: NDArray[np.float64]  # (outputs,)
-    effects: NDArray[np.float64]  # (outputs, rank): of one standard deviation of each phenotype
+    coef: Floats  # (outputs, rank + `other_columns`)
+    intercept: Floats  # (outputs,)
+    effects: Floats  # (outputs, rank): of one standard deviation of each phenotype
     # (outputs, rank + `other_effects`, 2): 95% intervals, or NaN where no honest one is known
-    intervals: NDArray[np.float64]
+    intervals: Floats
     # (outputs, rank): a typical member's feature, in those standard deviations; NaN if unknown
-    member_levels: NDArray[np.float64]
+    member_levels: Floats
     length_power: float = 0.0  # of the `length_scales` of the phenotypes' features
     has_patient_weights: bool = False  # whether it was fitted with `sample_weight`
 
     @property
-    def other_effects(self) -> tuple[list[str], NDArray[np.float64]]:
+    def other_effects(self) -> tuple[list[str], Floats]:
         """The names of the effects of volume and the covariates, and (outputs, those) values."""
         names, contrasts = contrasts_of(self.volume_steps, self.covariates)
         return names, self.coef[:, self.effects.shape[1] :] @ contrasts.T
@@ -160,13 +161,13 @@ class Head(Value):
         """The names of the features after the phenotypes."""
         return [*self.volume_steps, *(name for each in self.covariates for name in each.columns)]
 
-    def scores(self, endpoint: Endpoint, features: Features) -> NDArray[np.float64]:
+    def scores(self, endpoint: Endpoint, features: Features) -> Floats:
         """Return (rows, the endpoint's outputs)."""
         rows = [k for k, output in enumerate(self.outputs) if output.endpoint.name == endpoint.name]
         return np.column_stack([self.intercept[k] + features.times(self.coef[k]) for k in rows])
 
 
-def probabilities(scores: NDArray) -> NDArray[np.float64]:
+def probabilities(scores: NDArray) -> Floats:
     """Return (rows, classes) from the log-odds of the second class, or of each against the rest."""
     if scores.shape[1] == 1:
         return expit(np.hstack([-scores, scores]))

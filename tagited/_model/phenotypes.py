@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse
 from numpy.typing import NDArray
+from scipy.sparse import csc_array
 
 from .._display import bar_plot, frame_of, html_table
 from .._tensor import matching_codes, texts
+from .._types import Mask
 from .vocabulary import CodeMode
 
 SMALLEST_GROUP = 11  # a count of patients from 1 to 10 is never stored or shown
@@ -151,8 +152,8 @@ def by_effect(phenotypes: Iterable[Phenotype]) -> list[Phenotype]:
 
 def leading_codes(
     mode: CodeMode,
-    factor: scipy.sparse.csc_array,
-    has_events: NDArray[np.bool_],
+    factor: csc_array,
+    has_events: Mask,
     overall: NDArray,
     descriptions: Mapping[Any, Any],
     top: int,

@@ -7,12 +7,13 @@ from itertools import accumulate, pairwise
 from typing import Self
 
 import numpy as np
-import scipy.sparse
 from numpy.typing import NDArray
+from scipy.sparse import csr_array, vstack
 
 from .. import _kernels as kernels
 from .._kernels import Part, Rows, SparseTable
 from .._tensor import CountTensor
+from .._types import Floats, Integers, Mask
 from .vocabulary import Value
 
 NO_CODE = -1
@@ -27,10 +28,10 @@ class SparseProjection(Value):
     code directly.
     """
 
-    lifts: scipy.sparse.csr_array  # (codes, columns)
-    priors: NDArray[np.float64]  # (columns,): events added to each loading while cells choose
-    lone_codes: NDArray[np.intp]  # (rank,): a lone phenotype's code, or NO_CODE
-    counts_repeats: NDArray[np.bool_]  # (rank,): whether its loading is that code's total, or 1
+    lifts: csr_array  # (codes, columns)
+    priors: Floats  # (columns,): events added to each loading while cells choose
+    lone_codes: Integers  # (rank,): a lone phenotype's code, or NO_CODE
+    counts_repeats: Mask  # (rank,): whether its loading is that code's total, or 1
     n_passes: int = 4
     step: float = 0.7  # how far a pass moves the shares; with whole steps they would oscillate
     least_share: float = 0.05  # of a cell's largest share; smaller ones go to the others
@@ -40,12 +41,12 @@ class SparseProjection(Value):
         """The lifts, and below them a row for each code with its lone phenotype, if any."""
         lone = np.flatnonzero(self.lone_codes != NO_CODE)
         entries = np.ones(len(lone)), (self.lone_codes[lone], lone)
-        direct = scipy.sparse.csr_array(entries, self.lifts.shape)
-        rows = Rows.of_sparse(scipy.sparse.vstack([self.lifts, direct], format="csr"))
+        direct = csr_array(entries, self.lifts.shape)
+        rows = Rows.of_sparse(vstack([self.lifts, direct], format="csr"))
         return SparseTable(rows, self.priors, self.n_passes, self.step, self.least_share)
 
     @cached_property
-    def _ceilings(self) -> NDArray[np.float64]:
+    def _ceilings(self) -> Floats:
         return np.where((self.lone_codes == NO_CODE) | self.counts_repeats, np.inf, 1)
 
     def loadings(self, cells: Sequence[Part], totals: Sequence[Part], n_threads: int) -> Rows:
@@ -58,9 +59,9 @@ class SparseProjection(Value):
         np.minimum(loadings.counts, self._ceilings.take(loadings.codes[:, 0]), out=loadings.counts)
         return loadings
 
-    def without(self, codes: NDArray[np.bool_]) -> Self:
+    def without(self, codes: Mask) -> Self:
         """Return the projection that ignores these codes."""
-        lifts = scipy.sparse.csr_array(self.lifts.multiply(~codes[:, None]))
+        lifts = csr_array(self.lifts.multiply(~codes[:, None]))
         lifts.eliminate_zeros()
         is_ignored = np.append(codes, False)[self.lone_codes]
         return replace(self, lifts=lifts, lone_codes=np.where(is_ignored, NO_CODE, self.lone_codes))
@@ -75,7 +76,7 @@ def parts_with_places(tensors: Sequence[CountTensor], places: Sequence[NDArray])
     ]
 
 
-def project_codes_sparsely(totals: scipy.sparse.csr_array, loadings: Rows) -> NDArray[np.float64]:
+def project_codes_sparsely(totals: csr_array, loadings: Rows) -> Floats:
     """Return (codes, rank): each code's events, split as its patients' events are."""
     per_event = 1 / np.maximum(loadings.sums_by_row(loadings.counts), kernels.TINY)
     return (totals.T @ loadings.scaled(per_event).matrix).toarray()

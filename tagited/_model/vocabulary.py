@@ -27,6 +27,7 @@ from .._tables import (
     trimmed,
 )
 from .._tensor import CountTensor, Origin, joined_parts
+from .._types import Integers, Mask
 from .layout import Layout
 
 
@@ -42,8 +43,8 @@ class Value:
 
 
 class Match(NamedTuple):
-    places: NDArray[np.intp]
-    groups: NDArray[np.intp] | None = None
+    places: Integers
+    groups: Integers | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +55,7 @@ class CodeMode(Value):
     size: int
     codes: NDArray | None  # None if they have no labels; in a loaded model each rare one is None
     rollup: tuple[Rule, ...] = ()  # the rules that made them
-    rare: NDArray[np.bool_] | None = None  # which of them fewer than 11 patients have
+    rare: Mask | None = None  # which of them fewer than 11 patients have
     ignores_rare: bool = False  # whether the fit left those out
     system: str | None = None  # that the user stated
 
@@ -63,7 +64,7 @@ class CodeMode(Value):
         return np.arange(self.size) if self.codes is None else self.codes
 
     @property
-    def unsaved(self) -> NDArray[np.bool_]:
+    def unsaved(self) -> Mask:
         """Which codes a file may not hold. Without a label, a row gives nothing away."""
         return np.zeros(self.size, bool) if self.codes is None or self.rare is None else self.rare
 
@@ -84,11 +85,11 @@ class CodeMode(Value):
         codes = [c if c not in groups or is_grouper_group(c) else "" for c in texts(self.labels)]
         return find_names(codes, self.system)
 
-    def places(self, part: CountTensor, axis: int) -> NDArray[np.intp]:
+    def places(self, part: CountTensor, axis: int) -> Integers:
         """Return where each code along one axis of a tensor stands among these, or -1."""
         return self._match(part, axis).places
 
-    def groups(self, part: CountTensor, axis: int) -> NDArray[np.intp] | None:
+    def groups(self, part: CountTensor, axis: int) -> Integers | None:
         """Return the same number for codes that are one here, known or not; None if none are."""
         return self._match(part, axis).groups
 
@@ -108,7 +109,7 @@ class CodeMode(Value):
         self._latest[0] = labels, origin, match
         return match
 
-    def _roll_up(self, labels: NDArray, origin: Origin, mode: str) -> tuple[Any, NDArray[np.intp]]:
+    def _roll_up(self, labels: NDArray, origin: Origin, mode: str) -> tuple[Any, Integers]:
         """Return the labels after the rules that they have not had yet, and their places."""
         applied = (origin.rollups or {}).get(mode, ())
         system = None if has_map(applied) else self.system or origin.systems.get(mode)
@@ -135,7 +136,7 @@ class CodeMode(Value):
             refuse_other_points(unknown, texts(self._known), f"{mode}, with the model's codes,")
         return given, places
 
-    def check_columns(self, places: NDArray[np.intp]) -> None:
+    def check_columns(self, places: Integers) -> None:
         """Refuse a wide frame that has a column for too few of these codes."""
         needed = (self.shareable() if self.ignores_rare else self).labels != np.array(None)
         absent = needed & ~np.isin(np.arange(self.size), places)
@@ -251,11 +252,11 @@ class Vocabulary(Value):
         kept = [keep, *[None] * len(X.parts)]
         return joined_parts(list(map(_aligned, X.parts, self.parts, kept)))
 
-    def groups(self, X: CountTensor) -> list[NDArray[np.intp] | None]:
+    def groups(self, X: CountTensor) -> list[Integers | None]:
         axes = [(part, axis) for part in X.parts for axis in range(1, part.ndim)]
         return [mode.groups(*axis) for mode, axis in zip(self.code_modes, axes, strict=True)]
 
-    def unknown_codes(self, X: CountTensor, usable: Sequence[NDArray[np.bool_]]) -> Counter[str]:
+    def unknown_codes(self, X: CountTensor, usable: Sequence[Mask]) -> Counter[str]:
         """Count the entries of each code of X that is not among the `usable` ones."""
         axes = [(part, axis) for part in X.parts for axis in range(1, part.ndim)]
         unknown = Counter[str]()

@@ -3,7 +3,7 @@
 from .core.privacy import patients_by_code, sum_by_person
 from .core.records import Records
 from .core.settings import MAX_RANK, Settings
-from .fit import Fit, fit_model
+from .fit import fit_model
 from .heads.baselines import Expectations, predict_baselines
 from .heads.refit import refit_head
 from .heads.survival import round_down

@@ -1,6 +1,6 @@
 """What a table's cells mean, by the same rules for files, frames and a cluster. Needs no Arrow."""
 
-from .column import MAX_COUNT, Column, Notation, Places, is_numeral
+from .column import MAX_COUNT, Column, Notation, is_numeral
 from .covariates import (
     Spellings,
     find_categories,

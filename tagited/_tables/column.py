@@ -11,6 +11,7 @@ from typing import Any, NoReturn, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .._types import Floats, Integers, Mask
 from .errors import TableError, shorten
 from .keys import NUMBER, UNKNOWN, Labelled, clean_texts, is_null, text_of
 
@@ -45,7 +46,7 @@ class Column:
     cells: NDArray  # numbers, datetime64 or objects
     indices: NDArray  # by row, into `cells`
     places: Places
-    kept: NDArray[np.bool_]  # by row: those that are still in play, as the reader goes on
+    kept: Mask  # by row: those that are still in play, as the reader goes on
     notation: Notation = field(default_factory=Notation)
     zone: str | None = None  # of datetime64 cells, which are then in UTC
 
@@ -70,15 +71,15 @@ class Column:
     def is_numeric(self) -> bool:
         return self.cells.dtype.kind in "biuf"
 
-    def count_rows(self) -> NDArray[np.intp]:
+    def count_rows(self) -> Integers:
         """Return how many of the rows in play hold each cell."""
         return np.bincount(self.indices[self.kept], minlength=len(self.cells))
 
-    def is_among(self, values: Collection[str]) -> NDArray[np.bool_]:
+    def is_among(self, values: Collection[str]) -> Mask:
         """Find the cells with one of these texts."""
         return np.array([text in values for text in self.texts], bool)
 
-    def take_texts(self, rows: NDArray | list[int]) -> NDArray[np.object_]:
+    def take_texts(self, rows: NDArray | list[int]) -> NDArray:
         """Return the text of a few rows, without spelling all the cells."""
         used, places = np.unique(self.indices[rows], return_inverse=True)
         return np.array(replace(self, cells=self.cells[used]).texts, object)[places]
@@ -100,7 +101,7 @@ class Column:
         is_missing |= np.array([_number_in(cell) in numbers for cell in self.cells.tolist()], bool)
         return replace(self, cells=np.where(is_missing, np.array(None), self.cells))
 
-    def read_numbers(self, advice: str = "") -> NDArray[np.float64]:
+    def read_numbers(self, advice: str = "") -> Floats:
         """Return each cell's number, or NaN. Only text is parsed, and only if it is in play."""
         if self.cells.dtype in (np.float16, np.float32):
             numbers = self.cells.astype(str).astype(float)  # or 250.01 would be 250.00999…
@@ -118,7 +119,7 @@ class Column:
         self.refuse(np.isinf(numbers), "is not a finite number")
         return numbers
 
-    def read_counts(self) -> NDArray[np.float64]:
+    def read_counts(self) -> Floats:
         """Return each row's count."""
         counts = self.read_numbers()
         is_valid = (counts >= 0) & (counts <= MAX_COUNT)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._blocks import Blocks
+from .._types import Floats
 from .column import Column, is_numeral
 from .errors import TableError
 from .joins import likeness
@@ -85,7 +86,7 @@ def read_covariate(column: Column, categories: tuple[str, ...] | None) -> NDArra
     return np.array(values, object)[column.indices]
 
 
-def read_measurements(column: Column, option: str = "") -> NDArray[np.float64]:
+def read_measurements(column: Column, option: str = "") -> Floats:
     """Return each row's number. `option` is what a user sets if the values are classes."""
     classes = f"; if these are classes, set `{option}`" if option else ""
     numbers = column.read_numbers(f". If it is missing, set `missing`{classes}")

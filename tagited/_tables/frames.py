@@ -8,6 +8,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import NDArray
 
+from .._types import Integers, Mask
 from .column import Column
 from .errors import MissingColumnError, TableError, shorten
 from .joins import positions_of
@@ -106,7 +107,7 @@ def encode_objects(cells: Iterable[Any]) -> tuple[NDArray, NDArray]:
 
 def read_entries(
     frame: Any, modes: Sequence[str], count: str | None
-) -> tuple[NDArray[np.int32], NDArray, list[NDArray]]:
+) -> tuple[Integers, NDArray, list[NDArray]]:
     """Return a frame's rows as coordinates and counts, and each mode's sorted labels."""
     if isinstance(modes, str) or len(modes) < 2:
         raise ValueError(f"modes must list the patient's column and a code's, not {modes!r}.")
@@ -167,14 +168,14 @@ def column_values(column: Any) -> NDArray:
     return _as_objects([text if cleaned(text) else None for text in texts(values)])
 
 
-def is_missing(column: NDArray) -> NDArray[np.bool_]:
+def is_missing(column: NDArray) -> Mask:
     """Find the gaps in what `column_values` gave, masked or not."""
     values = np.ma.getdata(column)
     absent = values == np.array(None) if values.dtype == object else values != values
     return np.ma.getmaskarray(column) | absent
 
 
-def taken(column: NDArray, rows: NDArray[np.intp]) -> NDArray:
+def taken(column: NDArray, rows: Integers) -> NDArray:
     """Gather a column, with a missing value for row -1."""
     if not len(rows) or rows.min() >= 0:
         return column[rows]
@@ -185,5 +186,5 @@ def _as_array(values: Any) -> NDArray:
     return values if isinstance(values, np.ndarray) else np.asarray(values, dtype=object)
 
 
-def _as_objects(values: list) -> NDArray[np.object_]:
+def _as_objects(values: list) -> NDArray:
     return np.fromiter(values, object, len(values))

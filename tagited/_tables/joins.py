@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .._types import Integers
 from .errors import TableError
 from .icd import ICD_SHAPE, standardise
 from .keys import NUMBER, clean_texts, cleaned, name_key, texts
@@ -45,10 +46,10 @@ class CodeIndex:
         self._standardise = partial(_standardise_code, system) if system else None
         self._loosened: dict[Callable[[str], str], dict[str, int]] = {}
 
-    def positions(self, wanted: Any) -> NDArray[np.intp]:
+    def positions(self, wanted: Any) -> Integers:
         return np.array([self._positions.get(text, -1) for text in texts(wanted)], dtype=np.intp)
 
-    def matching(self, wanted: Any) -> NDArray[np.intp]:
+    def matching(self, wanted: Any) -> Integers:
         """See `matching_codes`."""
         wanted = texts(wanted)
         positions = self.positions(wanted)
@@ -79,7 +80,7 @@ class CodeIndex:
         return _find_style(self._texts)
 
 
-def positions_of(wanted: Any, known: Any) -> NDArray[np.intp]:
+def positions_of(wanted: Any, known: Any) -> Integers:
     """Return where each wanted key stands among the known ones, or -1. 250 finds "250"."""
     return CodeIndex(known).positions(wanted)
 
@@ -92,7 +93,7 @@ def likeness(key: str) -> str:
     return number[1].replace(",", "") if (number := _WHOLE_NUMBER.fullmatch(key)) else key
 
 
-def matching_codes(wanted: Any, known: Any, system: str | None = None) -> NDArray[np.intp]:
+def matching_codes(wanted: Any, known: Any, system: str | None = None) -> Integers:
     """Return where each code or category stands among the known ones, or -1.
 
     One that is not there takes the only one that differs from it in letter case, unless the case
@@ -126,7 +127,7 @@ def refuse_other_points(unmatched: Iterable[str], known: Iterable[str], what: st
             )
 
 
-def matching_ids(ids: Any, others: Any, source: str, strict: bool = False) -> NDArray[np.intp]:
+def matching_ids(ids: Any, others: Any, source: str, strict: bool = False) -> Integers:
     """Return where each id stands among those of another source, or -1.
 
     Ids that are spelled differently are joined if nothing is ambiguous, and else refused. In a

@@ -11,6 +11,8 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from .._types import Integers
+
 # What a column holds. A code stays as typed; in an id, 501.0 is 501 and NULL is nobody.
 Role = Literal["code", "id", "visit"]
 # Why a cell gives no key.
@@ -150,7 +152,7 @@ def _find_zeroed(ids: list[str]) -> list[int]:
     return long if len(tails) >= 8 and not tails.strip("0") else []  # one chance in 10⁸
 
 
-def sort_order(keys: Sequence[str]) -> NDArray[np.intp]:
+def sort_order(keys: Sequence[str]) -> Integers:
     """Return the one order of keys: as text, but with the numbers in order among themselves.
 
     >>> keys = ["10", "b", "9", "007", "a"]
@@ -166,6 +168,6 @@ def sort_order(keys: Sequence[str]) -> NDArray[np.intp]:
     return order
 
 
-def sorted_keys(keys: set[str]) -> NDArray[np.object_]:
+def sorted_keys(keys: set[str]) -> NDArray:
     listed = list(keys)
     return np.array(listed, dtype=object)[sort_order(listed)]

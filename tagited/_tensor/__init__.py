@@ -9,8 +9,6 @@ from .._tables import (
     matching_codes,
     name_key,
     named_columns,
-    positions_of,
-    taken,
     text_of,
     texts,
 )

@@ -3,8 +3,8 @@
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 from numpy.typing import NDArray
+from scipy.sparse import issparse
 from sklearn.utils import check_array
 
 
@@ -12,7 +12,7 @@ def array_entries(X: Any) -> tuple[NDArray, NDArray, tuple[int, ...]]:
     """Return the coordinates, counts and shape of a dense, SciPy, pydata or pyttb array."""
     if hasattr(X, "subs") and hasattr(X, "vals"):
         return X.subs, np.ravel(X.vals), X.shape
-    if scipy.sparse.issparse(X):
+    if issparse(X):
         X = X.tocoo()
         return np.stack(X.coords, axis=1), X.data, X.shape
     if hasattr(X, "fill_value") and hasattr(X, "nnz"):

@@ -8,8 +8,8 @@ from typing import Any, Self, cast
 
 import narwhals.stable.v2 as nw
 import numpy as np
-import scipy.sparse
 from numpy.typing import ArrayLike, NDArray
+from scipy.sparse import csr_array, hstack
 
 from .. import _kernels as kernels
 from .._blocks import Local
@@ -44,6 +44,7 @@ from .._tables import (
     taken,
     texts,
 )
+from .._types import Floats, Integers, Mask
 from ._convert import array_entries
 from ._entries import canonical_entries, checked_entries
 
@@ -160,24 +161,24 @@ class CountTensor:
         return np.arange(len(self)) if self.labels is None else self.labels[0]
 
     @property
-    def persons(self) -> NDArray[np.intp]:
+    def persons(self) -> Integers:
         """A number for each row, which is the same for rows that have the same id."""
         if self.labels is None or len(set(self.ids.tolist())) == len(self):
             return np.arange(len(self))
         return positions_of(self.ids, self.ids)
 
     @property
-    def patients(self) -> NDArray[np.int32]:
+    def patients(self) -> Integers:
         """The patient of each entry."""
         return np.repeat(np.arange(len(self), dtype=np.int32), np.diff(self.indptr))
 
     @property
-    def coords(self) -> NDArray[np.int32]:
+    def coords(self) -> Integers:
         """The sorted indices, of shape (nnz, order)."""
         return np.column_stack([self.patients, self.codes])
 
     @property
-    def events(self) -> NDArray[np.float64]:
+    def events(self) -> Floats:
         """Each patient's total count."""
         return self.rows.sums_by_row(self.counts)
 
@@ -190,7 +191,7 @@ class CountTensor:
         )
 
     @property
-    def all_events(self) -> NDArray[np.float64]:
+    def all_events(self) -> Floats:
         """Each patient's total count over all the parts."""
         return np.sum([part.events for part in self.parts], axis=0)
 
@@ -206,12 +207,12 @@ class CountTensor:
             matrices.append(matrix)
         return matrices
 
-    def all_code_totals(self, n_threads: int = 1) -> scipy.sparse.csr_array:
+    def all_code_totals(self, n_threads: int = 1) -> csr_array:
         """Return the `code_totals` of all the parts, side by side."""
         margins = [margin for part in self.parts for margin in part.margins(n_threads)]
-        return scipy.sparse.hstack([margin.rows.matrix for margin in margins], format="csr")
+        return hstack([margin.rows.matrix for margin in margins], format="csr")
 
-    def code_totals(self) -> scipy.sparse.csr_array:
+    def code_totals(self) -> csr_array:
         """Return each patient's total for each code, with the code modes side by side."""
         return joined_parts([self]).all_code_totals()
 
@@ -334,11 +335,11 @@ class CountTensor:
         tensor._store(np.bincount(coords[:, 0], minlength=len(self)), coords[:, 1:], counts)
         return tensor
 
-    def recounted(self, counts: NDArray[np.float64]) -> Self:
+    def recounted(self, counts: Floats) -> Self:
         """Return this tensor with another count for each entry, and without those that get 0."""
         return self._with_entries(self.codes, counts, counts > 0)
 
-    def restricted(self, usable: Sequence[NDArray[np.bool_]]) -> "CountTensor":
+    def restricted(self, usable: Sequence[Mask]) -> "CountTensor":
         """Keep the events whose codes are all usable, by a mask for each code mode of each part."""
         masks, parts = iter(usable), []
         for part in self.parts:
@@ -347,7 +348,7 @@ class CountTensor:
             parts.append(part._with_entries(part.codes, part.counts, np.all(kept, axis=0)))
         return joined_parts(parts)
 
-    def narrowed(self, usable: Sequence[NDArray[np.bool_]]) -> "CountTensor":
+    def narrowed(self, usable: Sequence[Mask]) -> "CountTensor":
         """Return the `restricted` tensor over the usable codes alone."""
         masks, parts = iter(usable), []
         for part in self.restricted(usable).parts:
@@ -372,9 +373,7 @@ class CountTensor:
         index = getattr(table, "index", None)
         return np.asarray(index) if getattr(index, "name", None) == name else None
 
-    def rows_among(
-        self, ids: Any, source: str, mode: int = 0, must_share: bool = True
-    ) -> NDArray[np.intp]:
+    def rows_among(self, ids: Any, source: str, mode: int = 0, must_share: bool = True) -> Integers:
         """Return where each of a mode's labels stands among the ids of another table, or -1."""
         name = self.modes[mode]
         ids = texts(ids)
@@ -422,7 +421,7 @@ class CountTensor:
     def _has_ids(self) -> bool:
         return self.labels is not None and self.origin.has_ids
 
-    def _take_rows(self, rows: NDArray[np.intp], ids: NDArray | None) -> Self:
+    def _take_rows(self, rows: Integers, ids: NDArray | None) -> Self:
         """Gather rows; -1 stands for a patient of whom nothing is known."""
         lengths = np.append(np.diff(self.indptr), 0)[rows]
         shifts = self.indptr[rows] - (np.cumsum(lengths) - lengths)
@@ -450,8 +449,8 @@ class CountTensor:
 
     def _store(self, lengths: NDArray, codes: NDArray, counts: NDArray) -> None:
         self.indptr = np.concatenate([[0], np.cumsum(lengths)]).astype(np.int64)
-        self.codes: NDArray[np.int32] = np.ascontiguousarray(codes)
-        self.counts: NDArray[np.float64] = counts
+        self.codes: Integers = np.ascontiguousarray(codes)
+        self.counts: Floats = counts
         for array in (self.indptr, self.codes, self.counts):
             array.flags.writeable = False
 

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._tables import MAX_COUNT
+from .._types import Floats, Integers, Mask
 from ._tally import merge
 
 MAX_MODE_SIZE = np.iinfo(np.int32).max
@@ -15,7 +16,7 @@ MAX_PATIENTS = 10**8  # each costs memory, even with no events
 
 def checked_entries(
     coords: NDArray, counts: NDArray, shape: Sequence[int] | None
-) -> tuple[NDArray[np.int32], NDArray[np.float64], tuple[int, ...]]:
+) -> tuple[Integers, Floats, tuple[int, ...]]:
     """Return int32 coordinates, float64 counts and the shape, or name the first bad entry."""
     if coords.size == 0 and shape is not None:
         coords = coords.reshape(0, len(shape))
@@ -31,7 +32,7 @@ def checked_entries(
         if array.dtype.kind not in "biuf":
             raise TypeError(f"{name} must hold real numbers, not {array.dtype}.")
 
-    def refuse(bad: NDArray[np.bool_], cause: str) -> None:
+    def refuse(bad: Mask, cause: str) -> None:
         if bad.any():
             entry = np.nonzero(bad)[0][0]
             raise ValueError(
@@ -63,9 +64,7 @@ def checked_entries(
     return coords.astype(np.int32, copy=False), counts, shape
 
 
-def canonical_entries(
-    coords: NDArray[np.int32], counts: NDArray[np.float64]
-) -> tuple[NDArray[np.int32], NDArray[np.float64]]:
+def canonical_entries(coords: Integers, counts: Floats) -> tuple[Integers, Floats]:
     """Sort the entries, add up duplicates and drop zeros. The inputs are left as they are."""
     if not counts.all():
         coords, counts = coords[counts > 0], counts[counts > 0]
@@ -76,7 +75,7 @@ def canonical_entries(
     return np.column_stack(entries[:-1]), entries[-1]
 
 
-def _strictly_increasing(coords: NDArray[np.int32]) -> bool:
+def _strictly_increasing(coords: Integers) -> bool:
     """Entries that come in order, as a reader's do, need neither a sort nor its copies."""
     ahead = np.zeros(max(len(coords) - 1, 0), bool)
     for column in coords.T[::-1]:

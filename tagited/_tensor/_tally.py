@@ -6,6 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from .._types import Integers, Mask
+
 MIN_ROWS_TO_MERGE = 1 << 22
 
 # One int32 array of nonnegative numbers per mode, then the float64 counts. The functions here
@@ -38,31 +40,31 @@ class Tally:
     def total(self) -> float:
         return self._wholes[-1].sum() + self._fractions[-1].sum()
 
-    def used(self, mode: int, size: int) -> NDArray[np.bool_]:
+    def used(self, mode: int, size: int) -> Mask:
         """Return which of a mode's numbers some entry has."""
         used = np.zeros(size, bool)
         used[self._wholes[mode]] = used[self._fractions[mode]] = True
         return used
 
-    def keep(self, is_kept: NDArray[np.bool_]) -> None:
+    def keep(self, is_kept: Mask) -> None:
         """Drop the entries whose first number is not kept."""
         for entries in (self._wholes, self._fractions):
             select(entries, is_kept[entries[0]])
 
-    def renumber(self, mode: int, places: NDArray[np.int32]) -> None:
+    def renumber(self, mode: int, places: Integers) -> None:
         """Move each of a mode's numbers to its place, and drop its entries if that is -1."""
         for entries in (self._wholes, self._fractions):
             entries[mode] = places[entries[mode]]
             if places.min(initial=0) < 0:
                 select(entries, entries[mode] >= 0)
 
-    def find(self, mode: int, is_wanted: NDArray[np.bool_]) -> tuple[NDArray, float]:
+    def find(self, mode: int, is_wanted: Mask) -> tuple[NDArray, float]:
         """Return the first number of each entry with a wanted number in a mode, and their total."""
         found = [(part, is_wanted[part[mode]]) for part in (self._wholes, self._fractions)]
         firsts = np.concatenate([part[0][rows] for part, rows in found])
         return firsts, sum(part[-1][rows].sum() for part, rows in found)
 
-    def finish(self, places: Sequence[NDArray[np.int32]] = ()) -> Entries:
+    def finish(self, places: Sequence[Integers] = ()) -> Entries:
         """Hand over the sorted totals, after renumbering the first modes through `places`."""
         entries, fractions = self._wholes, self._fractions
         whole = not len(fractions[-1])
@@ -103,7 +105,7 @@ def _merge_packed(entries: Entries, widths: list[int]) -> None:
     entries += [*columns[::-1], counts]
 
 
-def _pop_bits(keys: NDArray[np.int64], width: int, dtype: type) -> NDArray:
+def _pop_bits(keys: Integers, width: int, dtype: type) -> NDArray:
     low: NDArray = np.empty(len(keys), dtype)
     np.bitwise_and(keys, (1 << width) - 1, out=low, casting="unsafe")
     keys >>= width
@@ -128,7 +130,7 @@ def select(entries: Entries, rows: NDArray) -> None:
         entries[i] = entries[i][rows]
 
 
-def _stable_order(columns: list[NDArray]) -> NDArray[np.intp]:
+def _stable_order(columns: list[NDArray]) -> Integers:
     """Return what `np.lexsort` would, several times sooner.
 
     Sorting integers is much faster than sorting by them, so each row's position rides in the low

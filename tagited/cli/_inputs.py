@@ -1,6 +1,6 @@
 """From a command's files to a labelled cohort."""
 
-import argparse
+from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
@@ -16,12 +16,12 @@ from ._console import note, shows_progress
 from ._options import names, value_for
 
 
-def table(path: str | list[str], args: argparse.Namespace, **more: Any) -> Table:
+def table(path: str | list[str], args: Namespace, **more: Any) -> Table:
     names = "encoding", "quotes", "decimal", "dayfirst", "missing", "verbatim"
     return Table(path, split=dict(args.split), **{name: vars(args)[name] for name in names} | more)
 
 
-def patient_table(paths: str | list[str], patient: str, args: argparse.Namespace) -> Table:
+def patient_table(paths: str | list[str], patient: str, args: Namespace) -> Table:
     """Return a table of patients with its chosen rows. Only the events must have those columns."""
     plain, chosen = table(paths, args), dict[str, dict[str, list[str]]](where={}, without={})
     is_events = plain.sources == args.events
@@ -33,7 +33,7 @@ def patient_table(paths: str | list[str], patient: str, args: argparse.Namespace
     return table(paths, args, first_rows=is_cut, **chosen)
 
 
-def choosing_columns(args: argparse.Namespace) -> list[str]:
+def choosing_columns(args: Namespace) -> list[str]:
     """Return the columns that rows are chosen by. Their values may be ids, so no model has them."""
     return [*dict.fromkeys(column for column, _ in [*args.where, *args.without])]
 
@@ -43,18 +43,18 @@ def only_chosen(cohort: Cohort) -> Cohort:
     return replace(cohort, barred=cohort.unchosen)
 
 
-def table_for(cohort: Cohort, path: str, args: argparse.Namespace) -> Table:
+def table_for(cohort: Cohort, path: str, args: Namespace) -> Table:
     return patient_table(path, cohort.X.modes[0], args)
 
 
-def with_times(cohort: Cohort, targets: Sequence[str], args: argparse.Namespace) -> Cohort:
+def with_times(cohort: Cohort, targets: Sequence[str], args: Namespace) -> Cohort:
     for name in targets:
         if column := value_for(name, args.time, targets):
             cohort = cohort.with_times(table_for(cohort, args.labels, args), name, column)
     return cohort
 
 
-def read_weights(cohort: Cohort, args: argparse.Namespace) -> Any:
+def read_weights(cohort: Cohort, args: Namespace) -> Any:
     if not args.weight:
         return None
     weights = cohort.numbers(table_for(cohort, args.labels, args), args.weight)
@@ -65,7 +65,7 @@ def read_weights(cohort: Cohort, args: argparse.Namespace) -> Any:
     return weights
 
 
-def read_rollup(args: argparse.Namespace) -> dict[str, Any]:
+def read_rollup(args: Namespace) -> dict[str, Any]:
     def read_rule(text: str) -> Any:
         if text.upper() in GROUPERS:
             return text
@@ -74,11 +74,11 @@ def read_rollup(args: argparse.Namespace) -> dict[str, Any]:
     return {mode: read_rule(rule) for mode, rule in args.rollup}
 
 
-def systems_of(modes: Sequence[str], args: argparse.Namespace) -> dict[str, str]:
+def systems_of(modes: Sequence[str], args: Namespace) -> dict[str, str]:
     return {mode: system for mode, system in args.systems if mode in modes}
 
 
-def wide_columns(args: argparse.Namespace) -> dict[str, Any]:
+def wide_columns(args: Namespace) -> dict[str, Any]:
     """Return how the columns hold their codes, as plain data that a model can keep."""
     wide = dict[str, dict[str, list[str]]](columns={}, flags={})
     for option, by_mode in wide.items():
@@ -114,7 +114,7 @@ def columns_of(modes: Sequence[str], wide: dict[str, Any]) -> dict[str, Any]:
     return {mode: (wide.get("columns", {}) | flags).get(mode, mode) for mode in modes}
 
 
-def load_cohort(args: argparse.Namespace) -> Cohort:
+def load_cohort(args: Namespace) -> Cohort:
     """Return the events with the other parts, the targets and the covariates that were given."""
     check_needs(args, labels="target", target="labels", side="side_code", side_code="side")
     check_needs(args, side_count="side", covariate_columns="covariates", text="covariates")
@@ -141,7 +141,7 @@ def load_cohort(args: argparse.Namespace) -> Cohort:
     return cohort
 
 
-def _refuse_reused_outcomes(args: argparse.Namespace) -> None:
+def _refuse_reused_outcomes(args: Namespace) -> None:
     """In another file, a column of the outcome's name may well hold an earlier year's values."""
     single, fed = wide_columns(args)["columns"], list[str]()
     reads = [(args.events, args.modes[1:], args.count)]
@@ -157,7 +157,7 @@ def _refuse_reused_outcomes(args: argparse.Namespace) -> None:
 
 
 def _events(
-    source: Table, modes: list[str], count: str | None, rollup: dict, args: argparse.Namespace
+    source: Table, modes: list[str], count: str | None, rollup: dict, args: Namespace
 ) -> Cohort:
     options = {"rollup": rollup, "min_patients": args.min_patients, "progress": shows_progress()}
     options["systems"] = systems_of(modes, args)
@@ -177,13 +177,13 @@ def _events(
     return cohort
 
 
-def target_options(target: str, args: argparse.Namespace) -> dict[str, Any]:
+def target_options(target: str, args: Namespace) -> dict[str, Any]:
     """Return the `kind` and the `positive` class that were given for one outcome."""
     targets = [*(args.target or []), *(column for _, column in vars(args).get("code_target", []))]
     return {key: value_for(target, vars(args)[key], targets) for key in ("kind", "positive")}
 
 
-def check_needs(args: argparse.Namespace, **needs: str) -> None:
+def check_needs(args: Namespace, **needs: str) -> None:
     """Refuse an option that would do nothing without another."""
     for option, needed in needs.items():
         if vars(args)[option] and not vars(args)[needed]:

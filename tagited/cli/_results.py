@@ -1,8 +1,8 @@
 """The folder that `fit` and `demo` write."""
 
-import argparse
 import glob
 import os
+from argparse import Namespace
 from collections.abc import Iterable, Iterator
 from importlib import import_module
 from pathlib import Path
@@ -17,7 +17,7 @@ MODEL, PHENOTYPES, LOADINGS, PAGE = "model.npz", "phenotypes.csv", "loadings.csv
 RESULTS = (MODEL, PHENOTYPES, LOADINGS, PAGE)
 
 
-def check_folder(args: argparse.Namespace, names: Iterable[str]) -> None:
+def check_folder(args: Namespace, names: Iterable[str]) -> None:
     """Refuse, before any long step, files that cannot be written or would replace an input."""
     folder: Path = args.out
     nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())

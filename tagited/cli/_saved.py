@@ -1,6 +1,6 @@
 """Reading new patients, and their labels, as a saved model's training patients were read."""
 
-import argparse
+from argparse import Namespace
 from collections.abc import Sequence
 from typing import Any
 
@@ -26,9 +26,7 @@ from ._options import value_for
 READING = "tagited fit"  # in a model's metadata: the options that say how its files are laid out
 
 
-def read_labelled(
-    estimator: Estimator, args: argparse.Namespace
-) -> tuple[Cohort, dict[str, NDArray]]:
+def read_labelled(estimator: Estimator, args: Namespace) -> tuple[Cohort, dict[str, NDArray]]:
     """Return the cohort, and its labels for each of the model's outcomes."""
     model = estimator.model_
     endpoints = model.head.endpoints
@@ -60,7 +58,7 @@ def read_labelled(
 
 
 def _take_saved_columns(
-    estimator: Estimator, labels: Table, targets: Sequence[str], args: argparse.Namespace
+    estimator: Estimator, labels: Table, targets: Sequence[str], args: Namespace
 ) -> None:
     """Default --weight and --time to the model's columns, where the labels have them."""
     reading, model = estimator.metadata_.get(READING, {}), estimator.model_
@@ -105,7 +103,7 @@ def _labels(endpoint: Endpoint, target: Target) -> NDArray:
     return np.ma.masked_array(np.array(endpoint.classes)[places], ~target.labeled)
 
 
-def read_records(estimator: Estimator, args: argparse.Namespace) -> Cohort:
+def read_records(estimator: Estimator, args: Namespace) -> Cohort:
     """The events hold the model's first parts, and each --side one of its last."""
     vocabulary, covariates = estimator.model_.vocabulary, estimator.model_.head.covariates
     reading = estimator.metadata_.get(READING, {})
@@ -145,7 +143,7 @@ def _events(
     parts: list[list[str]],
     count: str | None,
     reading: dict[str, Any],
-    args: argparse.Namespace,
+    args: Namespace,
 ) -> Cohort:
     modes = [patient, *(mode for part in parts for mode in part)]
     is_absent = count is None or (count and not has_column(source, count, beside=[patient]))
@@ -157,9 +155,7 @@ def _events(
     return read_events(source, columns, count or None, parts=parts, **options)
 
 
-def with_covariates(
-    cohort: Cohort, covariates: Sequence[Covariate], args: argparse.Namespace
-) -> Cohort:
+def with_covariates(cohort: Cohort, covariates: Sequence[Covariate], args: Namespace) -> Cohort:
     """Read each covariate as it was in training."""
     if not covariates:
         return cohort

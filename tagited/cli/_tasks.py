@@ -1,6 +1,6 @@
 """From outcomes and a command's options to what is to be predicted."""
 
-import argparse
+from argparse import Namespace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +11,7 @@ from ..io import Target
 from ._options import value_for
 
 
-def tasks_of(targets: list[tuple[str, int, Target]], args: argparse.Namespace) -> dict[str, Task]:
+def tasks_of(targets: list[tuple[str, int, Target]], args: Namespace) -> dict[str, Task]:
     """Return the task of each outcome, which comes with its name and its mode."""
     columns, tasks = [name for name, _, _ in targets], {}
     for name, mode, target in targets:
@@ -38,7 +38,7 @@ def tasks_of(targets: list[tuple[str, int, Target]], args: argparse.Namespace) -
     return tasks
 
 
-def _is_amount(name: str, target: Target, args: argparse.Namespace) -> bool:
+def _is_amount(name: str, target: Target, args: Namespace) -> bool:
     """Whether it is skewed as costs are. One refund must not change the model in silence."""
     known = target.values[target.labeled]
     is_free = not (args.loss == "quadratic" or args.log_target or args.method == "joint")
@@ -51,7 +51,7 @@ def _is_amount(name: str, target: Target, args: argparse.Namespace) -> bool:
     return is_amount
 
 
-def _is_timed(name: str, target: Target, columns: list[str], args: argparse.Namespace) -> bool:
+def _is_timed(name: str, target: Target, columns: list[str], args: Namespace) -> bool:
     """The times are used where follow-up is incomplete, unless another option rules them out."""
     if args.loss == "survival" or value_for(name, args.time, columns):
         if target.follow_up is None:

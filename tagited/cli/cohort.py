@@ -1,6 +1,6 @@
 """`tagited cohort`: from dated tables to the events and labels that `fit` reads."""
 
-import argparse
+from argparse import Namespace
 from collections.abc import Sequence
 from itertools import takewhile
 from pathlib import Path
@@ -25,7 +25,7 @@ from ._results import check_folder
 EVENTS, LABELS, COVARIATES = "events.csv", "labels.csv", "covariates.csv"
 
 
-def run(args: argparse.Namespace) -> None:
+def run(args: Namespace) -> None:
     check_needs(args, outcome="prediction_days", prediction_days="outcome")
     check_needs(args, outcome="follow_up_end", follow_up_end="outcome", gap_days="outcome")
     check_needs(args, observed_from="prior_days", competing="outcome")
@@ -67,7 +67,7 @@ def run(args: argparse.Namespace) -> None:
         say(f"Wrote {covariates} with the columns {','.join(cohort.X.covariates)}")
 
 
-def _events(words: list[str], args: argparse.Namespace) -> Any:
+def _events(words: list[str], args: Namespace) -> Any:
     keys = "codes", "flags", "yes", "counted", "count", "visit", "dated-by"
     fields = _fields("--events", words, args, *keys)
     codes, flags = (_by_mode(fields.pop(key, "")) for key in ("codes", "flags"))
@@ -93,20 +93,20 @@ def _by_mode(text: str) -> dict[str, list[str]]:
     return columns
 
 
-def _persons(words: list[str], args: argparse.Namespace) -> Any:
+def _persons(words: list[str], args: Namespace) -> Any:
     keys = "birth", "age", "age-date", "covariates", "text", "numeric"
     fields = _fields("--persons", words, args, *keys, needed=["patient"])
     lists = {key: fields[key].split(",") for key in keys[3:] if key in fields}
     return Persons(**fields | lists)
 
 
-def _exclusion(words: list[str], args: argparse.Namespace) -> Any:
+def _exclusion(words: list[str], args: Namespace) -> Any:
     fields = _fields("--exclude", words, args, "days")
     days = fields.pop("days", None)
     return Exclusion(**fields, days=int(days) if days and days.isdecimal() else days)
 
 
-def _pairing(args: argparse.Namespace) -> Any:
+def _pairing(args: Namespace) -> Any:
     has_rule = args.same_visit or args.within_days is not None
     if has_rule != bool(args.unit) or (has_rule and len(args.events) != 2):
         raise ValueError(
@@ -117,19 +117,19 @@ def _pairing(args: argparse.Namespace) -> Any:
     return SameVisit(args.unit) if args.same_visit else WithinDays(args.within_days, args.unit)
 
 
-def _dates(option: str, words: list[str], args: argparse.Namespace) -> Any:
+def _dates(option: str, words: list[str], args: Namespace) -> Any:
     is_date = len(words) == 1 and not Path(words[0]).exists()
     return words[0] if is_date else _dated(option, words, args)
 
 
-def _dated(option: str, words: list[str], args: argparse.Namespace) -> Any:
+def _dated(option: str, words: list[str], args: Namespace) -> Any:
     return Dates(**_fields(option, words, args, "pick", "start", "empty"))
 
 
 def _fields(
     option: str,
     words: list[str],
-    args: argparse.Namespace,
+    args: Namespace,
     *optional: str,
     needed: Sequence[str] = ("patient", "date"),
 ) -> dict:

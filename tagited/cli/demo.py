@@ -1,6 +1,6 @@
 """`tagited demo`: fit and report on a synthetic cohort."""
 
-import argparse
+from argparse import Namespace
 
 from .._estimators import TaGiTeDClassifier
 from ..datasets import demo_cohort
@@ -13,7 +13,7 @@ REMARK = (
 )
 
 
-def run(args: argparse.Namespace) -> None:
+def run(args: Namespace) -> None:
     check_folder(args, RESULTS)
     cohort = demo_cohort(seed=args.seed)
     X, y = cohort.X, {"hospital stay": cohort.y_binary}

@@ -1,8 +1,8 @@
 """`tagited evaluate`: the paper's comparison on a user's cohort, or help in choosing a rank."""
 
-import argparse
 import importlib
 import re
+from argparse import Namespace
 from typing import Any
 
 from numpy.typing import NDArray
@@ -23,7 +23,7 @@ FILES = (
 )
 
 
-def run(args: argparse.Namespace) -> None:
+def run(args: Namespace) -> None:
     _check_options(args)
     check_folder(args, FILES)
     with requires_extra("report"):
@@ -57,14 +57,12 @@ def run(args: argparse.Namespace) -> None:
     note(f"The tables and figures are in {args.out}")
 
 
-def _outcome(
-    name: str, target: Target, task: Task, args: argparse.Namespace
-) -> tuple[NDArray, str]:
+def _outcome(name: str, target: Target, task: Task, args: Namespace) -> tuple[NDArray, str]:
     kind = {"survival": "survival", "log": "classification"}.get(task.loss, "regression")
     return values_of(name, target, task, args.log_target and kind == "regression"), kind
 
 
-def _check_options(args: argparse.Namespace) -> None:
+def _check_options(args: Namespace) -> None:
     check_needs(args, time="labels", weight="labels")
     if not args.labels and not args.choose_rank:
         raise ValueError("Give the outcome with --labels FILE --target COL.")

@@ -1,6 +1,6 @@
 """`tagited fit`: from tables to a model and its report."""
 
-import argparse
+from argparse import Namespace
 from collections.abc import Mapping
 from typing import Any
 
@@ -32,7 +32,7 @@ CHOICES = {
 }
 
 
-def run(args: argparse.Namespace) -> None:
+def run(args: Namespace) -> None:
     check_needs(
         args, code_labels="code_target", code_target="code_labels", time="labels", weight="labels"
     )
@@ -67,14 +67,14 @@ def run(args: argparse.Namespace) -> None:
             note(CHOICES[task.loss].format(name))
 
 
-def _descriptions(args: argparse.Namespace) -> dict[str, Mapping[str, str]]:
+def _descriptions(args: Namespace) -> dict[str, Mapping[str, str]]:
     modes = [*args.modes[1:], *args.side_code]
     paths = {mode: value_for(mode, args.descriptions, modes) for mode in modes}
     return {mode: read_code_map(table(path, args)) if path else {} for mode, path in paths.items()}
 
 
 def _code_target(
-    X: CountTensor, mode: str, column: str, args: argparse.Namespace
+    X: CountTensor, mode: str, column: str, args: Namespace
 ) -> tuple[str, int, Target]:
     path = dict(args.code_labels).get(mode)
     if mode not in X.modes[1:] or path is None:
@@ -85,7 +85,7 @@ def _code_target(
     return column, X.modes.index(mode), labels
 
 
-def _estimator(tasks: dict[str, Task], args: argparse.Namespace) -> Any:
+def _estimator(tasks: dict[str, Task], args: Namespace) -> Any:
     """Return the plainest estimator for these tasks, which is what `tagited.load` gives back."""
     modes = [*args.modes[1:], *args.side_code]
     seeds = {

@@ -1,7 +1,7 @@
 """`tagited predict`: score new patients with a saved model."""
 
-import argparse
 import sys
+from argparse import Namespace
 from dataclasses import replace
 from itertools import chain
 
@@ -18,7 +18,7 @@ from ._saved import read_records, with_covariates
 Columns = list[tuple[str, NDArray]]
 
 
-def run(args: argparse.Namespace) -> None:
+def run(args: Namespace) -> None:
     estimator = load(args.model)
     model = replace(estimator.model_, n_threads=args.threads, allow_drift=args.allow_drift)
     mode, predicted = model.vocabulary.mode_number(args.mode or 0), model.head.endpoints

@@ -1,6 +1,6 @@
 """`tagited refit`: keep a saved model's phenotypes, and fit its head to new patients."""
 
-import argparse
+from argparse import Namespace
 from dataclasses import replace
 
 from .._estimators import TaGiTeD, load
@@ -11,7 +11,7 @@ from ._results import MODEL, check_folder
 from ._saved import read_labelled
 
 
-def run(args: argparse.Namespace) -> None:
+def run(args: Namespace) -> None:
     check_folder(args, [MODEL])
     estimator = load(args.model).set_params(n_threads=args.threads, random_state=args.seed)
     cohort, y = read_labelled(estimator, args)

@@ -1,9 +1,9 @@
 """`tagited rename`: name the phenotypes in all that `fit` wrote, without a refit."""
 
-import argparse
 import csv
 import html
 import re
+from argparse import Namespace
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from ._results import LOADINGS, MODEL, PAGE, PHENOTYPES
 NAME_ON_PAGE = re.compile(r'<span class="name(?: given)?">([^<]*)')
 
 
-def run(args: argparse.Namespace) -> None:
+def run(args: Namespace) -> None:
     folder: Path = args.folder
     names = {f"phenotype {old}" if old.isdecimal() else old: new for old, new in args.names}
     writers: dict[str, Writer] = {MODEL: load(folder / MODEL).rename_phenotypes(names).save}

@@ -1,6 +1,6 @@
 """`tagited validate`: measure a saved model on new labelled patients."""
 
-import argparse
+from argparse import Namespace
 from functools import partial
 
 from .._estimators import load
@@ -16,7 +16,7 @@ from ._saved import read_labelled
 METRICS, PAGE = "metrics.csv", "validation.html"
 
 
-def run(args: argparse.Namespace) -> None:
+def run(args: Namespace) -> None:
     check_folder(args, [METRICS, PAGE])
     estimator = load(args.model).set_params(n_threads=args.threads)
     cohort, y = read_labelled(estimator, args)

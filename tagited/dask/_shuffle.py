@@ -15,6 +15,7 @@ from distributed import Client, Future
 from numpy.typing import NDArray
 
 from .._tensor import CountTensor, joined_parts, likeness
+from .._types import Integers
 from ..io import Numbering, find_partition_keys, is_table_file, refuse_logged_table
 
 
@@ -60,7 +61,7 @@ def shuffled(
     return [client.map(getitem, splits, [k] * len(splits), pure=False) for k in range(n_pieces)]
 
 
-def block_numbers(ids: Sequence[str] | NDArray, n_blocks: int) -> NDArray[np.uint64]:
+def block_numbers(ids: Sequence[str] | NDArray, n_blocks: int) -> Integers:
     """Return each patient's block. 007 and 7 share one, so that a join can see both."""
     forms = np.array(list(map(likeness, ids)), dtype=object)
     return pd.util.hash_array(forms, categorize=False) % np.uint64(n_blocks)

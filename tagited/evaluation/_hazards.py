@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator, clone
 
 from .._estimators import is_pair, paired_times
 from .._metrics import concordance, is_competing, staying
+from .._types import Floats
 
 
 @dataclass(eq=False, repr=False)
@@ -36,7 +37,7 @@ class Hazards(BaseEstimator):
         self.model_ = clone(self.model).fit(X, rates, sample_weight=weights * exposures)
         return self
 
-    def predict(self, X: Any) -> NDArray[np.float64]:
+    def predict(self, X: Any) -> Floats:
         """Return the hazard ratio."""
         return self.model_.predict(X)
 

@@ -31,6 +31,7 @@ from .._estimators import (
 from .._kernels import thread_count
 from .._model import SMALLEST_GROUP
 from .._tensor import CountTensor
+from .._types import Floats
 from ._hazards import Hazards
 from ._raw_codes import CommonCodes, Covariates, log_code_totals, logistic_penalty
 from ._study import Study, StudyKind
@@ -158,7 +159,7 @@ def downstream_models(
     }
 
 
-def scores_of(model: Any, X: Any) -> NDArray[np.float64]:
+def scores_of(model: Any, X: Any) -> Floats:
     """Return predictions, or scores for the second of two classes, or for each of several."""
     if not hasattr(model, "classes_"):
         return model.predict(X)

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from .. import _metrics as metrics
 from .._metrics import Estimate, Interval
 from .._model import SMALLEST_GROUP, Output
+from .._types import Floats, Integers, Mask
 
 ROC_BINS, CALIBRATION_BINS = 40, 10
 THRESHOLDS = (0.05, 0.1, 0.2, 0.3, 0.5)
@@ -21,9 +22,9 @@ class Outcomes:
     """One output's labels on some rows, all of them known."""
 
     output: Output
-    labels: NDArray[np.float64]  # as `Output.truth` gives them
-    weights: NDArray[np.float64]
-    persons: NDArray[np.intp]
+    labels: Floats  # as `Output.truth` gives them
+    weights: Floats
+    persons: Integers
 
     def __getitem__(self, rows: NDArray) -> "Outcomes":
         return Outcomes(self.output, self.labels[rows], self.weights[rows], self.persons[rows])
@@ -48,9 +49,9 @@ class Outcomes:
 class Curves(NamedTuple):
     """Each has a row for each bin or each edge between bins, and two columns but for the last."""
 
-    calibration: NDArray[np.float64]  # the mean predicted and the mean actual value
-    roc: NDArray[np.float64] | None  # the false and the true positive rate
-    decision: NDArray[np.float64] | None  # a threshold; the net benefit, and that of treating all
+    calibration: Floats  # the mean predicted and the mean actual value
+    roc: Floats | None  # the false and the true positive rate
+    decision: Floats | None  # a threshold; the net benefit, and that of treating all
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,9 +68,9 @@ class Performance:
 
     metrics: dict[str, Interval]
     error: float
-    calibration: NDArray[np.float64]
-    roc: NDArray[np.float64] | None
-    decision: NDArray[np.float64] | None
+    calibration: Floats
+    roc: Floats | None
+    decision: Floats | None
 
     @classmethod
     def of(
@@ -178,11 +179,11 @@ def _curves(outcomes: Outcomes, predictions: NDArray, thresholds: Sequence[float
     )
 
 
-def is_small(counts: ArrayLike) -> NDArray[np.bool_]:
+def is_small(counts: ArrayLike) -> Mask:
     return np.greater(counts, 0) & np.less(counts, SMALLEST_GROUP)
 
 
-def bin_edges(candidates: NDArray[np.intp], tallies: NDArray, n_bins: int) -> NDArray[np.intp]:
+def bin_edges(candidates: Integers, tallies: NDArray, n_bins: int) -> Integers:
     """Choose edges for about `n_bins` equal bins, none with 1 to 10 members of any group.
 
     `tallies[i]` counts each group's members among the first i rows. The candidates run from 0 to

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
-from os import PathLike
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +15,7 @@ from .._files import Writer, csv_writer, text_writer, write_folder
 from .._model import cosines_by_mode
 from .._progress import Progress
 from .._tensor import as_tensor
+from .._types import FilePath
 from ._methods import BASELINES, METHODS, fitted, scores_of, tensor_model
 from ._results import aligned
 from ._study import MIN_PATIENTS, Study, StudyKind, checked_ranks, deal, split_rows
@@ -45,7 +45,7 @@ class RankComparison:
     metric: str | None
     n_seeds: int
 
-    def write(self, folder: str | PathLike[str]) -> None:
+    def write(self, folder: FilePath) -> None:
         """Write ranks.txt, ranks.csv and ranks.png."""
         write_folder(folder, self.writers())
 

@@ -3,8 +3,7 @@
 from typing import Any, Self
 
 import numpy as np
-import scipy.sparse
-from numpy.typing import NDArray
+from scipy.sparse import csr_array, hstack
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.linear_model import LogisticRegression, PoissonRegressor, Ridge
@@ -14,6 +13,7 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 from .._model import Counting, Summary, encode_covariates, learn_covariates, record_sizes
 from .._tensor import as_tensor
+from .._types import Floats
 from ._hazards import Hazards
 from ._study import StudyKind, check_kind
 
@@ -22,12 +22,12 @@ MAX_DENSE_CODES = 2_000
 VOLUME_SCALE, COVARIATE_SCALE = 7, 3  # they say more than any one code, and are penalised less
 
 
-def log_code_totals(X: Any) -> scipy.sparse.csr_array:
+def log_code_totals(X: Any) -> csr_array:
     """Return log1p of each patient's total for each code, a side matrix's codes included."""
     return as_tensor(X).all_code_totals().log1p()
 
 
-def volume_of(X: Any) -> NDArray[np.float64]:
+def volume_of(X: Any) -> Floats:
     return Counting().volume_terms(record_sizes(as_tensor(X)))
 
 
@@ -98,7 +98,7 @@ class Covariates(TransformerMixin, BaseEstimator):
         self.covariates_ = learn_covariates(summaries)
         return self
 
-    def transform(self, X: Any) -> NDArray[np.float64]:
+    def transform(self, X: Any) -> Floats:
         return encode_covariates(self.covariates_, as_tensor(X))
 
 
@@ -112,20 +112,20 @@ class _RecordFeatures(BaseEstimator):
         self.means_, self.covariates_ = volume_of(X).mean(axis=0), Covariates().fit(X)
         return self
 
-    def transform(self, X: Any) -> scipy.sparse.csr_array:
+    def transform(self, X: Any) -> csr_array:
         totals, volume = log_code_totals(X), VOLUME_SCALE * (volume_of(X) - self.means_)
         others = np.hstack([volume, COVARIATE_SCALE * self.covariates_.transform(X)])
-        return scipy.sparse.hstack([totals.sign() if self.as_presence else totals, others], "csr")
+        return hstack([totals.sign() if self.as_presence else totals, others], "csr")
 
 
 class CommonCodes(TransformerMixin, BaseEstimator):
     """The codes that the most patients have, as a dense matrix for models that need one."""
 
-    def fit(self, totals: scipy.sparse.csr_array, y: Any = None) -> Self:
+    def fit(self, totals: csr_array, y: Any = None) -> Self:
         patients = np.bincount(totals.indices, minlength=totals.shape[1])
         commonest = np.argsort(-patients, kind="stable")[:MAX_DENSE_CODES]
         self.codes_ = np.sort(commonest[patients[commonest] > 0])
         return self
 
-    def transform(self, totals: scipy.sparse.csr_array) -> NDArray[np.float64]:
+    def transform(self, totals: csr_array) -> Floats:
         return totals[:, self.codes_].toarray()

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from os import PathLike
 from typing import NamedTuple
 
 from .._files import Writer, csv_writer, text_writer, write_folder
+from .._types import FilePath
 from ._methods import MODEL_NAMES
 from ._study import Split, StudyKind
 
@@ -72,7 +72,7 @@ class Evaluation:
     def metric(self) -> str:
         return self.scores[0].metric
 
-    def write(self, folder: str | PathLike[str]) -> None:
+    def write(self, folder: FilePath) -> None:
         """Write the tables as CSV and text, and the figures as PNG."""
         write_folder(folder, self.writers())
 

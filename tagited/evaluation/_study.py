@@ -12,6 +12,7 @@ from .._estimators import is_pair, joined, outcome_names, paired_times, patient_
 from .._metrics import METRICS, Metric
 from .._solvers import MAX_RANK
 from .._tensor import CountTensor, as_tensor, column_values, is_missing, refuse_leaks
+from .._types import Floats, Integers
 
 StudyKind = Literal["classification", "regression", "survival"]
 
@@ -22,9 +23,9 @@ MIN_PATIENTS, MIN_PER_CLASS = 100, 20
 class Split(NamedTuple):
     """The rows of each part."""
 
-    validation: NDArray[np.intp]
-    training: NDArray[np.intp]
-    test: NDArray[np.intp]
+    validation: Integers
+    training: Integers
+    test: Integers
 
 
 @dataclass(frozen=True)
@@ -33,9 +34,9 @@ class Study:
 
     X: CountTensor
     y: NDArray
-    weights: NDArray[np.float64]
+    weights: Floats
     kind: StudyKind
-    labelled: NDArray[np.intp]
+    labelled: Integers
 
     @classmethod
     def of(cls, X: Any, y: Any, kind: StudyKind | None, sample_weight: Any = None) -> Self:
@@ -74,7 +75,7 @@ class Study:
         return Study(*own, self.kind, np.arange(len(rows)))
 
     @property
-    def classes(self) -> NDArray[np.intp]:
+    def classes(self) -> Integers:
         """Each patient's class, or whether they had the event. Numbers are all of one class."""
         by_kind = {"classification": self.y, "survival": self.y.real > 0, "regression": 0 * self.y}
         return by_kind[self.kind].astype(np.intp)
@@ -103,7 +104,7 @@ class Study:
         return [(rows[parts != fold], rows[parts == fold]) for fold in range(n_folds)]
 
 
-def split_rows(rows: NDArray[np.intp], persons: NDArray, strata: list[NDArray], seed: int) -> Split:
+def split_rows(rows: Integers, persons: NDArray, strata: list[NDArray], seed: int) -> Split:
     parts = deal(persons[rows], [stratum[rows] for stratum in strata], SHARES, seed)
     return Split(*(rows[parts == part] for part in range(len(SHARES))))
 

@@ -15,6 +15,7 @@ from .._estimators import Supervised, patient_weights, target_columns
 from .._model import SMALLEST_GROUP, Model, Output, as_sparse
 from .._solvers import patients_by_code, round_down
 from .._tensor import CountTensor, as_tensor, is_missing, named_columns, text_of, texts
+from .._types import Mask
 from ._performance import THRESHOLDS, Outcomes, Performance, is_small
 from ._results import aligned
 
@@ -202,7 +203,7 @@ def labels_for(model: Model, X: CountTensor, y: Any, labeled: Any) -> dict[str, 
 
 def known_outcomes(
     output: Output, X: CountTensor, column: NDArray, weights: NDArray | None
-) -> tuple[Outcomes, NDArray[np.bool_]]:
+) -> tuple[Outcomes, Mask]:
     """Return the outcomes of the rows that have a label and a weight, and which those are."""
     truth, mode = output.truth(column), output.endpoint.mode
     weights = np.ones(len(truth)) if mode or weights is None else weights
@@ -247,7 +248,7 @@ def _by_subgroup(
     }
 
 
-def _partitions(X: CountTensor, groups: Any) -> Iterator[dict[str, NDArray[np.bool_]]]:
+def _partitions(X: CountTensor, groups: Any) -> Iterator[dict[str, Mask]]:
     if groups is None:
         return
     is_table = isinstance(groups, Mapping) or hasattr(groups, "columns")

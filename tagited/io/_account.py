@@ -6,6 +6,8 @@ from itertools import groupby
 import numpy as np
 from numpy.typing import NDArray
 
+from .._types import Mask
+
 LEFT_OUT = "left out: "
 OUTSIDE = "the patient is not in the cohort"
 OTHER_DATES = "another row gives the patient's date"  # the one cause that takes no event
@@ -95,7 +97,7 @@ class Ledger:
             self._last_loss = pad(self._last_loss, patients.max() + 1, -1)
             self._last_loss[patients] = np.maximum(self._last_loss[patients], step)
 
-    def close(self, eventless: NDArray[np.bool_] | None = None) -> Account:
+    def close(self, eventless: Mask | None = None) -> Account:
         """Attribute each patient without events to the last step that dropped one of their rows."""
         steps = list(self._steps.values())
         if eventless is not None:

@@ -1,18 +1,17 @@
 """The .tns format: a line per entry, of indices that start at 1 and then the value."""
 
 import io
-import os
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from .._progress import Progress
 from .._tables import MAX_COUNT, TableError, shorten
 from .._tensor import CountTensor, Tally
+from .._types import FilePath, Floats
 from .formats import HEAD_BYTES, Stored, check_path, detect_encoding
 
 # One wild index could cost gigabytes: a model has a row for every index, and the tensor itself an
@@ -25,7 +24,7 @@ LINES_PER_CHUNK = 1 << 16
 
 
 def read_tns(
-    path: str | os.PathLike, shape: Sequence[int] | None = None, *, progress: bool = False
+    path: FilePath, shape: Sequence[int] | None = None, *, progress: bool = False
 ) -> CountTensor:
     """Read a FROSTT `.tns` file, also gzipped. Repeated entries add up; `#` starts a comment.
 
@@ -95,7 +94,7 @@ def _take_header(lines: list[str], path: Path) -> tuple[Sequence[int] | None, in
     return shape, n_entries, first_index
 
 
-def _parse(lines: list[str], order: int) -> NDArray[np.float64]:
+def _parse(lines: list[str], order: int) -> Floats:
     """Return a row of numbers per line, which is all NaN for a line that does not fit the order."""
     if 2 <= order <= MAX_ORDER:
         try:

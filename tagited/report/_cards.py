@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
 from .. import _kernels as kernels
 from .._kernels import Rows
 from .._model import SMALLEST_GROUP, Model, Phenotype
 from .._tensor import CountTensor
+from .._types import Mask
 from ..evaluation import Outcomes, is_small
 from ._meeting import Meeting, all_codes, presence
 
@@ -55,9 +56,9 @@ class Card:
 def make_cards(
     model: Model,
     X: CountTensor,
-    members: scipy.sparse.csr_array,
+    members: csr_array,
     phenotypes: Sequence[Phenotype],
-    outcomes: Mapping[str, tuple[Outcomes, NDArray[np.bool_]]],
+    outcomes: Mapping[str, tuple[Outcomes, Mask]],
     meetings: Sequence[Meeting],
 ) -> list[Card]:
     """Return a card for each phenotype, in the model's order.
@@ -86,7 +87,7 @@ def make_cards(
 
 
 def _shares_with_codes(
-    model: Model, X: CountTensor, members: scipy.sparse.csr_array, phenotypes: Sequence[Phenotype]
+    model: Model, X: CountTensor, members: csr_array, phenotypes: Sequence[Phenotype]
 ) -> list[dict[str, list[float]]]:
     numbers = {code: number for number, code in enumerate(all_codes(model))}
     listed = [
@@ -96,7 +97,7 @@ def _shares_with_codes(
         for code in codes
     ]
     has, (codes, cards) = presence(model, X), np.reshape(listed, (-1, 2)).T.astype(np.intp)
-    pattern = scipy.sparse.csr_array(
+    pattern = csr_array(
         (np.arange(1, len(codes) + 1), (codes, cards)), (has.n_codes, len(phenotypes))
     )
     counts = np.empty(len(codes))
@@ -116,7 +117,7 @@ def _shares_with_codes(
     ]
 
 
-def _crude(members: scipy.sparse.csr_array, outcomes: Outcomes, rows: NDArray) -> list[Crude]:
+def _crude(members: csr_array, outcomes: Outcomes, rows: NDArray) -> list[Crude]:
     """A time to event gives its risk by the horizon, with weights for those who left."""
     values, weights = outcomes.at_horizon
     kinds = [values == 0, values == 1] if outcomes.output.is_risk else [np.ones(len(values), bool)]
@@ -129,7 +130,7 @@ def _crude(members: scipy.sparse.csr_array, outcomes: Outcomes, rows: NDArray) -
     return [Crude(rate, float(everyone)) for rate in rates.tolist()]
 
 
-def _families(members: scipy.sparse.csr_array, importance: NDArray) -> dict[int, int]:
+def _families(members: csr_array, importance: NDArray) -> dict[int, int]:
     """Let each leading card join the nearest that leads it, if they are related."""
     order = np.argsort(-importance, kind="stable")
     n_leading = importance[order].cumsum().searchsorted(LEADING_SHARE) + 1

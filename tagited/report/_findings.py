@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 from scipy.stats import spearmanr
 
 from .._blocks import Local
@@ -14,6 +14,7 @@ from .._estimators import Supervised
 from .._model import Model, Output, Phenotype, Vocabulary
 from .._solvers import Expectations, Records, fit_model, predict_baselines
 from .._tensor import CountTensor
+from .._types import Mask
 from ..evaluation import THRESHOLDS, Performance, deal, known_outcomes
 from ._cards import Card
 
@@ -45,7 +46,7 @@ class Findings:
     model: Supervised
     X: CountTensor
     y: dict[str, NDArray]
-    loadings: scipy.sparse.csr_array
+    loadings: csr_array
     cards: list[Card]
     accuracy: list[Accuracy]
     account: Any
@@ -66,7 +67,7 @@ class Refit(NamedTuple):
     """A model that was fitted without some rows, and its and its baselines' predictions."""
 
     model: Model
-    is_held_out: NDArray[np.bool_]  # by patient
+    is_held_out: Mask  # by patient
     predictions: dict[str, Expectations]  # for patients, of use only where they were held out
 
 

@@ -7,13 +7,13 @@ was fitted without the held-out ones.
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-import scipy.sparse
-from numpy.typing import NDArray
+from scipy.sparse import csc_array, csr_array, hstack, vstack
 
 from .. import _kernels as kernels
 from .._kernels import Rows
 from .._model import SMALLEST_GROUP, Model, length_strata
 from .._tensor import CountTensor
+from .._types import Mask
 
 N_LEADS = 3
 LEAST_LIFT = 1.5
@@ -37,7 +37,7 @@ def check_meetings(model: Model, refit: Model | None, held_out: CountTensor) -> 
     theirs, has = _on_codes_of(model, refit), presence(model, held_out)
     meets = meets_its_card(theirs, has, kernels.thread_count(model.n_threads, len(has.counts)))
     patients = np.bincount(has.codes[:, 0], minlength=has.n_codes)
-    cosines = scipy.sparse.csr_array(_unit_columns(ours).T @ _unit_columns(theirs))
+    cosines = csr_array(_unit_columns(ours).T @ _unit_columns(theirs))
     codes = all_codes(model)
 
     def verdict(r: int) -> Meeting:
@@ -62,13 +62,13 @@ def all_codes(model: Model) -> list[tuple[str, Any]]:
     return [(mode.name, code) for mode in modes for code in mode.labels.tolist()]
 
 
-def event_shares(model: Model) -> scipy.sparse.csc_array:
+def event_shares(model: Model) -> csc_array:
     """Return (codes, rank): each phenotype's weights over all the modes, which sum to one."""
     weights = model.weights[model.layout.part_of_mode]
     scaled = [
         factor.multiply(events) for factor, events in zip(model.factors, weights, strict=True)
     ]
-    events = scipy.sparse.vstack(scaled, format="csc")
+    events = vstack(scaled, format="csc")
     shares = events.multiply(1 / np.maximum(events.sum(axis=0), 1e-300)).tocsc()
     shares.eliminate_zeros()
     return shares
@@ -76,26 +76,24 @@ def event_shares(model: Model) -> scipy.sparse.csc_array:
 
 def presence(model: Model, X: CountTensor) -> Rows:
     """Return (patients, the model's codes with the modes side by side)."""
-    return Rows.of_sparse(scipy.sparse.hstack(model.code_totals(X), format="csr").sign())
+    return Rows.of_sparse(hstack(model.code_totals(X), format="csr").sign())
 
 
-def _on_codes_of(model: Model, refit: Model) -> scipy.sparse.csc_array:
+def _on_codes_of(model: Model, refit: Model) -> csc_array:
     """Return the refit's `event_shares` over the model's codes. A saved model lacks the rare."""
     numbers = {code: number for number, code in enumerate(all_codes(model))}
     places = np.array([numbers.get(code, -1) for code in all_codes(refit)])
     entries = event_shares(refit).tocoo()
     rows, columns = places[entries.coords[0]], entries.coords[1]
     shape = sum(mode.size for mode in model.vocabulary.code_modes), entries.shape[1]
-    return scipy.sparse.csc_array(
-        (entries.data[rows >= 0], (rows[rows >= 0], columns[rows >= 0])), shape
-    )
+    return csc_array((entries.data[rows >= 0], (rows[rows >= 0], columns[rows >= 0])), shape)
 
 
-def _unit_columns(matrix: scipy.sparse.csc_array) -> scipy.sparse.csc_array:
+def _unit_columns(matrix: csc_array) -> csc_array:
     return matrix.multiply(np.maximum((matrix**2).sum(axis=0), 1e-300) ** -0.5).tocsc()
 
 
-def meets_its_card(cards: scipy.sparse.csc_array, has: Rows, n_threads: int) -> NDArray[np.bool_]:
+def meets_its_card(cards: csc_array, has: Rows, n_threads: int) -> Mask:
     """Answer for each entry. Chance is what the codes' rates give among records as long."""
     if not cards.nnz:
         return np.zeros(0, bool)
@@ -103,12 +101,12 @@ def meets_its_card(cards: scipy.sparse.csc_array, has: Rows, n_threads: int) -> 
     order = np.lexsort((-cards.data, columns))
     is_lead = np.empty(cards.nnz)
     is_lead[order] = np.arange(cards.nnz) - cards.indptr[columns] < N_LEADS
-    leads = scipy.sparse.csr_array((is_lead, (cards.indices, columns)), cards.shape)
+    leads = csr_array((is_lead, (cards.indices, columns)), cards.shape)
     leads.eliminate_zeros()
-    pairs = scipy.sparse.csr_array(cards @ leads.T)
+    pairs = csr_array(cards @ leads.T)
 
     strata = length_strata(np.diff(has.indptr))
-    by_stratum = scipy.sparse.csr_array((np.ones(len(has)), (strata, np.arange(len(has)))))
+    by_stratum = csr_array((np.ones(len(has)), (strata, np.arange(len(has)))))
     profiles = (by_stratum @ has.matrix).toarray().T / np.sqrt(np.maximum(np.bincount(strata), 1))
     pattern = Rows.of_sparse(pairs)
     observed = kernels.sampled_gram(pattern, has, has, np.ones(len(has)), n_threads)

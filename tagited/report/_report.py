@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Mapping
 from dataclasses import replace
-from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,6 +14,7 @@ from .._files import csv_writer, matrix_writer, text_writer, write_all
 from .._model import Phenotypes, as_sparse, members_of
 from .._solvers import Records
 from .._tensor import as_tensor
+from .._types import FilePath
 from ..evaluation import Validation, known_outcomes, labels_for
 from ._cards import make_cards
 from ._findings import NOT_ITS_OWN, Findings, measure
@@ -32,19 +32,19 @@ class Report(Findings):
     def __str__(self) -> str:
         return summary(self)
 
-    def write_page(self, path: str | PathLike[str]) -> None:
+    def write_page(self, path: FilePath) -> None:
         """Write one self-contained HTML page, with no id and no count of patients from 1 to 10."""
         with requires_extra("report"):
             from ._page import render
         write_all({Path(path): text_writer(render(self))})
 
-    def write_phenotypes(self, path: str | PathLike[str]) -> None:
+    def write_phenotypes(self, path: FilePath) -> None:
         """Write CSV with a row for each code of each phenotype."""
         least_weight = 0 if self.model.model_.sparse else LEAST_DENSE_WEIGHT
         rows = Phenotypes(self.phenotypes).rows(least_weight, [each.title for each in self.outputs])
         write_all({Path(path): csv_writer(rows)})
 
-    def write_loadings(self, path: str | PathLike[str]) -> None:
+    def write_loadings(self, path: FilePath) -> None:
         """Write CSV with a row for each phenotype of each patient, and its events."""
         header = self.X.modes[0], "phenotype", "events"
         names = self.model.phenotype_names_
@@ -62,7 +62,7 @@ class Report(Findings):
 
 
 def write_validation_page(
-    validation: Validation, path: str | PathLike[str], title: str = "Validation"
+    validation: Validation, path: FilePath, title: str = "Validation"
 ) -> None:
     """Write what `validate` returned as one page, under the same rules as a report's."""
     with requires_extra("report"):

@@ -4,36 +4,37 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
 from ..._kernels import Rows
 from ..._model import MEMBER_EVENTS, Features, Model, members_of
+from ..._types import Floats, Mask
 from .privacy import Largest, sum_by_person
 
 
 class Fit(NamedTuple):
     model: Model
     # (patients, rank), in the model's order; None if the patients are on a cluster
-    loadings: scipy.sparse.csr_array | NDArray[np.float64] | None
+    loadings: csr_array | Floats | None
     unguided: Callable[[], Model]  # gives the model that guidance=0 would have
 
 
 class Summary(NamedTuple):
     """Sums over the patients, for each phenotype."""
 
-    events: NDArray[np.float64]
-    n_members: NDArray[np.float64]
-    total_member_features: NDArray[np.float64]
+    events: Floats
+    n_members: Floats
+    total_member_features: Floats
     largest: Largest  # of one person's events
 
     @property
-    def member_features(self) -> NDArray[np.float64]:
+    def member_features(self) -> Floats:
         """What the head reads of a typical member, or NaN if there is none."""
         return self.total_member_features / np.where(self.n_members, self.n_members, np.nan)
 
     @property
-    def dominated(self) -> NDArray[np.bool_]:
+    def dominated(self) -> Mask:
         """Which phenotypes owe most of their events to one person."""
         return self.largest.values[0] > self.events / 2
 

@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
 from ..._blocks import Blocks
 from ..._kernels import thread_count
 from ..._model import SMALLEST_GROUP, Vocabulary
 from ..._tensor import CountTensor, joined_parts
+from ..._types import Floats, Integers
 
 # No patient's events weigh more than this share of an average phenotype's.
 HEAVIEST_SHARE = 0.1
@@ -23,7 +24,7 @@ SHARE_STEPS = 20  # the share of rare events is saved this coarsely, so it gives
 class Largest:
     """The few largest values of each column, in a form that adds up across blocks."""
 
-    values: NDArray[np.float64]  # (few, columns), in rising order
+    values: Floats  # (few, columns), in rising order
 
     @classmethod
     def of(cls, matrix: NDArray, few: int) -> "Largest":
@@ -77,19 +78,19 @@ def cap_patients(X: CountTensor, ceiling: float) -> CountTensor:
     return joined_parts([part.recounted(part.counts * scales[part.patients]) for part in X.parts])
 
 
-def prevalence(carriers: NDArray, n_patients: int) -> NDArray[np.float64]:
+def prevalence(carriers: NDArray, n_patients: int) -> Floats:
     """Return shares of the patients, or NaN where that would reveal a group of 1 to 10."""
     groups = np.array([carriers, n_patients - carriers])
     is_withheld = ((groups > 0) & (groups < SMALLEST_GROUP)).any(axis=0)
     return np.where(is_withheld, np.nan, carriers / n_patients)
 
 
-def sum_by_person(persons: NDArray[np.intp], matrix: Any) -> Any:
+def sum_by_person(persons: Integers, matrix: Any) -> Any:
     """Add up the rows that have the same id."""
     n = len(persons)
     if (persons == np.arange(n)).all():
         return matrix
-    return scipy.sparse.csr_array((np.ones(n), (persons, np.arange(n))), (n, n)) @ matrix
+    return csr_array((np.ones(n), (persons, np.arange(n))), (n, n)) @ matrix
 
 
 def patients_by_code(X: CountTensor, n_threads: int | None = 1) -> list[NDArray]:

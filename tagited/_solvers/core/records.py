@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from ..._blocks import Blocks, Local
 from ..._model import SMALLEST_GROUP, Layout, Vocabulary
 from ..._tensor import CountTensor
+from ..._types import Floats, Integers, Mask
 from .settings import Settings
 
 # A block has at least so many nonzeros, which hide the cost of its calls and of its sums by code.
@@ -22,7 +23,7 @@ class Records(NamedTuple):
 
     tensor: CountTensor
     outcomes: dict[str, NDArray]
-    weights: NDArray[np.float64] | None = None  # of the patients' labels
+    weights: Floats | None = None  # of the patients' labels
 
     def rows(self, key: slice | NDArray) -> "Records":
         """Select patients, where every label is a patient's."""
@@ -54,7 +55,7 @@ def tensor_of(records: Records) -> CountTensor:
     return records.tensor
 
 
-def uniform_hashes(ids: NDArray, salt: int = 0) -> NDArray[np.float64]:
+def uniform_hashes(ids: NDArray, salt: int = 0) -> Floats:
     """Return a random number from 0 to 1 for each id: the same wherever that row is kept."""
     keys = np.array([zlib.crc32(str(name).encode()) for name in ids.tolist()], np.uint64)
     # Fibonacci hashing, with the salt turned into another odd multiplier.
@@ -62,8 +63,8 @@ def uniform_hashes(ids: NDArray, salt: int = 0) -> NDArray[np.float64]:
 
 
 def find_seeds(
-    vocabulary: Vocabulary, settings: Settings, usable: Sequence[NDArray[np.bool_]]
-) -> list[NDArray[np.intp]]:
+    vocabulary: Vocabulary, settings: Settings, usable: Sequence[Mask]
+) -> list[Integers]:
     """Return each seeded phenotype's codes, numbered across the modes side by side."""
     starts = np.cumsum([0, *map(len, usable)])
     seeds = []

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike
 
 from ..._checks import check_choice, check_number, check_whole
 from ..._model import PAIRS, REPEATS
+from ..._types import Floats
 
 MAX_RANK, MAX_THREADS, MAX_GUIDANCE = 10_000, 1_024, 1e9
 MAX_DENSE_RANK = 2_000
@@ -115,7 +116,7 @@ class Settings:
             return np.random.default_rng(self.random_state.randint(2**31))
         return np.random.default_rng(self.random_state)
 
-    def lower_bounds(self, n_modes: int) -> NDArray[np.float64]:
+    def lower_bounds(self, n_modes: int) -> Floats:
         """Return `min_weight` for each code mode."""
         bounds = np.ravel(self.min_weight).astype(float)
         if len(bounds) not in (1, n_modes):
@@ -124,7 +125,7 @@ class Settings:
             )
         return np.broadcast_to(bounds, n_modes)
 
-    def checked_start(self, sizes: Sequence[int]) -> list[NDArray[np.float64]]:
+    def checked_start(self, sizes: Sequence[int]) -> list[Floats]:
         """Return `init`, given the number of patients and the size of each code mode."""
         assert self.init is not None
         if len(self.init) != len(sizes):

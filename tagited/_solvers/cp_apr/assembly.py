@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-import scipy.sparse
-from numpy.typing import NDArray
+from scipy.sparse import csc_array
 
 from ..._blocks import Local
 from ..._model import (
@@ -17,6 +16,7 @@ from ..._model import (
     with_unit_columns,
     without_prior,
 )
+from ..._types import Floats
 from ..core.assembly import Summary, name_phenotypes, summarise
 from ..core.privacy import prevalence
 from ..heads.design import Design
@@ -31,7 +31,7 @@ from .shard import Shard
 
 def assemble(
     problem: Problem, state: State, strength: float = 0, trials: Sequence[Trial] = ()
-) -> tuple[Model, NDArray[np.float64] | None]:
+) -> tuple[Model, Floats | None]:
     """Return the model and the loadings: the seeded first, the free by weight, the background."""
     structure, encoding, rank = problem.structure, problem.encoding, state.rank
     if problem.settings.solver == "mu":
@@ -56,11 +56,9 @@ def assemble(
     factors, code_shares = [], []
     for span, is_fitted in zip(structure.layout.spans, problem.fitted, strict=True):
         factor = with_unit_columns(state.stack[span], structure.code_events[span])[:, order]
-        entries = scipy.sparse.csc_array(factor)
+        entries = csc_array(factor)
         rows = np.flatnonzero(is_fitted)[entries.indices]
-        factors.append(
-            scipy.sparse.csc_array((entries.data, rows, entries.indptr), (len(is_fitted), rank))
-        )
+        factors.append(csc_array((entries.data, rows, entries.indptr), (len(is_fitted), rank)))
         code_shares.append(np.zeros(len(is_fitted)))
         code_shares[-1][is_fitted] = split_scale(structure.code_events[span, None])[1][:, 0]
     model = Model(
@@ -92,7 +90,7 @@ def patient_prior(problem: Problem, rank: int) -> Prior:
     return Prior(np.append(np.zeros(rank, np.intp), 1 + problem.encoding.other_groups))
 
 
-def code_events(problem: Problem, state: State, task: CodeTask) -> NDArray[np.float64]:
+def code_events(problem: Problem, state: State, task: CodeTask) -> Floats:
     """Project a mode's codes, from a state whose loadings are projections."""
     shard, prior = state.shards.only("A task on a code mode"), problem.projection_prior
     spans = problem.structure.layout.spans[: task.tensor.ndim - 1]

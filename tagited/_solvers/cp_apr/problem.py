@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..._blocks import Blocks
 from ..._model import Counting, Vocabulary
+from ..._types import Floats, Mask
 from ..core.log import Log
 from ..core.settings import Settings
 from ..heads.tasks import Encoding
@@ -24,7 +24,7 @@ class State(NamedTuple):
     """A model in the making: the loadings, which are in the shards, and the code factors."""
 
     shards: Blocks[Shard]
-    stack: NDArray[np.float64]  # (codes, rank)
+    stack: Floats  # (codes, rank)
 
     @property
     def rank(self) -> int:
@@ -40,7 +40,7 @@ class Problem:
     rng: np.random.Generator
     log: Log
     vocabulary: Vocabulary  # all that was declared, with the rare codes marked
-    fitted: Sequence[NDArray[np.bool_]]  # by code mode, which codes have a row in the stack
+    fitted: Sequence[Mask]  # by code mode, which codes have a row in the stack
     counting: Counting
     encoding: Encoding
 

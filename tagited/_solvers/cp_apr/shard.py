@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 from ... import _kernels as kernels
 from ..._model import Layout, projection_tol
 from ..._tensor import CountTensor
+from ..._types import Floats, Mask
 from ..heads.design import Targets
 
 
@@ -39,14 +40,14 @@ class Shard:
     tensor: CountTensor
     rows: kernels.Rows
     margins: Margins
-    events: NDArray[np.float64]  # (patients,)
+    events: Floats  # (patients,)
     n_threads: int
-    covariates: NDArray[np.float64]  # (patients, columns), after those of volume
+    covariates: Floats  # (patients, columns), after those of volume
     targets: Targets
     loadings: NDArray  # (patients, rank), padded; their dtype is that of the passes
     previous: NDArray | None = None  # the loadings one pass ago, for momentum
     hidden_weights: NDArray = field(default_factory=lambda: np.empty(0))  # of held-out labels
-    allowed: NDArray[np.bool_] | None = None  # who may load on each of the first components
+    allowed: Mask | None = None  # who may load on each of the first components
 
     @classmethod
     def of(cls, X: CountTensor, layout: Layout, n_threads: int | None) -> Self:
@@ -80,7 +81,7 @@ def converted(shard: Shard, rank: int, dtype: DTypeLike) -> Shard:
     )
 
 
-def code_events(shard: Shard) -> NDArray[np.float64]:
+def code_events(shard: Shard) -> Floats:
     """Return the events of each code: the pass of a model with a single component."""
     stack = kernels.padded(np.ones((shard.rows.n_codes, 1)), np.float64)
     loadings = started(shard, 1, np.float64).loadings
@@ -89,7 +90,7 @@ def code_events(shard: Shard) -> NDArray[np.float64]:
 
 def apportion(
     shard: Shard, stack: NDArray, prior: float, momentum: float = 0
-) -> tuple[Shard, NDArray[np.float64]]:
+) -> tuple[Shard, Floats]:
     """Update the loadings by b ← b * Φ + prior, and return the (codes, rank) events."""
     loadings, events = kernels.apportion(
         shard.rows,

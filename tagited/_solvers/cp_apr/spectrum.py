@@ -16,6 +16,7 @@ from numpy.typing import DTypeLike, NDArray
 from ... import _kernels as kernels
 from ..._blocks import Blocks
 from ..._model import Layout
+from ..._types import Floats
 from .shard import Shard
 
 DEGREE_FLOOR = 0.05  # of the mean of p, added to it so that rare codes cannot lead
@@ -37,9 +38,9 @@ class Scaled(NamedTuple):
 @dataclass(frozen=True)
 class Spectrum:
     layout: Layout
-    degrees: NDArray[np.float64]  # (codes,): p, which is 0 for a code with no events
-    values: NDArray[np.float64]  # falling; fewer than were asked for if there are few codes
-    vectors: NDArray[np.float64]  # (codes, values)
+    degrees: Floats  # (codes,): p, which is 0 for a code with no events
+    values: Floats  # falling; fewer than were asked for if there are few codes
+    vectors: Floats  # (codes, values)
     noise: float  # the largest eigenvalue that chance would give
 
     @classmethod
@@ -73,7 +74,7 @@ class Spectrum:
         # With no faint group to take stray events, the weakest would. So they get their own.
         return n + 1 if ends_clearly and n < MAX_AUTO_RANK else min(n, FAINT_RANK)
 
-    def start(self, rank: int) -> NDArray[np.float64]:
+    def start(self, rank: int) -> Floats:
         """Return a stack. Its eigenvectors are rotated as in Damle, Minden and Ying (2019)."""
         embedding = self.vectors[:, :rank] * np.sqrt(abs(self.values[:rank]))
         n_found = embedding.shape[1]

@@ -17,6 +17,7 @@ from ..._model import (
     record_sizes,
     split_scale,
 )
+from ..._types import Mask
 from ..core.log import Log
 from ..core.privacy import cap_patients, event_ceiling, mark_rare_codes, patients_by_code
 from ..core.records import Records, find_seeds, tensor_of
@@ -82,7 +83,7 @@ def set_up(
 
 def _shard(
     records: Records,
-    usable: Sequence[NDArray[np.bool_]],
+    usable: Sequence[Mask],
     keeps_all: bool,
     ceiling: float,
     layout: Layout,

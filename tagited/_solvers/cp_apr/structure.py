@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from ..._kernels import TINY, normalised_sum
 from ..._model import Layout
+from ..._types import Floats, Integers
 
 EM_CODE_PRIOR = 0.01  # events added to each entry: too few to cost likelihood, but a zero can grow
 MAX_PRIOR_SHARE = 0.1  # in a small cohort, no prior may add more than this share of its events
@@ -34,15 +35,15 @@ class Structure:
     """While a model is fitted, its seeded components come first, then the background if any."""
 
     layout: Layout
-    code_events: NDArray[np.float64]  # (codes,)
+    code_events: Floats  # (codes,)
     event_size: float  # what counts as one event: 1, unless the counts are small fractions
-    seeds: tuple[NDArray[np.intp], ...] = ()  # each seeded component's rows in the stack
+    seeds: tuple[Integers, ...] = ()  # each seeded component's rows in the stack
     has_background: bool = False
     penalties: tuple[Penalty, ...] = ()
     n_threads: int = 1
     code_prior: float = EM_CODE_PRIOR
     n_frozen: int = 0  # leading components that updates leave alone
-    lower_bounds: NDArray[np.float64] | None = None  # (codes,): on the entries that are not 0
+    lower_bounds: Floats | None = None  # (codes,): on the entries that are not 0
     _pseudo_events: dict[int, NDArray] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
@@ -50,7 +51,7 @@ class Structure:
         return float(self.layout.component_events(self.code_events))
 
     @cached_property
-    def frequencies(self) -> NDArray[np.float64]:
+    def frequencies(self) -> Floats:
         """The stack of a model with one component."""
         return self.layout.normalised(self.code_events[:, None])
 

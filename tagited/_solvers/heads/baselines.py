@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..._blocks import Local
 from ..._kernels import Rows, one_blas_thread, thread_count
 from ..._model import LENGTH_POWER, Counting, Features, Vocabulary, length_scales, record_sizes
+from ..._types import Floats
 from ..core.records import Records
 from .code_ridge import fit_code_ridge
 from .design import Design
@@ -16,7 +16,7 @@ from .ridge import Posterior, Prior, fit_ridge
 from .survival import refit_baseline
 from .tasks import Encoding, Task
 
-Expectations = dict[tuple[str, Any], NDArray[np.float64]]  # by `Output.key`
+Expectations = dict[tuple[str, Any], Floats]  # by `Output.key`
 
 FIRST_RIDGE = 100  # in patients with a code
 RIDGE_ROUNDS, BASELINE_ROUNDS = 4, 3

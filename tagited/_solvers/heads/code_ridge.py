@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from ..._blocks import Blocks
 from ..._model import Loss
+from ..._types import Floats
 from .design import Design
 from .newton import MAX_HALVINGS, cholesky, total_loss
 from .ridge import Posterior, invert
@@ -16,13 +17,13 @@ SETTLED_SHARE = 0.01  # of the first step's gain
 
 
 class CodeRidge(NamedTuple):
-    coef: NDArray[np.float64]  # of the codes, and then of the dense features
-    information: NDArray[np.float64]  # (codes,): the Hessian's diagonal
+    coef: Floats  # of the codes, and then of the dense features
+    information: Floats  # (codes,): the Hessian's diagonal
 
 
 class Linearised(NamedTuple):
     design: Design
-    curvatures: NDArray[np.float64]
+    curvatures: Floats
 
 
 def fit_code_ridge(
@@ -63,7 +64,7 @@ def _conjugate_gradients(
     diagonal: NDArray,
     inverse: NDArray,
     residual: NDArray,
-) -> NDArray[np.float64]:
+) -> Floats:
     """Solve (H + penalty) x = residual, given the codes' diagonal and the dense block's inverse."""
 
     def precondition(vector: NDArray) -> NDArray:

@@ -11,20 +11,21 @@ from ... import _kernels as kernels
 from ..._blocks import Blocks
 from ..._kernels import Rows
 from ..._model import Features, Loss
+from ..._types import Floats, Integers, Mask
 
 
 @dataclass(frozen=True)
 class Targets:
     """What the scores of some rows should be."""
 
-    values: NDArray[np.float64]  # (rows, outputs)
-    weights: NDArray[np.float64]  # (rows, outputs), of the loss; 0 where the label is unknown
-    persons: NDArray[np.intp]  # the same number for rows that have the same id
+    values: Floats  # (rows, outputs)
+    weights: Floats  # (rows, outputs), of the loss; 0 where the label is unknown
+    persons: Integers  # the same number for rows that have the same id
 
     def output(self, k: int) -> Self:
         return replace(self, values=self.values[:, [k]], weights=self.weights[:, [k]])
 
-    def only(self, rows: NDArray[np.bool_]) -> Self:
+    def only(self, rows: Mask) -> Self:
         return replace(self, weights=self.weights * rows[:, None])
 
     def balanced(self, rates: Sequence[float | None]) -> Self:
@@ -57,7 +58,7 @@ class Design:
     """The features are the sparse columns and then the dense ones, of which the last is 1."""
 
     sparse: Rows
-    dense: NDArray[np.float64]
+    dense: Floats
     targets: Targets
     n_threads: int = 1
 
@@ -74,16 +75,16 @@ class Design:
     def n_features(self) -> int:
         return self.sparse.n_codes + self.dense.shape[1]
 
-    def times(self, coef: NDArray) -> NDArray[np.float64]:
+    def times(self, coef: NDArray) -> Floats:
         scores = kernels.matvec(self.sparse, coef[: self.sparse.n_codes], self.n_threads)
         scores += self.dense @ coef[self.sparse.n_codes :]
         return scores
 
-    def transposed_times(self, vector: NDArray, is_squared: bool = False) -> NDArray[np.float64]:
+    def transposed_times(self, vector: NDArray, is_squared: bool = False) -> Floats:
         sparse = kernels.rmatvec(self.sparse, vector, self.n_threads, is_squared)
         return np.append(sparse, vector @ (self.dense**2 if is_squared else self.dense))
 
-    def gram(self, weights: NDArray) -> NDArray[np.float64]:
+    def gram(self, weights: NDArray) -> Floats:
         weighted = self.dense * weights[:, None]
         corner = weighted.T @ self.dense
         if not self.sparse.n_codes:
@@ -93,7 +94,7 @@ class Design:
         square = kernels.gram(self.sparse, weights, self.n_threads)
         return np.block([[square, edge], [edge.T, corner]])
 
-    def derivatives(self, k: int, loss: Loss, coef: NDArray) -> list[NDArray[np.float64]]:
+    def derivatives(self, k: int, loss: Loss, coef: NDArray) -> list[Floats]:
         """Return each row's weighted loss on output k, and its slope and curvature in the score."""
         terms = loss.derivatives(self.targets.values[:, k], self.times(coef))
         return [self.targets.weights[:, k] * term for term in terms]
@@ -102,8 +103,8 @@ class Design:
 class Moments(NamedTuple):
     """Over one output's labelled rows, by their weights."""
 
-    means: NDArray[np.float64]  # (features,)
-    variances: NDArray[np.float64]  # (features,)
+    means: Floats  # (features,)
+    variances: Floats  # (features,)
     mean_target: float
     total_weight: float
     n_labelled: int

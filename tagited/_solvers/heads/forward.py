@@ -1,9 +1,9 @@
 """Forward selection, on the quadratic approximation to a posterior."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..._blocks import Blocks
+from ..._types import Floats
 from .design import Design
 from .newton import expand
 from .ridge import Posterior
@@ -11,7 +11,7 @@ from .ridge import Posterior
 
 def forward_gains(
     designs: Blocks[Design], k: int, posterior: Posterior, n_candidates: int, n_steps: int
-) -> NDArray[np.float64]:
+) -> Floats:
     """Return the nats that each of the first features gains in its turn, or 0 if it has none.
 
     The other features are always in. This is a Cholesky factorisation with a choice of pivots.

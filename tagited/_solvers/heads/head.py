@@ -10,6 +10,7 @@ from ... import _kernels as kernels
 from ..._blocks import Blocks
 from ..._kernels import Rows
 from ..._model import Logistic, Loss
+from ..._types import Floats
 from ..core.privacy import sum_by_person
 from .design import Design, LossTerm, moments
 from .newton import cholesky, light_ridge, minimise
@@ -20,10 +21,10 @@ from .survival import refit_baseline
 class OutputHead(NamedTuple):
     """One output's linear model, in the units of its targets."""
 
-    coef: NDArray[np.float64]  # (features,)
+    coef: Floats  # (features,)
     loss: Loss  # with its baseline hazard, if it has one
-    spreads: NDArray[np.float64]  # (features,): their standard deviations
-    errors: NDArray[np.float64]  # the standard errors of each phenotype, then of each contrast
+    spreads: Floats  # (features,): their standard deviations
+    errors: Floats  # the standard errors of each phenotype, then of each contrast
 
 
 def finish_head(
@@ -53,7 +54,7 @@ def _fit_hinge(designs: Blocks[Design], term: LossTerm, penalty: NDArray) -> NDA
 
 def _standard_errors(
     designs: Blocks[Design], k: int, posterior: Posterior, contrasts: NDArray
-) -> NDArray[np.float64]:
+) -> Floats:
     """Take the larger of the posterior's and of the sandwich estimate, clustered by person.
 
     A group that was shrunk to nothing is not thereby known to have no effect. So no prior here is

@@ -2,18 +2,18 @@
 
 import numpy as np
 import scipy.linalg
-from numpy.typing import NDArray
 
 from ... import _kernels as kernels
 from ..._blocks import Blocks
 from ..._kernels import Rows
 from ..._model import members_of
+from ..._types import Floats
 
 N_DIRECTIONS = 24
 DEGREE_FLOOR = 0.2  # of the mean degree, added to each so that rare phenotypes do not lead
 
 
-def kinship_precision(loadings: Blocks[Rows]) -> NDArray[np.float64]:
+def kinship_precision(loadings: Blocks[Rows]) -> Floats:
     """Return (I + Z Zᵀ)⁻¹, where Z is a spectral embedding of who shares members with whom."""
     shared = loadings.sum(_shared_members)
     np.fill_diagonal(shared, 0)
@@ -34,6 +34,6 @@ def kinship_precision(loadings: Blocks[Rows]) -> NDArray[np.float64]:
     return np.eye(rank) - places @ np.linalg.solve(inner, places.T)
 
 
-def _shared_members(loadings: Rows) -> NDArray[np.float64]:
+def _shared_members(loadings: Rows) -> Floats:
     members = Rows.of_sparse(members_of(loadings))
     return kernels.gram(members, 1 / np.maximum(np.diff(members.indptr) - 1, 1), 1)

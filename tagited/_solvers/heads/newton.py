@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from ..._blocks import Blocks
 from ..._kernels import TINY
 from ..._model import Loss
+from ..._types import Floats
 from .design import Design
 
 MAX_NEWTON_STEPS, MAX_HALVINGS = 100, 30  # only rounding would reach these
@@ -19,8 +20,8 @@ class Expansion(NamedTuple):
     """The summed loss to second order, and the noise in it."""
 
     value: float
-    gradient: NDArray[np.float64]
-    hessian: NDArray[np.float64]
+    gradient: Floats
+    hessian: Floats
     squared_slopes: float  # Σ over persons of (Σ weight × slope)²
     squared_weights: float  # Σ weight² × curvature, which that is expected to be for a likelihood
 
@@ -46,7 +47,7 @@ def minimise(
     penalty: NDArray,
     start: NDArray,
     max_steps: int = MAX_NEWTON_STEPS,
-) -> NDArray[np.float64]:
+) -> Floats:
     """Minimise Σ weight × loss + ½ coefᵀ penalty coef."""
     coef = start
     for _ in range(max_steps):
@@ -67,7 +68,7 @@ def backtrack(
     coef: NDArray,
     step: NDArray,
     value: float,
-) -> NDArray[np.float64]:
+) -> Floats:
     """Halve a step from `coef`, where the loss is `value`, until it lowers the penalised loss."""
     before = value + coef @ penalty @ coef / 2
     for _ in range(MAX_HALVINGS):

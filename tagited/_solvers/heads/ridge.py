@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from ..._blocks import Blocks
 from ..._model import Loss
+from ..._types import Floats, Integers
 from .design import Design, Moments, moments
 from .newton import Expansion, backtrack, cholesky, expand
 from .survival import refit_baseline
@@ -29,12 +30,12 @@ SETTLED_NATS = 0.05
 
 @dataclass(frozen=True)
 class Prior:
-    groups: NDArray[np.intp]  # for each feature but the constant: its group's number, or FIXED
-    variances: NDArray[np.float64] | None = None  # of the FIXED features, in order
+    groups: Integers  # for each feature but the constant: its group's number, or FIXED
+    variances: Floats | None = None  # of the FIXED features, in order
     # The first features' precision matrix, up to their group's factor, if they are correlated
-    structure: NDArray[np.float64] | None = None
+    structure: Floats | None = None
 
-    def penalty(self, ridges: NDArray, dispersion: float) -> NDArray[np.float64]:
+    def penalty(self, ridges: NDArray, dispersion: float) -> Floats:
         """Return Λ, from each group's ridge."""
         diagonal = np.append(np.append(ridges, 0)[self.groups], 1e-9)
         if self.variances is not None:
@@ -50,13 +51,13 @@ class Prior:
 
 
 class Posterior(NamedTuple):
-    coef: NDArray[np.float64]
+    coef: Floats
     loss: Loss  # with its baseline hazard, if it has one
     prior: Prior
-    ridges: NDArray[np.float64]  # by group
-    weak_ridges: NDArray[np.float64]
+    ridges: Floats  # by group
+    weak_ridges: Floats
     dispersion: float
-    curvatures: NDArray[np.float64]  # the diagonal of H + Λ
+    curvatures: Floats  # the diagonal of H + Λ
     cost: float  # minus the log marginal likelihood, in units of the loss and up to a constant
     moments: Moments
 
@@ -66,7 +67,7 @@ class Posterior(NamedTuple):
         return self.curvatures[-1] / max(self.moments.n_labelled, 1)
 
     @property
-    def penalty(self) -> NDArray[np.float64]:
+    def penalty(self) -> Floats:
         return self.prior.penalty(self.ridges, self.dispersion)
 
 
@@ -128,7 +129,7 @@ def fit_ridge(
     )
 
 
-def invert(factor: NDArray) -> NDArray[np.float64]:
+def invert(factor: NDArray) -> Floats:
     """Return a matrix's inverse from its lower Cholesky factor, which is overwritten."""
     lower = np.tril(scipy.linalg.lapack.dpotri(factor, lower=True, overwrite_c=True)[0])
     inverse = lower + lower.T

@@ -15,6 +15,7 @@ from scipy.special import exprel
 from ..._blocks import Blocks
 from ..._metrics import is_competing, staying
 from ..._model import SMALLEST_GROUP, Baseline, Censoring, Hazard, Loss
+from ..._types import Floats
 from .design import Design
 
 MAX_PIECES = 20
@@ -127,7 +128,7 @@ def round_down(time: float) -> float:
     return float(_round(time, 2, np.floor))
 
 
-def _round(times: NDArray | float, digits: int, direction: np.ufunc) -> NDArray[np.float64]:
+def _round(times: NDArray | float, digits: int, direction: np.ufunc) -> Floats:
     """Keep some significant digits."""
     exponents = digits - 1 - np.floor(np.log10(np.maximum(times, 1e-100)))
     # Whole powers of ten are exact, and their inverses are not.

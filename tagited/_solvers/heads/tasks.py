@@ -26,6 +26,7 @@ from ..._model import (
     learn_covariates,
 )
 from ..._tensor import CountTensor, is_missing
+from ..._types import Floats, Integers
 from ..core.records import Records
 from .design import LossTerm, Targets
 from .head import OutputHead
@@ -187,20 +188,20 @@ class Encoding:
         return replace(self, volume_steps=counting.volume_steps(vocabulary))
 
     @property
-    def other_groups(self) -> NDArray[np.intp]:
+    def other_groups(self) -> Integers:
         """A number for each column after the phenotypes. Those with the same one share a ridge."""
         sizes = [len(self.volume_steps), *(len(each.columns) for each in self.covariates)]
         return np.repeat(np.arange(len(sizes)), sizes)
 
     @property
-    def contrasts(self) -> NDArray[np.float64]:
+    def contrasts(self) -> Floats:
         """The effects to show of those columns, each as weights on them."""
         return contrasts_of(self.volume_steps, self.covariates)[1]
 
     def terms(self, mode: int) -> list[LossTerm]:
         return [term for each in self._of_mode(mode) for term in each.terms(len(self.encoders))]
 
-    def other_features(self, X: CountTensor, volume: NDArray) -> NDArray[np.float64]:
+    def other_features(self, X: CountTensor, volume: NDArray) -> Floats:
         return np.hstack(
             [volume[:, : len(self.volume_steps)], encode_covariates(self.covariates, X)]
         )

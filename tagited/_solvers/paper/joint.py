@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from ... import _kernels as kernels
 from ..._blocks import Blocks
 from ..._model import Loss
+from ..._types import Floats, Integers
 from ..core.log import Step
 from ..cp_apr.em import EM_LOADING_PRIOR, measured
 from ..cp_apr.problem import Problem, State
@@ -29,9 +30,9 @@ SETTLED_SHARE = 0.1  # for fixed rows, code factors move until a step is this sh
 class LabelTerm:
     """What a block needs to weigh its labels."""
 
-    losses: NDArray[np.int32]  # (outputs,)
-    coef: NDArray[np.float64]  # (outputs, rank + covariates + 1)
-    scales: NDArray[np.float64]  # (outputs,): β
+    losses: Integers  # (outputs,)
+    coef: Floats  # (outputs, rank + covariates + 1)
+    scales: Floats  # (outputs,): β
     rates: list[float | None]
 
 

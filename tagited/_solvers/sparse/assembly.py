@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 import numpy as np
-import scipy.sparse
 from numpy.typing import NDArray
+from scipy.sparse import csc_array, csr_array, hstack, vstack
 from scipy.special import ndtri
 
 from ..._blocks import Local
@@ -21,7 +21,7 @@ from .table import PRIOR
 
 def assemble_sparse(
     cohort: Cohort, selection: Selection, settings: Settings, record: FitRecord
-) -> tuple[Model, scipy.sparse.csr_array | None]:
+) -> tuple[Model, csr_array | None]:
     """Return the model and the loadings: the seeded phenotypes first, and then by weight."""
     phenotypes, encoding = selection.phenotypes, cohort.encoding
     summary = Summary(*selection.loaded.sum(summarise_block, selection.length_power))
@@ -43,8 +43,8 @@ def assemble_sparse(
     head = encoding.head(heads, order, summary.member_features, -ndtri(0.025 * chosen))
 
     entries = np.ones(len(lone.codes)), (lone.codes, np.arange(len(lone.codes)))
-    alone = scipy.sparse.csr_array(entries, (cohort.n_codes, len(lone.codes)))
-    events = scipy.sparse.hstack([phenotypes.cards.events, alone], format="csr")[:, order]
+    alone = csr_array(entries, (cohort.n_codes, len(lone.codes)))
+    events = hstack([phenotypes.cards.events, alone], format="csr")[:, order]
     factors, code_shares, mode_events = _by_mode(cohort, events)
     parts = cohort.counting.layout(cohort.vocabulary.layout).part_of_mode
     part_events = np.zeros((max(parts) + 1, phenotypes.rank))
@@ -66,20 +66,18 @@ def assemble_sparse(
     if not isinstance(selection.loaded, Local):
         return model, None
     blocks = [block.loadings.matrix for block in selection.loaded.blocks]
-    return model, scipy.sparse.vstack(blocks, format="csr")[:, order]
+    return model, vstack(blocks, format="csr")[:, order]
 
 
-def _on_declared_codes(matrix: scipy.sparse.csr_array, cohort: Cohort) -> scipy.sparse.csr_array:
+def _on_declared_codes(matrix: csr_array, cohort: Cohort) -> csr_array:
     entries = matrix.tocoo()
     coords = cohort.declared[entries.coords[0]], entries.coords[1]
-    return scipy.sparse.csr_array(
-        (entries.data, coords), (sum(map(len, cohort.used)), matrix.shape[1])
-    )
+    return csr_array((entries.data, coords), (sum(map(len, cohort.used)), matrix.shape[1]))
 
 
 def _by_mode(
-    cohort: Cohort, events: scipy.sparse.csr_array
-) -> tuple[list[scipy.sparse.csc_array], list[NDArray], list[NDArray]]:
+    cohort: Cohort, events: csr_array
+) -> tuple[list[csc_array], list[NDArray], list[NDArray]]:
     """Return each mode's factor, its codes' shares of all events, and each phenotype's events."""
     events, first = _on_declared_codes(events, cohort), 0
     factors, code_shares, mode_events = [], [], []

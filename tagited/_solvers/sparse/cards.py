@@ -1,7 +1,7 @@
 """From meetings to cards."""
 
 import numpy as np
-import scipy.sparse
+from scipy.sparse import csr_array
 
 from ..core.log import Log
 from ..core.settings import Settings
@@ -38,4 +38,4 @@ def _from_start(cohort: Cohort, settings: Settings) -> Cards:
     weights = np.vstack([factor / np.maximum(factor.sum(axis=0), 1e-300) for factor in factors])
     weights = weights[cohort.declared] * (weights[cohort.declared] >= LEAST_WEIGHT)
     shares = weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-300)
-    return Cards(scipy.sparse.csr_array(shares * cohort.code_events[:, None]))
+    return Cards(csr_array(shares * cohort.code_events[:, None]))

@@ -6,8 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse
-from numpy.typing import NDArray
+from scipy.sparse import hstack
 
 from ..._blocks import Blocks
 from ..._kernels import Part, Rows, thread_count
@@ -19,6 +18,7 @@ from ..._model import (
     record_sizes,
 )
 from ..._tensor import CountTensor
+from ..._types import Floats, Integers, Mask
 from ..core.privacy import cap_patients, event_ceiling, mark_rare_codes, patients_in_margins
 from ..core.records import Records
 from ..core.settings import Settings
@@ -35,8 +35,8 @@ class Block:
     events: list[Part]  # the same, undamped: what a card's weights are shares of
     links: list[Part]  # the cells of the parts whose pairs are real
     totals: Rows  # (patients, codes), as given
-    sizes: NDArray[np.float64]  # as `record_sizes` gives them
-    others: NDArray[np.float64]  # the head's features after the phenotypes
+    sizes: Floats  # as `record_sizes` gives them
+    others: Floats  # the head's features after the phenotypes
     targets: Targets
     n_threads: int
 
@@ -49,12 +49,12 @@ class Block:
 class Cohort:
     blocks: Blocks[Block]
     vocabulary: Vocabulary  # all that was declared, with the rare codes marked
-    used: list[NDArray[np.bool_]]  # by code mode
+    used: list[Mask]  # by code mode
     counting: Counting
     encoding: Encoding
     n_patients: int
-    code_patients: NDArray[np.int64]  # (codes,)
-    code_events: NDArray[np.float64]  # (codes,), of `Block.events`
+    code_patients: Integers  # (codes,)
+    code_events: Floats  # (codes,), of `Block.events`
     event_size: float  # what counts as one event: 1, unless the counts are small fractions
     has_repeats: bool
     n_threads: int
@@ -64,17 +64,17 @@ class Cohort:
         return len(self.code_events)
 
     @cached_property
-    def declared(self) -> NDArray[np.intp]:
+    def declared(self) -> Integers:
         """Each code's number among all the declared ones, with the modes side by side."""
         return np.flatnonzero(np.concatenate(self.used))
 
     @cached_property
-    def modes(self) -> NDArray[np.intp]:
+    def modes(self) -> Integers:
         """Each code's mode."""
         return np.repeat(np.arange(len(self.used)), [mask.sum() for mask in self.used])
 
     @cached_property
-    def codes_per_cell(self) -> NDArray[np.intp]:
+    def codes_per_cell(self) -> Integers:
         """For each code, how many codes each of its cells has."""
         shapes = self.counting.layout(self.vocabulary.layout).shapes
         return np.array([len(shape) for shape in shapes for _ in shape])[self.modes]
@@ -132,7 +132,7 @@ def _tensor(tallied: Tallied) -> CountTensor:
 
 def _block(
     tallied: Tallied,
-    used: Sequence[NDArray[np.bool_]],
+    used: Sequence[Mask],
     counting: Counting,
     encoding: Encoding,
     ceiling: float,
@@ -148,7 +148,7 @@ def _block(
         )
     parts = parts_with_places(X.parts, places)
     matrices = [margin.rows.matrix for part in margins for margin in part]
-    totals = Rows.of_sparse(scipy.sparse.hstack(matrices, format="csr")[:, np.flatnonzero(is_used)])
+    totals = Rows.of_sparse(hstack(matrices, format="csr")[:, np.flatnonzero(is_used)])
     sizes = record_sizes(X.restricted(used) if counting.volume == "known" else X, n_threads)
     block = Block(
         parts_with_places(cells.parts, places),

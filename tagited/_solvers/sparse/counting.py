@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from ... import _kernels as kernels
 from ..._model import Counting, Vocabulary
 from ..._tensor import CountTensor
+from ..._types import Floats
 from ..core.settings import Settings
 
 # Pairs were crossed if they fill this share of each patient's diagnoses × medicines. Real links
@@ -72,7 +73,7 @@ def choose_counting(
     )
 
 
-def _moments(cells: NDArray, events: NDArray) -> NDArray[np.float64]:
+def _moments(cells: NDArray, events: NDArray) -> Floats:
     logs = np.array([np.ones(len(cells)), np.log(cells), np.log(events / cells)])
     return logs @ logs.T
 

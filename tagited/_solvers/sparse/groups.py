@@ -1,7 +1,7 @@
 """Which codes are on a card: each one's home, and the cards that it joins as a guest."""
 
 import numpy as np
-import scipy.sparse
+from scipy.sparse import csr_array, triu
 
 from ... import _kernels as kernels
 from ..._kernels import Rows
@@ -18,7 +18,7 @@ GUEST_START = 0.3  # of the events that a guest might bring
 TWIN_OVERLAP = 0.6  # Bhattacharyya's coefficient
 
 
-def find_homes(meetings: Meetings, risks: Risks) -> scipy.sparse.csr_array:
+def find_homes(meetings: Meetings, risks: Risks) -> csr_array:
     """Return (codes, groups). Codes that meet nothing are in none."""
     rule = {"least_gain": meetings.bar, "least_lift": LEAST_LIFT, "dilution": DILUTION}
     effects, precisions = risks.effects, risks.guidance * risks.precisions
@@ -30,12 +30,12 @@ def find_homes(meetings: Meetings, risks: Risks) -> scipy.sparse.csr_array:
     )
     codes = np.flatnonzero(np.diff(excess.indptr))
     groups, homes = np.unique(firsts[codes], return_inverse=True)
-    return scipy.sparse.csr_array((np.ones(len(codes)), (codes, homes)), (len(firsts), len(groups)))
+    return csr_array((np.ones(len(codes)), (codes, homes)), (len(firsts), len(groups)))
 
 
 def add_guests(homes: Cards, cohort: Cohort, meetings: Meetings) -> Cards:
     """Give each home code its events, and let it also join each group that it clearly meets."""
-    excess = scipy.sparse.csr_array(meetings.excess @ homes.events)
+    excess = csr_array(meetings.excess @ homes.events)
     expected = kernels.sampled_product(
         Rows.of_sparse(excess), meetings.profiles, homes.events.T @ meetings.profiles, 1
     )
@@ -78,7 +78,7 @@ def merge_twins(cards: Cards) -> Cards:
     while cards.n_cards:
         weights = cards.events.data / cards.sum_by_card(cards.events.data)[cards.entry_cards]
         roots = cards.with_entries(np.sqrt(weights)).events
-        overlaps = scipy.sparse.triu(roots.T @ roots, 1).tocoo()
+        overlaps = triu(roots.T @ roots, 1).tocoo()
         firsts, seconds = overlaps.coords
         twins = np.flatnonzero(overlaps.data > TWIN_OVERLAP)
         if not len(twins):
@@ -92,5 +92,5 @@ def merge_twins(cards: Cards) -> Cards:
             np.ones(len(owners)),
             (np.arange(len(owners)), np.unique(owners, return_inverse=True)[1]),
         )
-        cards = cards.with_events(cards.events @ scipy.sparse.csr_array(entries))
+        cards = cards.with_events(cards.events @ csr_array(entries))
     return cards

@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from ..._types import Floats, Integers, Mask
 from .risks import Scores
 
 LEAST_GAIN = 0.25  # in nats, that a lone code must be expected to add
@@ -19,16 +20,16 @@ EM_STEPS = 60
 
 
 class LoneCodes(NamedTuple):
-    codes: NDArray[np.intp]
-    counts_repeats: NDArray[np.bool_]
-    variances: NDArray[np.float64]  # (codes, outputs), of the priors; NaN if like the cards'
+    codes: Integers
+    counts_repeats: Mask
+    variances: Floats  # (codes, outputs), of the priors; NaN if like the cards'
     chosen_share: float = 1.0  # of the candidates, if the labels chose among them
 
     @classmethod
-    def unguided(cls, codes: NDArray[np.intp], n_outputs: int) -> Self:
+    def unguided(cls, codes: Integers, n_outputs: int) -> Self:
         return cls(codes, np.zeros(len(codes), bool), np.full((len(codes), n_outputs), np.nan))
 
-    def take(self, rows: NDArray[np.intp]) -> "LoneCodes":
+    def take(self, rows: Integers) -> "LoneCodes":
         share = self.chosen_share * len(rows) / max(len(self.codes), 1)
         return LoneCodes(self.codes[rows], self.counts_repeats[rows], self.variances[rows], share)
 
@@ -50,7 +51,7 @@ def choose_lone_codes(tests: Sequence[Scores], least: int, most: int) -> LoneCod
     return LoneCodes(codes, counts_repeats[codes], priors, len(codes) / len(gains))
 
 
-def _shrinkage(score: NDArray, information: NDArray) -> NDArray[np.float64]:
+def _shrinkage(score: NDArray, information: NDArray) -> Floats:
     """Return each effect's posterior mean over its score."""
     grid = GRID / np.median(information[information > 1e-50]) if information.max() > 1e-50 else GRID
     inflations = 1 + np.outer(information, grid)

@@ -10,12 +10,13 @@ from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse
 from numpy.typing import NDArray
+from scipy.sparse import csr_array, vstack
 
 from ... import _kernels as kernels
 from ..._kernels import Rows
 from ..._model import length_strata, mix_bits
+from ..._types import Floats, Integers
 from .cohort import Block, Cohort
 
 MAX_STRATA = 48
@@ -28,10 +29,10 @@ STRIPE_ENTRIES = 2**23  # the pairs of so many codes × codes are counted at a t
 
 @dataclass(frozen=True)
 class Meetings:
-    excess: scipy.sparse.csr_array  # (codes, codes), symmetric: observed − expected
-    profiles: NDArray[np.float64]  # (codes, strata): expected = profiles profilesᵀ
+    excess: csr_array  # (codes, codes), symmetric: observed − expected
+    profiles: Floats  # (codes, strata): expected = profiles profilesᵀ
     bar: float  # the evidence, in nats, that is beyond chance among so many pairs
-    links: scipy.sparse.csr_array  # (codes, codes), symmetric: the cells that have both
+    links: csr_array  # (codes, codes), symmetric: the cells that have both
 
 
 class Values(NamedTuple):
@@ -66,7 +67,7 @@ def count_meetings(cohort: Cohort) -> Meetings:
     possible = np.maximum(totals.sum(axis=0) ** 2 - (totals**2).sum(axis=0), 1e-100)
     profiles = np.ascontiguousarray(totals * np.sqrt(pairs / possible))
 
-    stripes, has_partner = [scipy.sparse.csr_array((0, n_codes))], np.zeros(n_codes, bool)
+    stripes, has_partner = [csr_array((0, n_codes))], np.zeros(n_codes, bool)
     height = max(STRIPE_ENTRIES // max(n_codes, 1), 1)
     for first in range(0, n_codes, height):
         codes = range(first, min(first + height, n_codes))
@@ -81,13 +82,13 @@ def count_meetings(cohort: Cohort) -> Meetings:
         stripe.data = np.where(evidence > LISTED_NATS, stripe.data - expected, 0)
         stripe.eliminate_zeros()
         stripes.append(stripe.sorted_indices())
-    upper = scipy.sparse.vstack(stripes, format="csr")
+    upper = vstack(stripes, format="csr")
     links = cohort.blocks.sum(_links)
     bar = _bar((~has_partner).sum(), has_partner.sum())
     return Meetings(upper + upper.T, profiles, bar, links + links.T)
 
 
-def poisson_evidence(observed: NDArray, expected: NDArray) -> NDArray[np.float64]:
+def poisson_evidence(observed: NDArray, expected: NDArray) -> Floats:
     """Return the log-likelihood ratio for a rate above the expected one."""
     expected = np.maximum(expected, 1e-100)
     observed = np.maximum(observed, expected)
@@ -104,7 +105,7 @@ def _presence(block: Block) -> Values:
     return Values(ones, np.diff(ones.indptr), block.n_threads)
 
 
-def _code_totals(block: Block) -> NDArray[np.float64]:
+def _code_totals(block: Block) -> Floats:
     return kernels.rmatvec(block.totals, np.ones(len(block.totals)), block.n_threads)
 
 
@@ -146,7 +147,7 @@ def _stratify(values: Values) -> tuple[Incidence, tuple[NDArray, NDArray]]:
     return both, (totals, np.bincount(strata, pairs, MAX_STRATA))
 
 
-def _deal_long_records(records: Rows) -> tuple[Rows, NDArray[np.intp]]:
+def _deal_long_records(records: Rows) -> tuple[Rows, Integers]:
     """Return the pieces, and each one's patient. The deal depends on the record alone."""
     lengths = np.diff(records.indptr)
     n_pieces = np.maximum(-(-lengths // LONGEST_RECORD), 1)
@@ -159,18 +160,16 @@ def _deal_long_records(records: Rows) -> tuple[Rows, NDArray[np.intp]]:
     pieces = (n_pieces.cumsum() - n_pieces).repeat(lengths)
     pieces += hashes.astype(np.int64) % n_pieces.repeat(lengths)
     entries = records.counts, (pieces, codes)
-    return Rows.of_sparse(
-        scipy.sparse.csr_array(entries, (len(patients), records.n_codes))
-    ), patients
+    return Rows.of_sparse(csr_array(entries, (len(patients), records.n_codes))), patients
 
 
-def _cooccurrence(block: Incidence, codes: range) -> scipy.sparse.csr_array:
+def _cooccurrence(block: Incidence, codes: range) -> csr_array:
     return kernels.cooccurrence(block.by_record, block.by_code, codes, block.n_threads).matrix
 
 
-def _links(block: Block) -> scipy.sparse.csr_array:
+def _links(block: Block) -> csr_array:
     n_codes = block.totals.n_codes
-    links = scipy.sparse.csr_array((n_codes, n_codes))
+    links = csr_array((n_codes, n_codes))
     for cells, places in block.links:
         n_cells = len(cells.counts)
         # Codes that are not in use go to one more column.

@@ -4,10 +4,11 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-import scipy.sparse
 from numpy.typing import NDArray
+from scipy.sparse import csr_array, hstack
 
 from ..._model import NO_CODE, SparseProjection
+from ..._types import Integers
 from .cohort import Cohort
 from .lone_codes import LoneCodes
 from .table import Cards
@@ -22,13 +23,13 @@ class Phenotypes:
 
     cards: Cards
     lone: LoneCodes
-    hidden: scipy.sparse.csr_array  # (codes, the cards that were not kept)
+    hidden: csr_array  # (codes, the cards that were not kept)
 
     @property
     def rank(self) -> int:
         return self.cards.n_cards + len(self.lone.codes)
 
-    def keep_best(self, merits: NDArray, n_kept: int) -> tuple[Self, NDArray[np.intp]]:
+    def keep_best(self, merits: NDArray, n_kept: int) -> tuple[Self, Integers]:
         """Also return the numbers of those that are kept. The seeded always are."""
         merits = np.append(
             np.where(self.cards.is_seeded, np.inf, merits[: self.cards.n_cards]),
@@ -36,7 +37,7 @@ class Phenotypes:
         )
         kept = np.sort(np.argsort(-merits, kind="stable")[:n_kept])
         is_shown = np.isin(np.arange(self.cards.n_cards), kept)
-        hidden = scipy.sparse.hstack([self.hidden, self.cards.only(~is_shown).events], format="csr")
+        hidden = hstack([self.hidden, self.cards.only(~is_shown).events], format="csr")
         lone = self.lone.take(kept[is_shown.sum() :] - self.cards.n_cards)
         return replace(self, cards=self.cards.only(is_shown), lone=lone, hidden=hidden), kept
 
@@ -47,11 +48,11 @@ class Phenotypes:
         entries = (cohort.code_events - on_cards)[strays], (strays, np.arange(len(strays)))
         columns = [
             self.cards.events,
-            scipy.sparse.csr_array((cohort.n_codes, len(self.lone.codes))),
+            csr_array((cohort.n_codes, len(self.lone.codes))),
             self.hidden,
-            scipy.sparse.csr_array(entries, (cohort.n_codes, len(strays))),
+            csr_array(entries, (cohort.n_codes, len(strays))),
         ]
-        table = self.cards.with_events(scipy.sparse.hstack(columns, format="csr"))
+        table = self.cards.with_events(hstack(columns, format="csr"))
         return replace(
             table.projection(cohort),
             lone_codes=np.append(np.full(self.cards.n_cards, NO_CODE), self.lone.codes),

@@ -9,6 +9,7 @@ from ... import _kernels as kernels
 from ..._blocks import Blocks
 from ..._kernels import Rows
 from ..._model import LENGTH_POWER, Features, Loss, length_scales
+from ..._types import Floats
 from ..heads.code_ridge import fit_code_ridge
 from ..heads.design import Design
 from ..heads.ridge import Posterior, Prior, fit_ridge
@@ -25,8 +26,8 @@ class Risks(NamedTuple):
     """Without guidance, the arrays have no column."""
 
     guidance: float
-    effects: NDArray[np.float64]  # (codes, outputs), in a ridge model on all codes
-    precisions: NDArray[np.float64]  # the same shape
+    effects: Floats  # (codes, outputs), in a ridge model on all codes
+    precisions: Floats  # the same shape
 
 
 class Candidates(NamedTuple):
@@ -39,8 +40,8 @@ class Candidates(NamedTuple):
 class Scores(NamedTuple):
     """Score tests, of shape (kinds of feature, codes). By chance, score² is about information."""
 
-    score: NDArray[np.float64]
-    information: NDArray[np.float64]
+    score: Floats
+    information: Floats
 
 
 def estimate_risks(cohort: Cohort, guidance: float | str) -> Risks:

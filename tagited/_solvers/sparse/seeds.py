@@ -1,7 +1,7 @@
 """Cards that grow from the user's codes."""
 
 import numpy as np
-import scipy.sparse
+from scipy.sparse import csr_array, hstack
 
 from ..core.records import find_seeds
 from ..core.settings import Settings
@@ -19,7 +19,7 @@ def plant_seeds(cards: Cards, cohort: Cohort, meetings: Meetings, settings: Sett
     if not found:
         return cards
     columns = np.column_stack([np.isin(cohort.declared, codes) for codes in found])
-    seeds = scipy.sparse.csr_array(columns, dtype=float)
+    seeds = csr_array(columns, dtype=float)
     n_listed = (seeds.T @ cards.events.sign()).toarray()
     weights = (seeds.T @ cards.events).toarray() / np.maximum(cards.events.sum(axis=0), 1e-300)
     merits = (n_listed + weights) * (weights >= LEAST_SEED_WEIGHT) * (cards.sum_by_card() > 1)
@@ -31,10 +31,8 @@ def plant_seeds(cards: Cards, cohort: Cohort, meetings: Meetings, settings: Sett
             order[seed] = int(row.argmax())
             merits[:, order[seed]] = 0
     order += [card for card in range(cards.n_cards) if card not in order]
-    events = scipy.sparse.hstack([cards.events, new], format="csr")[:, order]
-    least = scipy.sparse.hstack(
-        [seeds, scipy.sparse.csr_array((cohort.n_codes, len(order) - len(found)))]
-    )
+    events = hstack([cards.events, new], format="csr")[:, order]
+    least = hstack([seeds, csr_array((cohort.n_codes, len(order) - len(found)))])
     least = least.multiply(GUEST_START * cohort.code_events[:, None])
     missing = least - least.multiply(events.sign())
     return Cards(events, seeds).with_events(events + missing)

@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse
 from numpy.typing import NDArray
+from scipy.sparse import csr_array, hstack
 
 from ..._blocks import Blocks, Local
 from ..._kernels import Rows
@@ -17,6 +17,7 @@ from ..._model import (
     length_scales,
     project_codes_sparsely,
 )
+from ..._types import Floats
 from ..core.assembly import Summary, summarise
 from ..core.settings import MAX_RANK, Settings
 from ..heads.design import Design, moments
@@ -71,7 +72,7 @@ def select_phenotypes(cohort: Cohort, cards: Cards, risks: Risks, settings: Sett
     return selection
 
 
-def code_loadings(task: CodeTask, loaded: Blocks[Loaded]) -> NDArray[np.float64]:
+def code_loadings(task: CodeTask, loaded: Blocks[Loaded]) -> Floats:
     totals = task.tensor.margins()[task.mode - 1].rows.matrix
     return project_codes_sparsely(totals, loaded.only("A task on a code mode").loadings)
 
@@ -89,8 +90,8 @@ def _first_phenotypes(
     no_lone = LoneCodes.unguided(np.empty(0, np.intp), len(cohort.encoding.terms(0)))
     while True:
         n_empty = max((wanted or 0) - cards.n_cards - cohort.n_codes, 0)
-        empty = scipy.sparse.csr_array((cohort.n_codes, n_empty))
-        padded = cards.with_events(scipy.sparse.hstack([cards.events, empty], format="csr"))
+        empty = csr_array((cohort.n_codes, n_empty))
+        padded = cards.with_events(hstack([cards.events, empty], format="csr"))
         phenotypes = Phenotypes(padded, no_lone, empty[:, :0])
         limit = wanted if wanted and not is_guided else MAX_RANK
         phenotypes, kept = phenotypes.keep_best(padded.events.sum(axis=0), limit)
@@ -170,7 +171,7 @@ def _lone_codes(cohort: Cohort, selection: Selection, risks: Risks, n_lacking: i
     return choose_lone_codes(tests, n_lacking, MAX_RANK - cards.n_cards)
 
 
-def _usefulness(cohort: Cohort, selection: Selection, n_wanted: int) -> NDArray[np.float64]:
+def _usefulness(cohort: Cohort, selection: Selection, n_wanted: int) -> Floats:
     rank = selection.phenotypes.rank
     gains = [
         forward_gains(selection.designs, k, posterior, rank, n_wanted)

@@ -6,8 +6,10 @@ from typing import Self
 import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
 from ..._model import NO_CODE, SparseProjection
+from ..._types import Integers, Mask
 from .cohort import Cohort
 
 PRIOR = 0.1  # events added to an average card's loading, while cells choose
@@ -17,12 +19,12 @@ PRIOR = 0.1  # events added to an average card's loading, while cells choose
 class Cards:
     """The seeded cards come first. No step takes a seed's code off its card."""
 
-    events: scipy.sparse.csr_array  # (codes, cards), with sorted and positive entries
+    events: csr_array  # (codes, cards), with sorted and positive entries
     # (codes, seeded cards), of ones
-    seeds: scipy.sparse.csr_array = field(default_factory=lambda: scipy.sparse.csr_array((0, 0)))
+    seeds: csr_array = field(default_factory=lambda: csr_array((0, 0)))
 
     def with_events(self, events: scipy.sparse.sparray) -> Self:
-        events = scipy.sparse.csr_array(events)
+        events = csr_array(events)
         events.eliminate_zeros()
         events.sort_indices()
         return replace(self, events=events)
@@ -30,9 +32,9 @@ class Cards:
     def with_entries(self, values: NDArray) -> Self:
         """Give each entry another number of events, and drop those that get none."""
         entries = values, self.events.indices.copy(), self.events.indptr.copy()
-        return self.with_events(scipy.sparse.csr_array(entries, self.events.shape))
+        return self.with_events(csr_array(entries, self.events.shape))
 
-    def only(self, is_kept: NDArray[np.bool_]) -> Self:
+    def only(self, is_kept: Mask) -> Self:
         return self.with_events(self.events[:, np.flatnonzero(is_kept)])
 
     @property
@@ -40,20 +42,20 @@ class Cards:
         return self.events.shape[1]
 
     @property
-    def entry_codes(self) -> NDArray[np.intp]:
+    def entry_codes(self) -> Integers:
         return np.arange(self.events.shape[0]).repeat(np.diff(self.events.indptr))
 
     @property
-    def entry_cards(self) -> NDArray[np.integer]:
+    def entry_cards(self) -> Integers:
         return self.events.indices
 
     @property
-    def is_seeded(self) -> NDArray[np.bool_]:
+    def is_seeded(self) -> Mask:
         """By card."""
         return np.arange(self.n_cards) < self.seeds.shape[1]
 
     @property
-    def is_seed(self) -> NDArray[np.bool_]:
+    def is_seed(self) -> Mask:
         """By entry."""
         codes, cards = self.seeds.nonzero()
         keys = self.entry_codes * self.n_cards + self.entry_cards

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ... import _kernels as kernels
 from ..._kernels import SparseTable
 from ..._model import SMALLEST_GROUP
+from ..._types import Floats
 from ..core.log import Step
 from ..core.settings import Settings
 from .cohort import Block, Cohort
@@ -61,7 +61,7 @@ def raise_to_bounds(cards: Cards, cohort: Cohort, settings: Settings) -> Cards:
     return cards.with_entries(events)
 
 
-def _entry_events(block: Block, table: SparseTable) -> NDArray[np.float64]:
+def _entry_events(block: Block, table: SparseTable) -> Floats:
     return kernels.entry_events(block.events, table, block.n_threads)
 
 

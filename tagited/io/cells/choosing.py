@@ -28,6 +28,7 @@ from ..._tables import (
     standardise,
     text_of,
 )
+from ..._types import Integers, Mask
 from .._account import pad
 from .._table import Table, listed
 
@@ -57,7 +58,7 @@ class Condition:
         self.held = set[str]()
         self.spellings = defaultdict[str, set[str]](set)  # those that each value has found
 
-    def test(self, column: Column, systems: Sequence[str]) -> NDArray[np.bool_]:
+    def test(self, column: Column, systems: Sequence[str]) -> Mask:
         """Return which rows hold one of the values."""
         keys = read_keys(column.texts, column.name, "code")[0]
         found = self._match(keys, systems)
@@ -153,10 +154,10 @@ class RowChoice:
     def find_unwanted(
         self,
         key: str,
-        ids: NDArray[np.int32],
-        kept: NDArray[np.bool_],
+        ids: Integers,
+        kept: Mask,
         split: Callable[[str], list[Column]],
-    ) -> Iterator[tuple[NDArray[np.bool_], str]]:
+    ) -> Iterator[tuple[Mask, str]]:
         """Yield the rows of a chunk to leave out, and why. The caller updates `kept` as it goes."""
         self.key = key
         if self.first_rows:
@@ -195,7 +196,7 @@ class RowChoice:
             if condition.unmatched and name_key(condition.name) != name_key(self.key):
                 yield f"no row has {condition.name} {shorten(' or '.join(condition.unmatched))}"
 
-    def _find_later(self, ids: NDArray[np.int32], kept: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    def _find_later(self, ids: Integers, kept: Mask) -> Mask:
         """Find the rows whose patient has had one before."""
         seen = self._has_had_row = pad(self._has_had_row, ids.max(initial=0) + 1, False)
         rows = np.flatnonzero(kept)

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..._tables import (
     FLAGS,
@@ -18,6 +17,7 @@ from ..._tables import (
     shorten,
     text_of,
 )
+from ..._types import Floats
 from .._table import listed
 
 MARKS = FLAGS | {"checked": 1, "present": 1, "x": 1, "unchecked": 0, "absent": 0}
@@ -35,7 +35,7 @@ class Flags:
     yes: Any = None
     counted: bool = False
 
-    def read(self, column: Column, unseen: set[str]) -> NDArray[np.float64]:
+    def read(self, column: Column, unseen: set[str]) -> Floats:
         """Return how often each row has the column's code, and strike the `yes` that it shows."""
         forms = list(map(likeness, column.texts))
         marks = np.array([MARKS.get(form, np.nan) for form in forms], float)

@@ -8,6 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ..._tables import Column, Role, TableError, is_missing, texts
+from ..._types import Integers
 from .._table import ends_of, needed
 from .numbering import Numbering
 from .scan import Scan
@@ -49,8 +50,8 @@ class Lookup:
 
 
 def find_first_rows(
-    key: Column, numbers: NDArray, column: Column, values: NDArray, among: NDArray[np.intp]
-) -> NDArray[np.intp]:
+    key: Column, numbers: NDArray, column: Column, values: NDArray, among: Integers
+) -> Integers:
     """Return each key's first row among some, having checked that its others agree with it."""
     _, firsts, groups = np.unique(numbers[among], return_index=True, return_inverse=True)
     first = among[firsts]
@@ -91,5 +92,5 @@ def read_columns(table: Any, columns: Sequence[str]) -> pa.Table:
     return pa.table({n: pa.array(_read_texts(rows[n])[rows.kept], pa.string()) for n in columns})
 
 
-def _read_texts(column: Column) -> NDArray[np.object_]:
+def _read_texts(column: Column) -> NDArray:
     return np.array([text or None for text in column.texts], object)[column.indices]

@@ -7,12 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._tables import check_shared, likeness, matching_ids, sort_order
+from ..._types import Integers, Mask
 
 
 class Numbering(dict[Any, int]):
     """Gives each distinct key a number, in order of arrival."""
 
-    def add(self, keys: Iterable[Any]) -> NDArray[np.int32]:
+    def add(self, keys: Iterable[Any]) -> Integers:
         """Return the number of each key."""
         return np.array([self.setdefault(key, len(self)) for key in keys], np.int32)
 
@@ -20,10 +21,10 @@ class Numbering(dict[Any, int]):
     def of(cls, keys: Iterable[Any]) -> "Numbering":
         return cls((key, number) for number, key in enumerate(keys))
 
-    def to_array(self) -> NDArray[np.object_]:
+    def to_array(self) -> NDArray:
         return np.fromiter(self, object, len(self))
 
-    def sort(self, chosen: NDArray[np.bool_] | None = None) -> tuple[NDArray, NDArray[np.int32]]:
+    def sort(self, chosen: Mask | None = None) -> tuple[NDArray, Integers]:
         """Return the chosen keys in order, and each number's place among them, or -1."""
         keys = self.to_array()
         order = np.arange(len(self)) if chosen is None else np.flatnonzero(chosen)
@@ -54,7 +55,7 @@ class Roster:
             check_shared(self.ids, seen, (rows >= 0).sum(), source)
 
 
-def expand_spans(starts: NDArray, lengths: NDArray) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+def expand_spans(starts: NDArray, lengths: NDArray) -> tuple[Integers, Integers]:
     """Return, for each place in some runs of places, the number of its run and the place."""
     runs = np.repeat(np.arange(len(starts)), lengths)
     return runs, (starts - (lengths.cumsum() - lengths))[runs] + np.arange(len(runs))

@@ -10,7 +10,6 @@ from itertools import chain, compress, groupby, repeat, zip_longest
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..._progress import Progress
 from ..._tables import (
@@ -30,6 +29,7 @@ from ..._tables import (
     name_key,
     read_keys,
 )
+from ..._types import Integers, Mask
 from .._account import Ledger
 from .._table import as_table, ends_of, is_path, listed, needed, numbered_between
 from ..formats import Batch, Sources
@@ -197,11 +197,11 @@ class Scan:
 class Rows:
     """A chunk of rows. Every array has one value per row; `kept` marks those still in play."""
 
-    def __init__(self, scan: Scan, columns: dict[str, Column], kept: NDArray[np.bool_]) -> None:
+    def __init__(self, scan: Scan, columns: dict[str, Column], kept: Mask) -> None:
         self.scan = scan
         self.columns = columns
         self.kept = kept
-        self._patients: NDArray[np.int32] | None = None
+        self._patients: Integers | None = None
 
     def __len__(self) -> int:
         return len(self.kept)
@@ -209,7 +209,7 @@ class Rows:
     def __getitem__(self, name: str) -> Column:
         return self.columns[name]
 
-    def leave_out(self, which: NDArray[np.bool_], cause: str) -> None:
+    def leave_out(self, which: Mask, cause: str) -> None:
         lost = np.flatnonzero(which)
         lost = lost[self.kept[lost]]
         self.kept[lost] = False
@@ -218,7 +218,7 @@ class Rows:
 
     def read_keys(
         self, name: str, numbering: Numbering, role: Role = "id", events: bool = False
-    ) -> NDArray[np.int32]:
+    ) -> Integers:
         """Number the column that says whom or what a row is about, and choose the rows to read.
 
         With `events`, the account will tell how many patients each later step leaves eventless.
@@ -234,7 +234,7 @@ class Rows:
             self.leave_out(which, cause)
         return ids
 
-    def read_visits(self, name: str, numbering: Numbering) -> NDArray[np.int32]:
+    def read_visits(self, name: str, numbering: Numbering) -> Integers:
         """Number a column of visit ids, and leave out the rows without one."""
         ids = self.number(self[name], numbering, "visit")
         self.leave_out(ids < 0, f"no {name}")
@@ -257,7 +257,7 @@ class Rows:
             column.refuse(is_list, f"{SEVERAL_CODES}, or else set `verbatim`")
         return [column]
 
-    def are_empty(self, names: Sequence[str], among: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    def are_empty(self, names: Sequence[str], among: Mask) -> Mask:
         """Find which of some rows have nothing in any of these columns."""
         empty = among.copy()
         rows = np.flatnonzero(among)
@@ -265,7 +265,7 @@ class Rows:
             empty[rows] &= self[name].take_texts(rows) == ""
         return empty
 
-    def number(self, column: Column, numbering: Numbering, role: Role) -> NDArray[np.int32]:
+    def number(self, column: Column, numbering: Numbering, role: Role) -> Integers:
         """Return each row's number in the numbering, or the negative reason why it has none."""
         use = column.name, role
         # Ids that the numbering holds already are an earlier table's, to which this one joins.
@@ -297,7 +297,7 @@ class Rows:
         )
         return numbers.take(column.indices)
 
-    def _find_headers(self) -> NDArray[np.intp]:
+    def _find_headers(self) -> Integers:
         """Return the rows that repeat the header, and refuse one that has it in another order."""
         columns = [self[name] for name in dict.fromkeys(self.scan.columns)]
         fewest = min(columns, key=lambda column: len(column.cells))

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ..._tables import MISSING, Column, TableError, encode
+from ..._types import Integers, Mask
 
 SECOND = 10**6
 DAY = 86_400 * SECOND
@@ -49,10 +50,10 @@ _INFINITIES = {"infinity": "9999-12-31", "-infinity": "0001-01-01"}  # PostgreSQ
 class Times(NamedTuple):
     """Microseconds since 1970 on each value's own clock. A date stands at its first midnight."""
 
-    local: NDArray[np.int64]  # NO_DATE where missing
-    offsets: NDArray[np.int64]  # of that clock from UTC, or NO_ZONE
-    timed: NDArray[np.bool_]  # whether there is a time of day
-    spans: NDArray[np.int64]  # from the first day of a whole month or year to its last, or 0
+    local: Integers  # NO_DATE where missing
+    offsets: Integers  # of that clock from UTC, or NO_ZONE
+    timed: Mask  # whether there is a time of day
+    spans: Integers  # from the first day of a whole month or year to its last, or 0
 
     @classmethod
     def missing(cls, size: int) -> "Times":
@@ -64,7 +65,7 @@ class Times(NamedTuple):
         )
 
     @property
-    def last(self) -> NDArray[np.int64]:
+    def last(self) -> Integers:
         return self.local + self.spans
 
     def take(self, rows: NDArray) -> "Times":
@@ -96,7 +97,7 @@ class Times(NamedTuple):
         return times
 
 
-def day_end(times: NDArray[np.int64]) -> NDArray[np.int64]:
+def day_end(times: Integers) -> Integers:
     return (times // DAY + 1) * DAY - 1
 
 
@@ -171,13 +172,13 @@ class DateParser:
         return days, spans
 
 
-def _from_utc(stamps: NDArray[np.int64], zone: str | None) -> Times:
+def _from_utc(stamps: Integers, zone: str | None) -> Times:
     times = Times.missing(len(stamps))._replace(local=stamps, timed=np.ones(len(stamps), bool))
     if zone is None:
         return times
     clock = find_zone(zone)
 
-    def find_offsets(moments: NDArray[np.int64]) -> NDArray[np.int64]:
+    def find_offsets(moments: Integers) -> Integers:
         distinct, places = np.unique(
             moments.clip(-719_000 * DAY, 2_932_000 * DAY), return_inverse=True
         )

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._tables import EMPTY, UNKNOWN, UNMAPPED, Column, TableError, name_key
+from ..._types import Integers, Mask
 from .._table import ends_of, listed, needed
 from .flags import Flags
 from .numbering import Numbering, expand_spans
@@ -24,7 +25,7 @@ class Found(NamedTuple):
     """The events of a chunk: each one's row, its codes, and how many it stands for."""
 
     rows: Any  # an array, or a slice of all rows, whether or not they are still in play
-    codes: list[NDArray[np.int32]]
+    codes: list[Integers]
     counts: NDArray
 
 
@@ -124,7 +125,7 @@ def _list_slots(mode: str, columns: Columns) -> list[tuple[str, ...]]:
     return [ends_of(name, any_range=True) for name in names]
 
 
-def _find_fillers(column: Column, ids: NDArray[np.int32]) -> NDArray[np.bool_]:
+def _find_fillers(column: Column, ids: Integers) -> Mask:
     """Find the slots that a program has marked as empty. What might also be a code is refused."""
     is_filler = column.is_among(UNKNOWN)
     is_doubtful = np.array([bool(PADDING.fullmatch(text)) for text in column.texts]) & ~is_filler

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ..._types import Integers
 from .._account import Ledger
 from ..cells import DAY, NO_DATE, find_zone
 from .cohort import Cohort
@@ -143,7 +144,7 @@ def build_cohort(
 def _require_prior_days(observer: Observer, days: int, observed_from: Dates | None) -> None:
     numbers, ids, timeline = observer.list_members()
     if observed_from is None:
-        since = observer.first_times[numbers] // DAY
+        since: Integers = observer.first_times[numbers] // DAY
     else:
         since = read_first_days(observed_from, ids, timeline, observer.builder.reading)
     is_short = timeline.index.local[:-1] // DAY - since + 1 < days

@@ -1,6 +1,5 @@
 """Cohort: a tensor with its outcomes and its account."""
 
-import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -30,6 +29,7 @@ from ..._tables import (
     taken,
 )
 from ..._tensor import CountTensor, refuse_leaks
+from ..._types import FilePath, Floats, Integers
 from .._account import OUTSIDE, Account, Ledger
 from .._table import listed
 from ..cells import Lookup, Scan
@@ -153,7 +153,7 @@ class Cohort:
         lookup = self._look_up(table, [time, *filter(None, [event])], patient)
         return self._add_times(lookup, target, time, event)
 
-    def numbers(self, table: Any, column: str, patient: str | None = None) -> NDArray[np.float64]:
+    def numbers(self, table: Any, column: str, patient: str | None = None) -> Floats:
         """Return a table's column, such as weights, for these patients; NaN where it is unknown."""
         return self._read_numbers(self._look_up(table, [column], patient), column)
 
@@ -161,7 +161,7 @@ class Cohort:
         patient = patient or self.X.modes[0]
         return Lookup(Scan(table, [patient, *columns], "labels"), patient).check()
 
-    def _read_numbers(self, lookup: Lookup, column: str) -> NDArray[np.float64]:
+    def _read_numbers(self, lookup: Lookup, column: str) -> Floats:
         rows = matching_ids(self.ids, lookup.keys, lookup.scan.name)
         return taken(lookup.by_key(column, read_measurements(lookup.rows[column])), rows)
 
@@ -271,9 +271,9 @@ class Cohort:
 
     def write(
         self,
-        events: str | os.PathLike,
-        labels: str | os.PathLike | None = None,
-        covariates: str | os.PathLike | None = None,
+        events: FilePath,
+        labels: FilePath | None = None,
+        covariates: FilePath | None = None,
     ) -> None:
         """Write the events with a column "count", the targets and the covariates: CSV or Parquet.
 
@@ -365,7 +365,7 @@ def join_covariates(
 
 def _unite(
     cohort: Cohort, others: NDArray, source: str, strict: bool = False
-) -> tuple[NDArray, NDArray[np.intp], int]:
+) -> tuple[NDArray, Integers, int]:
     """Return all patients in order, their rows among the others, and how many are in both."""
     rows = matching_ids(cohort.ids, others, source, strict)
     added = np.setdiff1d(np.arange(len(others)), rows)

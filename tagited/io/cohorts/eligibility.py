@@ -6,15 +6,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._tables import MANY_PATIENTS, shorten
+from ..._types import Integers, Mask
 from .._account import OUTSIDE
 from ..cells import DAY, FOREVER, Numbering, Reading, Scan, describe_values
 from .design import Dates, Exclusion
 from .timeline import Timeline, choose_rows, read_members_rows, read_periods
 
 
-def read_first_days(
-    dates: Dates, ids: NDArray, timeline: Timeline, reading: Reading
-) -> NDArray[np.int64]:
+def read_first_days(dates: Dates, ids: NDArray, timeline: Timeline, reading: Reading) -> Integers:
     """Return the day from which each patient was observed without a break until their index."""
     rows, patients, index = read_members_rows(dates, ids, timeline, "start of observation", reading)
     if dates.start:
@@ -32,7 +31,7 @@ def read_first_days(
 
 def find_excluded(
     exclusion: Exclusion, ids: NDArray, timeline: Timeline, reading: Reading
-) -> tuple[NDArray[np.bool_], str]:
+) -> tuple[Mask, str]:
     """Return which of the patients are excluded, and the cause as the account gives it."""
     scan = Scan(exclusion.table, [exclusion.patient, exclusion.date], "exclusion", reading)
     numbering = Numbering.of(ids)

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from ..._metrics import staying
 from ..._tables import MANY_PATIENTS
+from ..._types import Floats, Integers, Mask
 from .._account import OUTSIDE
 from ..cells import DAY, FOREVER, Numbering, Reading, Scan, day_end
 from .design import Outcome
@@ -28,10 +29,10 @@ class Occurrences(NamedTuple):
     """What a table has of each patient."""
 
     title: str
-    days: NDArray[np.float64]  # from the opening to the first row in the window, or infinity
-    doubtful: NDArray[np.bool_]  # has a date that lies only partly in the window
-    earlier: NDArray[np.bool_]  # has a row before the window
-    totals: NDArray[np.float64]
+    days: Floats  # from the opening to the first row in the window, or infinity
+    doubtful: Mask  # has a date that lies only partly in the window
+    earlier: Mask  # has a row before the window
+    totals: Floats
 
 
 def read_outcome(
@@ -40,7 +41,7 @@ def read_outcome(
     ids: NDArray,
     timeline: Timeline,
     window: Window,
-    ends: NDArray[np.int64],
+    ends: Integers,
     reading: Reading,
 ) -> Target:
     """Return the outcome of these patients, whose follow-up has these ends."""
@@ -132,9 +133,7 @@ def _find_occurrences(
     return Occurrences(scan.title, days, doubtful, earlier, totals.astype(float))
 
 
-def _thin_early_events(
-    events: NDArray, days: NDArray, followed: NDArray[np.bool_], n_days: int
-) -> NDArray[np.bool_]:
+def _thin_early_events(events: NDArray, days: NDArray, followed: Mask, n_days: int) -> Mask:
     """Find the events to leave unknown, so that the rate among the known is Aalen and Johansen's.
 
     An event is known however soon follow-up ends, but its absence is not, so all known labels

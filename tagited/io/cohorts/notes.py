@@ -1,18 +1,18 @@
 """What a written cohort's events cannot show, which a small file beside them keeps."""
 
 import json
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
 from ..._tables import Grouping, Rule, TableError, checked_rollup, name_key, plan_groupings
+from ..._types import FilePath
 from .._table import as_table, is_path
 from ..formats import NOTES_SUFFIX, list_files, match_paths
 
 
-def locate_notes(events: str | os.PathLike) -> Path:
+def locate_notes(events: FilePath) -> Path:
     return Path(f"{Path(events).expanduser()}{NOTES_SUFFIX}")
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._tensor import Tally
+from ..._types import Integers
 from .._account import pad
 from ..cells import (
     DAY,
@@ -30,7 +31,7 @@ class Observed(NamedTuple):
     """Rows, each one's patient, time and index, and each part's events."""
 
     rows: Rows
-    patients: NDArray[np.int32]
+    patients: Integers
     times: Times
     index_times: Times
     found: list[Found]
@@ -100,7 +101,7 @@ class Observer:
             builder.ledger.leave_out(title, "nothing to pair with", n_alone, entries[0][alone])
         builder.tallies[tuple(builder.modes[1:])] = pairing.tally(builder.reading.progress)
 
-    def list_members(self) -> tuple[NDArray[np.intp], NDArray, Timeline]:
+    def list_members(self) -> tuple[Integers, NDArray, Timeline]:
         """Return the numbers and the ids of those who are in the cohort, and their timeline."""
         numbers = np.flatnonzero(self.builder.members())
         self.first_times = pad(self.first_times, len(self.builder.patients), FOREVER)

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from ..._progress import Progress
 from ..._tables import TableError
 from ..._tensor import Entries, Tally, merge, select
+from ..._types import Integers
 from ..cells import expand_spans
 from .design import SameVisit, WithinDays
 
@@ -63,7 +64,7 @@ class Pairing:
             yield rows[runs], places
 
 
-def pack(patients: NDArray, visits: NDArray) -> NDArray[np.int64]:
+def pack(patients: NDArray, visits: NDArray) -> Integers:
     """Return one sortable number for each patient and visit, or day."""
     return (patients.astype(np.int64) << 32) + visits
 

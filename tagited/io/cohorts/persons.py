@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..._tables import matching_ids, name_key, read_measurements, taken
+from ..._types import Integers
 from .._table import listed
 from ..cells import DAY, NO_DATE, Lookup, Reading, Scan
 from .cohort import Cohort, add_covariates
@@ -43,7 +43,7 @@ def add_persons(cohort: Cohort, persons: Persons, timeline: Timeline, reading: R
     return add_covariates(cohort, lookup, names, text, listed(persons.numeric))
 
 
-def _to_digits(times: NDArray[np.int64]) -> NDArray[np.int64]:
+def _to_digits(times: Integers) -> Integers:
     """Return numbers that read like 20240131, so that a difference of 10,000 is a whole year."""
     days = (times // DAY).astype("datetime64[D]")
     months = days.astype("datetime64[M]")

@@ -21,6 +21,7 @@ from ..._tables import (
     texts,
 )
 from ..._tensor import CountTensor
+from ..._types import Floats, Integers, Mask
 from .._account import Ledger
 from ..cells import Lookup, Scan
 
@@ -57,9 +58,9 @@ class Target:
     kind: Kind
     values: NDArray
     classes: tuple[str, ...] = ()
-    follow_up: NDArray[np.float64] | None = None
+    follow_up: Floats | None = None
     time_columns: tuple[str, ...] = ()
-    competing: NDArray[np.bool_] | None = None
+    competing: Mask | None = None
 
     @property
     def survival(self) -> NDArray:
@@ -87,7 +88,7 @@ class Target:
         return bool((known["time"][known["event"] == 0] < known["time"].max(initial=0)).any())
 
     @property
-    def labeled(self) -> NDArray[np.bool_]:
+    def labeled(self) -> Mask:
         """Which patients have a known outcome."""
         return ~is_missing(self.values)
 
@@ -95,7 +96,7 @@ class Target:
     def positive(self) -> str | None:
         return self.classes[1] if self.kind == "binary" else None
 
-    def take(self, rows: NDArray[np.intp]) -> "Target":
+    def take(self, rows: Integers) -> "Target":
         """Gather the values; row -1 is unknown."""
         return replace(
             self,

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import scipy.sparse
 from numpy.typing import NDArray
+from scipy.sparse import csc_array
 
 from ..._tables import Labelled, TableError, name_key
 from ..._tensor import CountTensor, Entries, Origin, Tally, joined_parts, select
+from ..._types import Integers, Mask
 from .._account import OTHER_DATES, Ledger, pad
 from ..cells import Found, Numbering, Reading, RowReader, Rows, Scan
 from .cohort import Cohort
@@ -78,7 +79,7 @@ class TensorBuilder:
         for part, events in found:
             add_events(self.tallies[part], rows, [patients], events, counts)
 
-    def members(self) -> NDArray[np.bool_]:
+    def members(self) -> Mask:
         """Return which patients get a row in the tensor."""
         self._members = pad(self._members, len(self.patients), False)
         return self._members
@@ -86,7 +87,7 @@ class TensorBuilder:
     def admit(self, patients: NDArray, rows: Rows | None = None) -> None:
         self.members()[patients if rows is None or rows.kept.all() else patients[rows.kept]] = True
 
-    def expel(self, patients: NDArray[np.intp], cause: str) -> None:
+    def expel(self, patients: Integers, cause: str) -> None:
         """Take some members out of the cohort, before their codes count for anything."""
         self._expelled = pad(self._expelled, len(self.patients), False)
         self._expelled[patients] = True
@@ -197,7 +198,7 @@ class TensorBuilder:
         while unchecked and len(entries[-1]):
             axis = axis % len(part) + 1
             has_code = np.ones(len(entries[0]), bool), (entries[0], entries[axis])
-            n_patients = np.diff(scipy.sparse.csc_array(has_code).indptr)
+            n_patients = np.diff(csc_array(has_code).indptr)
             rare = (n_patients < self.min_patients)[entries[axis]]
             cause = f"fewer than {self.min_patients} patients have the {part[axis - 1]}"
             patients = patient_numbers[entries[0][rare]]

@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from ..._types import Integers
 from .._account import OTHER_DATES, OUTSIDE
 from ..cells import (
     DAY,
@@ -71,7 +72,7 @@ class Timeline:
 
 def read_follow_up_ends(
     dates: Any, ids: NDArray, timeline: Timeline, opens: int, reading: Reading
-) -> NDArray[np.int64]:
+) -> Integers:
     """Return the last moment at which each patient's outcome would have been recorded."""
     if not isinstance(dates, Dates):
         end = read_date_argument(dates, "follow-up end", timeline.zone)
@@ -90,7 +91,7 @@ def read_follow_up_ends(
 
 def read_members_rows(
     dates: Dates, ids: NDArray, timeline: Timeline, role: str, reading: Reading
-) -> tuple[Rows, NDArray[np.int32], Times]:
+) -> tuple[Rows, Integers, Times]:
     """Return a table's rows for these patients, with each row's patient and index."""
     columns = [dates.patient, dates.date, *filter(None, [dates.start])]
     rows = Scan(dates.table, columns, role, reading).read_all()
@@ -102,7 +103,7 @@ def read_members_rows(
 
 def read_periods(
     rows: Rows, dates: Dates, patients: NDArray, index: Times, timeline: Timeline
-) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+) -> tuple[Integers, Integers]:
     """Return the first day of the unbroken run of periods that each is part of, and its own end."""
     ends = _read_ends(rows, dates, index, timeline)
     first_days = timeline.read_times(rows, str(dates.start)).on_clock_of(index).last // DAY
@@ -116,7 +117,7 @@ def read_periods(
     return first_days, ends
 
 
-def _read_ends(rows: Rows, dates: Dates, index: Times, timeline: Timeline) -> NDArray[np.int64]:
+def _read_ends(rows: Rows, dates: Dates, index: Times, timeline: Timeline) -> Integers:
     ends = _close(timeline.read_times(rows, dates.date).on_clock_of(index), index)
     if dates.empty == "missing":
         rows.leave_out(ends == FOREVER, f"no {dates.date}")
@@ -127,7 +128,7 @@ def _read_ends(rows: Rows, dates: Dates, index: Times, timeline: Timeline) -> ND
     return ends
 
 
-def _close(ends: Times, index: Times) -> NDArray[np.int64]:
+def _close(ends: Times, index: Times) -> Integers:
     """An empty end is one that has not come yet."""
     moments = np.where(ends.timed & index.timed, ends.local, day_end(ends.local))
     return np.where(ends.local == NO_DATE, FOREVER, moments)
@@ -135,7 +136,7 @@ def _close(ends: Times, index: Times) -> NDArray[np.int64]:
 
 def choose_rows(
     rows: Rows, dates: Dates, patients: NDArray, times: NDArray, latest: bool = False
-) -> NDArray[np.intp]:
+) -> Integers:
     """Return each patient's row with the earliest or the latest time."""
     chosen = np.flatnonzero(rows.kept)
     if not (dates.pick or dates.start):

@@ -1,7 +1,6 @@
 """Writing a cohort as the files that the readers read."""
 
 import json
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import asdict
@@ -17,6 +16,7 @@ from ..._blocks import Local
 from ..._files import Writer, as_cell, text_writer, write_all
 from ..._tables import Coding, Column, TableError, encode, is_numeral, name_key, taken
 from ..._tensor import CountTensor
+from ..._types import FilePath
 from ..formats import TABLES, TEXTS, Stored
 from .notes import Notes, locate_notes
 from .targets import STATED_EVENT, STATED_KIND, STATED_POSITIVE, STATED_TIME, Target
@@ -28,9 +28,9 @@ def write_cohort(
     X: CountTensor,
     targets: Mapping[str, Target],
     is_closed: bool,
-    events: str | os.PathLike,
-    labels: str | os.PathLike | None,
-    covariates: str | os.PathLike | None,
+    events: FilePath,
+    labels: FilePath | None,
+    covariates: FilePath | None,
 ) -> None:
     """Replace the files only once all are complete."""
     if "count" in map(name_key, X.all_modes):

@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from ..._files import INSIDE
 from ..._tables import TableError
+from ..._types import FilePath
 
 COMPRESSIONS = {".gz": "gzip", ".gzip": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 # In `x.parquet.gzip` the last suffix only names the codec that is used inside the file.
@@ -115,7 +116,7 @@ def is_table_file(relative_path: str) -> bool:
     return not (is_litter(relative_path) or re.search(r"(^|/)[._]", relative_path))
 
 
-def match_paths(source: str | os.PathLike) -> tuple[list[Path], str | None]:
+def match_paths(source: FilePath) -> tuple[list[Path], str | None]:
     """Return what a path or a glob names, and the sheet or member after its `::`."""
     text = os.fspath(Path(source).expanduser())
     inner = None
@@ -126,7 +127,7 @@ def match_paths(source: str | os.PathLike) -> tuple[list[Path], str | None]:
     return list(map(check_path, tables or [text])), inner
 
 
-def check_path(source: str | os.PathLike) -> Path:
+def check_path(source: FilePath) -> Path:
     path = Path(source).expanduser()
     if not path.exists():
         raise FileNotFoundError(f"{path} does not exist.")
