@@ -22,6 +22,8 @@ from sklearn.metrics import roc_auc_score
 
 import tagited.dask
 from tagited import CountTensor, PoissonCP, TaGiTeDClassifier
+from tagited._tables.joins import positions_of
+from tagited._tensor.operations import recode
 from tagited.datasets import planted_cohort, planted_tensor
 
 MODES = ["patient", "diagnosis", "medicine"]
@@ -29,6 +31,12 @@ RANK, PASSES_PER_ITERATION, ROWS_PER_FILE = 50, 10, 2_000_000
 MAX_RATIO = 1.5
 NO_DASHBOARD = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
 PATIENTS, WORKERS, THREADS, BYTES_PER_SECOND = 100_000_000, 32, 8, 1.25e9  # for the estimate
+
+
+def with_codes(X, labels):
+    """Return X over other vocabularies, one per code mode, without the codes that those lack."""
+    places = list(map(positions_of, X.labels[1:], labels))
+    return recode(X, places, [np.array(codes) for codes in labels])
 
 
 def labelled(X: CountTensor) -> CountTensor:
@@ -42,12 +50,12 @@ def trimmed(X: CountTensor) -> CountTensor:
     used = [np.flatnonzero(np.bincount(codes)) for codes in X.codes.T]
     if tuple(map(len, used)) == X.shape[1:]:
         return X
-    return X.with_codes([names[own] for names, own in zip(X.labels[1:], used, strict=True)])
+    return with_codes(X, [names[own] for names, own in zip(X.labels[1:], used, strict=True)])
 
 
 def write_events(X: CountTensor, folder: Path) -> None:
     labels = [pa.array(names) for names in X.labels]
-    columns = [X.patients, *X.codes.T]
+    columns = [X._entry_rows, *X.codes.T]
     for start in range(0, X.nnz, ROWS_PER_FILE):
         rows = slice(start, start + ROWS_PER_FILE)
         texts = [names.take(column[rows]) for names, column in zip(labels, columns, strict=True)]
@@ -94,7 +102,7 @@ def agreement(args: argparse.Namespace) -> None:
     planted = planted_cohort(2 * n)
     X, y = labelled(planted.X), planted.y_binary
     training = trimmed(X[:n])
-    test = X[n:].with_codes(training.labels[1:])
+    test = with_codes(X[n:], training.labels[1:])
     with two_workers(training, args.folder) as cohort:
         cohort = cohort.with_labels(pd.DataFrame({"patient": training.labels[0], "y": y[:n]}), "y")
         print("| Fit | Seconds: one process, cluster | Largest gap in a code's weight | ", end="")
@@ -128,8 +136,8 @@ def speed(args: argparse.Namespace) -> bool:
         remote, sent, their_objective = timed(
             lambda model: tagited.dask.fit(model, cohort), PoissonCP(RANK, init=init, **options)
         )
-        keys = [future.key for future in cohort.blocks.futures]
-        held = sum(cohort.blocks.client.nbytes(keys, summary=False).values())
+        keys = [future.key for future in cohort.blocks]
+        held = sum(cohort.blocks[0].client.nbytes(keys, summary=False).values())
     if not np.isclose(objective, their_objective, rtol=1e-5):
         raise RuntimeError(f"The fits disagree: {objective} and {their_objective}")
 

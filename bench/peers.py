@@ -95,7 +95,7 @@ def run(options: Options) -> None:
 
     # At order 2, a patient's codes are the pairs of a diagnosis and a medicine that occur.
     pairs = np.unique(X.codes, axis=0, return_inverse=True)[1]
-    matrix = CountTensor(np.column_stack([X.patients, pairs]), X.counts)
+    matrix = CountTensor(np.column_stack([X._entry_rows, pairs]), X.counts)
     flat = {
         "tagited": alone(our_curve, matrix, "auto", 1000),
         "scikit-learn NMF": alone(nmf_curve, matrix, [2] if options.quick else [10, 50, 200]),

@@ -84,7 +84,7 @@ def at_scale(X: CountTensor, y: Any) -> tuple[str, ...]:
 def by_rank(X: CountTensor) -> Iterator[list[Any]]:
     extra = np.random.default_rng(0).integers(12, size=X.nnz)
     order_4 = CountTensor(np.column_stack([X.coords, extra]), X.counts)
-    order_2 = CountTensor(np.column_stack([X.patients, X.codes[:, 1]]), X.counts)
+    order_2 = CountTensor(np.column_stack([X._entry_rows, X.codes[:, 1]]), X.counts)
     for tensor, dtype in [
         (order_2, np.float32),
         (X, np.float32),

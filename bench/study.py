@@ -11,7 +11,7 @@ from sklearn.model_selection import GridSearchCV
 from tagited import TaGiTeDRegressor, TaGiTeDSurvival
 from tagited._metrics import events_by
 from tagited._model import Endpoint
-from tagited.evaluation._performance import Outcomes, Performance
+from tagited.evaluation._performance import Labels, Performance
 
 from .cohorts import Cohort, load_cohorts
 from .rivals import linear_features
@@ -72,23 +72,23 @@ def coverage(n_samples: int) -> Iterator[tuple[str, ...]]:
     """Samples of 2,000 patients, against the value in 400,000."""
     rng = np.random.default_rng(0)
 
-    def measured(endpoint: Endpoint, n: int) -> dict:
+    def measured(task: Endpoint, n: int) -> dict:
         scores = rng.normal(size=n)
-        if endpoint.classes:
+        if task.classes:
             predictions = 1 / (1 + np.exp(1.5 - scores))
             labels = 1.0 * (rng.random(n) < predictions)
         else:  # lognormal, as skewed as a year's expense
             predictions = np.exp(0.6 * scores)
             labels = predictions * rng.lognormal(-0.72, 1.2, n)
-        outcomes = Outcomes(endpoint.outputs[0], labels, np.ones(n), np.arange(n))
+        outcomes = Labels(task.outputs[0], np.arange(n), labels, np.ones(n), np.arange(n))
         return Performance.of(outcomes, predictions, [0.2]).metrics
 
-    for endpoint in (Endpoint("A class", "log", 0, [0, 1]), Endpoint("A cost", "tweedie", 0)):
-        truth = measured(endpoint, 400_000 if n_samples > 10 else 4000)
-        samples = [measured(endpoint, 2000) for _ in range(n_samples)]
+    for task in (Endpoint("A class", "log", 0, [0, 1]), Endpoint("A cost", "tweedie", 0)):
+        truth = measured(task, 400_000 if n_samples > 10 else 4000)
+        samples = [measured(task, 2000) for _ in range(n_samples)]
         for name, (value, *_) in truth.items():
             covered = np.mean([each[name].low <= value <= each[name].high for each in samples])
-            yield endpoint.name, name, f"{covered:.0%}"
+            yield task.name, name, f"{covered:.0%}"
 
 
 def run(options: Options) -> None:

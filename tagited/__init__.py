@@ -7,6 +7,7 @@ from ._versions import __version__, show_versions
 
 if TYPE_CHECKING:
     from ._estimators import (
+        DefinitionsWarning,
         PoissonCP,
         TaGiTeD,
         TaGiTeDClassifier,
@@ -16,10 +17,10 @@ if TYPE_CHECKING:
     )
     from ._model import DriftWarning, UnknownCodesWarning
     from ._solvers import Task
-    from ._tensor import CountTensor
 
 __all__ = [
     "CountTensor",
+    "DefinitionsWarning",
     "DriftWarning",
     "PoissonCP",
     "TaGiTeD",

@@ -1,5 +1,6 @@
 """Results in a notebook: as a data frame, as a compact table, and as a plot."""
 
+import textwrap
 from collections.abc import Sequence
 from html import escape
 from typing import Any
@@ -7,6 +8,9 @@ from typing import Any
 from ._checks import requires_extra
 
 SHOWN_ROWS = 20
+LABEL_WIDTH = 44  # letters, so that the bars keep over half of the figure
+RED = "#b3402a"
+BLUE = "#2166ac"
 
 
 def frame_of(header: Sequence[str], rows: Any, index: Any = None) -> Any:
@@ -26,21 +30,27 @@ def html_table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
     return f'<table class="tex2jax_ignore mathjax_ignore">{line("th", header)}{body}</table>{rest}'
 
 
-def axes_or_new(axes: Any) -> Any:
+def axes_or_new(axes: Any, **figure: Any) -> Any:
     if axes is not None:
         return axes
     with requires_extra("report"):
         import matplotlib.pyplot as plt
-    return plt.subplots(layout="constrained")[1]
+    return plt.subplots(layout="constrained", **figure)[1]
 
 
 def bar_plot(names: Sequence[str], values: Sequence[float], label: str, axes: Any) -> Any:
     """Draw the values that are largest in either direction, the largest on top."""
     order = sorted(range(len(values)), key=lambda i: abs(values[i]))[-SHOWN_ROWS:]
-    axes, lengths = axes_or_new(axes), [values[i] for i in order]
-    axes.barh(
-        range(len(order)), lengths, color=["#b3402a" if x > 0 else "#2166ac" for x in lengths]
-    )
-    axes.set_yticks(range(len(order)), [names[i] for i in order], parse_math=False)
+    lengths = [values[i] for i in order]
+    labels = [textwrap.fill(names[i], LABEL_WIDTH, max_lines=2, placeholder=" …") for i in order]
+    axes = axes_or_new(axes, figsize=(8, 1 + 0.32 * len(order)))
+    axes.barh(range(len(order)), lengths, color=[RED if x > 0 else BLUE for x in lengths])
+    axes.set_yticks(range(len(order)), labels, parse_math=False, fontsize=8, linespacing=1)
     axes.set_xlabel(label, parse_math=False)
+    axes.margins(y=0.01)
     return axes
+
+
+def format_number(value: float, sign: str = "") -> str:
+    """Return three digits, or all the whole ones."""
+    return f"{value:{sign},.0f}" if abs(value) >= 100 else f"{value:{sign}.3g}"

@@ -8,10 +8,12 @@ import secrets
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from itertools import pairwise
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, TextIO
+
+import numpy as np
+from numpy.typing import NDArray
 
 from ._types import FilePath
 
@@ -22,6 +24,8 @@ _CELL_START, _FORMULA = r"(^|[;\t\r\n])", r"""(?=[ "]*'*[=+\-@＝＋－＠])"""
 _UNMARKED, _MARKED = re.compile(_CELL_START + _FORMULA), re.compile(f"{_CELL_START}'{_FORMULA}")
 _NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?")
 
+_NEEDS_QUOTES = re.compile(r'[",\r\n]')
+LINES_PER_WRITE = 1 << 14
 INSIDE = "::"  # in a path, between a workbook or a zip and its sheet or member
 
 Writer = Callable[[Path], object]
@@ -93,6 +97,15 @@ def write_csv(file: TextIO, rows: Iterable[Iterable[Any]]) -> None:
     csv.writer(lines).writerows(map(_cell, row) for row in rows)
 
 
+def write_columns(file: TextIO, columns: Sequence[tuple[str, NDArray]]) -> None:
+    """Write named columns as `write_csv` would, and several times sooner."""
+    write_csv(file, [[name for name, _ in columns]])
+    for start in range(0, len(columns[0][1]), LINES_PER_WRITE):
+        pieces = (values[start : start + LINES_PER_WRITE] for _, values in columns)
+        fields = (map(str, p.tolist()) if p.dtype.kind in "if" else csv_fields(p) for p in pieces)
+        file.write("\n".join(map(",".join, zip(*fields, strict=True))) + "\n")
+
+
 def csv_writer(rows: Iterable[Iterable[Any]]) -> Writer:
     def write(path: Path) -> None:
         with path.open("w", newline="", encoding="utf-8") as file:
@@ -101,35 +114,18 @@ def csv_writer(rows: Iterable[Iterable[Any]]) -> Writer:
     return write
 
 
-def matrix_writer(
-    header: Sequence[str], row_names: Sequence[Any], column_names: Sequence[Any], matrix: Any
-) -> Writer:
-    """Write each nonzero of a CSR matrix as a line: its row, its column and six digits.
-
-    A row without any has a line with no column.
-    """
-
-    def write(path: Path) -> None:
-        columns, starts = _as_fields(column_names), matrix.indptr.tolist()
-        with path.open("w", newline="", encoding="utf-8") as file:
-            write_csv(file, [header])
-            for row, (start, stop) in zip(_as_fields(row_names), pairwise(starts), strict=True):
-                places = matrix.indices[start:stop].tolist()
-                entries = zip(places, matrix.data[start:stop].tolist(), strict=True)
-                lines = [f"{row},{columns[i]},{value:.6g}\n" for i, value in entries]
-                file.write("".join(lines) or f"{row},,0\n")
-
-    return write
-
-
 def text_writer(text: object) -> Writer:
     return lambda path: path.write_text(f"{text}\n", encoding="utf-8")
 
 
-def _as_fields(values: Sequence[Any]) -> list[str]:
-    lines: list[str] = []
-    csv.writer(SimpleNamespace(write=lines.append)).writerows([_cell(value)] for value in values)
-    return [line[:-2] for line in lines]
+def csv_fields(values: Iterable[Any]) -> NDArray:
+    """Return each value as `write_csv` would write it."""
+    texts = [str(value) for value in values]
+    for i, text in enumerate(texts):
+        if not text.isalnum():
+            cell = as_cell(text).replace('"', '""')
+            texts[i] = f'"{cell}"' if _NEEDS_QUOTES.search(cell) else cell
+    return np.array(texts, object)
 
 
 def _cell(value: Any) -> Any:

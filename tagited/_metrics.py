@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit, logit, stdtrit
 
+from ._survival import is_competing
 from ._types import Floats, Mask
 
 LEVEL = 0.95
@@ -29,6 +30,12 @@ class Estimate:
 
     def __sub__(self, other: "Estimate") -> "Estimate":
         return Estimate(self.value - other.value, self.influence - other.influence)
+
+    def among(self, is_used: Mask) -> "Estimate":
+        """Return this estimate over more rows, of which it rests on those that are used."""
+        influence = np.zeros(len(is_used))
+        influence[is_used] = self.influence
+        return replace(self, influence=influence)
 
 
 class Interval(NamedTuple):
@@ -98,38 +105,6 @@ def calibration_slope(
         if abs(pulls.sum(axis=0)).max() <= 1e-10 * (1 + abs(coef).max()):
             break
     return Estimate(float(coef[0] / unit), pulls[:, 0] / unit)
-
-
-def is_competing(times: NDArray) -> Mask:
-    """Find the competing events among signed times.
-
-    A signed time's size says when follow-up ended, and its direction how: t for the event, −t for
-    censoring, and −ti for a competing event. So an outcome is always one column.
-    """
-    return np.imag(times) != 0
-
-
-def staying(times: NDArray, weights: NDArray, until: NDArray) -> Floats:
-    """Return Kaplan and Meier's chance of not being censored before some times."""
-    is_censored = (times.real <= 0) & ~is_competing(times)
-    levels, places = np.unique(abs(times), return_inverse=True)
-    ending, leaving = (
-        np.bincount(places, own, len(levels)) for own in (weights, weights * is_censored)
-    )
-    # At a tie the events come first.
-    at_risk = ending[::-1].cumsum()[::-1] - ending + leaving
-    chances = np.cumprod(1 - leaving / np.maximum(at_risk, 1e-300))
-    return np.append(1, chances)[levels.searchsorted(until)]
-
-
-def events_by(horizon: float, times: NDArray, weights: NDArray) -> tuple[NDArray, NDArray]:
-    """Return who had the event by a time, and weights by which they stand in for those who left.
-
-    The weighted mean is Aalen and Johansen's cumulative incidence.
-    """
-    happened, until = (times.real > 0) & (times.real <= horizon), np.minimum(abs(times), horizon)
-    is_known = happened | is_competing(times) | (abs(times) >= horizon)
-    return happened * 1.0, weights * is_known / np.maximum(staying(times, weights, until), 1e-300)
 
 
 def concordance(times: NDArray, scores: NDArray, weights: NDArray) -> Estimate:

@@ -1,12 +1,16 @@
 """Small seeded tensors for the tests of solvers and estimators."""
 
 from functools import cache
+from itertools import pairwise, product
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from tagited import CountTensor
+from tagited._tables.joins import positions_of
+from tagited._tensor.operations import recode, recount
 from tagited.datasets import demo_cohort
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
@@ -45,7 +49,7 @@ def demo(n=1500):
 def as_counted(model, X):
     """Each patient's events as a model of linked pairs counts them, if not once."""
     damp = (lambda x: np.log2(1 + x)) if getattr(model, "repeats_", "") == "damped" else np.array
-    return sum(part.recounted(damp(part.counts)).events for part in X.parts)
+    return sum(recount(part, damp(part.counts)).events for part in X.parts)
 
 
 def poisson_loss(model, X):
@@ -75,3 +79,23 @@ def grouped(n, n_groups, n_codes, seed=0):
         np.r_[codes, groups[planted][is_coded]],
     ]
     return CountTensor(coords, np.ones(len(coords)), (n, n_codes)), groups, has
+
+
+def with_codes(X, labels):
+    """Return X over other vocabularies, one per code mode, without the codes that those lack."""
+    places = list(map(positions_of, X.labels[1:], labels))
+    return recode(X, places, [np.array(codes) for codes in labels])
+
+
+@cache
+def crossed_table(n):
+    """Return each diagnosis with each drug, as a left join gives them, and labels.
+
+    Every third patient has no drug.
+    """
+    X, rows = demo(n).X, []
+    for p, (start, stop) in enumerate(pairwise(X.indptr)):
+        diagnoses, drugs = (X.labels[m + 1][np.unique(X.codes[start:stop, m])] for m in range(2))
+        rows += product([f"p{p:04}"], diagnoses, drugs if p % 3 else [None])
+    labels = pd.DataFrame({"id": [f"p{p:04}" for p in range(n)], "y": demo(n).y_binary})
+    return pd.DataFrame(rows, columns=["id", "dx", "rx"]), labels

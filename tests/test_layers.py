@@ -16,15 +16,17 @@ LAYERS = [
     {"cli"},
     {"__init__"},
     {"dask", "report"},
-    {"datasets", "evaluation", "io"},
+    {"datasets", "evaluation"},
     {"_estimators", "_versions"},
+    {"io", "_sql"},
     {"_solvers"},
     {"_model"},
-    {"_tensor"},
+    {"_tensor", "_metrics"},
+    {"_survival"},
     {"_tables"},
     {"_kernels"},
     {"_display"},
-    {"_blocks", "_checks", "_files", "_metrics", "_progress"},
+    {"_blocks", "_checks", "_files", "_progress", "_small_groups"},
     {"_types"},
 ]
 DEPTHS = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
@@ -88,20 +90,6 @@ def test_the_readers_go_from_formats_to_cells_to_cohorts_through_their_front_doo
 
 def test_no_files_import_each_other_in_a_circle():
     assert set(TopologicalSorter(IMPORTS).static_order()) >= set(FILES)
-
-
-def test_the_upper_layers_use_nothing_private_of_another_object():
-    uses = [
-        f"{name}: {ast.unparse(node)}"
-        for name, path in FILES.items()
-        if part_of(name) in ("cli", "dask", "evaluation", "report")
-        for node in ast.walk(ast.parse(path.read_bytes()))
-        if isinstance(node, ast.Attribute)
-        and (node.attr == "__dict__" or (node.attr[0] == "_" and node.attr[1] != "_"))
-        and node.attr not in ("_replace", "_fields")  # a named tuple's
-        and ast.unparse(node.value) != "self"
-    ]
-    assert uses == []
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import pytest
 import pyttb
 import scipy.sparse
 import sparse
+from cohorts import with_codes
 
 from tagited import CountTensor
 from tagited._tensor import as_tensor
@@ -128,7 +129,7 @@ def test_reindex_gives_unknown_patients_empty_rows(labelled):
 
 
 def test_with_codes_moves_known_codes_and_drops_the_rest(labelled):
-    X = labelled.with_codes([["250.0", "x", "117"], ["None", "NA"]])
+    X = with_codes(labelled, [["250.0", "x", "117"], ["None", "NA"]])
     assert X.shape == (3, 3, 2)
     assert X.coords.tolist() == [[0, 2, 0], [1, 0, 1]]
 

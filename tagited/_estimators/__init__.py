@@ -1,17 +1,18 @@
 """The estimators: scikit-learn's interface to the fit and to the fitted model."""
 
 from .base import Estimator, PoissonCP
-from .loading import load
-from .supervised import Supervised, TaGiTeD, TaGiTeDClassifier, TaGiTeDRegressor
-from .survival import TaGiTeDSurvival
-from .targets import (
-    event_pairs,
-    is_pair,
-    joined,
+from .choices import Preferences, choose_estimator, is_skewed
+from .definitions import DefinitionsWarning
+from .labels import (
+    find_rows,
+    is_table,
+    is_time_to_event,
     outcome_names,
-    paired_times,
-    patient_weights,
-    rows_of,
-    signed_times,
-    target_columns,
+    read_records,
+    read_times,
+    read_weights,
+    take_or_mask,
 )
+from .loading import load
+from .supervised import Supervised, TaGiTeD, TaGiTeDClassifier, TaGiTeDRegressor, side_by_side
+from .survival import TaGiTeDSurvival

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
-from scipy.sparse import issparse
+from scipy.sparse import csr_array, issparse
 from sklearn import get_config
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
@@ -16,10 +16,26 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._blocks import Blocks, Local
 from .._checks import check_whole
-from .._model import Model, Phenotypes, Vocabulary, check_size, save_model, split_scale
+from .._model import (
+    Model,
+    Phenotypes,
+    Scoring,
+    Vocabulary,
+    as_dense,
+    check_size,
+    find_members,
+    held_back_likelihood,
+    list_phenotypes,
+    log_likelihood,
+    project_mode,
+    read_patients,
+    save_model,
+    split_scale,
+)
 from .._solvers import Records, Settings, Task, fit_model
 from .._tensor import CountTensor, as_tensor
 from .._types import FilePath, Floats
+from .definitions import tabulate_definitions
 from .parameters import documented, packed
 
 # A file never sets these: `init` has patient rows, and the others belong to one run.
@@ -46,20 +62,20 @@ class Estimator(TransformerMixin, BaseEstimator):
     random_state: Any = None
     verbose: bool | int = False
 
-    def settings(self) -> Settings:
-        """Return the parameters, checked."""
-        names = {field.name for field in fields(Settings)}
+    def _settings(self) -> Settings:
+        """Return the parameters, checked. Definitions are read only by a fit."""
+        names = {field.name for field in fields(Settings)} - {"definitions"}
         return Settings(**{name: value for name, value in vars(self).items() if name in names})
 
-    def declared_tasks(self) -> list[str] | None:
+    def _task_names(self) -> list[str] | None:
         """Return the outcomes' names, if the parameters state them."""
         return None
 
-    def tasks_for(self, names: list[str]) -> dict[str, Task]:
+    def _tasks_for(self, names: list[str]) -> dict[str, Task]:
         """Return the task for each of these outcomes."""
         return {}
 
-    def fit_blocks(
+    def _fit_blocks(
         self,
         records: Blocks[Records],
         vocabulary: Vocabulary,
@@ -67,27 +83,31 @@ class Estimator(TransformerMixin, BaseEstimator):
         **changes: Any,
     ) -> Self:
         """Fit to blocks of patients, here or on a cluster, with any `changes` to the settings."""
-        settings = replace(self.settings(), **changes)
+        fit = fit_model(records, vocabulary, tasks, replace(self._settings(), **changes))
         self.metadata_: dict[str, Any] = {}
-        self.set_model(*fit_model(records, vocabulary, tasks, settings)[:2])
+        self._set_model(fit.model, fit.loadings)
         if stages := [stage for stage, stop in self.stops_ if stop == "max_iter"]:
             message = f"The stage {stages[-1]!r} stopped at max_iter={self.max_iter}, short of tol."
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
         return self
 
-    def set_model(self, model: Model, training_loadings: Any = None) -> Self:
-        """Take a fitted model as this estimator's own, and publish its attributes."""
-        dtype = np.dtype(self.dtype or np.float64)
+    def _set_model(self, model: Model, training_loadings: Any = None) -> Self:
+        """Take a fitted model, and publish its attributes."""
+        dtype = np.dtype(self.dtype or float).name
         self.model_ = replace(
-            model, dtype=dtype.name, n_threads=self.n_threads, allow_drift=self.allow_drift
+            model, dtype=dtype, n_threads=self.n_threads, allow_drift=self.allow_drift
         )
         self._training_loadings = training_loadings
-        self.weights_, self.n_components_ = model.part_weights[0], len(model.names)
-        self.side_weights_ = model.part_weights[1] if len(model.vocabulary.parts) > 1 else None
-        self.phenotype_names_, self.prevalence_ = model.names, model.prevalence
+        self.weights_, *side_weights = model.part_weights
+        self.side_weights_ = next(iter(side_weights), None)
+        self.n_components_ = model.rank
+        self.phenotype_names_ = model.names
+        self.prevalence_ = model.prevalence
         self.projection_prior_ = model.prior
-        self.history_, self.stops_ = model.record.history, model.record.stops
-        self.objective_history_, self.converged_ = model.record.objectives, model.record.converged
+        self.history_ = model.record.history
+        self.stops_ = model.record.stops
+        self.objective_history_ = model.record.objectives
+        self.converged_ = model.record.converged
         self.n_iter_ = len(model.record.objectives)
         self.n_features_in_ = model.vocabulary.code_modes[0].size
         return self
@@ -129,8 +149,12 @@ class Estimator(TransformerMixin, BaseEstimator):
         Each patient is projected alone, with the phenotypes fixed. With a code `mode`, return the
         events by phenotype of each of X's codes in that mode, new codes included.
         """
-        mode, tensor = self._model.vocabulary.mode_number(mode), as_tensor(X)
-        loadings = self._model.loadings(tensor, mode)
+        mode = self._model.vocabulary.mode_number(mode)
+        tensor = as_tensor(X)
+        if mode:
+            loadings = project_mode(self._model, tensor, mode)
+        else:
+            loadings = as_dense(self._read(tensor, for_head=False).loadings)
         config = getattr(self, "_sklearn_output_config", {})
         if config.get("transform", get_config()["transform_output"]) != "pandas":
             return loadings
@@ -142,13 +166,21 @@ class Estimator(TransformerMixin, BaseEstimator):
             index = pd.Index(tensor.labels[mode], name=tensor.modes[mode])
         return pd.DataFrame(loadings, index)
 
+    def members(self, X: Any) -> csr_array:
+        """Return a sparse (patients, n_components) matrix of who has each phenotype.
+
+        A member has a loading of at least 0.5. Of a dense phenotype, it must also be a tenth of
+        their events.
+        """
+        return find_members(self._read(X, for_head=False).loadings)
+
     def known_events(self, X: Any) -> Floats:
         """Return each patient's events whose codes the fit knew."""
-        return self._model.known(as_tensor(X)).all_events
+        return Scoring(self._model, as_tensor(X)).known.all_events
 
     def log_likelihood(self, X: Any) -> float:
         """Return Σ x log m − m per known event, with each patient's projected loadings."""
-        return self._model.log_likelihood(as_tensor(X))
+        return log_likelihood(self._read(X, for_head=False, warn=False))
 
     def phenotypes(
         self, descriptions: Mapping[Any, Any] | None = None, top: int = 10
@@ -158,11 +190,11 @@ class Estimator(TransformerMixin, BaseEstimator):
         `descriptions` maps codes to text, or each mode's name to such a mapping.
         """
         check_whole("top", top, 0)
-        return self._model.phenotypes({} if descriptions is None else dict(descriptions), top)
+        return list_phenotypes(self._model, {} if descriptions is None else dict(descriptions), top)
 
     def rename_phenotypes(self, names: Mapping[str, str]) -> Self:
         """Give phenotypes new names, as in {"phenotype 3": "Heart failure"}, with no refit."""
-        return self.set_model(self._model.renamed(names), self._training_loadings)
+        return self._set_model(self._model.with_names(names), self._training_loadings)
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray:
         """Return the phenotypes' names: the seeds', then numbers, then the background."""
@@ -174,8 +206,11 @@ class Estimator(TransformerMixin, BaseEstimator):
         The file has no patient's id or row, no name or weight of a code that fewer than 11
         patients have, and no phenotype that is mostly one patient.
         """
-        model, parameters = self._model, self.get_params(deep=False) | UNSAVED_PARAMETERS
-        parameters["seeds"] = _without_rare_codes(self.settings().seeds, model.vocabulary)
+        model = self._model
+        parameters = self.get_params(deep=False) | UNSAVED_PARAMETERS
+        if parameters.get("definitions") is not None:
+            parameters["definitions"] = tabulate_definitions(model.shareable())
+        parameters["seeds"] = _without_rare_codes(self._settings().seeds, model.vocabulary)
         if self.dtype is not None:
             parameters["dtype"] = model.dtype
         if not isinstance(self.random_state, int | np.integer):
@@ -201,13 +236,16 @@ class Estimator(TransformerMixin, BaseEstimator):
             return model
         return replace(model, n_threads=self.n_threads, allow_drift=self.allow_drift)
 
+    def _read(self, X: Any, for_head: bool = True, warn: bool = True) -> Scoring:
+        return read_patients(self._model, as_tensor(X), for_head, warn)
+
     def _fit_tensor(
         self, X: CountTensor, outcomes: dict[str, NDArray], weights: NDArray | None = None
     ) -> Self:
-        if not self.settings().is_sparse:
-            check_size(self.settings().rank or 1, n_patients=len(X))
-        return self.fit_blocks(
-            Local(Records(X, outcomes, weights)), Vocabulary.of(X), self.tasks_for(list(outcomes))
+        if not self._settings().is_sparse:
+            check_size(self._settings().rank or 1, n_patients=len(X))
+        return self._fit_blocks(
+            Local(Records(X, outcomes, weights)), Vocabulary.of(X), self._tasks_for(list(outcomes))
         )
 
 
@@ -231,13 +269,13 @@ class PoissonCP(Estimator):
 
         Unlike `log_likelihood`, it falls once the rank is too high, so it can choose one.
         """
-        return self._model.held_back_likelihood(as_tensor(X))
+        return held_back_likelihood(self._read(X, for_head=False, warn=False))
 
 
 def _without_rare_codes(seeds: Mapping[str, Sequence] | None, vocabulary: Vocabulary) -> Any:
-    def is_saved(code: Any) -> bool:
-        mode, place = vocabulary.find(code)
-        return not vocabulary.code_modes[mode].unsaved[place]
-
-    kept = {name: list(filter(is_saved, codes)) for name, codes in (seeds or {}).items()}
+    unsaved = np.concatenate([mode.unsaved for mode in vocabulary.code_modes])
+    kept = {
+        name: [code for code in codes if not unsaved[vocabulary.find(code)]]
+        for name, codes in (seeds or {}).items()
+    }
     return seeds and {name: codes for name, codes in kept.items() if codes}

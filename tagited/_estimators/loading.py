@@ -20,8 +20,8 @@ def load(path: FilePath) -> Any:
 def _estimator(model: Model, header: dict[str, Any]) -> Estimator:
     kind = {kind.__name__: kind for kind in KINDS}[header["estimator"]]
     estimator = kind(**unpacked(header["parameters"]) | UNSAVED_PARAMETERS)
-    estimator.settings()
-    if isinstance(estimator, Supervised) != bool(model.head.endpoints):
+    estimator._settings()
+    if isinstance(estimator, Supervised) != bool(model.head.tasks):
         raise ValueError("its outcomes do not fit its estimator.")
     estimator.metadata_ = dict(header["metadata"])
-    return estimator.set_model(model)
+    return estimator._set_model(model)

@@ -48,6 +48,9 @@ shareable : "auto" or bool
     Fit only what may be saved, so that a loaded model predicts exactly as this one: no code
     that fewer than 11 patients have, and no phenotype that is mostly one patient. "auto" does
     so for the default method and solver. Otherwise `save` leaves those out.
+definitions : path or frame with the columns phenotype, mode and code, optional
+    Fit exactly these phenotypes, as in a reviewed phenotypes.csv, and learn only their weights and
+    the head. In a code, * stands for any text. A larger `n_components` discovers the rest.
 solver : "auto" or "mu"
     "mu" is CP-APR with multiplicative updates, for comparison with other tools. Its phenotypes
     are dense, and only method="joint" guides them.

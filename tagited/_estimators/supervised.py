@@ -1,7 +1,7 @@
 """The estimators whose phenotypes predict: a class, a number, or any mix of tasks."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
@@ -10,14 +10,26 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags
 
-from .._checks import check_choice, check_whole
-from .._model import LOSSES, Explanation, Model, Reason, Vocabulary, probabilities
+from .._blocks import Blocks
+from .._checks import check_choice, check_whole, requires_extra
+from .._model import (
+    LOSSES,
+    Explanation,
+    Model,
+    Reason,
+    Vocabulary,
+    explain,
+    list_reasons,
+    probabilities,
+)
 from .._solvers import Records, Task, refit_head
+from .._tables import listed
 from .._tensor import as_tensor
 from .._types import Floats
 from .base import Estimator
+from .definitions import Definitions
+from .labels import read_labels, read_records, read_weights
 from .parameters import documented
-from .targets import patient_weights, scored_labels, target_columns
 
 
 @dataclass(eq=False, repr=False)
@@ -31,6 +43,7 @@ class Supervised(Estimator):
     pairs: str = "auto"
     guidance: float | str = "auto"
     shareable: bool | str = "auto"
+    definitions: Any = None
 
     def fit(
         self,
@@ -44,8 +57,15 @@ class Supervised(Estimator):
         Rows where `labeled` is False shape the phenotypes, but their labels are never read.
         `sample_weight` weighs each patient's labels, and only the ratios matter.
         """
-        X, outcomes, weights = self._records(X, y, labeled, sample_weight, self.declared_tasks())
-        return self._fit_tensor(X, outcomes, weights)
+        if y is None:
+            name = type(self).__name__
+            raise ValueError(f"{name} requires y to be passed, but the target y is None.")
+        X = as_tensor(X)
+        columns = read_labels(X, y, labeled, self._task_names(), self._find_task)
+        modes = [Vocabulary.of(X).mode_number(self._find_task(name).mode) for name in columns]
+        if sample_weight is not None and all(modes):
+            raise ValueError("sample_weight weighs patients, but every task is on codes.")
+        return self._fit_tensor(X, columns, read_weights(X, y, sample_weight))
 
     def refit_head(
         self,
@@ -55,40 +75,16 @@ class Supervised(Estimator):
         sample_weight: ArrayLike | None = None,
     ) -> Self:
         """Return a copy that has the same phenotypes, and a head fitted to these patients."""
-        model, old = self._model, {each.name: each for each in self._model.head.endpoints}
-        records = self._records(X, y, labeled, sample_weight, list(old))
-        if len(records.outcomes) == len(old) == 1:
-            records = records._replace(
-                outcomes=dict(zip(old, records.outcomes.values(), strict=True))
+        model = self._model
+        records = read_records(model, X, y, labeled, sample_weight, any_name=True)
+        refitted = refit_head(model, records, self._fitted_tasks())
+        for new, old in zip(refitted.head.tasks, model.head.tasks, strict=True):
+            if new.classes != old.classes:
+                raise ValueError(f"{old.name} has the classes {new.classes}, not {old.classes}.")
+            refitted = refitted.with_task(
+                old.name, class_names=old.class_names, is_logged=old.is_logged
             )
-        if absent := [name for name in old if name not in records.outcomes]:
-            raise ValueError(f"y has no column for the outcomes {absent}.")
-        tasks = {
-            name: replace(
-                task,
-                horizon=task.horizon or old[name].horizon,
-                positive=(old[name].classes or [None])[-1],
-            )
-            for name, task in self.tasks_for(list(old)).items()
-        }
-        new = refit_head(model, records, tasks)
-        for endpoint in new.head.endpoints:
-            was = old[endpoint.name]
-            if endpoint.classes != was.classes:
-                raise ValueError(
-                    f"{was.name} has the classes {endpoint.classes}, not {was.classes}."
-                )
-            new = new.with_endpoint(was.name, class_names=was.class_names, is_logged=was.is_logged)
-        return copy.deepcopy(self).set_model(new)
-
-    def set_model(self, model: Model, training_loadings: Any = None) -> Self:
-        self.coef_, self.intercept_ = model.head.coef, model.head.intercept
-        self.output_names_ = [output.name for output in model.head.outputs]
-        self.guidance_, self.guidance_trials_ = model.record.guidance, model.record.trials
-        self.length_power_ = model.head.length_power
-        self.repeats_ = model.counting.repeats
-        self.pairs_ = "crossed" if model.counting.crossed else "linked"
-        return super().set_model(model, training_loadings)
+        return copy.deepcopy(self)._set_model(refitted)
 
     def explain(self, X: Any, output: str | None = None) -> Explanation:
         """Split each score into a part per phenotype, then per term of volume, then per covariate.
@@ -96,23 +92,65 @@ class Supervised(Estimator):
         The score is the log-odds of a class, the predicted value (for "tweedie", its logarithm) or
         the log hazard. A model with several outputs needs one of `output_names_`.
         """
-        return self._model.explain(as_tensor(X), output)
+        return explain(self._read(X), output)
 
-    def reasons(self, X: Any, top: int = 3, output: str | None = None) -> list[list[Reason]]:
-        """Return for each patient what raises their score most, with their own codes behind it."""
+    def reasons(
+        self,
+        X: Any,
+        top: int = 3,
+        output: str | None = None,
+        descriptions: Mapping[Any, Any] | None = None,
+    ) -> list[list[Reason]]:
+        """Return for each patient the phenotypes, volume or covariates that raise the score most.
+
+        Printing a reason gives it in words. `descriptions` are as for `phenotypes`.
+        """
         check_whole("top", top, 1)
-        return self._model.reasons(as_tensor(X), output, top)
+        return list_reasons(
+            self._read(X), output, top, {} if descriptions is None else dict(descriptions)
+        )
+
+    def to_sql(
+        self,
+        table: str = "events",
+        dialect: str = "duckdb",
+        *,
+        covariates: str | None = None,
+        columns: Mapping[str, Any] | None = None,
+        count: str | None = None,
+        missing: Sequence[str] = (),
+        loadings: bool = False,
+    ) -> str:
+        """Return one SELECT that gives each patient's id and `score`. It needs the `sql` extra.
+
+        The score is that of `predict_proba`, or else of `predict`. Each output gets a column.
+
+        Parameters
+        ----------
+        table : the table of events, with a column named like each mode
+        dialect : one of SQLGlot's, such as "duckdb", "sqlite" or "postgres"
+        covariates : a table with a row per patient. By default they are columns of `table`.
+        columns : by mode, another column, a list of columns or `Flags`, as in `read_events`
+        count : the column to add up, or "" to count rows. By default as in the fit.
+        missing : values that stand for an empty cell
+        loadings : whether to add a column for each phenotype
+        """
+        with requires_extra("sql"):
+            from .._sql import Source, write_query
+        source = Source(table, covariates, columns or {}, count, listed(missing))
+        return write_query(self._model, source, dialect, loadings)
 
     def predict_risk(
         self, X: Any, times: ArrayLike | None = None, task: str | None = None
     ) -> Floats:
         """Return (patients, times): the probability of a survival task's event by each time."""
-        endpoints = {e.name: e for e in self._model.head.endpoints if e.baseline}
-        task = next(iter(endpoints)) if task is None and len(endpoints) == 1 else task
-        check_choice("The survival task", task, endpoints)
-        endpoint = endpoints[str(task)]
-        return endpoint.risks(
-            self._scores(X)[endpoint.name], endpoint.horizon if times is None else times
+        timed = {fitted.name: fitted for fitted in self._model.head.tasks if fitted.baseline}
+        if task is None and len(timed) == 1:
+            [task] = timed
+        check_choice("The survival task", task, timed)
+        fitted = timed[str(task)]
+        return fitted.risks(
+            self._scores(X)[fitted.name], fitted.horizon if times is None else times
         )
 
     def __sklearn_tags__(self) -> Tags:
@@ -120,37 +158,60 @@ class Supervised(Estimator):
         tags.target_tags.required = tags.target_tags.multi_output = True
         return tags
 
-    def _records(
-        self, X: Any, y: Any, labeled: Any, sample_weight: Any, names: list[str] | None
-    ) -> Records:
-        if y is None:
-            name = type(self).__name__
-            raise ValueError(f"{name} requires y to be passed, but the target y is None.")
-        X = as_tensor(X)
-        mode_number = Vocabulary.of(X).mode_number
+    def _find_task(self, name: str) -> Task:
+        return self._tasks_for(self._task_names() or [name]).get(name, Task())
 
-        def task_of(name: str) -> Task:
-            return self.tasks_for(self.declared_tasks() or [name]).get(name, Task())
+    def _fitted_tasks(self) -> dict[str, Task]:
+        """Return tasks under which other patients' labels mean what those of the fit did."""
+        return {
+            fitted.name: replace(
+                task := self._find_task(fitted.name),
+                horizon=task.horizon or fitted.horizon,
+                positive=fitted.classes and fitted.classes[-1],
+            )
+            for fitted in self._model.head.tasks
+        }
 
-        def mode_of(name: str) -> int:
-            return mode_number(task_of(name).mode)
+    def _fit_blocks(
+        self,
+        records: Blocks[Records],
+        vocabulary: Vocabulary,
+        tasks: Mapping[str, Task],
+        **changes: Any,
+    ) -> Self:
+        if self.definitions is None:
+            return super()._fit_blocks(records, vocabulary, tasks, **changes)
+        definitions = Definitions.read(self.definitions, vocabulary)
+        super()._fit_blocks(records, vocabulary, tasks, definitions=definitions.codes, **changes)
+        definitions.warn_of_lacking(self.model_)
+        return self
 
-        columns = target_columns(
-            X, y, labeled, names, mode_of, lambda name: task_of(name).loss == "survival"
-        )
-        if sample_weight is not None and all(map(mode_of, columns)):
-            raise ValueError("sample_weight weighs patients, but every task is on codes.")
-        return Records(X, columns, patient_weights(X, y, sample_weight))
+    def _set_model(self, model: Model, training_loadings: Any = None) -> Self:
+        self.coef_ = model.head.coef
+        self.intercept_ = model.head.intercept
+        self.output_names_ = [output.name for output in model.head.outputs]
+        self.length_power_ = model.head.length_power
+        self.guidance_ = model.record.guidance
+        self.guidance_trials_ = model.record.trials
+        self.repeats_ = model.counting.repeats
+        self.pairs_ = "crossed" if model.counting.crossed else "linked"
+        return super()._set_model(model, training_loadings)
 
     def _scores(self, X: Any) -> dict[str, Floats]:
-        return self._model.scores(as_tensor(X))
+        return self._read(X).scores
 
     def _predictions(self, X: Any) -> dict[str, NDArray]:
         scores = self._scores(X)
-        return {e.name: e.predictions(scores[e.name]) for e in self._model.head.endpoints}
+        return {task.name: task.predictions(scores[task.name]) for task in self._model.head.tasks}
 
     def _scored_labels(self, X: Any, y: Any, sample_weight: ArrayLike | None) -> tuple:
-        return scored_labels(as_tensor(X), y, sample_weight, self._model.head.endpoints[0])
+        """Return y and the weights for `score`, in the order of the tensor."""
+        X = as_tensor(X)
+        task = self._model.head.tasks[0]
+        columns = list(read_labels(X, y, None, None, lambda _: task).values())
+        if any(map(np.ma.is_masked, columns)):
+            raise ValueError(f"y has no label for some {X.modes[task.mode]!r} of X.")
+        return side_by_side(columns), read_weights(X, y, sample_weight, task.mode)
 
 
 @documented
@@ -163,14 +224,14 @@ class TaGiTeDClassifier(ClassifierMixin, Supervised):
     class_weights: Mapping[Any, float] | str | None = None
     mode: int | str = 0
 
-    def tasks_for(self, names: list[str]) -> dict[str, Task]:
+    def _tasks_for(self, names: list[str]) -> dict[str, Task]:
         check_choice("loss", self.loss, [name for name in LOSSES if LOSSES[name].has_classes])
         return dict.fromkeys(names, Task(self.loss, self.mode, self.class_weights))
 
     @property
     def classes_(self) -> NDArray | list[NDArray]:
         """For several tasks: their numbers if all are 0 or 1, and else a list of their classes."""
-        classes = [np.array(endpoint.classes) for endpoint in self._model.head.endpoints]
+        classes = [np.array(task.classes) for task in self._model.head.tasks]
         if self._is_multilabel:
             return np.arange(len(classes))
         return classes[0] if len(classes) == 1 else classes
@@ -205,8 +266,8 @@ class TaGiTeDClassifier(ClassifierMixin, Supervised):
 
     @property
     def _is_multilabel(self) -> bool:
-        endpoints = self._model.head.endpoints
-        return len(endpoints) > 1 and all(endpoint.classes == [0, 1] for endpoint in endpoints)
+        tasks = self._model.head.tasks
+        return len(tasks) > 1 and all(task.classes == [0, 1] for task in tasks)
 
 
 @documented
@@ -218,7 +279,7 @@ class TaGiTeDRegressor(RegressorMixin, Supervised):
     loss: str = "quadratic"
     mode: int | str = 0
 
-    def tasks_for(self, names: list[str]) -> dict[str, Task]:
+    def _tasks_for(self, names: list[str]) -> dict[str, Task]:
         check_choice("loss", self.loss, ("quadratic", "tweedie"))
         return dict.fromkeys(names, Task(self.loss, self.mode))
 
@@ -248,20 +309,22 @@ class TaGiTeD(Supervised):
     _: KW_ONLY
     tasks: Mapping[str, Task | str] | None = None
 
-    def declared_tasks(self) -> list[str]:
+    def _task_names(self) -> list[str]:
         if not isinstance(self.tasks, Mapping) or not self.tasks:
             raise ValueError(f"tasks must map each outcome's name to its task, not {self.tasks!r}.")
         return list(map(str, self.tasks))
 
-    def tasks_for(self, names: list[str]) -> dict[str, Task]:
-        if absent := [name for name in self.declared_tasks() if name not in names]:
+    def _tasks_for(self, names: list[str]) -> dict[str, Task]:
+        if absent := [name for name in self._task_names() if name not in names]:
             raise ValueError(f"y has no column for the tasks {absent}; it has {names}.")
         tasks = (self.tasks or {}).items()
         return {str(name): task if isinstance(task, Task) else Task(task) for name, task in tasks}
 
     @property
     def classes_(self) -> dict[str, NDArray]:
-        return {e.name: np.array(e.classes) for e in self._model.head.endpoints if e.classes}
+        return {
+            task.name: np.array(task.classes) for task in self._model.head.tasks if task.classes
+        }
 
     def predict(self, X: Any) -> dict[str, NDArray]:
         """Return each task's likeliest classes or predicted values."""

@@ -27,7 +27,7 @@ class TaGiTeDSurvival(Supervised):
     _: KW_ONLY
     horizon: float | None = None
 
-    def tasks_for(self, names: list[str]) -> dict[str, Task]:
+    def _tasks_for(self, names: list[str]) -> dict[str, Task]:
         return dict.fromkeys(names, Task("survival", horizon=self.horizon))
 
     def predict(self, X: Any) -> Floats:

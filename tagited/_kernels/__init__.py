@@ -2,7 +2,7 @@
 
 from ._design import gram, matvec, rmatvec, sampled_gram
 from ._dispatch import describe_build, one_blas_thread, thread_count
-from ._margins import distinct_codes, margin, multiplicities
+from ._margins import distinct_codes, multiplicities, totals_by_code
 from ._passes import (
     FLOORS,
     apportion,
@@ -14,7 +14,7 @@ from ._passes import (
     transposed_times,
 )
 from ._phenotypes import (
-    Part,
+    NumberedRows,
     SparseTable,
     cooccurrence,
     entry_events,

@@ -23,7 +23,7 @@ def multiplicities(rows: Rows, sizes: Sequence[int], n_threads: int) -> Floats:
     return products
 
 
-def margin(rows: Rows, mode: int, size: int, n_threads: int) -> Rows:
+def totals_by_code(rows: Rows, mode: int, size: int, n_threads: int) -> Rows:
     """Return each row's total for each of its codes."""
     starts = np.append(0, distinct_codes(rows, mode, size, n_threads).cumsum())
     codes, totals = np.empty(starts[-1], np.int32), np.empty(starts[-1])

@@ -12,7 +12,7 @@ from ._passes import adding_to, busy_threads
 from ._rows import BLOCK_WORK_PER_CODE, MIN_BLOCK_WORK, Rows, split_work, waves
 
 # A part's cells, and for each of its codes a row of a `SparseTable`, or -1.
-Part = tuple[Rows, NDArray[np.int32]]
+NumberedRows = tuple[Rows, NDArray[np.int32]]
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class SparseTable:
 
 
 def sparse_loadings(
-    parts: Sequence[Part], table: SparseTable, n_shown: int, n_threads: int
+    parts: Sequence[NumberedRows], table: SparseTable, n_shown: int, n_threads: int
 ) -> Rows:
     """Return (patients, n_shown): the events that each of the first phenotypes takes."""
     lengths = np.zeros(len(parts[0][0]), np.int64)
@@ -41,7 +41,7 @@ def sparse_loadings(
     return _joined(pieces, lengths, n_shown)
 
 
-def entry_events(parts: Sequence[Part], table: SparseTable, n_threads: int) -> Floats:
+def entry_events(parts: Sequence[NumberedRows], table: SparseTable, n_threads: int) -> Floats:
     """Return the events that each entry of the table takes from all the patients."""
     total = np.zeros((len(table.lifts.counts), 1))
     if len(total):
@@ -84,7 +84,7 @@ def merge_codes(
     return homes
 
 
-def _patient_bounds(parts: Sequence[Part], n_codes: int) -> NDArray[np.int64]:
+def _patient_bounds(parts: Sequence[NumberedRows], n_codes: int) -> NDArray[np.int64]:
     indptr = np.sum([rows.indptr for rows, _ in parts], axis=0)
     return split_work(indptr, max(BLOCK_WORK_PER_CODE * n_codes, MIN_BLOCK_WORK))
 

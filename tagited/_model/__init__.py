@@ -1,25 +1,29 @@
-"""The fitted model: a frozen value that projects, scores, describes itself and is saved."""
+"""The fitted model: a frozen value, and how it scores, explains, exports and is saved."""
 
 from .counting import (
     LENGTH_POWER,
-    PAIRS,
-    REPEATS,
+    SCANTINESS,
     Counting,
+    keep_known,
     length_scales,
     length_strata,
     record_sizes,
 )
 from .covariates import (
+    TRUTHS,
+    ColumnStats,
     Covariate,
-    Summary,
-    contrasts_of,
+    covariate_columns,
     encode_covariates,
-    held_values,
     learn_covariates,
+    list_contrasts,
+    spell_truths,
+    summarise_covariates,
 )
-from .drift import DriftWarning
-from .explanations import Explanation, Reason
+from .drift import DriftWarning, UnknownCodesWarning, check_drift, list_drifts, read_patients
+from .explanations import Explanation, explain
 from .file import load_model, save_model
+from .head import Features, FittedTask, Head, Output, probabilities
 from .layout import (
     Layout,
     cosines_by_mode,
@@ -30,21 +34,21 @@ from .layout import (
     with_unit_columns,
     without_prior,
 )
-from .losses import LOSSES, Baseline, Censoring, Hazard, Logistic, Loss
-from .model import (
+from .likelihood import held_back_likelihood, log_likelihood, mix_bits
+from .losses import LOSSES, MAX_LOG_MEAN, Baseline, Censoring, Hazard, Logistic, Loss
+from .model import FitRecord, Iteration, Model, Trial, check_size
+from .phenotypes import Code, Effect, Phenotype, Phenotypes, list_phenotypes
+from .reasons import Reason, list_reasons
+from .scoring import (
     MEMBER_EVENTS,
-    Batch,
-    FitRecord,
-    Iteration,
-    Model,
-    Trial,
+    Expectations,
+    Loadings,
+    Scoring,
     as_dense,
     as_sparse,
-    check_size,
-    members_of,
-    mix_bits,
+    find_members,
+    least_member_events,
+    project_mode,
 )
-from .outputs import Endpoint, Features, Head, Output, probabilities
-from .phenotypes import SMALLEST_GROUP, Code, Effect, Phenotype, Phenotypes
-from .sparse import NO_CODE, SparseProjection, parts_with_places, project_codes_sparsely
-from .vocabulary import CodeMode, UnknownCodesWarning, Vocabulary
+from .sparse import NO_CODE, SparseProjection, number_parts, project_codes_sparsely
+from .vocabulary import CodeMode, Vocabulary

@@ -1,14 +1,25 @@
 """How a batch of new patients is unlike the training ones."""
 
+import warnings
 from collections import Counter
-from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from .covariates import Covariate, is_far_above
+import numpy as np
+
+from .._blocks import Blocks, Local
+from .._tables import texts
+from .._tensor import CountTensor, restrict
+from .covariates import Covariate, covariate_columns, exceeds_rate
+from .model import Model
+from .scoring import Scoring
 
 
 class DriftWarning(UserWarning):
     """Some patients are unlike those that the model was fitted on."""
+
+
+class UnknownCodesWarning(UserWarning):
+    """Some events have a code that the model was not fitted with."""
 
 
 class Novelty(NamedTuple):
@@ -18,32 +29,98 @@ class Novelty(NamedTuple):
     unknown_shares: float  # Σ over them of the share of their events that have an unknown code
     n_ignored: float  # events with a code that is not in the vocabulary at all
     n_events: float
-    strangers: list[tuple[int, int, Counter[str]]]  # as `Covariate.strangers` gives them
-    n_held: dict[str, int]  # by covariate
+    outliers: list[tuple[int, int, Counter[str]]]  # by covariate, from `count_outliers`
+    n_held: list[int]  # by covariate
 
-    def drifts(
-        self,
-        covariates: Sequence[Covariate],
-        expected_share: float,
-        unknown_codes: Callable[[], Counter[str]],
-    ) -> list[str]:
-        """Describe each sign that the whole batch is coded otherwise, or of another population."""
-        pairs = zip(covariates, self.strangers, strict=False)
-        found = [drift for covariate, counts in pairs if (drift := covariate.drift(*counts))]
-        if is_far_above(self.unknown_shares, self.n_patients, expected_share):
-            commonest = ", ".join(code for code, _ in unknown_codes().most_common(5))
-            share = self.unknown_shares / self.n_patients
-            found.append(
-                f"On average {share:.0%} of a patient's events have a code that the model does not "
-                f"know, where its training data would explain {expected_share:.0%}. The commonest "
-                f"are {commonest}. Check the coding system and the roll-up."
-            )
-        return found
 
-    def held(self) -> list[str]:
-        return [
-            f"For {count:,} patients, covariate {name!r} is too far outside its range in training, "
-            "and is scored as the nearer end of that range."
-            for name, count in self.n_held.items()
-            if count
-        ]
+def read_patients(
+    model: Model, X: CountTensor, for_head: bool = True, warn: bool = True
+) -> Scoring:
+    """Return the scoring of new patients, after `check_drift`."""
+    scoring = Scoring(model, X)
+    if not for_head or any(task.mode == 0 for task in model.head.tasks):
+        check_drift(model, Local(scoring), for_head, warn)
+    return scoring
+
+
+def check_drift(model: Model, scorings: Blocks[Scoring], for_head: bool, warn: bool = True) -> None:
+    """Refuse a batch that seems coded otherwise, and warn of what is lost in scoring it."""
+    novelty = Novelty(*scorings.sum(_count_novelty, for_head))
+    drifts = _describe_drifts(model, scorings, novelty)
+    if drifts and not model.allow_drift:
+        raise ValueError(
+            f"{drifts[0]} If the data is right, set allow_drift=True or give --allow-drift."
+        )
+    for message in drifts + _describe_held(model, novelty):
+        warnings.warn(message, DriftWarning, 5)
+    if novelty.n_ignored and warn:
+        warnings.warn(
+            f"{novelty.n_ignored:,.10g} of {novelty.n_events:,.10g} events have a code that "
+            "the model does not know, and are in no phenotype.",
+            UnknownCodesWarning,
+            5,
+        )
+
+
+def list_drifts(scoring: Scoring) -> list[str]:
+    """Describe the ways in which a batch is unlike the training data."""
+    novelty = _count_novelty(scoring, for_head=True)
+    model = scoring.model
+    return _describe_drifts(model, Local(scoring), novelty) + _describe_held(model, novelty)
+
+
+def _describe_drifts(model: Model, scorings: Blocks[Scoring], novelty: Novelty) -> list[str]:
+    pairs = zip(model.head.covariates, novelty.outliers, strict=False)
+    drifts = [drift for covariate, counts in pairs if (drift := covariate.describe_drift(*counts))]
+    expected = model.vocabulary.unknown_share
+    is_unlike = exceeds_rate(novelty.unknown_shares, novelty.n_patients, expected)
+    if is_unlike and any(map(np.any, model.usable)):
+        commonest = ", ".join(dict(scorings.sum(_count_unknown_codes).most_common(5)))
+        drifts.append(
+            f"On average {novelty.unknown_shares / novelty.n_patients:.0%} of a patient's events "
+            "have a code that the model does not know, where its training data would explain "
+            f"{expected:.0%}. The commonest are {commonest}. Check the coding system and the "
+            "roll-up."
+        )
+    return drifts
+
+
+def _describe_held(model: Model, novelty: Novelty) -> list[str]:
+    return [
+        f"For {count:,} patients, covariate {covariate.name!r} is too far outside its range in "
+        "training, and is scored as the nearer end of that range."
+        for covariate, count in zip(model.head.covariates, novelty.n_held, strict=False)
+        if count
+    ]
+
+
+def _count_novelty(scoring: Scoring, for_head: bool) -> Novelty:
+    events = scoring.tensor.all_events
+    has_events = events > 0
+    unknown_shares = 1 - scoring.known.all_events[has_events] / events[has_events]
+    n_ignored = 0.0
+    if unknown_shares.any():
+        is_listed = [numbers >= 0 for numbers in scoring.alignment.numbers]
+        ignored = events - restrict(scoring.tensor, is_listed).all_events
+        n_ignored = ignored[ignored > 1e-12 * events].sum()  # and not just added in another order
+    covariates = scoring.model.head.covariates if for_head else ()
+    columns = covariate_columns(covariates, scoring.X)
+    return Novelty(
+        len(unknown_shares),
+        unknown_shares.sum(),
+        n_ignored,
+        events.sum(),
+        list(map(Covariate.count_outliers, covariates, columns)),
+        list(map(np.count_nonzero, map(Covariate.is_held, covariates, columns))),
+    )
+
+
+def _count_unknown_codes(scoring: Scoring) -> Counter[str]:
+    """Count the patients who have each code that the fit did not know."""
+    patients = Counter[str]()
+    for matrix, is_usable in zip(scoring.margins, scoring.alignment.is_usable, strict=True):
+        codes = matrix.codes[~is_usable[matrix.codes]]
+        patients.update(
+            f"{matrix.modes[1]} {code!r}" for code in texts(matrix._code_labels[0][codes])
+        )
+    return patients

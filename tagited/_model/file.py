@@ -3,99 +3,135 @@
 import json
 import math
 from collections.abc import Callable
-from dataclasses import asdict, replace
 from pathlib import Path
-from types import UnionType
-from typing import Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar, cast
 from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import coo_array
 
-from .._checks import check_choice, check_number, check_whole
+from .._checks import check_number
 from .._files import replacing
-from .._tables import check_systems
-from .._tensor import checked_labels, checked_rollup, text_of
-from .._types import FilePath, Floats
-from .counting import REPEATS, Counting
-from .covariates import Covariate, contrasts_of
-from .losses import LOSSES, Baseline
+from .._tables import checked_labels, text_of
+from .._types import FilePath, Label, Position, Share
+from .counting import Counting
+from .covariates import Covariate, list_contrasts
+from .head import FittedTask, Head
+from .losses import LOSSES
+from .migrations import migrate, to_triplets
 from .model import FitRecord, Iteration, Model, Trial
-from .outputs import Endpoint, Head
 from .sparse import NO_CODE, SparseProjection
 from .vocabulary import CodeMode, Vocabulary
 
 FORMAT_VERSION = 3
 MAX_UNPACKED_BYTES = 2**30
 MAX_HEADER_BYTES = 2**27  # parsed JSON takes many times its size
-PASSES = "n_passes", "step", "least_share"
+
 Owner = TypeVar("Owner")
-# From an array's name and shape, in which None is any length, to its checked values.
-Arrays = Callable[..., Floats]
+
+
+class ModeEntry(msgspec.Struct):
+    name: str
+    codes: list[Label | None] | None
+    rollup: tuple[Annotated[int, msgspec.Meta(gt=0)] | dict[str, str | None], ...]
+    system: Literal["ICD-9-CM", "ICD-10-CM"] | None = None
+
+
+class Passes(msgspec.Struct):
+    n_passes: Annotated[int, msgspec.Meta(ge=1, le=100)]
+    step: Annotated[float, msgspec.Meta(ge=0.01, le=1)]
+    least_share: Annotated[float, msgspec.Meta(ge=0, le=0.99)]
+
+
+class Header(msgspec.Struct):
+    """All that is no array. msgspec checks each type and bound when a file is read."""
+
+    patient: str
+    parts: list[Annotated[list[ModeEntry], msgspec.Meta(min_length=1)]]
+    count_columns: tuple[str | None, ...]
+    counts_rows: tuple[bool, ...]
+    unknown_share: Share
+    counting: Counting
+    phenotype_names: list[str]
+    projection_prior: Annotated[float, msgspec.Meta(ge=1e-9, le=1)]
+    passes: Passes | None
+    length_power: Share
+    has_patient_weights: bool
+    outcomes: list[FittedTask]
+    covariates: list[Covariate]
+    history: list[Iteration]
+    stops: list[tuple[str, str]]
+    guidance: float
+    trials: list[Trial]
+    n_patients: int | None
+    n_defined: Position = 0
 
 
 def save_model(model: Model, owner: dict[str, Any], path: FilePath) -> None:
     """Write what may be shared of a model. `owner` is JSON data about its estimator."""
     model = model.shareable()
-    vocabulary, head, record = model.vocabulary, model.head, model.record
-    header = owner | {
-        "format": FORMAT_VERSION,
-        "patient": vocabulary.patient,
-        "parts": [list(map(_mode_entry, part)) for part in vocabulary.parts],
-        "count_columns": vocabulary.count_columns,
-        "unknown_share": vocabulary.unknown_share,
-        "counting": asdict(model.counting),
-        "phenotype_names": model.names,
-        "projection_prior": model.prior,
-        "volume": list(head.volume_steps),
-        "length_power": head.length_power,
-        "has_patient_weights": head.has_patient_weights,
-        "passes": model.sparse and {name: getattr(model.sparse, name) for name in PASSES},
-        "outcomes": list(map(asdict, head.endpoints)),
-        "covariates": list(map(asdict, head.covariates)),
-        "history": record.history,
-        "stops": record.stops,
-        "guidance": record.guidance,
-        "trials": record.trials,
-        "n_patients": record.n_patients,
-    }
-    text = json.dumps(header, default=_as_lists).encode()
+    vocabulary = model.vocabulary
+    head = model.head
+    sparse = model.sparse
+    record = model.record
+    header = Header(
+        vocabulary.patient,
+        [list(map(_write_mode, part)) for part in vocabulary.parts],
+        vocabulary.count_columns,
+        vocabulary.counts_rows,
+        vocabulary.unknown_share,
+        model.counting,
+        model.names,
+        model.prior,
+        Passes(sparse.n_passes, sparse.step, sparse.least_share) if sparse else None,
+        head.length_power,
+        head.has_patient_weights,
+        list(head.tasks),
+        list(head.covariates),
+        record.history,
+        record.stops,
+        record.guidance,
+        record.trials,
+        record.n_patients,
+        record.n_defined,
+    )
+    entries = owner | {"format": FORMAT_VERSION} | msgspec.to_builtins(header, enc_hook=_to_json)
+    text = json.dumps(entries, default=_to_json).encode()
     if len(text) > MAX_HEADER_BYTES:
         raise ValueError(
             f"The codes and metadata are above the limit of {MAX_HEADER_BYTES:,} bytes."
         )
-    arrays: dict[str, Any] = {
-        f"factor_{n}": _triplets(factor) for n, factor in enumerate(model.factors, 1)
-    }
-    if sparse := model.sparse:
-        arrays |= {"lifts": _triplets(sparse.lifts), "priors": sparse.priors}
-        arrays["lone"] = np.array([sparse.lone_codes, sparse.counts_repeats], np.float64)
-    arrays |= {"weights": model.weights, "prevalence": model.prevalence}
-    arrays |= {"coef": head.coef, "intercept": head.intercept, "effects": head.effects}
-    arrays |= {f"shares_{n}": shares for n, shares in enumerate(model.code_shares, 1)}
-    arrays |= {"intervals": head.intervals, "member_levels": head.member_levels}
-    arrays |= {"objective_history": record.objectives, "header": np.frombuffer(text, np.uint8)}
+    arrays = {name: value for name, value in vars(head).items() if isinstance(value, np.ndarray)}
+    arrays["header"] = np.frombuffer(text, np.uint8)
+    arrays["weights"] = model.weights
+    arrays["prevalence"] = model.prevalence
+    arrays["objective_history"] = record.objectives
+    for n, factor in enumerate(model.factors):
+        arrays[f"factor_{n + 1}"] = to_triplets(factor)
+        arrays[f"shares_{n + 1}"] = model.code_shares[n]
+    if sparse:
+        arrays["lifts"] = to_triplets(sparse.lifts)
+        arrays["priors"] = sparse.priors
+        arrays["lone"] = np.array([sparse.lone_codes, sparse.counts_repeats], float)
     with replacing(path) as draft, draft.open("wb") as file:
-        np.savez_compressed(file, **arrays)
+        np.savez_compressed(file, **cast(Any, arrays))
 
 
-def load_model(path: FilePath, own: Callable[[Model, dict[str, Any]], Owner]) -> Owner:
-    """Read a file, and return what `own` makes of its model and header."""
+def load_model(path: FilePath, wrap: Callable[[Model, dict[str, Any]], Owner]) -> Owner:
+    """Read a file, and return what `wrap` makes of its model and its header."""
     with Path(path).open("rb") as file:
         try:
-            with ZipFile(file) as archive:
-                _check_unpacked_size(archive)
-                header = json.loads(_read(archive, "header", np.uint8, (None,)).tobytes())
-
-                def arrays(name: str, *shape: int | None) -> Floats:
-                    return _read(archive, name, np.float64, shape)
-
-                contents: tuple[dict[str, Any], Arrays] = header, arrays
-                for version, migrate in enumerate([_from_format_1, _from_format_2], 1):
-                    if contents[0]["format"] == version:
-                        contents = migrate(*contents)
-                return own(_restored(*contents), header)
+            arrays = _Arrays(ZipFile(file))
+            header = json.loads(arrays["header"].tobytes())
+            migrate(header, arrays)
+            if header["format"] != FORMAT_VERSION:
+                raise ValueError(
+                    f"its format is version {header['format']!r}, and this release reads 1 to "
+                    f"{FORMAT_VERSION}."
+                )
+            return wrap(_restore(msgspec.convert(header, Header), arrays), header)
         except MemoryError:
             raise
         # zipfile, zlib, NumPy and json each have their own errors for a damaged file.
@@ -104,268 +140,164 @@ def load_model(path: FilePath, own: Callable[[Model, dict[str, Any]], Owner]) ->
             raise ValueError(f"{path} is not a valid tagited model: {cause}") from error
 
 
-def _restored(header: dict[str, Any], arrays: Arrays) -> Model:
-    if header["format"] != FORMAT_VERSION:
-        version = f"its format is version {header['format']!r}"
-        raise ValueError(f"{version}, and this release reads 1 to {FORMAT_VERSION}.")
+class _Arrays(dict[str, NDArray]):
+    """A file's arrays. Each is unpacked when it is first used, and after its size is checked."""
 
-    def array(name: str, *shape: int | None, least: float = -np.inf, gaps: bool = False) -> NDArray:
-        values = arrays(name, *shape)
-        if not ((np.abs(values) < 1e100) & (values >= least) | gaps & np.isnan(values)).all():
-            raise ValueError(f"{name} has a negative, NaN or infinite entry.")
-        return values
+    def __init__(self, archive: ZipFile) -> None:
+        self.archive = archive
+        members = archive.infolist()
+        # zipfile stops at a member's stated size only for these two methods.
+        methods = {member.compress_type for member in members}
+        _require(methods <= {ZIP_DEFLATED, ZIP_STORED}, "it is compressed otherwise than by NumPy")
+        size = sum(member.file_size for member in members)
+        _require(
+            size <= MAX_UNPACKED_BYTES, f"it is above the limit of {MAX_UNPACKED_BYTES:,} bytes"
+        )
+        size = archive.getinfo("header.npy").file_size - 1024
+        _require(size <= MAX_HEADER_BYTES, f"its header is above the limit of {MAX_HEADER_BYTES:,}")
 
-    rank, shares, parts = len(header["phenotype_names"]), list[NDArray](), []
-    check_whole("the number of phenotypes", rank, 0 if header["passes"] else 1)
-    for entries in header["parts"]:
+    def __missing__(self, name: str) -> NDArray:
+        self._peek(name)
+        with self.archive.open(f"{name}.npy") as file:
+            return np.lib.format.read_array(file)
+
+    def take(self, name: str, *shape: Any, least: float = -np.inf, gaps: bool = False) -> NDArray:
+        """In the shape, None is any length. With `gaps`, a value may be NaN."""
+        found, dtype = (self[name].shape, self[name].dtype) if name in self else self._peek(name)
+        fits = len(found) == len(shape) and all(map(lambda a, b: a in (None, b), shape, found))
+        _require(fits and dtype == np.float64, f"{name} is {dtype} of shape {found}, not {shape}")
+        array = self[name]
+        is_valid = (abs(array) < 1e100) & (array >= least) | gaps & np.isnan(array)
+        _require(is_valid.all(), f"{name} has a negative, NaN or infinite entry")
+        return array
+
+    def _peek(self, name: str) -> tuple[tuple[int, ...], np.dtype]:
+        member = self.archive.getinfo(f"{name}.npy")
+        with self.archive.open(member) as file:
+            np.lib.format.read_magic(file)
+            shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+            # Reading a member to its very end is also what verifies its checksum.
+            size = file.tell() + math.prod(shape) * dtype.itemsize
+        _require(size == member.file_size, f"{name} is cut short, or too long")
+        return shape, dtype
+
+    def take_matrix(self, name: str, *shape: int) -> coo_array:
+        """SciPy refuses an entry outside the shape."""
+        rows, columns, values = self.take(name, 3, None, least=0)
+        _require(values.all(), f"{name} has an entry that is zero")
+        return coo_array((values, (rows.astype(int), columns.astype(int))), shape)
+
+
+def _restore(header: Header, arrays: _Arrays) -> Model:
+    rank = len(header.phenotype_names)
+    shares = list[NDArray]()
+    factors = []
+    parts = []
+    for entries in header.parts:
         for entry in entries:
-            size = None if entry["codes"] is None else len(entry["codes"])
-            shares.append(array(f"shares_{len(shares) + 1}", size, least=0))
-        parts.append(tuple(map(_code_mode, entries, shares[-len(entries) :])))
-    factors = [
-        _matrix(array, f"factor_{n}", (len(mode_shares), rank)).tocsc()
-        for n, mode_shares in enumerate(shares, 1)
-    ]
-    sums = [factor.sum(axis=0) for factor in factors]
-    if not (parts and all(parts) and all(np.allclose(each[each > 0], 1) for each in sums)):
-        raise ValueError("a factor is missing, or its columns do not sum to one.")
-    check_number("unknown_share", header["unknown_share"], 0, 1)
-    check_number("projection_prior", header["projection_prior"], 1e-9, 1)
-    counts = tuple(column for _, column in zip(parts, header["count_columns"], strict=True))
-    _check_types("a column of counts", counts, str | None)
-    vocabulary = Vocabulary(str(header["patient"]), tuple(parts), counts, header["unknown_share"])
-
-    endpoints = [_endpoint(entry, len(vocabulary.modes)) for entry in header["outcomes"]]
-    covariates = list(map(_covariate, header["covariates"]))
-    n_outputs = sum(len(endpoint.outputs) for endpoint in endpoints)
-    counting = _counting(header["counting"], vocabulary)
-    volume = counting.volume_steps(vocabulary)
-    check_number("length_power", header["length_power"], 0, bool(volume))
-    if header["volume"] != list(volume):
-        raise ValueError("its terms of volume do not fit its modes.")
-    n_features = rank + len(volume) + sum(len(covariate.columns) for covariate in covariates)
-    coef, effects = array("coef", n_outputs, n_features), array("effects", n_outputs, rank)
-    n_effects = rank + len(contrasts_of(volume, covariates)[0])
-    intervals = array("intervals", n_outputs, n_effects, 2, gaps=True)
+            number = len(shares) + 1
+            shares.append(
+                arrays.take(f"shares_{number}", entry.codes and len(entry.codes), least=0)
+            )
+            factors.append(arrays.take_matrix(f"factor_{number}", len(shares[-1]), rank).tocsc())
+        parts.append(tuple(map(_read_mode, entries, shares[-len(entries) :])))
+    sums = np.concatenate([factor.sum(axis=0) for factor in factors])
+    _require(np.allclose(sums[sums > 0], 1), "a factor's columns do not sum to one")
+    _require(rank or header.passes, "it has no phenotypes")
+    is_whole = len(header.count_columns) == len(header.counts_rows) == len(parts)
+    _require(is_whole and max(header.counting.crossed, default=0) < len(parts), "it lacks a part")
+    vocabulary = Vocabulary(
+        header.patient, tuple(parts), header.count_columns, header.counts_rows, header.unknown_share
+    )
+    n_parts = len(header.counting.layout(vocabulary.layout).shapes)
+    objectives = arrays.take("objective_history", None)
     return Model(
         vocabulary,
-        counting,
+        header.counting,
         factors,
-        array("weights", len(counting.owners(vocabulary.layout)), rank, least=0),
+        arrays.take("weights", n_parts, rank, least=0),
         shares,
-        list(map(str, header["phenotype_names"])),
-        array("prevalence", rank, least=0, gaps=True),
+        header.phenotype_names,
+        arrays.take("prevalence", rank, least=0, gaps=True),
         np.zeros(rank, bool),
-        header["projection_prior"],
-        Head(
-            endpoints,
-            volume,
-            covariates,
-            coef,
-            array("intercept", n_outputs),
-            effects,
-            intervals,
-            array("member_levels", n_outputs, rank, least=0, gaps=True),
-            float(header["length_power"]),
-            bool(header["has_patient_weights"]),
-        ),
+        header.projection_prior,
+        _restore_head(header, arrays, vocabulary),
         FitRecord(
-            [Iteration(*iteration) for iteration in header["history"]],
-            [(str(stage), str(stop)) for stage, stop in header["stops"]],
-            array("objective_history", None),
-            float(header["guidance"]),
-            [Trial(*trial) for trial in header["trials"]],
-            header["n_patients"] and int(header["n_patients"]),
+            header.history,
+            header.stops,
+            objectives,
+            header.guidance,
+            header.trials,
+            header.n_patients,
+            min(header.n_defined, rank),
         ),
-        header["passes"]
-        and _sparse_projection(header["passes"], array, sum(map(len, shares)), rank),
+        _restore_projection(header.passes, arrays, vocabulary.starts[-1], rank),
     )
 
 
-def _from_format_1(header: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Arrays]:
-    """Format 1 had one optional side matrix, and the command line kept its facts as metadata."""
-    patient, *modes = header["modes"]
-    facts = header["metadata"] if "classes" in header["metadata"] else {}
-    rollup = facts.get("rollup", {})
-    entries = [
-        {"name": name, "codes": codes, "rollup": [rollup[name]] if name in rollup else []}
-        for name, codes in zip(modes, header["codes"], strict=True)
-    ]
-    try:
-        weights = [arrays("weights", None), arrays("side_weights", None)]
-    except KeyError:
-        weights = [arrays("weights", None)]
-    parts = [entries] if len(weights) == 1 else [entries[:-1], entries[-1:]]
-    for outcome in header.get("outcomes", []):
-        outcome["class_names"] = facts.get("classes", {}).get(outcome["name"])
-        outcome["is_logged"] = outcome["name"] in facts.get("logged", ())
-        del outcome["class_weights"], outcome["mean"], outcome["scale"]
-
-    def migrated_arrays(name: str, *shape: Any) -> Floats:
-        if name == "weights":  # a weight of zero did not yet take a phenotype out of the projection
-            return np.where(np.any(weights, axis=0), weights, 1e-300).reshape(shape)
-        if name.startswith("shares"):  # its factors explained each code's events
-            factor = migrated_arrays(name.replace("shares", "factor"), *shape, None)
-            events = weights[-1 if name == f"shares_{len(modes)}" else 0]
-            return factor @ events / (events.sum() or 1)
-        if name == "intervals":
-            return np.full(shape, np.nan)
-        if name in ("coef", "intercept", "effects") and "outcomes" not in header:
-            return np.empty(shape)
-        is_side = len(parts) == 2 and name == f"factor_{len(modes)}"
-        return arrays("side_factor" if is_side else name, *shape)
-
-    return {"outcomes": [], "covariates": [], "guidance": 0, "trials": []} | header | {
-        "format": 2,
-        "counting": asdict(Counting()),
-        "volume": [],
-        "n_patients": None,
-        "patient": patient,
-        "parts": parts,
-        "count_columns": [
-            facts[key] or "" if key in facts else None for key in ("count", "side_count")
-        ][: len(parts)],
-        "unknown_share": 0.6,  # it was not recorded, so allow for many rare codes
-        "stops": [(header["history"][-1][0], "tolerance" if header["converged"] else "max_iter")],
-    }, migrated_arrays
+def _restore_head(header: Header, arrays: _Arrays, vocabulary: Vocabulary) -> Head:
+    for task in header.outcomes:
+        _require(task.mode < len(vocabulary.modes), "an outcome has no mode")
+        _require(LOSSES[task.loss].has_times == bool(task.baseline), "an outcome has no hazard")
+        if task.baseline:
+            steps = np.diff([task.baseline.times, task.baseline.hazards])
+            _require((steps >= 0).all(), "a baseline hazard falls")
+            check_number("an outcome's horizon", task.horizon, 0, task.baseline.times[-1])
+    for covariate in header.covariates:
+        _require(np.less_equal(*covariate.training_range), "a covariate's range is empty")
+    rank = len(header.phenotype_names)
+    n_outputs = sum(len(task.outputs) for task in header.outcomes)
+    volume = header.counting.volume_steps(vocabulary)
+    n_effects, n_columns = np.add(rank, list_contrasts(volume, header.covariates)[1].shape)
+    return Head(
+        header.outcomes,
+        volume,
+        header.covariates,
+        arrays.take("coef", n_outputs, n_columns),
+        arrays.take("intercept", n_outputs),
+        arrays.take("effects", n_outputs, rank),
+        arrays.take("intervals", n_outputs, n_effects, 2, gaps=True),
+        arrays.take("member_levels", n_outputs, rank, least=0, gaps=True),
+        arrays.take("volume_means", len(volume)),
+        header.length_power,
+        header.has_patient_weights,
+    )
 
 
-def _from_format_2(header: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Arrays]:
-    """Format 2 had dense phenotypes alone, stored whole."""
-
-    def migrated_arrays(name: str, *shape: Any) -> Floats:
-        if name.startswith("factor"):
-            n_codes = len(arrays(name.replace("factor", "shares"), None))
-            return _triplets(arrays(name, n_codes, len(header["phenotype_names"])))
-        return np.full(shape, np.nan) if name == "member_levels" else arrays(name, *shape)
-
-    new = {"format": 3, "length_power": 0, "has_patient_weights": False, "passes": None}
-    return header | new, migrated_arrays
-
-
-def _triplets(matrix: Any) -> Floats:
-    """Return (3, nonzeros): their rows, columns and values."""
-    entries = coo_array(matrix)
-    return np.array([*entries.coords, entries.data], np.float64)
+def _restore_projection(
+    passes: Passes | None, arrays: _Arrays, n_codes: int, rank: int
+) -> SparseProjection | None:
+    if passes is None:
+        return None
+    priors = arrays.take("priors", None, least=1e-100)
+    lone_codes, counts_repeats = arrays.take("lone", 2, rank, least=NO_CODE)
+    _require(len(priors) >= rank and (lone_codes < n_codes).all(), "its projection does not fit")
+    lifts = arrays.take_matrix("lifts", n_codes, len(priors)).tocsr()
+    return SparseProjection(
+        lifts, priors, lone_codes.astype(int), counts_repeats > 0, *msgspec.structs.astuple(passes)
+    )
 
 
-def _matrix(array: Arrays, name: str, shape: tuple[int, int]) -> coo_array:
-    rows, columns, values = array(name, 3, None, least=0)
-    if not (values.all() and (rows < shape[0]).all() and (columns < shape[1]).all()):
-        raise ValueError(f"{name} has an entry that is zero, or outside its shape {shape}.")
-    return coo_array((values, (rows.astype(np.int32), columns.astype(np.int32))), shape)
+def _write_mode(mode: CodeMode) -> ModeEntry:
+    codes = None
+    if mode.codes is not None:
+        codes = [c if isinstance(c, Label | None) else text_of(c) for c in mode.codes.tolist()]
+    return ModeEntry(mode.name, codes, cast(Any, mode.rollup), cast(Any, mode.system))
 
 
-def _sparse_projection(
-    passes: dict[str, Any], array: Arrays, n_codes: int, rank: int
-) -> SparseProjection:
-    check_whole("the number of passes", passes["n_passes"], 1, 100)
-    check_number("the step of a pass", passes["step"], 0.01, 1)
-    check_number("the least share", passes["least_share"], 0, 0.99)
-    priors = array("priors", None, least=1e-100)
-    check_whole("the number of priors", len(priors), rank)
-    lone_codes, counts_repeats = array("lone", 2, rank, least=NO_CODE)
-    check_number("a lone code", lone_codes.max(initial=NO_CODE), NO_CODE, n_codes - 1)
-    lifts = _matrix(array, "lifts", (n_codes, len(priors))).tocsr()
-    return SparseProjection(lifts, priors, lone_codes.astype(np.intp), counts_repeats > 0, **passes)
+def _read_mode(entry: ModeEntry, shares: NDArray) -> CodeMode:
+    named = [code for code in entry.codes or () if code is not None]
+    checked_labels(np.array(named, object), len(named), entry.name)
+    codes = None if entry.codes is None else np.array(entry.codes, object)
+    return CodeMode(entry.name, len(shares), codes, entry.rollup, system=entry.system)
 
 
-def _mode_entry(mode: CodeMode) -> dict[str, Any]:
-    codes = None if mode.codes is None else mode.codes.tolist()
-    plain = codes and [c if isinstance(c, str | int | float | None) else text_of(c) for c in codes]
-    return {"name": mode.name, "codes": plain, "rollup": mode.rollup, "system": mode.system}
+def _require(condition: Any, fault: str) -> None:
+    if not condition:
+        raise ValueError(f"{fault}.")
 
 
-def _code_mode(entry: dict[str, Any], shares: NDArray) -> CodeMode:
-    name, codes = str(entry["name"]), entry["codes"]
-    named = [code for code in codes or [] if code is not None]
-    _check_types("a code", named, str | int | float)
-    checked_labels(np.array(named, object), len(named), name)
-    rollup = tuple(checked_rollup({name: rule}, [name])[name] for rule in entry["rollup"])
-    system = entry.get("system") and check_systems({name: entry["system"]}, [name])[name]
-    labels = None if codes is None else np.array(codes, object)
-    return CodeMode(name, len(shares), labels, rollup, system=system or None)
-
-
-def _counting(entry: dict[str, Any], vocabulary: Vocabulary) -> Counting:
-    counting = replace(Counting(**entry), crossed=tuple(entry["crossed"]))
-    _check_types("a way of counting", [counting.by_code, counting.has_roots], bool)
-    check_choice("repeats", counting.repeats, REPEATS)
-    check_choice("volume", counting.volume, ("none", "all", "known"))
-    for part in counting.crossed:
-        check_whole("a crossed part", part, 0, len(vocabulary.parts) - 1)
-    return counting
-
-
-def _endpoint(entry: dict[str, Any], n_modes: int) -> Endpoint:
-    baseline = entry.get("baseline") and Baseline(**entry["baseline"])
-    endpoint = replace(Endpoint(**entry), baseline=baseline)
-    _check_types("an outcome's name", [endpoint.name, *endpoint.spellings], str)
-    check_choice("an outcome's loss", endpoint.loss, LOSSES)
-    check_whole("an outcome's mode", endpoint.mode, 0, n_modes - 1)
-    if LOSSES[endpoint.loss].has_times != bool(baseline):
-        raise ValueError("an outcome's baseline hazard does not fit its loss.")
-    if baseline:
-        for step in np.diff([baseline.times, baseline.hazards], prepend=0).ravel():
-            check_number("a step of a baseline hazard", step, 0)
-        check_number("an outcome's horizon", endpoint.horizon, 0, baseline.times[-1])
-    if endpoint.classes is not None:
-        _check_types("a class", endpoint.classes, str | int | float)
-        check_whole("the number of classes", len(set(endpoint.classes)), 2)
-    return endpoint
-
-
-def _covariate(entry: dict[str, Any]) -> Covariate:
-    covariate = Covariate(**entry)
-    _check_types("a covariate's name", [covariate.name], str)
-    _check_types("a category", covariate.categories or [], str | int | float)
-    check_number("a covariate's mean", covariate.mean, -np.inf)
-    check_number("a covariate's scale", covariate.scale, 1e-300)
-    check_number("a covariate's floor", covariate.floor, 0)
-    check_number("the gap between a covariate's values", covariate.gap or 0, 0)
-    low, high = covariate.bounds or (0, 0)
-    check_number("a covariate's range", high - low, 0)
-    return covariate
-
-
-def _check_unpacked_size(archive: ZipFile) -> None:
-    members = archive.infolist()
-    # zipfile stops at a member's stated size only for these two methods.
-    if {member.compress_type for member in members} - {ZIP_DEFLATED, ZIP_STORED}:
-        raise ValueError("it is compressed in another way than NumPy's.")
-    size = sum(member.file_size for member in members)
-    if size > MAX_UNPACKED_BYTES:
-        raise ValueError(
-            f"it unpacks to {size:,} bytes, above the limit of {MAX_UNPACKED_BYTES:,}."
-        )
-    if archive.getinfo("header.npy").file_size > MAX_HEADER_BYTES + 1024:
-        raise ValueError(f"its header is above the limit of {MAX_HEADER_BYTES:,} bytes.")
-
-
-def _read(archive: ZipFile, name: str, dtype: type, shape: tuple[int | None, ...]) -> NDArray:
-    """Check an array's type and shape, in which None is any length, before giving it memory."""
-    member = archive.getinfo(f"{name}.npy")
-    with archive.open(member) as file:
-        if np.lib.format.read_magic(file) != (1, 0):
-            raise ValueError(f"{name} is not an array of NumPy's first format.")
-        found, _, found_type = np.lib.format.read_array_header_1_0(file)
-        fits = len(found) == len(shape) and all(map(lambda a, b: a in (None, b), shape, found))
-        if found_type != dtype or not fits:
-            raise ValueError(f"{name} is {found_type} of shape {found}, not {shape}.")
-        # Reading a member to its very end is also what verifies its checksum.
-        if file.tell() + math.prod(found) * found_type.itemsize != member.file_size:
-            raise ValueError(f"{name} is cut short, or too long.")
-        file.seek(0)
-        return np.lib.format.read_array(file)
-
-
-def _check_types(what: str, values: Any, kind: type | UnionType) -> None:
-    for value in values:
-        if not isinstance(value, kind):
-            raise ValueError(f"{what} is {value!r:.40}.")
-
-
-def _as_lists(value: Any) -> Any:
+def _to_json(value: Any) -> Any:
     if not hasattr(value, "tolist"):
         raise TypeError(f"A {type(value).__name__} cannot be saved: use JSON data in its place.")
     return value.tolist()

@@ -59,7 +59,7 @@ class Layout:
         ]
 
     @cached_property
-    def edges(self) -> Integers:
+    def edges(self) -> NDArray[np.int64]:
         """The bounds of the segments: runs of rows whose columns sum to one."""
         return np.unique([0, self._starts[-1, 0], *self._starts[:, 1:].ravel()])
 
@@ -103,10 +103,11 @@ class Layout:
     def rows(self, X: CountTensor) -> Rows:
         """Return all the parts' entries by patient. With one part, nothing is copied."""
         if len(X.parts) == 1:
-            return X.rows
+            return X._rows
         offsets = np.append(0, self._starts[-1, :-1])
         indptr = np.sum([part.indptr for part in X.parts], axis=0)
-        codes, counts = np.empty((indptr[-1], len(offsets)), np.int32), np.empty(indptr[-1])
+        codes = np.empty((indptr[-1], len(offsets)), np.int32)
+        counts = np.empty(indptr[-1])
         free = indptr[:-1]  # each patient's first place that is not yet filled
         for part, starts in zip(X.parts, self._starts, strict=False):
             lengths = np.diff(part.indptr)
@@ -120,7 +121,7 @@ class Layout:
 def rows_by_mode(X: CountTensor, mode: int) -> Rows:
     """Return the first part's entries by the rows of one mode, over a stack of the other modes."""
     if mode == 0:
-        return X.rows
+        return X._rows
     offsets = np.cumsum([0, *(X.shape[:mode] + X.shape[mode + 1 :])[:-1]], dtype=np.int64)
     own = X.codes[:, mode - 1]
     order = np.argsort(own.astype(np.min_scalar_type(X.shape[mode])), kind="stable")  # a radix sort
@@ -160,12 +161,13 @@ def without_prior(loadings: NDArray, rank: int, prior: float) -> Floats:
 def project_codes(
     X: CountTensor,
     mode: int,
-    others: list[NDArray],
+    factors: list[NDArray],
     prior: float,
     dtype: DTypeLike,
     n_threads: int | None,
 ) -> Floats:
     """Return (codes, rank): one mode's events by component, given the other modes' factors."""
+    others = factors[:mode] + factors[mode + 1 :]
     stack = np.vstack([factor / np.maximum(factor.sum(axis=0), TINY) for factor in others])
     return project(
         rows_by_mode(X, mode), kernels.padded(stack, dtype), stack.shape[1], prior, n_threads

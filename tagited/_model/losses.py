@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import expit, exprel, logit
 
-from .._types import Floats
+from .._types import Floats, NonNegative
 
 HINGE_CORNER = 0.05  # Newton's method needs max(0, z) rounded to τ softplus(z / τ), with this τ
 MAX_LOG_MEAN = 100  # far past any real score; it keeps a trial step from overflowing
@@ -130,7 +130,7 @@ class Tweedie(LogLinkLoss):
 
     def derivatives(self, targets: NDArray, scores: NDArray) -> Derivatives:
         root = self.inverse_link(scores / 2)
-        ratio = targets / root
+        ratio = np.maximum(targets, 0) / root
         return 2 * (root + ratio), root - ratio, (root + ratio) / 2
 
     def units(self, mean: float, spread: float) -> tuple[float, float]:
@@ -141,8 +141,8 @@ class Tweedie(LogLinkLoss):
 class Baseline:
     """The cumulative hazard at a score of zero, which is linear between its times."""
 
-    times: list[float]
-    hazards: list[float]
+    times: list[NonNegative]
+    hazards: list[NonNegative]
 
     def at(self, times: ArrayLike) -> Floats:
         return np.asarray(np.interp(np.asarray(times, float), self.times, self.hazards))

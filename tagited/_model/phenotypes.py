@@ -1,19 +1,16 @@
 """Phenotypes for people: the paper's Table 4."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.sparse import csc_array
 
 from .._display import bar_plot, frame_of, html_table
-from .._tensor import matching_codes, texts
-from .._types import Mask
-from .vocabulary import CodeMode
+from .model import Model
 
-SMALLEST_GROUP = 11  # a count of patients from 1 to 10 is never stored or shown
 TITLE_SHARE = 0.5  # of its mode's heaviest code, which a code in a title must weigh
 
 
@@ -24,6 +21,10 @@ class Code(NamedTuple):
     description: str
     weight: float
     lift: float
+
+    @property
+    def label(self) -> str:
+        return self.description or str(self.code)
 
 
 class Effect(NamedTuple):
@@ -60,21 +61,29 @@ class Phenotype:
 
     @property
     def title(self) -> str:
-        """Two of the codes that most of its patients have: those that are rarest elsewhere."""
-        weighed = [
-            (self.mode_shares.get(mode, 1) * code.weight, mode, code)
+        """Two of its heaviest codes: those that are rarest elsewhere, from two modes if it can."""
+        weights = {
+            (mode, code): self.mode_shares.get(mode, 1) * code.weight
             for mode, codes in self.codes.items()
             for code in codes
-            if code.weight >= TITLE_SHARE * max(each.weight for each in codes)
-        ]
-        heaviest = max((weight for weight, _, _ in weighed), default=0)
-        common = [each for each in weighed if each[0] >= TITLE_SHARE**2 * heaviest]
-        common.sort(key=lambda each: -each[0] * np.log(each[2].lift))
-        # The second comes from another mode if it can, such as the drug for a diagnosis.
-        seconds = sorted(common[1:], key=lambda each: each[1] == common[0][1])
-        marks = sorted(common[:1] + seconds[:1], key=lambda each: list(self.codes).index(each[1]))
-        title = " · ".join(code.description or str(code.code) for _, _, code in marks)
+            if code.weight >= TITLE_SHARE * codes[0].weight
+        }
+        least = TITLE_SHARE**2 * max(weights.values(), default=0)
+        candidates = [key for key in weights if weights[key] >= least]
+        candidates.sort(key=lambda key: -weights[key] * np.log(key[1].lift))
+        seconds = sorted(candidates[1:], key=lambda key: key[0] == candidates[0][0])
+        chosen = sorted(candidates[:1] + seconds[:1], key=lambda key: [*self.codes].index(key[0]))
+        title = " · ".join(code.label for _, code in chosen)
         return f"{title}, repeated" if self.counts_repeats and title else title
+
+    @property
+    def has_given_name(self) -> bool:
+        return not re.fullmatch(r"phenotype \d+", self.name)
+
+    @property
+    def heading(self) -> str:
+        """The name that it was given, or else its title."""
+        return self.name if self.has_given_name else self.title or self.name
 
     @property
     def shown_effects(self) -> dict[str, float]:
@@ -92,7 +101,7 @@ class Phenotype:
                 facts.append(f"a member's effect on {output} {effect:+.3g}")
         lines = [f"{self.name}: {', '.join(facts)}"]
         for mode, codes in self.codes.items():
-            texts = [f"{code.description or code.code} {code.weight:.0%}" for code in codes]
+            texts = [f"{code.label} {code.weight:.0%}" for code in codes]
             lines += [f"  {mode}: {', '.join(texts)}"] if texts else []
         return "\n".join(lines)
 
@@ -119,7 +128,8 @@ class Phenotypes(list[Phenotype]):
 
     def plot(self, output: str | None = None, axes: Any = None) -> Any:
         """Draw the largest effects on an output, by default the first; without one, the shares."""
-        names, output = [each.title for each in self], output or next(iter(self._outputs), None)
+        names = [each.heading for each in self]
+        output = output or next(iter(self._outputs), None)
         if output is None:
             return bar_plot(names, [each.share for each in self], "Share of events", axes)
         effects = [each.effects[output] for each in self]
@@ -150,31 +160,50 @@ def by_effect(phenotypes: Iterable[Phenotype]) -> list[Phenotype]:
     return sorted(phenotypes, key=lambda each: -abs(next(iter(each.effects.values()), each.share)))
 
 
-def leading_codes(
-    mode: CodeMode,
-    factor: csc_array,
-    has_events: Mask,
-    overall: NDArray,
-    descriptions: Mapping[Any, Any],
-    top: int,
-) -> list[list[Code]]:
-    """Return each phenotype's heaviest codes, from a (codes, rank) factor and the codes' shares."""
-    own = descriptions.get(mode.name)
-    given = own if isinstance(own, Mapping) else descriptions
-    described = [*texts(list(given.values())), ""]
-    places = matching_codes(mode.labels, list(given), mode.system)
-    if (places < 0).all():
-        described, places = mode.find_names(), np.arange(mode.size)
-    overall = np.maximum(overall, 1e-300)
-    labels = mode.labels.tolist()
+def list_phenotypes(model: Model, descriptions: Mapping[Any, Any], top: int) -> Phenotypes:
+    """Return each phenotype with its `top` codes in each mode."""
+    modes = [mode.name for mode in model.vocabulary.code_modes]
+    codes = [_list_codes(model, mode, descriptions, top) for mode in range(len(modes))]
+    events = model.weights.sum(axis=0)
+    shares = events / (events.sum() or 1)
+    mode_shares = model.weights[model.layout.part_of_mode] / np.maximum(events, 1e-300)
+    head = model.head
+    outputs = [output.name for output in head.outputs]
+    per_sd = np.dstack([head.effects, head.intervals[:, : model.rank]])
+    per_member = per_sd * head.member_levels[:, :, None]
 
-    def leading(r: int) -> list[Code]:
-        entries = slice(factor.indptr[r], factor.indptr[r + 1])
-        order = np.argsort(-factor.data[entries], kind="stable")[: top * has_events[r]]
-        rows, weights = factor.indices[entries][order], factor.data[entries][order]
-        facts = zip(
-            rows.tolist(), weights.tolist(), (weights / overall[rows]).tolist(), strict=True
+    def keyed(keys: list[str], values: Iterable[Any]) -> dict[str, Any]:
+        return dict(zip(keys, values, strict=True))
+
+    return Phenotypes(
+        Phenotype(
+            name,
+            float(shares[r]),
+            float(model.prevalence[r]),
+            keyed(outputs, per_sd[:, r, 0].tolist()),
+            keyed(modes, (by_phenotype[r] for by_phenotype in codes)),
+            keyed(outputs, map(tuple, per_sd[:, r, 1:].tolist())),
+            keyed(modes, mode_shares[:, r].tolist()),
+            keyed(outputs, map(Effect._make, per_member[:, r].tolist())),
+            bool(model.sparse and model.sparse.counts_repeats[r]),
         )
-        return [Code(labels[i], described[places[i]], weight, lift) for i, weight, lift in facts]
+        for r, name in enumerate(model.names)
+    )
 
-    return list(map(leading, range(factor.shape[1])))
+
+def _list_codes(
+    model: Model, mode: int, descriptions: Mapping[Any, Any], top: int
+) -> list[list[Code]]:
+    """Return each phenotype's heaviest codes in one mode."""
+    code_mode = model.vocabulary.code_modes[mode]
+    labels = code_mode.labels.tolist()
+    names = code_mode.describe(descriptions)
+    overall = np.maximum(model.code_shares[mode], 1e-300).tolist()
+    factor = model.factors[mode]
+    has_events = (model.weights[model.layout.part_of_mode[mode]] > 0) | bool(model.sparse)
+    found = []
+    for r, (start, stop) in enumerate(pairwise(factor.indptr)):
+        order = start + np.argsort(-factor.data[start:stop], kind="stable")[: top * has_events[r]]
+        entries = zip(factor.indices[order].tolist(), factor.data[order].tolist(), strict=True)
+        found.append([Code(labels[i], names[i], w, w / overall[i]) for i, w in entries])
+    return found

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array, vstack
 
 from .. import _kernels as kernels
-from .._kernels import Part, Rows, SparseTable
-from .._tensor import CountTensor
+from .._kernels import NumberedRows, Rows, SparseTable
+from .._tensor import CountTensor, Storage, margin
 from .._types import Floats, Integers, Mask
 from .vocabulary import Value
 
@@ -49,7 +49,9 @@ class SparseProjection(Value):
     def _ceilings(self) -> Floats:
         return np.where((self.lone_codes == NO_CODE) | self.counts_repeats, np.inf, 1)
 
-    def loadings(self, cells: Sequence[Part], totals: Sequence[Part], n_threads: int) -> Rows:
+    def project(
+        self, cells: Sequence[NumberedRows], totals: Sequence[NumberedRows], n_threads: int
+    ) -> Rows:
         """Return (patients, rank), from the cells as counted and each code's total as given."""
         parts = list(cells)
         if (self.lone_codes != NO_CODE).any():
@@ -67,16 +69,16 @@ class SparseProjection(Value):
         return replace(self, lifts=lifts, lone_codes=np.where(is_ignored, NO_CODE, self.lone_codes))
 
 
-def parts_with_places(tensors: Sequence[CountTensor], places: Sequence[NDArray]) -> list[Part]:
+def number_parts(tensors: Sequence[CountTensor], places: Sequence[NDArray]) -> list[NumberedRows]:
     """Pair each tensor with the numbers of its codes. `places` has an array for each code mode."""
     edges = pairwise(accumulate((tensor.ndim - 1 for tensor in tensors), initial=0))
     return [
-        (tensor.rows, np.concatenate(places[start:stop], dtype=np.int32))
+        (tensor._rows, np.concatenate(places[start:stop]))
         for tensor, (start, stop) in zip(tensors, edges, strict=True)
     ]
 
 
-def project_codes_sparsely(totals: csr_array, loadings: Rows) -> Floats:
+def project_codes_sparsely(X: Storage, mode: int, loadings: Rows) -> Floats:
     """Return (codes, rank): each code's events, split as its patients' events are."""
     per_event = 1 / np.maximum(loadings.sums_by_row(loadings.counts), kernels.TINY)
-    return (totals.T @ loadings.scaled(per_event).matrix).toarray()
+    return (margin(X, mode)._rows.matrix.T @ loadings.scaled(per_event).matrix).toarray()

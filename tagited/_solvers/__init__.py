@@ -1,10 +1,10 @@
 """The algorithms. `fit.py` has each method from start to end, and the folders have their steps."""
 
-from .core.privacy import patients_by_code, sum_by_person
+from .core.privacy import sum_by_person
 from .core.records import Records
 from .core.settings import MAX_RANK, Settings
 from .fit import fit_model
-from .heads.baselines import Expectations, predict_baselines
+from .heads.baselines import CodeBaseline
 from .heads.refit import refit_head
 from .heads.survival import round_down
-from .heads.tasks import Task
+from .heads.tasks import ROUNDING_ERROR, Task

@@ -1,7 +1,7 @@
 """Each method, from the patients' records to the model. docs/method.md has the mathematics."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from functools import partial
 
 from .._blocks import Blocks
 from .._kernels import one_blas_thread
@@ -13,14 +13,15 @@ from .core.settings import Settings
 from .cp_apr.assembly import assemble
 from .cp_apr.descent import descend, thin
 from .cp_apr.start import set_up
-from .heads.tasks import Encoding, Task
+from .heads.tasks import Supervision, Task
 from .paper.strength import Choice, choose_strength, guided_steps
 from .sparse.assembly import assemble_sparse
 from .sparse.cards import find_cards
-from .sparse.cohort import Cohort, read_cohort
-from .sparse.meetings import Meetings, count_meetings
+from .sparse.definitions import Defined, impose_definitions
+from .sparse.meetings import Cooccurrence, count_meetings
 from .sparse.risks import estimate_risks
 from .sparse.selection import select_phenotypes
+from .sparse.training import Training, read_training
 
 
 @one_blas_thread
@@ -32,47 +33,50 @@ def fit_model(
 ) -> Fit:
     if empty := [mode.name for mode in vocabulary.code_modes if not mode.size]:
         raise ValueError(f"X has no events to fit in {empty[0]!r}, which has no codes.")
-    encoding = Encoding.learn(records, vocabulary, requests)
+    encoding = Supervision.learn(records, vocabulary, requests)
     needs_whole = encoding.code_tasks or (settings.has_start and not settings.is_sparse)
     blocks = records if needs_whole else in_blocks(records)
     if settings.is_sparse:
-        cohort = read_cohort(blocks, vocabulary, encoding, settings)
-        return fit_sparse(cohort, count_meetings(cohort), settings)
+        training = read_training(blocks, vocabulary, encoding, settings)
+        return fit_sparse(training, count_meetings(training), settings)
     fit_dense = fit_paper if settings.method == "joint" else fit_cp_apr
     return fit_dense(blocks, vocabulary, encoding, settings)
 
 
 @one_blas_thread
-def fit_sparse(cohort: Cohort, meetings: Meetings, settings: Settings) -> Fit:
+def fit_sparse(training: Training, cooccurrence: Cooccurrence, settings: Settings) -> Fit:
     """The default: cards of codes that meet, and lone codes for the risk that those miss."""
+    refit = partial(fit_sparse, training, cooccurrence)
     log = Log(settings)
-    risks = estimate_risks(cohort, settings.guidance)
-    cards = find_cards(cohort, meetings, risks, settings, log)
-    selection = select_phenotypes(cohort, cards, risks, settings)
-    record = log.record(cohort.n_patients, risks.guidance)
-    model, loadings = assemble_sparse(cohort, selection, settings, record)
-    unguided = replace(settings, guidance=0)
-    return Fit(model, loadings, lambda: fit_sparse(cohort, meetings, unguided).model)
+    risks = estimate_risks(training, settings.guidance)
+    cards = find_cards(training, cooccurrence, risks, settings, log)
+    defined = Defined.of(training, settings)
+    if settings.definitions:
+        training, cards = impose_definitions(defined, cards, training, settings, log)
+    selection = select_phenotypes(training, cards, defined, risks, settings)
+    record = log.record(training.n_patients, risks.guidance)
+    model, loadings = assemble_sparse(training, selection, defined, settings, record)
+    return Fit(model, loadings, lambda settings: refit(settings).model)
 
 
 def fit_cp_apr(
-    records: Blocks[Records], vocabulary: Vocabulary, encoding: Encoding, settings: Settings
+    records: Blocks[Records], vocabulary: Vocabulary, encoding: Supervision, settings: Settings
 ) -> Fit:
     """Dense phenotypes that see no label, and any heads on them."""
     problem, state = set_up(records, vocabulary, encoding, settings)
     state = descend(problem, state)
     problem, state = thin(problem, state)
     model, loadings = assemble(problem, state)
-    return Fit(model, loadings, lambda: model)
+    return Fit(model, loadings, lambda _: model)
 
 
 @one_blas_thread
 def fit_paper(
-    records: Blocks[Records], vocabulary: Vocabulary, encoding: Encoding, settings: Settings
+    records: Blocks[Records], vocabulary: Vocabulary, encoding: Supervision, settings: Settings
 ) -> Fit:
     """The paper's method: dense phenotypes, fitted to the counts and the labels at once."""
     for encoder in encoding.encoders:
-        if LOSSES[loss := encoder.endpoint.loss].kernel_code is None:
+        if LOSSES[loss := encoder.task.loss].kernel_code is None:
             raise ValueError(f"The paper's method has no loss {loss!r}: use method='projected'.")
     problem, state = set_up(records, vocabulary, encoding, settings)
     if settings.guidance in (0, "auto"):
@@ -89,5 +93,5 @@ def fit_paper(
         steps = guided_steps(problem, state, choice.strength, encoding.code_tasks)
         state = problem.log.run("guide", steps)
     model, loadings = assemble(problem, state, choice.strength, choice.trials)
-    unguided = replace(settings, guidance=0)
-    return Fit(model, loadings, lambda: fit_paper(records, vocabulary, encoding, unguided).model)
+    refit = partial(fit_paper, records, vocabulary, encoding)
+    return Fit(model, loadings, lambda settings: refit(settings).model)

@@ -9,6 +9,7 @@ from .covariates import (
     read_measurements,
 )
 from .errors import MissingColumnError, TableError, shorten
+from .flags import MARKS, Flags
 from .frames import (
     column_values,
     encode,
@@ -16,17 +17,28 @@ from .frames import (
     find_columns,
     is_categorical,
     is_missing,
+    known_values,
     named_columns,
+    pad,
     read_entries,
     split_columns,
-    taken,
+    take_or_missing,
 )
-from .icd import GROUPERS, ICD_SHAPE, check_systems, find_names, is_grouper_group, standardise
+from .icd import (
+    GROUPERS,
+    ICD_9,
+    ICD_SHAPE,
+    check_systems,
+    find_names,
+    is_grouper_group,
+    split_code,
+    standardise,
+)
 from .joins import (
     MANY_PATIENTS,
     CodeIndex,
-    check_shared,
     checked_labels,
+    count_shared,
     differ_by_case,
     ids_in_index,
     is_default_index,
@@ -52,6 +64,9 @@ from .keys import (
     Role,
     clean_texts,
     cleaned,
+    is_concept_column,
+    is_named,
+    listed,
     name_key,
     read_keys,
     sort_order,
@@ -59,7 +74,7 @@ from .keys import (
     text_of,
     texts,
 )
-from .outcomes import FLAGS, THE_REST, Coding, Kind
+from .outcomes import FLAGS, THE_REST, Kind, LabelFormat
 from .rollup import (
     CODE_SHAPE,
     SEVERAL_CODES,

@@ -20,6 +20,9 @@ _PADDED = re.compile(r"0\d+")  # a postcode, not a quantity
 # What pandas, R and Arrow call a saved index, and what people call a row number, as `name_key`s.
 _SAVED_INDEX = re.compile(r"|unnamed:[0-9.]+|indexlevel[0-9]+|\.\.\.[0-9]+")
 _ROW_NAMES = re.compile(r"index|level0|obs|#|row(id|no|nr|num|number|names?)?")
+_TIME = re.compile(
+    r"\d{4}-\d\d-\d\d\b.*|-?\d+ days?,? [+]?\d+:\d\d.*|\d+:\d\d:\d\d.*"
+)  # or a duration
 _LONG_RUN = 20  # no measurement counts up from 0 or 1 for so long by chance
 # Surveys write "refused" and "don't know" as a negative number, or as 77, 98 or 999.
 _NO_ANSWER = re.compile(r"-[0-9]+|77+|88+|9+[789]")
@@ -59,6 +62,13 @@ class Spellings:
         labels = Counter({text: n for text, n in self.labels.items() if text not in MISSING})
         return self.numerals + labels + self.words
 
+    def refuse_times(self, place: str, option: str) -> None:
+        if self.words and all(map(_TIME.fullmatch, self.words)):
+            raise TableError(
+                f"{place} holds dates or durations, such as {min(self.words)}. Make them numbers, "
+                f"such as days; or if they are classes, set `{option}`."
+            )
+
     def find_classes(self) -> tuple[str, ...]:
         """Return the sorted classes, each under one of its spellings: F and f are one."""
         names = {likeness(text): text for text in sorted(self.all, reverse=True)}
@@ -66,12 +76,14 @@ class Spellings:
 
 
 def find_categories(
-    columns: Blocks[Column], is_text: bool, is_numeric: bool
+    columns: Blocks[Column], name: str, is_text: bool, is_numeric: bool
 ) -> tuple[str, ...] | None:
     """Return a covariate's categories, or None for numbers. A word among those is then refused."""
     if is_numeric:
         return None
     spellings = columns.sum(Spellings.count)
+    if not is_text:
+        spellings.refuse_times(f"Covariate {name!r}", "text")
     are_words = spellings.all and not spellings.numerals
     are_padded = any(map(_PADDED.fullmatch, spellings.numerals))
     return spellings.find_classes() if is_text or are_words or are_padded else None

@@ -175,7 +175,7 @@ def is_missing(column: NDArray) -> Mask:
     return np.ma.getmaskarray(column) | absent
 
 
-def taken(column: NDArray, rows: Integers) -> NDArray:
+def take_or_missing(column: NDArray, rows: Integers) -> NDArray:
     """Gather a column, with a missing value for row -1."""
     if not len(rows) or rows.min() >= 0:
         return column[rows]
@@ -188,3 +188,12 @@ def _as_array(values: Any) -> NDArray:
 
 def _as_objects(values: list) -> NDArray:
     return np.fromiter(values, object, len(values))
+
+
+def pad(array: NDArray, size: int, fill: float) -> NDArray:
+    """Return a copy of an array that is extended to at least this size."""
+    return np.concatenate([array, np.full(max(size - len(array), 0), fill, array.dtype)])
+
+
+def known_values(column: NDArray) -> NDArray:
+    return np.ma.getdata(column)[~is_missing(column)]

@@ -66,13 +66,13 @@ class CodeIndex:
             position = self._loosened[loosen].get(loosen(wanted[i]), -1)
             if position >= 0 and not self._standardise:
                 pair = wanted[i], self._texts[position]
-                is_doubtful = (position in exact or self._uses_case) and may_differ_by_case(*pair)
+                is_doubtful = (position in exact or self.uses_case) and may_differ_by_case(*pair)
                 position = -1 if is_doubtful or differ_by_case(*pair) else position
             positions[i] = position
         return positions
 
     @cached_property
-    def _uses_case(self) -> bool:
+    def uses_case(self) -> bool:
         return any(_is_mixed_case(text) and _COMPACT_CODE.fullmatch(text) for text in self._texts)
 
     @cached_property
@@ -163,13 +163,15 @@ def matching_ids(ids: Any, others: Any, source: str, strict: bool = False) -> In
     return positions_of([respelled.get(key, key) for key in ids], others) if respelled else rows
 
 
-def check_shared(ids: Any, others: Any, n_shared: int, source: str) -> None:
-    """Refuse a join that found nobody."""
+def count_shared(ids: Any, others: Any, rows: Integers, source: str) -> int:
+    """Return how many of the ids a join found among the others, and refuse it if none."""
+    n_shared = int((rows >= 0).sum())
     if len(ids) and len(others) and not n_shared:
         raise TableError(
             f"{source} shares no patient with the cohort: its ids look like {str(others[0])!r}, "
             f"and the cohort's like {str(ids[0])!r}."
         )
+    return n_shared
 
 
 def is_default_index(index: Any) -> bool:

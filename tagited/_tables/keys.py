@@ -3,7 +3,7 @@
 import datetime
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, Literal
@@ -54,6 +54,11 @@ class Labelled:
 def name_key(name: str) -> str:
     """Return what a column's name is matched by: `Patient ID` finds `patient_id`."""
     return re.sub(r"[\s_\-\"'\ufeff]", "", unicodedata.normalize("NFKC", name)).casefold()
+
+
+def is_named(name: str, names: Iterable[str]) -> bool:
+    """Whether a column's name is among some others, by its `name_key`."""
+    return name_key(name) in map(name_key, names)
 
 
 def is_null(cell: Any) -> bool:
@@ -111,7 +116,7 @@ def clean_texts(cells: Any) -> list[str]:
 def read_keys(spellings: Sequence[str], column: str, role: Role) -> tuple[list[str], NDArray]:
     """Return the key of each of a column's `cleaned` cells, and 0 or the reason why it has none."""
     header = name_key(column)
-    is_concept = role == "code" and header.endswith("conceptid")  # OMOP's are numbers
+    is_concept = role == "code" and is_concept_column(column)
     no_key = UNKNOWN if is_concept else _NO_KEY[role]
     keys = list(spellings)
     reasons = np.zeros(len(keys), np.int32)
@@ -171,3 +176,16 @@ def sort_order(keys: Sequence[str]) -> Integers:
 def sorted_keys(keys: set[str]) -> NDArray:
     listed = list(keys)
     return np.array(listed, dtype=object)[sort_order(listed)]
+
+
+def listed(values: Any) -> list[str]:
+    """Return an option that takes one value or several as a list of text."""
+    if hasattr(values, "to_pylist"):
+        values = values.to_pylist()
+    several = isinstance(values, Collection) and not isinstance(values, str | bytes)
+    return clean_texts(list(values) if several else [values])
+
+
+def is_concept_column(name: str) -> bool:
+    """Whether it holds OMOP's concepts, which are numbers, with 0 for unmapped."""
+    return name_key(name).endswith("conceptid")

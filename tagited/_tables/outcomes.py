@@ -1,6 +1,6 @@
 """What a column of outcomes means.
 
-Its `Coding` is worked out from sums over blocks of rows, so a cluster reads it as one machine does.
+Its `LabelFormat` follows from sums over blocks of rows, so a cluster reads it as one machine does.
 """
 
 import re
@@ -30,7 +30,7 @@ THE_REST = "not {}"  # the name of all the other classes
 
 
 @dataclass(frozen=True)
-class Coding:
+class LabelFormat:
     """How a column's cells become values. A binary one has the negative class first."""
 
     kind: Kind
@@ -52,6 +52,7 @@ class Coding:
         if kind == "multiclass":
             return cls(kind, spellings.find_classes(), "words")
 
+        spellings.refuse_times(place, "kind")
         positive = None if positive is None else text_of(positive)
         is_open = kind is None and positive is None
         cells = _classify_cells(spellings, kind, positive)

@@ -1,17 +1,24 @@
-"""The sparse count tensor, and the rules for its labels that the layers above use with it."""
+"""The sparse count tensor, and the operations on it that the layers above share."""
 
-from .._tables import (
-    checked_labels,
-    checked_rollup,
-    column_values,
-    is_missing,
-    likeness,
-    matching_codes,
-    name_key,
-    named_columns,
-    text_of,
-    texts,
+from .alignment import match_rows, pop_ids
+from .count_tensor import CountTensor, as_tensor, describe_size
+from .leaks import refuse_leaks
+from .operations import (
+    code_axes,
+    drop_unused_codes,
+    join_parts,
+    keep_entries,
+    margin,
+    margins,
+    merge_unpaired,
+    narrow,
+    recode,
+    recount,
+    regroup,
+    restrict,
+    split_by_part,
+    split_unpaired,
+    stack_margins,
 )
-from ._count_tensor import CountTensor, Origin, as_tensor, joined_parts
-from ._leaks import refuse_leaks
-from ._tally import Entries, Tally, merge, select
+from .storage import BLANK, Origin, Storage, Tensor
+from .tally import Entries, Tally, merge, select

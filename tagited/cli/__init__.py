@@ -15,6 +15,7 @@ from importlib import import_module
 
 from threadpoolctl import threadpool_limits
 
+from .._model import UnknownCodesWarning
 from ._console import note
 from ._parser import build_parser
 
@@ -30,8 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             threadpool_limits(vars(args).get("threads"), "blas"),  # the baselines' threads
             warnings.catch_warnings(),
         ):
-            warnings.filterwarnings("ignore", "The stage")  # the report says so, in its own words
-            warnings.filterwarnings("ignore", ".* the model does not know")  # so does each command
+            warnings.simplefilter("ignore", UnknownCodesWarning)  # the commands count them
             warnings.showwarning = lambda message, *_, **__: note(str(message))
             command.run(args)
         sys.stdout.flush()
@@ -52,8 +52,12 @@ def _one_line(error: Exception, args: Namespace) -> str:
         return f"out of memory. {error}".strip()
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}."
-    # The readers name their Python arguments, most of which have an option here.
-    text = re.sub(r"`(\w+)`", lambda n: f"--{n[1]}" if n[1] in vars(args) else n[0], str(error))
+
+    def spell(argument: re.Match[str]) -> str:
+        """The library's messages put an argument in backticks. Most have an option here."""
+        return f"--{argument[1].replace('_', '-')}" if argument[1] in args else argument[0]
+
+    text = re.sub(r"`(\w+)`", spell, str(error))
     return " ".join(text.split())
 
 

@@ -5,22 +5,9 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from .._versions import __version__
-from ._options import (
-    ASSIGNMENTS,
-    REPEATED,
-    add_cohort_options,
-    add_rollup_option,
-    add_row_options,
-    add_run_options,
-    add_study_options,
-    add_systems_option,
-    add_table_options,
-    assignment,
-    at_least,
-    names,
-)
+from ._options import assignment, at_least, guidance, names, numbers, rank, ranks, weights
 
-EXAMPLE = """\
+COHORT_HELP = """\
 A table is its files, then KEY=VALUE words. Each needs patient=COL and, but for --persons, date=COL.
 where=COL:VALUE,VALUE reads only some rows, and without=COL:VALUE,VALUE leaves some out.
 
@@ -44,258 +31,262 @@ example:
     --outcome stays.csv patient=id date=admitted name=stay \\
     --prediction-days 180 --follow-up-end 2024-12-31 --out cohort
 """
+# Kinds of option, as arguments of `add_argument`.
+REPEATED: dict[str, Any] = {"action": "append", "default": []}
+ASSIGNMENTS = REPEATED | {"type": assignment}
+NAMES = {"type": names, "action": "extend", "default": []}
+COUNT = {"type": at_least(1)}
+SWITCH = {"action": argparse.BooleanOptionalAction}
 
 
-def build_parser() -> argparse.ArgumentParser:
-    """The parsed `command` names the module whose `run` takes the arguments."""
-    parser = _Parser(prog="tagited", description="Readable phenotypes that predict an outcome.")
-    parser.add_argument("--version", action="version", version=f"tagited {__version__}")
-    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for add in (
-        _add_demo,
-        _add_cohort,
-        _add_fit,
-        _add_predict,
-        _add_validate,
-        _add_refit,
-        _add_rename,
-        _add_evaluate,
-    ):
-        add(subparsers)
-    return parser
+class Parser(argparse.ArgumentParser):
+    """Each option goes into the section of the help that was begun last."""
 
-
-class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: error: {message} (see {self.prog} --help)\n")
 
+    def section(self, title: str) -> None:
+        self.group = self.add_argument_group(title)
 
-def _add_demo(subparsers: Any) -> None:
-    summary = "fit and report on a synthetic cohort; needs no files"
-    parser = subparsers.add_parser("demo", help=summary, description=summary)
-    add = parser.add_argument
-    add("--out", type=Path, default="tagited-demo", metavar="DIR", help="default: tagited-demo")
-    add("--rank", type=rank, default="auto", metavar="K", help="phenotypes (default: auto)")
-    add_run_options(parser)
-    parser.set_defaults(command="demo")
+    def option(self, usage: str, summary: str, kind: Any = (), **more: Any) -> None:
+        """Add an option such as "--rank K", a flag such as "--unpaired", or a positional."""
+        name, _, metavar = usage.partition(" ")
+        options = dict(kind, **more) or {"action": "store" if metavar else "store_true"}
+        if metavar.startswith("{"):
+            options["choices"] = metavar.strip("{}").split(",")
+        elif metavar:
+            options["metavar"] = metavar
+        getattr(self, "group", self).add_argument(name, help=summary, **options)
 
 
-def _add_cohort(subparsers: Any) -> None:
-    summary = "build events and labels from dated tables"
-    parser = subparsers.add_parser(
-        "cohort",
-        help=summary,
-        description=summary,
-        epilog=EXAMPLE,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
+def build_parser() -> Parser:
+    """The parsed `command` names the module whose `run` takes the arguments."""
+    parser = Parser(prog="tagited", description="Readable phenotypes that predict an outcome.")
+    parser.add_argument("--version", action="version", version=f"tagited {__version__}")
+    commands = parser.add_subparsers(
+        title="commands", metavar="COMMAND", dest="command", required=True
     )
-    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="for the tables")
-    a_table = {"nargs": "+", "metavar": ("FILE", "KEY=VALUE")}
-    a_date = {"nargs": "+", "metavar": ("DATE|FILE", "KEY=VALUE")}
-
-    group = parser.add_argument_group("events")
-    add = group.add_argument
-    add("--events", **a_table, action="append", required=True, help="once for each kind of code")
-    add("--index-date", **a_date, required=True, help="the last day that is observed")
-    add("--observation-days", type=at_least(1), required=True, metavar="N", help="days observed")
-    pairing = group.add_mutually_exclusive_group().add_argument
-    pairing("--same-visit", action="store_true", help="pair the rows of one visit")
-    pairing("--within-days", type=at_least(0), metavar="K", help="pair rows at most K days apart")
-    add("--unit", choices=["pair", "visit", "day", "patient"], help="what a pairing counts")
-    add("--timezone", metavar="ZONE", help="of the times that state none, as America/New_York")
-    add_rollup_option(add)
-
-    add = parser.add_argument_group("patients").add_argument
-    add("--persons", **a_table, help="for age at the index date, and other covariates")
-    add("--prior-days", type=at_least(1), metavar="N", help="least days observed by the index date")
-    add("--observed-from", **a_table, help="when observation began (default: at the first row)")
-    add("--exclude", **a_table, **REPEATED, help="earlier events that exclude")
-
-    add = parser.add_argument_group("outcome (leave it out for patients to score)").add_argument
-    add("--outcome", **a_table, help="a row for each occurrence")
-    add("--competing", **a_table, help="a row for each event that rules it out, such as death")
-    add("--gap-days", type=at_least(0), default=0, metavar="N", help="days skipped (default: 0)")
-    add("--prediction-days", type=at_least(1), metavar="N", help="days in which it counts")
-    add("--follow-up-end", **a_date, help="the last day on which it would be recorded")
-    add_table_options(parser, dates=True)
-    parser.set_defaults(command="cohort")
-
-
-def _add_fit(subparsers: Any) -> None:
-    summary = "fit phenotypes that predict an outcome, and report on them"
-    parser = subparsers.add_parser("fit", help=summary, description=summary)
-    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="for the results")
-    add_cohort_options(parser)
-
-    add = parser.add_argument_group("tasks").add_argument
-    add_study_options(add)
-    add(
-        "--loss",
-        choices=["log", "hinge", "survival", "quadratic", "tweedie"],
-        help="default: by the outcome and its follow-up",
-    )
-    add(
-        "--log-target",
-        action="store_true",
-        help="fit log(1 + y) for the numeric outcomes: a typical value, not the mean",
-    )
-    add("--class-weight", **REPEATED, metavar="[COL=]WEIGHTS", help="balanced, or as yes:5,no:1")
-    add(
-        "--code-labels",
-        **ASSIGNMENTS,
-        metavar="MODE=FILE",
-        help="labels for a mode's codes: a table with a column named like the mode",
-    )
-    add("--code-target", **ASSIGNMENTS, metavar="MODE=COL", help="the labels' column there")
-
-    add = parser.add_argument_group("model").add_argument
-    add("--rank", type=rank, default="auto", metavar="K", help="phenotypes (default: auto)")
-    add("--repeats", choices=["auto", "once", "damped", "all"], help="what repeats count for")
-    add("--pairs", choices=["auto", "linked", "crossed"], help="whether a row's codes go together")
-    _add_method(add)
-    add("--min-weight", type=weights, metavar="W[,W]", help="a code weighs 0 or at least this")
-    add("--distinctness", type=float, metavar="D", help="penalty on shared codes: 0.1 is mild")
-    add(
-        "--phenotype",
-        **ASSIGNMENTS,
-        metavar="NAME=CODE,CODE",
-        help="grow a phenotype from these codes; may be repeated",
-    )
-
-    add = parser.add_argument_group("report").add_argument
-    add("--descriptions", **REPEATED, metavar="[MODE=]FILE", help="a table of code and description")
-    add("--title", default="Phenotype report", metavar="TEXT", help="the page's heading")
-    add_run_options(parser)
-    parser.set_defaults(command="fit")
-
-
-def _add_method(add: Any) -> None:
-    add("--method", choices=["projected", "joint"], help="default: projected")
-    add("--guidance", type=guidance, metavar="G", help="auto (default), or a strength from 0")
-    add("--max-iter", type=at_least(1), metavar="N", help="limit on each stage's iterations")
-
-
-def guidance(text: str) -> str | float:
-    return text if text == "auto" else float(text)
-
-
-def weights(text: str) -> float | list[float]:
-    values = numbers(text)
-    return values[0] if len(values) == 1 else values
-
-
-def _add_predict(subparsers: Any) -> None:
-    summary = "score patients with a saved model; writes CSV to standard output"
-    parser = subparsers.add_parser("predict", help=summary, description=summary)
-    _add_saved_model(parser)
-    add = parser.add_argument
-    add("--mode", metavar="MODE", help="score this mode's codes instead of the patients")
-    add("--loadings", action="store_true", help="add each phenotype's events as columns")
-    add("--reasons", type=at_least(1), metavar="N", help="add what raises each score most")
-    add("--times", type=numbers, metavar="T,T", help="for a time to event, add the risks by then")
-    add("--allow-drift", action="store_true", help="score patients unlike the training ones")
-    add_run_options(parser, seed=False)
-    parser.set_defaults(command="predict")
-
-
-def _add_evaluate(subparsers: Any) -> None:
-    summary = "compare with the paper's baselines and the raw codes, or compare ranks"
-    parser = subparsers.add_parser("evaluate", help=summary, description=summary)
-    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="for the results")
-    add_cohort_options(parser)
-
-    add = parser.add_argument_group("evaluation").add_argument
-    add("--ranks", type=ranks, metavar="K,K", help="default: 10,25,50; the paper's reach 200")
-    add("--folds", type=at_least(2), metavar="N", help="default: 3; the paper has 10")
-    add("--compare", type=names, metavar="A,B", help="only these methods, as CP-APR,TaGiTeD-Log")
-    add("--resamples", type=at_least(1), metavar="N", help="for the intervals (default: 1000)")
-    add("--log-target", action="store_true", help="evaluate log(1 + y) for numeric outcomes")
-    add("--loss", choices=["log", "survival"], help="take an event as a class, or with its time")
-    add_study_options(add, horizon=False)
-
-    add = parser.add_argument_group("choosing a rank").add_argument
-    add(
-        "--choose-rank",
-        action="store_true",
-        help="give likelihood, accuracy and stability by K instead (default K: 5,10,15,25,50)",
-    )
-    add("--seeds", type=at_least(2), metavar="N", help="fits of each rank (default: 3)")
-
-    add = parser.add_argument_group("model").add_argument
-    _add_method(add)
-    add_run_options(parser)
-    parser.set_defaults(command="evaluate", horizon=None, class_weight=[])
-
-
-def ranks(text: str) -> list[int]:
-    return list(map(at_least(1), names(text)))
-
-
-def _add_saved_model(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("model", metavar="MODEL", help="a model.npz")
-    add(
-        "events",
-        nargs="+",
-        metavar="EVENTS",
-        help="a table with the columns that the model was fitted on",
-    )
-    add("--covariates", metavar="FILE", help="needed if the model has covariates")
-    add("--side", **REPEATED, metavar="FILE", help="for each part in its own file")
-    add("--count", metavar="COL", help="add up this column (default: the model's)")
-    add_systems_option(add)
-    add_row_options(parser)
-    add_table_options(parser)
-
-
-def _add_new_labels(subparsers: Any, command: str, summary: str) -> argparse.ArgumentParser:
-    parser = subparsers.add_parser(command, help=summary, description=summary)
-    _add_saved_model(parser)
-    add = parser.add_argument
-    add("--labels", required=True, metavar="FILE", help="outcomes by patient id")
-    add("--out", type=Path, required=True, metavar="DIR", help="for the results")
-    add("--target", type=names, metavar="COL[,COL]", help="default: named as the model's outcomes")
-    add("--positive", **REPEATED, metavar="[COL=]CLASS", help="default: the model's")
-    add_study_options(add)
-    add_run_options(parser)
-    parser.set_defaults(command=command)
+    for add in (demo, cohort, fit, validate, predict, export, refit, rename, evaluate):
+        summary = add.__doc__
+        add(commands.add_parser(add.__name__, help=summary, description=summary))
     return parser
 
 
-def _add_validate(subparsers: Any) -> None:
-    summary = "measure a saved model on new labelled patients"
-    add = _add_new_labels(subparsers, "validate", summary).add_argument
-    add(
-        "--group",
-        type=names,
-        action="extend",
-        default=[],
-        metavar="COL[,COL]",
-        help="subgroups, from the labels or the covariates",
-    )
-    add("--thresholds", type=numbers, metavar="P,P", help="default: 0.05,0.1,0.2,0.3,0.5")
-    add("--title", default="Validation", metavar="TEXT", help="the page's heading")
+def demo(parser: Parser) -> None:
+    """Fit and report on a synthetic cohort. It needs no files."""
+    parser.option("--out DIR", "default: tagited-demo", type=Path, default="tagited-demo")
+    parser.option("--rank K", "phenotypes (default: auto)", type=rank, default="auto")
+    _add_run(parser)
 
 
-def _add_refit(subparsers: Any) -> None:
-    _add_new_labels(
-        subparsers, "refit", "fit a saved model's head to new patients; its phenotypes stay"
-    )
+def cohort(parser: Parser) -> None:
+    """Build events and labels from dated tables."""
+    parser.epilog = COHORT_HELP
+    parser.formatter_class = argparse.RawDescriptionHelpFormatter
+    add = parser.option
+    table = {"nargs": "+", "metavar": ("FILE", "KEY=VALUE")}
+    date = {"nargs": "+", "metavar": ("DATE|FILE", "KEY=VALUE")}
+    _add_out(parser)
+    parser.section("events")
+    add("--events", "once for each kind of code", table, action="append", required=True)
+    add("--index-date", "the last day that is observed", date, required=True)
+    add("--observation-days N", "days observed", COUNT, required=True)
+    add("--same-visit", "pair the rows of one visit")
+    add("--within-days K", "pair rows at most K days apart", type=at_least(0))
+    add("--unit {pair,visit,day,patient}", "what a pairing counts")
+    add("--timezone ZONE", "of the times that state none, as America/New_York")
+    _add_codes(parser)
+    parser.section("patients")
+    add("--persons", "for age at the index date, and other covariates", table)
+    add("--prior-days N", "least days observed by the index date", COUNT)
+    add("--observed-from", "when observation began (default: at the first row)", table)
+    add("--exclude", "earlier events that exclude", table | REPEATED)
+    parser.section("outcome (leave it out for patients to score)")
+    add("--outcome", "a row for each occurrence", table)
+    add("--competing", "a row for each event that rules it out, such as death", table)
+    add("--gap-days N", "days skipped (default: 0)", type=at_least(0), default=0)
+    add("--prediction-days N", "days in which it counts", COUNT)
+    add("--follow-up-end", "the last day on which it would be recorded", date)
+    _add_files(parser)
+    add("--dayfirst", "01/02/2024 is in February", SWITCH)
 
 
-def _add_rename(subparsers: Any) -> None:
-    summary = "name phenotypes in a model and its report, without a refit"
-    parser = subparsers.add_parser("rename", help=summary, description=summary)
-    parser.add_argument("folder", type=Path, metavar="DIR", help="what `fit` wrote")
-    parser.add_argument(
-        "names", type=assignment, nargs="+", metavar="OLD=NEW", help='as "3=Asthma"'
-    )
-    parser.set_defaults(command="rename")
+def fit(parser: Parser) -> None:
+    """Fit phenotypes that predict an outcome, and report on them."""
+    add = parser.option
+    _add_training(parser)
+    add("--loss {log,hinge,survival,quadratic,tweedie}", "default: by the outcome")
+    add("--horizon T", "the time by which risks are stated", type=float)
+    add("--class-weight [COL=]WEIGHTS", "balanced, or as yes:5,no:1", REPEATED)
+    add("--code-labels MODE=FILE", "a table with a column named like the mode", ASSIGNMENTS)
+    add("--code-target MODE=COL", "its column of labels for the codes", ASSIGNMENTS)
+    _add_method(parser)
+    add("--definitions FILE", "fit these phenotypes: a reviewed phenotypes.csv, or a code list")
+    add("--rank K", "phenotypes (default: auto)", type=rank, default="auto")
+    add("--repeats {auto,once,damped,all}", "what repeats count for")
+    add("--pairs {auto,linked,crossed}", "whether a row's codes go together")
+    add("--min-weight W[,W]", "a code weighs 0 or at least this", type=weights)
+    add("--distinctness D", "penalty on shared codes: 0.1 is mild", type=float)
+    add("--phenotype NAME=CODE,CODE", "grow a phenotype from these codes", ASSIGNMENTS)
+    parser.section("report")
+    add("--descriptions [MODE=]FILE", "a table of code and description", REPEATED)
+    add("--title TEXT", "the page's heading", default="Phenotype report")
 
 
-def numbers(text: str) -> list[float]:
-    return list(map(float, names(text)))
+def validate(parser: Parser) -> None:
+    """Measure a saved model on new patients: its accuracy, or without labels their drift."""
+    add = parser.option
+    _add_new_labels(parser, required=False)
+    add("--group COL,COL", "subgroups, from the labels or the covariates", NAMES)
+    add("--compare COL,COL", "other scores, from the labels or the covariates", NAMES)
+    add("--thresholds P,P", "default: 0.05,0.1,0.2,0.3,0.5", type=numbers)
+    add("--title TEXT", "the page's heading", default="Validation")
 
 
-def rank(text: str) -> str | int:
-    return text if text == "auto" else at_least(1)(text)
+def predict(parser: Parser) -> None:
+    """Score patients with a saved model, as CSV on standard output."""
+    add = parser.option
+    _add_new_patients(parser)
+    parser.section("output")
+    add("--ranked", "sort by the first score, highest first")
+    add("--top N", "keep only the N highest", COUNT)
+    add("--members NAME", "keep only the members of this phenotype")
+    add("--reasons N", "add what raises each score most", COUNT)
+    add("--descriptions [MODE=]FILE", "for those; by default the fit's", REPEATED)
+    add("--loadings", "add each phenotype's events as columns")
+    add("--times T,T", "for a time to event, add the risks by then", type=numbers)
+    add("--mode MODE", "score this mode's codes instead of the patients")
+    add("--allow-drift", "score patients unlike the training ones")
+
+
+def export(parser: Parser) -> None:
+    """Write a saved model as one SQL query, on standard output."""
+    add = parser.option
+    add("model MODEL", "a model.npz")
+    add("--sql DIALECT", "duckdb, sqlite, postgres, or another of SQLGlot's", required=True)
+    add("--table NAME", "the table of events (default: events)", default="events")
+    add("--covariates NAME", "the table of covariates (default: that of events)")
+    add("--count COL", "add up this column (default: the model's)")
+    add("--loadings", "add each phenotype's events as columns")
+
+
+def refit(parser: Parser) -> None:
+    """Fit a saved model's head to new patients. Its phenotypes stay."""
+    _add_new_labels(parser, required=True)
+
+
+def rename(parser: Parser) -> None:
+    """Name phenotypes in a model and its report, without a refit."""
+    parser.option("folder DIR", "what `fit` wrote", type=Path)
+    parser.option("names OLD=NEW", 'as "3=Asthma"', type=assignment, nargs="+")
+
+
+def evaluate(parser: Parser) -> None:
+    """Compare with the paper's baselines and the raw codes, or compare ranks."""
+    add = parser.option
+    _add_training(parser)
+    add("--loss {log,survival}", "take an event as a class, or with its time")
+    _add_method(parser)
+    parser.section("evaluation")
+    add("--ranks K,K", "default: 10,25,50; the paper's reach 200", type=ranks)
+    add("--folds N", "default: 3; the paper has 10", type=at_least(2))
+    add("--compare A,B", "only these methods, as CP-APR,TaGiTeD-Log", type=names)
+    add("--resamples N", "for the intervals (default: 1000)", COUNT)
+    add("--choose-rank", "give likelihood, accuracy and stability by K (default: 5,10,15,25,50)")
+    add("--seeds N", "its fits of each rank (default: 3)", type=at_least(2))
+
+
+def _add_out(parser: Parser) -> None:
+    parser.option("--out DIR", "for the results", type=Path, required=True)
+
+
+def _add_run(parser: Parser) -> None:
+    parser.option("--seed N", "random seed (default: 0)", type=at_least(0), default=0)
+    parser.option("--threads N", "threads to use (default: all allowed)", COUNT)
+
+
+def _add_codes(parser: Parser, rollup: bool = True) -> None:
+    parser.option("--systems MODE=SYSTEM", "ICD-9-CM or ICD-10-CM", ASSIGNMENTS)
+    if rollup:
+        summary = "group codes by N characters, as AHRQ does, or by a table of code and group"
+        parser.option("--rollup MODE=N|CCS|CCSR|FILE", summary, ASSIGNMENTS)
+
+
+def _add_files(parser: Parser) -> None:
+    add = parser.option
+    parser.set_defaults(dayfirst=None)
+    parser.section("files that are ambiguous")
+    add("--encoding NAME", "code page of text files, as cp1251")
+    add("--decimal MARK", "'.' or ','", choices=[".", ","])
+    add("--missing TEXT", "a value that stands for an empty cell", REPEATED)
+    add("--quotes", "double quotes enclose cells", SWITCH)
+    add("--split COL=MARK", "its cells list several codes", ASSIGNMENTS)
+    add("--verbatim", "each cell is one code, exactly as it is spelled")
+
+
+def _add_patients(parser: Parser) -> None:
+    """Add what every command that reads patients has."""
+    add = parser.option
+    add("events EVENTS", "CSV, Parquet, Excel, Stata, SAS or a zip; several are one", nargs="+")
+    add("--count COL", "add up this column (default: the model's, or count the rows)")
+    add("--covariates FILE", "age, sex and the like, by patient id")
+    add("--side FILE", "one more kind of code, by patient id", REPEATED)
+    _add_run(parser)
+    parser.section("choosing rows, in each table that has the column")
+    add("--where COL=V,V", "read only these rows; * is any text", ASSIGNMENTS)
+    add("--without COL=V,V", "leave out these rows", ASSIGNMENTS)
+    add("--first-rows", "read only each patient's first row of EVENTS")
+    _add_files(parser)
+
+
+def _add_labels(parser: Parser, required: bool = False) -> None:
+    add = parser.option
+    parser.section("outcomes")
+    add("--labels FILE", "outcomes by patient id", required=required)
+    add("--target COL,COL", "the outcomes' columns", NAMES)
+    add("--positive [COL=]CLASS", "default: the model's, or else yes, true or 1", REPEATED)
+    add("--time [OUTCOME=]COL", "times to the event or last contact", REPEATED)
+    add("--weight COL", "the labels' column of patients' weights")
+
+
+def _add_training(parser: Parser) -> None:
+    add = parser.option
+    _add_out(parser)
+    add("--modes A,B,C", "the id column, then the codes", type=names, required=True)
+    _add_patients(parser)
+    parser.section("codes and covariates")
+    add("--columns MODE=COLS", "each holds a code, as dx1..dx25", ASSIGNMENTS)
+    add("--flags MODE=COLS", "each is a code, as aspirin..warfarin", ASSIGNMENTS)
+    add("--yes V,V", "the values of those flags that count", type=names)
+    add("--counted", "a number in those flags is a count")
+    add("--unpaired", "the codes of one row are not linked")
+    _add_codes(parser)
+    add("--min-patients N", "leave out rarer codes", COUNT, default=1)
+    add("--side-code COL", "the code's column, for each --side", REPEATED)
+    add("--side-count [CODE=]COL", "add up this column there", REPEATED)
+    add("--covariate-columns A,B", "which covariates (default: all)", type=names)
+    add("--text A,B", "numbers that are categories", NAMES)
+    add("--numeric A,B", "numbers, however they look", NAMES)
+    _add_labels(parser)
+    add("--kind [COL=]KIND", "binary, multiclass or numeric", REPEATED)
+    add("--log-target", "take log(1 + y) of numeric outcomes: a typical value, not the mean")
+
+
+def _add_method(parser: Parser) -> None:
+    parser.section("model")
+    parser.option("--method {projected,joint}", "default: projected")
+    parser.option("--guidance G", "auto (default), or a strength from 0", type=guidance)
+    parser.option("--max-iter N", "limit on each stage's iterations", COUNT)
+
+
+def _add_new_patients(parser: Parser) -> None:
+    parser.option("model MODEL", "a model.npz")
+    _add_codes(parser, rollup=False)
+    _add_patients(parser)
+
+
+def _add_new_labels(parser: Parser, required: bool) -> None:
+    _add_out(parser)
+    _add_new_patients(parser)
+    _add_labels(parser, required)
+    parser.option("--horizon T", "the time by which risks are stated", type=float)

@@ -3,17 +3,20 @@
 import glob
 import os
 from argparse import Namespace
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from .._checks import requires_extra
-from .._files import INSIDE, Writer, write_folder
+from .._files import INSIDE, write_folder
 from ..report import Report
 from ._console import say
 
-MODEL, PHENOTYPES, LOADINGS, PAGE = "model.npz", "phenotypes.csv", "loadings.csv", "report.html"
+MODEL = "model.npz"
+PHENOTYPES = "phenotypes.csv"
+LOADINGS = "loadings.csv"
+PAGE = "report.html"
 RESULTS = (MODEL, PHENOTYPES, LOADINGS, PAGE)
 
 
@@ -25,7 +28,7 @@ def check_folder(args: Namespace, names: Iterable[str]) -> None:
         raise ValueError(f"Cannot write to {folder}: {nearest} is not a folder.")
     if not os.access(nearest, os.W_OK | os.X_OK):
         raise ValueError(f"Cannot write to {folder}: permission denied.")
-    words = (os.path.expanduser(own) for own in _words(list(vars(args).values())))  # noqa: PTH111
+    words = (os.path.expanduser(word) for word in _words(list(vars(args).values())))  # noqa: PTH111
     inputs = [path for word in words for path in _named_by(word.partition(INSIDE)[0])]
     for path in (folder / name for name in names):
         if path.is_dir() or (path.exists() and any(map(path.samefile, inputs))):
@@ -47,29 +50,29 @@ def _words(value: Any) -> Iterator[str]:
             yield from _words(item)
 
 
-def missing_for_pages() -> ModuleNotFoundError | None:
+def write_results(report: Report, folder: Path) -> None:
+    writers = {
+        MODEL: report.model.save,
+        PHENOTYPES: report.write_phenotypes,
+        LOADINGS: report.write_loadings,
+        PAGE: report.write_page,
+    }
+    sections = report.remark, report.account or report.X, report
+    publish(folder, writers, "\n\n".join(filter(None, map(str, sections))))
+
+
+def publish(folder: Path, writers: Mapping[str, Any], summary: str) -> None:
+    """Replace the files once all are complete, and remove any earlier one that has no writer."""
+    remark = ""
+    chosen = {name: write for name, write in writers.items() if write}
     try:
         with requires_extra("report"):
-            for package in ("jinja2", "matplotlib"):
-                import_module(package)
+            import_module("jinja2")
+            import_module("matplotlib")
     except ModuleNotFoundError as error:
-        return error
-    return None
-
-
-def write_results(report: Report, folder: Path) -> None:
-    """Replace the files only once all are complete, and then print the report."""
-    writers: dict[str, Writer] = {MODEL: report.model.save, PHENOTYPES: report.write_phenotypes}
-    writers[LOADINGS] = report.write_loadings
-    if not (no_page := missing_for_pages()):
-        writers[PAGE] = report.write_page
-    write_folder(folder, writers, with_ids=[LOADINGS])
-    if no_page:
-        (folder / PAGE).unlink(missing_ok=True)  # it would describe an earlier model
-
-    if report.remark:
-        say(f"{report.remark}\n")
-    say(f"{report.account or report.X}\n\n{report}\n")
-    say(f"Wrote {', '.join(writers)} to {folder}")
-    if no_page:
-        say(f"No page was written. {no_page}")
+        remark = f"\nNo page was written. {error}"
+        chosen = {name: write for name, write in chosen.items() if not name.endswith(".html")}
+    write_folder(folder, chosen, with_ids={LOADINGS} & chosen.keys())
+    for name in writers.keys() - chosen.keys():
+        (folder / name).unlink(missing_ok=True)
+    say(f"{summary}\n\nWrote {', '.join(chosen)} to {folder}{remark}")

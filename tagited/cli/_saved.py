@@ -1,171 +1,147 @@
 """Reading new patients, and their labels, as a saved model's training patients were read."""
 
 from argparse import Namespace
-from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._estimators import Estimator
-from .._model import Covariate, Endpoint
+from .._estimators import load
+from .._model import FittedTask, Model
 from .._tables import FLAGS, THE_REST, MissingColumnError, check_systems, matching_codes
-from ..io import Cohort, Table, Target, has_column, read_events
-from ._console import note, shows_progress
-from ._inputs import (
-    choosing_columns,
-    columns_of,
-    only_chosen,
-    patient_table,
-    systems_of,
-    table_for,
-    with_times,
-)
+from ..io import Cohort, Target
+from ._console import note
+from ._inputs import Inputs
 from ._options import value_for
 
-READING = "tagited fit"  # in a model's metadata: the options that say how its files are laid out
+LAYOUT = "tagited fit"  # the key, in a model's metadata, of how its files are laid out
 
 
-def read_labelled(estimator: Estimator, args: Namespace) -> tuple[Cohort, dict[str, NDArray]]:
-    """Return the cohort, and its labels for each of the model's outcomes."""
-    model = estimator.model_
-    endpoints = model.head.endpoints
-    columns = args.target or [endpoint.name for endpoint in endpoints]
-    if not endpoints or any(endpoint.mode for endpoint in endpoints):
-        raise ValueError("The model must predict outcomes of patients, and no others.")
-    if len(columns) != len(endpoints):
-        raise ValueError(
-            f"--target needs a column for each of {[each.name for each in endpoints]}."
-        )
-    if args.horizon is not None and not any(endpoint.baseline for endpoint in endpoints):
-        raise ValueError("--horizon needs a model of a time to event.")
-    cohort = read_records(estimator, args)
-    _take_saved_columns(estimator, table_for(cohort, args.labels, args), columns, args)
-    for endpoint, column in zip(endpoints, columns, strict=True):
-        positive, kind = value_for(column, args.positive, columns), _kind(endpoint)
-        if endpoint.baseline and value_for(column, args.time, columns):
-            kind = None  # its events may be 0, 1 and 2
-        # A file may spell a plain yes in any way.
-        if kind == "binary" and endpoint.classes and not FLAGS.get(endpoint.spellings[1].lower()):
-            positive = positive or endpoint.spellings[1]
-        cohort = cohort.with_labels(
-            table_for(cohort, args.labels, args), column, kind=kind, positive=positive
-        )
-    cohort = with_covariates(with_times(cohort, columns, args), model.head.covariates, args)
-    return cohort, {
-        e.name: _labels(e, cohort.targets[c]) for e, c in zip(endpoints, columns, strict=True)
-    }
+class SavedInputs(Inputs):
+    def __init__(self, args: Namespace) -> None:
+        self.estimator = load(args.model).set_params(n_threads=args.threads)
+        self.model: Model = self.estimator._model
+        vocabulary = self.model.vocabulary
+        super().__init__(args, vocabulary.patient, self.estimator.metadata_.get(LAYOUT))
+        self.modes = [mode.name for mode in vocabulary.code_modes]
+        stated = [(mode.name, mode.system) for mode in vocabulary.code_modes if mode.system]
+        args.systems = [*stated, *args.systems]
+        check_systems(dict(args.systems), self.modes)
+        if any(mode.codes is None for mode in vocabulary.code_modes):
+            raise ValueError(
+                "The model was fitted on a tensor without labels, so it knows no codes."
+            )
+        self.covariates = [covariate.name for covariate in self.model.head.covariates]
+        if self.covariates and not args.covariates:
+            raise ValueError(f"The model needs --covariates with {self.covariates}.")
+
+    def read_unlabelled(self) -> Cohort:
+        return self._with_covariates(self._read_parts())
+
+    def read_labelled(self) -> tuple[Cohort, dict[str, NDArray]]:
+        """Return the cohort, and its labels for each of the model's tasks."""
+        args = self.args
+        tasks = self.model.head.tasks
+        outcomes = [task.name for task in tasks]
+        columns = args.target or outcomes
+        if not tasks or any(task.mode for task in tasks):
+            raise ValueError("The model must predict outcomes of patients, and no others.")
+        if len(columns) != len(tasks):
+            raise ValueError(f"--target needs a column for each of {outcomes}.")
+        if args.horizon is not None and not any(task.baseline for task in tasks):
+            raise ValueError("--horizon needs a model of a time to event.")
+        cohort = self._read_parts()
+        if args.weight is None and self.has_column(self.labels, self.layout.get("weight")):
+            args.weight = self.layout["weight"]
+        by_column = list(zip(columns, tasks, strict=True))
+        for column, task in by_column:
+            cohort = self._with_target(cohort, task, column, columns)
+        labels = {
+            task.name: _spell_as_model(task, cohort.targets[name]) for name, task in by_column
+        }
+        return self._with_covariates(cohort), labels
+
+    def _with_target(
+        self, cohort: Cohort, task: FittedTask, column: str, columns: list[str]
+    ) -> Cohort:
+        positive = value_for(column, self.args.positive, columns)
+        time = value_for(column, self.args.time, columns)
+        if not time and self.has_column(
+            self.labels, saved := self.layout.get("times", {}).get(task.name)
+        ):
+            time = saved
+        kind: Any = "multiclass" if task.classes else "numeric"
+        if task.baseline:
+            kind = None if time else "binary"  # beside a time, its events may be 0, 1 and 2
+        elif len(task.spellings) == 2:
+            kind = "binary"
+            if not FLAGS.get(task.spellings[1].lower()):  # a file may spell a plain yes in any way
+                positive = positive or task.spellings[1]
+        cohort = cohort.with_labels(self.labels, column, kind=kind, positive=positive)
+        return cohort.with_times(self.labels, column, time) if time else cohort
+
+    def _read_parts(self) -> Cohort:
+        """The events hold the model's first parts, and each --side one of its last."""
+        args = self.args
+        parts = [[mode.name for mode in part] for part in self.model.vocabulary.parts]
+        counts = self.model.vocabulary.count_columns
+        n_first = len(parts) - len(args.side)
+        if n_first < 1:
+            raise ValueError(f"The model takes --side only for {parts[1:]}.")
+        try:
+            cohort = self._read_table(args.events, parts[:n_first], args.count or counts[0])
+        except MissingColumnError as error:
+            advice = f" If they are in other files, give --side for each of {parts[1:]}."
+            raise MissingColumnError(f"{error}{advice * (n_first > 1)}") from None
+        if not len(cohort.X):
+            raise ValueError(f"{args.events[0]} has no events, and no patients.")
+        if unchosen := [
+            c for c in self.layout.get("chosen by", []) if c not in self.choosing_columns
+        ]:
+            note(f"The model was fitted on rows chosen by {', '.join(unchosen)}. These were not.")
+        for n, path in enumerate(args.side, n_first):
+            cohort = cohort.with_side(self._read_table(path, [parts[n]], counts[n]))
+        return cohort
+
+    def _read_table(self, paths: Any, parts: list[list[str]], count: str | None) -> Cohort:
+        table = self.patient_table(paths)
+        is_absent = count != "" and not (self.args.count or self.has_column(table, count))
+        if is_absent and self.has_column(table, "count"):
+            count = "count"  # as `cohort` writes it
+            note(f"{table.sources[0]}: adding up the column count")
+        return self.read_events(table, list(chain(*parts)), count, parts=parts)
+
+    def _with_covariates(self, cohort: Cohort) -> Cohort:
+        """Read each covariate as it was in training."""
+        covariates = self.model.head.covariates
+        if not covariates:
+            return cohort
+        text = [covariate.name for covariate in covariates if covariate.categories]
+        numeric = [name for name in self.covariates if name not in text]
+        table = self.patient_table(self.args.covariates)
+        cohort = cohort.with_covariates(table, self.covariates, text=text, numeric=numeric)
+        for covariate in covariates:
+            n_known, n_outliers, _ = covariate.count_outliers(cohort.X.covariates[covariate.name])
+            if count := len(cohort.X) - n_known + n_outliers:
+                note(f"Patients whose {covariate.name} is missing or new to the model: {count:,}")
+        return cohort
 
 
-def _take_saved_columns(
-    estimator: Estimator, labels: Table, targets: Sequence[str], args: Namespace
-) -> None:
-    """Default --weight and --time to the model's columns, where the labels have them."""
-    reading, model = estimator.metadata_.get(READING, {}), estimator.model_
-
-    def is_present(column: str | None) -> bool:
-        return bool(column and has_column(labels, column, beside=[model.vocabulary.patient]))
-
-    if args.weight is None and is_present(reading.get("weight")):
-        args.weight = reading["weight"]
-    for endpoint, target in zip(model.head.endpoints, targets, strict=True):
-        time = reading.get("times", {}).get(endpoint.name)
-        if not value_for(target, args.time, targets) and is_present(time):
-            args.time = [*args.time, f"{target}={time}"]
-
-
-def _kind(endpoint: Endpoint) -> Any:
-    if endpoint.classes is None:
-        return "binary" if endpoint.baseline else "numeric"
-    return "binary" if len(endpoint.classes) == 2 else "multiclass"
-
-
-def _labels(endpoint: Endpoint, target: Target) -> NDArray:
-    if endpoint.baseline:
+def _spell_as_model(task: FittedTask, target: Target) -> NDArray:
+    if task.baseline:
         if target.follow_up is None:
-            raise ValueError(f"{endpoint.name} is a time to event: name its times with --time COL.")
+            raise ValueError(f"{task.name} is a time to event: name its times with --time COL.")
         return target.survival
-    if endpoint.classes is None:
-        return np.log1p(target.values) if endpoint.is_logged else target.values
-    rest = THE_REST.format(endpoint.spellings[-1]).casefold()
-    if target.classes[0].casefold() == rest != endpoint.spellings[0].casefold():
-        raise ValueError(
-            f"{endpoint.name} has other classes than the model's, {endpoint.spellings}."
-        )
+    if task.classes is None:
+        return np.log1p(target.values) if task.is_logged else target.values
+    rest = THE_REST.format(task.spellings[-1]).casefold()
+    if target.classes[0].casefold() == rest != task.spellings[0].casefold():
+        raise ValueError(f"{task.name} has other classes than the model's, {task.spellings}.")
     places = np.nan_to_num(target.values).astype(int) if target.kind == "binary" else None
     if places is None:
-        places = matching_codes(target.values, endpoint.spellings)
+        places = matching_codes(target.values, task.spellings)
         if (strange := (places < 0) & target.labeled).any():
             value = target.values[strange.argmax()]
-            raise ValueError(
-                f"{endpoint.name} holds {value!r}, but its classes are {endpoint.spellings}."
-            )
-    return np.ma.masked_array(np.array(endpoint.classes)[places], ~target.labeled)
-
-
-def read_records(estimator: Estimator, args: Namespace) -> Cohort:
-    """The events hold the model's first parts, and each --side one of its last."""
-    vocabulary, covariates = estimator.model_.vocabulary, estimator.model_.head.covariates
-    reading = estimator.metadata_.get(READING, {})
-    args.missing = [*args.missing, *reading.get("missing", [])]  # for the labels too
-    args.split = [*reading.get("split", []), *args.split]
-    args.verbatim |= reading.get("verbatim", False)
-    stated = [(mode.name, mode.system) for mode in vocabulary.code_modes if mode.system]
-    args.systems = [*stated, *args.systems]
-    check_systems(dict(args.systems), [mode.name for mode in vocabulary.code_modes])
-    if any(mode.codes is None for mode in vocabulary.code_modes):
-        raise ValueError("The model was fitted on a tensor without labels, so it knows no codes.")
-    if covariates and not args.covariates:
-        raise ValueError(f"The model needs --covariates with {[c.name for c in covariates]}.")
-    parts, patient = [[mode.name for mode in part] for part in vocabulary.parts], vocabulary.patient
-    n_first, counts = len(parts) - len(args.side), vocabulary.count_columns
-    if n_first < 1:
-        raise ValueError(f"The model takes --side only for {parts[1:]}.")
-    events, count = patient_table(args.events, patient, args), args.count or counts[0]
-    try:
-        cohort = only_chosen(_events(events, patient, parts[:n_first], count, reading, args))
-    except MissingColumnError as error:
-        advice = f" If they are in other files, give --side for each of {parts[1:]}."
-        raise MissingColumnError(f"{error}{advice if n_first > 1 else ''}") from None
-    if not len(cohort.X):
-        raise ValueError(f"{args.events[0]} has no events, and no patients.")
-    if unchosen := [c for c in reading.get("chosen by", []) if c not in choosing_columns(args)]:
-        note(f"The model was fitted on rows chosen by {', '.join(unchosen)}. These were not.")
-    for path, part, count in zip(args.side, parts[n_first:], counts[n_first:], strict=True):
-        side = _events(table_for(cohort, path, args), patient, [part], count, reading, args)
-        cohort = cohort.with_side(side)
-    return cohort
-
-
-def _events(
-    source: Table,
-    patient: str,
-    parts: list[list[str]],
-    count: str | None,
-    reading: dict[str, Any],
-    args: Namespace,
-) -> Cohort:
-    modes = [patient, *(mode for part in parts for mode in part)]
-    is_absent = count is None or (count and not has_column(source, count, beside=[patient]))
-    if is_absent and not args.count and has_column(source, "count", beside=[patient]):
-        count = "count"  # as `cohort` writes it
-        note(f"{source.sources[0]}: adding up the column count")
-    columns = columns_of(modes, reading)
-    options: dict[str, Any] = {"systems": systems_of(modes, args), "progress": shows_progress()}
-    return read_events(source, columns, count or None, parts=parts, **options)
-
-
-def with_covariates(cohort: Cohort, covariates: Sequence[Covariate], args: Namespace) -> Cohort:
-    """Read each covariate as it was in training."""
-    if not covariates:
-        return cohort
-    names = [covariate.name for covariate in covariates]
-    text = [covariate.name for covariate in covariates if covariate.categories is not None]
-    numeric = [name for name in names if name not in text]
-    table = table_for(cohort, args.covariates, args)
-    cohort = cohort.with_covariates(table, names, text=text, numeric=numeric)
-    for covariate, column in zip(covariates, cohort.X.covariates.values(), strict=True):
-        n_known, n_strange, _ = covariate.strangers(column)
-        if n_unusable := len(column) - n_known + n_strange:
-            note(f"Patients whose {covariate.name} is missing or new to the model: {n_unusable:,}")
-    return cohort
+            raise ValueError(f"{task.name} holds {value!r}, but its classes are {task.spellings}.")
+    return np.ma.masked_array(np.array(task.classes)[places], ~target.labeled)

@@ -7,19 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from .._checks import check_choice
-from ..io import (
-    Dates,
-    Events,
-    Exclusion,
-    Flags,
-    Outcome,
-    Persons,
-    SameVisit,
-    WithinDays,
-    build_cohort,
-)
+from .._tables import Flags
+from ..io import Dates, Events, Exclusion, Outcome, Persons, SameVisit, WithinDays, build_cohort
 from ._console import say, shows_progress
-from ._inputs import check_needs, read_rollup, table
+from ._inputs import Inputs
+from ._options import check_needs
 from ._results import check_folder
 
 EVENTS, LABELS, COVARIATES = "events.csv", "labels.csv", "covariates.csv"
@@ -53,7 +45,7 @@ def run(args: Namespace) -> None:
         exclude=[_exclusion(words, args) for words in args.exclude],
         timezone=args.timezone,
         systems=dict(args.systems),
-        rollup=read_rollup(args),
+        rollup=Inputs(args).read_rollup(),
         progress=shows_progress(),
     )
     args.out.mkdir(parents=True, exist_ok=True)
@@ -74,7 +66,7 @@ def _events(words: list[str], args: Namespace) -> Any:
     if not (codes or flags):
         raise ValueError(f"--events {words[0]} needs codes=COL.")
     if "dated_by" in fields:
-        fields["dated_by"] = table(fields["dated_by"], args)
+        fields["dated_by"] = Inputs(args).table(fields["dated_by"])
     columns: dict[str, Any] = {
         m: names if len(names) > 1 else names[0] for m, names in codes.items()
     }
@@ -108,7 +100,8 @@ def _exclusion(words: list[str], args: Namespace) -> Any:
 
 def _pairing(args: Namespace) -> Any:
     has_rule = args.same_visit or args.within_days is not None
-    if has_rule != bool(args.unit) or (has_rule and len(args.events) != 2):
+    has_both = args.same_visit and args.within_days is not None
+    if has_both or has_rule != bool(args.unit) or (has_rule and len(args.events) != 2):
         raise ValueError(
             "To pair, give --events twice, with --unit and either --same-visit or --within-days."
         )
@@ -152,4 +145,4 @@ def _fields(
             )
     if not set(needed) <= fields.keys():
         raise ValueError(f"{option} {paths[0]} needs {' and '.join(f'{k}=COL' for k in needed)}.")
-    return {"table": table(paths, args, **chosen), **fields}
+    return {"table": Inputs(args).table(paths, **chosen), **fields}

@@ -20,7 +20,7 @@ def run(args: Namespace) -> None:
     model = TaGiTeDClassifier(
         args.rank, n_threads=args.threads, random_state=args.seed, verbose=shows_progress()
     ).fit(X, y)
-    model.set_model(model.model_.with_endpoint("hospital stay", class_names=["no", "yes"]))
+    model._set_model(model.model_.with_task("hospital stay", class_names=["no", "yes"]))
     title = "Phenotypes of a synthetic cohort"
     report = build_report(model, X, y, title=title, remark=REMARK, random_state=args.seed)
     write_results(report, args.out)

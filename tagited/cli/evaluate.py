@@ -1,53 +1,62 @@
 """`tagited evaluate`: the paper's comparison on a user's cohort, or help in choosing a rank."""
 
-import importlib
 import re
+import warnings
 from argparse import Namespace
+from importlib import import_module
 from typing import Any
 
-from numpy.typing import NDArray
+from sklearn.exceptions import ConvergenceWarning
 
 from .._checks import requires_extra
+from .._estimators import Preferences
 from .._files import Writer, write_folder
-from .._solvers import Task
 from ..evaluation import compare_ranks, evaluate
-from ..io import Target
 from ._console import note, say, shows_progress
-from ._inputs import check_needs, load_cohort, read_weights, with_times
+from ._options import check_needs, pick
 from ._results import check_folder
-from ._tasks import tasks_of, values_of
+from ._training import TrainingInputs
 
-FILES = (
-    *("evaluation.txt", "scores.csv", "differences.csv", "curves.csv", "timings.csv"),
-    *("ranks.txt", "ranks.csv"),
-)
+FILES = "evaluation.txt scores.csv differences.csv curves.csv timings.csv ranks.txt ranks.csv"
+KINDS = {"survival": "survival", "log": "classification"}
+# Each option's name in Python.
+ARGUMENTS = {
+    "folds": "n_folds",
+    "compare": "methods",
+    "resamples": "n_resamples",
+    "seeds": "n_seeds",
+}
 
 
 def run(args: Namespace) -> None:
-    _check_options(args)
-    check_folder(args, FILES)
+    check_needs(args, seeds="choose_rank")
+    if not (args.labels or args.choose_rank):
+        raise ValueError("Give the outcome with --labels FILE --target COL.")
+    if args.choose_rank and (idle := pick(args, "folds compare resamples")):
+        raise ValueError(f"--{min(idle)} has no use with --choose-rank.")
+    inputs = TrainingInputs(args)
+    check_folder(args, FILES.split())
     with requires_extra("report"):
-        importlib.import_module("matplotlib")  # fail now, not after the fits
-    cohort = with_times(load_cohort(args), args.target or [], args)
-    tasks = tasks_of([(name, 0, target) for name, target in cohort.targets.items()], args)
-    outcomes = {name: _outcome(name, cohort.targets[name], tasks[name], args) for name in tasks}
-    given = {
-        "sample_weight": read_weights(cohort, args),
-        "ranks": args.ranks,
-        "n_folds": args.folds,
-        "methods": args.compare,
-        "n_resamples": args.resamples,
-        "n_seeds": args.seeds,
-        "method": args.method,
-        "guidance": args.guidance,
-        "max_iter": args.max_iter,
-        "n_threads": args.threads,
+        import_module("matplotlib")  # fail now, not after the fits
+    cohort = inputs.read_cohort()
+    preferences = Preferences(**pick(args, "loss log_target method"), timed=inputs.times)
+    outcomes: dict[str, tuple] = {
+        name: (
+            preferences.labels(name, cohort.targets[name], task),
+            KINDS.get(task.loss, "regression"),
+        )
+        for name, task in preferences.choose_tasks(cohort.targets, {}).items()
     }
-    options = {name: value for name, value in given.items() if value is not None}
+    given = pick(args, "ranks folds compare resamples seeds seed method guidance max_iter")
+    options = {ARGUMENTS.get(name, name): value for name, value in given.items()}
+    options |= {"sample_weight": inputs.read_weights(cohort), "n_threads": args.threads}
+
+    warnings.simplefilter("ignore", ConvergenceWarning)
     study: Any = compare_ranks if args.choose_rank else evaluate
-    writers, summaries = dict[str, Writer](), []
-    for number, (name, outcome) in enumerate(outcomes.items() or [("", (None, None))], 1):
-        result = study(cohort.X, *outcome, seed=args.seed, progress=shows_progress(), **options)
+    writers = dict[str, Writer]()
+    summaries = []
+    for number, (name, outcome) in enumerate(outcomes.items() or [("", ())], 1):
+        result = study(cohort.X, *outcome, progress=shows_progress(), **options)
         subfolder = f"{number}-" + re.sub(r"\W", "_", name)[:60] + "/" if len(outcomes) > 1 else ""
         writers |= {subfolder + file: write for file, write in result.writers().items()}
         summaries.append(f"{name}\n{result}\n".lstrip())
@@ -55,18 +64,3 @@ def run(args: Namespace) -> None:
     write_folder(args.out, writers)
     say("\n".join(summaries))
     note(f"The tables and figures are in {args.out}")
-
-
-def _outcome(name: str, target: Target, task: Task, args: Namespace) -> tuple[NDArray, str]:
-    kind = {"survival": "survival", "log": "classification"}.get(task.loss, "regression")
-    return values_of(name, target, task, args.log_target and kind == "regression"), kind
-
-
-def _check_options(args: Namespace) -> None:
-    check_needs(args, time="labels", weight="labels")
-    if not args.labels and not args.choose_rank:
-        raise ValueError("Give the outcome with --labels FILE --target COL.")
-    for option in ["folds", "compare", "resamples"] if args.choose_rank else ["seeds"]:
-        if vars(args)[option]:
-            needs = "has no use with" if args.choose_rank else "needs"
-            raise ValueError(f"--{option} {needs} --choose-rank.")

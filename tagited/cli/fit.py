@@ -1,30 +1,21 @@
 """`tagited fit`: from tables to a model and its report."""
 
+import warnings
 from argparse import Namespace
-from collections.abc import Mapping
+from collections import defaultdict
 from typing import Any
 
-from .._estimators import TaGiTeD, TaGiTeDClassifier, TaGiTeDRegressor, TaGiTeDSurvival
-from .._solvers import Task
+from sklearn.exceptions import ConvergenceWarning
+
+from .._estimators import Preferences, choose_estimator
 from .._tensor import CountTensor
-from ..io import Target, read_code_labels, read_code_map
+from ..io import Table, Target, read_code_labels
 from ..report import build_report
 from ._console import note, shows_progress
-from ._inputs import (
-    check_needs,
-    choosing_columns,
-    load_cohort,
-    pinned,
-    read_weights,
-    table,
-    target_options,
-    wide_columns,
-    with_times,
-)
-from ._options import split_name, value_for
+from ._options import check_needs, pick, split_name, value_for
 from ._results import RESULTS, check_folder, write_results
-from ._saved import READING
-from ._tasks import tasks_of, values_of
+from ._saved import LAYOUT
+from ._training import TrainingInputs
 
 CHOICES = {
     "tweedie": "{} is strongly skewed, so its expected value was fitted with --loss tweedie.",
@@ -33,81 +24,104 @@ CHOICES = {
 
 
 def run(args: Namespace) -> None:
-    check_needs(
-        args, code_labels="code_target", code_target="code_labels", time="labels", weight="labels"
-    )
+    check_needs(args, code_labels="code_target", code_target="code_labels")
     if not (args.labels or args.code_labels):
         raise ValueError("Give the outcome with --labels FILE --target COL.")
+    inputs = TrainingInputs(args)
     check_folder(args, RESULTS)
-    cohort = with_times(load_cohort(args), args.target or [], args)
-    weights = read_weights(cohort, args)
-    X, descriptions = cohort.X, _descriptions(args)
-    targets = [(name, 0, target) for name, target in cohort.targets.items()]
-    targets += [_code_target(X, mode, column, args) for mode, column in args.code_target]
-    tasks = tasks_of(targets, args)
-    logged = [name for name, task in tasks.items() if args.log_target and task.loss == "quadratic"]
-    y = {name: values_of(name, target, tasks[name], name in logged) for name, _, target in targets}
+    cohort = inputs.read_cohort()
+    X = cohort.X
+    weights = inputs.read_weights(cohort)
+    descriptions = inputs.read_descriptions(inputs.modes)
+    targets = dict(cohort.targets)
+    for mode, column in args.code_target:
+        if column in targets:
+            raise ValueError(f"Two outcomes are named {column!r}.")
+        targets[column] = _read_code_target(inputs, X, mode, column)
+    class_weights = {
+        name: _parse_class_weights(name, target, text)
+        for name, target in targets.items()
+        if (text := value_for(name, args.class_weight, list(targets)))
+    }
+    preferences = Preferences(
+        **pick(args, "loss log_target method horizon"),
+        timed=inputs.times,
+        class_weights=class_weights,
+    )
+    modes = {column: X.modes.index(mode) for mode, column in args.code_target}
+    tasks = preferences.choose_tasks(targets, modes)
+    y = {name: preferences.labels(name, targets[name], tasks[name]) for name in tasks}
 
-    model = _estimator(tasks, args).fit(X, y, sample_weight=weights)
-    for name, _, target in targets:
-        names = list(target.classes) if target.kind == "binary" else None
-        model.set_model(
-            model.model_.with_endpoint(name, class_names=names, is_logged=name in logged)
-        )
-    reading = pinned(wide_columns(args), X)
-    reading |= {"missing": args.missing, "chosen by": choosing_columns(args)}
-    times = {name: value_for(name, args.time, args.target or []) for name in cohort.targets}
-    reading |= {"weight": args.weight, "times": {k: v for k, v in times.items() if v}}
-    model.metadata_ = {READING: reading} if any(reading.values()) else {}
-    details = {"descriptions": descriptions, "account": cohort.account, "title": args.title}
-    report = build_report(model, X, y, sample_weight=weights, random_state=args.seed, **details)
+    warnings.simplefilter("ignore", ConvergenceWarning)  # the report says so, in its own words
+    model = choose_estimator(tasks, **_parameters(inputs)).fit(X, y, sample_weight=weights)
+    for name, target in targets.items():
+        classes = list(target.classes) if target.kind == "binary" else None
+        is_logged = preferences.is_logged(tasks[name])
+        model._set_model(model.model_.with_task(name, class_names=classes, is_logged=is_logged))
+    report = build_report(
+        model,
+        X,
+        y,
+        sample_weight=weights,
+        descriptions=descriptions,
+        account=cohort.account,
+        title=args.title,
+        random_state=args.seed,
+    )
+    layout = inputs.describe_layout(X)
+    layout["descriptions"] = {
+        mode: {
+            code.code: code.description for each in report.phenotypes for code in each.codes[mode]
+        }
+        for mode in descriptions
+    }
+    model.metadata_ = {LAYOUT: layout} if any(layout.values()) else {}
     write_results(report, args.out)
     for name, task in tasks.items():
         if task.loss in CHOICES and not args.loss:
             note(CHOICES[task.loss].format(name))
 
 
-def _descriptions(args: Namespace) -> dict[str, Mapping[str, str]]:
-    modes = [*args.modes[1:], *args.side_code]
-    paths = {mode: value_for(mode, args.descriptions, modes) for mode in modes}
-    return {mode: read_code_map(table(path, args)) if path else {} for mode, path in paths.items()}
+def _parameters(inputs: TrainingInputs) -> dict[str, Any]:
+    args = inputs.args
+    seeds = defaultdict[str, list](list)
+    for name, codes in args.phenotype:
+        for text in codes.split(","):
+            mode, code = split_name(text.strip(), inputs.modes, ":")
+            seeds[name].append((mode, code) if mode else code)
+    return pick(args, "method guidance min_weight distinctness max_iter repeats pairs") | {
+        "n_components": args.rank,
+        "definitions": args.definitions and Table(args.definitions, encoding=args.encoding),
+        "seeds": dict(seeds) or None,
+        "random_state": args.seed,
+        "n_threads": args.threads,
+        "verbose": shows_progress(),
+        "shareable": True,
+    }
 
 
-def _code_target(
-    X: CountTensor, mode: str, column: str, args: Namespace
-) -> tuple[str, int, Target]:
-    path = dict(args.code_labels).get(mode)
+def _read_code_target(inputs: TrainingInputs, X: CountTensor, mode: str, column: str) -> Target:
+    path = dict(inputs.args.code_labels).get(mode)
     if mode not in X.modes[1:] or path is None:
         raise ValueError(
             f"--code-target needs --code-labels for one of {X.modes[1:]}, not {mode!r}."
         )
-    labels = read_code_labels(table(path, args), X, mode, column, **target_options(column, args))
-    return column, X.modes.index(mode), labels
+    return read_code_labels(inputs.table(path), X, mode, column, **inputs.target_options(column))
 
 
-def _estimator(tasks: dict[str, Task], args: Namespace) -> Any:
-    """Return the plainest estimator for these tasks, which is what `tagited.load` gives back."""
-    modes = [*args.modes[1:], *args.side_code]
-    seeds = {
-        name: [_seed_code(code.strip(), modes) for code in codes.split(",")]
-        for name, codes in args.phenotype
-    }
-    options = ("method", "guidance", "min_weight", "distinctness", "max_iter", "repeats", "pairs")
-    parameters = {name: vars(args)[name] for name in options if vars(args)[name] is not None}
-    parameters |= {"n_components": args.rank, "seeds": seeds or None, "random_state": args.seed}
-    parameters |= {"n_threads": args.threads, "verbose": shows_progress(), "shareable": True}
-    task, *others = tasks.values()
-    if others:
-        return TaGiTeD(tasks=tasks, **parameters)
-    if task.loss == "survival":
-        return TaGiTeDSurvival(horizon=task.horizon, **parameters)
-    if task.loss in ("quadratic", "tweedie"):
-        return TaGiTeDRegressor(loss=task.loss, mode=task.mode, **parameters)
-    return TaGiTeDClassifier(
-        loss=task.loss, mode=task.mode, class_weights=task.class_weights, **parameters
-    )
-
-
-def _seed_code(text: str, modes: list[str]) -> str | tuple[str, str]:
-    mode, code = split_name(text, modes, ":")
-    return (mode, code) if mode else code
+def _parse_class_weights(name: str, target: Target, text: str) -> dict | str:
+    if text == "balanced" or not target.classes:
+        return text
+    classes = [label.casefold() for label in target.classes]
+    weights = {}
+    for part in text.split(","):
+        label, _, weight = part.strip().casefold().rpartition(":")
+        try:
+            place = classes.index(label)
+            weights[place if target.kind == "binary" else target.classes[place]] = float(weight)
+        except ValueError:
+            raise ValueError(
+                f"--class-weight must be balanced or CLASS:WEIGHT, not {part!r}. "
+                f"The classes of {name} are {list(target.classes)}."
+            ) from None
+    return weights

@@ -2,105 +2,144 @@
 
 import sys
 from argparse import Namespace
+from collections.abc import Mapping
 from dataclasses import replace
-from itertools import chain
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._estimators import load
-from .._files import write_csv
-from .._model import Model, Output, held_values
-from .._tensor import CountTensor
+from .._checks import check_choice
+from .._files import write_columns
+from .._model import (
+    Covariate,
+    Output,
+    Scoring,
+    as_dense,
+    covariate_columns,
+    find_members,
+    list_reasons,
+    project_mode,
+    read_patients,
+)
+from .._types import Floats, Mask
+from ..io import Account
 from ._console import note
-from ._saved import read_records, with_covariates
-
-Columns = list[tuple[str, NDArray]]
+from ._saved import SavedInputs
 
 
 def run(args: Namespace) -> None:
-    estimator = load(args.model)
-    model = replace(estimator.model_, n_threads=args.threads, allow_drift=args.allow_drift)
-    mode, predicted = model.vocabulary.mode_number(args.mode or 0), model.head.endpoints
-    if predicted and not args.loadings and mode not in {endpoint.mode for endpoint in predicted}:
-        modes = sorted({model.vocabulary.modes[endpoint.mode] for endpoint in predicted})
+    inputs = SavedInputs(args)
+    model = replace(inputs.model, allow_drift=args.allow_drift)
+    mode = model.vocabulary.mode_number(args.mode or 0)
+    outputs = [output for output in model.head.outputs if output.task.mode == mode]
+    if model.head.tasks and not (outputs or args.loadings):
+        modes = sorted({model.vocabulary.modes[task.mode] for task in model.head.tasks})
         raise ValueError(f"The model predicts for the modes {modes}: choose one with --mode.")
-    cohort = with_covariates(read_records(estimator, args), model.head.covariates, args)
+    if (args.reasons or args.members) and mode:
+        raise ValueError("--reasons and --members are for patients, and not for codes.")
+    if (args.reasons or args.ranked or args.top) and not outputs:
+        raise ValueError("--reasons, --ranked and --top need a model that predicts for patients.")
+    if args.times and not any(output.task.baseline for output in outputs):
+        raise ValueError("--times needs a model of a time to event.")
+    cohort = inputs.read_unlabelled()
     X = cohort.X
-    assert X.labels is not None
+    scoring = read_patients(model, X, for_head=bool(model.head.tasks))
 
-    columns = [(X.modes[mode], X.labels[mode]), *_predictions(model, X, mode)]
-    known, events = model.known(X).all_events, X.all_events
-    if mode == 0:
-        columns += [("events", events), ("known_events", known)]
-        columns.append(("no_known_event", (known == 0).astype(int)))
-        if any(covariate.categories is None for covariate in model.head.covariates):
-            is_held = np.any(list(held_values(model.head.covariates, X).values()), axis=0)
-            columns.append(("covariate_held", is_held.astype(int)))
-    if args.times:
-        columns += _risks(model, X, args.times)
+    columns = [(X.modes[mode], X._code_labels[mode - 1] if mode else X.ids)]
+    columns += [_predict(scoring, output) for output in outputs]
+    columns += [] if mode else _describe_records(scoring).items()
+    for output in outputs if args.times else ():
+        if output.task.baseline:
+            risks = output.task.risks(scoring.scores[output.name], args.times).T
+            columns += zip(
+                (_name_risk(output, f" by {t:g}") for t in args.times), risks, strict=True
+            )
+    rows = np.arange(X.shape[mode])
+    if args.members:
+        name = f"phenotype {args.members}" if args.members.isdecimal() else args.members
+        check_choice("--members", name, model.names)
+        rows = find_members(scoring.loadings)[:, [model.names.index(name)]].nonzero()[0]
+    if is_ranked := args.ranked or args.top:
+        rows = rows[np.argsort(-columns[1][1][rows], kind="stable")][: args.top]
+    columns = [(name, values[rows]) for name, values in columns]
+    if is_ranked:
+        columns.insert(1, ("rank", np.arange(len(rows)) + 1))
+
+    kept = Scoring(model, X[rows]) if is_ranked or args.members else scoring
     if args.reasons:
-        columns += _reasons(model, X, args.reasons)
-    if args.loadings or not predicted:
-        columns += zip(model.names, model.loadings(X, mode).T, strict=True)
+        descriptions = inputs.layout.get("descriptions", {}) | inputs.read_descriptions(
+            inputs.modes
+        )
+        for output in outputs:
+            columns += _give_reasons(kept, output.name, args.reasons, descriptions)
+    if args.loadings or not outputs:
+        loadings = project_mode(model, X, mode)[rows] if mode else as_dense(kept.loadings)
+        columns += zip(model.names, loadings.T, strict=True)
+    _note_losses(cohort.account, scoring)
+    write_columns(sys.stdout, columns)
 
-    for step in cohort.account.steps:
+
+def _predict(scoring: Scoring, output: Output) -> tuple[str, Floats]:
+    values = scoring.expectations[output.key]
+    if output.task.is_logged:  # undoing the logarithm gives no mean
+        return f"typical({output.name})", np.expm1(values.clip(0, 700))
+    return _name_risk(output) if output.is_risk else output.name, values
+
+
+def _name_risk(output: Output, by: str = "") -> str:
+    positive = output.spelling or (output.task.class_names or "01")[1]
+    return f"p({output.task.name}={positive}{by})"
+
+
+def _describe_records(scoring: Scoring) -> dict[str, NDArray]:
+    columns = {
+        "events": scoring.tensor.all_events,
+        "known_events": scoring.known.all_events,
+        "no_known_event": 1 - _has_evidence(scoring),
+    }
+    covariates = scoring.model.head.covariates
+    if not all(covariate.categories for covariate in covariates):
+        is_held = map(Covariate.is_held, covariates, covariate_columns(covariates, scoring.X))
+        columns["covariate_held"] = np.any(list(is_held), axis=0) * 1
+    return columns
+
+
+def _has_evidence(scoring: Scoring) -> Mask:
+    """Sparse phenotypes count a known code even beside an unknown one."""
+    return (
+        np.diff(scoring.code_totals.indptr) > 0
+        if scoring.model.sparse
+        else scoring.known.all_events > 0
+    )
+
+
+def _give_reasons(
+    scoring: Scoring, output: str, top: int, descriptions: Mapping[str, Any]
+) -> list[tuple[str, NDArray]]:
+    cells = np.full((top, len(scoring.X)), "", object)
+    for patient, reasons in enumerate(list_reasons(scoring, output, top, descriptions)):
+        for place, reason in enumerate(reasons):
+            cells[place, patient] = f"{reason} ({reason.contribution:+.2g})"
+    return [(f"reason {place + 1} for {output}", cells[place]) for place in range(top)]
+
+
+def _note_losses(account: Account, scoring: Scoring) -> None:
+    for step in account.steps:
         if step.cause and step.count:
-            lost = f"{step.unit.capitalize()} left out ({step.cause})"
-            note(f"{lost}: {step.count:,} in {step.source}")
+            note(
+                f"{step.unit.capitalize()} left out ({step.cause}): {step.count:,} in {step.source}"
+            )
         elif step.count is None and step.source != "tensor":
             note(f"{step.source}: {step.what}")
-    unknown = (events - known)[~np.isclose(events, known, 1e-12, 0)].sum()
-    share = unknown / (events.sum() or 1)
+    if scoring.model.sparse and any(part._unpaired for part in scoring.X.parts):
+        note("Where a row lacks one code, its others still count.")
+    events = scoring.tensor.all_events
+    unknown = events - scoring.known.all_events
+    n_unknown = unknown[unknown > 1e-12 * events].sum()
+    share = n_unknown / (events.sum() or 1)
     note(
-        f"Events with unknown codes, ignored: {unknown:,.10g} of {events.sum():,.10g} ({share:.1%})"
+        f"Events with unknown codes, ignored: {n_unknown:,.10g} of {events.sum():,.10g} "
+        f"({share:.1%})"
     )
-    note(f"Patients with no known event: {(known == 0).sum():,} of {len(X):,}")
-    header, values = zip(*columns, strict=True)
-    write_csv(sys.stdout, chain([header], zip(*(v.tolist() for v in values), strict=True)))
-
-
-def _predictions(model: Model, X: CountTensor, mode: int) -> Columns:
-    outputs = [output for output in model.head.outputs if output.endpoint.mode == mode]
-    values, columns = model.expectations(X) if outputs else {}, []
-    for output in outputs:
-        name, column = output.endpoint.name, values[output.key]
-        if output.endpoint.is_logged:  # undoing the logarithm gives no mean
-            name, column = f"typical({name})", np.expm1(column.clip(0, 700))
-        columns.append((_risk_name(output) if output.is_risk else name, column))
-    return columns
-
-
-def _risk_name(output: Output, by: str = "") -> str:
-    positive = output.spelling or (output.endpoint.class_names or "01")[1]
-    return f"p({output.endpoint.name}={positive}{by})"
-
-
-def _risks(model: Model, X: CountTensor, times: list[float]) -> Columns:
-    outputs = [each for each in model.head.outputs if each.endpoint.baseline]
-    scores = model.scores(X)
-    if not outputs:
-        raise ValueError("--times needs a model of a time to event.")
-    return [
-        (_risk_name(output, f" by {time:g}"), column)
-        for output in outputs
-        for time, column in zip(
-            times, output.endpoint.risks(scores[output.name], times).T, strict=True
-        )
-    ]
-
-
-def _reasons(model: Model, X: CountTensor, top: int) -> Columns:
-    outputs, columns = [output for output in model.head.outputs if not output.endpoint.mode], []
-    if not outputs:
-        raise ValueError("--reasons needs a model that predicts for patients.")
-    for output in outputs:
-        cells = np.full((top, len(X)), "", object)
-        for patient, reasons in enumerate(model.reasons(X, output.name, top)):
-            for place, (name, contribution, codes) in enumerate(reasons):
-                behind = f": {', '.join(codes)}" if codes else ""
-                cells[place, patient] = f"{name} ({contribution:+.2g}){behind}"
-        columns += [
-            (f"reason {place} for {output.name}", own) for place, own in enumerate(cells, 1)
-        ]
-    return columns
+    note(f"Patients with no known event: {(~_has_evidence(scoring)).sum():,} of {len(events):,}")

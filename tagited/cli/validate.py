@@ -1,47 +1,56 @@
-"""`tagited validate`: measure a saved model on new labelled patients."""
+"""`tagited validate`: measure a saved model on new patients."""
 
 from argparse import Namespace
 from functools import partial
+from typing import Any
 
-from .._estimators import load
-from .._files import Writer, csv_writer, write_folder
-from ..evaluation import THRESHOLDS, MetricRow, validate
-from ..io import has_column
+from .._estimators import Supervised
+from .._files import csv_writer
+from ..evaluation import Drift, MetricRow, validate
+from ..io import Cohort
 from ..report import write_validation_page
-from ._console import say
-from ._inputs import read_weights, table_for
-from ._results import check_folder, missing_for_pages
-from ._saved import read_labelled
+from ._options import check_needs, pick
+from ._results import check_folder, publish
+from ._saved import SavedInputs
 
-METRICS, PAGE = "metrics.csv", "validation.html"
+METRICS = "metrics.csv"
+DRIFT = "drift.csv"
+PAGE = "validation.html"
 
 
 def run(args: Namespace) -> None:
-    check_folder(args, [METRICS, PAGE])
-    estimator = load(args.model).set_params(n_threads=args.threads)
-    cohort, y = read_labelled(estimator, args)
-    groups: dict = {}
-    for name in args.group:
-        sources = [table_for(cohort, path, args) for path in (args.labels, args.covariates) if path]
-        source = next(
-            (own for own in sources if has_column(own, name, beside=cohort.X.modes[:1])), sources[0]
-        )
-        groups[name] = cohort.with_covariates(source, name, text=name).X.covariates[name]
+    check_needs(args, target="labels", group="labels", compare="labels", weight="labels")
+    check_folder(args, [METRICS, DRIFT, PAGE])
+    inputs = SavedInputs(args)
+    if not isinstance(inputs.estimator, Supervised):
+        raise ValueError("The model must predict outcomes of patients.")
+    cohort, y = inputs.read_labelled() if args.labels else (inputs.read_unlabelled(), None)
     validation = validate(
-        estimator,
+        inputs.estimator,
         cohort.X,
         y,
-        sample_weight=read_weights(cohort, args),
-        groups=groups or None,
-        thresholds=args.thresholds or THRESHOLDS,
-        horizon=args.horizon,
-        seed=args.seed,
+        sample_weight=inputs.read_weights(cohort),
+        groups=_read_columns(inputs, cohort, args.group, "text"),
+        others=_read_columns(inputs, cohort, args.compare, "numeric"),
+        **pick(args, "thresholds horizon seed"),
     )
-    writers: dict[str, Writer] = {METRICS: csv_writer([MetricRow._fields, *validation.metrics])}
-    if not (no_page := missing_for_pages()):
-        writers[PAGE] = partial(write_validation_page, validation, title=args.title)
-    write_folder(args.out, writers)
-    say(f"{cohort.account}\n\n{validation}\n\nWrote {', '.join(writers)} to {args.out}")
-    if no_page:
-        (args.out / PAGE).unlink(missing_ok=True)  # it would describe an earlier validation
-        say(f"No page was written. {no_page}")
+    writers = {
+        METRICS: csv_writer([MetricRow._fields, *validation.metrics]) if y else None,
+        DRIFT: csv_writer([Drift._fields, *validation.drift]),
+        PAGE: partial(write_validation_page, validation, title=args.title),
+    }
+    publish(args.out, writers, f"{cohort.account}\n\n{validation}")
+
+
+def _read_columns(inputs: SavedInputs, cohort: Cohort, names: list[str], kind: str) -> Any:
+    """Read columns, as "text" or "numeric", from the labels or else from the covariates."""
+    columns = {}
+    for name in names:
+        paths = filter(None, [inputs.args.labels, inputs.args.covariates])
+        tables = (
+            table for table in map(inputs.patient_table, paths) if inputs.has_column(table, name)
+        )
+        options: Any = {kind: name}
+        X = cohort.with_covariates(next(tables, inputs.labels), name, **options).X
+        columns[name] = X.covariates[name]
+    return columns or None

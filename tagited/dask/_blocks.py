@@ -1,150 +1,151 @@
-"""Blocks of patients as futures. A lost block is computed again from Dask's record of its steps."""
+"""Blocks of patients on the workers. Their later states are kept outside Dask's graph.
 
-import dataclasses
+As tasks, a block's passes would each leave their code factors on the scheduler, to be replayed
+after a loss. Here the scheduler only forwards messages, and a fit that loses a worker starts again.
+"""
+
+import asyncio
 import pickle
 import sys
-import uuid
-from collections.abc import Callable, Sequence
-from typing import Any, Self
+import weakref
+from collections.abc import Callable
+from functools import partial
+from itertools import chain, count
+from typing import Any, TypeVar
 
 import cloudpickle
 import dask
-import numpy as np
 from dask.sizeof import sizeof
-from dask.utils import funcname
-from distributed import Client, Future
-from numpy.typing import NDArray
+from distributed import Future, Worker, wait
 
-from .._blocks import Block, Blocks, Other, Sums, add_up
-from .._tensor import CountTensor
+from .._blocks import Block, Blocks, Local, Other, Sums, add_up
+from ..io import Cohort
+
+MAX_ATTEMPTS = 5
+Result = TypeVar("Result")
+# A method of `Local` with the number of the state that it reads, that of the state that it makes,
+# and its pickled arguments; or, with no method, the number of a state to drop.
+Order = tuple[str | None, int, int, bytes]
+
+
+def run_on_blocks(blocks: list[Future], work: Callable[[Blocks], Result]) -> Result:
+    """Do some work on the blocks, from the start again whenever a worker is lost."""
+    for _ in range(MAX_ATTEMPTS):
+        residence = _Residence(blocks)
+        try:
+            return work(ClusterBlocks(residence, 0))
+        except OSError as error:
+            # Dask's own errors of communication have no number. A full disk's has.
+            if error.errno and not isinstance(error, ConnectionError | TimeoutError):
+                raise
+            failure = error
+        finally:
+            residence.client.cancel(residence.futures)
+    raise ConnectionError(f"Workers were lost in each of {MAX_ATTEMPTS} attempts.") from failure
+
+
+def map_blocks(function: Callable, *blocks: list[Future], **options: Any) -> list[Future]:
+    """Apply a function to each block, in Dask's graph: a lost result is computed again."""
+    # As bytes, the options are neither searched for futures nor hashed.
+    pickled = cloudpickle.dumps(partial(function, **options))
+    # A large vocabulary makes a large graph, and Dask's advice against that does not apply.
+    with dask.config.set({"distributed.admin.large-graph-warning-threshold": sys.maxsize}):
+        return blocks[0][0].client.map(_call, *blocks, pickled=pickled, pure=False)
+
+
+def sum_blocks(function: Callable, *blocks: list[Future], **options: Any) -> Any:
+    futures = map_blocks(function, *blocks, **options)
+    return add_up(futures[0].client.gather(futures))
+
+
+def _call(*blocks: Any, pickled: bytes) -> Any:
+    return pickle.loads(pickled)(*blocks)
+
+
+@sizeof.register(Cohort)
+def _size(block: Cohort) -> int:
+    """The scheduler moves whatever looks small."""
+    return sum(part.codes.nbytes + part.counts.nbytes for part in block.X.parts)
 
 
 class ClusterBlocks(Blocks[Block]):
-    """`map` returns at once, and `step` and `sum` wait for one round trip.
+    """`map` sends nothing, and goes with the next `step` or `sum` in its one round trip."""
 
-    The workers drop the blocks as soon as nothing refers to this object.
-    """
-
-    def __init__(self, client: Client, futures: list[Future]) -> None:
-        self.client, self.futures = client, futures
-
-    @classmethod
-    def spread(
-        cls,
-        client: Client,
-        function: Callable[..., Block],
-        inputs: Sequence[Any],
-        workers: Sequence[str],
-    ) -> Self:
-        """Make a block from each input, on the worker given. Later steps follow their block."""
-        futures = [
-            client.submit(
-                _first,
-                function,
-                own,
-                key=_key(function),
-                workers=[worker],
-                allow_other_workers=True,
-            )
-            for own, worker in zip(inputs, workers, strict=True)
-        ]
-        return cls(client, futures)
+    def __init__(self, residence: "_Residence", number: int) -> None:
+        self._residence = residence
+        self._number = number
+        weakref.finalize(self, residence.orders.append, (None, number, number, b""))
 
     def step(
         self, function: Callable[..., tuple[Other, Any]], *arguments: Any
-    ) -> tuple["ClusterBlocks[Other]", Any]:
-        futures = self._submit(_step, function, arguments)
-        sums = self.client.map(_sums, futures, pure=False)
-        return ClusterBlocks(self.client, futures), add_up(self.client.gather(sums))
+    ) -> tuple[Blocks[Other], Any]:
+        return self._ordered("step", function, *arguments), self._residence.send()
 
-    def map(self, function: Callable[..., Other], *arguments: Any) -> "ClusterBlocks[Other]":
-        return ClusterBlocks(self.client, self._submit(_map, function, arguments))
+    def map(self, function: Callable[..., Other], *arguments: Any) -> Blocks[Other]:
+        return self._ordered("map", function, *arguments)
 
     def sum(self, function: Callable[..., Sums], *arguments: Any) -> Sums:
-        return add_up(self.client.gather(self.results(function, *arguments)))
+        self._ordered("sum", function, *arguments)
+        return self._residence.send()
 
-    def results(self, function: Callable[..., Any], *arguments: Any) -> list[Future]:
-        """Return a future of the function's value for each block."""
-        return self._submit(_apply, function, arguments)
-
-    def join(
-        self, function: Callable[..., tuple[Other, Any]], others: "ClusterBlocks", *arguments: Any
-    ) -> tuple["ClusterBlocks[Other]", Any]:
-        """Take a `step` in which each block comes paired with its own element of `others`."""
-        pairs = [
-            self.client.submit(_paired, future, other, pure=False)
-            for future, other in zip(self.futures, others.futures, strict=True)
-        ]
-        return ClusterBlocks(self.client, pairs).step(function, *arguments)
-
-    def _submit(self, runner: Callable, function: Callable, arguments: tuple) -> list[Future]:
-        # As bytes, the arguments are not searched for futures or hashed, and the scheduler gets
-        # and keeps one copy for all the blocks. As an array, they travel without further copies.
-        call = _Call(runner, np.frombuffer(cloudpickle.dumps((function, arguments)), np.uint8))
-        keys = [_key(function) for _ in self.futures]
-        # A large vocabulary makes a large graph, and Dask's advice against that does not apply.
-        with dask.config.set({"distributed.admin.large-graph-warning-threshold": sys.maxsize}):
-            return self.client.map(call, self.futures, key=keys, pure=False)
+    def _ordered(self, method: str, *arguments: Any) -> "ClusterBlocks":
+        number = next(self._residence.numbers)
+        self._residence.orders.append((method, self._number, number, cloudpickle.dumps(arguments)))
+        return ClusterBlocks(self._residence, number)
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Held:
-    """A block on a worker, with the sums of the step that made it."""
+class _Residence:
+    """The client's side: where each block lives, and the orders that are yet to be sent."""
 
-    block: Any
-    sums: Any = None
+    def __init__(self, blocks: list[Future]) -> None:
+        self.client = blocks[0].client
+        self.numbers = count(1)
+        self.orders = list[Order]()
+        # An actor is neither moved nor spilled, and goes when its future does.
+        self.futures = self.client.map(_States, blocks, actor=True, pure=False)
+        wait(self.futures)
+        if any(future.status == "error" for future in self.futures):
+            self.client.gather(self.futures)  # raises the error
+        self.workers = set(chain(*self.client.who_has(self.futures).values()))
 
-    def __sizeof__(self) -> int:
-        # The scheduler moves whatever looks small.
-        return _size(self.block, set())
-
-
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class _Call:
-    runner: Callable
-    pickled: NDArray[np.uint8]
-
-    def __call__(self, held: Held) -> Any:
-        return self.runner(held, *pickle.loads(self.pickled.data))
-
-
-def _first(function: Callable, own: Any) -> Held:
-    return Held(function(own))
-
-
-def _paired(held: Held, other: Held) -> Held:
-    return Held((held.block, other.block))
-
-
-def _apply(held: Held, function: Callable, arguments: tuple) -> Any:
-    return function(held.block, *arguments)
+    def send(self) -> Any:
+        """Carry out the orders, and return the sums of the last that has any, in block order."""
+        if any(future.status != "finished" for future in self.futures):
+            raise ConnectionError("A worker was lost.")
+        orders = self.orders.copy()
+        keys = [future.key for future in self.futures]
+        del self.orders[: len(orders)]
+        replies = self.client.run(_obey, keys, orders, workers=[*self.workers])
+        sums = {key: reply[key] for reply in replies.values() for key in reply}
+        if len(sums) < len(keys):
+            raise ConnectionError("A block was lost.")
+        return add_up(pickle.loads(sums[key]) for key in keys)
 
 
-def _map(held: Held, function: Callable, arguments: tuple) -> Held:
-    return Held(function(held.block, *arguments))
+class _States:
+    """A worker's side: what one block has become, by the states' numbers."""
+
+    def __init__(self, block: Any) -> None:
+        self.states: dict[int, Any] = {0: Local(block)}
+
+    def obey(self, orders: list[Order]) -> bytes:
+        for method, old, new, pickled in orders:
+            arguments = pickle.loads(pickled) if method else ()
+            if method is None:
+                self.states.pop(old, None)
+            elif method == "map":
+                self.states[new] = self.states[old].map(*arguments)
+            elif method == "step":
+                self.states[new], sums = self.states[old].step(*arguments)
+            else:
+                sums = self.states[old].sum(*arguments)
+        return cloudpickle.dumps(sums)
 
 
-def _step(held: Held, function: Callable, arguments: tuple) -> Held:
-    return Held(*function(held.block, *arguments))
-
-
-def _sums(held: Held) -> Any:
-    return held.sums
-
-
-def _key(function: Callable) -> str:
-    return f"{funcname(function).strip('_')}-{uuid.uuid4().hex}"
-
-
-def _size(value: Any, seen: set[int]) -> int:
-    """Return the bytes of the arrays in a block, each counted once."""
-    if id(value) in seen:
-        return 0
-    seen.add(id(value))
-    if dataclasses.is_dataclass(value) or isinstance(value, CountTensor):
-        value = vars(value)
-    if isinstance(value, dict):
-        value = list(value.values())
-    if isinstance(value, tuple | list):
-        return sum(_size(part, seen) for part in value)
-    return sizeof(value)
+async def _obey(keys: list[str], orders: list[Order], dask_worker: Worker) -> dict[str, bytes]:
+    """Run this worker's blocks side by side on its threads, so that it can still answer."""
+    actors: dict[Any, Any] = dask_worker.state.actors
+    keys = [key for key in keys if key in actors]
+    run = asyncio.get_running_loop().run_in_executor
+    sums = await asyncio.gather(*(run(dask_worker.executor, actors[k].obey, orders) for k in keys))
+    return dict(zip(keys, sums, strict=True))

@@ -1,32 +1,45 @@
-"""A cohort whose tensor, labels and covariates stay on the workers."""
+"""A cohort whose tensor, labels and covariates stay on the workers, as a `Cohort` in each block."""
 
-import copy
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
-from distributed import Client, get_client
+from distributed import Client, Future, get_client
+from numpy.typing import NDArray
 
 from .._checks import check_whole
-from .._model import CodeMode, Vocabulary
+from .._model import Vocabulary
 from .._tables import (
-    Coding,
     Kind,
+    LabelFormat,
     TableError,
     clean_texts,
     find_columns,
-    name_key,
+    is_named,
+    listed,
     positions_of,
     read_keys,
     sorted_keys,
 )
-from .._tensor import CountTensor, Origin, joined_parts
+from .._tensor import (
+    BLANK,
+    Origin,
+    code_axes,
+    describe_size,
+    join_parts,
+    keep_entries,
+    recode,
+    regroup,
+    restrict,
+    split_by_part,
+    split_unpaired,
+)
 from ..io import (
     EXCLUDED,
     Account,
@@ -37,26 +50,17 @@ from ..io import (
     RowChoice,
     Scan,
     Table,
-    Target,
     as_table,
-    find_codings,
     find_covariates,
+    find_formats,
     find_separate_parts,
     find_stating_columns,
     join_covariates,
     join_labels,
-    listed,
     read_partition,
 )
-from ._blocks import ClusterBlocks
-from ._shuffle import as_dask_frame, block_numbers, labels_of, merged, shuffled
-
-
-class CohortBlock(NamedTuple):
-    """Some of a cohort's patients."""
-
-    tensor: CountTensor
-    targets: dict[str, Target]
+from ._blocks import map_blocks, run_on_blocks, sum_blocks
+from ._shuffle import as_dask_frame, block_numbers, merge_pieces, shuffle, spread
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -75,15 +79,14 @@ class ClusterCohort:
         The kernel threads that each block is entitled to.
     """
 
-    blocks: ClusterBlocks[CohortBlock]
+    blocks: list[Future]
     vocabulary: Vocabulary
     n_patients: int
     nnz: int
     left_out: dict[str, float]
-    targets: dict[str, int]
     n_threads: int
-    codings: dict[str, Coding]
-    is_closed: bool
+    targets: dict[str, int] = field(default_factory=dict)
+    formats: dict[str, LabelFormat] = field(default_factory=dict)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -106,15 +109,20 @@ class ClusterCohort:
         names = listed(targets)
         table = _distributed(table, "labels")
         stating = find_stating_columns(names, list(map(str, table.source.columns)))
-        lookups = self._lookups(table, [*names, *stating], patient, "labels")
-        codings = find_codings(lookups, names, kind, positive, "The table of labels")
-        blocks, (n_shared, n_patients, known) = self.blocks.join(
-            _labelled, lookups, codings, self.is_closed
+        lookups = self._read_lookups(table, [*names, *stating], patient, "labels")
+        formats = run_on_blocks(
+            lookups,
+            lambda blocks: find_formats(blocks, names, kind, positive, "The table of labels"),
         )
-        _check_shared(n_shared, "labels")
-        counts = self.targets | dict(zip(codings, map(int, known), strict=True))
-        codings = self.codings | codings
-        return replace(self, blocks=blocks, n_patients=n_patients, targets=counts, codings=codings)
+        blocks = map_blocks(join_labels, self.blocks, lookups, formats=formats)
+        n_patients, known = sum_blocks(_count_labelled, blocks)
+        return replace(
+            self,
+            blocks=blocks,
+            n_patients=n_patients,
+            targets=known,
+            formats=self.formats | formats,
+        )
 
     def with_covariates(
         self,
@@ -128,34 +136,40 @@ class ClusterCohort:
         """Return this cohort with covariates, as `Cohort.with_covariates` does."""
         names = listed(columns)
         table = _distributed(table, "covariates")
-        if set(map(name_key, names)) & set(map(name_key, self.targets)):
-            raise ValueError(f"An outcome cannot be among the covariates {names}.")
         header = list(map(str, table.source.columns))
         text = [*listed(text), *map(str, table.source.select_dtypes("category").columns)]
-        lookups = self._lookups(table, names, patient, "covariates")
-        categories = find_covariates(lookups, names, header, text, listed(numeric))
-        blocks, n_shared = self.blocks.join(_with_covariates, lookups, categories)
-        _check_shared(n_shared, "covariates")
+        lookups = self._read_lookups(table, names, patient, "covariates")
+        categories = run_on_blocks(
+            lookups, lambda blocks: find_covariates(blocks, names, header, text, listed(numeric))
+        )
+        blocks = map_blocks(join_covariates, self.blocks, lookups, categories=categories)
+        sum_blocks(_count_labelled, blocks)  # so that a refusal comes now
         return replace(self, blocks=blocks)
 
     def __repr__(self) -> str:
-        sizes = " × ".join(f"{n:,} {name}" for n, name in zip(self.shape, self.modes, strict=True))
-        return f"<ClusterCohort: {sizes}, {self.nnz:,} nonzeros, {len(self.blocks.futures)} blocks>"
+        size = describe_size(self.shape, self.modes, self.nnz)
+        return f"<ClusterCohort: {size}, {len(self.blocks)} blocks>"
 
-    def _lookups(
+    def _read_lookups(
         self, table: Table, columns: list[str], patient: str | None, role: str
-    ) -> ClusterBlocks[Lookup]:
+    ) -> list[Future]:
         """Return a table's rows in the same blocks as their patients."""
-        patient, client = patient or self.modes[0], self.blocks.client
-        if not columns or name_key(patient) in map(name_key, columns):
+        patient = patient or self.modes[0]
+        if not columns or is_named(patient, columns):
             raise ValueError(f"Name the columns of the {role}, without the id, not {columns}.")
-        columns, n_blocks = [patient, *columns], len(self.blocks.futures)
+        columns = [patient, *columns]
+        client = self.blocks[0].client
+        n_blocks = len(self.blocks)
         frame = _narrowed(table, Scan(_header(table), columns, role).wanted)
-        split = partial(_split_rows, patient=patient, n_blocks=n_blocks)
-        pieces = shuffled(client, frame, split, n_blocks)
+        pieces = shuffle(
+            client, frame, partial(_split_rows, patient=patient, n_blocks=n_blocks), n_blocks
+        )
         read = partial(_lookup, options=replace(table, source=None), columns=columns, role=role)
-        lookups = ClusterBlocks.spread(client, read, pieces, _workers(client, n_blocks))
-        lookups.sum(_choice).check(f"The table of {role}")
+        lookups = spread(client, read, pieces)
+        choice, n_shared = sum_blocks(_compare, self.blocks, lookups)
+        choice.check(f"The table of {role}")
+        if not n_shared:
+            raise TableError(f"The table of {role} shares no patient with the cohort.")
         return lookups
 
 
@@ -183,7 +197,7 @@ def read_events(
     client : Client, optional
         By default the current one.
     """
-    patient, *names = modes
+    names = list(modes)[1:]
     rows = _distributed(table, "events")
     notes = Notes.read_beside(table, names)
     groupings = notes.plan_groupings(names, rollup, systems)
@@ -200,44 +214,40 @@ def read_events(
     check_whole("n_blocks", n_blocks, 1)
 
     split = partial(_split_events, read=read, options=replace(rows, source=None), n_blocks=n_blocks)
-    *pieces, accounts = shuffled(client, _narrowed(rows, header.columns), split, n_blocks + 1)
-    tensors = ClusterBlocks.spread(client, merged, pieces, _workers(client, n_blocks))
+    *pieces, accounts = shuffle(client, _narrowed(rows, header.columns), split, n_blocks + 1)
+    blocks = spread(client, merge_pieces, pieces)
     del pieces  # which the workers may now drop, once they are merged
-    found, seen = tensors.sum(_codes), sum(client.gather(accounts), header)
+    seen = sum(client.gather(accounts), header)
     seen.choice.check("The table of events")
-    if not any(found):
+    groups = {}
+    for name, codes in sum_blocks(_list_codes, blocks).items():
+        found = groupings[name].find_groups(list(codes), rows.verbatim)
+        groups[name] = dict(zip(codes, found, strict=True))
+    excluded = sum_blocks(_count_excluded, blocks, groups=groups)
+    blocks = map_blocks(_group_codes, blocks, groups=groups)
+    labels = {
+        name: sorted_keys(set(codes)) for name, codes in sum_blocks(_list_codes, blocks).items()
+    }
+    left_out = dict(seen.left_out + excluded)
+    if not any(map(len, labels.values())):
         if parts or not (separate := find_separate_parts(seen.together, list(modes))):
-            left_out = dict(seen.left_out) or "none"
-            raise TableError(f"The table has no events. Rows left out: {left_out}.")
+            raise TableError(f"The table has no events. Left out: {left_out or 'nothing'}.")
         options: dict[str, Any] = {"rollup": rollup, "n_blocks": n_blocks, "client": client}
         return read_events(table, modes, count, parts=separate, systems=systems, **options)
 
-    groups = {
-        name: dict(zip(raw, groupings[name].find_groups(list(raw), rows.verbatim), strict=True))
-        for name, raw in zip(layout.all_modes[1:], found, strict=True)
-    }
-    kept, excluded = tensors.sum(_count_groups, groups)
-    if not any(kept.values()):
-        raise TableError(f"The table has no events. Left out: {dict(excluded)}.")
-    code_modes = {}
-    for name in groups:
-        codes = sorted_keys(set(kept[name]))
-        rules = groupings[name].trim(codes)
-        code_modes[name] = CodeMode(name, len(codes), codes, rules, system=stated.get(name))
-    origin = Origin(columns=layout.origin.columns, systems=stated, is_verbatim=rows.verbatim)
-    blocks, (n_patients, nnz, n_events) = tensors.step(_block, groups, code_modes, origin)
-    n_excluded = excluded.total()
-    by_part = tuple(tuple(code_modes[name] for name in part.modes[1:]) for part in layout.parts)
+    rollups = {name: groupings[name].trim(labels[name]) for name in names}
+    origin = replace(layout._origin, rollups=rollups, systems=stated, is_verbatim=rows.verbatim)
+    widen = partial(_widen, labels=labels, origin=origin, is_closed=notes.is_closed)
+    blocks = map_blocks(widen, blocks)
+    n_patients, nnz, n_events = sum_blocks(_count_events, blocks)
+    vocabulary = Vocabulary.of(widen(Cohort(layout, Account())).X)
     return ClusterCohort(
         blocks,
-        Vocabulary(patient, by_part, (count,) * len(by_part), n_excluded / (n_excluded + n_events)),
+        replace(vocabulary, unknown_share=excluded.total() / (excluded.total() + n_events)),
         n_patients,
         nnz,
-        left_out=dict(seen.left_out + excluded),
-        targets={},
+        left_out,
         n_threads=max(min(threads.values()) // math.ceil(n_blocks / len(threads)), 1),
-        codings={},
-        is_closed=notes.is_closed,
     )
 
 
@@ -258,16 +268,6 @@ def _narrowed(table: Table, columns: list[str]) -> dd.DataFrame:
     return table.source[list(names[sorted(set(places))])]
 
 
-def _workers(client: Client, n_blocks: int) -> list[str]:
-    addresses = sorted(client.nthreads())
-    return [addresses[block % len(addresses)] for block in range(n_blocks)]
-
-
-def _check_shared(n_shared: int, role: str) -> None:
-    if not n_shared:
-        raise TableError(f"The table of {role} shares no patient with the cohort.")
-
-
 def _split_events(rows: pd.DataFrame, read: Callable, options: Table, n_blocks: int) -> list:
     """Return a partition's tensor for each block, and then what its rows showed."""
     try:
@@ -278,54 +278,53 @@ def _split_events(rows: pd.DataFrame, read: Callable, options: Table, n_blocks: 
     return [*(X[numbers == block] for block in range(n_blocks)), seen]
 
 
-def _codes(X: CountTensor) -> list[Counter]:
-    return [Counter(codes.tolist()) for part in X.parts for codes in labels_of(part)[1:]]
+def _list_codes(block: Cohort) -> dict[str, Counter[str]]:
+    return {
+        part.modes[axis]: Counter(filter(None, part._code_labels[axis - 1]))
+        for part, axis in code_axes(block.X)
+    }
 
 
-def _count_groups(
-    X: CountTensor, groups: dict[str, dict[str, str]]
-) -> tuple[dict[str, Counter], Counter]:
-    """Return the groups that some event keeps, and the events that each code map excludes."""
-    kept = {}
+def _count_excluded(block: Cohort, groups: dict[str, dict[str, str]]) -> Counter[str]:
+    """Count the events that each code map takes out of the tensor."""
     excluded = Counter[str]()
-    for part in X.parts:
-        is_kept = np.ones(part.nnz, bool)
-        axes = list(zip(part.modes[1:], labels_of(part)[1:], part.codes.T, strict=True))
-        for name, raw, codes in axes:
-            is_excluded = np.array([not groups[name][code] for code in raw], bool)[codes]
-            excluded[EXCLUDED.format(name)] += part.counts[is_kept & is_excluded].sum().item()
-            is_kept &= ~is_excluded
-        for name, raw, codes in axes:
-            used = np.flatnonzero(np.bincount(codes[is_kept]))
-            kept[name] = Counter(groups[name][code] for code in raw[used])
-    return kept, +excluded
+    for part in block.X.parts:
+        paired = restrict(join_parts([part]), [labels != BLANK for labels in part._code_labels])
+        for axis, name in enumerate(part.modes[1:]):
+            is_kept = np.array(
+                [bool(groups[name].get(code)) for code in part._code_labels[axis]], bool
+            )
+            entries = is_kept[paired.codes[:, axis]]
+            excluded[EXCLUDED.format(name)] += paired.counts[~entries].sum().item()
+            paired = keep_entries(paired, entries)
+    return excluded
 
 
-def _block(
-    X: CountTensor,
-    groups: dict[str, dict[str, str]],
-    code_modes: dict[str, CodeMode],
-    origin: Origin,
-) -> tuple[CohortBlock, tuple[int, int, float]]:
-    """Return a tensor over the whole cohort's codes."""
+def _group_codes(block: Cohort, groups: dict[str, dict[str, str]]) -> Cohort:
+    grouped = (
+        [groups[part.modes[axis]].get(code, BLANK) for code in part._code_labels[axis - 1]]
+        for part, axis in code_axes(block.X)
+    )
+    parts = map(regroup, block.X.parts, split_by_part(block.X, grouped))
+    return replace(block, X=join_parts(list(map(split_unpaired, parts))))
+
+
+def _widen(block: Cohort, labels: dict[str, NDArray], origin: Origin, is_closed: bool) -> Cohort:
+    """Return a block over the whole cohort's codes."""
     parts = []
-    for part in X.parts:
-        names = part.modes[1:]
-        given = labels_of(part)[1:]
-        codes = [code_modes[name].labels for name in names]
-        places = [
-            positions_of([groups[name][code] for code in raw], known)
-            for name, raw, known in zip(names, given, codes, strict=True)
-        ]
-        is_unmoved = all(
-            np.array_equal(p, range(len(c))) for p, c in zip(places, codes, strict=True)
-        )
-        part = copy.copy(part) if is_unmoved else part.recoded(places, codes)
-        part.labels = (part.ids, *codes)
-        part.origin = replace(origin, rollups={name: code_modes[name].rollup for name in names})
-        parts.append(part)
-    X = joined_parts(parts)
-    return CohortBlock(X, {}), (len(X), X.nnz, X.all_events.sum())
+    for part in block.X.parts:
+        codes = [labels[name] for name in part.modes[1:]]
+        part = recode(part, list(map(positions_of, part._code_labels, codes)), codes)
+        parts.append(part._with(_origin=origin))
+    return replace(block, X=join_parts(parts), is_closed=is_closed)
+
+
+def _count_events(block: Cohort) -> tuple[int, int, float]:
+    return len(block.X), block.X.nnz, block.X.all_events.sum()
+
+
+def _count_labelled(block: Cohort) -> tuple[int, dict[str, int]]:
+    return len(block.X), {name: int(target.labeled.sum()) for name, target in block.targets.items()}
 
 
 def _split_rows(rows: pd.DataFrame, patient: str, n_blocks: int) -> list[pd.DataFrame]:
@@ -335,30 +334,10 @@ def _split_rows(rows: pd.DataFrame, patient: str, n_blocks: int) -> list[pd.Data
     return [rows[numbers == block] for block in range(n_blocks)]
 
 
-def _choice(lookup: Lookup) -> RowChoice:
-    return lookup.scan.choice
-
-
 def _lookup(pieces: list[pd.DataFrame], options: Table, columns: list[str], role: str) -> Lookup:
     table = replace(options, source=pd.concat(pieces, ignore_index=True))
     return Lookup(Scan(table, columns, f"{role} block's"), columns[0])
 
 
-def _labelled(
-    pair: tuple[CohortBlock, Lookup], codings: dict[str, Coding], is_closed: bool
-) -> tuple[CohortBlock, tuple[int, int, list[int]]]:
-    block, lookup = pair
-    cohort = Cohort(block.tensor, Account(), targets=block.targets, is_closed=is_closed)
-    X, targets, n_shared = join_labels(cohort, lookup, codings)
-    return CohortBlock(X, targets), (
-        n_shared,
-        len(X),
-        [targets[name].labeled.sum() for name in codings],
-    )
-
-
-def _with_covariates(
-    pair: tuple[CohortBlock, Lookup], categories: Mapping
-) -> tuple[CohortBlock, int]:
-    X, n_shared = join_covariates(pair[0].tensor, pair[1], categories)
-    return CohortBlock(X, pair[0].targets), n_shared
+def _compare(block: Cohort, lookup: Lookup) -> tuple[RowChoice, int]:
+    return lookup.scan.choice, int((lookup.find(block.ids) >= 0).sum())

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 import dask.dataframe as dd
@@ -11,17 +12,17 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
-from .._estimators import Estimator, Supervised, signed_times
-from .._model import Batch, Model, as_dense, probabilities
+from .._estimators import Estimator, Supervised
+from .._model import Model, Scoring, as_dense, check_drift, probabilities
 from .._solvers import Records
-from .._tensor import CountTensor
-from ..io import Coding, listed
-from ._blocks import ClusterBlocks
-from ._cohort import ClusterCohort, CohortBlock
-from ._residence import with_resident
+from .._survival import signed_times
+from .._tables import listed
+from ..io import Cohort, LabelFormat
+from ._blocks import map_blocks, run_on_blocks
+from ._cohort import ClusterCohort
 
 Fitted = TypeVar("Fitted", bound=Estimator)
-Columns = Callable[[Model, Batch], dict[str, NDArray]]
+Tabulate = Callable[[Scoring], dict[str, NDArray]]
 
 
 def fit(
@@ -50,15 +51,20 @@ def fit(
         raise ValueError(
             'On a cluster, solver must be "auto", and the first matrix of init must have no rows.'
         )
-    classes = {name: _classes(cohort.codings[name]) for name in names}
-    tasks = model.tasks_for(names)
+    classes = {name: _classes(cohort.formats[name]) for name in names}
+    tasks = model._tasks_for(names)
     tasks |= {n: replace(task, positive=classes[n][1]) for n, task in tasks.items() if classes[n]}
     if {name for name, task in tasks.items() if task.loss == "survival"} != set(times):
         raise ValueError("times must name a label for each survival task, and for no other.")
-    records = cohort.blocks.map(_records, classes, times, weight)
     n_threads = model.n_threads or cohort.n_threads
-    return with_resident(
-        records, lambda own: model.fit_blocks(own, cohort.vocabulary, tasks, n_threads=n_threads)
+    return run_on_blocks(
+        cohort.blocks,
+        lambda blocks: model._fit_blocks(
+            blocks.map(_records, classes, times, weight),
+            cohort.vocabulary,
+            tasks,
+            n_threads=n_threads,
+        ),
     )
 
 
@@ -86,86 +92,80 @@ def _check_types(model: Any, cohort: Any) -> None:
         )
 
 
-def _classes(coding: Coding) -> list[Any]:
+def _classes(label_format: LabelFormat) -> list[Any]:
     """Return a binary outcome's negative and positive class as values of the table's own type."""
-    if coding.kind != "binary":
+    if label_format.kind != "binary":
         return []
-    if coding.classes == ("false", "true"):
+    if label_format.classes == ("false", "true"):
         return [False, True]
     with suppress(ValueError):
-        numbers = list(map(float, coding.classes))
+        numbers = list(map(float, label_format.classes))
         return list(map(int, numbers)) if all(map(float.is_integer, numbers)) else numbers
-    return list(coding.classes)
+    return list(label_format.classes)
 
 
 def _records(
-    block: CohortBlock, classes: dict[str, list[Any]], times: dict[str, str], weight: str | None
+    block: Cohort, classes: dict[str, list[Any]], times: dict[str, str], weight: str | None
 ) -> Records:
     outcomes = {}
-    for name, own in classes.items():
+    for name, labels in classes.items():
         values = block.targets[name].values
         if name in times:
             values = signed_times(values, block.targets[times[name]].values, name)
-        elif own:
-            typed = np.array(own, object if isinstance(own[0], str) else None)
+        elif labels:
+            typed = np.array(labels, object if isinstance(labels[0], str) else None)
             values = np.ma.masked_array(typed[(values == 1) * 1], np.isnan(values))
         outcomes[name] = values
     weights = np.nan_to_num(block.targets[weight].values) if weight else None
     if weights is not None and (weights < 0).any():
         raise ValueError(f"{weight} has a negative weight.")
-    return Records(block.tensor, outcomes, weights)
+    return Records(block.X, outcomes, weights)
 
 
-def _applied(columns: Columns, estimator: Estimator, cohort: ClusterCohort) -> dd.DataFrame:
+def _applied(columns: Tabulate, estimator: Estimator, cohort: ClusterCohort) -> dd.DataFrame:
     """Start the work, and return its result as a frame with a partition for each block."""
     _check_types(estimator, cohort)
     check_is_fitted(estimator)
     n_threads = estimator.n_threads or cohort.n_threads
     model = replace(estimator.model_, n_threads=n_threads, allow_drift=estimator.allow_drift)
-    if predicts := columns is not _loadings:
-        endpoints = model.head.endpoints
-        if not any(
-            endpoint.classes or endpoint.baseline or columns is _predictions
-            for endpoint in endpoints
-        ):
-            what = "outcome" if columns is _predictions else "classes"
-            raise ValueError(f"This {type(estimator).__name__} has no {what} to predict.")
-        if any(endpoint.mode for endpoint in endpoints):
-            raise ValueError("A task on a code mode needs the whole tensor on one machine.")
-    tensors = model.read(cohort.blocks.map(_tensor), for_head=predicts)
-    assert isinstance(tensors, ClusterBlocks)
-    meta = tensors.client.gather(tensors.results(_frame, columns, model, slice(0))[0])
-    return dd.from_delayed(tensors.results(_frame, columns, model, slice(None)), meta=meta)
+    tasks = model.head.tasks if columns is not _loadings else ()
+    if columns is _predictions and not tasks:
+        raise ValueError(f"This {type(estimator).__name__} has no outcome to predict.")
+    if columns is _probabilities and not any(output.is_risk for output in model.head.outputs):
+        raise ValueError(f"This {type(estimator).__name__} has no classes to predict.")
+    if any(task.mode for task in tasks):
+        raise ValueError("A task on a code mode needs the whole tensor on one machine.")
+    run_on_blocks(
+        cohort.blocks, lambda blocks: check_drift(model, blocks.map(_score, model), bool(tasks))
+    )
+    tabulate = partial(_tabulate, columns=columns, model=model)
+    meta = map_blocks(tabulate, cohort.blocks[:1], rows=slice(0))[0].result()
+    return dd.from_delayed(map_blocks(tabulate, cohort.blocks, rows=slice(None)), meta=meta)
 
 
-def _tensor(block: CohortBlock) -> CountTensor:
-    return block.tensor
+def _score(block: Cohort, model: Model) -> Scoring:
+    return Scoring(model, block.X)
 
 
-def _frame(batch: Batch, columns: Columns, model: Model, rows: slice) -> pd.DataFrame:
-    ids = {batch.tensor.modes[0]: pd.array(batch.tensor.ids[rows], "string")}
-    return pd.DataFrame(ids | columns(model, batch.rows(rows)))
+def _tabulate(block: Cohort, columns: Tabulate, model: Model, rows: slice) -> pd.DataFrame:
+    X = block.X[rows]
+    return pd.DataFrame({X.modes[0]: pd.array(X.ids, "string")} | columns(Scoring(model, X)))
 
 
-def _loadings(model: Model, batch: Batch) -> dict[str, NDArray]:
-    return dict(zip(model.names, as_dense(model.project(batch.tensor)).T, strict=True))
+def _loadings(scoring: Scoring) -> dict[str, NDArray]:
+    return dict(zip(scoring.model.names, as_dense(scoring.loadings).T, strict=True))
 
 
-def _predictions(model: Model, batch: Batch) -> dict[str, NDArray]:
-    features, head = model.features(batch), model.head
-    return {e.name: e.predictions(head.scores(e, features)) for e in head.endpoints}
+def _predictions(scoring: Scoring) -> dict[str, NDArray]:
+    tasks = scoring.model.head.tasks
+    return {task.name: task.predictions(scoring.scores[task.name]) for task in tasks}
 
 
-def _probabilities(model: Model, batch: Batch) -> dict[str, NDArray]:
-    features, head = model.features(batch), model.head
-    risks = {
-        f"{e.name}=1": e.expectations(head.scores(e, features))[:, 0]
-        for e in head.endpoints
-        if e.baseline
-    }
-    return risks | {
-        f"{e.name}={name}": column
-        for e in head.endpoints
-        if e.classes
-        for name, column in zip(e.spellings, probabilities(head.scores(e, features)).T, strict=True)
-    }
+def _probabilities(scoring: Scoring) -> dict[str, NDArray]:
+    columns = {}
+    for task in scoring.model.head.tasks:
+        if task.baseline:
+            columns[f"{task.name}=1"] = scoring.expectations[task.name, None]
+        for k, spelling in enumerate(task.spellings if task.classes else ()):
+            columns[f"{task.name}={spelling}"] = probabilities(scoring.scores[task.name])[:, k]
+    return columns

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from itertools import cycle
 from operator import getitem
 from typing import Any
 
@@ -14,9 +15,10 @@ import pyarrow as pa
 from distributed import Client, Future
 from numpy.typing import NDArray
 
-from .._tensor import CountTensor, joined_parts, likeness
+from .._tables import likeness
+from .._tensor import CountTensor, join_parts
 from .._types import Integers
-from ..io import Numbering, find_partition_keys, is_table_file, refuse_logged_table
+from ..io import Account, Cohort, Numbering, find_partition_keys, is_table_file, refuse_logged_table
 
 
 def as_dask_frame(source: Any, role: str) -> dd.DataFrame:
@@ -53,7 +55,7 @@ def _read_parquet(path: str) -> dd.DataFrame:
     )
 
 
-def shuffled(
+def shuffle(
     client: Client, frame: dd.DataFrame, split: Callable[[pd.DataFrame], list], n_pieces: int
 ) -> list[list[Future]]:
     """Split every partition into `n_pieces`, and return the first pieces, the second and so on."""
@@ -67,9 +69,21 @@ def block_numbers(ids: Sequence[str] | NDArray, n_blocks: int) -> Integers:
     return pd.util.hash_array(forms, categorize=False) % np.uint64(n_blocks)
 
 
-def merged(pieces: Sequence[CountTensor]) -> CountTensor:
+def spread(client: Client, function: Callable, inputs: Sequence[Any]) -> list[Future]:
+    """Make a block from each input, on the workers in turn. Later steps follow their block."""
+    addresses = cycle(sorted(client.nthreads()))
+    return [
+        client.submit(
+            function, pieces, workers=[next(addresses)], allow_other_workers=True, pure=False
+        )
+        for pieces in inputs
+    ]
+
+
+def merge_pieces(pieces: Sequence[CountTensor]) -> Cohort:
     """Add up tensors by their labels, which come out sorted."""
-    return joined_parts(list(map(_merged_part, zip(*(p.parts for p in pieces), strict=True))))
+    parts = zip(*(piece.parts for piece in pieces), strict=True)
+    return Cohort(join_parts(list(map(_merged_part, parts))), Account())
 
 
 def _merged_part(pieces: Sequence[CountTensor]) -> CountTensor:
@@ -77,12 +91,12 @@ def _merged_part(pieces: Sequence[CountTensor]) -> CountTensor:
     labels = []
     for mode in range(coords.shape[1]):
         numbering = Numbering()
-        numbers = [numbering.add(labels_of(piece)[mode]) for piece in pieces]
+        numbers = [numbering.add((piece.ids, *piece._code_labels)[mode]) for piece in pieces]
         texts, places = numbering.sort()
         renumberings = [places[piece_numbers] for piece_numbers in numbers]
         np.concatenate(
             [
-                new[piece.codes[:, mode - 1] if mode else piece.patients]
+                new[piece.codes[:, mode - 1] if mode else piece._entry_rows]
                 for piece, new in zip(pieces, renumberings, strict=True)
             ],
             out=coords[:, mode],
@@ -90,8 +104,3 @@ def _merged_part(pieces: Sequence[CountTensor]) -> CountTensor:
         labels.append(texts)
     counts = np.concatenate([piece.counts for piece in pieces])
     return CountTensor(coords, counts, labels=labels, modes=pieces[0].modes)
-
-
-def labels_of(X: CountTensor) -> tuple[NDArray, ...]:
-    assert X.labels is not None
-    return X.labels

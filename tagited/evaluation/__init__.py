@@ -1,13 +1,13 @@
 """Validating a saved model, the paper's evaluation, and choosing a rank: docs/evaluation.md."""
 
-from ._methods import is_skewed
-from ._performance import THRESHOLDS, Outcomes, Performance, is_small
+from ._characteristics import tabulate_patients
+from ._performance import THRESHOLDS, Labels, Performance
 from ._protocol import evaluate
 from ._ranks import RankComparison, compare_ranks, factor_match
 from ._raw_codes import boosted_code_model, raw_code_model
 from ._results import Evaluation
 from ._study import deal
-from ._validation import EVERYONE, MetricRow, Validation, known_outcomes, labels_for, validate
+from ._validation import EVERYONE, Drift, MetricRow, Validation, validate
 
 # For users. The other names above are for the report and the commands.
 __all__ = [

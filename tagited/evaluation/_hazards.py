@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, clone
 
-from .._estimators import is_pair, paired_times
-from .._metrics import concordance, is_competing, staying
+from .._estimators import is_time_to_event, read_times
+from .._metrics import concordance
+from .._survival import censoring_survival, is_competing
 from .._types import Floats
 
 
@@ -25,7 +26,7 @@ class Hazards(BaseEstimator):
     def fit(self, X: Any, y: Any, sample_weight: NDArray | None = None) -> Self:
         times, weights = _times_and_weights(y, sample_weight)
         levels, places = np.unique(abs(times), return_inverse=True)
-        has_event, chances = times.real > 0, staying(times, weights, levels)
+        has_event, chances = times.real > 0, censoring_survival(times, weights, levels)
         lingering = is_competing(times) / chances[places]
         entering = np.bincount(places, weights * lingering)
         at_risk = np.bincount(places, weights)[::-1].cumsum()[::-1]
@@ -47,5 +48,5 @@ class Hazards(BaseEstimator):
 
 
 def _times_and_weights(y: Any, weights: NDArray | None) -> tuple[NDArray, NDArray]:
-    times = np.asarray(paired_times(y, "y") if is_pair(y) else y)
+    times = np.asarray(read_times(y, "y") if is_time_to_event(y) else y)
     return times, np.ones(len(times)) if weights is None else weights

@@ -23,17 +23,17 @@ from .._checks import check_choice
 from .._estimators import (
     Estimator,
     PoissonCP,
-    TaGiTeDClassifier,
-    TaGiTeDRegressor,
     TaGiTeDSurvival,
-    event_pairs,
+    choose_estimator,
+    is_skewed,
 )
 from .._kernels import thread_count
-from .._model import SMALLEST_GROUP
+from .._solvers import Task
+from .._survival import event_pairs
 from .._tensor import CountTensor
 from .._types import Floats
 from ._hazards import Hazards
-from ._raw_codes import CommonCodes, Covariates, log_code_totals, logistic_penalty
+from ._raw_codes import CommonCodes, Covariates, log_code_totals
 from ._study import Study, StudyKind
 
 BASELINES = ("Vec+FS", "Vec+PCA", "Vec+GMM", "CP-APR")
@@ -55,7 +55,6 @@ HAZARD_PENALTIES = (1.0, 0.1, 0.01)
 # Each tree sees a fifth of the rows, so a leaf stands for 20 patients. Few trees can choose a rank.
 N_TREES, N_CHOOSING_TREES, TREE_SHARE, MIN_LEAF = 100, 25, 0.2, 4
 CHI2_BINS = 5
-SKEWED = 2  # a normal variable has a skewness of 0, and an exponential one of 2
 # Most codes are zero throughout a cluster, and would get a variance of zero.
 MIXTURE_VARIANCE_FLOOR = 0.01
 
@@ -102,25 +101,13 @@ def chosen_methods(study: Study, asked: Sequence[str] | None, method: str | None
     return [name for name in METHODS[study.kind] if name in (asked or usual)]
 
 
-def is_skewed(values: NDArray) -> bool:
-    """Whether these are amounts, such as costs, that suit Tweedie's loss."""
-    known = values[~np.isnan(values)]
-    # With a handful of amounts, in a report's refit too, a log link would run away.
-    if (known > 0).sum() < 2 * SMALLEST_GROUP or known.min() < 0 or not np.ptp(known):
-        return False
-    return bool(np.mean(((known - known.mean()) / known.std()) ** 3) > SKEWED)
-
-
 def tensor_model(method: str, rank: int, options: Mapping[str, Any]) -> Any:
     """Return one of our estimators. CP-APR takes those of the options that it knows."""
     if method == "CP-APR":
         shared = {name: options[name] for name in options.keys() - {"method", "guidance"}}
         return PoissonCP(rank, **shared)
-    if method == "TaGiTeD-Survival":
-        return TaGiTeDSurvival(rank, **options)
     loss = method.removeprefix("TaGiTeD-").lower().replace("quad", "quadratic")
-    kind = TaGiTeDRegressor if method in METHODS["regression"] else TaGiTeDClassifier
-    return kind(rank, loss=loss, **options)
+    return choose_estimator({"y": Task(loss)}, n_components=rank, **options)
 
 
 def fitted(model: Any, X: Any, study: Study) -> Any:
@@ -157,6 +144,11 @@ def downstream_models(
         # Unweighted, an SVM gives a rare class up, and its scores rank nobody.
         "SVM": [LinearSVC(C=cost, class_weight="balanced", dual=False) for cost in COSTS],
     }
+
+
+def logistic_penalty(cost: float) -> dict[str, float]:
+    """Return LogisticRegression's argument for a cost: scikit-learn 1.10 replaces C by alpha."""
+    return {"alpha": 1 / cost} if "alpha" in LogisticRegression().get_params() else {"C": cost}
 
 
 def scores_of(model: Any, X: Any) -> Floats:

@@ -25,7 +25,7 @@ from ._methods import (
     scores_of,
     tensor_model,
 )
-from ._raw_codes import boosted_code_model, raw_code_model, volume_model
+from ._raw_codes import boosted_code_model, raw_code_model
 from ._results import RAW_CODES, Difference, Evaluation, Point, Score, Timing
 from ._study import Study, StudyKind, checked_ranks
 
@@ -90,7 +90,7 @@ def evaluate(
     methods = chosen_methods(study, methods, options.get("method"))
     check_whole("n_resamples", n_resamples, 1, 10**6)
     options = {"random_state": seed} | options
-    tensor_model(METHODS[study.kind][-1], ranks[0], options).settings()
+    tensor_model(METHODS[study.kind][-1], ranks[0], options)._settings()
     split = study.split(seed)
     folds = [
         (study[fit], study[held]) for fit, held in study.folds(split.validation, n_folds, seed)
@@ -123,7 +123,7 @@ def evaluate(
         references = {
             "linear": raw_code_model(study.kind),
             "boosting": boosted_code_model(study.kind, seed),
-            no_codes: volume_model(study.kind),
+            no_codes: raw_code_model(study.kind).set_params(with_codes=False),
         }
         for name, model in references.items():
             bar.advance(note=f"{RAW_CODES}, {name}")
@@ -136,7 +136,7 @@ def evaluate(
     }
     gains = _gains(estimates, next(iter(study.metrics)), LINEAR_MODELS[study.kind])
     found = iter(
-        intervals([*estimates.values(), *gains.values()], test.X.persons, n_resamples, seed)
+        intervals([*estimates.values(), *gains.values()], test.X._persons, n_resamples, seed)
     )
     results = [Score(*key, chosen.get(key), metric, *next(found)) for key, metric in estimates]
     differences = [Difference(*ours, *rival, metric, *next(found)) for ours, rival, metric in gains]

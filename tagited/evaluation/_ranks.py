@@ -12,7 +12,7 @@ from sklearn import config_context
 
 from .._checks import check_number, check_whole
 from .._files import Writer, csv_writer, text_writer, write_folder
-from .._model import cosines_by_mode
+from .._model import Scoring, cosines_by_mode, held_back_likelihood
 from .._progress import Progress
 from .._tensor import as_tensor
 from .._types import FilePath
@@ -107,7 +107,7 @@ def compare_ranks(
     if study is None:
         X, method = as_tensor(X), "CP-APR"
         check_number("The number of patients", len(X), MIN_PATIENTS)
-        fit, held, _ = split_rows(np.arange(len(X)), X.persons, [], seed)
+        fit, held, _ = split_rows(np.arange(len(X)), X._persons, [], seed)
     else:
         X, method = study.X, METHODS[study.kind][len(BASELINES)]
         fit, held, _ = study.split(seed)
@@ -120,9 +120,9 @@ def compare_ranks(
             for own_seed in range(seed, seed + n_seeds):
                 bar.advance(note=f"K = {rank}")
                 model = tensor_model(method, rank, options | {"random_state": own_seed})
-                drawn = fit[deal(X.persons[fit], [], KEPT_AND_LEFT, own_seed) == 0]
+                drawn = fit[deal(X._persons[fit], [], KEPT_AND_LEFT, own_seed) == 0]
                 model = fitted(model, X[drawn], study[drawn]) if study else model.fit(X[drawn])
-                likelihoods.append(model.model_.held_back_likelihood(X_held))
+                likelihoods.append(held_back_likelihood(Scoring(model.model_, X_held)))
                 factors.append(model.model_.dense_factors)
                 if study is not None:
                     accuracies.append(study[held].accuracy(scores_of(model, X_held)))

@@ -1,63 +1,92 @@
 """Models on the raw codes: the accuracy that a few phenotypes are measured against."""
 
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from scipy.sparse import csr_array, hstack
-from sklearn.base import BaseEstimator, TransformerMixin
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+from scipy.special import logit
+from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
-from sklearn.linear_model import LogisticRegression, PoissonRegressor, Ridge
-from sklearn.model_selection import GridSearchCV, KFold, StratifiedKFold
+from sklearn.metrics import log_loss
 from sklearn.pipeline import Pipeline, make_pipeline, make_union
-from sklearn.preprocessing import FunctionTransformer, StandardScaler
+from sklearn.preprocessing import FunctionTransformer
 
-from .._model import Counting, Summary, encode_covariates, learn_covariates, record_sizes
-from .._tensor import as_tensor
+from .._estimators import is_time_to_event, read_times, side_by_side
+from .._metrics import METRICS
+from .._model import encode_covariates, learn_covariates, record_sizes, summarise_covariates
+from .._solvers import CodeBaseline, Records, Task
+from .._tables import column_values
+from .._tensor import as_tensor, margins, merge_unpaired, stack_margins
 from .._types import Floats
 from ._hazards import Hazards
 from ._study import StudyKind, check_kind
 
-PENALTY_FOLDS = 3
 MAX_DENSE_CODES = 2_000
-VOLUME_SCALE, COVARIATE_SCALE = 7, 3  # they say more than any one code, and are penalised less
+LOSS_OF_KIND = {"classification": "log", "regression": "quadratic", "survival": "survival"}
+
+
+def raw_code_model(kind: StudyKind) -> BaseEstimator:
+    """Return a ridge model on which codes a patient has, volume and the covariates.
+
+    It takes a CountTensor, and chooses its penalty by the marginal likelihood. Codes are matched by
+    position, so fit it and apply it to rows of one tensor. Its `score` is minus the log loss, R² or
+    the concordance.
+    """
+    return (_RidgeClassifier if check_kind(kind) == "classification" else _Ridge)(kind)
+
+
+@dataclass(eq=False, repr=False)
+class _Ridge(BaseEstimator):
+    """scikit-learn's interface to the report's baseline."""
+
+    kind: StudyKind
+    with_codes: bool = True
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        records = Records(as_tensor(X), {"y": _read_outcome(y)}, sample_weight)
+        tasks = {"y": Task(LOSS_OF_KIND[self.kind])}
+        self.baseline_ = CodeBaseline.fit(records, tasks, self.with_codes, None)
+        return self
+
+    def predict(self, X: Any) -> NDArray:
+        return self._expectations(X)[:, 0]
+
+    def score(self, X: Any, y: Any) -> float:
+        metric = next(iter(METRICS[self.kind].values()))
+        return metric(_read_outcome(y), self.predict(X), np.ones(len(y))).value
+
+    def _expectations(self, X: Any) -> Floats:
+        return np.column_stack([*self.baseline_.predict(as_tensor(X)).values()])
+
+
+class _RidgeClassifier(ClassifierMixin, _Ridge):
+    @property
+    def classes_(self) -> NDArray:
+        return np.array(self.baseline_.supervision.encoders[0].task.classes)
+
+    def predict_proba(self, X: Any) -> Floats:
+        chances = self._expectations(X)
+        return np.hstack([1 - chances, chances]) if chances.shape[1] == 1 else chances
+
+    def decision_function(self, X: Any) -> Floats:
+        return side_by_side([logit(self._expectations(X))])
+
+    def predict(self, X: Any) -> NDArray:
+        return self.classes_[self.predict_proba(X).argmax(axis=1)]
+
+    def score(self, X: Any, y: Any) -> float:
+        return -log_loss(y, self.predict_proba(X), labels=self.classes_)
+
+
+def _read_outcome(y: Any) -> NDArray:
+    return read_times(y, "y") if is_time_to_event(y) else column_values(y)
 
 
 def log_code_totals(X: Any) -> csr_array:
-    """Return log1p of each patient's total for each code, a side matrix's codes included."""
-    return as_tensor(X).all_code_totals().log1p()
-
-
-def volume_of(X: Any) -> Floats:
-    return Counting().volume_terms(record_sizes(as_tensor(X)))
-
-
-def logistic_penalty(cost: float) -> dict[str, float]:
-    """Return LogisticRegression's argument for a cost: scikit-learn 1.10 replaces C by alpha."""
-    return {"alpha": 1 / cost} if "alpha" in LogisticRegression().get_params() else {"C": cost}
-
-
-def raw_code_model(kind: StudyKind) -> Pipeline:
-    """Return an L2 logistic or ridge model on which codes a patient has, volume and covariates.
-
-    It takes a CountTensor, and chooses its penalty by cross-validation on the rows it is fitted
-    on. Codes are matched by position, so fit it and apply it to rows of one tensor. Its `score`
-    is minus the log loss, R² or the concordance.
-    """
-    folds = KFold(PENALTY_FOLDS, shuffle=True, random_state=0)
-    if check_kind(kind) == "classification":
-        costs = np.logspace(-3.5, 0.5, 9)
-        search = GridSearchCV(
-            LogisticRegression(solver="newton-cg", max_iter=200),
-            [{name: [value]} for cost in costs for name, value in logistic_penalty(cost).items()],
-            scoring="neg_log_loss",
-            cv=StratifiedKFold(PENALTY_FOLDS, shuffle=True, random_state=0),
-        )
-    elif kind == "regression":
-        search = GridSearchCV(Ridge(), {"alpha": np.logspace(3.5, -0.5, 9)}, cv=folds)
-    else:
-        model = Hazards(PoissonRegressor(max_iter=1000))
-        search = GridSearchCV(model, {"model__alpha": np.logspace(1, -2.5, 8)}, cv=folds)
-    return make_pipeline(_RecordFeatures(), search)
+    """Return log1p of each patient's total for each code of all the parts."""
+    return stack_margins(margins(merge_unpaired(as_tensor(X))), as_tensor(X)).log1p()
 
 
 def boosted_code_model(kind: StudyKind, seed: int = 0) -> Pipeline:
@@ -75,47 +104,29 @@ def boosted_code_model(kind: StudyKind, seed: int = 0) -> Pipeline:
         random_state=seed,
     )
     model = Hazards(booster.set_params(loss="poisson")) if kind == "survival" else booster
-    return make_pipeline(_RecordFeatures(as_presence=False), CommonCodes(), model)
+    return make_pipeline(
+        make_union(
+            make_pipeline(FunctionTransformer(log_code_totals), CommonCodes()),
+            FunctionTransformer(_volume),
+            Covariates(),
+        ),
+        model,
+    )
 
 
-def volume_model(kind: StudyKind) -> Pipeline:
-    """Return a linear model on volume and the covariates: what needs none of the codes."""
-    linear = {
-        "classification": LogisticRegression(max_iter=1000),
-        "regression": Ridge(),
-        "survival": Hazards(PoissonRegressor(alpha=1e-3, solver="newton-cholesky")),
-    }
-    features = make_union(FunctionTransformer(volume_of), Covariates())
-    return make_pipeline(features, StandardScaler(), linear[check_kind(kind)])
+def _volume(X: Any) -> Floats:
+    return record_sizes(as_tensor(X))
 
 
 class Covariates(TransformerMixin, BaseEstimator):
     """A tensor's covariates as numbers, just as the estimators' heads read them."""
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        columns = as_tensor(X).covariates.items()
-        summaries = {name: Summary.of(own, own.dtype == object) for name, own in columns}
-        self.covariates_ = learn_covariates(summaries)
+        self.covariates_ = learn_covariates(summarise_covariates(as_tensor(X)))
         return self
 
     def transform(self, X: Any) -> Floats:
         return encode_covariates(self.covariates_, as_tensor(X))
-
-
-class _RecordFeatures(BaseEstimator):
-    """Each patient's codes, and then their volume and covariates, as a sparse matrix."""
-
-    def __init__(self, as_presence: bool = True) -> None:
-        self.as_presence = as_presence
-
-    def fit(self, X: Any, y: Any = None) -> Self:
-        self.means_, self.covariates_ = volume_of(X).mean(axis=0), Covariates().fit(X)
-        return self
-
-    def transform(self, X: Any) -> csr_array:
-        totals, volume = log_code_totals(X), VOLUME_SCALE * (volume_of(X) - self.means_)
-        others = np.hstack([volume, COVARIATE_SCALE * self.covariates_.transform(X)])
-        return hstack([totals.sign() if self.as_presence else totals, others], "csr")
 
 
 class CommonCodes(TransformerMixin, BaseEstimator):

@@ -8,10 +8,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._checks import check_choice, check_whole
-from .._estimators import is_pair, joined, outcome_names, paired_times, patient_weights, rows_of
+from .._estimators import (
+    find_rows,
+    is_time_to_event,
+    outcome_names,
+    read_times,
+    read_weights,
+    take_or_mask,
+)
 from .._metrics import METRICS, Metric
 from .._solvers import MAX_RANK
-from .._tensor import CountTensor, as_tensor, column_values, is_missing, refuse_leaks
+from .._tables import column_values, is_missing
+from .._tensor import CountTensor, as_tensor, refuse_leaks
 from .._types import Floats, Integers
 
 StudyKind = Literal["classification", "regression", "survival"]
@@ -40,12 +48,12 @@ class Study:
 
     @classmethod
     def of(cls, X: Any, y: Any, kind: StudyKind | None, sample_weight: Any = None) -> Self:
-        X, weights = as_tensor(X), patient_weights(as_tensor(X), y, sample_weight)
+        X, weights = as_tensor(X), read_weights(as_tensor(X), y, sample_weight)
         refuse_leaks(outcome_names(y), X)
-        if is_pair(y) or kind == "survival":
+        if is_time_to_event(y) or kind == "survival":
             check_choice("For a time to event, kind", kind, (None, "survival"))
-            y, kind = paired_times(y, "y"), "survival"
-        values = joined(column_values(y), rows_of(X, y, {}, 0))
+            y, kind = read_times(y, "y"), "survival"
+        values = take_or_mask(column_values(y), find_rows(X, y, {}, 0))
         if len(values) != len(X):
             raise ValueError(f"y has {len(values):,} values for {len(X):,} patients.")
         weights = np.ones(len(X)) if weights is None else weights
@@ -94,13 +102,13 @@ class Study:
         return int(classes.sum() if self.kind == "survival" else np.bincount(classes).min())
 
     def split(self, seed: int) -> Split:
-        return split_rows(self.labelled, self.X.persons, [self.classes], seed)
+        return split_rows(self.labelled, self.X._persons, [self.classes], seed)
 
     def folds(self, rows: NDArray, n_folds: int, seed: int) -> list[tuple[NDArray, NDArray]]:
         """Return the rows to fit and the rows to score in each fold."""
         most = min(self.smallest_class(rows), len(rows) // 2)
         check_whole("For this cohort, the number of folds", n_folds, 2, most)
-        parts = deal(self.X.persons[rows], [self.classes[rows]], [1] * n_folds, seed)
+        parts = deal(self.X._persons[rows], [self.classes[rows]], [1] * n_folds, seed)
         return [(rows[parts != fold], rows[parts == fold]) for fold in range(n_folds)]
 
 

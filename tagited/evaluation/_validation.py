@@ -1,4 +1,4 @@
-"""Validating a fitted model on new labelled patients. Nothing is refitted."""
+"""Validating a fitted model on new patients. Nothing is refitted."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -10,13 +10,16 @@ from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
 from .._checks import check_number
-from .._display import axes_or_new, frame_of, html_table
-from .._estimators import Supervised, patient_weights, target_columns
-from .._model import SMALLEST_GROUP, Model, Output, as_sparse
-from .._solvers import patients_by_code, round_down
-from .._tensor import CountTensor, as_tensor, is_missing, named_columns, text_of, texts
-from .._types import Mask
-from ._performance import THRESHOLDS, Outcomes, Performance, is_small
+from .._display import SHOWN_ROWS, axes_or_new, bar_plot, frame_of, html_table
+from .._estimators import Supervised, is_table, read_records
+from .._model import MEMBER_EVENTS, Output, Scoring, as_sparse, list_drifts, list_phenotypes
+from .._small_groups import SMALLEST_GROUP, is_small, rounded
+from .._solvers import round_down, sum_by_person
+from .._tables import is_missing, is_named, known_values, split_columns, text_of
+from .._tensor import CountTensor, as_tensor, margins, stack_margins
+from .._types import Floats, Mask
+from ._characteristics import tabulate_patients
+from ._performance import THRESHOLDS, Labels, Performance
 from ._results import aligned
 
 EVERYONE = "all"
@@ -51,6 +54,7 @@ class Drift(NamedTuple):
     name: str
     training: float
     new: float
+    title: str = ""  # the phenotype's, or the code's name
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +73,8 @@ class Validation:
     """What `validate` returns. A subgroup that is too small for any figure is left out."""
 
     n_patients: int
-    assessments: list[Assessment]
+    assessments: list[Assessment]  # none without labels
+    characteristics: list[list[str]]  # a header, and then rows of text
     drift: list[Drift]  # every phenotype, and then the codes that moved most
     unknown_share: float  # of the events: those with a code that the fit did not know
     remarks: list[str]  # on weights, and on how these patients are unlike the training ones
@@ -77,24 +82,30 @@ class Validation:
     @property
     def metrics(self) -> list[MetricRow]:
         """The rows for all patients come first."""
-        rows = [
-            MetricRow(each.name, group, metric, *interval)
-            for each in self.assessments
-            for group, performance in each.by_group.items()
-            for metric, interval in performance.metrics.items()
-        ]
+        rows = []
+        for assessment in self.assessments:
+            for group, performance in assessment.by_group.items():
+                found = dict(performance.metrics)
+                for other, metric, theirs, gain in performance.comparisons:
+                    found[f"{metric} of {other}"] = theirs
+                    found[f"{metric} gain over {other}"] = gain
+                rows += [MetricRow(assessment.name, group, name, *found[name]) for name in found]
         return sorted(rows, key=lambda row: row.group != EVERYONE)
 
     def to_frame(self) -> Any:
-        return frame_of(MetricRow._fields, self.metrics)
+        """Return the metrics or, without labels, the drift."""
+        return frame_of(*self._table())
 
     def plot(self, axes: Any = None) -> Any:
-        """Draw each output's calibration curve."""
+        """Draw each output's calibration curve or, without labels, the largest drifts."""
+        if not self.assessments:
+            changes = np.nan_to_num([100 * (row.new - row.training) for row in self.drift])
+            names = [row.title or row.name for row in self.drift]
+            return bar_plot(names, changes.tolist(), "Change in share of events, in points", axes)
         axes = axes_or_new(axes)
-        for each in (each for each in self.assessments if each.by_group):
-            axes.plot(
-                *each.by_group[EVERYONE].calibration.T, marker="o", label=f" {each.output.title}"
-            )
+        for assessment in self.assessments:
+            if performance := assessment.by_group.get(EVERYONE):
+                axes.plot(*performance.calibration.T, "o-", label=f" {assessment.output.title}")
         axes.axline((0, 0), slope=1, color="#c9d1d8", zorder=0)
         for text in axes.legend(frameon=False).get_texts():
             text.set_parse_math(False)
@@ -102,26 +113,35 @@ class Validation:
         return axes
 
     def __str__(self) -> str:
-        rows = [[*row[:3], *(f"{value:.4g}" for value in row[3:])] for row in self.metrics]
-        gaps = (
-            f"{a.output.title} could not be validated: {a.why_not}."
-            for a in self.assessments
-            if a.why_not
-        )
-        return "\n".join([aligned([MetricRow._fields, *rows]), *gaps, *self.remarks])
+        header, rows = self._table()
+        gaps = [
+            f"{assessment.output.title} could not be validated: {assessment.why_not}."
+            for assessment in self.assessments
+            if assessment.why_not
+        ]
+        shown = rows if self.assessments else rows[:SHOWN_ROWS]
+        cells = [[c if isinstance(c, str) else f"{c:.4g}" for c in row] for row in shown]
+        return "\n".join([aligned([header, *cells]), *gaps, *self.remarks])
 
     def _repr_html_(self) -> str:
-        return html_table(MetricRow._fields, self.metrics)
+        return html_table(*self._table())
+
+    def _table(self) -> tuple[Sequence[str], Sequence[Any]]:
+        if self.assessments:
+            return MetricRow._fields, self.metrics
+        moves = np.nan_to_num([abs(row.new**0.5 - row.training**0.5) for row in self.drift])
+        return Drift._fields, [self.drift[i] for i in np.argsort(-moves)]
 
 
 def validate(
     model: Any,
     X: Any,
-    y: Any,
+    y: Any = None,
     *,
     labeled: Any = None,
     sample_weight: Any = None,
     groups: Any = None,
+    others: Any = None,
     thresholds: Sequence[float] = THRESHOLDS,
     horizon: float | None = None,
     seed: int = 0,
@@ -131,10 +151,12 @@ def validate(
     Parameters
     ----------
     model : a fitted supervised estimator, or one from `tagited.load`
-    X, y, labeled, sample_weight : as for its `fit`
+    X, y, labeled, sample_weight : as for its `fit`. Without `y`, only drift is measured.
     groups : a label for each patient, or a table of such columns, optional
         Each metric is also given for each subgroup.
-    thresholds : the risks at which sensitivity, PPV and net benefit are given
+    others : a table of other scores, such as {"charlson": scores}, optional
+        Each is compared with the model, on the patients who have it. Higher must mean more.
+    thresholds : the risks at which sensitivity, specificity, PPV, NPV and net benefit are given
     horizon : for a time to event, the time by which risks are judged; by default the model's
     seed : of the intervals' resamples
     """
@@ -143,73 +165,58 @@ def validate(
         raise TypeError("A validation needs a model with an outcome.")
     for threshold in thresholds:
         check_number("A threshold", threshold, 1e-6, 0.999)
-    X, fitted = as_tensor(X), model.model_
-    columns, weights = labels_for(fitted, X, y, labeled), patient_weights(X, y, sample_weight)
     if horizon is not None:
         check_number("horizon", horizon, 1e-9)
-    for endpoint in (endpoint for endpoint in fitted.head.endpoints if endpoint.baseline):
-        times = endpoint.outputs[0].truth(columns[endpoint.name])
-        own = horizon or _followed_to(endpoint.horizon or 0, abs(times[~np.isnan(times)]))
-        fitted = fitted.with_endpoint(endpoint.name, horizon=own)
-    expectations = fitted.expectations(X, check=False)
-    partitions, assessments = list(_partitions(X, groups)), []
-    for output, as_saved in zip(fitted.head.outputs, model.model_.head.outputs, strict=True):
-        outcomes, known = known_outcomes(output, X, columns[output.endpoint.name], weights)
-        why_not, by_group = outcomes.shortfall("codes" if output.endpoint.mode else "patients"), {}
-        if not why_not:
-            measure = partial(
-                _measured, outcomes, expectations[output.key][known], thresholds, seed
-            )
-            by_group[EVERYONE] = measure(np.ones(known.sum(), bool))
-            for partition in [] if output.endpoint.mode else partitions:
-                by_group |= _by_subgroup(
-                    {n: own[known] for n, own in partition.items()}, outcomes, measure
+    X = as_tensor(X)
+    fitted = model._model
+    all_labels = []
+    remarks = []
+    if y is not None:
+        records = read_records(fitted, X, y, labeled, sample_weight)
+        for task in fitted.head.tasks:
+            if task.horizon is not None:
+                times = abs(known_values(records.outcomes[task.name]))
+                fitted = fitted.with_task(
+                    task.name, horizon=horizon or _followed_to(task.horizon, times)
                 )
-        is_moved = output.endpoint.horizon != as_saved.endpoint.horizon
-        name = f"{output.name} by {output.endpoint.horizon:g}" if is_moved else output.name
-        assessments.append(Assessment(name, output, int(known.sum()), by_group, why_not))
-    unknown_share = 1 - fitted.known(X).all_events.sum() / (X.all_events.sum() or 1)
-    remarks = WEIGHT_REMARKS[fitted.head.has_patient_weights, weights is not None]
+        all_labels = [Labels.of(output, records) for output in fitted.head.outputs]
+        remarks += WEIGHT_REMARKS[fitted.head.has_patient_weights, sample_weight is not None]
+    elif any(given is not None for given in (labeled, sample_weight, groups, others)):
+        raise ValueError("Subgroups, weights and other scores need labels.")
+
+    scoring = Scoring(fitted, X)
+    partitions = list(_partition(X, groups))
+    rivals = _read_columns(X, others, "numeric")
+    remarks += [
+        f"{name} is compared where known: {rounded(len(known_values(scores)), len(X))} patients."
+        for name, scores in rivals.items()
+        if np.isnan(scores).any()
+    ]
+    assessments = []
+    for labels, saved in zip(all_labels, model.model_.head.outputs, strict=False):
+        output = labels.output
+        measure = partial(
+            Performance.of,
+            predictions=scoring.expectations[output.key],
+            thresholds=thresholds,
+            seed=seed,
+            others={} if output.task.mode else rivals,
+        )
+        by_group = {} if labels.shortfall else {EVERYONE: measure(labels)}
+        for subgroups in () if output.task.mode or labels.shortfall else partitions:
+            by_group |= _measure_subgroups(subgroups, labels, measure)
+        is_moved = output.task.horizon != saved.task.horizon
+        name = f"{output.name} by {output.task.horizon:g}" if is_moved else output.name
+        assessments.append(Assessment(name, output, len(labels.rows), by_group, labels.shortfall))
+    n_events = scoring.tensor.all_events.sum()
     return Validation(
         len(X),
         assessments,
-        _drift(fitted, X),
-        max(float(unknown_share), 0),
-        [*remarks, *fitted.drifts(X)],
+        tabulate_patients(X, all_labels),
+        _measure_drift(scoring),
+        max(float(n_events - scoring.known.all_events.sum()) / (n_events or 1), 0),
+        remarks + list_drifts(scoring),
     )
-
-
-def labels_for(model: Model, X: CountTensor, y: Any, labeled: Any) -> dict[str, NDArray]:
-    """Return a column for each of the model's outcomes, in the order of the tensor."""
-    endpoints = {each.name: each for each in model.head.endpoints}
-    modes = {name: each.mode for name, each in endpoints.items()}
-    timed = {name for name, each in endpoints.items() if each.baseline}
-    is_timed = (lambda _: True) if timed == set(modes) else timed.__contains__
-    columns = target_columns(X, y, labeled, list(modes), lambda name: modes.get(name, 0), is_timed)
-    if len(columns) == len(modes) == 1 and "y" in {*columns, *modes}:  # a vector has no name
-        columns = dict(zip(modes, columns.values(), strict=True))
-    for name, endpoint in endpoints.items():
-        if len(columns.get(name, ())) != X.shape[endpoint.mode]:
-            raise ValueError(f"y needs a column {name!r} of {X.shape[endpoint.mode]} rows.")
-        if not endpoint.classes:
-            continue
-        given = set(np.ma.getdata(columns[name])[~is_missing(columns[name])].tolist())
-        if strangers := given - set(endpoint.classes):
-            raise ValueError(
-                f"{name} holds {strangers.pop()!r}, but its classes are {endpoint.classes}."
-            )
-    return columns
-
-
-def known_outcomes(
-    output: Output, X: CountTensor, column: NDArray, weights: NDArray | None
-) -> tuple[Outcomes, Mask]:
-    """Return the outcomes of the rows that have a label and a weight, and which those are."""
-    truth, mode = output.truth(column), output.endpoint.mode
-    weights = np.ones(len(truth)) if mode or weights is None else weights
-    known = ~np.isnan(truth) & (weights > 0)
-    persons = np.arange(len(truth)) if mode else X.persons
-    return Outcomes(output, truth, weights, persons)[known], known
 
 
 def _followed_to(horizon: float, times: NDArray) -> float:
@@ -220,69 +227,86 @@ def _followed_to(horizon: float, times: NDArray) -> float:
     return round_down(longest)
 
 
-def _measured(
-    outcomes: Outcomes, predictions: NDArray, thresholds: Sequence[float], seed: int, rows: NDArray
-) -> Performance:
-    return Performance.of(outcomes[rows], predictions[rows], thresholds, seed)
-
-
-def _by_subgroup(
-    parts: dict[str, NDArray], outcomes: Outcomes, measure: Callable[[NDArray], Performance]
+def _measure_subgroups(
+    subgroups: dict[str, Mask], labels: Labels, measure: Callable[[Labels], Performance]
 ) -> dict[str, Performance]:
     """What is left out must not be small either, or it could be had by subtraction."""
-    shown = {name: own for name, own in parts.items() if not outcomes[own].shortfall("")}
-    while (
-        shown
-        and (rest := ~np.any(list(shown.values()), axis=0)).any()
-        and outcomes[rest].shortfall("")
-    ):
-        del shown[min(shown, key=lambda name: shown[name].sum())]
-    found = {name: measure(own) for name, own in shown.items()}
-    everyone = [*found.values(), *([measure(rest)] if shown and rest.any() else [])]
-    return {
-        name: replace(
-            own,
-            metrics={k: v for k, v in own.metrics.items() if all(k in p.metrics for p in everyone)},
-        )
-        for name, own in found.items()
-    }
+    members = {name: mask[labels.rows] for name, mask in subgroups.items()}
+    shown = [name for name in members if not labels[members[name]].shortfall]
+    while shown:
+        rest = labels[~np.any([members[name] for name in shown], axis=0)]
+        if not (len(rest.rows) and rest.shortfall):
+            break
+        shown.remove(min(shown, key=lambda name: members[name].sum()))
+    found = {name: measure(labels[members[name]]) for name in shown}
+    parts = [*found.values(), *([measure(rest)] if shown and len(rest.rows) else [])]
+    for name, performance in found.items():
+        shared = {
+            k: v for k, v in performance.metrics.items() if all(k in p.metrics for p in parts)
+        }
+        found[name] = replace(performance, metrics=shared)
+    return found
 
 
-def _partitions(X: CountTensor, groups: Any) -> Iterator[dict[str, Mask]]:
-    if groups is None:
-        return
-    is_table = isinstance(groups, Mapping) or hasattr(groups, "columns")
-    table = (
-        groups if is_table else groups.to_frame() if hasattr(groups, "to_frame") else {"": groups}
-    )
-    for name, column in X.with_covariates(table, text=[*named_columns(table)]).covariates.items():
-        cells = np.where(is_missing(column), "missing", np.array(texts(column), object))
+def _read_columns(X: CountTensor, table: Any, kind: str) -> dict[str, NDArray]:
+    """Return a table's columns in the order of the patients, as "text" or "numeric"."""
+    if table is None:
+        return {}
+    if not is_table(table):
+        table = {getattr(table, "name", None) or "": table}
+    if not isinstance(table, Mapping) or is_named(X.modes[0], map(str, table)):
+        return X.with_covariates(table, **{kind: [*split_columns(table)]}).covariates
+    columns = dict[str, NDArray]()
+    for name, values in table.items():  # each may have an index of its own
+        single = values.to_frame(name) if hasattr(values, "to_frame") else {name: values}
+        columns |= X.with_covariates(single, **{kind: [str(name)]}).covariates
+    return columns
+
+
+def _partition(X: CountTensor, groups: Any) -> Iterator[dict[str, Mask]]:
+    for name, column in _read_columns(X, groups, "text").items():
+        cells = np.where(is_missing(column), "missing", column)
         levels, numbers = np.unique(cells, return_inverse=True)
         if len(levels) > MAX_SUBGROUPS:
             raise ValueError(f"{len(levels):,} subgroups are above the limit of {MAX_SUBGROUPS}.")
-        prefix = f"{name}=" if name not in ("", "0") or EVERYONE in levels else ""
+        prefix = f"{name}=" if name or EVERYONE in levels else ""
         yield {f"{prefix}{level}": numbers == number for number, level in enumerate(levels)}
 
 
-def _drift(model: Model, X: CountTensor) -> list[Drift]:
-    """From the events whose codes the fit knew."""
-    loadings, weights = as_sparse(model.project(X)), model.weights.sum(axis=0)
-    is_hidden = is_small((loadings >= 0.5).sum(axis=0)) | (len(X) < SMALLEST_GROUP)
-    shares = (
-        weights / (weights.sum() or 1),
-        np.where(is_hidden, np.nan, loadings.sum(0) / (loadings.sum() or 1)),
+def _measure_drift(scoring: Scoring) -> list[Drift]:
+    """Compare shares of the events whose codes the fit knew."""
+    model = scoring.model
+    loadings = as_sparse(scoring.loadings)
+    is_hidden = is_small((loadings >= MEMBER_EVENTS).sum(axis=0)) | (
+        len(scoring.X) < SMALLEST_GROUP
     )
-    phenotypes = [
-        Drift("phenotype", *row)
-        for row in zip(model.names, *map(np.ndarray.tolist, shares), strict=True)
+    old = _shares(model.weights.sum(axis=0)).tolist()
+    new = np.where(is_hidden, np.nan, _shares(loadings.sum(axis=0))).tolist()
+    rows = [
+        Drift("phenotype", phenotype.name, old[r], new[r], phenotype.title)
+        for r, phenotype in enumerate(list_phenotypes(model.shareable(), {}, 10))
     ]
-    known = model.vocabulary.aligned(X).restricted(model.usable)
-    totals, patients = model.code_events(X), patients_by_code(known)
-    modes = model.vocabulary.code_modes, model.code_shares, totals, patients
-    codes = []
-    for mode, old, new, n_patients in zip(*modes, strict=True):
-        old, new = old / (old.sum() or 1), new / (new.sum() or 1)
-        moves = abs(np.sqrt(new) - np.sqrt(old)) * ~is_small(n_patients) * ~mode.unsaved
+
+    totals = scoring.code_totals
+    n_patients = (sum_by_person(scoring.X._persons, totals) > 0).sum(axis=0)
+    if not model.sparse:
+        totals = stack_margins(
+            margins(model.counting.count(scoring.aligned, margins(scoring.aligned)))
+        )
+    elif model.counting.repeats == "once":
+        totals = totals.sign()
+    events = totals.sum(axis=0)
+    for n, mode in enumerate(model.vocabulary.code_modes):
+        codes = slice(*model.vocabulary.starts[n : n + 2])
+        names = mode.describe({})
+        before = _shares(model.code_shares[n])
+        now = _shares(events[codes])
+        moves = abs(np.sqrt(now) - np.sqrt(before)) * ~is_small(n_patients[codes]) * ~mode.unsaved
         for i in np.argsort(-moves, kind="stable")[: min(DRIFTING_CODES, np.count_nonzero(moves))]:
-            codes.append(Drift(mode.name, text_of(mode.labels[i]), float(old[i]), float(new[i])))
-    return phenotypes + codes
+            shares = float(before[i]), float(now[i])
+            rows.append(Drift(mode.name, text_of(mode.labels[i]), *shares, names[i]))
+    return rows
+
+
+def _shares(values: NDArray) -> Floats:
+    return values / (values.sum() or 1)

@@ -1,15 +1,14 @@
 """From a hospital's own tables to a CountTensor. See docs/inputs.md."""
 
 from .._checks import requires_extra
-from .._tables import Coding, TableError
+from .._tables import Flags, LabelFormat, TableError
 
 with requires_extra("tables"):
     from ._account import Account, Step
-    from ._table import Table, as_table, ends_of, listed
+    from ._table import Table, as_table, ends_of
     from ._tns import read_tns
     from .cells import (
         Columns,
-        Flags,
         Lookup,
         Numbering,
         RowChoice,
@@ -31,8 +30,8 @@ with requires_extra("tables"):
         Target,
         WithinDays,
         build_cohort,
-        find_codings,
         find_covariates,
+        find_formats,
         find_separate_parts,
         find_stating_columns,
         join_covariates,

@@ -6,9 +6,9 @@ from itertools import groupby
 import numpy as np
 from numpy.typing import NDArray
 
+from .._tables import pad
 from .._types import Mask
 
-LEFT_OUT = "left out: "
 OUTSIDE = "the patient is not in the cohort"
 OTHER_DATES = "another row gives the patient's date"  # the one cause that takes no event
 
@@ -26,11 +26,7 @@ class Step:
     count: int | float | None = None
     unit: str = "rows"
     patients: int = 0
-
-    @property
-    def cause(self) -> str | None:
-        """Why it leaves something out, if it is such a step."""
-        return self.what.removeprefix(LEFT_OUT) if self.what.startswith(LEFT_OUT) else None
+    cause: str | None = None  # why it leaves something out, if it is such a step
 
 
 @dataclass(frozen=True)
@@ -78,10 +74,12 @@ class Ledger:
     def note(self, source: str, what: str) -> None:
         self._steps[source, what] = Step(source, what)
 
-    def count(self, source: str, what: str, count: float, unit: str = "rows") -> None:
-        earlier = self._steps.get((source, what), Step(source, what, 0, unit))
-        total = float((earlier.count or 0) + count)
-        self._steps[source, what] = replace(earlier, count=int(total) if total % 1 == 0 else total)
+    def count(
+        self, source: str, what: str, count: float, unit: str = "rows", cause: str | None = None
+    ) -> None:
+        step = self._steps.get((source, what), Step(source, what, 0, unit, cause=cause))
+        total = float((step.count or 0) + count)
+        self._steps[source, what] = replace(step, count=int(total) if total % 1 == 0 else total)
 
     def leave_out(
         self,
@@ -91,9 +89,10 @@ class Ledger:
         patients: NDArray | None = None,
         unit: str = "rows",
     ) -> None:
-        self.count(source, LEFT_OUT + cause, count, unit)
+        what = f"left out: {cause}"
+        self.count(source, what, count, unit, cause)
         if patients is not None and len(patients):
-            step = list(self._steps).index((source, LEFT_OUT + cause))
+            step = list(self._steps).index((source, what))
             self._last_loss = pad(self._last_loss, patients.max() + 1, -1)
             self._last_loss[patients] = np.maximum(self._last_loss[patients], step)
 
@@ -107,11 +106,6 @@ class Ledger:
         sources = list(dict.fromkeys(step.source for step in steps))
         steps.sort(key=lambda step: sources.index(step.source))
         return Account(tuple(step for step in steps if step.count != 0 or step.what == "read"))
-
-
-def pad(array: NDArray, size: int, fill: float) -> NDArray:
-    """Extend an array by patient to the number of patients that have been seen since."""
-    return np.concatenate([array, np.full(max(size - len(array), 0), fill, array.dtype)])
 
 
 def _unit(count: float, plural: str) -> str:

@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from itertools import zip_longest
 from typing import Any, Literal
 
-from .._tables import clean_texts, name_key
+from .._tables import name_key
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,11 +120,3 @@ def name_of(table: Table, role: str) -> str:
     if not is_path(first):
         return f"the {role} frame"
     return os.fspath(first) + (f" and {len(others):,} more" if others else "")
-
-
-def listed(values: Any) -> list[str]:
-    """Return an option that takes one value or several as a list of text."""
-    if hasattr(values, "to_pylist"):
-        values = values.to_pylist()
-    several = isinstance(values, Collection) and not isinstance(values, str | bytes)
-    return clean_texts(list(values) if several else [values])

@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from itertools import compress, islice
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,13 +11,16 @@ from scipy.sparse import csr_array
 
 from .. import _kernels as kernels
 from .._kernels import Rows
-from .._model import SMALLEST_GROUP, Model, Phenotype
-from .._tensor import CountTensor
-from .._types import Mask
-from ..evaluation import Outcomes, is_small
-from ._meeting import Meeting, all_codes, presence
+from .._model import Phenotype, Scoring, find_members, list_phenotypes
+from .._small_groups import SMALLEST_GROUP, is_small
+from .._solvers import sum_by_person
+from ..evaluation import Labels
+from ._meeting import Meeting
 
-LEADING_SHARE, FEWEST_LEADING, MOST_LEADING = 0.8, 12, 30  # of the phenotypes' squared effects
+MAX_DENSE_CODES = 100  # that are listed of each mode of a dense phenotype
+LEADING_SHARE = 0.8  # of the phenotypes' squared effects
+FEWEST_LEADING = 12
+MOST_LEADING = 30
 # Two cards are related if this share of the smaller one's members have both, and so many times more
 # than by chance.
 RELATED_SHARE, RELATED_LIFT = 0.3, 2
@@ -41,6 +45,7 @@ class Card:
     crude : {output: Crude}, for the outcomes of patients
     meeting : whether its codes also meet in held-out patients
     importance : its share of the squared effects per standard deviation, on average over outputs
+    is_defined : whether the user listed its codes
     family : if it is a leading card, the number of the first of those that are related to it
     """
 
@@ -51,24 +56,26 @@ class Card:
     meeting: Meeting
     importance: float
     family: int | None
+    is_defined: bool
 
 
 def make_cards(
-    model: Model,
-    X: CountTensor,
-    members: csr_array,
-    phenotypes: Sequence[Phenotype],
-    outcomes: Mapping[str, tuple[Outcomes, Mask]],
+    scoring: Scoring,
+    descriptions: Mapping[Any, Any],
+    all_labels: Sequence[Labels],
     meetings: Sequence[Meeting],
 ) -> list[Card]:
-    """Return a card for each phenotype, in the model's order.
-
-    `members` is (patients, rank). `outcomes` has each output's known labels, and their rows.
-    """
-    members = members.astype(np.float64)
+    """Return a card for each phenotype, in the model's order."""
+    model = scoring.model
+    members = find_members(scoring.loadings).astype(float)
     n_members = members.sum(axis=0)
-    have_code = _shares_with_codes(model, X, members, phenotypes)
-    crude = {name: _crude(members, *known) for name, known in outcomes.items()}
+    phenotypes = _list_shareable(scoring, descriptions)
+    have_code = _shares_with_codes(scoring, members, phenotypes)
+    crude = {
+        labels.output.name: _crude_rates(members, labels)
+        for labels in all_labels
+        if not labels.output.task.mode
+    }
     squares = model.head.effects**2
     importance = (squares / np.maximum(squares.sum(axis=1, keepdims=True), 1e-300)).mean(axis=0)
     families = _families(members, importance)
@@ -77,57 +84,75 @@ def make_cards(
             phenotype,
             int(n_members[r]),
             have_code[r],
-            {name: values[r] for name, values in crude.items()},
+            {name: rates[r] for name, rates in crude.items()},
             meetings[r],
             float(importance[r]),
             families.get(r),
+            r < model.record.n_defined,
         )
         for r, phenotype in enumerate(phenotypes)
     ]
 
 
+def _list_shareable(scoring: Scoring, descriptions: Mapping[Any, Any]) -> list[Phenotype]:
+    """Keep only the codes that enough patients have, and none on a card that is one patient's."""
+    model = scoring.model
+    codes = model.vocabulary.all_codes
+    n_patients = (sum_by_person(scoring.X._persons, scoring.code_totals) > 0).sum(axis=0)
+    common = set(compress(codes, n_patients >= SMALLEST_GROUP))
+    phenotypes = list_phenotypes(
+        model, descriptions, len(codes) if model.sparse else MAX_DENSE_CODES
+    )
+    for phenotype, is_hidden in zip(phenotypes, model.dominated, strict=True):
+        for mode, listed in phenotype.codes.items():
+            listed[:] = [code for code in listed if (mode, code.code) in common and not is_hidden]
+    return phenotypes
+
+
 def _shares_with_codes(
-    model: Model, X: CountTensor, members: csr_array, phenotypes: Sequence[Phenotype]
+    scoring: Scoring, members: csr_array, phenotypes: Sequence[Phenotype]
 ) -> list[dict[str, list[float]]]:
-    numbers = {code: number for number, code in enumerate(all_codes(model))}
+    """Return for each listed code the share of its card's members who have it."""
+    numbers = {code: number for number, code in enumerate(scoring.model.vocabulary.all_codes)}
     listed = [
         (numbers[mode, code.code], r)
         for r, phenotype in enumerate(phenotypes)
         for mode, codes in phenotype.codes.items()
         for code in codes
     ]
-    has, (codes, cards) = presence(model, X), np.reshape(listed, (-1, 2)).T.astype(np.intp)
+    codes, cards = np.array(listed, int).reshape(-1, 2).T
+    has = scoring.code_totals.sign()
     pattern = csr_array(
-        (np.arange(1, len(codes) + 1), (codes, cards)), (has.n_codes, len(phenotypes))
+        (np.arange(len(codes)) + 1, (codes, cards)), (has.shape[1], len(phenotypes))
     )
     counts = np.empty(len(codes))
+    wanted, left, right = map(Rows.of_sparse, (pattern, has, members))
     counts[pattern.data - 1] = kernels.sampled_gram(
-        Rows.of_sparse(pattern),
-        has,
-        Rows.of_sparse(members),
-        np.ones(len(has)),
-        kernels.thread_count(model.n_threads, len(has.counts)),
+        wanted, left, right, np.ones(len(left)), scoring.n_threads
     )
     totals = members.sum(axis=0)[cards]
     is_withheld = is_small([counts, totals - counts]).any(axis=0) | (totals < SMALLEST_GROUP)
     shares = iter(np.where(is_withheld, np.nan, counts / np.maximum(totals, 1)).tolist())
     return [
-        {mode: [next(shares) for _ in codes] for mode, codes in phenotype.codes.items()}
+        {mode: list(islice(shares, len(codes))) for mode, codes in phenotype.codes.items()}
         for phenotype in phenotypes
     ]
 
 
-def _crude(members: csr_array, outcomes: Outcomes, rows: NDArray) -> list[Crude]:
+def _crude_rates(members: csr_array, labels: Labels) -> list[Crude]:
     """A time to event gives its risk by the horizon, with weights for those who left."""
-    values, weights = outcomes.at_horizon
-    kinds = [values == 0, values == 1] if outcomes.output.is_risk else [np.ones(len(values), bool)]
-    columns = np.column_stack([weights * values, weights, *(k & (weights > 0) for k in kinds)])
-    inside, overall = members[np.flatnonzero(rows)].T @ columns, columns.sum(axis=0)
-    is_withheld = is_small([inside[:, 2:], overall[2:] - inside[:, 2:]]).any(axis=(0, 2))
-    is_withheld |= (inside[:, 2:].sum(axis=1) < SMALLEST_GROUP) | bool(outcomes.shortfall(""))
-    rates = np.where(is_withheld, np.nan, inside[:, 0] / np.maximum(inside[:, 1], 1e-300))
-    everyone = np.nan if outcomes.shortfall("") else overall[0] / overall[1]
-    return [Crude(rate, float(everyone)) for rate in rates.tolist()]
+    if labels.shortfall:
+        return [Crude(np.nan, np.nan)] * members.shape[1]
+    values, weights = labels.at_horizon
+    members = members[labels.rows].T
+    inside = members @ labels.groups
+    outside = labels.groups.sum(axis=0) - inside
+    is_withheld = is_small([inside, outside]).any(axis=(0, 2)) | (
+        inside.sum(axis=1) < SMALLEST_GROUP
+    )
+    rates = members @ (weights * values) / np.where(is_withheld, np.nan, members @ weights)
+    everyone = float(np.average(values, weights=weights))
+    return [Crude(rate, everyone) for rate in rates.tolist()]
 
 
 def _families(members: csr_array, importance: NDArray) -> dict[int, int]:

@@ -7,13 +7,14 @@ was fitted without the held-out ones.
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from scipy.sparse import csc_array, csr_array, hstack, vstack
+from scipy.sparse import csc_array, csr_array, vstack
+from sklearn.preprocessing import normalize
 
 from .. import _kernels as kernels
 from .._kernels import Rows
-from .._model import SMALLEST_GROUP, Model, length_strata
-from .._tensor import CountTensor
-from .._types import Mask
+from .._model import Model, length_strata
+from .._small_groups import SMALLEST_GROUP
+from .._types import Integers, Mask
 
 N_LEADS = 3
 LEAST_LIFT = 1.5
@@ -28,69 +29,49 @@ class Meeting(NamedTuple):
     strangers: frozenset[tuple[str, Any]] = frozenset()  # the (mode, code) that do not
 
 
-def check_meetings(model: Model, refit: Model | None, held_out: CountTensor) -> list[Meeting]:
-    """Return a verdict for each of the model's phenotypes."""
-    ours = event_shares(model)
+def check_meetings(model: Model, refit: Model | None, has: csr_array) -> list[Meeting]:
+    """Return a verdict for each phenotype. `has` says which codes the held-out patients have."""
+    ours = model.code_weights
     is_single = np.diff(ours.indptr) <= 1
-    if refit is None or not len(held_out):
+    if refit is None or not has.nnz:
         return [Meeting("single code" if single else "too few") for single in is_single]
-    theirs, has = _on_codes_of(model, refit), presence(model, held_out)
-    meets = meets_its_card(theirs, has, kernels.thread_count(model.n_threads, len(has.counts)))
-    patients = np.bincount(has.codes[:, 0], minlength=has.n_codes)
-    cosines = csr_array(_unit_columns(ours).T @ _unit_columns(theirs))
-    codes = all_codes(model)
+    codes = model.vocabulary.all_codes
+    theirs = weights_on(codes, refit)
+    meets = meets_its_card(
+        theirs, Rows.of_sparse(has), kernels.thread_count(model.n_threads, has.nnz)
+    )
+    n_patients = has.sum(axis=0)
 
-    def verdict(r: int) -> Meeting:
-        if is_single[r]:
-            return Meeting("single code")
-        row = slice(cosines.indptr[r], cosines.indptr[r + 1])
-        candidates = cosines.data[row] * (np.diff(theirs.indptr)[cosines.indices[row]] > 1)
-        if candidates.max(initial=0) < TWIN_COSINE:
-            return Meeting("not found again")
-        twin = cosines.indices[row][candidates.argmax()]
-        entries = slice(theirs.indptr[twin], theirs.indptr[twin + 1])
-        if np.sort(patients[theirs.indices[entries]])[-2] < SMALLEST_GROUP:
+    def judge(is_single: bool, twin: int) -> Meeting:
+        if is_single or twin < 0:
+            return Meeting("single code" if is_single else "not found again")
+        entries = slice(*theirs.indptr[twin : twin + 2])
+        listed = theirs.indices[entries]
+        if np.sort(n_patients[listed])[-2] < SMALLEST_GROUP:
             return Meeting("too few")
-        strangers = frozenset(codes[code] for code in theirs.indices[entries][~meets[entries]])
+        strangers = frozenset(codes[code] for code in listed[~meets[entries]])
         return Meeting("tested", float(theirs.data[entries] @ meets[entries]), strangers)
 
-    return list(map(verdict, range(len(is_single))))
+    return list(map(judge, is_single, find_twins(ours, theirs)))
 
 
-def all_codes(model: Model) -> list[tuple[str, Any]]:
-    modes = model.vocabulary.code_modes
-    return [(mode.name, code) for mode in modes for code in mode.labels.tolist()]
+def weights_on(codes: list[tuple[str, Any]], model: Model) -> csc_array:
+    """Return a model's `code_weights` over other codes. A saved model lacks the rare ones."""
+    numbers = {code: number for number, code in enumerate(model.vocabulary.all_codes)}
+    places = [numbers.get(code, len(numbers)) for code in codes]
+    return vstack([model.code_weights, csr_array((1, model.rank))], format="csr")[places].tocsc()
 
 
-def event_shares(model: Model) -> csc_array:
-    """Return (codes, rank): each phenotype's weights over all the modes, which sum to one."""
-    weights = model.weights[model.layout.part_of_mode]
-    scaled = [
-        factor.multiply(events) for factor, events in zip(model.factors, weights, strict=True)
-    ]
-    events = vstack(scaled, format="csc")
-    shares = events.multiply(1 / np.maximum(events.sum(axis=0), 1e-300)).tocsc()
-    shares.eliminate_zeros()
-    return shares
-
-
-def presence(model: Model, X: CountTensor) -> Rows:
-    """Return (patients, the model's codes with the modes side by side)."""
-    return Rows.of_sparse(hstack(model.code_totals(X), format="csr").sign())
-
-
-def _on_codes_of(model: Model, refit: Model) -> csc_array:
-    """Return the refit's `event_shares` over the model's codes. A saved model lacks the rare."""
-    numbers = {code: number for number, code in enumerate(all_codes(model))}
-    places = np.array([numbers.get(code, -1) for code in all_codes(refit)])
-    entries = event_shares(refit).tocoo()
-    rows, columns = places[entries.coords[0]], entries.coords[1]
-    shape = sum(mode.size for mode in model.vocabulary.code_modes), entries.shape[1]
-    return csc_array((entries.data[rows >= 0], (rows[rows >= 0], columns[rows >= 0])), shape)
-
-
-def _unit_columns(matrix: csc_array) -> csc_array:
-    return matrix.multiply(np.maximum((matrix**2).sum(axis=0), 1e-300) ** -0.5).tocsc()
+def find_twins(ours: csc_array, theirs: csc_array) -> Integers:
+    """Return each column's nearest in another matrix, or -1. A single code's is one too."""
+    if not (ours.nnz and theirs.nnz):
+        return np.full(ours.shape[1], -1)
+    cosines = (normalize(ours, axis=0).T @ normalize(theirs, axis=0)).tocoo()
+    is_card = [np.diff(weights.indptr) > 1 for weights in (ours, theirs)]
+    cosines.data *= (is_card[0][cosines.row] == is_card[1][cosines.col]) & (
+        cosines.data >= TWIN_COSINE
+    )
+    return np.where(cosines.sum(axis=1) > 0, cosines.argmax(axis=1), -1)
 
 
 def meets_its_card(cards: csc_array, has: Rows, n_threads: int) -> Mask:

@@ -1,4 +1,4 @@
-"""The HTML page. Every count of patients reaches it through `_privacy`."""
+"""The HTML page. Every count of patients reaches it through `_small_groups`."""
 
 from itertools import groupby
 from pathlib import PurePath
@@ -7,12 +7,14 @@ from typing import Any
 import jinja2
 import numpy as np
 
+from .. import _small_groups
 from .._estimators import Supervised
-from .._metrics import is_competing
-from .._model import SMALLEST_GROUP, Endpoint
-from .._tensor import is_missing
+from .._model import FittedTask
+from .._small_groups import SMALLEST_GROUP, exact, partition, rounded
+from .._survival import is_competing
+from .._tables import is_missing
 from ..evaluation import EVERYONE, Validation
-from . import _plots, _privacy, _wording
+from . import _plots, _wording
 from ._cards import Card
 from ._findings import Findings
 
@@ -43,13 +45,13 @@ def render(report: Findings) -> str:
         anchors={card.phenotype.name: f"card-{number}" for number, card in enumerate(cards, 1)},
         largest_effects=largest_effects,
         cohort=_cohort(report),
-        outcomes={outcome.name: _outcome(report, outcome) for outcome in head.endpoints},
+        outcomes={outcome.name: _outcome(report, outcome) for outcome in head.tasks},
         covariates=list(
             zip(names, others.T, head.intervals.swapaxes(0, 1)[len(cards) :], strict=True)
         ),
         account=_account(report),
-        settings=_settings(model),
-        is_weighted=any(endpoint.is_weighted for endpoint in head.endpoints),
+        settings=_list_settings(model),
+        is_weighted=any(task.is_weighted for task in head.tasks),
     )
 
 
@@ -65,21 +67,21 @@ def _rendered(template: str, **context: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {"plots": _plots, "privacy": _privacy, "wording": _wording}
+    environment.globals |= {"plots": _plots, "privacy": _small_groups, "wording": _wording}
     return environment.get_template(template).render(smallest_group=SMALLEST_GROUP, **context)
 
 
 def _cohort(report: Findings) -> Facts:
     X, vocabulary = report.X, report.model.model_.vocabulary
     events = X.all_events
-    facts = [("Patients", _privacy.exact(len(X))), ("Events", _privacy.exact(events.sum()))]
+    facts = [("Patients", exact(len(X))), ("Events", exact(events.sum()))]
     if n_eventless := int((events == 0).sum()):
-        without, _ = _privacy.partition([n_eventless, len(X) - n_eventless])
+        without, _ = partition([n_eventless, len(X) - n_eventless])
         facts.append(("Patients with no event", without))
     return facts + [(f"Codes of {mode.name}", f"{mode.size:,}") for mode in vocabulary.code_modes]
 
 
-def _outcome(report: Findings, outcome: Endpoint) -> Facts:
+def _outcome(report: Findings, outcome: FittedTask) -> Facts:
     column = report.y[outcome.name]
     unknown = is_missing(column)
     if outcome.baseline:
@@ -101,7 +103,7 @@ def _outcome(report: Findings, outcome: Endpoint) -> Facts:
         groups = list(zip(names, sizes, strict=True))
     if unknown.any():
         groups.append(("not known", int(unknown.sum())))
-    texts = _privacy.partition([size for _, size in groups])
+    texts = partition([size for _, size in groups])
     return [(name, text) for (name, _), text in zip(groups, texts, strict=True)]
 
 
@@ -112,17 +114,17 @@ def _account(report: Findings) -> list[tuple[str, Facts]]:
     for source, own in groupby(steps, lambda step: step.source):
         facts = []
         for step in own:
-            count = "" if step.count is None else _privacy.rounded(step.count, total)
+            count = "" if step.count is None else rounded(step.count, total)
             text = f"{step.unit} {step.what}" if count else step.what
             if step.patients:
-                text += f" ({_privacy.rounded(step.patients, total)} patients left with no event)"
+                text += f" ({rounded(step.patients, total)} patients left with no event)"
             facts.append((count, text))
         sources.append((PurePath(source).name, facts))
     return sources
 
 
-def _settings(model: Supervised) -> Facts:
-    losses = dict.fromkeys(outcome.loss for outcome in model.model_.head.endpoints)
+def _list_settings(model: Supervised) -> Facts:
+    losses = dict.fromkeys(outcome.loss for outcome in model.model_.head.tasks)
     facts = [
         ("Phenotypes", str(len(model.weights_))),
         ("Method", model.method),
@@ -134,6 +136,8 @@ def _settings(model: Supervised) -> Facts:
         facts.append(("Least weight of a code", ", ".join(map(str, np.ravel(model.min_weight)))))
     if model.distinctness:
         facts.append(("Distinctness", f"{model.distinctness:g}"))
+    if n_defined := model.model_.record.n_defined:
+        facts.append(("Phenotypes with given codes", str(n_defined)))
     if model.seeds:
         facts.append(("Grown from given codes", ", ".join(map(str, model.seeds))))
     if isinstance(model.random_state, int):

@@ -14,16 +14,17 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
+from .._display import format_number
 from .._model import Output
 from ..evaluation import Performance
-from ._findings import GUIDED, NO_CODES, RAW_CODES, UNGUIDED
-from ._wording import number
+from ._accuracy import GUIDED, NO_CODES, RAW_CODES, UNEDITED, UNGUIDED
 
 MUTED = "#5b6773"
 # The dashes tell the lines apart in grey print too.
 LINES: dict[str, dict[str, Any]] = {
     GUIDED: {"color": "#0b6e8a", "linewidth": 2.2, "zorder": 3},
     UNGUIDED: {"color": "#c77c11", "linewidth": 1.4, "linestyle": "--"},
+    UNEDITED: {"color": "#c77c11", "linewidth": 1.4, "linestyle": "--"},
     RAW_CODES: {"color": "#39424c", "linewidth": 1.4, "linestyle": ":"},
     NO_CODES: {"color": "#98a3ad", "linewidth": 1.1, "linestyle": "-."},
 }
@@ -55,7 +56,7 @@ def roc(by_model: Mapping[str, Performance]) -> str:
 
 
 def calibration(by_model: Mapping[str, Performance], output: Output) -> str:
-    what = "risk" if output.is_risk else "typical value" if output.endpoint.is_logged else "mean"
+    what = "risk" if output.is_risk else "typical value" if output.task.is_logged else "mean"
     with _axes(f"Predicted {what}", f"Actual {what}") as axes:
         for name, performance in by_model.items():
             axes.plot(
@@ -71,13 +72,10 @@ def calibration(by_model: Mapping[str, Performance], output: Output) -> str:
         if output.is_risk:
             _add_diagonal(axes, 0, high, _percent)
         else:
-            unscaled = np.expm1 if output.endpoint.is_logged else float
-            _add_diagonal(axes, low, high, lambda value, _: number(unscaled(value)))
+            unscaled = np.expm1 if output.task.is_logged else float
+            _add_diagonal(axes, low, high, lambda value, _: format_number(unscaled(value)))
             rounds = np.log1p(np.outer(10.0 ** np.arange(13), [1, 3]).ravel())
-            if (
-                output.endpoint.is_logged
-                and len(ticks := rounds[(low < rounds) & (rounds < high)]) > 1
-            ):
+            if output.task.is_logged and len(ticks := rounds[(low < rounds) & (rounds < high)]) > 1:
                 ticks = ticks[:: 1 + len(ticks) // 6]
                 axes.set(xticks=ticks, yticks=ticks)
         axes.legend(loc="upper left")

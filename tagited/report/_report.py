@@ -6,24 +6,31 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+from scipy.sparse import csr_array, hstack
 from sklearn.utils.validation import check_is_fitted
 
 from .._checks import requires_extra
-from .._estimators import Supervised, patient_weights
-from .._files import csv_writer, matrix_writer, text_writer, write_all
-from .._model import Phenotypes, as_sparse, members_of
-from .._solvers import Records
-from .._tensor import as_tensor
+from .._estimators import Supervised, read_records
+from .._files import (
+    LINES_PER_WRITE,
+    csv_fields,
+    csv_writer,
+    replacing,
+    text_writer,
+    write_all,
+    write_csv,
+)
+from .._model import Phenotypes, Scoring, as_sparse, least_member_events
 from .._types import FilePath
-from ..evaluation import Validation, known_outcomes, labels_for
+from ..evaluation import Labels, Validation, tabulate_patients
+from ._accuracy import NOT_ITS_OWN, measure_accuracy
 from ._cards import make_cards
-from ._findings import NOT_ITS_OWN, Findings, measure
+from ._findings import Findings
 from ._meeting import check_meetings
-from ._privacy import without_rare_codes
 from ._wording import summary
 
-# Of a dense phenotype's mode, so many codes are listed, down to this weight.
-MAX_DENSE_CODES, LEAST_DENSE_WEIGHT = 100, 0.001
+LEAST_DENSE_WEIGHT = 0.001  # of a code that is listed for a dense phenotype
 
 
 class Report(Findings):
@@ -45,11 +52,29 @@ class Report(Findings):
         write_all({Path(path): csv_writer(rows)})
 
     def write_loadings(self, path: FilePath) -> None:
-        """Write CSV with a row for each phenotype of each patient, and its events."""
-        header = self.X.modes[0], "phenotype", "events"
-        names = self.model.phenotype_names_
-        writer = matrix_writer(header, self.X.ids.tolist(), names, self.loadings)
-        write_all({Path(path): writer}, with_ids=[Path(path)])
+        """Write CSV with a row for each phenotype of each patient: its events, and if a member."""
+        loadings = as_sparse(self.loadings)
+        has_none = np.diff(loadings.indptr) == 0
+        entries = hstack([loadings, csr_array(has_none[:, None] * 1.0)], format="csr").tocoo()
+        is_member = entries.data >= least_member_events(self.loadings)[entries.row]
+        ids = csv_fields(self.X.ids.tolist())
+        names = np.append(csv_fields(self.model.phenotype_names_), "")
+        is_real = ~has_none[entries.row]
+        with (
+            replacing(path, has_ids=True) as draft,
+            draft.open("w", newline="", encoding="utf-8") as file,
+        ):
+            write_csv(file, [[self.X.modes[0], "phenotype", "events", "member"]])
+            for start in range(0, entries.nnz, LINES_PER_WRITE):
+                rows = slice(start, start + LINES_PER_WRITE)
+                columns = (
+                    ids[entries.row[rows]],
+                    names[entries.col[rows]],
+                    entries.data[rows] * is_real[rows],
+                    is_member[rows] & is_real[rows],
+                )
+                lines = zip(*(column.tolist() for column in columns), strict=True)
+                file.write("".join(map("%s,%s,%.6g,%d\n".__mod__, lines)))
 
     def renamed(self, names: Mapping[str, str]) -> Self:
         """Return this report, and a copy of its model, with new names for some phenotypes."""
@@ -100,25 +125,29 @@ def build_report(
     check_is_fitted(model)
     if not isinstance(model, Supervised):
         raise TypeError("A report needs a model with an outcome. Try model.phenotypes().")
-    X, fitted = as_tensor(X), model.model_
-    records = Records(X, labels_for(fitted, X, y, labeled), patient_weights(X, y, sample_weight))
-    projected = fitted.project(X)
-    loadings = as_sparse(projected)
+    fitted = model._model
+    records = read_records(fitted, X, y, labeled, sample_weight)
+    X = records.tensor
+    scoring = Scoring(fitted, X)
     # Each phenotype's weight is its training patients' events, less those that were capped.
-    is_short = loadings.sum(axis=0) < 0.95 * fitted.weights.sum(axis=0) - 1
+    is_short = as_sparse(scoring.loadings).sum(axis=0) < 0.95 * fitted.weights.sum(axis=0) - 1
     if fitted.record.n_patients not in (None, len(X)) or is_short.sum() > len(is_short) / 20:
         raise ValueError(NOT_ITS_OWN.format("patients"))
-    accuracy, refit = measure(model, records, random_state)
-    held_out = X[refit.is_held_out if refit else slice(0)]
-    meetings = check_meetings(fitted, refit.model if refit else None, held_out)
-    top = fitted.vocabulary.layout.n_codes if fitted.sparse else MAX_DENSE_CODES
-    phenotypes = without_rare_codes(model.phenotypes(descriptions, top), fitted, X)
-    outcomes = {
-        output.name: known_outcomes(
-            output, X, records.outcomes[output.endpoint.name], records.weights
-        )
-        for output in fitted.head.outputs
-        if not output.endpoint.mode
-    }
-    cards = make_cards(fitted, X, members_of(projected), phenotypes, outcomes, meetings)
-    return Report(model, X, records.outcomes, loadings, cards, accuracy, account, title, remark)
+    all_labels = [Labels.of(output, records) for output in fitted.head.outputs]
+    accuracy, refit = measure_accuracy(model, records, scoring, all_labels, random_state)
+    has = scoring.code_totals[refit.held_out if refit else []].sign()
+    meetings = check_meetings(fitted, refit.model if refit else None, has)
+    return Report(
+        model,
+        X,
+        records.outcomes,
+        scoring.loadings,
+        make_cards(
+            scoring, {} if descriptions is None else dict(descriptions), all_labels, meetings
+        ),
+        accuracy,
+        tabulate_patients(X, all_labels),
+        account,
+        title,
+        remark,
+    )

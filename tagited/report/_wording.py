@@ -1,26 +1,23 @@
 """A report's numbers in words, for the terminal and the page alike."""
 
-import re
 from collections.abc import Sequence
 
 import numpy as np
 
+from .._display import format_number
 from .._estimators import Supervised
+from .._metrics import Interval
 from .._model import Code, Effect, Output
-from ..evaluation import is_small
+from .._small_groups import WITHHELD, exact, is_small, percent, rounded
+from ._accuracy import UNEDITED, Accuracy
 from ._cards import Card
 from ._findings import Findings
-from ._privacy import WITHHELD, exact, percent, rounded
 
 PRINTED_PHENOTYPES, PRINTED_CODES = 12, 4
 DENSE_CODES, LEAST_DENSE_WEIGHT = 6, 0.01  # what a card shows of each mode of a dense phenotype
 MEETING_SHARE = 0.9
+STRANGERS = "Listed codes that do not meet their card in held-out patients"
 NO_PHENOTYPES = "No codes occur together beyond chance, and none predicts by itself."
-
-
-def number(value: float, sign: str = "") -> str:
-    """Return three digits, or all the whole ones."""
-    return f"{value:{sign},.0f}" if abs(value) >= 100 else f"{value:{sign}.3g}"
 
 
 def effect(output: Output, change: float) -> str:
@@ -34,20 +31,46 @@ def effect_interval(output: Output, ends: Sequence[float]) -> str:
 
 
 def _bare_effect(output: Output, change: float) -> str:
-    is_sum = output.endpoint.loss == "quadratic" and not output.endpoint.is_logged
-    return number(change, "+") if is_sum else f"×{np.exp(min(change, 20)):,.2f}"
+    is_sum = output.task.loss == "quadratic" and not output.task.is_logged
+    return format_number(change, "+") if is_sum else f"×{np.exp(min(change, 20)):,.2f}"
 
 
 def figure(value: float) -> str:
-    return number(value) if abs(value) >= 10 else f"{value:z.3f}"
+    return format_number(value) if abs(value) >= 10 else f"{value:z.3f}"
+
+
+def interval(gain: Interval) -> str:
+    return "{:+z.3f} ({:+z.3f} to {:+z.3f})".format(*gain)
+
+
+def cost_of_edits(accuracy: Accuracy) -> str:
+    name = metric(accuracy.by_model[UNEDITED].metric, accuracy.output)
+    return (
+        f"Against the phenotypes that the data alone gives, the definitions change the held-out "
+        f"{name} by {interval(accuracy.gains[UNEDITED])}."
+    )
+
+
+def list_strangers(report: Findings) -> list[str]:
+    """Name the codes of each defined card that do not meet it."""
+    lines = []
+    for card in report.cards:
+        codes = [
+            code.label
+            for mode, listed in card.phenotype.codes.items()
+            for code in listed
+            if card.is_defined and (mode, code.code) in card.meeting.strangers
+        ]
+        lines += [f"{card.phenotype.heading}: {'; '.join(codes)}"] * bool(codes)
+    return lines
 
 
 def metric(name: str, output: Output) -> str:
-    return name.replace("R2", "R² on log1p" if output.endpoint.is_logged else "R²")
+    return name.replace("R2", "R² on log1p" if output.task.is_logged else "R²")
 
 
 def title(output: Output) -> str:
-    horizon = output.endpoint.horizon
+    horizon = output.task.horizon
     return output.title if horizon is None else f"{output.title} by time {horizon:,g}"
 
 
@@ -69,7 +92,7 @@ def crude(output: Output, value: float) -> str:
         return WITHHELD
     if output.is_risk:
         return f"{value:.1%}" if value < 0.1 else percent(value)
-    return number(np.expm1(value) if output.endpoint.is_logged else value)
+    return format_number(np.expm1(value) if output.task.is_logged else value)
 
 
 def member_effect(card: Card, output: Output) -> Effect:
@@ -84,10 +107,6 @@ def effect_unit(card: Card, output: Output) -> str:
     return " per SD" if np.isnan(card.phenotype.member_effects[output.name].value) else ""
 
 
-def has_given_name(card: Card) -> bool:
-    return not re.fullmatch(r"phenotype \d+", card.phenotype.name)
-
-
 def counting(model: Supervised) -> str:
     repeats = {
         "once": "repeats count once",
@@ -96,10 +115,6 @@ def counting(model: Supervised) -> str:
     }
     pairs = {"linked": "", "crossed": "; pairs were merely crossed, so each mode counts by itself"}
     return repeats[model.repeats_] + pairs[model.pairs_]
-
-
-def label(code: Code) -> str:
-    return code.description or str(code.code)
 
 
 def listed_codes(report: Findings, codes: list[Code]) -> list[Code]:
@@ -134,11 +149,17 @@ def summary(report: Findings) -> str:
             continue
         name = metric(next(iter(accuracy.by_model.values())).metric, output)
         source = "cross-validated" if accuracy.is_cross_validated else "from a second fit"
-        rows = f"{accuracy.n_held_out:,} {'codes' if output.endpoint.mode else 'patients'}"
+        rows = f"{accuracy.n_held_out:,} {'codes' if output.task.mode else 'patients'}"
         lines += ["", f"Held-out {name} for {output.title} ({rows}, {source}):"]
         for name, performance in accuracy.by_model.items():
             low, high = performance.interval
-            lines.append(f"  {name:<28} {performance.score:.3f}  (95%: {low:.3f} to {high:.3f})")
+            line = f"  {name:<28} {performance.score:.3f}  (95%: {low:.3f} to {high:.3f})"
+            gain = accuracy.gains.get(name)
+            lines.append(f"{line}  gain over it: {interval(gain)}" if gain else line)
+        if UNEDITED in accuracy.gains:
+            lines.append(cost_of_edits(accuracy))
+    if strangers := list_strangers(report):
+        lines += ["", f"{STRANGERS}:", *(f"  {line}" for line in strangers)]
 
     shown = sorted_cards(report)[:PRINTED_PHENOTYPES]
     heading = f"Top {len(shown)} of {len(report.cards)} phenotypes, with a typical member's effect:"
@@ -151,7 +172,7 @@ def summary(report: Findings) -> str:
         repeats = ", counting repeats" if card.phenotype.counts_repeats else ""
         lines.append(f"  {card.phenotype.name} ({'; '.join(facts)}{repeats})")
         for mode, codes in card.phenotype.codes.items():
-            texts = [f"{label(code)} {percent(code.weight)}" for code in codes[:PRINTED_CODES]]
+            texts = [f"{code.label} {percent(code.weight)}" for code in codes[:PRINTED_CODES]]
             more = [f"and {len(codes) - PRINTED_CODES} more"] * (len(codes) > PRINTED_CODES)
             lines += [f"    {mode}: {', '.join(texts + more)}"] * bool(codes)
     return "\n".join(lines)

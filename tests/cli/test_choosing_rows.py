@@ -72,7 +72,7 @@ def test_predict_says_that_a_file_has_fewer_slots(tagited):
 def test_an_outcomes_own_column_cannot_be_a_feature(tagited, options):
     pd.read_csv("labels.csv").assign(dx="a").to_csv("all.csv", index=False)
     run = tagited(f"fit all.csv --labels ./all.csv --target y --out m --modes {options}", status=1)
-    assert "An outcome cannot also be a code or a count" in run.err
+    assert "An outcome cannot be among the" in run.err
 
 
 @pytest.mark.parametrize("option", ["--without status=void", "--where status=paid"])

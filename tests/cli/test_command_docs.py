@@ -68,7 +68,7 @@ def test_cohort_with_visits_and_dates_from_tables(tagited, tmp_path, monkeypatch
     events, labels = (
         Path(f"out/{n}.csv").read_text().replace('"', "") for n in ("events", "labels")
     )
-    assert events.split() == ["p,icd,drug,count", "a,E11,insulin,1", "b,,,0"]
+    assert events.split() == ["p,icd,drug,count", "a,E11,insulin,1", "b,I10,,1", "b,,ramipril,1"]
     assert labels.splitlines() == ["p,cost,kind of cost", "a,12.5,numeric", "b,,numeric"]
 
 

@@ -25,7 +25,7 @@ COHORT = "cohort --index-date 2024-01-01 --observation-days 9 --out out --events
         (f"{FIT} --target cost --class-weight balanced", "cost is numeric"),
         (f"{FIT} --target stay --class-weight maybe:2", "['no', 'yes']"),
         (f"{FIT} --target stay --kind ordinal", "kind must be"),
-        (f"{FIT} --target stay --covariates labels.csv", "name the covariates' columns"),
+        (f"{FIT} --target stay --covariates labels.csv", "cannot be among the covariates"),
         (f"{FIT} --target stay --side procedures.csv", "--side needs --side-code"),
         (f"{FIT} --target stay --phenotype a=Kuru", "'Kuru' is not in the tensor"),
         (f"{FIT} --target stay --min-patients 999", "left out because: fewer than 999"),
@@ -67,7 +67,7 @@ def test_a_failed_run_keeps_the_earlier_result(tagited, folder, monkeypatch, ste
     for name, text in earlier.items():
         (folder / "out" / name).write_text(text)
     monkeypatch.setattr(Report, step, fail)
-    monkeypatch.setattr("tagited.report._report.measure", lambda *_: ([], None))
+    monkeypatch.setattr("tagited.report._report.measure_accuracy", lambda *_: ([], None))
     tagited(f"{FIT} --target stay --rank 2", status)
     assert {path.name: path.read_text() for path in (folder / "out").iterdir()} == earlier
 

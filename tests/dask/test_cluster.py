@@ -9,9 +9,11 @@ import uuid
 from dataclasses import replace
 from decimal import Decimal
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from cohorts import crossed_table, with_codes
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tagited import (
@@ -22,6 +24,7 @@ from tagited import (
     UnknownCodesWarning,
     load,
 )
+from tagited._tensor.operations import margins, stack_margins
 from tagited.datasets import demo_cohort
 
 distributed = pytest.importorskip("distributed")
@@ -34,8 +37,8 @@ from routes import COLUMNS, OUTCOMES, ROUTES, contents, random_cohort  # noqa: E
 
 from tagited import dask as on_cluster  # noqa: E402
 from tagited import io  # noqa: E402
-from tagited.dask._blocks import ClusterBlocks  # noqa: E402
-from tagited.dask._residence import _Residence, with_resident  # noqa: E402
+from tagited.dask import _blocks  # noqa: E402
+from tagited.dask._blocks import _Residence, run_on_blocks  # noqa: E402
 
 MODES = ["patient", "diagnosis", "medicine"]
 # Every step costs a round trip. `python -m bench.cluster --agreement` compares full-length fits.
@@ -92,7 +95,7 @@ def gathered(frame):
 
 
 def records_of(cohort):
-    return [held.block for held in cohort.blocks.client.gather(cohort.blocks.futures)]
+    return [(block.X, block.targets) for block in (future.result() for future in cohort.blocks)]
 
 
 def assert_same_factors(ours, theirs, tolerance):
@@ -110,12 +113,23 @@ def eventually(condition):
 def test_each_worker_holds_whole_patients_with_their_labels(client, cohort, local):
     assert (cohort.shape, cohort.nnz) == (local.X.shape, local.X.nnz)
     assert cohort.targets == {"stay": 680, "cost": 680}
-    assert len(set(map(tuple, client.who_has(cohort.blocks.futures).values()))) == 2
+    assert len(set(map(tuple, client.who_has(cohort.blocks).values()))) == 2
     for X, outcomes in records_of(cohort):
         rows = local.ids.searchsorted(X.labels[0])
         assert_array_equal(X.coords, local.X[rows].coords)
         assert_array_equal(X.counts, local.X[rows].counts)
         assert_array_equal(outcomes["cost"].values, local.targets["cost"].values[rows])
+
+
+def test_rows_that_lack_a_code_count_as_on_one_machine(client):
+    events, labels = crossed_table(600)
+    modes = ["id", "dx", "rx"]
+    here = io.read_events(events, modes).with_labels(labels, "y")
+    there = on_cluster.read_events(dd.from_pandas(events, 3), modes).with_labels(labels, "y")
+    model = on_cluster.fit(TaGiTeDClassifier(), there)
+    expected = TaGiTeDClassifier().fit(here.X, here.targets["y"].values)
+    assert_allclose(model.coef_, expected.coef_, atol=1e-8)
+    assert there.shape == here.X.shape
 
 
 def test_an_unsupervised_fit_matches_one_machine(cohort, local, tmp_path):
@@ -187,7 +201,7 @@ def test_wide_rows_and_chosen_rows_are_read_as_on_one_machine(client):
     cohort = on_cluster.read_events(table, modes, rollup={"diagnosis": 3}, n_blocks=1)
     [(X, _)] = records_of(cohort)
     assert cohort.left_out == local.account.left_out
-    assert_array_equal(X.all_code_totals().toarray(), local.X.all_code_totals().toarray())
+    assert_array_equal(*(stack_margins(margins(x)).toarray() for x in (X, local.X)))
 
     mistyped = io.Table(spread(claims), without={"kind": "hospise"})
     with pytest.raises(ValueError, match="no row with kind hospise"):
@@ -226,11 +240,12 @@ def test_systems_lists_maps_and_covariates_are_read_as_on_one_machine(client, tm
 
 
 def test_a_local_model_is_sent_without_its_patients(cohort, local, monkeypatch):
-    common = local.X.with_codes([local.X.labels[1][5:], local.X.labels[2]])
+    common = with_codes(local.X, [local.X.labels[1][5:], local.X.labels[2]])
     words = np.where(local.targets["stay"].values == 1, "yes", "no")
     model = TaGiTeDClassifier(3, guidance=0, **BRIEF).fit(common, words)
-    sent, submit = [], ClusterBlocks._submit
-    monkeypatch.setattr(ClusterBlocks, "_submit", lambda *a: sent.append(a[-1]) or submit(*a))
+    sent, dumps = [], _blocks.cloudpickle.dumps
+    spy = SimpleNamespace(dumps=lambda value: sent.append(dumps(value)) or sent[-1])
+    monkeypatch.setattr(_blocks, "cloudpickle", spy)
     with pytest.warns(
         UnknownCodesWarning, match=f"^{(local.X.events - common.events).sum():,g} of"
     ):
@@ -240,7 +255,7 @@ def test_a_local_model_is_sent_without_its_patients(cohort, local, monkeypatch):
     assert model.factors_[0][:, 0].any()
     assert sent
     loading_bytes = 8 * np.count_nonzero(model.factors_[0])
-    assert len(pickle.dumps(sent[0])) < len(pickle.dumps(model)) - loading_bytes
+    assert max(map(len, sent)) < len(pickle.dumps(model)) - loading_bytes
 
 
 def test_parquet_keeps_codes_as_text_and_long_ids_whole(client, tmp_path):
@@ -409,7 +424,7 @@ def test_passes_leave_nothing_on_the_scheduler_and_no_old_state_on_a_worker(clie
         with pytest.raises(ZeroDivisionError):
             blocks.sum(lambda block: block / 0)
 
-    with_resident(cohort.blocks, work)
+    run_on_blocks(cohort.blocks, work)
     assert eventually(lambda: list(client.run(states).values()) == [[], []])
 
 
@@ -429,11 +444,11 @@ def test_a_full_disk_is_not_taken_for_a_lost_worker(cohort):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with pytest.raises(OSError, match="No space left"):
-        with_resident(cohort.blocks, lambda blocks: blocks.sum(fill_the_disk))
+        run_on_blocks(cohort.blocks, lambda blocks: blocks.sum(fill_the_disk))
 
 
 def test_a_fit_survives_a_worker_that_dies_midway(client, cohort, local, monkeypatch):
-    [victim] = client.who_has(cohort.blocks.futures)[cohort.blocks.futures[0].key]
+    [victim] = client.who_has(cohort.blocks)[cohort.blocks[0].key]
     process = client.run(os.getpid, workers=[victim])[victim]
     calls, send = [], _Residence.send
 

@@ -9,7 +9,7 @@ from sklearn import config_context
 
 from tagited import CountTensor, PoissonCP, TaGiTeDClassifier
 from tagited.evaluation import evaluate
-from tagited.report import _findings, build_report
+from tagited.report import _accuracy, build_report
 
 PLAIN, Y, VALUES = labelled()
 X = CountTensor(PLAIN.coords, PLAIN.counts, labels=[range(1, 301), range(12), range(15)])
@@ -49,10 +49,10 @@ def test_a_mask_and_the_evaluation_join_by_id_too():
 
 
 def test_a_patient_in_several_rows_is_on_one_side_of_every_split(monkeypatch):
-    twice, seen, fit = X[np.tile(np.arange(300), 2)], [], _findings.fit_model
+    twice, seen, fit = X[np.tile(np.arange(300), 2)], [], _accuracy.fit_model
     model = TaGiTeDClassifier(**QUICK).fit(twice, np.tile(Y, 2))
     monkeypatch.setattr(
-        _findings, "fit_model", lambda *a: seen.append(a[0].blocks[0].tensor.ids) or fit(*a)
+        _accuracy, "fit_model", lambda *a: seen.append(a[0].blocks[0].tensor.ids) or fit(*a)
     )
     build_report(model, twice, np.tile(Y, 2))
     assert np.unique(seen[0], return_counts=True)[1].tolist() == [2] * 225

@@ -92,7 +92,7 @@ def test_one_very_long_follow_up_changes_nothing():
     odd = y.copy()
     odd.loc[y.time.argmax(), "time"] = 99999
     usual, other = (TaGiTeDSurvival().fit(X, each) for each in (y, odd))
-    assert usual.model_.head.endpoints[0].baseline.times[-1] == 5
+    assert usual.model_.head.tasks[0].baseline.times[-1] == 5
     assert_allclose(other.predict_proba(X), usual.predict_proba(X), atol=1e-3)
 
 

@@ -182,7 +182,7 @@ def test_a_horizon_is_well_followed_and_never_moved_in_silence():
         )
 
     model = TaGiTeDSurvival(random_state=0).fit(X[:600], {"death": until(999)})
-    horizon = model.model_.head.endpoints[0].horizon
+    horizon = model.model_.head.tasks[0].horizon
     assert (horizon % 10, 60 <= (until(999).time >= horizon).sum() < 90) == (0, True)
     assert validate(model, X[:600], until(999)).metrics[0][:3] == ("death", "all", "concordance")
     assert validate(model, X[:600], until(90)).metrics[0].outcome == "death by 90"

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from cohorts import dense_model, labelled, sampled, similarities
+from cohorts import dense_model, labelled, sampled, similarities, with_codes
 from scipy.special import expit
 from sklearn.metrics import r2_score, roc_auc_score
 from sklearn.model_selection import cross_val_score
@@ -148,7 +148,7 @@ def diagnosis_labels(seed=0):
 @pytest.mark.parametrize("guidance", ["auto", 1])
 def test_a_task_on_diagnoses_predicts_new_diagnoses(method, guidance):
     X, first = diagnosis_labels()
-    known = X.with_codes([X.labels[1][:60], X.labels[2]])
+    known = with_codes(X, [X.labels[1][:60], X.labels[2]])
     model = TaGiTeDClassifier(4, mode="diagnosis", method=method, guidance=guidance, random_state=0)
     model.fit(known, first[:60])
     assert model.transform(X, mode="diagnosis").shape == (80, 4)

@@ -63,7 +63,10 @@ def test_ranks_can_be_compared_without_labels(capsys):
         ("--choose-rank --folds 3", "--folds has no use with --choose-rank"),
         ("--labels labels.csv --target cost --seeds 3", "--seeds needs --choose-rank"),
         ("--labels labels.csv --target ../stay --log-target", "fits none of the outcomes"),
-        ("--labels labels.csv --target cost --covariates labels.csv", "name the covariates"),
+        (
+            "--labels labels.csv --target cost --covariates labels.csv",
+            "cannot be among the covariates",
+        ),
         ("--labels labels.csv --target cost --out labels.csv", "is not a folder"),
     ],
 )

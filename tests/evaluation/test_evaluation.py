@@ -249,7 +249,9 @@ def test_held_out_likelihood_and_stability_peak_at_the_planted_rank():
 def test_comparing_ranks_never_reads_the_test_part(numbers):
     options = {"ranks": [3], "n_seeds": 2, "max_iter": 2, "guidance": 1.0}
     is_test = np.isin(np.arange(600), numbers.split.test)
-    other = CountTensor(X.coords, X.counts * np.where(is_test, 7, 1)[X.patients], labels=X.labels)
+    other = CountTensor(
+        X.coords, X.counts * np.where(is_test, 7, 1)[X._entry_rows], labels=X.labels
+    )
     first = compare_ranks(X, COST, **options)
     assert first.rows == compare_ranks(other, np.where(is_test, 0, COST), **options).rows
     assert first.metric == "R2"

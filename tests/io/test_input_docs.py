@@ -216,7 +216,7 @@ def test_mimic_on_the_published_demo_equals_a_pandas_join(timed):
     ]
     for X, own in zip(cohort.X.parts, expected, strict=False):
         cells = zip(*(X.labels[mode][X.coords[:, mode]] for mode in range(2)), strict=True)
-        cells = [(p, code.replace(".", "") if X.origin.systems else code) for p, code in cells]
+        cells = [(p, code.replace(".", "") if X._origin.systems else code) for p, code in cells]
         assert dict(zip(cells, X.counts, strict=True)) == own.to_dict()
 
     index = index.sort_index()

@@ -10,8 +10,9 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from cohorts import with_codes
 
-from tagited._tensor import _tally
+from tagited._tensor import tally as _tally
 from tagited.io import Table, TableError, read_events, trim_rollup
 from tagited.io.cells import scan
 from tagited.io.formats import text as text_format
@@ -295,7 +296,7 @@ def test_rollups_come_before_the_minimum_and_are_saved_without_discarded_codes()
     assert saved == {"dx": 3, "rx": {"a": "A", "b": "A", "c": "A", "A": None}}
     assert saved == trim_rollup(rollup, cohort.X)
     frame["dx"][-1] = "250"
-    again = read_events(frame, list(frame), rollup=saved).X.with_codes(cohort.X.labels[1:])
+    again = with_codes(read_events(frame, list(frame), rollup=saved).X, cohort.X.labels[1:])
     assert cells(again) == cells(cohort.X)
 
 

@@ -159,7 +159,7 @@ def test_outcomes_never_slip_into_the_covariates(cohort, saved):
     table = saved("id,y,next_cost,age\na,1,5,30\nb,0,0,40\n")
     labelled = cohort.with_labels(table, "y")
     for columns in (None, ["age", "Y"]):
-        with pytest.raises(TableError, match="name the covariates' columns"):
+        with pytest.raises(TableError, match="cannot be among the covariates"):
             labelled.with_covariates(table, columns)
     assert list(labelled.with_covariates(table, "age").X.covariates) == ["age"]
 

@@ -222,7 +222,7 @@ def test_a_written_cohort_is_read_by_its_folder_or_a_glob(path, suffix):
     Path("out").mkdir()
     cohort.write(f"out/events{suffix}")
     again = read_events(path, ["id", "dx"], "count").X
-    assert (again.nnz, again.origin.rollups) == (1000, {"dx": (2,)})
+    assert (again.nnz, again._origin.rollups) == (1000, {"dx": (2,)})
 
 
 def test_one_connection_serves_every_table_and_outlives_an_error():

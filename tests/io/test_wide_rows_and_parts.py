@@ -207,7 +207,7 @@ def test_neither_an_outcome_nor_its_time_can_be_a_feature():
         cohort("b..c").with_times(rows, "died", "days")
     with pytest.raises(ValueError, match="among the covariates, but 'days'"):
         cohort("a").with_covariates(rows, "days").with_times(rows, "died", "days")
-    with pytest.raises(ValueError, match="outcome or its time"):
+    with pytest.raises(ValueError, match="among the covariates"):
         cohort("a").with_times(rows, "died", "days").with_covariates(rows, "days")
 
 
@@ -240,7 +240,7 @@ def test_unpaired_tables_are_parts_that_are_written_and_read_back(suffix, tmp_pa
     modes = ["id", "dx", "drug", "aspirin", "test"]
     again = read_events(tmp_path / f"events{suffix}", modes, "count")
     for ours, theirs in zip(again.X.parts, cohort.X.parts, strict=True):
-        assert (cells(ours), ours.origin.rollups) == (cells(theirs), theirs.origin.rollups)
+        assert (cells(ours), ours._origin.rollups) == (cells(theirs), theirs._origin.rollups)
 
 
 def test_a_model_of_parts_names_each_and_scores_patients_who_lack_one(tmp_path):

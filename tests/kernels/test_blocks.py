@@ -34,7 +34,7 @@ def every_result(case, dtype, n_threads):
     return [
         *kernels.apportion(*arguments, 0.1, n_threads),
         kernels.likelihood(*arguments, n_threads),
-        kernels.margin(rows, 0, rows.n_codes, n_threads).counts,
+        kernels.totals_by_code(rows, 0, rows.n_codes, n_threads).counts,
         kernels.times(rows, stack, n_threads),
         kernels.transposed_times(rows, loadings, n_threads),
         *kernels.multiplicative(*arguments, 3, 2, n_threads),

@@ -34,7 +34,7 @@ def test_margins_and_their_products(case, dtype):
     sizes, shared = np.diff([*rows.offsets, rows.n_codes]), np.ones(len(rows.counts))
     for mode, size in enumerate(sizes):
         totals, cells = (twins.margin(rows, mode, each)[:, :size] for each in (rows.counts, 1))
-        margin = kernels.margin(rows, mode, size, 1)
+        margin = kernels.totals_by_code(rows, mode, size, 1)
         assert margin.matrix.has_canonical_format
         assert_array_equal(margin.matrix.toarray(), totals)
         assert_array_equal(kernels.distinct_codes(rows, mode, size, 1), (cells > 0).sum(axis=1))

@@ -12,7 +12,7 @@ from cohorts import grouped
 from tagited import CountTensor, PoissonCP, TaGiTeDClassifier, TaGiTeDRegressor
 from tagited.datasets import demo_cohort
 from tagited.io import Account, Step
-from tagited.report import _findings, build_report
+from tagited.report import _accuracy, build_report
 
 SCRIPT, FORMULA = "<script>document.title='run'</script>", "=SUM(A1)"
 DOLLARS, LONG = r"$\frac{a$ & {{ 7 * 7 }}", "Unbroken" * 20
@@ -112,10 +112,10 @@ def test_accuracy_is_from_patients_that_no_fit_saw(monkeypatch):
     """Each patient has a code of their own, so a model that saw them would know their value."""
     n, trained = 120, []
     X = CountTensor([[p, p] for p in range(n)], np.full(n, 20), labels=[range(n), range(n)])
-    y, refit = np.random.default_rng(0).normal(size=n), _findings.fit_model
+    y, refit = np.random.default_rng(0).normal(size=n), _accuracy.fit_model
     model = TaGiTeDRegressor(20, guidance=3, random_state=0).fit(X, y)
     monkeypatch.setattr(
-        _findings, "fit_model", lambda *a: trained.append(len(a[0].blocks[0].tensor)) or refit(*a)
+        _accuracy, "fit_model", lambda *a: trained.append(len(a[0].blocks[0].tensor)) or refit(*a)
     )
     [accuracy] = build_report(model, X, y).accuracy
     assert (trained, accuracy.n_held_out, len(accuracy.by_model)) == ([90], 30, 4)

@@ -4,15 +4,16 @@ import numpy as np
 import pytest
 from sklearn.metrics import r2_score, roc_auc_score
 
-from tagited._model import Endpoint
-from tagited.evaluation._performance import Outcomes, Performance, bin_edges, is_small
-from tagited.report._privacy import partition, rounded
+from tagited._model import FittedTask
+from tagited._small_groups import partition, rounded
+from tagited.evaluation._performance import Labels, Performance, bin_edges, is_small
 
 
 def measured(truth, predictions, is_class, persons):
-    endpoint = Endpoint("y", "log", 0, [0, 1]) if is_class else Endpoint("y", "quadratic", 0)
+    task = FittedTask("y", "log", 0, [0, 1]) if is_class else FittedTask("y", "quadratic", 0)
     return Performance.of(
-        Outcomes(endpoint.outputs[0], truth, np.ones(len(truth)), persons), predictions
+        Labels(task.outputs[0], np.arange(len(truth)), truth, np.ones(len(truth)), persons),
+        predictions,
     )
 
 

@@ -6,6 +6,7 @@ from cohorts import demo, similarities
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tagited import CountTensor, PoissonCP, TaGiTeDClassifier, load
+from tagited._tensor.operations import recount
 
 COHORT = demo(3000)
 X, Y = COHORT.X.with_covariates({}), COHORT.y_binary
@@ -47,7 +48,7 @@ def test_counting_and_rank_are_read_from_the_records(change, choice, tmp_path):
 def test_the_choice_can_be_overridden():
     model = TaGiTeDClassifier(repeats="all", pairs="linked", guidance=0).fit(crossed(X), Y)
     assert (model.repeats_, model.pairs_) == ("all", "linked")
-    doubled = crossed(X).recounted(2 * crossed(X).counts)
+    doubled = recount(crossed(X), 2 * crossed(X).counts)
     assert model.transform(doubled).sum() == pytest.approx(2 * model.weights_.sum(), rel=0.02)
     with pytest.raises(ValueError, match="repeats and pairs need"):
         TaGiTeDClassifier(repeats="once", method="joint").fit(X, Y)
@@ -55,7 +56,7 @@ def test_the_choice_can_be_overridden():
 
 def test_refills_change_volume_alone():
     model = TaGiTeDClassifier(repeats="once", guidance=0).fit(X, Y)
-    before, after = model.explain(X), model.explain(X.recounted(3 * X.counts))
+    before, after = model.explain(X), model.explain(recount(X, 3 * X.counts))
     moved = np.flatnonzero((before.contributions != after.contributions).any(axis=0))
     assert [before.names[column] for column in moved] == ["volume: events", "volume: scantiness"]
 
@@ -68,7 +69,7 @@ def test_volume_counts_codes_after_the_rollup_whether_known_or_not():
     model = TaGiTeDClassifier(2, random_state=0).fit(tensor, np.arange(60) % 2)
     new = read_events({"id": [1] * 5, "code": ["A10", "A19", "B20", "Z1", "Z2"]}, ["id", "code"]).X
     with pytest.warns(UserWarning, match="does not know"):
-        assert_allclose(model.model_.features_in(new).dense[0, :2], np.log1p([5, 3]))
+        assert_allclose(model._read(new).features.dense[0, :2], np.log1p([5, 3]))
 
 
 @pytest.mark.parametrize("model", [PoissonCP(8), TaGiTeDClassifier(guidance=0)])

@@ -7,7 +7,7 @@ import pytest
 
 from tagited._model import LOSSES, Baseline, Censoring, Hazard, Layout
 from tagited._solvers.cp_apr.structure import Overlap, Structure
-from tagited._solvers.heads.design import LossTerm, Targets
+from tagited._solvers.heads.design import LossTerm, Response
 from tagited._solvers.heads.tasks import CodeTask
 from tagited._solvers.paper.code_tasks import CodeLoss
 
@@ -20,7 +20,7 @@ def random_stack(rng, layout=LAYOUT):
 
 
 def random_labels(rng, n):
-    return Targets(rng.random((n, 1)), rng.random((n, 1)), np.arange(n))
+    return Response(rng.random((n, 1)), rng.random((n, 1)), np.arange(n))
 
 
 @pytest.mark.parametrize("name", LOSSES)

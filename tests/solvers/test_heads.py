@@ -12,7 +12,7 @@ from tagited._blocks import Local
 from tagited._kernels import Rows
 from tagited._model import LOSSES, Features
 from tagited._solvers.heads.code_ridge import fit_code_ridge
-from tagited._solvers.heads.design import Design, Targets
+from tagited._solvers.heads.design import Design, Response
 from tagited._solvers.heads.forward import forward_gains
 from tagited._solvers.heads.newton import minimise
 from tagited._solvers.heads.ridge import Prior, fit_ridge
@@ -25,7 +25,7 @@ CLASSES, WEIGHTS = 1.0 * (VALUES > 0), RNG.random(600)
 
 def designs(y, weights=1.0, n_sparse=25):
     sparse = Rows.of_sparse(scipy.sparse.csr_array(FEATURES[:, :n_sparse]))
-    targets = Targets(y[:, None], np.broadcast_to(weights, y.shape)[:, None], np.arange(len(y)))
+    targets = Response(y[:, None], np.broadcast_to(weights, y.shape)[:, None], np.arange(len(y)))
     return Local(Design.of(Features(sparse, FEATURES[:, n_sparse:]), targets))
 
 

@@ -1,6 +1,6 @@
 """What a model says of its phenotypes, from the training patients' loadings."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -8,19 +8,20 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from ..._kernels import Rows
-from ..._model import MEMBER_EVENTS, Features, Model, members_of
+from ..._model import MEMBER_EVENTS, Features, Model, find_members
 from ..._types import Floats, Mask
 from .privacy import Largest, sum_by_person
+from .settings import Settings
 
 
 class Fit(NamedTuple):
     model: Model
     # (patients, rank), in the model's order; None if the patients are on a cluster
     loadings: csr_array | Floats | None
-    unguided: Callable[[], Model]  # gives the model that guidance=0 would have
+    refit: Callable[[Settings], Model]  # with other guidance or definitions, reusing what it can
 
 
-class Summary(NamedTuple):
+class PhenotypeStats(NamedTuple):
     """Sums over the patients, for each phenotype."""
 
     events: Floats
@@ -40,7 +41,7 @@ class Summary(NamedTuple):
 
 
 def summarise(loadings: Rows | NDArray, features: Features, persons: NDArray) -> tuple:
-    """Return a block's terms of a `Summary`."""
+    """Return a block's terms of a `PhenotypeStats`."""
     if isinstance(loadings, Rows):
         columns, rank = loadings.codes[:, 0], loadings.n_codes
         is_member = loadings.counts >= MEMBER_EVENTS
@@ -49,11 +50,13 @@ def summarise(loadings: Rows | NDArray, features: Features, persons: NDArray) ->
         largest = np.zeros(rank)
         np.maximum.at(largest, by_person.indices, by_person.data)
         return *(np.bincount(columns, term, rank) for term in terms), Largest(largest[None])
-    members = members_of(loadings).toarray()
+    members = find_members(loadings).toarray()
     terms = loadings, members, members * features.dense[:, : loadings.shape[1]]
     largest = sum_by_person(persons, loadings).max(axis=0, initial=0, keepdims=True)
     return *(term.sum(axis=0) for term in terms), Largest(largest)
 
 
-def name_phenotypes(given: Sequence[str], rank: int) -> list[str]:
-    return [*given, *(f"phenotype {number + 1}" for number in range(len(given), rank))]
+def name_phenotypes(given: Collection[str], rank: int) -> list[str]:
+    """Return the given names, and then numbered ones that differ from those."""
+    numbered = (f"phenotype {number + 1}" for number in range(len(given), rank + len(given)))
+    return [*given, *(name for name in numbered if name not in given)][:rank]

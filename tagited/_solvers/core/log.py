@@ -15,7 +15,7 @@ from .settings import Settings
 State = TypeVar("State")
 
 
-class Step(NamedTuple, Generic[State]):
+class Iterate(NamedTuple, Generic[State]):
     """What a solver yields after each outer iteration."""
 
     state: State
@@ -32,7 +32,7 @@ class Log:
     objectives: list[float] = field(default_factory=list)  # of the latest stage that is no trial
     started_at: float = field(default_factory=time.perf_counter)
 
-    def run(self, stage: str, steps: Iterator[Step[State]], length: int | None = None) -> State:
+    def run(self, stage: str, steps: Iterator[Iterate[State]], length: int | None = None) -> State:
         """Take a solver's steps until it converges, or for a fixed `length`, or to `max_iter`."""
         first = len(self.history)
         limit = min(self.settings.max_iter, length or self.settings.max_iter)

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from ..._blocks import Blocks
-from ..._kernels import thread_count
-from ..._model import SMALLEST_GROUP, Vocabulary
-from ..._tensor import CountTensor, joined_parts
+from ..._model import Vocabulary
+from ..._small_groups import SMALLEST_GROUP
+from ..._tensor import CountTensor, join_parts, margins, recount, restrict
 from ..._types import Floats, Integers
 
 # No patient's events weigh more than this share of an average phenotype's.
@@ -56,9 +56,9 @@ def mark_rare_codes(
     rare_share = min((n_rare + np.sqrt(n_rare)) / n_patients, 1)
     known_share = (1 - rare_share) * (1 - vocabulary.unknown_share)
     unknown_share = np.ceil(round((1 - known_share) * SHARE_STEPS, 9)) / SHARE_STEPS
-    pairs = zip(vocabulary.code_modes, rare, strict=True)
-    modes = [replace(mode, rare=own, ignores_rare=ignore_rare) for mode, own in pairs]
-    return replace(vocabulary.with_code_modes(modes), unknown_share=float(unknown_share))
+    return replace(vocabulary, unknown_share=float(unknown_share)).map_modes(
+        lambda mode, mask: replace(mode, rare=mask, ignores_rare=ignore_rare), rare
+    )
 
 
 def event_ceiling(tensors: Blocks[CountTensor], rank: int | None) -> float:
@@ -71,11 +71,11 @@ def event_ceiling(tensors: Blocks[CountTensor], rank: int | None) -> float:
 
 def cap_patients(X: CountTensor, ceiling: float) -> CountTensor:
     """Scale down the few patients who have more events."""
-    events = sum_by_person(X.persons, X.all_events)[X.persons]
+    events = sum_by_person(X._persons, X.all_events)[X._persons]
     if not (events > ceiling).any():
         return X
     scales = ceiling / np.maximum(events, ceiling)
-    return joined_parts([part.recounted(part.counts * scales[part.patients]) for part in X.parts])
+    return join_parts([recount(part, part.counts * scales[part._entry_rows]) for part in X.parts])
 
 
 def prevalence(carriers: NDArray, n_patients: int) -> Floats:
@@ -93,24 +93,19 @@ def sum_by_person(persons: Integers, matrix: Any) -> Any:
     return csr_array((np.ones(n), (persons, np.arange(n))), (n, n)) @ matrix
 
 
-def patients_by_code(X: CountTensor, n_threads: int | None = 1) -> list[NDArray]:
-    """Count, for each code mode, the patients who have each code."""
-    n_threads = thread_count(n_threads, X.nnz)
-    margins = [margin for part in X.parts for margin in part.margins(n_threads)]
-    return patients_in_margins(margins, X.persons)
-
-
-def patients_in_margins(margins: Sequence[CountTensor], persons: NDArray) -> list[NDArray]:
-    matrices = (sum_by_person(persons, margin.rows.matrix) for margin in margins)
-    return [np.bincount(matrix.indices, minlength=matrix.shape[1]) for matrix in matrices]
+def count_patients(X: CountTensor, matrices: Sequence[CountTensor] = ()) -> list[Integers]:
+    """Count the patients who have each code, in each of X's margins. Pass those if at hand."""
+    persons = X._persons
+    by_person = (sum_by_person(persons, matrix._rows.matrix) for matrix in matrices or margins(X))
+    return [np.bincount(matrix.indices, minlength=matrix.shape[1]) for matrix in by_person]
 
 
 def _rare_shares(X: CountTensor, rare: list[NDArray]) -> tuple[int, float, int]:
-    events, common = X.all_events, X.restricted([~mask for mask in rare]).all_events
+    events, common = X.all_events, restrict(X, [~mask for mask in rare]).all_events
     shares = 1 - common[events > 0] / events[events > 0]
     return len(shares), float(shares.sum()), int(np.count_nonzero(common))
 
 
 def _heaviest(X: CountTensor) -> tuple[Largest, float]:
-    events = sum_by_person(X.persons, X.all_events[:, None])
+    events = sum_by_person(X._persons, X.all_events[:, None])
     return Largest.of(events, SMALLEST_GROUP), float(events.sum())

@@ -2,14 +2,15 @@
 
 import zlib
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import compress, pairwise
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..._blocks import Blocks, Local
-from ..._model import SMALLEST_GROUP, Layout, Vocabulary
+from ..._model import Layout, Vocabulary
+from ..._small_groups import SMALLEST_GROUP
 from ..._tensor import CountTensor
 from ..._types import Floats, Integers, Mask
 from .settings import Settings
@@ -43,7 +44,7 @@ def in_blocks(records: Blocks[Records]) -> Blocks[Records]:
     if n_blocks < 2:
         return records
     # All of a person's rows stay in one block, where they are counted as one patient.
-    persons, rows, last = X.persons, np.arange(len(X)), np.zeros(len(X), np.intp)
+    persons, rows, last = X._persons, np.arange(len(X)), np.zeros(len(X), np.intp)
     np.maximum.at(last, persons, rows)
     closing = np.flatnonzero(np.maximum.accumulate(last[persons]) == rows)
     inner = closing[ends[closing].searchsorted(np.arange(1, n_blocks) * n_nonzeros / n_blocks)]
@@ -66,15 +67,14 @@ def find_seeds(
     vocabulary: Vocabulary, settings: Settings, usable: Sequence[Mask]
 ) -> list[Integers]:
     """Return each seeded phenotype's codes, numbered across the modes side by side."""
-    starts = np.cumsum([0, *map(len, usable)])
+    is_usable = np.concatenate(usable)
     seeds = []
     for name, codes in (settings.seeds or {}).items():
         if isinstance(codes, str) or not len(codes):
             raise ValueError(f"The seed {name!r} must be a list of codes, not {codes!r}.")
-        found = list(map(vocabulary.find, codes))
-        for code, (mode, place) in zip(codes, found, strict=True):
-            if not usable[mode][place]:
-                few = f", or fewer than {SMALLEST_GROUP} patients" * settings.fits_only_shareable
-                raise ValueError(f"The code {code!r} of the seed {name!r} has no events{few}.")
-        seeds.append(np.unique([starts[mode] + place for mode, place in found]))
+        numbers = list(map(vocabulary.find, codes))
+        for code in compress(codes, ~is_usable[numbers]):
+            few = f", or fewer than {SMALLEST_GROUP} patients" * settings.fits_only_shareable
+            raise ValueError(f"The code {code!r} of the seed {name!r} has no events{few}.")
+        seeds.append(np.unique(numbers))
     return seeds

@@ -1,6 +1,6 @@
 """What a fit is asked to do."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from ..._checks import check_choice, check_number, check_whole
-from ..._model import PAIRS, REPEATS
 from ..._types import Floats
 
 MAX_RANK, MAX_THREADS, MAX_GUIDANCE = 10_000, 1_024, 1e9
@@ -37,6 +36,7 @@ class Settings:
     pairs: str = "auto"
     guidance: float | str = 0
     shareable: bool | str = False
+    definitions: Mapping[str, Collection[int]] | None = None  # codes as `Vocabulary` numbers them
 
     def __post_init__(self) -> None:
         limit = MAX_RANK if self.is_sparse else MAX_DENSE_RANK
@@ -44,8 +44,8 @@ class Settings:
             check_whole("n_components", self.n_components, 1, limit)
         check_choice("solver", self.solver, ("auto", "mu"))
         check_choice("method", self.method, ("projected", "joint", None))
-        check_choice("repeats", self.repeats, ("auto", *REPEATS))
-        check_choice("pairs", self.pairs, ("auto", *PAIRS))
+        check_choice("repeats", self.repeats, ("auto", "all", "damped", "once"))
+        check_choice("pairs", self.pairs, ("auto", "linked", "crossed"))
         if not self.is_sparse and {self.repeats, self.pairs} - {"auto", "all", "linked"}:
             raise ValueError('repeats and pairs need method="projected" and solver="auto".')
         check_choice("shareable", self.shareable, ("auto", True, False))
@@ -67,6 +67,11 @@ class Settings:
             raise ValueError("seeds must map each phenotype's name to a list of its codes.")
         if len(self.seeds or {}) + self.has_background > (self.rank or limit):
             raise ValueError("n_components must cover the seeded phenotypes and the background.")
+        if self.definitions is not None:
+            if self.seeds or not self.is_sparse:
+                raise ValueError("definitions need the default method and solver, and no seeds.")
+            if len(self.definitions) > (self.rank or limit):
+                raise ValueError(f"n_components must cover {len(self.definitions):,} definitions.")
         if self.solver == "mu" and (self.seeds or self.distinctness or self.has_background):
             raise ValueError('seeds, distinctness and min_weight need solver="auto".')
         if self.init is not None and (self.seeds or np.any(self.min_weight)):

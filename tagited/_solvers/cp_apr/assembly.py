@@ -17,7 +17,7 @@ from ..._model import (
     without_prior,
 )
 from ..._types import Floats
-from ..core.assembly import Summary, name_phenotypes, summarise
+from ..core.assembly import PhenotypeStats, name_phenotypes, summarise
 from ..core.privacy import prevalence
 from ..heads.design import Design
 from ..heads.head import OutputHead
@@ -39,11 +39,11 @@ def assemble(
     prior = problem.projection_prior if encoding.encoders else 0.0  # that the loadings include
     if encoding.encoders:
         state = problem.projection(state)
-    summary = Summary(*state.shards.sum(_summarise, rank, prior))
+    summary = PhenotypeStats(*state.shards.sum(_summarise, rank, prior))
     # Emptying a phenotype that is one patient's may make another theirs, so it is repeated.
     while problem.vocabulary.code_modes[0].ignores_rare and summary.dominated.any():
         state = problem.projection(State(state.shards, state.stack * ~summary.dominated))
-        summary = Summary(*state.shards.sum(_summarise, rank, prior))
+        summary = PhenotypeStats(*state.shards.sum(_summarise, rank, prior))
 
     n_seeds, n_special = len(structure.seeds), structure.n_special
     free = n_special + np.argsort(-summary.events[n_special:], kind="stable")
@@ -95,7 +95,6 @@ def code_events(problem: Problem, state: State, task: CodeTask) -> Floats:
     shard, prior = state.shards.only("A task on a code mode"), problem.projection_prior
     spans = problem.structure.layout.spans[: task.tensor.ndim - 1]
     factors = [without_prior(shard.loadings, state.rank, prior), *(state.stack[s] for s in spans)]
-    del factors[task.mode]
     dtype = problem.settings.exact_dtype
     return project_codes(task.tensor, task.mode, factors, prior, dtype, shard.n_threads)
 
@@ -114,4 +113,4 @@ def _heads(problem: Problem, state: State) -> dict[int, list[OutputHead]]:
 
 def _summarise(shard: Shard, rank: int, prior: float) -> tuple:
     events = without_prior(shard.loadings, rank, prior)
-    return summarise(events, Features.of(events, None, events[:, :0]), shard.tensor.persons)
+    return summarise(events, Features.of(events, None, events[:, :0]), shard.tensor._persons)

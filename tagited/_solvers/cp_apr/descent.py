@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ..core.log import Step
+from ..core.log import Iterate
 from .em import em_steps
 from .multiplicative import multiplicative_steps
 from .problem import Problem, State
@@ -31,6 +31,6 @@ def thin(problem: Problem, state: State) -> tuple[Problem, State]:
     return problem, state
 
 
-def _steps(problem: Problem, state: State) -> Iterator[Step[State]]:
+def _steps(problem: Problem, state: State) -> Iterator[Iterate[State]]:
     steps = multiplicative_steps if problem.settings.solver == "mu" else em_steps
     return steps(problem, problem.structure, state)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._kernels import divergence
-from ..core.log import Step
+from ..core.log import Iterate
 from .problem import Problem, State
 from .shard import Shard, apportion, converted, poisson
 from .structure import Structure
@@ -16,11 +16,11 @@ EM_LOADING_PRIOR = 1e-4
 MAX_MOMENTUM = 0.9  # with more, the passes overshoot too often
 
 
-def em_steps(problem: Problem, structure: Structure, state: State) -> Iterator[Step[State]]:
+def em_steps(problem: Problem, structure: Structure, state: State) -> Iterator[Iterate[State]]:
     """Descend on the Poisson term plus the priors. The objective never rises."""
     settings, prior = problem.settings, EM_LOADING_PRIOR * structure.event_size
     shards = state.shards.map(converted, state.rank, settings.quick_dtype)
-    best = Step(State(shards, state.stack), np.inf, np.inf)
+    best = Iterate(State(shards, state.stack), np.inf, np.inf)
     while True:
         before = best.objective
         structure.refit(best.state.stack)
@@ -61,11 +61,11 @@ def passes(
     return State(shards, stack), totals
 
 
-def measured(structure: Structure, state: State, prior: float) -> Step[State]:
+def measured(structure: Structure, state: State, prior: float) -> Iterate[State]:
     """Return a state with its objective: the Poisson term, the priors and the penalties."""
     fit, log_loadings = state.shards.sum(_terms, state.stack)
     objective = fit - prior * log_loadings + structure.value(state.stack)
-    return Step(state, objective / structure.n_events, fit / structure.n_events)
+    return Iterate(state, objective / structure.n_events, fit / structure.n_events)
 
 
 def _terms(shard: Shard, stack: NDArray) -> tuple[float, float]:

@@ -8,7 +8,7 @@ import numpy as np
 from ... import _kernels as kernels
 from ..._blocks import Local
 from ..._model import rows_by_mode, split_scale
-from ..core.log import Step
+from ..core.log import Iterate
 from .problem import Problem, State
 from .shard import poisson
 from .structure import Structure
@@ -19,7 +19,7 @@ KAPPA, KAPPA_TOL, LEAST_MEAN = 0.01, 1e-10, 1e-10
 
 def multiplicative_steps(
     problem: Problem, structure: Structure, state: State
-) -> Iterator[Step[State]]:
+) -> Iterator[Iterate[State]]:
     """Update one mode at a time, until every mode meets its KKT conditions."""
     shard, settings, rank = state.shards.only('solver="mu"'), problem.settings, state.rank
     rows = [rows_by_mode(shard.tensor, mode) for mode in range(shard.tensor.ndim)]
@@ -44,7 +44,7 @@ def multiplicative_steps(
             scales, factors[mode] = split_scale(updated[:, :rank])
         loaded, stack = shard.with_loadings(factors[0] * scales), np.vstack(factors[1:])
         fit = poisson(loaded, stack) / structure.n_events
-        yield Step(State(Local(loaded), stack), fit, fit, not has_moved)
+        yield Iterate(State(Local(loaded), stack), fit, fit, not has_moved)
 
 
 def without_zeros(problem: Problem, state: State) -> State:

@@ -11,7 +11,7 @@ from ..._model import Counting, Vocabulary
 from ..._types import Floats, Mask
 from ..core.log import Log
 from ..core.settings import Settings
-from ..heads.tasks import Encoding
+from ..heads.tasks import Supervision
 from .shard import Shard, converted, projected
 from .structure import Structure
 
@@ -42,7 +42,7 @@ class Problem:
     vocabulary: Vocabulary  # all that was declared, with the rare codes marked
     fitted: Sequence[Mask]  # by code mode, which codes have a row in the stack
     counting: Counting
-    encoding: Encoding
+    encoding: Supervision
 
     @property
     def projection_prior(self) -> float:

@@ -9,7 +9,7 @@ from scipy.special import xlogy
 
 from ..._blocks import Blocks
 from ..._model import Layout
-from ..core.log import Step
+from ..core.log import Iterate
 from ..core.records import uniform_hashes
 from .em import passes
 from .problem import Problem, State
@@ -60,9 +60,12 @@ def search(problem: Problem, shards: Blocks[Shard], rank: int) -> State:
 
 def search_steps(
     problem: Problem, structure: Structure, grown: State, rank: int
-) -> Iterator[Step[State]]:
+) -> Iterator[Iterate[State]]:
     """Merge a model down to the rank, then split it and merge again. Yield the likeliest so far."""
-    best, pattern = Step(grown, np.inf, np.inf), np.random.default_rng(0)  # the same at every seed
+    best, pattern = (
+        Iterate(grown, np.inf, np.inf),
+        np.random.default_rng(0),
+    )  # the same at every seed
     prior = SEARCH_LOADING_PRIOR * structure.event_size
     grown, n_idle = State(grown.shards.map(_restricted, structure), grown.stack), 0
     while True:
@@ -71,7 +74,7 @@ def search_steps(
         objective = state.shards.sum(poisson, state.stack, True) / structure.n_events
         n_idle = 0 if objective < best.objective - problem.settings.least_gain else n_idle + rank
         if objective < best.objective:
-            best = Step(state, objective, objective)
+            best = Iterate(state, objective, objective)
         yield best._replace(has_converged=n_idle >= IDLE_SPLITS)
         grown = _split(structure, best.state, pattern)
 

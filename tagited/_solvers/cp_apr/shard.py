@@ -9,9 +9,9 @@ from numpy.typing import DTypeLike, NDArray
 
 from ... import _kernels as kernels
 from ..._model import Layout, projection_tol
-from ..._tensor import CountTensor
+from ..._tensor import CountTensor, margins, stack_margins
 from ..._types import Floats, Mask
-from ..heads.design import Targets
+from ..heads.design import Response
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Margins:
 
     @cached_property
     def rows(self) -> kernels.Rows:
-        totals = self.tensor.all_code_totals(self.n_threads)
+        totals = stack_margins(margins(self.tensor, self.n_threads))
         places = np.concatenate(
             [np.arange(s.start, s.stop, dtype=np.int32) for s in self.layout.spans]
         )
@@ -43,7 +43,7 @@ class Shard:
     events: Floats  # (patients,)
     n_threads: int
     covariates: Floats  # (patients, columns), after those of volume
-    targets: Targets
+    targets: Response
     loadings: NDArray  # (patients, rank), padded; their dtype is that of the passes
     previous: NDArray | None = None  # the loadings one pass ago, for momentum
     hidden_weights: NDArray = field(default_factory=lambda: np.empty(0))  # of held-out labels
@@ -54,7 +54,7 @@ class Shard:
         """Return a shard with no labels, no covariates and no components yet."""
         rows, nothing = layout.rows(X), np.empty((len(X), 0))
         n_threads = kernels.thread_count(n_threads, len(rows.counts))
-        targets = Targets(nothing, nothing, np.empty(0, np.intp))
+        targets = Response(nothing, nothing, np.empty(0, np.intp))
         margins = Margins(X, layout, n_threads)
         return cls(X, rows, margins, X.all_events, n_threads, nothing, targets, nothing)
 

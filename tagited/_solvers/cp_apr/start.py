@@ -8,21 +8,15 @@ from numpy.typing import NDArray
 
 from ..._blocks import Blocks, Local
 from ..._kernels import thread_count
-from ..._model import (
-    SMALLEST_GROUP,
-    Counting,
-    Layout,
-    Vocabulary,
-    check_size,
-    record_sizes,
-    split_scale,
-)
+from ..._model import Counting, Layout, Vocabulary, check_size, record_sizes, split_scale
+from ..._small_groups import SMALLEST_GROUP
+from ..._tensor import narrow, restrict
 from ..._types import Mask
 from ..core.log import Log
-from ..core.privacy import cap_patients, event_ceiling, mark_rare_codes, patients_by_code
+from ..core.privacy import cap_patients, count_patients, event_ceiling, mark_rare_codes
 from ..core.records import Records, find_seeds, tensor_of
 from ..core.settings import Settings
-from ..heads.tasks import Encoding
+from ..heads.tasks import Supervision
 from .problem import Problem, State
 from .search import search
 from .shard import Shard, code_events, started
@@ -31,18 +25,18 @@ from .structure import Overlap, Structure
 
 
 def set_up(
-    records: Blocks[Records], vocabulary: Vocabulary, encoding: Encoding, settings: Settings
+    records: Blocks[Records], vocabulary: Vocabulary, encoding: Supervision, settings: Settings
 ) -> tuple[Problem, State]:
     check_size(settings.rank or 1, n_codes=vocabulary.layout.n_codes)
     if settings.has_start and len(vocabulary.parts) > 1:
         raise ValueError('A side matrix needs solver="auto" and init=None.')
     counting = Counting()
     if settings.method == "projected" and encoding.terms(0):
-        counting = Counting(volume="known" if vocabulary.unknown_share else "all", has_roots=True)
+        counting = Counting(volume=vocabulary.volume, has_roots=True)
     encoding = encoding.with_volume(counting, vocabulary)
 
     tensors = records.map(tensor_of)
-    patients = tensors.sum(patients_by_code, settings.n_threads)
+    patients = tensors.sum(count_patients)
     vocabulary = mark_rare_codes(tensors, vocabulary, patients, settings.fits_only_shareable)
     is_screened = vocabulary.code_modes[0].ignores_rare
     usable = [counts >= (SMALLEST_GROUP if is_screened else 1) for counts in patients]
@@ -88,17 +82,17 @@ def _shard(
     ceiling: float,
     layout: Layout,
     counting: Counting,
-    encoding: Encoding,
+    encoding: Supervision,
     n_threads: int | None,
 ) -> Shard:
     given = records.tensor
-    X = given.restricted(usable) if keeps_all else given.narrowed(usable)
+    X = restrict(given, usable) if keeps_all else narrow(given, usable)
     shard = Shard.of(cap_patients(X, ceiling) if ceiling < np.inf else X, layout, n_threads)
     if not encoding.encoders:
         return shard
     volume = np.empty((len(X), 0))
     if counting.volume != "none":
-        sizes = record_sizes(given if counting.volume == "all" else X, shard.n_threads)
+        sizes = record_sizes(given if counting.volume == "all" else X)
         volume = counting.volume_terms(sizes)
     covariates = encoding.other_features(X, volume)
     return replace(shard, covariates=covariates, targets=encoding.patient_targets(records))

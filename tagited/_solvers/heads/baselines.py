@@ -1,63 +1,103 @@
-"""What a report compares the phenotypes with: a model on all raw codes, and one on none."""
+"""What phenotypes are compared with: a ridge model on all raw codes, and one on none."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from ..._blocks import Local
 from ..._kernels import Rows, one_blas_thread, thread_count
-from ..._model import LENGTH_POWER, Counting, Features, Vocabulary, length_scales, record_sizes
-from ..._types import Floats
+from ..._model import (
+    LENGTH_POWER,
+    Counting,
+    Expectations,
+    Features,
+    Loss,
+    Vocabulary,
+    length_scales,
+    record_sizes,
+)
+from ..._tensor import CountTensor, margins, merge_unpaired, stack_margins
+from ..._types import Floats, Integers
+from ..core.privacy import count_patients
 from ..core.records import Records
 from .code_ridge import fit_code_ridge
 from .design import Design
 from .ridge import Posterior, Prior, fit_ridge
 from .survival import refit_baseline
-from .tasks import Encoding, Task
-
-Expectations = dict[tuple[str, Any], Floats]  # by `Output.key`
+from .tasks import Supervision, Task
 
 FIRST_RIDGE = 100  # in patients with a code
-RIDGE_ROUNDS, BASELINE_ROUNDS = 4, 3
+RIDGE_ROUNDS = 4
+HAZARD_ROUNDS = 3
+COUNTING = Counting(volume="all", has_roots=True)
 
 
-@one_blas_thread
-def predict_baselines(
-    records: Records, requests: Mapping[str, Task], n_threads: int | None
-) -> tuple[Expectations, Expectations]:
-    """Predict for every patient, labelled or not: from all raw codes, and from no code at all.
+@dataclass(frozen=True)
+class CodeBaseline:
+    """A linear model on volume, the covariates and some codes, which it knows by position."""
 
-    Both models have volume and the covariates. The first is a ridge on which codes a patient has.
-    """
-    X = records.tensor
-    n_threads = thread_count(n_threads, X.nnz)
-    vocabulary, counting = Vocabulary.of(X), Counting(volume="all", has_roots=True)
-    encoding = Encoding.learn(Local(records), vocabulary, requests).with_volume(
-        counting, vocabulary
-    )
-    sizes = record_sizes(X, n_threads)
-    others = encoding.other_features(X, counting.volume_terms(sizes))
-    bare = Design.of_dense(others, encoding.patient_targets(records), n_threads)
-    totals = X.all_code_totals(n_threads)
-    presence = Rows.of_sparse(totals[:, np.unique(totals.indices)].sign())
-    scaled = presence.scaled(length_scales(sizes, LENGTH_POWER))
-    with_codes = Design.of(Features(scaled, others), bare.targets, n_threads)
+    supervision: Supervision
+    codes: Integers
+    losses: Sequence[Loss] = ()  # by output
+    coef: Sequence[Floats] = ()
 
-    fits: tuple[list, list] = [], []
-    for k, term in enumerate(encoding.terms(0)):
-        base = fit_ridge(Local(bare), k, term.loss.probabilistic, Prior(encoding.other_groups))
-        full = _add_codes(with_codes, k, base)
-        for fit, design, posterior in zip(fits, (with_codes, bare), (full, base), strict=True):
-            loss = posterior.loss
-            for _ in range(BASELINE_ROUNDS):
-                loss = refit_baseline(Local(design), k, loss, posterior.coef)
-            fit.append((loss, design.times(posterior.coef)))
-    return encoding.expectations(fits[0]), encoding.expectations(fits[1])
+    @classmethod
+    @one_blas_thread
+    def fit(
+        cls, records: Records, tasks: Mapping[str, Task], with_codes: bool, n_threads: int | None
+    ) -> Self:
+        X = records.tensor
+        vocabulary = Vocabulary.of(X)
+        supervision = Supervision.learn(Local(records), vocabulary, tasks)
+        codes = np.empty(0, int)
+        if with_codes:
+            codes = np.flatnonzero(np.concatenate(count_patients(X)))
+        model = cls(supervision.with_volume(COUNTING, vocabulary), codes)
+        features = model.features(X)
+        response = supervision.patient_targets(records)
+        n_threads = thread_count(n_threads, X.nnz)
+        design = Design.of(features, response, n_threads)
+        bare = Local(Design.of_dense(features.dense, response, n_threads))
+        losses = []
+        coefs = []
+        for k, term in enumerate(supervision.terms(0)):
+            base = fit_ridge(
+                bare, k, term.loss.probabilistic, Prior(model.supervision.other_groups)
+            )
+            coefs.append(_add_codes(design, k, base) if len(codes) else base.coef)
+            loss = base.loss
+            for _ in range(HAZARD_ROUNDS):
+                loss = refit_baseline(Local(design), k, loss, coefs[-1])
+            losses.append(loss)
+        return replace(model, losses=losses, coef=coefs)
+
+    def features(self, X: CountTensor) -> Features:
+        """Which codes each patient has, scaled down in a long record; volume; and covariates."""
+        matrices = margins(merge_unpaired(X))
+        sizes = record_sizes(X, matrices)
+        totals = stack_margins(matrices, X)
+        presence = Rows.of_sparse(totals[:, self.codes].sign())
+        others = self.supervision.other_features(X, COUNTING.volume_terms(sizes))
+        return Features(presence.scaled(length_scales(sizes, LENGTH_POWER)), others)
+
+    def predict(self, X: CountTensor) -> Expectations:
+        features = self.features(X)
+        scores = np.column_stack([features.times(coef[:-1]) + coef[-1] for coef in self.coef])
+        found = Expectations()
+        first = 0
+        for encoder in self.supervision.encoders:
+            task = encoder.fitted(self.losses[first])
+            shift, factor = encoder.score_units
+            last = first + len(task.outputs)
+            found |= task.expectations_by_key(shift + factor * scores[:, first:last])
+            first = last
+        return found
 
 
-def _add_codes(design: Design, k: int, base: Posterior) -> Posterior:
-    """Choose the ridge as `fit_ridge` does, with each code's freedom taken by itself."""
+def _add_codes(design: Design, k: int, base: Posterior) -> Floats:
+    """Choose the ridge as `fit_ridge` does, with each code's degrees of freedom taken by itself."""
     n_codes = design.sparse.n_codes
     coef = np.append(np.zeros(n_codes), base.coef)
     ridge = FIRST_RIDGE * base.mean_curvature * np.mean(design.sparse.counts**2)
@@ -65,4 +105,4 @@ def _add_codes(design: Design, k: int, base: Posterior) -> Posterior:
         coef, information = fit_code_ridge(Local(design), k, base, ridge, coef)
         freedom = (information / (information + ridge)).sum()
         ridge = base.dispersion * freedom / max(coef[:n_codes] @ coef[:n_codes], 1e-100)
-    return base._replace(coef=coef)
+    return coef

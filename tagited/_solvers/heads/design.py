@@ -15,7 +15,7 @@ from ..._types import Floats, Integers, Mask
 
 
 @dataclass(frozen=True)
-class Targets:
+class Response:
     """What the scores of some rows should be."""
 
     values: Floats  # (rows, outputs)
@@ -45,7 +45,7 @@ class LossTerm(NamedTuple):
     """One score to predict, and its share of the guidance. A class of several has its own.
 
     With a rare class the hinge is least for a constant score, which ranks nobody. So a hinge output
-    has its class's `rate`, and is fitted on `Targets.balanced`.
+    has its class's `rate`, and is fitted on `Response.balanced`.
     """
 
     loss: Loss
@@ -59,16 +59,16 @@ class Design:
 
     sparse: Rows
     dense: Floats
-    targets: Targets
+    targets: Response
     n_threads: int = 1
 
     @classmethod
-    def of(cls, features: Features, targets: Targets, n_threads: int = 1) -> Self:
+    def of(cls, features: Features, targets: Response, n_threads: int = 1) -> Self:
         dense = np.column_stack([features.dense, np.ones(len(features.dense))])
         return cls(features.sparse, dense, targets, n_threads)
 
     @classmethod
-    def of_dense(cls, columns: NDArray, targets: Targets, n_threads: int = 1) -> Self:
+    def of_dense(cls, columns: NDArray, targets: Response, n_threads: int = 1) -> Self:
         return cls.of(Features(Rows.empty(len(columns)), columns), targets, n_threads)
 
     @property

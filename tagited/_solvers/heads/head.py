@@ -12,7 +12,7 @@ from ..._kernels import Rows
 from ..._model import Logistic, Loss
 from ..._types import Floats
 from ..core.privacy import sum_by_person
-from .design import Design, LossTerm, moments
+from .design import Design, LossTerm, Moments, moments
 from .newton import cholesky, light_ridge, minimise
 from .ridge import Posterior, invert
 from .survival import refit_baseline
@@ -23,7 +23,7 @@ class OutputHead(NamedTuple):
 
     coef: Floats  # (features,)
     loss: Loss  # with its baseline hazard, if it has one
-    spreads: Floats  # (features,): their standard deviations
+    moments: Moments
     errors: Floats  # the standard errors of each phenotype, then of each contrast
 
 
@@ -39,7 +39,7 @@ def finish_head(
         coef = np.append(coef[:-1], coef[-1] + np.log(actual / predicted))
     errors = _standard_errors(designs, k, posterior, contrasts)
     loss = refit_baseline(designs, k, loss, coef)
-    return OutputHead(coef, loss, np.sqrt(posterior.moments.variances), errors)
+    return OutputHead(coef, loss, posterior.moments, errors)
 
 
 def _fit_hinge(designs: Blocks[Design], term: LossTerm, penalty: NDArray) -> NDArray:

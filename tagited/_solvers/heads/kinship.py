@@ -6,7 +6,7 @@ import scipy.linalg
 from ... import _kernels as kernels
 from ..._blocks import Blocks
 from ..._kernels import Rows
-from ..._model import members_of
+from ..._model import find_members
 from ..._types import Floats
 
 N_DIRECTIONS = 24
@@ -35,5 +35,5 @@ def kinship_precision(loadings: Blocks[Rows]) -> Floats:
 
 
 def _shared_members(loadings: Rows) -> Floats:
-    members = Rows.of_sparse(members_of(loadings))
+    members = Rows.of_sparse(find_members(loadings))
     return kernels.gram(members, 1 / np.maximum(np.diff(members.indptr) - 1, 1), 1)

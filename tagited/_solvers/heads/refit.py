@@ -8,14 +8,14 @@ from numpy.typing import NDArray
 
 from ..._blocks import Blocks, Local
 from ..._kernels import Rows, one_blas_thread, thread_count
-from ..._model import Features, Model
-from ..core.assembly import Summary, summarise
+from ..._model import Features, Model, read_patients
+from ..core.assembly import PhenotypeStats, summarise
 from ..core.records import Records
-from .design import Design, LossTerm, Targets
+from .design import Design, LossTerm, Response
 from .head import OutputHead, finish_head
 from .kinship import kinship_precision
 from .ridge import Prior, fit_ridge
-from .tasks import Encoding, Task
+from .tasks import Supervision, Task
 
 
 def fit_heads(
@@ -30,7 +30,7 @@ def fit_heads(
 
 
 def fit_code_heads(
-    events: NDArray, targets: Targets, terms: Sequence[LossTerm]
+    events: NDArray, targets: Response, terms: Sequence[LossTerm]
 ) -> list[OutputHead]:
     """Fit the tasks on a code mode, to its (codes, rank) events."""
     design = Design.of(Features.of(events, None, events[:, :0]), targets)
@@ -44,13 +44,13 @@ def refit_head(model: Model, records: Records, requests: Mapping[str, Task]) -> 
     if any(model.vocabulary.mode_number(task.mode) for task in requests.values()):
         raise ValueError("Only a head that predicts for patients can be refitted.")
     X = records.tensor
-    encoding = Encoding.learn(Local(records), model.vocabulary, requests)
+    encoding = Supervision.learn(Local(records), model.vocabulary, requests)
     encoding = encoding.with_volume(model.counting, model.vocabulary)
     head = replace(model.head, covariates=encoding.covariates)
-    model = replace(model, head=head, allow_drift=True)  # new patients are why it is refitted
-    batch = model.read(Local(X), for_head=True).only("Refitting")
-    loadings = model.project(X)
-    features = model.features(batch, loadings)
+    # New patients are why it is refitted.
+    scoring = read_patients(replace(model, head=head, allow_drift=True), X)
+    loadings = scoring.loadings
+    features = scoring.features
     n_threads = thread_count(model.n_threads, X.nnz)
     designs = Local(Design.of(features, encoding.patient_targets(records), n_threads))
     rank = len(model.names)
@@ -58,6 +58,6 @@ def refit_head(model: Model, records: Records, requests: Mapping[str, Task]) -> 
     if isinstance(loadings, Rows) and rank:
         prior = replace(prior, structure=kinship_precision(Local(loadings)))
     heads = fit_heads(designs, encoding.terms(0), prior, encoding.contrasts)
-    levels = Summary(*summarise(loadings, features, X.persons)).member_features
+    levels = PhenotypeStats(*summarise(loadings, features, X._persons)).member_features
     head = encoding.head({0: heads}, np.arange(rank), levels)
     return replace(model, head=replace(head, length_power=model.head.length_power))

@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from scipy.special import exprel
 
 from ..._blocks import Blocks
-from ..._metrics import is_competing, staying
-from ..._model import SMALLEST_GROUP, Baseline, Censoring, Hazard, Loss
+from ..._model import Baseline, Censoring, Hazard, Loss
+from ..._small_groups import SMALLEST_GROUP
+from ..._survival import censoring_survival, is_competing
 from ..._types import Floats
 from .design import Design
 
@@ -93,7 +94,7 @@ class FollowUp:
         ends = np.array([self.latest[end] for end in bins])
         uncensored = np.array([self.events[end] + self.competing[end] for end in bins])
         censored = np.array([self.exits[end] for end in bins]) - uncensored
-        chances = staying(np.append(ends, -ends), np.append(uncensored, censored), ends)
+        chances = censoring_survival(np.append(ends, -ends), np.append(uncensored, censored), ends)
         # If the last patient's time is an event's, the others would have been followed on.
         last = chances[-1] * (not censored[-1])
         return Censoring(np.append(ends, 2 * ends[-1]), np.append(chances, max(last, 1e-300)))

@@ -11,28 +11,31 @@ from ..._blocks import Blocks
 from ..._checks import check_choice, check_number
 from ..._model import (
     LOSSES,
-    SMALLEST_GROUP,
     Censoring,
+    ColumnStats,
     Counting,
     Covariate,
-    Endpoint,
+    FittedTask,
     Hazard,
     Head,
     Loss,
-    Summary,
     Vocabulary,
-    contrasts_of,
     encode_covariates,
     learn_covariates,
+    list_contrasts,
+    summarise_covariates,
 )
-from ..._tensor import CountTensor, is_missing
+from ..._small_groups import SMALLEST_GROUP
+from ..._tables import is_missing
+from ..._tensor import CountTensor
 from ..._types import Floats, Integers
 from ..core.records import Records
-from .design import LossTerm, Targets
+from .design import LossTerm, Response
 from .head import OutputHead
 from .survival import FollowUp
 
 MAX_CLASSES = 200
+ROUNDING_ERROR = 1e-9  # of the mean amount: what a claim and its reversal may leave below zero
 NORMAL_QUANTILE = 1.96
 MAX_VALUE = 1e50  # its square, summed over any cohort, is still a float
 
@@ -59,10 +62,10 @@ class Task:
 
 
 @dataclass(frozen=True)
-class Encoder:
+class TaskEncoder:
     """How one endpoint's labels become targets: classes as 0 and 1, and numbers standardised."""
 
-    endpoint: Endpoint
+    task: FittedTask
     class_sizes: NDArray | None = None
     class_weights: NDArray | None = None
     origin: float = 0.0  # numbers are fitted as (label − origin) / unit
@@ -70,7 +73,7 @@ class Encoder:
     censoring: Censoring | None = None
 
     @classmethod
-    def learn(cls, name: str, task: Task, mode: int, summary: Summary, times: FollowUp) -> Self:
+    def learn(cls, name: str, task: Task, mode: int, summary: ColumnStats, times: FollowUp) -> Self:
         if not summary.count and not summary.values:
             raise ValueError(f"{name} has no labels: every value is missing or masked.")
         loss = LOSSES[task.loss]
@@ -81,9 +84,12 @@ class Encoder:
             what = f"Within the follow-up of {name}, its horizon"
             check_number(what, horizon, min(1e-9, times.longest), times.longest)
             baseline = times.first_baseline(float(horizon))
-            endpoint = Endpoint(name, task.loss, mode, baseline=baseline, horizon=float(horizon))
+            endpoint = FittedTask(name, task.loss, mode, baseline=baseline, horizon=float(horizon))
             return cls(endpoint, censoring=times.censoring())
-        if loss.is_nonnegative and (summary.least < 0 or summary.n_positive < SMALLEST_GROUP):
+        if loss.is_nonnegative and (
+            summary.least < -ROUNDING_ERROR * abs(summary.mean)
+            or summary.n_positive < SMALLEST_GROUP
+        ):
             raise ValueError(
                 f"For loss={task.loss!r}, {name} must be at least 0, and above 0 in "
                 f"{SMALLEST_GROUP} rows. Its least value is {summary.least:g}. Correct it, or use "
@@ -91,7 +97,7 @@ class Encoder:
             )
         if not loss.has_classes:
             return cls(
-                Endpoint(name, task.loss, mode),
+                FittedTask(name, task.loss, mode),
                 None,
                 None,
                 *loss.units(summary.mean, summary.scale),
@@ -107,40 +113,40 @@ class Encoder:
         if twins := [w for w in words if words.count(w) > 1 and (len(w) > 2 or w == "no")]:
             raise ValueError(f"{name} spells the class {twins[0]!r} in several letter cases.")
         sizes = np.array([summary.values[label] for label in classes])
-        endpoint = Endpoint(name, task.loss, mode, classes, is_weighted=bool(task.class_weights))
+        endpoint = FittedTask(name, task.loss, mode, classes, is_weighted=bool(task.class_weights))
         return cls(endpoint, sizes, _class_weights(task.class_weights, classes, sizes))
 
     @property
     def score_units(self) -> tuple[float, float]:
-        return LOSSES[self.endpoint.loss].score_units(self.origin, self.unit)
+        return LOSSES[self.task.loss].score_units(self.origin, self.unit)
 
     def terms(self, n_tasks: int) -> list[LossTerm]:
-        n_outputs = len(self.endpoint.outputs)
-        loss, share = LOSSES[self.endpoint.loss], 1 / (n_tasks * n_outputs)
-        if self.endpoint.baseline:
-            return [LossTerm(Hazard(self.endpoint.baseline, self.censoring), share)]
+        n_outputs = len(self.task.outputs)
+        loss, share = LOSSES[self.task.loss], 1 / (n_tasks * n_outputs)
+        if self.task.baseline:
+            return [LossTerm(Hazard(self.task.baseline, self.censoring), share)]
         if self.class_sizes is None or not loss.has_margins:
             return [LossTerm(loss, share)] * n_outputs
         masses = self.class_sizes * self.class_weights
         return [LossTerm(loss, share, mass / masses.sum()) for mass in masses[-n_outputs:]]
 
-    def fitted(self, loss: Loss) -> Endpoint:
+    def fitted(self, loss: Loss) -> FittedTask:
         """Return the endpoint with the loss's baseline hazard, if it has one."""
         baseline = loss.baseline if isinstance(loss, Hazard) else None
-        return replace(self.endpoint, baseline=baseline)
+        return replace(self.task, baseline=baseline)
 
     def encode(self, column: NDArray) -> tuple[NDArray, NDArray]:
         """Return the targets and the rows' weights, both of shape (rows, outputs)."""
         known, values = ~is_missing(column), np.ma.getdata(column)
-        if self.endpoint.baseline:
-            times = self.endpoint.outputs[0].truth(column)
-            targets = Hazard(self.endpoint.baseline).encode(np.where(known, times, 0))
+        if self.task.baseline:
+            times = self.task.outputs[0].truth(column)
+            targets = Hazard(self.task.baseline).encode(np.where(known, times, 0))
             return targets[:, None], known[:, None].astype(float)
-        if self.endpoint.classes is None:
+        if self.task.classes is None:
             targets = (np.where(known, values, self.origin).astype(float) - self.origin) / self.unit
             return targets[:, None], known[:, None].astype(float)
-        members = np.column_stack([known & (values == label) for label in self.endpoint.classes])
-        targets = members[:, -len(self.endpoint.outputs) :].astype(float)
+        members = np.column_stack([known & (values == label) for label in self.task.classes])
+        targets = members[:, -len(self.task.outputs) :].astype(float)
         weights = (members * self.class_weights).sum(axis=1, keepdims=True)
         return targets, np.broadcast_to(weights, targets.shape)
 
@@ -150,15 +156,15 @@ class CodeTask(NamedTuple):
 
     mode: int
     terms: list[LossTerm]
-    targets: Targets
+    targets: Response
     tensor: CountTensor  # with the rare codes too, which are projected like new ones
 
 
 @dataclass(frozen=True)
-class Encoding:
+class Supervision:
     """All that a fit is to predict, and the covariates that help. Unsupervised, it is empty."""
 
-    encoders: Sequence[Encoder] = ()
+    encoders: Sequence[TaskEncoder] = ()
     covariates: Sequence[Covariate] = ()
     mean_weight: float | None = None  # a row is one patient, and only the weights' ratios matter
     volume_steps: Mapping[str, tuple[str, float]] = field(default_factory=dict)
@@ -173,7 +179,8 @@ class Encoding:
         modes = {name: vocabulary.mode_number(task.mode) for name, task in requests.items()}
         labels, columns, (n_weighted, total_weight) = records.sum(_summaries, requests, modes)
         encoders = [
-            Encoder.learn(name, task, modes[name], *labels[name]) for name, task in requests.items()
+            TaskEncoder.learn(name, task, modes[name], *labels[name])
+            for name, task in requests.items()
         ]
         covariates = learn_covariates(columns) if 0 in modes.values() else []
         encoding = cls(encoders, covariates, total_weight / n_weighted if n_weighted else None)
@@ -196,7 +203,7 @@ class Encoding:
     @property
     def contrasts(self) -> Floats:
         """The effects to show of those columns, each as weights on them."""
-        return contrasts_of(self.volume_steps, self.covariates)[1]
+        return list_contrasts(self.volume_steps, self.covariates)[1]
 
     def terms(self, mode: int) -> list[LossTerm]:
         return [term for each in self._of_mode(mode) for term in each.terms(len(self.encoders))]
@@ -206,25 +213,12 @@ class Encoding:
             [volume[:, : len(self.volume_steps)], encode_covariates(self.covariates, X)]
         )
 
-    def patient_targets(self, records: Records) -> Targets:
-        targets = self._targets(0, records.outcomes, records.tensor.persons)
+    def patient_targets(self, records: Records) -> Response:
+        targets = self._targets(0, records.outcomes, records.tensor._persons)
         if records.weights is None or self.mean_weight is None:
             return targets
         scales = records.weights[:, None] / self.mean_weight
         return replace(targets, weights=targets.weights * scales)
-
-    def expectations(self, fits: Sequence[tuple[Loss, NDArray]]) -> dict[tuple[str, Any], NDArray]:
-        """Return, by `Output.key`, what each of the patients' outputs predicts from its scores."""
-        found, remaining = dict[tuple[str, Any], NDArray](), iter(fits)
-        for encoder in self._of_mode(0):
-            outputs = encoder.endpoint.outputs
-            losses, scores = zip(*(next(remaining) for _ in outputs), strict=True)
-            shift, factor = encoder.score_units
-            values = encoder.fitted(losses[0]).expectations(
-                shift + factor * np.column_stack(scores)
-            )
-            found |= dict(zip((output.key for output in outputs), values.T, strict=True))
-        return found
 
     def head(
         self,
@@ -245,17 +239,19 @@ class Encoding:
         intervals = np.full((n_outputs, rank + len(contrasts), 2), np.nan)
         remaining = {mode: iter(outputs) for mode, outputs in heads.items()}
         endpoints, rows = [], iter(range(n_outputs))
+        volume_means = np.zeros(len(self.volume_steps))
         for encoder in self.encoders:
             shift, factor = encoder.score_units
-            for _ in encoder.endpoint.outputs:
-                k, head = next(rows), next(remaining[encoder.endpoint.mode])
+            for _ in encoder.task.outputs:
+                k, head = next(rows), next(remaining[encoder.task.mode])
                 columns = np.append(order, np.arange(rank, len(head.coef) - 1))
                 coef[k, : len(columns)] = factor * head.coef[columns]
                 intercept[k] = shift + factor * head.coef[-1]
-                spreads = head.spreads[order]
+                spreads = np.sqrt(head.moments.variances[order])
                 effects[k] = coef[k, :rank] * spreads
-                if encoder.endpoint.mode:
+                if encoder.task.mode:
                     continue
+                volume_means = head.moments.means[rank:][: len(volume_means)]
                 levels[k] = member_features[order] / np.where(spreads, spreads, np.nan)
                 centres = np.append(effects[k], contrasts @ coef[k, rank:])
                 halves = np.append(
@@ -273,26 +269,27 @@ class Encoding:
             effects,
             intervals,
             levels,
+            volume_means,
             has_patient_weights=self.mean_weight is not None,
         )
 
-    def _of_mode(self, mode: int) -> list[Encoder]:
-        return [encoder for encoder in self.encoders if encoder.endpoint.mode == mode]
+    def _of_mode(self, mode: int) -> list[TaskEncoder]:
+        return [encoder for encoder in self.encoders if encoder.task.mode == mode]
 
-    def _targets(self, mode: int, outcomes: Mapping[str, NDArray], persons: NDArray) -> Targets:
-        columns = [each.encode(outcomes[each.endpoint.name]) for each in self._of_mode(mode)]
+    def _targets(self, mode: int, outcomes: Mapping[str, NDArray], persons: NDArray) -> Response:
+        columns = [each.encode(outcomes[each.task.name]) for each in self._of_mode(mode)]
         nothing = np.empty((len(persons), 0))
         # An output's column is read at a time.
         values, weights = (
             np.asfortranarray(np.hstack(arrays))
             for arrays in zip((nothing, nothing), *columns, strict=True)
         )
-        return Targets(values, weights, persons)
+        return Response(values, weights, persons)
 
 
 def _summaries(
     records: Records, requests: Mapping[str, Task], modes: Mapping[str, int]
-) -> tuple[dict[str, tuple[Summary, FollowUp]], dict[str, Summary], tuple[int, float]]:
+) -> tuple[dict[str, tuple[ColumnStats, FollowUp]], dict[str, ColumnStats], tuple[int, float]]:
     X, labels = records.tensor, {}
     weights = np.ones(len(X)) if records.weights is None else records.weights
     for name, task in requests.items():
@@ -309,9 +306,9 @@ def _summaries(
             times = np.ma.getdata(column)[~is_missing(column) & (weights > 0)]
             column = np.where(is_missing(column), np.nan, np.real(column) + np.imag(column))
         _check_labels(name, column, loss.has_classes)
-        summary = Summary.of(column, loss.has_classes, None if modes[name] else records.weights)
+        summary = ColumnStats.of(column, loss.has_classes, None if modes[name] else records.weights)
         labels[name] = summary, FollowUp.of(times)
-    columns = {name: Summary.of(own, own.dtype == object) for name, own in X.covariates.items()}
+    columns = summarise_covariates(X)
     n_weighted = 0 if records.weights is None else int(np.count_nonzero(weights))
     return labels, columns, (n_weighted, float(weights.sum()))
 

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from ... import _kernels as kernels
 from ..._blocks import Blocks
 from ..._model import Loss
-from ..._types import Floats, Integers
-from ..core.log import Step
+from ..._types import Floats
+from ..core.log import Iterate
 from ..cp_apr.em import EM_LOADING_PRIOR, measured
 from ..cp_apr.problem import Problem, State
 from ..cp_apr.shard import Shard, apportion, converted
@@ -30,7 +30,7 @@ SETTLED_SHARE = 0.1  # for fixed rows, code factors move until a step is this sh
 class LabelTerm:
     """What a block needs to weigh its labels."""
 
-    losses: Integers  # (outputs,)
+    losses: NDArray[np.int32]  # (outputs,)
     coef: Floats  # (outputs, rank + covariates + 1)
     scales: Floats  # (outputs,): β
     rates: list[float | None]
@@ -42,13 +42,15 @@ def joint_steps(
     state: State,
     terms: Sequence[LossTerm],
     strength: float,
-) -> Iterator[Step[State]]:
+) -> Iterator[Iterate[State]]:
     """Refit the head, and then update the rows and the code factors."""
     settings, prior, rank = problem.settings, EM_LOADING_PRIOR * structure.event_size, state.rank
     sweep = _sweep_in_turn if settings.solver == "mu" else _sweep_together
     # One plain pass puts any start on the scale of the data, which the ridge is measured in.
     shards = state.shards.map(converted, rank, settings.exact_dtype)
-    best = Step(State(shards.step(apportion, state.stack, prior)[0], state.stack), np.inf, np.inf)
+    best = Iterate(
+        State(shards.step(apportion, state.stack, prior)[0], state.stack), np.inf, np.inf
+    )
     losses = [term.loss for term in terms]
     events_per_patient = structure.n_events / problem.n_patients
     labels = LabelTerm(

@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 
 from ..._blocks import Blocks, Local
 from ..._model import Features, Trial
-from ..core.log import Step
+from ..core.log import Iterate
 from ..core.records import uniform_hashes
 from ..cp_apr.assembly import code_events, patient_design, patient_prior
 from ..cp_apr.em import em_steps
 from ..cp_apr.problem import Problem, State
 from ..cp_apr.shard import Shard, poisson
-from ..heads.design import Design, LossTerm, Targets
+from ..heads.design import Design, LossTerm, Response
 from ..heads.newton import total_loss
 from ..heads.ridge import Prior, fit_ridge
 from ..heads.tasks import CodeTask
@@ -39,7 +39,7 @@ class Choice(NamedTuple):
 
 def guided_steps(
     problem: Problem, state: State, strength: float, code_tasks: Sequence[CodeTask]
-) -> Iterator[Step[State]]:
+) -> Iterator[Iterate[State]]:
     structure = problem.structure
     losses = [CodeLoss(task, structure, state.stack, strength) for task in code_tasks]
     structure = replace(structure, penalties=(*structure.penalties, *losses))
@@ -76,7 +76,7 @@ def choose_strength(problem: Problem, state: State) -> Choice:
 
 
 def _validate(
-    problem: Problem, state: State, code_tasks: Sequence[CodeTask], held_out: Sequence[Targets]
+    problem: Problem, state: State, code_tasks: Sequence[CodeTask], held_out: Sequence[Response]
 ) -> tuple[float, float]:
     """Return the held-out loss relative to a constant's, and the Poisson term."""
     state, total = problem.projection(state), 0.0

@@ -9,25 +9,33 @@ from scipy.special import ndtri
 
 from ..._blocks import Local
 from ..._model import NO_CODE, FitRecord, Model, SparseProjection
-from ..core.assembly import Summary, name_phenotypes
+from ..._tables import pad
+from ..core.assembly import PhenotypeStats, name_phenotypes
 from ..core.privacy import prevalence
 from ..core.settings import Settings
 from ..heads.head import finish_head
 from ..heads.refit import fit_code_heads
-from .cohort import Cohort
+from .definitions import Defined
+from .lone_codes import put_first
 from .selection import Selection, code_loadings, summarise_block
 from .table import PRIOR
+from .training import Training
 
 
 def assemble_sparse(
-    cohort: Cohort, selection: Selection, settings: Settings, record: FitRecord
+    training: Training,
+    selection: Selection,
+    defined: Defined,
+    settings: Settings,
+    record: FitRecord,
 ) -> tuple[Model, csr_array | None]:
-    """Return the model and the loadings: the seeded phenotypes first, and then by weight."""
-    phenotypes, encoding = selection.phenotypes, cohort.encoding
-    summary = Summary(*selection.loaded.sum(summarise_block, selection.length_power))
-    seeded = list(map(str, settings.seeds or {}))
-    free = len(seeded) + np.argsort(-summary.events[len(seeded) :], kind="stable")
-    order = np.append(np.arange(len(seeded)), free)
+    """Return the model and the loadings: seeded or defined phenotypes first, then by weight."""
+    phenotypes, encoding = selection.phenotypes, training.encoding
+    summary = PhenotypeStats(*selection.loaded.sum(summarise_block, selection.length_power))
+    names = list(map(str, settings.seeds or settings.definitions or {}))
+    is_lone = pad(defined.is_lone, len(names), False)
+    given = np.where(is_lone, phenotypes.cards.n_cards + is_lone.cumsum(), (~is_lone).cumsum()) - 1
+    order = put_first(given, np.argsort(-summary.events, kind="stable"))
 
     heads = {
         task.mode: fit_code_heads(code_loadings(task, selection.loaded), task.targets, task.terms)
@@ -43,25 +51,25 @@ def assemble_sparse(
     head = encoding.head(heads, order, summary.member_features, -ndtri(0.025 * chosen))
 
     entries = np.ones(len(lone.codes)), (lone.codes, np.arange(len(lone.codes)))
-    alone = csr_array(entries, (cohort.n_codes, len(lone.codes)))
+    alone = csr_array(entries, (training.n_codes, len(lone.codes)))
     events = hstack([phenotypes.cards.events, alone], format="csr")[:, order]
-    factors, code_shares, mode_events = _by_mode(cohort, events)
-    parts = cohort.counting.layout(cohort.vocabulary.layout).part_of_mode
+    factors, code_shares, mode_events = _by_mode(training, events)
+    parts = training.counting.layout(training.vocabulary.layout).part_of_mode
     part_events = np.zeros((max(parts) + 1, phenotypes.rank))
     np.maximum.at(part_events, parts, mode_events)
     model = Model(
-        cohort.vocabulary,
-        cohort.counting,
+        training.vocabulary,
+        training.counting,
         factors,
         weights=summary.events[order] * part_events / np.maximum(part_events.sum(axis=0), 1e-300),
         code_shares=code_shares,
-        names=name_phenotypes(seeded, phenotypes.rank),
-        prevalence=prevalence(summary.n_members, cohort.n_patients)[order],
+        names=name_phenotypes(names, phenotypes.rank),
+        prevalence=prevalence(summary.n_members, training.n_patients)[order],
         dominated=np.zeros(phenotypes.rank, bool),
-        prior=PRIOR * cohort.event_size,
+        prior=PRIOR * training.event_size,
         head=replace(head, length_power=selection.length_power),
-        record=record,
-        sparse=_reordered(phenotypes.projection(cohort), cohort, order),
+        record=record._replace(n_defined=len(defined.is_lone)),
+        sparse=_reordered(phenotypes.projection(training), training, order),
     )
     if not isinstance(selection.loaded, Local):
         return model, None
@@ -69,36 +77,38 @@ def assemble_sparse(
     return model, vstack(blocks, format="csr")[:, order]
 
 
-def _on_declared_codes(matrix: csr_array, cohort: Cohort) -> csr_array:
+def _on_declared_codes(matrix: csr_array, training: Training) -> csr_array:
     entries = matrix.tocoo()
-    coords = cohort.declared[entries.coords[0]], entries.coords[1]
-    return csr_array((entries.data, coords), (sum(map(len, cohort.used)), matrix.shape[1]))
+    coords = training.declared[entries.coords[0]], entries.coords[1]
+    return csr_array((entries.data, coords), (sum(map(len, training.used)), matrix.shape[1]))
 
 
 def _by_mode(
-    cohort: Cohort, events: csr_array
+    training: Training, events: csr_array
 ) -> tuple[list[csc_array], list[NDArray], list[NDArray]]:
     """Return each mode's factor, its codes' shares of all events, and each phenotype's events."""
-    events, first = _on_declared_codes(events, cohort), 0
+    events, first = _on_declared_codes(events, training), 0
     factors, code_shares, mode_events = [], [], []
-    for mode, is_used in enumerate(cohort.used):
+    for mode, is_used in enumerate(training.used):
         factor = events[first : first + len(is_used)].tocsc()
         first += len(is_used)
         mode_events.append(factor.sum(axis=0))
         factor.data /= mode_events[-1].repeat(np.diff(factor.indptr))
         factors.append(factor)
         shares = np.zeros(len(is_used))
-        shares[is_used] = cohort.code_events[cohort.modes == mode]
+        shares[is_used] = training.code_events[training.modes == mode]
         code_shares.append(shares / (shares.sum() or 1))
     return factors, code_shares, mode_events
 
 
-def _reordered(projection: SparseProjection, cohort: Cohort, order: NDArray) -> SparseProjection:
+def _reordered(
+    projection: SparseProjection, training: Training, order: NDArray
+) -> SparseProjection:
     columns = np.append(order, np.arange(len(order), len(projection.priors)))
     return replace(
         projection,
-        lifts=_on_declared_codes(projection.lifts[:, columns], cohort),
+        lifts=_on_declared_codes(projection.lifts[:, columns], training),
         priors=projection.priors[columns],
-        lone_codes=np.append(cohort.declared, NO_CODE)[projection.lone_codes[order]],
+        lone_codes=np.append(training.declared, NO_CODE)[projection.lone_codes[order]],
         counts_repeats=projection.counts_repeats[order],
     )

@@ -1,14 +1,13 @@
 """The choice of how to count the events, from the shape of the records."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ... import _kernels as kernels
 from ..._model import Counting, Vocabulary
-from ..._tensor import CountTensor
+from ..._tensor import CountTensor, margin, split_by_part
 from ..._types import Floats
 from ..core.settings import Settings
 
@@ -31,23 +30,24 @@ class Shape(NamedTuple):
     by_code: NDArray  # by part, the same over each patient's codes in its first mode
 
 
-def measure_shape(
-    X: CountTensor, margins: Sequence[Sequence[CountTensor]], n_threads: int
-) -> tuple:
-    """Return a block's terms of a `Shape`."""
-    distinct = [np.array([np.diff(margin.indptr) for margin in part], float) for part in margins]
-    cells = np.sum([np.diff(part.indptr) for part in X.parts], axis=0)
+def measure_shape(X: CountTensor, matrices: Sequence[CountTensor], n_threads: int) -> tuple:
+    """Return a block's terms of a `Shape`. `matrices` are its margins."""
+    distinct = [np.diff(matrix.indptr) for matrix in matrices]
+    cells = [np.diff(part.indptr) for part in X.parts]
+    possible_cells = []
     by_code = np.zeros((len(X.parts), 3, 3))
-    for n, part in enumerate(X.parts):
+    for n, counts in enumerate(split_by_part(X, distinct)):
+        part = X.parts[n]
+        possible_cells.append(np.maximum(counts, 1.0).prod(axis=0) @ (cells[n] > 0))
         if part.ndim > 2:
-            ones = part.rows.with_counts(np.ones(part.nnz))
-            cells_by_code = kernels.margin(ones, 0, part.shape[1], n_threads).counts
-            by_code[n] = _moments(cells_by_code, margins[n][0].counts)
+            cells_by_code = margin(part._with(counts=np.ones(part.nnz)), 1, n_threads)
+            by_code[n] = _moments(cells_by_code.counts, split_by_part(X, matrices)[n][0].counts)
+    all_cells = np.sum(cells, axis=0)
     return (
-        np.array([part.nnz for part in X.parts]),
-        np.array([counts.prod(axis=0).sum() for counts in distinct]),
-        sum(counts.sum() for counts in distinct),
-        _moments(cells[cells > 0], X.all_events[cells > 0]),
+        np.sum(cells, axis=1),
+        np.array(possible_cells),
+        np.sum(distinct),
+        _moments(all_cells[all_cells > 0], X.all_events[all_cells > 0]),
         by_code,
     )
 
@@ -60,14 +60,14 @@ def choose_counting(
     looks_crossed = (shape.cells > CROSSED_FILL * shape.possible_cells) & (not is_saturated)
     is_crossed = looks_crossed if settings.pairs == "auto" else settings.pairs == "crossed"
     has_pairs = np.array([len(modes) > 1 for modes in vocabulary.parts])
-    repeats = settings.repeats
+    repeats: Any = settings.repeats
     if repeats == "auto":
         moments = [shape.by_patient, *shape.by_code[has_pairs & ~looks_crossed]]
         repeats = "damped" if is_saturated or any(map(_is_intensity, moments)) else "once"
     return Counting(
         repeats,
         tuple(np.flatnonzero(has_pairs & is_crossed).tolist()),
-        volume="known" if vocabulary.unknown_share else "all",
+        volume=vocabulary.volume,
         by_code=repeats == "once",
         has_roots=True,
     )

@@ -5,10 +5,10 @@ from scipy.sparse import csr_array, triu
 
 from ... import _kernels as kernels
 from ..._kernels import Rows
-from .cohort import Cohort
-from .meetings import Meetings, poisson_evidence
+from .meetings import Cooccurrence, poisson_evidence
 from .risks import Risks
 from .table import Cards
+from .training import Training
 
 LEAST_LIFT = 1.5  # at which two groups may merge
 DILUTION = 2  # what a merge loses by giving all its pairs one lift counts so many times
@@ -18,7 +18,7 @@ GUEST_START = 0.3  # of the events that a guest might bring
 TWIN_OVERLAP = 0.6  # Bhattacharyya's coefficient
 
 
-def find_homes(meetings: Meetings, risks: Risks) -> csr_array:
+def find_homes(meetings: Cooccurrence, risks: Risks) -> csr_array:
     """Return (codes, groups). Codes that meet nothing are in none."""
     rule = {"least_gain": meetings.bar, "least_lift": LEAST_LIFT, "dilution": DILUTION}
     effects, precisions = risks.effects, risks.guidance * risks.precisions
@@ -33,25 +33,25 @@ def find_homes(meetings: Meetings, risks: Risks) -> csr_array:
     return csr_array((np.ones(len(codes)), (codes, homes)), (len(firsts), len(groups)))
 
 
-def add_guests(homes: Cards, cohort: Cohort, meetings: Meetings) -> Cards:
+def add_guests(homes: Cards, training: Training, meetings: Cooccurrence) -> Cards:
     """Give each home code its events, and let it also join each group that it clearly meets."""
     excess = csr_array(meetings.excess @ homes.events)
     expected = kernels.sampled_product(
         Rows.of_sparse(excess), meetings.profiles, homes.events.T @ meetings.profiles, 1
     )
     observed = expected + excess.data
-    is_guest = observed >= (GUEST_LIFT if cohort.counting.by_code else LEAST_LIFT) * expected
+    is_guest = observed >= (GUEST_LIFT if training.counting.by_code else LEAST_LIFT) * expected
     is_guest &= poisson_evidence(observed, expected) > meetings.bar
-    cards = homes.with_entries(cohort.code_events[homes.entry_codes])
-    codes = np.arange(cohort.n_codes).repeat(np.diff(excess.indptr))
+    cards = homes.with_entries(training.code_events[homes.entry_codes])
+    codes = np.arange(training.n_codes).repeat(np.diff(excess.indptr))
     most = np.minimum(
-        cohort.code_events[codes], cards.sum_by_card(cards.events.data)[excess.indices]
+        training.code_events[codes], cards.sum_by_card(cards.events.data)[excess.indices]
     )
     excess.data = is_guest * GUEST_START * most * excess.data / observed
-    return cards.with_events(add_linked_guests(cards, cohort, meetings).events.maximum(excess))
+    return cards.with_events(add_linked_guests(cards, training, meetings).events.maximum(excess))
 
 
-def add_linked_guests(cards: Cards, cohort: Cohort, meetings: Meetings) -> Cards:
+def add_linked_guests(cards: Cards, training: Training, meetings: Cooccurrence) -> Cards:
     """Let a code join each card to whose own codes it is linked more often than by chance."""
     if not meetings.links.nnz:
         return cards
@@ -60,15 +60,15 @@ def add_linked_guests(cards: Cards, cohort: Cohort, meetings: Meetings) -> Cards
     linked = (meetings.links @ cards.with_entries(1.0 * is_main).events).tocoo()
     codes, columns = linked.coords
     code_links = meetings.links.sum(axis=1)
-    modes = cohort.modes[codes]
+    modes = training.modes[codes]
     keys = modes * cards.n_cards + columns
     expected = np.bincount(keys, linked.data)[keys] * code_links[codes]
-    expected /= np.bincount(cohort.modes, code_links)[modes]
+    expected /= np.bincount(training.modes, code_links)[modes]
     # Passes over linked cells can tell whether even a common code belongs, so they get to try.
-    is_guest = linked.data >= (GUEST_LIFT if cohort.counting.by_code else 1) * expected
+    is_guest = linked.data >= (GUEST_LIFT if training.counting.by_code else 1) * expected
     is_guest &= poisson_evidence(linked.data, expected) > meetings.bar
     linked.data = (
-        is_guest * GUEST_START * linked.data * cohort.code_events[codes] / code_links[codes]
+        is_guest * GUEST_START * linked.data * training.code_events[codes] / code_links[codes]
     )
     return cards.with_events(cards.events.maximum(linked.tocsr()))
 

@@ -34,7 +34,7 @@ class LoneCodes(NamedTuple):
         return LoneCodes(self.codes[rows], self.counts_repeats[rows], self.variances[rows], share)
 
 
-def choose_lone_codes(tests: Sequence[Scores], least: int, most: int) -> LoneCodes:
+def choose_lone_codes(tests: Sequence[Scores], given: Integers, least: int, most: int) -> LoneCodes:
     """Choose by each output's score tests, and keep from `least` to `most` codes."""
     sizes = np.max([abs(test.score) / np.sqrt(test.information) for test in tests], axis=0)
     counts_repeats = sizes[-1] > np.maximum(sizes[0], 2) + REPEATS_MARGIN
@@ -45,10 +45,15 @@ def choose_lone_codes(tests: Sequence[Scores], least: int, most: int) -> LoneCod
         gains += (shrinkage * score) ** 2 * information / 2
         # A Gaussian prior of this variance has the same posterior mean.
         variances.append(shrinkage / np.maximum(1 - shrinkage * information, 1e-6) + 1e-100)
+    gains[given] = np.inf
     n_chosen = np.clip((gains > LEAST_GAIN).sum(), least, most)
-    codes = np.argsort(-gains, kind="stable")[:n_chosen]
+    codes = put_first(given, np.argsort(-gains, kind="stable"))[:n_chosen]
     priors = VARIANCE_SHARE * np.column_stack(variances)[codes]
     return LoneCodes(codes, counts_repeats[codes], priors, len(codes) / len(gains))
+
+
+def put_first(given: Integers, order: Integers) -> Integers:
+    return np.append(given, order[~np.isin(order, given)])
 
 
 def _shrinkage(score: NDArray, information: NDArray) -> Floats:

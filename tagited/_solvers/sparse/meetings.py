@@ -17,7 +17,7 @@ from ... import _kernels as kernels
 from ..._kernels import Rows
 from ..._model import length_strata, mix_bits
 from ..._types import Floats, Integers
-from .cohort import Block, Cohort
+from .training import Block, Training
 
 MAX_STRATA = 48
 LISTED_NATS = 3  # a pair with less evidence is taken to meet by chance
@@ -28,7 +28,7 @@ STRIPE_ENTRIES = 2**23  # the pairs of so many codes × codes are counted at a t
 
 
 @dataclass(frozen=True)
-class Meetings:
+class Cooccurrence:
     excess: csr_array  # (codes, codes), symmetric: observed − expected
     profiles: Floats  # (codes, strata): expected = profiles profilesᵀ
     bar: float  # the evidence, in nats, that is beyond chance among so many pairs
@@ -51,14 +51,14 @@ class Incidence(NamedTuple):
     n_threads: int
 
 
-def count_meetings(cohort: Cohort) -> Meetings:
-    n_codes = cohort.n_codes
-    if cohort.counting.repeats == "once":
-        records = cohort.blocks.map(_presence)
+def count_meetings(training: Training) -> Cooccurrence:
+    n_codes = training.n_codes
+    if training.counting.repeats == "once":
+        records = training.blocks.map(_presence)
     else:
-        totals = cohort.blocks.sum(_code_totals)
+        totals = training.blocks.sum(_code_totals)
         frequencies = totals / (totals.sum() or 1)
-        records, (sums, squares) = cohort.blocks.step(_excess, frequencies, cohort.event_size)
+        records, (sums, squares) = training.blocks.step(_excess, frequencies, training.event_size)
         # Like presence, each code's values get a mean square that equals their mean. By chance,
         # the meetings then vary as a Poisson count does.
         records = records.map(_rescale, sums / np.maximum(squares, kernels.TINY))
@@ -73,7 +73,7 @@ def count_meetings(cohort: Cohort) -> Meetings:
         codes = range(first, min(first + height, n_codes))
         stripe = blocks.sum(_cooccurrence, codes)
         expected = kernels.sampled_product(
-            Rows.of_sparse(stripe), profiles[first : codes.stop], profiles, cohort.n_threads
+            Rows.of_sparse(stripe), profiles[first : codes.stop], profiles, training.n_threads
         )
         evidence = poisson_evidence(stripe.data, expected)
         sure = np.flatnonzero(evidence > _bar(n_codes, 0))
@@ -83,9 +83,9 @@ def count_meetings(cohort: Cohort) -> Meetings:
         stripe.eliminate_zeros()
         stripes.append(stripe.sorted_indices())
     upper = vstack(stripes, format="csr")
-    links = cohort.blocks.sum(_links)
+    links = training.blocks.sum(_links)
     bar = _bar((~has_partner).sum(), has_partner.sum())
-    return Meetings(upper + upper.T, profiles, bar, links + links.T)
+    return Cooccurrence(upper + upper.T, profiles, bar, links + links.T)
 
 
 def poisson_evidence(observed: NDArray, expected: NDArray) -> Floats:

@@ -9,13 +9,13 @@ from scipy.sparse import csr_array, hstack
 
 from ..._model import NO_CODE, SparseProjection
 from ..._types import Integers
-from .cohort import Cohort
 from .lone_codes import LoneCodes
 from .table import Cards
+from .training import Training
 
 
 @dataclass(frozen=True)
-class Phenotypes:
+class Components:
     """The cards, and then the lone codes.
 
     A card that is not kept goes on taking its events, or they would fall to the cards that are.
@@ -41,20 +41,20 @@ class Phenotypes:
         lone = self.lone.take(kept[is_shown.sum() :] - self.cards.n_cards)
         return replace(self, cards=self.cards.only(is_shown), lone=lone, hidden=hidden), kept
 
-    def projection(self, cohort: Cohort) -> SparseProjection:
+    def projection(self, training: Training) -> SparseProjection:
         """A code that is mostly on no card gets a hidden one, for the same reason."""
         on_cards = self.cards.events.sum(axis=1) + self.hidden.sum(axis=1)
-        strays = np.flatnonzero((on_cards > 0) & (on_cards < cohort.code_events / 2))
-        entries = (cohort.code_events - on_cards)[strays], (strays, np.arange(len(strays)))
+        strays = np.flatnonzero((on_cards > 0) & (on_cards < training.code_events / 2))
+        entries = (training.code_events - on_cards)[strays], (strays, np.arange(len(strays)))
         columns = [
             self.cards.events,
-            csr_array((cohort.n_codes, len(self.lone.codes))),
+            csr_array((training.n_codes, len(self.lone.codes))),
             self.hidden,
-            csr_array(entries, (cohort.n_codes, len(strays))),
+            csr_array(entries, (training.n_codes, len(strays))),
         ]
         table = self.cards.with_events(hstack(columns, format="csr"))
         return replace(
-            table.projection(cohort),
+            table.projection(training),
             lone_codes=np.append(np.full(self.cards.n_cards, NO_CODE), self.lone.codes),
             counts_repeats=np.append(np.zeros(self.cards.n_cards, bool), self.lone.counts_repeats),
         )

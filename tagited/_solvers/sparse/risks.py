@@ -13,7 +13,7 @@ from ..._types import Floats
 from ..heads.code_ridge import fit_code_ridge
 from ..heads.design import Design
 from ..heads.ridge import Posterior, Prior, fit_ridge
-from .cohort import Block, Cohort
+from .training import Block, Training
 
 CODE_RIDGE = 70  # in patients with the code
 MARGIN_NATS = 2  # labels that are noise then guide about 3% of the time
@@ -44,16 +44,16 @@ class Scores(NamedTuple):
     information: Floats
 
 
-def estimate_risks(cohort: Cohort, guidance: float | str) -> Risks:
+def estimate_risks(training: Training, guidance: float | str) -> Risks:
     """For "auto", guide only if some code adds to volume and the covariates, beyond chance."""
-    terms, nothing = cohort.encoding.terms(0), np.empty((cohort.n_codes, 0))
-    if guidance == 0 or not terms or not cohort.n_codes:
+    terms, nothing = training.encoding.terms(0), np.empty((training.n_codes, 0))
+    if guidance == 0 or not terms or not training.n_codes:
         return Risks(0.0, nothing, nothing)
-    candidates = cohort.blocks.map(_candidates, cohort.has_repeats)
-    designs, prior = candidates.map(design_of), Prior(cohort.encoding.other_groups)
+    candidates = training.blocks.map(_candidates, training.has_repeats)
+    designs, prior = candidates.map(design_of), Prior(training.encoding.other_groups)
     bases = [fit_ridge(designs, k, term.loss.probabilistic, prior) for k, term in enumerate(terms)]
     if guidance == "auto":
-        no_cards = Rows.empty(cohort.n_codes)
+        no_cards = Rows.empty(training.n_codes)
         tests = (score_codes(candidates, k, base, no_cards) for k, base in enumerate(bases))
         evidence = np.concatenate([(u**2 / (2 * i)).max(axis=0) for u, i in tests])
         # Benjamini and Hochberg's test, for p-values of about e^−evidence
@@ -64,10 +64,10 @@ def estimate_risks(cohort: Cohort, guidance: float | str) -> Risks:
     designs, squares = candidates.step(_with_codes)
     effects, precisions = [], []
     for k, base in enumerate(bases):
-        ridge = CODE_RIDGE * base.mean_curvature * squares / cohort.code_patients.sum()
-        start = np.append(np.zeros(cohort.n_codes), base.coef)
+        ridge = CODE_RIDGE * base.mean_curvature * squares / training.code_patients.sum()
+        start = np.append(np.zeros(training.n_codes), base.coef)
         coef, information = fit_code_ridge(designs, k, base, ridge, start)
-        effects.append(coef[: cohort.n_codes])
+        effects.append(coef[: training.n_codes])
         precisions.append((information + ridge) / base.dispersion)
     strength = 1.0 if guidance == "auto" else float(guidance)
     return Risks(strength, np.column_stack(effects), np.column_stack(precisions))

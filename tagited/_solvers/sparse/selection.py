@@ -17,19 +17,20 @@ from ..._model import (
     length_scales,
     project_codes_sparsely,
 )
-from ..._types import Floats
-from ..core.assembly import Summary, summarise
+from ..._types import Floats, Integers
+from ..core.assembly import PhenotypeStats, summarise
 from ..core.settings import MAX_RANK, Settings
 from ..heads.design import Design, moments
 from ..heads.forward import forward_gains
 from ..heads.kinship import kinship_precision
 from ..heads.ridge import FIXED, Posterior, Prior, fit_ridge
 from ..heads.tasks import CodeTask
-from .cohort import Block, Cohort
-from .lone_codes import LoneCodes, choose_lone_codes
-from .phenotypes import Phenotypes
+from .definitions import Defined
+from .lone_codes import LoneCodes, choose_lone_codes, put_first
+from .phenotypes import Components
 from .risks import Candidates, Risks, code_features, score_codes
 from .table import Cards
+from .training import Block, Training
 
 SWITCH_NATS = 3  # of marginal likelihood, for which the usual scaling is given up
 
@@ -44,9 +45,9 @@ class Loaded(NamedTuple):
 
 
 class Selection(NamedTuple):
-    """Phenotypes, with the patients projected on them and each output's posterior."""
+    """Components, with the patients projected on them and each output's posterior."""
 
-    phenotypes: Phenotypes
+    phenotypes: Components
     loaded: Blocks[Loaded]
     designs: Blocks[Design]
     length_power: float
@@ -54,27 +55,39 @@ class Selection(NamedTuple):
     chosen_share: float = 1.0  # of the cards, if the labels chose among them
 
 
-def select_phenotypes(cohort: Cohort, cards: Cards, risks: Risks, settings: Settings) -> Selection:
-    wanted = settings.rank
-    is_guided = risks.guidance or (settings.guidance != 0 and cohort.encoding.code_tasks)
-    phenotypes, loaded = _first_phenotypes(cohort, cards, wanted, bool(is_guided))
-    selection = _fit_heads(cohort, phenotypes, loaded, LENGTH_POWER)
-    selection = _choose_length_power(cohort, selection)
-
-    lone = _lone_codes(cohort, selection, risks, (wanted or 0) - phenotypes.rank)
+def select_phenotypes(
+    training: Training, cards: Cards, defined: Defined, risks: Risks, settings: Settings
+) -> Selection:
+    """Fit heads on the cards, add lone codes, and keep the most useful if a rank is given."""
+    n_defined = len(defined.is_lone)
+    wanted = settings.rank or n_defined
+    is_guided = risks.guidance or (settings.guidance != 0 and training.encoding.code_tasks)
+    is_closed = 0 < n_defined == wanted  # so nothing is to be discovered
+    limit = (
+        wanted - len(defined.lone_codes) if is_closed or (wanted and not is_guided) else MAX_RANK
+    )
+    phenotypes, loaded = _first_phenotypes(training, cards, wanted - len(defined.lone_codes), limit)
+    selection = _fit_heads(training, phenotypes, loaded, LENGTH_POWER)
+    selection = _choose_length_power(training, selection)
+    least = max(wanted - phenotypes.rank, len(defined.lone_codes))
+    most = least if is_closed else MAX_RANK - phenotypes.rank
+    lone = _lone_codes(training, selection, risks, defined.lone_codes, least, most)
     if len(lone.codes):
         phenotypes = replace(phenotypes, lone=lone)
-        selection = _refit(cohort, selection, phenotypes, np.arange(phenotypes.cards.n_cards))
-    if wanted and phenotypes.rank > wanted:
-        best, kept = phenotypes.keep_best(_usefulness(cohort, selection, wanted), wanted)
+        selection = _refit(training, selection, phenotypes, np.arange(phenotypes.cards.n_cards))
+    if 0 < wanted < phenotypes.rank:
+        merits = _usefulness(training, selection, wanted)
+        merits[phenotypes.cards.n_cards :][: len(defined.lone_codes)] = np.inf
+        best, kept = phenotypes.keep_best(merits, wanted)
         share = best.cards.n_cards / max(phenotypes.cards.n_cards, 1)
-        selection = _refit(cohort, selection, best, kept)._replace(chosen_share=share)
+        selection = _refit(training, selection, best, kept)._replace(chosen_share=share)
     return selection
 
 
 def code_loadings(task: CodeTask, loaded: Blocks[Loaded]) -> Floats:
-    totals = task.tensor.margins()[task.mode - 1].rows.matrix
-    return project_codes_sparsely(totals, loaded.only("A task on a code mode").loadings)
+    return project_codes_sparsely(
+        task.tensor, task.mode, loaded.only("A task on a code mode").loadings
+    )
 
 
 def summarise_block(loaded: Loaded, length_power: float) -> tuple:
@@ -83,34 +96,33 @@ def summarise_block(loaded: Loaded, length_power: float) -> tuple:
 
 
 def _first_phenotypes(
-    cohort: Cohort, cards: Cards, wanted: int | None, is_guided: bool
-) -> tuple[Phenotypes, Blocks[Loaded]]:
-    """Take the cards of several codes. Unless the labels are to choose, keep the largest."""
+    training: Training, cards: Cards, wanted: int, limit: int
+) -> tuple[Components, Blocks[Loaded]]:
+    """Take the cards of several codes. Keep the largest, up to a limit."""
     cards = cards.only((cards.sum_by_card() > 1) | cards.is_seeded)
-    no_lone = LoneCodes.unguided(np.empty(0, np.intp), len(cohort.encoding.terms(0)))
+    no_lone = LoneCodes.unguided(np.empty(0, np.intp), len(training.encoding.terms(0)))
     while True:
-        n_empty = max((wanted or 0) - cards.n_cards - cohort.n_codes, 0)
-        empty = csr_array((cohort.n_codes, n_empty))
+        n_empty = max(wanted - cards.n_cards - training.n_codes, 0)
+        empty = csr_array((training.n_codes, n_empty))
         padded = cards.with_events(hstack([cards.events, empty], format="csr"))
-        phenotypes = Phenotypes(padded, no_lone, empty[:, :0])
-        limit = wanted if wanted and not is_guided else MAX_RANK
+        phenotypes = Components(padded, no_lone, empty[:, :0])
         phenotypes, kept = phenotypes.keep_best(padded.events.sum(axis=0), limit)
-        loaded = _load(cohort, phenotypes)
+        loaded = _load(training, phenotypes)
         # Dropping a card that is one patient's may make another theirs, so it is repeated.
-        is_private = Summary(*loaded.sum(summarise_block, 0)).dominated
-        is_private &= ~phenotypes.cards.is_seeded & cohort.vocabulary.code_modes[0].ignores_rare
+        is_private = PhenotypeStats(*loaded.sum(summarise_block, 0)).dominated
+        is_private &= ~phenotypes.cards.is_seeded & training.vocabulary.code_modes[0].ignores_rare
         if not is_private.any():
             return phenotypes, loaded
         cards = cards.only(~np.isin(np.arange(cards.n_cards), kept[is_private]))
 
 
-def _load(cohort: Cohort, phenotypes: Phenotypes) -> Blocks[Loaded]:
-    return cohort.blocks.map(_project, phenotypes.projection(cohort))
+def _load(training: Training, phenotypes: Components) -> Blocks[Loaded]:
+    return training.blocks.map(_project, phenotypes.projection(training))
 
 
 def _fit_heads(
-    cohort: Cohort,
-    phenotypes: Phenotypes,
+    training: Training,
+    phenotypes: Components,
     loaded: Blocks[Loaded],
     length_power: float,
     starts: Sequence[Posterior] = (),
@@ -118,27 +130,27 @@ def _fit_heads(
     designs, n_cards = loaded.map(_design, length_power), phenotypes.cards.n_cards
     structure = kinship_precision(loaded.map(_card_loadings, n_cards)) if n_cards else None
     posteriors = []
-    for k, term in enumerate(cohort.encoding.terms(0)):
+    for k, term in enumerate(training.encoding.terms(0)):
         variances = phenotypes.lone.variances[:, k]
         lone_groups = np.where(np.isnan(variances), 0, FIXED)
-        groups = np.r_[np.zeros(n_cards, np.intp), lone_groups, 1 + cohort.encoding.other_groups]
+        groups = np.r_[np.zeros(n_cards, np.intp), lone_groups, 1 + training.encoding.other_groups]
         prior = Prior(groups, variances[~np.isnan(variances)], structure)
         start = starts[k] if starts else None
         posteriors.append(fit_ridge(designs, k, term.loss.probabilistic, prior, start))
     return Selection(phenotypes, loaded, designs, length_power, posteriors)
 
 
-def _refit(cohort: Cohort, old: Selection, phenotypes: Phenotypes, kept: NDArray) -> Selection:
+def _refit(training: Training, old: Selection, phenotypes: Components, kept: NDArray) -> Selection:
     """Start from the old coefficients of the phenotypes that are `kept`, which come first."""
     added = np.zeros(phenotypes.rank - len(kept))
     starts = [
         each._replace(coef=np.r_[each.coef[kept], added, each.coef[old.phenotypes.rank :]])
         for each in old.posteriors
     ]
-    return _fit_heads(cohort, phenotypes, _load(cohort, phenotypes), old.length_power, starts)
+    return _fit_heads(training, phenotypes, _load(training, phenotypes), old.length_power, starts)
 
 
-def _choose_length_power(cohort: Cohort, scaled: Selection) -> Selection:
+def _choose_length_power(training: Training, scaled: Selection) -> Selection:
     """Let every phenotype count in full, if the marginal likelihood prefers that."""
     rank = scaled.phenotypes.rank
     if not (rank and scaled.posteriors):
@@ -157,27 +169,29 @@ def _choose_length_power(cohort: Cohort, scaled: Selection) -> Selection:
     return scaled._replace(designs=designs, length_power=0.0, posteriors=posteriors)
 
 
-def _lone_codes(cohort: Cohort, selection: Selection, risks: Risks, n_lacking: int) -> LoneCodes:
-    """Return the codes whose risk the cards miss, or at least so many if there are as many."""
-    cards, n_outputs = selection.phenotypes.cards, len(selection.posteriors)
+def _lone_codes(
+    training: Training, selection: Selection, risks: Risks, given: Integers, least: int, most: int
+) -> LoneCodes:
+    """Return the given codes, and then those whose risk the cards miss."""
+    cards = selection.phenotypes.cards
     if not risks.guidance:
-        order = np.lexsort((-cohort.code_patients, np.diff(cards.events.indptr) > 0))
-        return LoneCodes.unguided(order[: max(n_lacking, 0)], n_outputs)
-    candidates = selection.loaded.map(_candidates, cohort.has_repeats, selection.length_power)
+        order = np.lexsort((-training.code_patients, np.diff(cards.events.indptr) > 0))
+        return LoneCodes.unguided(put_first(given, order)[:least], len(selection.posteriors))
+    candidates = selection.loaded.map(_candidates, training.has_repeats, selection.length_power)
     pattern = Rows.of_sparse(cards.events)
     tests = [
         score_codes(candidates, k, head, pattern) for k, head in enumerate(selection.posteriors)
     ]
-    return choose_lone_codes(tests, n_lacking, MAX_RANK - cards.n_cards)
+    return choose_lone_codes(tests, given, least, most)
 
 
-def _usefulness(cohort: Cohort, selection: Selection, n_wanted: int) -> Floats:
+def _usefulness(training: Training, selection: Selection, n_wanted: int) -> Floats:
     rank = selection.phenotypes.rank
     gains = [
         forward_gains(selection.designs, k, posterior, rank, n_wanted)
         for k, posterior in enumerate(selection.posteriors)
     ]
-    for task in cohort.encoding.code_tasks:
+    for task in training.encoding.code_tasks:
         designs = Local(
             Design.of_dense(np.log1p(code_loadings(task, selection.loaded)), task.targets)
         )
@@ -190,7 +204,7 @@ def _usefulness(cohort: Cohort, selection: Selection, n_wanted: int) -> Floats:
 
 
 def _project(block: Block, projection: SparseProjection) -> Loaded:
-    return Loaded(block, projection.loadings(block.cells, block.all_totals, block.n_threads))
+    return Loaded(block, projection.project(block.cells, block.all_totals, block.n_threads))
 
 
 def _card_loadings(loaded: Loaded, n_cards: int) -> Rows:

@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 
 from ..._model import NO_CODE, SparseProjection
 from ..._types import Integers, Mask
-from .cohort import Cohort
+from .training import Training
 
 PRIOR = 0.1  # events added to an average card's loading, while cells choose
 
@@ -65,13 +65,13 @@ class Cards:
         """Add up a value for each entry, or else count the entries."""
         return np.bincount(self.entry_cards, values, self.n_cards)
 
-    def projection(self, cohort: Cohort) -> SparseProjection:
+    def projection(self, training: Training) -> SparseProjection:
         """A lift is a code's share of a card's cells, over its share of all cells."""
         codes = self.entry_codes
-        totals = self.sum_by_card(self.events.data / cohort.codes_per_cell[codes])
-        frequencies = cohort.code_events / (cohort.code_events / cohort.codes_per_cell).sum()
+        totals = self.sum_by_card(self.events.data / training.codes_per_cell[codes])
+        frequencies = training.code_events / (training.code_events / training.codes_per_cell).sum()
         lifts = self.with_entries(self.events.data / totals[self.entry_cards] / frequencies[codes])
         average = totals.sum() / max(np.count_nonzero(totals), 1) or 1
-        priors = PRIOR * cohort.event_size * np.sqrt(np.maximum(totals / average, 1e-6))
+        priors = PRIOR * training.event_size * np.sqrt(np.maximum(totals / average, 1e-6))
         lone_codes = np.full(self.n_cards, NO_CODE)
         return SparseProjection(lifts.events, priors, lone_codes, np.zeros(self.n_cards, bool))

@@ -20,17 +20,18 @@ from ..._tables import (
     Labelled,
     TableError,
     differ_by_case,
+    listed,
     matching_codes,
     may_differ_by_case,
     name_key,
+    pad,
     read_keys,
     shorten,
     standardise,
     text_of,
 )
 from ..._types import Integers, Mask
-from .._account import pad
-from .._table import Table, listed
+from .._table import Table
 
 ICD_START = re.compile(r"[A-Za-z]\d\w?\.?\w*\*?")  # a code or a pattern that begins with a letter
 KEPT_VALUES = 1000  # of a column that rows are chosen by, to explain a refusal

@@ -43,7 +43,7 @@ def _encode(column: pa.ChunkedArray, name: str, is_mixed: bool) -> tuple[NDArray
         return encode_objects(column.to_pylist())
     stored = column.cast(getattr(kind, "storage_type", kind))  # of an extension, such as UUID
     if pa.types.is_nested(stored.type):
-        raise TableError(f"Column {name!r} holds {kind}, not text, numbers or dates.")
+        raise TableError(f"Column {name!r} holds {kind}, not single values. Give each item a row.")
     # Times of day seldom repeat, so finding the distinct ones would save no work.
     if pa.types.is_timestamp(kind):
         distinct, indices = column.combine_chunks(), np.arange(len(column), dtype=np.int32)

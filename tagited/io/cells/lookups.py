@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ..._tables import Column, Role, TableError, is_missing, texts
+from ..._tables import Column, Role, TableError, is_missing, matching_ids, texts
 from ..._types import Integers
 from .._table import ends_of, needed
 from .numbering import Numbering
@@ -39,6 +39,10 @@ class Lookup:
 
     def get_column(self, name: str) -> Column:
         return self.rows[name]
+
+    def find(self, ids: NDArray) -> Integers:
+        """Return where each of some ids stands among the keys, or -1."""
+        return matching_ids(ids, self.keys, self.scan.name)
 
     def by_key(self, name: str, values: NDArray) -> NDArray:
         """Return each key's one known value among a column's rows, and refuse two that differ."""

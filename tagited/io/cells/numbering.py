@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._tables import check_shared, likeness, matching_ids, sort_order
+from ..._tables import count_shared, likeness, matching_ids, sort_order
 from ..._types import Integers, Mask
 
 
@@ -52,7 +52,7 @@ class Roster:
         seen = sorted(self.seen)
         rows = matching_ids(self.ids, seen, source, strict=True)
         if must_share:
-            check_shared(self.ids, seen, (rows >= 0).sum(), source)
+            count_shared(self.ids, seen, rows, source)
 
 
 def expand_spans(starts: NDArray, lengths: NDArray) -> tuple[Integers, Integers]:

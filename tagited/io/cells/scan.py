@@ -26,12 +26,14 @@ from ..._tables import (
     Role,
     TableError,
     find_columns,
+    is_named,
+    listed,
     name_key,
     read_keys,
 )
 from ..._types import Integers, Mask
 from .._account import Ledger
-from .._table import as_table, ends_of, is_path, listed, needed, numbered_between
+from .._table import as_table, ends_of, is_path, needed, numbered_between
 from ..formats import Batch, Sources
 from .choosing import RowChoice
 from .encoding import encode_batches
@@ -42,7 +44,12 @@ CHUNK_ROWS = 3 << 20
 MAX_CHUNK_CELLS = 1 << 25
 BROKEN = LOST_DIGITS - 1  # one more reason why a cell gives no key
 UNREAD = BROKEN - 1
-CODE_LIST = re.compile(rf"{CODE_SHAPE}(\s*[,;|]\s*{CODE_SHAPE})+[,;|]?")
+# Names have spaces too, so between spaces each item must look like a code of one ICD revision.
+_ICD_SHAPES = r"([A-Z]\d\d(\.?\d\w{0,3})?)", r"(\d{3}(\.?\d\d?)?)"
+CODE_LIST = re.compile(
+    rf"{CODE_SHAPE}(\s*[,;|]\s*{CODE_SHAPE})+[,;|]?"
+    + "".join(f"|{shape}( +{shape})+" for shape in _ICD_SHAPES)
+)
 
 
 @dataclass(frozen=True)
@@ -55,7 +62,7 @@ class Reading:
 
 
 class Scan:
-    """Some columns of a table. Iterate over its `Rows`, or read them all at once."""
+    """Some columns of a table. Iterate over its `Chunk`, or read them all at once."""
 
     def __init__(
         self, source: Any, columns: Sequence[str], role: str, reading: Reading | None = None
@@ -85,12 +92,12 @@ class Scan:
         return [*dict.fromkeys(chain(self.columns, *choosing))]
 
     def has(self, column: str) -> bool:
-        return name_key(column) in map(name_key, self.sources.names)
+        return is_named(column, self.sources.names)
 
     def count(self, what: str, count: float, unit: str = "rows") -> None:
         self.ledger.count(self.title, what, count, unit)
 
-    def __iter__(self) -> Iterator["Rows"]:
+    def __iter__(self) -> Iterator["Chunk"]:
         # While one chunk is used, the next is encoded and the one after that is parsed.
         with (
             closing(self._gather()) as chunks,
@@ -99,7 +106,7 @@ class Scan:
             ThreadPoolExecutor(1) as encoder,
         ):
 
-            def request() -> Future[Rows]:
+            def request() -> Future[Chunk]:
                 parsed = parser.submit(next, chunks, list[Batch]())
                 return encoder.submit(lambda: self._encode(parsed.result()))
 
@@ -111,7 +118,7 @@ class Scan:
                 progress.advance(len(rows))
         self._finish()
 
-    def read_all(self) -> "Rows":
+    def read_all(self) -> "Chunk":
         """Return all rows at once, for a table with about one row per patient or code."""
         rows = self._encode(list(self.sources.read(self.wanted)))
         self.count("read", len(rows))
@@ -124,8 +131,8 @@ class Scan:
         unseen = (f"no flag has the value {mark}" for mark in sorted(self.unseen_marks))
         for note in chain(self.notes, self.choice.list_notes(), unseen):
             self.ledger.note(self.title, note)
-        for (name, role), roster in self.rosters.items():
-            roster.check(f"{self.name}, column {name!r},", must_share and role == "id")
+        for (name, _), roster in self.rosters.items():
+            roster.check(f"{self.name}, column {name!r},", must_share)
 
     def find_range(self, ends: Sequence[str], by_number: bool = True) -> list[str]:
         """Return one column, or those from one to another in any of the files."""
@@ -179,7 +186,7 @@ class Scan:
                 if chunk:
                     yield chunk
 
-    def _encode(self, batches: list[Batch]) -> "Rows":
+    def _encode(self, batches: list[Batch]) -> "Chunk":
         places = [(batch.source, batch.row_numbers) for batch in batches]
         kept = np.ones(sum(len(numbers) for _, numbers in places), bool)
         has_points = any(batch.has_thousands_points for batch in batches)
@@ -191,16 +198,17 @@ class Scan:
             notation = self._notations.setdefault((name, has_points), notation)
             column = Column(name, cells, indices, places, kept, notation, zone)
             columns[name] = column.without(missing) if missing else column
-        return Rows(self, columns, kept)
+        return Chunk(self, columns, kept)
 
 
-class Rows:
+class Chunk:
     """A chunk of rows. Every array has one value per row; `kept` marks those still in play."""
 
     def __init__(self, scan: Scan, columns: dict[str, Column], kept: Mask) -> None:
         self.scan = scan
         self.columns = columns
         self.kept = kept
+        self.unpaired = np.zeros(len(kept), bool)  # in play, but accounted for as lacking a code
         self._patients: Integers | None = None
 
     def __len__(self) -> int:
@@ -209,10 +217,12 @@ class Rows:
     def __getitem__(self, name: str) -> Column:
         return self.columns[name]
 
-    def leave_out(self, which: Mask, cause: str) -> None:
-        lost = np.flatnonzero(which)
-        lost = lost[self.kept[lost]]
-        self.kept[lost] = False
+    def leave_out(self, which: Mask, cause: str, is_unpaired: bool = False) -> None:
+        """Account for some rows, and take them out of play unless they are only unpaired."""
+        rows = np.flatnonzero(which)
+        rows = rows[self.kept[rows]]
+        lost = rows[~self.unpaired[rows]]
+        self.kept[rows] = self.unpaired[rows] = is_unpaired
         patients = None if self._patients is None else self._patients[lost]
         self.scan.ledger.leave_out(self.scan.title, cause, len(lost), patients)
 
@@ -225,20 +235,19 @@ class Rows:
         """
         ids = self.number(self[name], numbering, role)
         self.leave_out(self.are_empty(self.scan.columns, ids == EMPTY), "blank")
-        ids[self._find_headers()] = HEADER
+        self._refuse_other_headers(name, np.flatnonzero(ids == HEADER))
         self.leave_out(ids == HEADER, "the header again")
         self.leave_out(ids == TOTAL, "a row of totals")
         self.leave_out(ids < 0, f"no {name}")
+        self.choose(name, ids, events)
+        return ids
+
+    def choose(self, name: str, ids: Integers, events: bool = False) -> None:
+        """Leave out a repeated header, and the rows that the table's options do not want."""
+        self.leave_out(self._find_headers(), "the header again")
         self._patients = ids if events else None
         for which, cause in self.scan.choice.find_unwanted(name, ids, self.kept, self.split):
             self.leave_out(which, cause)
-        return ids
-
-    def read_visits(self, name: str, numbering: Numbering) -> Integers:
-        """Number a column of visit ids, and leave out the rows without one."""
-        ids = self.number(self[name], numbering, "visit")
-        self.leave_out(ids < 0, f"no {name}")
-        return ids
 
     def read_times(self, name: str, zone: str | None, with_clock: bool) -> Times:
         """Read a column of dates. Without `with_clock`, a time of day may be ignored."""
@@ -297,23 +306,33 @@ class Rows:
         )
         return numbers.take(column.indices)
 
-    def _find_headers(self) -> Integers:
-        """Return the rows that repeat the header, and refuse one that has it in another order."""
+    def _find_headers(self) -> Mask:
+        """Find the rows that repeat the header, and refuse one that has it in another order."""
         columns = [self[name] for name in dict.fromkeys(self.scan.columns)]
         fewest = min(columns, key=lambda column: len(column.cells))
+        if len(columns) == 1 or fewest.cells.dtype != object:
+            return np.zeros(len(self), bool)
         names = set(map(name_key, self.scan.sources.names)) - {""}
-        may_be_header = len(columns) > 1 and fewest.cells.dtype == object
-        is_name = [name_key(text) in names for text in fewest.texts] if may_be_header else []
-        rows = np.flatnonzero(np.take(is_name, fewest.indices) if any(is_name) else [])
+        is_header = np.array([name_key(text) in names for text in fewest.texts], bool)[
+            fewest.indices
+        ]
+        rows = np.flatnonzero(is_header)
         found = zip(*(map(name_key, column.take_texts(rows)) for column in columns), strict=True)
         header = tuple(name_key(column.name) for column in columns)
-        repeats = []
         for row, cells in zip(rows, found, strict=True):
-            if cells == header:
-                repeats.append(row)
-            elif len(names.intersection(cells)) == len(cells):
+            is_header[row] = cells == header
+            if cells != header and len(names.intersection(cells)) == len(cells):
                 fewest.fail(row, "is in a header in another order. Save each table by itself")
-        return np.array(repeats, np.intp)
+        return is_header
+
+    def _refuse_other_headers(self, key: str, rows: Integers) -> None:
+        """Refuse a row that has the id's name, and beside it words that name other columns."""
+        others = [self[name] for name in self.scan.columns if name != key]
+        for row in rows:
+            cells = [column.take_texts([row])[0] for column in others]
+            is_new = not all(is_named(cell, self.scan.sources.names) for cell in cells)
+            if cells and is_new and all(cell[:1].isalpha() for cell in cells):
+                others[0].fail(row, "is in the header of a second table. Save each table by itself")
 
 
 def _split_list(text: str, mark: str) -> list[str]:

@@ -38,9 +38,9 @@ _DATE_FORMS = [
         r"(?P<month>[a-z]{3,9})[-/. ]*(?P<day>\d\d?)[-/., ]+(?P<year>\d{4})",
         r"(?P<year>\d{4})[-/. ](?P<month>[a-z]{3,9})[-/. ](?P<day>\d\d?)",
         # A whole month or year. CDISC writes 2003---15 for a day of an unknown month.
-        r"(?P<year>\d{4})[-/](?P<month>\d\d?)",
+        r"(?P<year>\d{4})[-/](?P<month>\d\d?)(-(unk?|uk|xx|nk))?",
         r"(?P<month>\d\d?(?=[-/])|[a-z]{3,9})[-/., ]*(?P<year>\d{4})",
-        r"(?P<year>(1[5-9]|2[0-2])\d\d|9999)(\.0+|---\d\d)?",
+        r"(?P<year>(1[5-9]|2[0-2])\d\d|9999)(\.0+|---\d\d|(-(unk?|uk|xx|nk)){1,2})?",
     )
 ]
 _EITHER_ORDER = re.compile(r"(\d\d?)[-/.] ?(\d\d?)[-/.] ?(\d{4})")

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._tables import EMPTY, UNKNOWN, UNMAPPED, Column, TableError, name_key
+from ..._tables import EMPTY, UNKNOWN, UNMAPPED, Column, Flags, TableError, listed, name_key
+from ..._tensor import BLANK
 from ..._types import Integers, Mask
-from .._table import ends_of, listed, needed
-from .flags import Flags
+from .._table import ends_of, needed
 from .numbering import Numbering, expand_spans
-from .scan import Rows, Scan
+from .scan import Chunk, Scan
 
 # A mode's column; or several, each of which may hold a code, where "dx1..dx25" is a range.
 Columns = str | Sequence[str] | Flags
@@ -69,26 +69,38 @@ class RowReader:
         for flags in self.flagged.values():
             scan.unseen_marks.update([] if flags.yes is None else listed(flags.yes))
 
-    def read(self, rows: Rows, numberings: Mapping[str, Numbering]) -> list[Found]:
-        """Return each part's events, and leave out the rows that give none."""
+    def read(self, rows: Chunk, numberings: Mapping[str, Numbering]) -> list[Found]:
+        """Return each part's events. One that lacks a linked code has BLANK in its place."""
         if len(self.parts) == 1 and not self.wide and not rows.scan.table.split:
             return [self._read_plain(rows, numberings)]
         found = {mode: self._read_slots(rows, mode, numberings[mode]) for mode in self.columns}
-        events = [reduce(_join, (found[mode] for mode in part)) for part in self.parts]
-        steps = found if len(events) == 1 else {" or ".join(found): _chain(events)}
-        for mode, coded in steps.items():
-            rows.leave_out(np.bincount(coded.rows, minlength=len(rows)) == 0, f"no {mode}")
-        return events
+        has = {mode: np.bincount(found[mode].rows, minlength=len(rows)) > 0 for mode in found}
+        is_complete = np.zeros(len(rows), bool)
+        for part in self.parts:
+            has_codes = [has[mode] for mode in part]
+            is_complete |= np.all(has_codes, axis=0)
+            for mode in part:
+                if len(lacking := np.flatnonzero(np.any(has_codes, axis=0) & ~has[mode])):
+                    blanks = numberings[mode].add([BLANK]).repeat(len(lacking))
+                    found[mode] = _chain(
+                        [found[mode], Found(lacking, [blanks], np.ones(len(lacking)))]
+                    )
+        steps = has if len(self.parts) == 1 else {" or ".join(has): is_complete}
+        for name, has_code in steps.items():
+            rows.leave_out(~has_code, f"no {name}", is_unpaired=True)
+        return [reduce(_join, map(found.__getitem__, part)) for part in self.parts]
 
-    def _read_plain(self, rows: Rows, numberings: Mapping[str, Numbering]) -> Found:
+    def _read_plain(self, rows: Chunk, numberings: Mapping[str, Numbering]) -> Found:
         codes = {}
         for mode, [name] in self.columns.items():
             codes[mode] = ids = rows.number(rows.split(name)[0], numberings[mode], "code")
-            rows.leave_out(ids == EMPTY, f"no {name}")
-            rows.leave_out(ids == UNMAPPED, f"{name} is 0 (unmapped)")
+            rows.leave_out(ids == EMPTY, f"no {name}", is_unpaired=True)
+            rows.leave_out(ids == UNMAPPED, f"{name} is 0 (unmapped)", is_unpaired=True)
+            if ids.min() < 0:
+                ids[ids < 0] = numberings[mode].add([BLANK])
         return Found(slice(None), [codes[mode] for mode in self.parts[0]], np.ones(len(rows), bool))
 
-    def _read_slots(self, rows: Rows, mode: str, numbering: Numbering) -> Found:
+    def _read_slots(self, rows: Chunk, mode: str, numbering: Numbering) -> Found:
         scan = rows.scan
         found = []
         for name in self.columns[mode]:

@@ -1,7 +1,7 @@
 """From rows to a cohort: its tensor, windows, pairs, outcomes and covariates."""
 
 from .building import build_cohort
-from .cohort import Cohort, find_codings, find_covariates, join_covariates, join_labels
+from .cohort import Cohort, find_covariates, find_formats, join_covariates, join_labels
 from .design import Dates, Events, Exclusion, Outcome, Persons, SameVisit, WithinDays
 from .events import find_separate_parts, read_events, read_partition, trim_rollup
 from .notes import Notes

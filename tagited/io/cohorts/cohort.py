@@ -10,31 +10,32 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._blocks import Blocks, Local
+from ..._survival import COMPETING
 from ..._tables import (
-    Coding,
     Kind,
+    LabelFormat,
     RollUp,
     Spellings,
     TableError,
-    check_shared,
+    count_shared,
     find_categories,
+    is_named,
     is_row_number,
     likeness,
+    listed,
     matching_ids,
     name_key,
     positions_of,
     read_covariate,
     read_measurements,
     sort_order,
-    taken,
+    take_or_missing,
 )
 from ..._tensor import CountTensor, refuse_leaks
 from ..._types import FilePath, Floats, Integers
 from .._account import OUTSIDE, Account, Ledger
-from .._table import listed
 from ..cells import Lookup, Scan
 from .targets import (
-    COMPETING,
     STATED_EVENT,
     STATED_KIND,
     STATED_POSITIVE,
@@ -82,8 +83,7 @@ class Cohort:
     @property
     def ids(self) -> NDArray:
         """The patients' ids."""
-        assert self.X.labels is not None
-        return self.X.labels[0]
+        return self.X.ids
 
     def with_labels(
         self,
@@ -112,7 +112,7 @@ class Cohort:
         """
         patient = patient or self.X.modes[0]
         names = listed(targets)
-        if name_key(patient) in map(name_key, names):
+        if is_named(patient, names):
             raise ValueError(f"Column {patient!r} cannot be both the id and an outcome.")
         scan = Scan(table, [patient, *names], "labels")
         timed = [
@@ -121,15 +121,15 @@ class Cohort:
         scan.columns += find_stating_columns(names, scan.sources.names)
         scan.columns += [form.format(n) for n in timed for form in (STATED_EVENT, STATED_TIME)]
         lookup = Lookup(scan, patient).check()
-        codings = find_codings(Local(lookup), names, kind, positive, scan.name)
-        X, joined, n_shared = join_labels(self, lookup, codings)
-        check_shared(self.ids, lookup.keys, n_shared, scan.name)
-        n_added = len(X) - len(self.X)
+        formats = find_formats(Local(lookup), names, kind, positive, scan.name)
+        cohort = join_labels(self, lookup, formats)
+        n_shared = count_shared(self.ids, lookup.keys, lookup.find(self.ids), scan.name)
+        n_added = len(cohort.X) - len(self.X)
         scan.count("added with no event", n_added, "patients")
         scan.ledger.leave_out(scan.title, OUTSIDE, len(lookup.keys) - n_shared - n_added)
         for name in names:
-            joined[name].describe(name, scan.title, scan.ledger)
-        cohort = replace(self, X=X, account=self.account + scan.ledger.close(), targets=joined)
+            cohort.targets[name].describe(name, scan.title, scan.ledger)
+        cohort = replace(cohort, account=self.account + scan.ledger.close())
         for name in timed:
             cohort = cohort._add_times(
                 lookup, name, STATED_TIME.format(name), STATED_EVENT.format(name)
@@ -162,8 +162,8 @@ class Cohort:
         return Lookup(Scan(table, [patient, *columns], "labels"), patient).check()
 
     def _read_numbers(self, lookup: Lookup, column: str) -> Floats:
-        rows = matching_ids(self.ids, lookup.keys, lookup.scan.name)
-        return taken(lookup.by_key(column, read_measurements(lookup.rows[column])), rows)
+        values = lookup.by_key(column, read_measurements(lookup.rows[column]))
+        return take_or_missing(values, lookup.find(self.ids))
 
     def _add_times(self, lookup: Lookup, name: str, time: str, event: str | None) -> Self:
         target = self.targets[name]
@@ -225,18 +225,13 @@ class Cohort:
         patient = patient or self.X.modes[0]
         names = [] if columns is None else listed(columns)
         scan = Scan(table, [patient, *names], "covariates")
-        times = [column for target in self.targets.values() for column in target.time_columns]
         if columns is None:
             header = scan.sources.names
             others = set(map(name_key, ["", patient, *find_stating_columns(header, header)]))
             names = [name for name in header if name_key(name) not in others]
             scan.columns += names
-        barred = set(map(name_key, ["", patient, *self.targets, *times]))
-        if not names or barred & set(map(name_key, names)):
-            raise TableError(
-                f"{scan.name}: name the covariates' columns. Neither the id nor an outcome or its "
-                f"time may be among them, and they are now {names}."
-            )
+        if not names or is_named(patient, names):
+            raise TableError(f"{scan.name}: name the covariates, without the id, not {names}.")
         lookup = Lookup(scan, patient).check()
         if columns is None:
             named = set(map(name_key, [*listed(text), *listed(numeric)]))
@@ -250,8 +245,9 @@ class Cohort:
         """
         if self.targets or self.X.covariates:
             raise ValueError("Join the side matrix first, as it may add patients.")
-        ids, _, n_shared = _unite(self, side.ids, "The side matrix", strict=True)
-        check_shared(self.ids, side.ids, n_shared, "The side matrix")
+        rows = matching_ids(self.ids, side.ids, "The side matrix", strict=True)
+        n_shared = count_shared(self.ids, side.ids, rows, "The side matrix")
+        ids = _unite(self, side.ids, rows)[0]
         n_added = len(ids) - len(self.ids)
         ledger = Ledger()
         ledger.count("side matrix", "added, who have only side events", n_added, "patients")
@@ -287,11 +283,11 @@ class Cohort:
         write_cohort(self.X, self.targets, self.is_closed, events, labels, covariates)
 
 
-def find_codings(
+def find_formats(
     lookups: Blocks[Lookup], names: list[str], kind: Any, positive: Any, source: str
-) -> dict[str, Coding]:
+) -> dict[str, LabelFormat]:
     """Return how to read each outcome: as the user says, or else as a written cohort does."""
-    codings = {}
+    formats = {}
     for name in names:
         stated = [kind, positive]
         if kind is None and positive is None:
@@ -299,38 +295,40 @@ def find_codings(
             found = (lookups.sum(_count_spellings, form.format(name)) for form in forms)
             stated = [min(spellings, default=None) for spellings in found]
         columns = lookups.map(Lookup.get_column, name)
-        codings[name] = Coding.find(columns, stated[0], stated[1], f"{source}: column {name!r}")
-    return codings
+        formats[name] = LabelFormat.find(
+            columns, stated[0], stated[1], f"{source}: column {name!r}"
+        )
+    return formats
 
 
 def _count_spellings(lookup: Lookup, name: str) -> Counter[str]:
     return Spellings.count(lookup.rows[name]).all if name in lookup.scan.columns else Counter()
 
 
-def join_labels(
-    cohort: Cohort, lookup: Lookup, codings: Mapping[str, Coding]
-) -> tuple[CountTensor, dict[str, Target], int]:
-    """Return X with the table's other patients too, its outcomes, and how many were in both."""
-    refuse_leaks(list(codings), cohort.X)
-    ids, rows, n_shared = _unite(cohort, lookup.keys, lookup.scan.name)
+def join_labels(cohort: Joined, lookup: Lookup, formats: Mapping[str, LabelFormat]) -> Joined:
+    """Return a cohort with the table's outcomes, and with its other patients too."""
+    refuse_leaks(list(formats), cohort.X)
+    ids, rows = _unite(cohort, lookup.keys, lookup.find(cohort.ids))
     old_rows = positions_of(ids, cohort.ids)
     targets = {name: target.take(old_rows) for name, target in cohort.targets.items()}
-    targets |= {name: read_target(lookup, name, codings[name]).take(rows) for name in codings}
-    return cohort.X if len(ids) == len(cohort.X) else cohort.X.reindex(ids), targets, n_shared
+    targets |= {name: read_target(lookup, name, formats[name]).take(rows) for name in formats}
+    X = cohort.X if len(ids) == len(cohort.X) else cohort.X.reindex(ids)
+    return replace(cohort, X=X, targets=targets)
 
 
 def add_covariates(
     cohort: Joined, lookup: Lookup, names: list[str], text: list[str], numeric: list[str]
 ) -> Joined:
+    """Join covariates, and account for them."""
     scan = lookup.scan
     text = [*text, *scan.sources.categorical]
     categories = find_covariates(Local(lookup), names, scan.sources.names, text, numeric)
-    X, n_shared = join_covariates(cohort.X, lookup, categories)
-    check_shared(cohort.ids, lookup.keys, n_shared, scan.name)
-    scan.ledger.note(scan.title, f"the covariates are {', '.join(X.covariates) or 'none'}")
+    cohort = join_covariates(cohort, lookup, categories)
+    n_shared = count_shared(cohort.ids, lookup.keys, lookup.find(cohort.ids), scan.name)
+    scan.ledger.note(scan.title, f"the covariates are {', '.join(cohort.X.covariates) or 'none'}")
     scan.ledger.leave_out(scan.title, OUTSIDE, len(lookup.keys) - n_shared)
-    scan.count("kept without covariates", len(X) - n_shared, "patients")
-    return replace(cohort, X=X, account=cohort.account + scan.ledger.close())
+    scan.count("kept without covariates", len(cohort.X) - n_shared, "patients")
+    return replace(cohort, account=cohort.account + scan.ledger.close())
 
 
 def find_covariates(
@@ -344,37 +342,34 @@ def find_covariates(
     return {
         name: find_categories(
             lookups.map(Lookup.get_column, name),
-            name_key(name) in map(name_key, text),
-            name_key(name) in map(name_key, numeric),
+            name,
+            is_named(name, text),
+            is_named(name, numeric),
         )
         for name in names
     }
 
 
-def join_covariates(
-    X: CountTensor, lookup: Lookup, categories: Categories
-) -> tuple[CountTensor, int]:
-    """Return X with the table's covariates too, and how many of its patients the table has."""
-    rows = matching_ids(X.ids, lookup.keys, lookup.scan.name)
-    columns = {
-        name: taken(lookup.by_key(name, read_covariate(lookup.rows[name], categories[name])), rows)
-        for name in categories
-    }
-    return X.with_read_covariates(X.covariates | columns), int((rows >= 0).sum())
+def join_covariates(cohort: Joined, lookup: Lookup, categories: Categories) -> Joined:
+    rows = lookup.find(cohort.ids)
+    covariates = dict(cohort.X.covariates)
+    for name in categories:
+        values = lookup.by_key(name, read_covariate(lookup.rows[name], categories[name]))
+        covariates[name] = take_or_missing(values, rows)
+    X = cohort.X._with(covariates=covariates)
+    times = (column for target in cohort.targets.values() for column in target.time_columns)
+    refuse_leaks([*cohort.targets, *times], X)
+    return replace(cohort, X=X)
 
 
-def _unite(
-    cohort: Cohort, others: NDArray, source: str, strict: bool = False
-) -> tuple[NDArray, Integers, int]:
-    """Return all patients in order, their rows among the others, and how many are in both."""
-    rows = matching_ids(cohort.ids, others, source, strict)
+def _unite(cohort: Cohort, others: NDArray, rows: Integers) -> tuple[NDArray, Integers]:
+    """Return all patients in order, and their rows in `others`, given the cohort's `rows`."""
     added = np.setdiff1d(np.arange(len(others)), rows)
-    n_shared = len(others) - len(added)
     if len(cohort.barred):
         barred = set(map(likeness, cohort.barred))
         added = added[[likeness(key) not in barred for key in others[added]]]
     if cohort.is_closed or not len(added):
-        return cohort.ids, rows, n_shared
+        return cohort.ids, rows
     everyone = np.concatenate([cohort.ids, others[added]])
     order = sort_order(everyone.tolist())
-    return everyone[order], np.concatenate([rows, added])[order], n_shared
+    return everyone[order], np.concatenate([rows, added])[order]

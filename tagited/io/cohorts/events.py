@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ..._tables import RollUp, name_key, trimmed
-from ..._tensor import CountTensor
+from ..._tables import RollUp, is_named, trimmed
+from ..._tensor import CountTensor, Origin, join_parts, merge_unpaired
 from ..cells import Columns, RowChoice, RowReader, Scan
 from .cohort import Cohort
 from .notes import Notes
@@ -61,10 +61,11 @@ def read_events(
     scan, together = _count_rows(builder, table, modes, count, parts)
     scan.check()
     unchosen = builder.patients.to_array()[~builder.members()]
-    has_codes = together or any(builder.numberings[mode] for mode in builder.modes[1:])
+    has_codes = together or any(any(builder.numberings[mode]) for mode in builder.modes[1:])
     cohort = replace(builder.finish(), is_closed=notes.is_closed, unchosen=unchosen)
-    # Ids alone are how patients without events are given for scoring.
-    if cohort.X.all_events.any() or (not has_codes and (len(cohort.X) or parts)):
+    # Patients to score may be given by their ids alone or, in stated parts, lack a whole mode.
+    X = merge_unpaired(cohort.X) if parts else cohort.X
+    if X.all_events.any() or (not has_codes and (len(X) or parts)):
         return cohort
     if parts or not (separate := find_separate_parts(together, builder.modes)):
         advice = "If the modes are not linked, set `parts`." if together and not parts else ""
@@ -85,12 +86,19 @@ def _count_rows(
     if not isinstance(patient := columns.pop(builder.modes[0]), str):
         raise ValueError(f"The patient's id must be one column, not {patient!r}.")
     reader = RowReader(columns, parts)
-    if count is not None and name_key(count) in map(name_key, [patient, *reader.named]):
+    if count is not None and is_named(count, [patient, *reader.named]):
         raise ValueError(f"Column {count!r} cannot be both a mode and the count.")
     scan = Scan(table, [patient, *reader.named, *filter(None, [count])], "events", builder.reading)
     builder.start(reader, scan)
-    builder.wide_columns = {mode: reader.columns[mode] for mode in reader.wide}
-    builder.count_column = count or ("" if scan.has("count") else None)
+    builder.origin = Origin(
+        count=count or ("" if scan.has("count") else None),
+        counts_rows=not count,
+        columns={
+            mode: names
+            for mode, names in reader.columns.items()
+            if names != [mode] or mode in reader.wide
+        },
+    )
     together = set[Part]()
     for rows in scan:
         patients = rows.read_keys(patient, builder.patients, events=True)
@@ -98,7 +106,7 @@ def _count_rows(
         chosen = rows.kept.copy()
         found = reader.read(rows, builder.numberings)
         builder.add(rows, patients, zip(reader.parts, found, strict=True), count)
-        if not rows.kept.any():
+        if (rows.kept <= rows.unpaired).all():
             filled = np.array(
                 [chosen & ~rows.are_empty(c, chosen) for c in reader.columns.values()]
             )
@@ -109,6 +117,7 @@ def _count_rows(
 
 def find_separate_parts(together: set[Part], modes: list[str]) -> list[Part]:
     """Return the parts, if rows fill several sets of modes that have none in common."""
+    together = {part for part in together if not any({*part} < {*other} for other in together)}
     filled = [mode for part in together for mode in part]
     parts = [*together, *((mode,) for mode in modes[1:] if mode not in filled)]
     are_separate = len(together) > 1 and len(set(filled)) == len(filled)
@@ -146,7 +155,8 @@ def read_partition(
     builder.verbatim_modes.update(builder.modes)
     scan, together = _count_rows(builder, table, modes, count, parts)
     cohort = builder.finish()
-    return cohort.X, Seen(scan.wanted, Counter(cohort.account.left_out), scan.choice, together)
+    X = join_parts([part._with(_has_blanks=False) for part in merge_unpaired(cohort.X).parts])
+    return X, Seen(scan.wanted, Counter(cohort.account.left_out), scan.choice, together)
 
 
 def trim_rollup(rollup: RollUp, X: CountTensor) -> RollUp:
@@ -157,7 +167,7 @@ def trim_rollup(rollup: RollUp, X: CountTensor) -> RollUp:
     if X.labels is None:
         raise ValueError("The tensor has no labels to trim a roll-up by.")
     return {
-        mode: trimmed([rollup[mode]], codes, part.origin.systems.get(mode))[0]
+        mode: trimmed([rollup[mode]], codes, part._origin.systems.get(mode))[0]
         for part in X.parts
         for mode, codes in zip(part.modes, part.labels or (), strict=True)
         if mode in rollup

@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._metrics import staying
+from ..._survival import COMPETING, censoring_survival
 from ..._tables import MANY_PATIENTS
 from ..._types import Floats, Integers, Mask
 from .._account import OUTSIDE
 from ..cells import DAY, FOREVER, Numbering, Reading, Scan, day_end
 from .design import Outcome
-from .targets import COMPETING, STATED_EVENT, STATED_TIME, Target
+from .targets import STATED_EVENT, STATED_TIME, Target
 from .timeline import Timeline
 
 FEWEST_EXCESS_EVENTS = 5  # fewer are within the chance of any small cohort
@@ -111,8 +111,10 @@ def _find_occurrences(
         first = times.local - index.local - window.opens
         last = first + times.spans
         if not (window.opens or outcome.amount):
-            # A death on the day of a timed index may have come after it.
-            last += np.where(times.timed | (last > 0), 0, day_end(times.last) - times.last)
+            # A death on the day of a timed index may have come after it. Midnight is no time.
+            last += np.where(
+                (times.local % DAY > 0) | (last > 0), 0, day_end(times.last) - times.last
+            )
         earlier[patients[rows.kept & (last <= 0)]] = True
         rows.leave_out((last <= 0) | (first > window.length), "outside the prediction window")
         is_partial = (first <= 0) | (last > window.length)
@@ -142,7 +144,7 @@ def _thin_early_events(events: NDArray, days: NDArray, followed: Mask, n_days: i
     """
     thinned = np.zeros(len(events), bool)
     until = np.append(np.where(events > 0, days, n_days), n_days)
-    chances = staying(np.where(events > 0, days, -days), np.ones(len(days)), until)
+    chances = censoring_survival(np.where(events > 0, days, -days), np.ones(len(days)), until)
     excess = 1 - chances[-1] / np.maximum(chances[:-1], 1e-300)
     if not chances[-1] or excess[events > 0].sum() < FEWEST_EXCESS_EVENTS:
         return thinned

@@ -4,22 +4,24 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
-from ..._tensor import Tally
+from ..._tables import pad
+from ..._tensor import BLANK, Tally
 from ..._types import Integers
-from .._account import pad
 from ..cells import (
     DAY,
     FOREVER,
     NO_DATE,
+    Chunk,
     Found,
-    Numbering,
     RowReader,
-    Rows,
     Scan,
     Times,
     find_first_rows,
+    match_visits,
+    read_visits,
 )
 from .design import Events, SameVisit, WithinDays
 from .pairing import Pairing, pack
@@ -30,7 +32,7 @@ from .timeline import Timeline
 class Observed(NamedTuple):
     """Rows, each one's patient, time and index, and each part's events."""
 
-    rows: Rows
+    rows: Chunk
     patients: Integers
     times: Times
     index_times: Times
@@ -38,14 +40,18 @@ class Observed(NamedTuple):
 
 
 class VisitTimes(NamedTuple):
-    keys: NDArray  # in order: the visits' numbers, or those packed with the patients'
+    """A table of visits, by which rows without a date get one."""
+
+    ids: pa.Array
+    keys: NDArray  # in order: places among the ids, packed with the patients if the table has them
     times: Times
     by_patient: bool
 
-    def of(self, patients: NDArray, visits: NDArray) -> Times:
-        wanted = pack(patients, visits) if self.by_patient else visits
+    def of(self, rows: Chunk, patients: NDArray, column: str) -> Times:
+        visits = match_visits(read_visits(rows, column), self.ids, rows.scan.name)
+        wanted = pack(patients * self.by_patient, visits[rows[column].indices])
         places = self.keys.searchsorted(wanted)
-        return self.times.of(np.where(np.append(self.keys, -1)[places] == wanted, places, -1))
+        return self.times.of(np.where(np.append(self.keys, -2)[places] == wanted, places, -1))
 
 
 class Observer:
@@ -55,7 +61,6 @@ class Observer:
         self.builder = builder
         self.timeline = timeline
         self.days = days
-        self.visits = Numbering()
         self.first_times = np.empty(0, np.int64)  # by patient: of their earliest row
         self.date_ranges: list[str] = []
 
@@ -75,10 +80,13 @@ class Observer:
                 )
 
     def pair(self, tables: Sequence[Events], rule: SameVisit | WithinDays) -> None:
+        """Fill one tally with the pairs of two tables' rows."""
         builder = self.builder
+        visits = list[pa.Array]()
         sides = []
         titles = []
         for events in tables:
+            n_earlier = sum(map(len, visits))
             modes = list(events.code_columns)
             reader = RowReader(events.code_columns, [modes])
             side = Tally(2 + len(modes))
@@ -86,20 +94,36 @@ class Observer:
             scan = self._scan(events, reader, visit)
             builder.start(reader, scan, is_paired=True)
             for rows, patients, times, index, [found] in self._observe(scan, events, reader):
-                if visit:
-                    key = rows.read_visits(visit, self.visits)
+                rows.kept &= ~rows.unpaired
+                if visit:  # numbered chunk by chunk, until all are known
+                    keys = rows[visit].indices + sum(map(len, visits))
+                    visits.append(read_visits(rows, visit))
                 else:
                     rows.leave_out(times.spans > 0, "its date has no day to pair by")
-                    key = (index.local // DAY - times.local // DAY).astype(np.int32)
-                add_events(side, rows, [patients, key], found)
+                    keys = (index.local // DAY - times.local // DAY).astype(np.int32)
+                add_events(side, rows, [patients, keys], found)
             builder.group(side, modes, first=2)
-            sides.append(side.finish())
+            sides.append(side)
             titles.append(scan.title)
-        pairing = Pairing(sides[0], sides[1], rule)
-        for title, entries, alone in zip(titles, sides, pairing.unpaired, strict=True):
-            n_alone = entries[-1][alone].sum()
-            builder.ledger.leave_out(title, "nothing to pair with", n_alone, entries[0][alone])
-        builder.tallies[tuple(builder.modes[1:])] = pairing.tally(builder.reading.progress)
+        if visits:
+            ids = pa.chunked_array(visits)
+            left = ids[:n_earlier].combine_chunks().dictionary_encode()
+            right = match_visits(ids[n_earlier:].combine_chunks(), left.dictionary, scan.name)
+            numbers = np.append(left.indices, np.where(right < 0, n_earlier, right))
+            del visits, ids, left
+            for side in sides:
+                side.renumber(1, numbers)
+        pairing = Pairing(sides[0].finish(), sides[1].finish(), rule)
+        tally = pairing.tally(builder.reading.progress)
+        for n, events in enumerate(tables):
+            patients, _, *codes, counts = (array[pairing.unpaired[n]] for array in pairing.sides[n])
+            builder.ledger.leave_out(titles[n], "nothing to pair with", counts.sum(), patients)
+            by_mode = dict(zip(events.code_columns, codes, strict=True))
+            for mode in builder.modes[1:]:
+                by_mode.setdefault(mode, builder.numberings[mode].add([BLANK]).repeat(len(counts)))
+            counts = counts if rule.unit == "pair" else np.ones(len(counts))
+            tally.add([patients, *map(by_mode.__getitem__, builder.modes[1:])], counts)
+        builder.tallies[tuple(builder.modes[1:])] = tally
 
     def list_members(self) -> tuple[Integers, NDArray, Timeline]:
         """Return the numbers and the ids of those who are in the cohort, and their timeline."""
@@ -124,8 +148,7 @@ class Observer:
             if by_visit is None:
                 times = self.timeline.date_rows(rows, events.date, index)
             else:
-                visits = rows.read_visits(str(events.visit), self.visits)
-                times = by_visit.of(patients, visits).on_clock_of(index)
+                times = by_visit.of(rows, patients, str(events.visit)).on_clock_of(index)
                 rows.leave_out(times.local == NO_DATE, f"no {events.date} for its {events.visit}")
             earliest = times.local.min(initial=earliest, where=rows.kept)
             latest = times.local.max(initial=latest, where=rows.kept)
@@ -151,14 +174,16 @@ class Observer:
         by_patient = scan.has(events.patient)  # visit numbers may begin again with each patient
         scan.columns += [events.patient] if by_patient else []
         rows = scan.read_all()
+        patients: Integers = np.zeros(len(rows), np.int32)
         if by_patient:
             patients = rows.read_keys(events.patient, self.builder.patients)
-            keys: NDArray = pack(patients, rows.read_visits(visit, self.visits))
         else:
-            keys = rows.read_keys(visit, self.visits, "visit")
+            rows.choose(visit, rows[visit].indices)
+        ids = read_visits(rows, visit)
+        keys = pack(patients, match_visits(ids, ids, scan.name)[rows[visit].indices])
         scan.check()
         times = self.timeline.read_times(rows, events.date)
         dated = np.flatnonzero(rows.kept & (times.local != NO_DATE))
         chosen = find_first_rows(rows[visit], keys, rows[events.date], times.local, dated)
         in_order = Times.missing(len(chosen) + 1).put(np.arange(len(chosen)), times.take(chosen))
-        return VisitTimes(keys[chosen], in_order, by_patient)
+        return VisitTimes(ids, keys[chosen], in_order, by_patient)

@@ -20,8 +20,7 @@ class Pairing:
     """Joins two sides, each of sorted entries (patient, visit or day, codes..., number of rows)."""
 
     def __init__(self, left: Entries, right: Entries, rule: SameVisit | WithinDays) -> None:
-        self.left = left
-        self.right = right
+        self.sides = self.left, self.right = left, right
         self.unit = rule.unit
         reach = rule.days if isinstance(rule, WithinDays) else 0
         left_keys = pack(left[0], left[1])

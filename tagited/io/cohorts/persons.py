@@ -4,9 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..._tables import matching_ids, name_key, read_measurements, taken
+from ..._tables import (
+    is_concept_column,
+    listed,
+    name_key,
+    read_measurements,
+    take_or_missing,
+)
 from ..._types import Integers
-from .._table import listed
 from ..cells import DAY, NO_DATE, Lookup, Reading, Scan
 from .cohort import Cohort, add_covariates
 from .design import Persons
@@ -26,19 +31,21 @@ def add_persons(cohort: Cohort, persons: Persons, timeline: Timeline, reading: R
     scan = Scan(persons.table, columns, "persons", reading)
     lookup = Lookup(scan, persons.patient).check()
     if dating:
-        rows = matching_ids(cohort.ids, lookup.keys, scan.name)
+        rows = lookup.find(cohort.ids)
         times = lookup.rows.read_times(dating, None, with_clock=False).local
         dates = lookup.by_key(dating, np.where(times == NO_DATE, np.nan, _to_digits(times)))
-        ages = np.floor((_to_digits(timeline.index.local[:-1]) - taken(dates, rows)) / 10_000)
+        ages = np.floor(
+            (_to_digits(timeline.index.local[:-1]) - take_or_missing(dates, rows)) / 10_000
+        )
         if persons.age:
             then = lookup.by_key(persons.age, read_measurements(lookup.rows[persons.age]))
-            ages = np.where(taken(then, rows) < 0, -1, ages + taken(then, rows))
+            ages = np.where(take_or_missing(then, rows) < 0, -1, ages + take_or_missing(then, rows))
         is_impossible = (ages < 0) | (ages > OLDEST)
         scan.count(f"of unknown age, as it is not 0 to {OLDEST}", is_impossible.sum(), "patients")
         scan.count(f"with no {dating}", (np.isnan(ages) & (rows >= 0)).sum(), "patients")
         ages[is_impossible] = np.nan
-        cohort = replace(cohort, X=cohort.X.with_read_covariates({AGE: ages}))
-    concepts = [name for name in names if name_key(name).endswith("conceptid")]  # OMOP's categories
+        cohort = replace(cohort, X=cohort.X._with(covariates={AGE: ages}))
+    concepts = filter(is_concept_column, names)
     text = [*listed(persons.text), *concepts]
     return add_covariates(cohort, lookup, names, text, listed(persons.numeric))
 

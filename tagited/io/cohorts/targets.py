@@ -8,16 +8,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._blocks import Local
+from ..._survival import COMPETING
 from ..._tables import (
-    Coding,
     Kind,
+    LabelFormat,
     TableError,
     is_missing,
     matching_codes,
     name_key,
     refuse_other_points,
     shorten,
-    taken,
+    take_or_missing,
     texts,
 )
 from ..._tensor import CountTensor
@@ -31,7 +32,6 @@ STATED_POSITIVE = "positive class of {}"
 # Columns that keep each patient's follow-up.
 STATED_EVENT = "event of {}"
 STATED_TIME = "time of {}"
-COMPETING = 2  # beside 0 for censored and 1 for the event
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,8 +100,8 @@ class Target:
         """Gather the values; row -1 is unknown."""
         return replace(
             self,
-            values=taken(self.values, rows),
-            follow_up=None if self.follow_up is None else taken(self.follow_up, rows),
+            values=take_or_missing(self.values, rows),
+            follow_up=None if self.follow_up is None else take_or_missing(self.follow_up, rows),
             competing=None if self.competing is None else np.append(self.competing, False)[rows],
         )
 
@@ -116,9 +116,13 @@ class Target:
         ledger.count(source, f"kept with an unknown {name}", (~self.labeled).sum(), "patients")
 
 
-def read_target(lookup: Lookup, name: str, coding: Coding) -> Target:
+def read_target(lookup: Lookup, name: str, label_format: LabelFormat) -> Target:
     """Return a value for each of the table's keys."""
-    return Target(coding.kind, lookup.by_key(name, coding.read(lookup.rows[name])), coding.classes)
+    return Target(
+        label_format.kind,
+        lookup.by_key(name, label_format.read(lookup.rows[name])),
+        label_format.classes,
+    )
 
 
 def find_stating_columns(outcomes: Sequence[str], names: Sequence[str]) -> list[str]:
@@ -145,11 +149,11 @@ def read_code_labels(
         raise ValueError(f"The tensor has no labelled mode {mode!r}.")
     lookup = Lookup(Scan(table, [mode, target], "code labels"), mode, "code").check()
     codes = X.labels[X.modes.index(mode)]
-    rows = matching_codes(codes, lookup.keys, X.origin.systems.get(mode))
+    rows = matching_codes(codes, lookup.keys, X._origin.systems.get(mode))
     if not lookup.scan.table.verbatim:
         refuse_other_points(texts(codes[rows < 0]), lookup.keys, f"{mode}, with its labels,")
     if (rows < 0).all():
         raise TableError(f"{lookup.scan.name} shares no {mode} with the events.")
     place = f"{lookup.scan.name}: column {target!r}"
-    coding = Coding.find(Local(lookup.rows[target]), kind, positive, place)
-    return read_target(lookup, target, coding).take(rows)
+    label_format = LabelFormat.find(Local(lookup.rows[target]), kind, positive, place)
+    return read_target(lookup, target, label_format).take(rows)

@@ -16,9 +16,9 @@ from ..cells import (
     DAY,
     FOREVER,
     NO_DATE,
+    Chunk,
     Numbering,
     Reading,
-    Rows,
     Scan,
     Times,
     day_end,
@@ -60,10 +60,10 @@ class Timeline:
         """Return the timeline in which these patients have the numbers from 0."""
         return replace(self, index=self.of(np.append(patients, -1)))
 
-    def read_times(self, rows: Rows, column: str) -> Times:
+    def read_times(self, rows: Chunk, column: str) -> Times:
         return rows.read_times(column, self.zone, bool(self.zone or self.index.timed.any()))
 
-    def date_rows(self, rows: Rows, column: str, index: Times) -> Times:
+    def date_rows(self, rows: Chunk, column: str, index: Times) -> Times:
         """Return the rows' times on their index's clock, and leave out the rows without one."""
         times = self.read_times(rows, column).on_clock_of(index)
         rows.leave_out(times.local == NO_DATE, f"no {column}")
@@ -91,7 +91,7 @@ def read_follow_up_ends(
 
 def read_members_rows(
     dates: Dates, ids: NDArray, timeline: Timeline, role: str, reading: Reading
-) -> tuple[Rows, Integers, Times]:
+) -> tuple[Chunk, Integers, Times]:
     """Return a table's rows for these patients, with each row's patient and index."""
     columns = [dates.patient, dates.date, *filter(None, [dates.start])]
     rows = Scan(dates.table, columns, role, reading).read_all()
@@ -102,7 +102,7 @@ def read_members_rows(
 
 
 def read_periods(
-    rows: Rows, dates: Dates, patients: NDArray, index: Times, timeline: Timeline
+    rows: Chunk, dates: Dates, patients: NDArray, index: Times, timeline: Timeline
 ) -> tuple[Integers, Integers]:
     """Return the first day of the unbroken run of periods that each is part of, and its own end."""
     ends = _read_ends(rows, dates, index, timeline)
@@ -117,7 +117,7 @@ def read_periods(
     return first_days, ends
 
 
-def _read_ends(rows: Rows, dates: Dates, index: Times, timeline: Timeline) -> Integers:
+def _read_ends(rows: Chunk, dates: Dates, index: Times, timeline: Timeline) -> Integers:
     ends = _close(timeline.read_times(rows, dates.date).on_clock_of(index), index)
     if dates.empty == "missing":
         rows.leave_out(ends == FOREVER, f"no {dates.date}")
@@ -135,7 +135,7 @@ def _close(ends: Times, index: Times) -> Integers:
 
 
 def choose_rows(
-    rows: Rows, dates: Dates, patients: NDArray, times: NDArray, latest: bool = False
+    rows: Chunk, dates: Dates, patients: NDArray, times: NDArray, latest: bool = False
 ) -> Integers:
     """Return each patient's row with the earliest or the latest time."""
     chosen = np.flatnonzero(rows.kept)

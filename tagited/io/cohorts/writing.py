@@ -14,8 +14,16 @@ import pyarrow as pa
 
 from ..._blocks import Local
 from ..._files import Writer, as_cell, text_writer, write_all
-from ..._tables import Coding, Column, TableError, encode, is_numeral, name_key, taken
-from ..._tensor import CountTensor
+from ..._tables import (
+    Column,
+    LabelFormat,
+    TableError,
+    encode,
+    is_numeral,
+    name_key,
+    take_or_missing,
+)
+from ..._tensor import CountTensor, merge_unpaired
 from ..._types import FilePath
 from ..formats import TABLES, TEXTS, Stored
 from .notes import Notes, locate_notes
@@ -50,9 +58,9 @@ def write_cohort(
             raise ValueError(f"Cannot write {path}: a cohort is written as CSV or Parquet.")
     writers: dict[Path, Writer] = {path: partial(_write, make(X)) for path, make in given}
     notes = Notes(
-        {mode: rules for part in X.parts for mode, rules in (part.origin.rollups or {}).items()},
+        {mode: rules for part in X.parts for mode, rules in (part._origin.rollups or {}).items()},
         is_closed,
-        {mode: system for part in X.parts for mode, system in part.origin.systems.items()},
+        {mode: system for part in X.parts for mode, system in part._origin.systems.items()},
     )
     if notes != Notes():
         writers[locate_notes(events)] = text_writer(json.dumps(asdict(notes)))
@@ -68,9 +76,10 @@ def _event_pieces(X: CountTensor) -> Iterator[pa.Table]:
         empty = pa.nulls(len(counts), pa.string())
         return pa.table({m: columns.get(m, empty) for m in X.all_modes} | {"count": counts})
 
+    X = merge_unpaired(X)
     for part in X.parts:
         labels = map(_to_cells, part.labels or ())
-        columns = list(zip(part.modes, labels, [part.patients, *part.codes.T], strict=True))
+        columns = list(zip(part.modes, labels, [part._entry_rows, *part.codes.T], strict=True))
         for start in range(0, part.nnz, ROWS_PER_PIECE):
             rows = slice(start, start + ROWS_PER_PIECE)
             yield table({m: texts.take(at[rows]) for m, texts, at in columns}, part.counts[rows])
@@ -94,7 +103,7 @@ def _labels(targets: Mapping[str, Target], X: CountTensor) -> Iterator[pa.Table]
         columns[name] = target.values
         if target.kind == "binary" and target.classes != ("0", "1"):
             sides = np.nan_to_num(target.values, nan=-1).astype(np.intp)
-            columns[name] = taken(np.array(target.classes, object), sides)
+            columns[name] = take_or_missing(np.array(target.classes, object), sides)
         if target.follow_up is not None:
             times = target.survival["time"]
             events = np.where(np.isnan(times), np.nan, target.survival["event"])
@@ -109,8 +118,8 @@ def _labels(targets: Mapping[str, Target], X: CountTensor) -> Iterator[pa.Table]
 def _speaks_for_itself(cells: np.ndarray, target: Target) -> bool:
     """Whether a reader would take the cells for the same kind of outcome, with the same classes."""
     with suppress(TableError):
-        coding = Coding.find(Local(Column.of("", *encode(cells), "")), None, None, "")
-        return (coding.kind, coding.classes) == (target.kind, target.classes)
+        label_format = LabelFormat.find(Local(Column.of("", *encode(cells), "")), None, None, "")
+        return (label_format.kind, label_format.classes) == (target.kind, target.classes)
     return False
 
 

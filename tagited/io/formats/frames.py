@@ -62,9 +62,11 @@ def _take_cells(values: Any, rows: slice) -> Cells:
     values = getattr(values, "iloc", values)[rows]
     if isinstance(values, pa.ChunkedArray):
         return values.combine_chunks()
-    dtype = getattr(values, "dtype", np.dtype(object))
+    dtype = str(getattr(values, "dtype", "object")).lower()
+    if dtype in ("datetime64[m]", "datetime64[y]"):  # Arrow has no whole months or years
+        return encode(np.datetime_as_string(values))
     if not isinstance(values, pa.Array) and (
-        str(dtype).lower() == "object" or is_categorical(values)
+        dtype.startswith(("object", "period")) or is_categorical(values)
     ):
         return encode(values)
     array = values.to_arrow() if hasattr(values, "to_arrow") else pa.array(values, from_pandas=True)

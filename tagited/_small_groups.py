@@ -1,17 +1,21 @@
-"""Keeping groups of 1 to 10 patients off the page, also where subtraction would find them."""
+"""Keeping groups of 1 to 10 patients out of every output, also where subtraction finds them."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from .._model import SMALLEST_GROUP, Model, Phenotype
-from .._solvers import sum_by_person
-from .._tensor import CountTensor
-from ..evaluation import is_small
+from ._types import Mask
 
-FEW, WITHHELD = f"fewer than {SMALLEST_GROUP}", "withheld"
+SMALLEST_GROUP = 11
+FEW = f"fewer than {SMALLEST_GROUP}"
+WITHHELD = "withheld"
 ROUNDING = 20
+
+
+def is_small(counts: ArrayLike) -> Mask:
+    return np.greater(counts, 0) & np.less(counts, SMALLEST_GROUP)
 
 
 def exact(count: float) -> str:
@@ -34,12 +38,12 @@ def _nearest(count: float) -> int:
     return ROUNDING * round(count / ROUNDING)
 
 
-def partition(counts: Sequence[int]) -> list[str]:
+def partition(counts: Sequence[int], must_round: Any = False) -> list[str]:
     """Return the sizes of groups that add up to a known total: exact only if none is small."""
     total = sum(counts)
     if total < len(counts) * SMALLEST_GROUP:
         return [WITHHELD] * len(counts)
-    if is_small(counts).any():
+    if must_round or is_small(counts).any():
         # Each rounded by itself, the large groups could leave room for only one small count. So
         # the largest is shown as what the others, as they are shown, leave of the total.
         shown = [count if count < SMALLEST_GROUP else _nearest(count) for count in counts]
@@ -54,22 +58,3 @@ def percent(share: float) -> str:
     if np.isnan(share):
         return WITHHELD
     return "<1%" if 0 < share < 0.005 else ">99%" if 0.995 <= share < 1 else f"{share:.0%}"
-
-
-def without_rare_codes(
-    phenotypes: list[Phenotype], model: Model, X: CountTensor
-) -> list[Phenotype]:
-    """Keep only the codes that enough patients have, and none on a card that is one patient's."""
-    totals = (sum_by_person(X.persons, matrix) for matrix in model.code_totals(X))
-    patients = [np.bincount(matrix.indices, minlength=matrix.shape[1]) for matrix in totals]
-    common = {
-        mode.name: set(mode.labels[counts >= SMALLEST_GROUP].tolist())
-        for mode, counts in zip(model.vocabulary.code_modes, patients, strict=True)
-    }
-
-    def shown(phenotype: Phenotype, is_hidden: bool) -> Phenotype:
-        modes = phenotype.codes.items()
-        codes = {m: [c for c in own if c.code in common[m] and not is_hidden] for m, own in modes}
-        return replace(phenotype, codes=codes)
-
-    return list(map(shown, phenotypes, model.dominated))

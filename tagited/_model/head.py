@@ -3,39 +3,42 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, Self
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit, log_expit, softmax
 
 from .. import _kernels as kernels
+from .._checks import check_choice
 from .._kernels import Rows
-from .._tensor import is_missing, text_of
-from .._types import Floats
-from .covariates import Covariate, contrasts_of
+from .._tables import is_missing, text_of
+from .._types import Floats, Label, NonNegative, Position
+from .covariates import Covariate, list_contrasts
 from .losses import LOSSES, Baseline
 from .vocabulary import Value
 
 
 @dataclass(frozen=True)
-class Endpoint:
+class FittedTask:
     """A task as fitted. Two classes make one output, and more make one each against the rest."""
 
     name: str
     loss: str
-    mode: int
-    classes: list[Any] | None = None
+    mode: Position
+    classes: Annotated[list[Label], msgspec.Meta(min_length=2)] | None = None
     class_names: list[str] | None = None  # how users spell the classes, if not as their values
     is_weighted: bool = False  # whether class weights have shifted the probabilities
     is_logged: bool = False  # whether the fit was to log1p of the outcome
     baseline: Baseline | None = None  # of a time to event
-    horizon: float | None = None  # the time by which its risk is stated
+    horizon: NonNegative | None = None  # the time by which its risk is stated
 
     @property
     def spellings(self) -> list[str]:
-        own = [text_of(c) if isinstance(c, float) else str(c) for c in self.classes or ()]
-        return self.class_names or own
+        """The classes as users spell them."""
+        values = self.classes or ()
+        return self.class_names or [text_of(c) if isinstance(c, float) else str(c) for c in values]
 
     @property
     def outputs(self) -> list["Output"]:
@@ -60,10 +63,15 @@ class Endpoint:
             return LOSSES[self.loss].inverse_link(scores)
         return probabilities(scores)[:, -scores.shape[1] :]
 
+    def expectations_by_key(self, scores: NDArray) -> dict[tuple[str, Any], Floats]:
+        columns = self.expectations(scores).T
+        return {output.key: columns[k] for k, output in enumerate(self.outputs)}
+
     def risks(self, scores: NDArray, times: Any) -> Floats:
         """Return (rows, times): the probability of the event by each time."""
         assert self.baseline
-        times, last = np.asarray(times, float).ravel(), self.baseline.times[-1]
+        times = np.asarray(times, float).ravel()
+        last = self.baseline.times[-1]
         if not ((times >= 0) & (times <= last)).all():
             raise ValueError(
                 f"Times must be from 0 to {last:g}, where follow-up ended in training."
@@ -73,9 +81,9 @@ class Endpoint:
 
 @dataclass(frozen=True)
 class Output:
-    """One score of an endpoint: a number, or the log-odds of the class `label`."""
+    """One score of an task: a number, or the log-odds of the class `label`."""
 
-    endpoint: Endpoint
+    task: FittedTask
     name: str
     label: Any = None
     spelling: str = ""
@@ -87,16 +95,16 @@ class Output:
     @property
     def is_risk(self) -> bool:
         """Whether its expectation is a probability."""
-        return self.is_class or self.endpoint.baseline is not None
+        return self.is_class or self.task.baseline is not None
 
     @property
     def title(self) -> str:
-        return f"{self.endpoint.name} = {self.spelling}" if self.is_class else self.endpoint.name
+        return f"{self.task.name} = {self.spelling}" if self.is_class else self.task.name
 
     @property
     def key(self) -> tuple[str, Any]:
         """What two fits agree on, even if one of them met fewer classes."""
-        return self.endpoint.name, self.label
+        return self.task.name, self.label
 
     def truth(self, column: NDArray) -> NDArray:
         """Return the labels as numbers: 1 and 0 for the class and the rest; NaN if unknown."""
@@ -119,21 +127,18 @@ class Features(NamedTuple):
         logs = loadings.with_counts(np.log1p(loadings.counts))
         return cls(logs if scales is None else logs.scaled(scales), others)
 
-    def times(self, coef: NDArray, n_threads: int = 1) -> Floats:
-        """No row's sum depends on its batch."""
-        on_sparse, on_dense = coef[: self.sparse.n_codes], coef[self.sparse.n_codes :]
-        dense = np.einsum("pf,f->p", self.dense, on_dense)
-        return kernels.matvec(self.sparse, on_sparse, n_threads) + dense
-
-    def toarray(self) -> Floats:
-        return np.hstack([self.sparse.matrix.toarray(), self.dense])
+    def times(self, coef: NDArray) -> Floats:
+        """Multiply by coefficients. Unlike BLAS's, no row's sum depends on its batch."""
+        n_sparse = self.sparse.n_codes
+        dense = np.einsum("pf,f->p", self.dense, coef[n_sparse:])
+        return kernels.matvec(self.sparse, coef[:n_sparse], 1) + dense
 
 
 @dataclass(frozen=True, eq=False)
 class Head(Value):
     """A linear model on log1p of the loadings, volume and the covariates. It may be empty."""
 
-    endpoints: Sequence[Endpoint]
+    tasks: Sequence[FittedTask]
     volume_steps: Mapping[str, tuple[str, float]]  # as `Counting` gives them
     covariates: Sequence[Covariate]
     coef: Floats  # (outputs, rank + `other_columns`)
@@ -143,27 +148,36 @@ class Head(Value):
     intervals: Floats
     # (outputs, rank): a typical member's feature, in those standard deviations; NaN if unknown
     member_levels: Floats
+    volume_means: Floats  # each term's, over the labelled training patients; 0 if unknown
     length_power: float = 0.0  # of the `length_scales` of the phenotypes' features
     has_patient_weights: bool = False  # whether it was fitted with `sample_weight`
 
     @property
     def other_effects(self) -> tuple[list[str], Floats]:
         """The names of the effects of volume and the covariates, and (outputs, those) values."""
-        names, contrasts = contrasts_of(self.volume_steps, self.covariates)
+        names, contrasts = list_contrasts(self.volume_steps, self.covariates)
         return names, self.coef[:, self.effects.shape[1] :] @ contrasts.T
 
     @cached_property
     def outputs(self) -> list[Output]:
-        return [output for endpoint in self.endpoints for output in endpoint.outputs]
+        return [output for task in self.tasks for output in task.outputs]
 
     @property
     def other_columns(self) -> list[str]:
         """The names of the features after the phenotypes."""
         return [*self.volume_steps, *(name for each in self.covariates for name in each.columns)]
 
-    def scores(self, endpoint: Endpoint, features: Features) -> Floats:
-        """Return (rows, the endpoint's outputs)."""
-        rows = [k for k, output in enumerate(self.outputs) if output.endpoint.name == endpoint.name]
+    def find_output(self, name: str | None) -> int:
+        """Return an output's position. The name may be left out if there is only one."""
+        names = [output.name for output in self.outputs]
+        if name is None and len(names) == 1:
+            return 0
+        check_choice("output", name, names)
+        return names.index(str(name))
+
+    def scores(self, task: FittedTask, features: Features) -> Floats:
+        """Return (rows, the task's outputs)."""
+        rows = [k for k, output in enumerate(self.outputs) if output.task.name == task.name]
         return np.column_stack([self.intercept[k] + features.times(self.coef[k]) for k in rows])
 
 

@@ -1,7 +1,7 @@
 """Adding up counts by coordinates, in memory that follows the distinct coordinates."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,10 +36,6 @@ class Tally:
             growth = 3 if len(self._wholes[-1]) < 0.9 * n_rows else 8
             self._next_merge = max(MIN_ROWS_TO_MERGE, growth * len(self._wholes[-1]))
 
-    @property
-    def total(self) -> float:
-        return self._wholes[-1].sum() + self._fractions[-1].sum()
-
     def used(self, mode: int, size: int) -> Mask:
         """Return which of a mode's numbers some entry has."""
         used = np.zeros(size, bool)
@@ -58,11 +54,15 @@ class Tally:
             if places.min(initial=0) < 0:
                 select(entries, entries[mode] >= 0)
 
-    def find(self, mode: int, is_wanted: Mask) -> tuple[NDArray, float]:
-        """Return the first number of each entry with a wanted number in a mode, and their total."""
-        found = [(part, is_wanted[part[mode]]) for part in (self._wholes, self._fractions)]
-        firsts = np.concatenate([part[0][rows] for part, rows in found])
-        return firsts, sum(part[-1][rows].sum() for part, rows in found)
+    def find(self, masks: Mapping[int, Mask]) -> tuple[NDArray, float]:
+        """Return the first number of each entry that is in every mode's mask, and their total."""
+        firsts = []
+        total = 0.0
+        for entries in (self._wholes, self._fractions):
+            rows = np.all([mask[entries[mode]] for mode, mask in masks.items()], axis=0)
+            firsts.append(entries[0][rows])
+            total += entries[-1][rows].sum()
+        return np.concatenate(firsts), total
 
     def finish(self, places: Sequence[Integers] = ()) -> Entries:
         """Hand over the sorted totals, after renumbering the first modes through `places`."""

@@ -6,24 +6,19 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import hstack
 
 from ..._blocks import Blocks
-from ..._kernels import Part, Rows, thread_count
-from ..._model import (
-    SMALLEST_GROUP,
-    Counting,
-    Vocabulary,
-    parts_with_places,
-    record_sizes,
-)
-from ..._tensor import CountTensor
+from ..._kernels import NumberedRows, Rows, thread_count
+from ..._model import Counting, Vocabulary, keep_known, number_parts, record_sizes
+from ..._small_groups import SMALLEST_GROUP
+from ..._tables import pad
+from ..._tensor import CountTensor, code_axes, margins, merge_unpaired, stack_margins
 from ..._types import Floats, Integers, Mask
-from ..core.privacy import cap_patients, event_ceiling, mark_rare_codes, patients_in_margins
+from ..core.privacy import cap_patients, count_patients, event_ceiling, mark_rare_codes
 from ..core.records import Records
 from ..core.settings import Settings
-from ..heads.design import Targets
-from ..heads.tasks import Encoding
+from ..heads.design import Response
+from ..heads.tasks import Supervision
 from .counting import Shape, choose_counting, measure_shape
 
 
@@ -31,27 +26,27 @@ from .counting import Shape, choose_counting, measure_shape
 class Block:
     """Some of the patients."""
 
-    cells: list[Part]  # as counted, which is what loadings are made of
-    events: list[Part]  # the same, undamped: what a card's weights are shares of
-    links: list[Part]  # the cells of the parts whose pairs are real
+    cells: list[NumberedRows]  # as counted, which is what loadings are made of
+    events: list[NumberedRows]  # the same, undamped: what a card's weights are shares of
+    links: list[NumberedRows]  # the cells of the parts whose pairs are real
     totals: Rows  # (patients, codes), as given
     sizes: Floats  # as `record_sizes` gives them
     others: Floats  # the head's features after the phenotypes
-    targets: Targets
+    targets: Response
     n_threads: int
 
     @property
-    def all_totals(self) -> list[Part]:
+    def all_totals(self) -> list[NumberedRows]:
         return [(self.totals, np.arange(self.totals.n_codes, dtype=np.int32))]
 
 
 @dataclass(frozen=True)
-class Cohort:
+class Training:
     blocks: Blocks[Block]
     vocabulary: Vocabulary  # all that was declared, with the rare codes marked
     used: list[Mask]  # by code mode
     counting: Counting
-    encoding: Encoding
+    encoding: Supervision
     n_patients: int
     code_patients: Integers  # (codes,)
     code_events: Floats  # (codes,), of `Block.events`
@@ -79,16 +74,22 @@ class Cohort:
         shapes = self.counting.layout(self.vocabulary.layout).shapes
         return np.array([len(shape) for shape in shapes for _ in shape])[self.modes]
 
+    def counted_by_code(self) -> "Training":
+        """Return these patients with each mode counting by itself."""
+        counting = replace(self.counting, by_code=True)
+        return replace(self, blocks=self.blocks.map(_count_by_code, counting), counting=counting)
+
 
 class Tallied(NamedTuple):
     records: Records
-    margins: list[list[CountTensor]]  # by part and code mode
+    tensor: CountTensor  # with the events that lack a code
+    margins: list[CountTensor]
     n_threads: int
 
 
-def read_cohort(
-    records: Blocks[Records], vocabulary: Vocabulary, encoding: Encoding, settings: Settings
-) -> Cohort:
+def read_training(
+    records: Blocks[Records], vocabulary: Vocabulary, encoding: Supervision, settings: Settings
+) -> Training:
     tallied, (patients, shape) = records.step(_tally, settings.n_threads)
     n_in_use = sum(map(np.count_nonzero, patients))
     counting = choose_counting(Shape(*shape), vocabulary, n_in_use, settings)
@@ -103,7 +104,7 @@ def read_cohort(
     blocks, (n_patients, code_events, n_cells, n_events, n_repeated) = tallied.step(
         _block, used, counting, encoding, ceiling
     )
-    return Cohort(
+    return Training(
         blocks,
         vocabulary,
         used,
@@ -119,40 +120,42 @@ def read_cohort(
 
 
 def _tally(records: Records, n_threads: int | None) -> tuple[Tallied, tuple]:
-    X = records.tensor
+    X = merge_unpaired(records.tensor)
     n_threads = thread_count(n_threads, sum(part.nnz for part in X.parts))
-    margins = [part.margins(n_threads) for part in X.parts]
-    patients = patients_in_margins([margin for part in margins for margin in part], X.persons)
-    return Tallied(records, margins, n_threads), (patients, measure_shape(X, margins, n_threads))
+    matrices = margins(X, n_threads)
+    sizes = [part.shape[axis] for part, axis in code_axes(records.tensor)]
+    patients = [counts[: sizes[mode]] for mode, counts in enumerate(count_patients(X, matrices))]
+    return Tallied(records, X, matrices, n_threads), (
+        patients,
+        measure_shape(X, matrices, n_threads),
+    )
 
 
 def _tensor(tallied: Tallied) -> CountTensor:
-    return tallied.records.tensor
+    return tallied.tensor
 
 
 def _block(
     tallied: Tallied,
     used: Sequence[Mask],
     counting: Counting,
-    encoding: Encoding,
+    encoding: Supervision,
     ceiling: float,
 ) -> tuple[Block, tuple]:
-    records, margins, n_threads = tallied
-    X, is_used = records.tensor, np.concatenate(used)
-    numbers = np.where(is_used, is_used.cumsum() - 1, -1)
+    records, X, matrices, n_threads = tallied
+    used = [pad(mask, matrices[mode].shape[1], False) for mode, mask in enumerate(used)]
+    is_used = np.concatenate(used)
+    numbers = np.where(is_used, is_used.cumsum(dtype=np.int32) - 1, -1)
     places = np.split(numbers, np.cumsum(list(map(len, used)))[:-1])
-    cells = events = counting.evidence(X, n_threads, margins)
+    cells = events = counting.count(X, matrices)
     if counting.repeats != "once":
-        events = cap_patients(
-            replace(counting, repeats="all").evidence(X, n_threads, margins), ceiling
-        )
-    parts = parts_with_places(X.parts, places)
-    matrices = [margin.rows.matrix for part in margins for margin in part]
-    totals = Rows.of_sparse(hstack(matrices, format="csr")[:, np.flatnonzero(is_used)])
-    sizes = record_sizes(X.restricted(used) if counting.volume == "known" else X, n_threads)
+        events = cap_patients(replace(counting, repeats="all").count(X, matrices), ceiling)
+    parts = number_parts(X.parts, places)
+    totals = Rows.of_sparse(stack_margins(matrices)[:, np.flatnonzero(is_used)])
+    sizes = record_sizes(X, keep_known(matrices, used) if counting.volume == "known" else matrices)
     block = Block(
-        parts_with_places(cells.parts, places),
-        parts_with_places(events.parts, places),
+        number_parts(cells.parts, places),
+        number_parts(events.parts, places),
         [p for n, p in enumerate(parts) if X.parts[n].ndim > 2 and n not in counting.crossed],
         totals,
         sizes,
@@ -172,3 +175,9 @@ def _block(
         sum(part.counts.sum() for part in events.parts),
         np.count_nonzero(totals.counts != 1),
     )
+
+
+def _count_by_code(block: Block, counting: Counting) -> Block:
+    [(totals, numbers)] = block.all_totals
+    cells = totals.with_counts(counting.damp(totals.counts))
+    return replace(block, cells=[(cells, numbers)], events=block.all_totals)

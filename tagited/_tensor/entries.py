@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from .._tables import MAX_COUNT
 from .._types import Floats, Integers, Mask
-from ._tally import merge
+from .tally import merge
 
 MAX_MODE_SIZE = np.iinfo(np.int32).max
 MAX_PATIENTS = 10**8  # each costs memory, even with no events

@@ -6,19 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ..._tables import (
-    FLAGS,
-    NUMBER,
-    UNKNOWN,
-    Column,
-    Labelled,
-    is_numeral,
-    likeness,
-    shorten,
-    text_of,
-)
-from ..._types import Floats
-from .._table import listed
+from .._types import Floats
+from .column import Column, is_numeral
+from .errors import shorten
+from .joins import likeness
+from .keys import NUMBER, UNKNOWN, Labelled, listed, text_of
+from .outcomes import FLAGS
 
 MARKS = FLAGS | {"checked": 1, "present": 1, "x": 1, "unchecked": 0, "absent": 0}
 

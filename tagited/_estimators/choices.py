@@ -1,0 +1,110 @@
+"""The task and the estimator that suit a cohort's targets, where the user has not said."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._model import LOSSES
+from .._small_groups import SMALLEST_GROUP
+from .._solvers import ROUNDING_ERROR, Task
+from .._tables import known_values
+from .._types import Floats
+from .supervised import Supervised, TaGiTeD, TaGiTeDClassifier, TaGiTeDRegressor
+from .survival import TaGiTeDSurvival
+
+SKEWED = 2  # a normal variable has a skewness of 0, and an exponential one of 2
+
+
+@dataclass(frozen=True)
+class Preferences:
+    """What the user has said about the outcomes."""
+
+    loss: str | None = None
+    log_target: bool = False
+    method: str | None = None
+    horizon: float | None = None
+    timed: Collection[str] = ()  # the outcomes whose times were named
+    class_weights: Mapping[str, Any] = field(default_factory=dict)  # by outcome
+
+    def choose_tasks(self, targets: Mapping[str, Any], modes: Mapping[str, int]) -> dict[str, Task]:
+        """Return a task for each `Target`. `modes` has those that label codes."""
+        tasks = {}
+        for name, target in targets.items():
+            loss = self._choose_loss(name, target)
+            weights = self.class_weights.get(name) if LOSSES[loss].has_classes else None
+            horizon = self.horizon if loss == "survival" else None
+            tasks[name] = Task(loss, modes.get(name, 0), weights, horizon=horizon)
+        losses = {task.loss for task in tasks.values()}
+        for option, is_idle in {
+            f"`loss` {self.loss}": self.loss and self.loss not in losses,
+            "`horizon`": self.horizon and "survival" not in losses,
+            "`log_target`": self.log_target and "quadratic" not in losses,
+            "`class_weight`": self.class_weights
+            and not any(t.class_weights for t in tasks.values()),
+        }.items():
+            if is_idle:
+                kinds = ", ".join(f"{name} is {target.kind}" for name, target in targets.items())
+                raise ValueError(f"{option} fits none of the outcomes: {kinds}. See `kind`.")
+        return tasks
+
+    def is_logged(self, task: Task) -> bool:
+        return self.log_target and task.loss == "quadratic"
+
+    def labels(self, name: str, target: Any, task: Task) -> NDArray:
+        """Return a target as its task takes it."""
+        if task.loss == "survival":
+            return target.survival
+        known = known_values(target.values)
+        if len(set(known.tolist())) == 1:
+            raise ValueError(f"{name} has only one class or value: there is nothing to predict.")
+        if self.is_logged(task) and (known < 0).any():
+            raise ValueError(f"`log_target` needs values from 0, but {name} has {known.min():g}.")
+        return np.log1p(target.values) if self.is_logged(task) else target.values
+
+    def _choose_loss(self, name: str, target: Any) -> str:
+        if target.kind == "numeric":
+            return self._choose_numeric_loss(name, known_values(target.values))
+        if self.loss == "survival" or name in self.timed:
+            if target.follow_up is None:
+                raise ValueError(f"`loss` survival needs the times of {name}: give `time` COL.")
+            return "survival"
+        is_class = self.loss in ("log", "hinge") or self.method == "joint" or self.class_weights
+        if target.is_censored and not is_class:
+            return "survival"
+        return "hinge" if self.loss == "hinge" else "log"
+
+    def _choose_numeric_loss(self, name: str, values: Floats) -> str:
+        """Costs get Tweedie's. One refund must not change the model in silence."""
+        is_free = not (self.loss == "quadratic" or self.log_target or self.method == "joint")
+        if not (self.loss == "tweedie" or (is_free and is_skewed(values[values >= 0]))):
+            return "quadratic"
+        if n_negative := (values < -ROUNDING_ERROR * abs(values.mean())).sum():
+            raise ValueError(
+                f"{name} is an amount, but {n_negative:,} of its values are negative, down to "
+                f"{values.min():g}. Correct them or, to keep them, give `loss` quadratic."
+            )
+        return "tweedie"
+
+
+def is_skewed(values: NDArray) -> bool:
+    """Whether these are amounts, such as costs, that suit Tweedie's loss."""
+    # With a handful of amounts, in a report's refit too, a log link would run away.
+    if (values > 0).sum() < 2 * SMALLEST_GROUP or values.min() < 0 or not np.ptp(values):
+        return False
+    return bool(np.mean(((values - values.mean()) / values.std()) ** 3) > SKEWED)
+
+
+def choose_estimator(tasks: Mapping[str, Task], **parameters: Any) -> Supervised:
+    """Return the plainest estimator for these tasks."""
+    task, *others = tasks.values()
+    if others:
+        return TaGiTeD(tasks=tasks, **parameters)
+    if task.loss == "survival":
+        return TaGiTeDSurvival(horizon=task.horizon, **parameters)
+    parameters |= {"loss": task.loss, "mode": task.mode}
+    if LOSSES[task.loss].has_classes:
+        return TaGiTeDClassifier(class_weights=task.class_weights, **parameters)
+    return TaGiTeDRegressor(**parameters)

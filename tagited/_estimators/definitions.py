@@ -1,0 +1,175 @@
+"""Phenotypes that the user lists: a reviewed phenotypes.csv, or a published list of codes."""
+
+import re
+import warnings
+from collections import defaultdict
+from dataclasses import dataclass
+from itertools import compress
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from .._model import CodeMode, Model, Vocabulary, list_phenotypes
+from .._small_groups import SMALLEST_GROUP
+from .._tables import (
+    NUMBER,
+    clean_texts,
+    column_values,
+    find_columns,
+    is_named,
+    matching_codes,
+    name_key,
+    split_columns,
+    text_of,
+    texts,
+)
+from .._tensor import Origin
+from .labels import is_table
+
+COLUMNS = "phenotype", "mode", "code"
+NAMED_CODES = 30  # in one message
+SCIENTIFIC = re.compile(r"\d([.,]\d+)?E\+\d+")  # what a spreadsheet makes of a long number
+
+
+class Listing(NamedTuple):
+    """One row of the definitions."""
+
+    phenotype: str
+    code: str
+    numbers: list[int]  # of the vocabulary's codes that it stands for
+
+
+@dataclass(frozen=True)
+class Definitions:
+    listings: list[Listing]
+
+    @classmethod
+    def read(cls, table: Any, vocabulary: Vocabulary) -> Self:
+        """Match a table's codes. A row without a mode may be of any."""
+        rows = [row for row in zip(*_read_columns(table), strict=True) if row[0] or row[2]]
+        spellings = dict[str, str]()
+        listings = []
+        for name, _, code in rows:
+            if not name:
+                raise ValueError(f"In the definitions, the code {code!r} has no phenotype.")
+            listings.append(Listing(spellings.setdefault(name.casefold(), name), code, []))
+        for mode, start in zip(vocabulary.code_modes, vocabulary.starts, strict=False):
+            is_of_mode = [
+                bool(code) and name_key(name) in ("", name_key(mode.name)) for _, name, code in rows
+            ]
+            chosen = list(compress(listings, is_of_mode))
+            codes = [listing.code for listing in chosen]
+            _check_for_damage(codes, mode)
+            for listing, places in zip(chosen, _match_codes(codes, mode), strict=True):
+                if places and listing.numbers:
+                    raise ValueError(
+                        f"The code {listing.code!r} is in several modes: give its mode."
+                    )
+                listing.numbers.extend(start + place for place in places)
+        if not any(listing.numbers for listing in listings):
+            raise ValueError(
+                "The definitions have none of the data's codes. Its modes and first codes are "
+                f"{ {mode.name: texts(mode.labels[:3]) for mode in vocabulary.code_modes} }."
+            )
+        return cls(listings)
+
+    @property
+    def codes(self) -> dict[str, set[int]]:
+        """Each phenotype's codes, in the order of the table."""
+        codes = defaultdict(set)
+        for listing in self.listings:
+            codes[listing.phenotype].update(listing.numbers)
+        return codes
+
+    def warn_of_lacking(self, model: Model) -> None:
+        is_usable = np.concatenate(model.usable)
+        lacking = [
+            f"{code} ({phenotype})"
+            for phenotype, code, numbers in self.listings
+            if code and not is_usable[numbers].any()
+        ]
+        if lacking:
+            warnings.warn(
+                f"The data lacks these listed codes, or fewer than {SMALLEST_GROUP} patients have "
+                f"them, so they are left out: {_list_some(lacking)}.",
+                DefinitionsWarning,
+                5,
+            )
+
+
+class DefinitionsWarning(UserWarning):
+    """Some listed codes are not in the data as they are written."""
+
+
+def tabulate_definitions(model: Model) -> dict[str, list]:
+    """Return the columns that define a model's defined phenotypes."""
+    rows = []
+    for phenotype in list_phenotypes(model, {}, model.vocabulary.starts[-1])[
+        : model.record.n_defined
+    ]:
+        listed = [(mode, text_of(c.code)) for mode, codes in phenotype.codes.items() for c in codes]
+        rows += [(phenotype.name, *code) for code in listed or [("", "")]]
+    return dict(zip(COLUMNS, map(list, zip(*rows, strict=True)), strict=True))
+
+
+def _read_columns(table: Any) -> list[list[str]]:
+    """Return the text of the phenotypes, the modes and the codes."""
+    if not is_table(table):
+        from ..io import has_column, read_columns
+
+        has_modes = has_column(table, "mode", beside=["phenotype", "code"])
+        table = read_columns(table, ["code", "phenotype", *["mode"] * has_modes]).to_pydict()
+    columns = split_columns(table)
+    if not is_named("mode", columns):
+        columns["mode"] = [""] * len(next(iter(columns.values()), ()))
+    places = find_columns(COLUMNS, list(columns), "The table of definitions").values()
+    return [clean_texts(column_values([*columns.values()][place])) for place in places]
+
+
+def _match_codes(codes: list[str], mode: CodeMode) -> list[list[int]]:
+    """Return the places of each code or pattern. A full code finds its group in a roll-up."""
+    places = matching_codes(codes, mode.labels, mode.system)
+    is_pattern = np.array(["*" in code for code in codes], bool) & (places < 0)
+    unmatched = np.flatnonzero((places < 0) & ~is_pattern)
+    origin = Origin(rollups={}, is_verbatim=mode.system is not None)
+    places[unmatched] = mode.roll_up([codes[i] for i in unmatched], origin, mode.name)[1]
+    found = [[place] * (place >= 0) for place in places.tolist()]
+    ignored = "." if mode.system else ""
+    labels = [label.replace(ignored, "") for label in texts(mode.labels)]
+    for i in np.flatnonzero(is_pattern):
+        pattern = re.escape(codes[i].replace(ignored, "")).replace(r"\*", ".*")
+        fits = map(re.compile(pattern, re.IGNORECASE).fullmatch, labels)
+        found[i] = list(compress(range(mode.size), fits))
+    return found
+
+
+def _check_for_damage(codes: list[str], mode: CodeMode) -> None:
+    """A spreadsheet makes 38.9 of 038.9, and 250.1 of 250.10, which may be another code."""
+    labels = set(texts(mode.labels))
+    sources = defaultdict(list)  # the labels that turn into each number
+    for label in sorted(filter(NUMBER.fullmatch, labels)):
+        sources[text_of(float(label))].append(label)
+    numbers = {code: sources[code.replace(",", ".")] for code in codes if code not in labels}
+    damaged = [code for code in numbers if numbers[code] or SCIENTIFIC.fullmatch(code)]
+    if not damaged:
+        return
+    named = _list_some(
+        [f"{code} ({' or '.join(numbers[code]) or 'digits lost'})" for code in damaged]
+    )
+    message = f"A spreadsheet seems to have taken these codes of {mode.name} for numbers: {named}."
+    is_ambiguous = any(len(sources[code]) > 1 for code in codes)
+    if (
+        is_ambiguous
+        or not mode.system
+        or (matching_codes(damaged, mode.labels, mode.system) < 0).any()
+    ):
+        raise ValueError(
+            f"{message} Others may have turned into different codes. Open the file with its column "
+            "of codes as text. For all the codes that start alike, write a * after the start."
+        )
+    warnings.warn(f"{message} In {mode.system} each can be only one code.", DefinitionsWarning, 6)
+
+
+def _list_some(items: list[str]) -> str:
+    rest = f", and {len(items) - NAMED_CODES:,} more" if len(items) > NAMED_CODES else ""
+    return ", ".join(items[:NAMED_CODES]) + rest

@@ -1,0 +1,200 @@
+"""Applying a model to some patients."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from .. import _kernels as kernels
+from .._kernels import Rows
+from .._tables import pad
+from .._tensor import (
+    CountTensor,
+    join_parts,
+    margins,
+    merge_unpaired,
+    recode,
+    restrict,
+    split_by_part,
+    stack_margins,
+)
+from .._types import Floats
+from .counting import keep_known, length_scales, record_sizes
+from .covariates import encode_covariates
+from .head import Features
+from .layout import project, project_codes
+from .model import Alignment, Model, check_size
+from .sparse import number_parts, project_codes_sparsely
+
+# A member of a phenotype owes it half an event. Dense phenotypes all take a little of a long
+# record, so there it must also be a tenth of the patient's events.
+MEMBER_EVENTS = 0.5
+DENSE_MEMBER_SHARE = 0.1
+
+Loadings = Rows | Floats  # (patients, rank): sparse if the phenotypes are
+Expectations = dict[tuple[str, Any], Floats]  # by `Output.key`
+
+
+@dataclass(frozen=True, eq=False)
+class Scoring:
+    """A model and a tensor. Each step from the codes to the scores is taken once, when needed."""
+
+    model: Model
+    X: CountTensor
+
+    @cached_property
+    def n_threads(self) -> int:
+        return kernels.thread_count(self.model.n_threads, self.X.nnz)
+
+    @cached_property
+    def _counted_events(self) -> CountTensor:
+        """Sparse phenotypes can also use the events that lack a code."""
+        return merge_unpaired(self.X) if self.model.sparse else self.X
+
+    @cached_property
+    def alignment(self) -> Alignment:
+        return self.model.align(self._counted_events)
+
+    @cached_property
+    def tensor(self) -> CountTensor:
+        """The events, with their codes moved as the alignment says."""
+        parts = list(self._counted_events.parts)
+        for n, matches in enumerate(split_by_part(self.X, self.alignment.matches)):
+            moves, labels, _, is_unmoved = zip(*matches, strict=True)
+            if not all(is_unmoved):
+                parts[n] = recode(parts[n], moves, labels)
+        return join_parts(parts)
+
+    @cached_property
+    def known(self) -> CountTensor:
+        """The events whose codes the fit knew."""
+        return restrict(self.tensor, self.alignment.is_usable)
+
+    @cached_property
+    def aligned(self) -> CountTensor:
+        """Those events, over the model's own codes."""
+        places = split_by_part(self.X, (match.places for match in self.alignment.matches))
+        labels = split_by_part(self.X, (mode.labels for mode in self.model.vocabulary.code_modes))
+        parts = map(recode, self.known.parts, places, labels)
+        return join_parts([part._with(_unpaired=None, _has_blanks=False) for part in parts])
+
+    @cached_property
+    def margins(self) -> list[CountTensor]:
+        return margins(self.tensor, self.n_threads)
+
+    @cached_property
+    def code_totals(self) -> csr_array:
+        """(patients, codes): the totals of the codes that the fit knew, by the model's numbers."""
+        totals = stack_margins(keep_known(self.margins, self.alignment.is_usable))
+        numbers = np.concatenate(self.alignment.numbers).take(totals.indices)
+        shape = len(self.X), self.model.vocabulary.starts[-1]
+        return csr_array((totals.data, numbers, totals.indptr), shape)
+
+    @cached_property
+    def sizes(self) -> Floats:
+        """The `record_sizes` of the codes that count towards volume."""
+        if self.model.counting.volume != "known":
+            return record_sizes(self.X, self.margins)
+        if self.model.sparse:
+            return record_sizes(self.X, keep_known(self.margins, self.alignment.is_usable))
+        return record_sizes(self.known)
+
+    @cached_property
+    def loadings(self) -> Loadings:
+        """Each patient's events by phenotype, as counted."""
+        model = self.model
+        if model.sparse:
+            counted = model.counting.count(self.tensor, self.margins)
+            cells = number_parts(counted.parts, self.alignment.numbers)
+            totals = number_parts(self.margins, self.alignment.numbers)
+            return model.sparse.project(cells, totals, self.n_threads)
+        check_size(model.rank, n_patients=len(self.X))
+        counted = model.counting.count(self.aligned, margins(self.aligned, self.n_threads))
+        rows = model.layout.rows(counted)
+        return project(rows, model.padded_stack, model.rank, model.prior, model.n_threads)
+
+    @cached_property
+    def features(self) -> Features:
+        """What the head reads of each patient."""
+        head = self.model.head
+        volume = self.model.counting.volume_terms(self.sizes)
+        others = np.hstack([volume, encode_covariates(head.covariates, self.X)])
+        return Features.of(self.loadings, length_scales(self.sizes, head.length_power), others)
+
+    def features_of(self, mode: int) -> Features:
+        """Return what the head reads of each patient, or of each of X's codes in a mode."""
+        if not mode:
+            return self.features
+        events = project_mode(self.model, self.X, mode)
+        return Features.of(
+            events, None, np.zeros((len(events), len(self.model.head.other_columns)))
+        )
+
+    @cached_property
+    def scores(self) -> dict[str, Floats]:
+        """By task, (rows, outputs): the log-odds, the log hazards or the linear predictions."""
+        head = self.model.head
+        features = {mode: self.features_of(mode) for mode in {task.mode for task in head.tasks}}
+        return {task.name: head.scores(task, features[task.mode]) for task in head.tasks}
+
+    @cached_property
+    def expectations(self) -> Expectations:
+        """Each row's probability or predicted value."""
+        found = Expectations()
+        for task in self.model.head.tasks:
+            found |= task.expectations_by_key(self.scores[task.name])
+        return found
+
+
+def project_mode(model: Model, X: CountTensor, mode: int) -> Floats:
+    """Return (codes, rank): project the patients by the known codes, then all codes by them."""
+    size = model.vocabulary.parts[0][mode - 1].size
+    identity = [np.arange(n) for n in X.shape[1:]]
+    known = X
+    if X.labels is None:  # the codes past the model's are new
+        resized = [*identity[: mode - 1], np.arange(size), *identity[mode:]]
+        known = recode(
+            X, [pad(r, len(i), -1) for r, i in zip(resized, identity, strict=True)], resized
+        )
+    scoring = Scoring(model, known._with(_unpaired=None))
+    patients = scoring.loadings
+    if not (n_events := as_sparse(patients).sum()):
+        return np.zeros((X.shape[mode], model.rank))
+    if isinstance(patients, Rows):
+        events = project_codes_sparsely(X, mode, patients)
+    else:
+        places = [match.places[match.moves] for match in scoring.alignment.matches[: X.ndim - 1]]
+        labels = [code_mode.labels for code_mode in model.vocabulary.parts[0]]
+        places[mode - 1] = labels[mode - 1] = identity[mode - 1]
+        factors = [patients, *model.dense_factors[: X.ndim - 1]]
+        tensor = recode(X, places, labels)
+        events = project_codes(tensor, mode, factors, model.prior, model.dtype, model.n_threads)
+    # A code's events grow with the cohort; the head knows them at the training cohort's size.
+    return events * (model.weights.sum() / n_events)
+
+
+def as_dense(loadings: Loadings) -> Floats:
+    if not isinstance(loadings, Rows):
+        return loadings
+    check_size(loadings.n_codes, n_patients=len(loadings))
+    return loadings.matrix.toarray()
+
+
+def as_sparse(loadings: Loadings) -> csr_array:
+    return loadings.matrix if isinstance(loadings, Rows) else csr_array(loadings)
+
+
+def least_member_events(loadings: Loadings) -> Floats:
+    """Return the loading from which each patient is a member of a phenotype."""
+    if isinstance(loadings, Rows):
+        return np.full(len(loadings), MEMBER_EVENTS)
+    return np.maximum(DENSE_MEMBER_SHARE * loadings.sum(axis=1), MEMBER_EVENTS)
+
+
+def find_members(loadings: Loadings) -> csr_array:
+    """Return (patients, rank): who has each phenotype."""
+    if isinstance(loadings, Rows):
+        return loadings.matrix >= MEMBER_EVENTS
+    return csr_array(loadings >= least_member_events(loadings)[:, None])

@@ -1,0 +1,258 @@
+"""The steps of `Scoring`, in SQL: totals, volume, the projection and the head."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+import sqlglot
+
+from .._checks import check_choice
+from .._model import MAX_LOG_MEAN, NO_CODE, SCANTINESS, TRUTHS, Covariate, Head, Model, spell_truths
+from .._tables import MAX_COUNT, MISSING, UNKNOWN
+from .source import Source, add_cells
+from .text import Steps, double, identifier, literal, literals, table_name
+
+
+def write_query(model: Model, source: Source, dialect: str, with_loadings: bool) -> str:
+    """Return one SELECT. Like a saved model, it names no rare code."""
+    model = model.shareable()
+    vocabulary = model.vocabulary
+    for is_refused, reason in (
+        (not model.sparse, "its phenotypes are dense, and need a solver. Fit the default method"),
+        (any(task.mode for task in model.head.tasks), "it has a task on codes"),
+        (any(mode.codes is None for mode in vocabulary.code_modes), "its codes have no labels"),
+    ):
+        if is_refused:
+            raise ValueError(f"The model cannot be written exactly in SQL: {reason}.")
+    for mode in source.columns:
+        check_choice("A mode in columns", mode, [vocabulary.patient, *dict(vocabulary.all_codes)])
+
+    steps = Steps(dialect)
+    cells = [add_cells(steps, model, source, part) for part in range(len(vocabulary.parts))]
+    _add_totals(steps, model, cells)
+    _add_loadings(steps, model, cells)
+    _add_scores(steps, model, source)
+    columns = {vocabulary.patient: "tagited_scores.patient", **_list_predictions(model.head)}
+    joins = ""
+    if with_loadings and model.rank:
+        sums = (f"SUM(CASE phenotype WHEN {r} THEN loading END) AS l{r}" for r in range(model.rank))
+        wide = steps.add(
+            "wide", f"SELECT patient, {', '.join(sums)} FROM tagited_loadings GROUP BY patient"
+        )
+        joins = f"LEFT JOIN {wide} ON {wide}.patient = tagited_scores.patient"
+        if taken := columns.keys() & model.names:
+            raise ValueError(f"A phenotype is named like the column {min(taken)!r}: rename it.")
+        columns |= {name: f"COALESCE(l{r}, 0)" for r, name in enumerate(model.names)}
+    selected = ", ".join(f"{value} AS {identifier(name)}" for name, value in columns.items())
+    query = f"WITH {', '.join(steps)} SELECT {selected} FROM tagited_scores {joins}"
+    level = sqlglot.ErrorLevel.RAISE
+    try:
+        return sqlglot.transpile(query, write=dialect, pretty=True, unsupported_level=level)[0]
+    except sqlglot.UnsupportedError as error:
+        raise ValueError(f"The model cannot be written in {dialect}: {error}") from None
+
+
+def _add_totals(steps: Steps, model: Model, cells: list[str]) -> None:
+    """Add each patient's total for each code, and their `record_sizes`."""
+    axes = [(n, axis) for n, part in enumerate(model.vocabulary.parts) for axis in range(len(part))]
+    steps.add(
+        "totals",
+        *(
+            f"SELECT patient, {mode} AS mode, code_{axis} AS code, SUM(events) AS events "
+            f"FROM {cells[part]} WHERE code_{axis} IS NOT NULL GROUP BY patient, code_{axis}"
+            for mode, (part, axis) in enumerate(axes)
+        ),
+    )
+    by_part = defaultdict(list)
+    distinct = []
+    for mode, (part, _) in enumerate(axes):
+        by_part[part].append(f"SUM(CASE mode WHEN {mode} THEN events ELSE 0 END)")
+        distinct.append(f"SUM(CASE mode WHEN {mode} THEN 1 ELSE 0 END) AS size_{mode + 1}")
+    events = " + ".join(f"GREATEST(0, {', '.join(sums)})" for sums in by_part.values())
+    known = "WHERE code >= 0" if model.counting.volume == "known" else ""
+    steps.add(
+        "sizes",
+        f"SELECT patient, {events} AS size_0, {', '.join(distinct)} FROM tagited_totals {known} "
+        "GROUP BY patient",
+    )
+
+
+def _add_loadings(steps: Steps, model: Model, cells: list[str]) -> None:
+    """Add (patient, phenotype, loading), by the passes of `assign.hpp`."""
+    projection = model.sparse
+    assert projection
+    lifts = projection.lifts.tocoo()
+    entries = zip(*lifts.coords, lifts.data, projection.priors[lifts.col], strict=True)
+    steps.add_values("lifts", entries, listed=0, phenotype=0, lift=0.0, prior=0.0)
+    choices = steps.add("choices", *_list_choices(model, cells))
+
+    kept = "patient, part, cell, phenotype, lift, prior, events"
+    by_cell = "OVER (PARTITION BY patient, part, cell)"
+    # A cell with one choice is settled from the start.
+    shares = steps.add(
+        "shares",
+        f"SELECT {kept}, CASE COUNT(*) {by_cell} WHEN 1 THEN events ELSE 0 END AS share "
+        f"FROM {choices}",
+    )
+    others = "SUM(share) OVER (PARTITION BY patient, phenotype) - share"
+    passes = [(f"lift * ({others} + prior)", projection.step)] * projection.n_passes
+    passes[0] = passes[0][0], 1
+    passes.append((f"GREATEST(share - {projection.least_share} * MAX(share) {by_cell}, 0)", 1))
+    for number, (odds, step) in enumerate(passes):
+        odds = steps.add(f"odds_{number}", f"SELECT {kept}, share, {odds} AS odds FROM {shares}")
+        moved = f"share + {step} * (events * odds / SUM(odds) {by_cell} - share)"
+        shares = steps.add(f"shares_{number}", f"SELECT {kept}, {moved} AS share FROM {odds}")
+
+    lone = np.flatnonzero(projection.lone_codes != NO_CODE)
+    ceilings = np.where(projection.counts_repeats, MAX_COUNT, 1)
+    entries = zip(projection.lone_codes[lone], lone, ceilings[lone], strict=True)
+    lone_codes = steps.add_values("lone", entries, listed=0, phenotype=-1, most=0.0)
+    steps.add(
+        "loadings",
+        f"SELECT patient, phenotype, SUM(share) AS loading FROM {shares} "
+        f"WHERE phenotype < {model.rank} GROUP BY patient, phenotype",
+        f"SELECT patient, phenotype, LEAST(events, most) FROM tagited_totals "
+        f"JOIN {lone_codes} ON listed = code WHERE phenotype >= 0",
+    )
+
+
+def _list_choices(model: Model, cells: list[str]) -> Iterator[str]:
+    """Yield each cell's counted events, once for each phenotype that lists all its listed codes."""
+    counted = {"once": double(1), "damped": f"LN(1 + events) / {math.log(2)}", "all": "events"}
+    events = counted[model.counting.repeats]
+    separate = [-1]  # the modes that count by themselves
+    for part, table in enumerate(cells):
+        modes = np.flatnonzero(np.equal(model.vocabulary.layout.part_of_mode, part))
+        if len(modes) == 1 or model.counting.splits(part):
+            separate += modes.tolist()
+            continue
+        axes = range(len(modes))
+        listed = (
+            f"CASE WHEN code_{n} IN (SELECT listed FROM tagited_lifts WHERE lift > 0) "
+            f"THEN code_{n} END AS listed_{n}"
+            for n in axes
+        )
+        order = ", ".join(f"code_{n}" for n in axes)
+        joins = (
+            f"LEFT JOIN tagited_lifts AS l{n} ON l{n}.listed = listed_{n} "
+            f"AND l{n}.phenotype = lead.phenotype AND l{n}.lift > 0"
+            for n in axes
+        )
+        yield (
+            f"SELECT patient, {part} AS part, cell, lead.phenotype, lead.prior, "
+            f"{events} AS events, "
+            f"{' * '.join(f'COALESCE(l{n}.lift, 1)' for n in axes)} AS lift "
+            f"FROM (SELECT patient, events, {', '.join(listed)}, "
+            f"ROW_NUMBER() OVER (PARTITION BY patient ORDER BY {order}) AS cell FROM {table}) AS c "
+            "JOIN tagited_lifts AS lead ON lead.lift > 0 "
+            f"AND lead.listed = COALESCE({', '.join(f'listed_{n}' for n in axes)}) "
+            f"{' '.join(joins)} "
+            f"WHERE {' AND '.join(f'(listed_{n} IS NULL OR l{n}.lift > 0)' for n in axes)}"
+        )
+    yield (
+        f"SELECT patient, -1 AS part, code AS cell, phenotype, prior, {events} AS events, lift "
+        "FROM tagited_totals JOIN tagited_lifts ON listed = code "
+        f"WHERE lift > 0 AND mode IN {literals(separate)}"
+    )
+
+
+def _add_scores(steps: Steps, model: Model, source: Source) -> None:
+    """Add (patient, score_0, ...): each output's linear predictor."""
+    head = model.head
+    outputs = range(len(head.outputs))
+    rows = ((r, *coef) for r, coef in enumerate(head.coef.T[: model.rank]))
+    steps.add_values("coef", rows, numbered=-1, **{f"coef_{k}": 0.0 for k in outputs})
+    sums = ", ".join(f"SUM(coef_{k} * LN(1 + loading)) AS effect_{k}" for k in outputs)
+    steps.add(
+        "effects",
+        f"SELECT patient, {sums} FROM tagited_loadings "
+        "JOIN tagited_coef ON numbered = phenotype GROUP BY patient",
+    )
+
+    patient = source.column(model.vocabulary.patient)
+    patients = steps.add(
+        "patients",
+        f"SELECT DISTINCT {patient} AS patient FROM {table_name(source.table)} "
+        f"WHERE {patient} IS NOT NULL",
+    )
+    joined = ["tagited_sizes", "tagited_effects"]
+    if head.covariates:
+        values = (
+            f"MAX({source.text(covariate.name, MISSING if covariate.categories else UNKNOWN)}) "
+            f"AS covariate_{n}"
+            for n, covariate in enumerate(head.covariates)
+        )
+        table = table_name(source.covariate_table or source.table)
+        select = f"SELECT {patient} AS patient, {', '.join(values)} FROM {table} GROUP BY {patient}"
+        joined.append(steps.add("covariates", select))
+
+    sizes = [double(f"COALESCE(size_{n}, 0)") for n in range(len(model.factors) + 1)]
+    features = [f"LN(1 + {size})" for size in sizes]
+    features.append(f"{SCANTINESS} / (1 + {sizes[0]})")
+    features += [f"SQRT(1 + {size})" for size in sizes[1:]]
+    for n, covariate in enumerate(head.covariates):
+        features += _encode(covariate, f"covariate_{n}")
+    scale = f"POWER(1 + {' + '.join(sizes[1:])}, {-head.length_power})"
+    scores = []
+    for k in outputs:
+        terms = map("{!r} * ({})".format, head.coef[k, model.rank :].tolist(), features)
+        total = _add_up([literal(head.intercept[k]), f"{scale} * COALESCE(effect_{k}, 0)", *terms])
+        scores.append(f"{total} AS score_{k}")
+    joins = (f"LEFT JOIN {table} ON {table}.patient = {patients}.patient" for table in joined)
+    steps.add(
+        "scores",
+        f"SELECT {patients}.patient, {', '.join(scores)} FROM {patients} {' '.join(joins)}",
+    )
+
+
+def _encode(covariate: Covariate, text: str) -> list[str]:
+    """Return the features of `Covariate.encode`."""
+    if covariate.categories is None:
+        value = double(
+            f"CASE LOWER({text}) WHEN 'true' THEN '1' WHEN 'false' THEN '0' ELSE {text} END"
+        )
+        value = f"COALESCE({value}, {covariate.mean})"
+        least, most = covariate.accepted_range
+        low, high = covariate.training_range
+        outside = f"WHEN {value} < {least} THEN {low} WHEN {value} > {most} THEN {high}"
+        features = [f"(CASE {outside} ELSE {value} END - {covariate.mean}) / {covariate.scale}"]
+    else:
+        features = []
+        for category in spell_truths(covariate.categories):
+            spellings = [category, *(word for word in TRUTHS if TRUTHS[word] == category)]
+            spellings += [f"{category}.0"] * category.isdecimal()
+            options = ", ".join(f"UPPER({literal(spelling)})" for spelling in spellings)
+            features.append(f"CASE WHEN UPPER({text}) IN ({options}) THEN 1 ELSE 0 END")
+    return features + [f"CASE WHEN {text} IS NULL THEN 1 ELSE 0 END"] * covariate.flags_missing
+
+
+def _list_predictions(head: Head) -> dict[str, str]:
+    """Return the SQL of `FittedTask.expectations`, by the name of its column."""
+    # PostgreSQL refuses an exponential that overflows or underflows.
+    growths = [
+        f"EXP(LEAST(GREATEST(score_{k}, {-MAX_LOG_MEAN}), {MAX_LOG_MEAN}))"
+        for k in range(len(head.outputs))
+    ]
+    chances = [f"{growth} / (1 + {growth})" for growth in growths]
+    columns = {}
+    for k, output in enumerate(head.outputs):
+        task = output.task
+        value = f"score_{k}" if task.loss == "quadratic" else growths[k]
+        if task.baseline:
+            value = f"1 - EXP(-LEAST({value} * {task.baseline.at(task.horizon or 0)}, 700))"
+        elif len(task.outputs) > 1:
+            rivals = [chances[j] for j, other in enumerate(head.outputs) if other.task is task]
+            value = f"{chances[k]} / {_add_up(rivals)}"
+        elif task.classes:
+            value = chances[k]
+        columns["score" if len(head.outputs) == 1 else f"score: {output.name}"] = value
+        if task.is_logged:
+            columns[f"typical({task.name})"] = f"GREATEST({growths[k]} - 1, 0)"
+    return columns
+
+
+def _add_up(terms: list[str]) -> str:
+    """Add in a balanced tree, as SQLite limits the depth of an expression."""
+    half = len(terms) // 2
+    return f"({_add_up(terms[:half])} + {_add_up(terms[half:])})" if half else terms[0]

@@ -1,0 +1,161 @@
+"""From a warehouse's table to each patient's cells, with their codes numbered as in the model."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import compress, product
+from typing import Any
+
+from .._model import CodeMode, Model
+from .._tables import (
+    ICD_9,
+    MARKS,
+    UNKNOWN,
+    CodeIndex,
+    Flags,
+    is_concept_column,
+    likeness,
+    listed,
+    split_code,
+    texts,
+)
+from .text import Steps, double, identifier, literal, literals, table_name
+
+ICD_9_CAUSES = [f"E{number:03}" for number in (*range(31), *range(800, 1000))]
+
+
+@dataclass(frozen=True)
+class Source:
+    """The arguments of `to_sql` that describe the tables."""
+
+    table: str
+    covariate_table: str | None
+    columns: Mapping[str, Any]
+    count: str | None
+    missing: Sequence[str]
+
+    def column(self, name: str) -> str:
+        return identifier(self.columns.get(name, name))
+
+    def text(self, column: str, empty: Iterable[str]) -> str:
+        """Return a column's trimmed text, or NULL if that stands for an empty cell."""
+        text = f"TRIM(CAST({identifier(column)} AS TEXT))"
+        return (
+            f"CASE WHEN {text} NOT IN {literals(sorted({*empty, *self.missing}))} THEN {text} END"
+        )
+
+    def list_slots(self, mode: str) -> list[tuple[str, str]]:
+        """Return the code and its count, for each column that feeds a mode."""
+        given = self.columns.get(mode, mode)
+        if isinstance(given, Flags):
+            return [(literal(name), self._read_flag(name, given)) for name in listed(given.columns)]
+        empty = {"", r"\N"} if len(listed(given)) == 1 else UNKNOWN
+        return [
+            (self.text(name, {*UNKNOWN, "0"} if is_concept_column(name) else empty), "1")
+            for name in listed(given)
+        ]
+
+    def _read_flag(self, column: str, flags: Flags) -> str:
+        yes = compress(MARKS, MARKS.values()) if flags.yes is None else listed(flags.yes)
+        spellings = [likeness(mark) + ending for mark in yes for ending in ("", ".0")]
+        text = f"LOWER({self.text(column, UNKNOWN)})"
+        count = double(text) if flags.counted and flags.yes is None else 0
+        return (
+            f"CASE WHEN {text} IN {literals(spellings)} THEN 1 "
+            f"WHEN {text} IN {literals(MARKS)} THEN 0 ELSE {count} END"
+        )
+
+
+def add_cells(steps: Steps, model: Model, source: Source, part: int) -> str:
+    """Add (patient, code_0, ..., events). An unknown code is negative, and a lacking one NULL."""
+    vocabulary = model.vocabulary
+    modes = vocabulary.parts[part]
+    slots = [source.list_slots(mode.name) for mode in modes]
+    if len(modes) > 1 and max(map(len, slots)) > 1:
+        raise ValueError("SQL cannot link several columns of one mode to another mode's.")
+    count = vocabulary.count_columns[part] if source.count is None else source.count
+    if count is None and not vocabulary.counts_rows[part]:
+        count = "count"
+    selects = []
+    for row in product(*slots):
+        codes = ", ".join(f"{code} AS raw_{axis}" for axis, (code, _) in enumerate(row))
+        events = f"{double(identifier(count) if count else 1)} * {row[0][1]}"
+        selects.append(
+            f"SELECT {source.column(vocabulary.patient)} AS patient, {codes}, {events} AS events "
+            f"FROM {table_name(source.table)}"
+        )
+    rows = steps.add(f"rows_{part}", *selects)
+    numbers = [f"mode_{axis}.number" for axis in range(len(modes))]
+    joins = [
+        "LEFT JOIN "
+        f"{_add_numbers(steps, model, mode, f'SELECT DISTINCT raw_{axis} AS raw FROM {rows}')} "
+        f"AS mode_{axis} ON mode_{axis}.raw = raw_{axis}"
+        for axis, mode in enumerate(modes)
+    ]
+    codes = ", ".join(f"{number} AS code_{axis}" for axis, number in enumerate(numbers))
+    return steps.add(
+        f"cells_{part}",
+        f"SELECT patient, {codes}, SUM(events) AS events FROM {rows} {' '.join(joins)} "
+        f"WHERE events > 0 GROUP BY patient, {', '.join(numbers)}",
+    )
+
+
+def _add_numbers(steps: Steps, model: Model, mode: CodeMode, distinct: str) -> str:
+    """Add (raw, number): each spelling in the table, rolled up and looked up."""
+    position = model.vocabulary.code_modes.index(mode)
+    name = f"mode_{position}"
+    system = mode.system
+    code = _standardise("raw", system) if system else "raw"
+    codes = steps.add(f"{name}_codes", f"SELECT raw, {code} AS code FROM ({distinct}) AS spellings")
+    for step, rule in enumerate(mode.rollup):
+        if isinstance(rule, int):
+            select = f"SELECT raw, {_cut(rule, system, mode)} AS code FROM {codes}"
+        else:
+            groups = ((code, group or "") for code, group in rule.items())
+            lookup = _add_lookup(steps, f"{name}_map_{step}", dict(groups), "", system)
+            select = (
+                f"SELECT raw, NULLIF(COALESCE(meaning, code), '') AS code FROM {codes} {lookup}"
+            )
+            system = None
+        codes = steps.add(f"{name}_groups_{step}", select)
+    numbered = enumerate(texts(mode.labels), model.vocabulary.starts[position])
+    known = {code: number for number, code in compress(numbered, model.usable[position])}
+    lookup = _add_lookup(steps, f"{name}_known", known, -1, system)
+    return steps.add(
+        name,
+        "SELECT raw, COALESCE(meaning, -DENSE_RANK() OVER (ORDER BY code)) AS number "
+        f"FROM {codes} {lookup} WHERE code IS NOT NULL",
+    )
+
+
+def _add_lookup(
+    steps: Steps, name: str, meanings: Mapping[str, Any], blank: Any, system: str | None
+) -> str:
+    """Add a table of meanings, and return its join on `code`: in any case, unless case matters."""
+    if system:
+        meanings = {"".join(split_code(code, system) or code): meanings[code] for code in meanings}
+    table = steps.add_values(name, meanings.items(), spelling="", meaning=blank)
+    if len(set(map(str.upper, meanings))) < len(meanings) or CodeIndex(meanings).uses_case:
+        return f"LEFT JOIN {table} ON spelling = code"
+    return f"LEFT JOIN {table} ON UPPER(spelling) = UPPER(code)"
+
+
+def _standardise(code: str, system: str) -> str:
+    """Return an ICD code in capitals, without its point, and with any zeros that ICD-9's lost."""
+    plain = f"UPPER(REPLACE({code}, '.', ''))"
+    if system != ICD_9:
+        return plain
+    zeros = f"CASE STR_POSITION({code} || '.', '.') WHEN 2 THEN '00' WHEN 3 THEN '0' ELSE '' END"
+    is_number = f"SUBSTRING({code}, 1, 1) IN {literals('0123456789')}"
+    return f"CASE WHEN {is_number} THEN {zeros} ELSE '' END || {plain}"
+
+
+def _cut(length: int, system: str | None, mode: CodeMode) -> str:
+    """Return a prefix of `code`. That of an ICD-9 cause of injury is one longer."""
+    longer = []
+    if system == ICD_9:
+        longer = ICD_9_CAUSES
+    elif not system and length == 3:  # the model's codes say if E876 is ICD-10's E87
+        known = set(map(str.upper, texts(mode.labels)))
+        longer = [code for code in ICD_9_CAUSES if code in known or code[:3] not in known]
+    extra = f"CASE WHEN UPPER(SUBSTRING(code, 1, 4)) IN {literals(['', *longer])} THEN 1 ELSE 0 END"
+    return f"TRIM(SUBSTRING(code, 1, {length} + {extra}))"

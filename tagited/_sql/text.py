@@ -1,0 +1,57 @@
+"""Pieces of SQL, in SQLGlot's own dialect. Users' text enters a query only through these."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from sqlglot import exp
+
+
+def identifier(name: str) -> str:
+    return exp.to_identifier(name, quoted=True).sql()
+
+
+def table_name(name: str) -> str:
+    """A point parts a schema from its table."""
+    return ".".join(map(identifier, name.split(".")))
+
+
+def literal(value: Any) -> str:
+    if isinstance(value, str):
+        return exp.Literal.string(value).sql()
+    return "NULL" if value is None else repr(np.asarray(value).item())
+
+
+def literals(values: Iterable[Any]) -> str:
+    return f"({', '.join(map(literal, values))})"
+
+
+def double(expression: Any) -> str:
+    return f"CAST({expression} AS DOUBLE)"
+
+
+class Steps(list[str]):
+    """The common table expressions of a query, in order."""
+
+    def __init__(self, dialect: str) -> None:
+        self.dialect = dialect
+
+    def add(self, name: str, *selects: str) -> str:
+        """Add the union of some SELECTs, and return its name."""
+        self.append(f"tagited_{name} AS ({' UNION ALL '.join(selects)})")
+        return f"tagited_{name}"
+
+    def add_values(self, name: str, rows: Iterable[Iterable[Any]], **blank: Any) -> str:
+        """Add a table of constants. `blank` names the columns, and gives a row that joins none."""
+        values = ", ".join(map(literals, [blank.values(), *rows]))
+        columns = (
+            f"{double(column)} AS {column}" if isinstance(value, float) else column
+            for column, value in blank.items()
+        )
+        table = f"tagited_{name}_values"
+        heading = f"{table}({', '.join(blank)})"
+        if self.dialect == "sqlite":  # It can name the columns of VALUES only in this way.
+            self.append(f"{heading} AS (VALUES {values})")
+        else:
+            table = f"(VALUES {values}) AS {heading}"
+        return self.add(name, f"SELECT {', '.join(columns)} FROM {table}")

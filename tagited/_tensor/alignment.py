@@ -1,0 +1,58 @@
+"""Lining up the rows of a user's table with a tensor's patients, or with one mode's codes."""
+
+from typing import Any
+
+import numpy as np
+
+from .._tables import (
+    LOST_DIGITS,
+    LOST_DIGITS_ADVICE,
+    checked_labels,
+    clean_texts,
+    count_shared,
+    ids_in_index,
+    matching_codes,
+    matching_ids,
+    name_key,
+    read_keys,
+    texts,
+)
+from .._types import Integers
+from .storage import Storage
+
+
+def pop_ids(X: Storage, table: Any, columns: dict[str, Any], mode: int = 0) -> Any:
+    """Return the ids that come with a table: one of its `columns`, a pandas index, or None."""
+    name = X.modes[mode]
+    for column in columns:
+        if name_key(column) == name_key(name):
+            return columns.pop(column)
+    if X.labels is not None and (mode or X._origin.has_ids):
+        return ids_in_index(table, X.labels[mode], name)
+    index = getattr(table, "index", None)
+    return np.asarray(index) if getattr(index, "name", None) == name else None
+
+
+def match_rows(
+    X: Storage, ids: Any, source: str, mode: int = 0, must_share: bool = True
+) -> Integers:
+    """Return where each of a mode's labels stands among the ids of another table, or -1."""
+    name = X.modes[mode]
+    ids = texts(ids)
+    labels = texts(X._code_labels[mode - 1] if mode else X.ids)
+    if labels == ids:
+        return np.arange(len(ids))
+    if X.labels is None:
+        raise ValueError(f"{source} cannot be joined by id: the tensor has no labels.")
+    keys, reasons = read_keys(clean_texts(ids), name, "code" if mode else "id")
+    if (reasons == LOST_DIGITS).any():
+        raise ValueError(f"{source}: {ids[reasons.argmin()]} {LOST_DIGITS_ADVICE}.")
+    present = np.flatnonzero(reasons == 0)
+    keys = checked_labels([keys[i] for i in present], len(present), name).tolist()
+    if mode:
+        rows = matching_codes(labels, keys, X._origin.systems.get(name))
+    else:
+        rows = matching_ids(labels, keys, source)
+    if must_share:
+        count_shared(labels, keys, rows, source)
+    return np.append(present, -1)[rows]

@@ -1,0 +1,185 @@
+"""Operations on tensors. Each returns a new tensor, which may share arrays with the old."""
+
+from collections.abc import Iterable, Sequence
+from itertools import chain, islice
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array, hstack
+
+from .. import _kernels as kernels
+from .._tables import pad, positions_of, sorted_keys, take_or_missing
+from .._types import Floats, Integers, Mask
+from .storage import BLANK, Storage, Tensor
+
+
+def join_parts(parts: Sequence[Tensor]) -> Tensor:
+    """Return the first tensor with the others, whose rows are the same patients, as its parts."""
+    sides = tuple(side._with(_sides=(), covariates={}) for side in parts[1:])
+    return parts[0]._with(_sides=sides)
+
+
+def code_axes(X: Tensor) -> list[tuple[Tensor, int]]:
+    """Return the part and the axis of each code mode."""
+    return [(part, axis) for part in X.parts for axis in range(1, part.ndim)]
+
+
+def margin(part: Tensor, axis: int, n_threads: int = 1) -> Tensor:
+    """Return the matrix of each patient's total for each code of one mode."""
+    size = part.shape[axis]
+    matrix = part._with(
+        shape=(len(part), size),
+        modes=(part.modes[0], part.modes[axis]),
+        labels=part.labels and (part.ids, part.labels[axis]),
+        _sides=(),
+        _unpaired=None,
+        _has_blanks=False,
+    )
+    if part.ndim > 2:
+        totals = kernels.totals_by_code(part._rows, axis - 1, size, n_threads)
+        matrix = matrix._with_entries(np.diff(totals.indptr), totals.codes, totals.counts)
+    return keep_entries(matrix, matrix.codes[:, 0] < size - 1) if part._has_blanks else matrix
+
+
+def margins(X: Tensor, n_threads: int = 1) -> list[Tensor]:
+    """Return the `margin` of each code mode of each part."""
+    return [margin(part, axis, n_threads) for part, axis in code_axes(X)]
+
+
+def stack_margins(matrices: Sequence[Storage], X: Storage | None = None) -> csr_array:
+    """Return margins side by side: all their codes, or those that X had before a merge."""
+    blocks = [matrix._rows.matrix for matrix in matrices]
+    for mode, (part, axis) in enumerate(() if X is None else code_axes(X)):
+        if blocks[mode].shape[1] > part.shape[axis]:
+            blocks[mode] = blocks[mode][:, : part.shape[axis]]
+    return hstack(blocks, format="csr")
+
+
+def take_rows(X: Tensor, rows: Integers, ids: Any) -> Tensor:
+    """Gather patients. Row -1 is one of whom nothing is known."""
+    starts = X.indptr[rows]
+    lengths = np.where(rows < 0, 0, X.indptr[rows + 1] - starts)
+    shifts = starts - (lengths.cumsum() - lengths)
+    if len(rows) and not np.ptp(shifts):  # one run of entries, which need not be copied
+        run = slice(shifts[0], shifts[0] + lengths.sum())
+        tensor = X._with_entries(lengths, X.codes[run], X.counts[run])
+    else:
+        entries = shifts.repeat(lengths) + np.arange(lengths.sum())
+        tensor = X._with_entries(lengths, X.codes.take(entries, axis=0), X.counts[entries])
+    return tensor._with(
+        shape=(len(rows), *X.shape[1:]),
+        labels=X.labels and (ids, *X.labels[1:]),
+        covariates={name: take_or_missing(column, rows) for name, column in X.covariates.items()},
+        _sides=tuple(take_rows(side, rows, ids) for side in X._sides),
+        _unpaired=None if X._unpaired is None else take_rows(X._unpaired, rows, ids),
+    )
+
+
+def keep_entries(part: Tensor, is_kept: Mask) -> Tensor:
+    if is_kept.all():
+        return part
+    lengths = part._rows.sums_by_row(is_kept).astype(np.int64)
+    return part._with_entries(lengths, part.codes.compress(is_kept, axis=0), part.counts[is_kept])
+
+
+def recount(part: Tensor, counts: Floats) -> Tensor:
+    """Give each entry another count, and drop those that get 0."""
+    return keep_entries(part._with(counts=counts), counts > 0)
+
+
+def recode(part: Tensor, places: Sequence[NDArray], labels: Sequence[NDArray]) -> Tensor:
+    """Move each mode's codes to their places among new labels. Place -1 drops a code's events."""
+    if all(np.array_equal(place, np.arange(len(place))) for place in places):
+        return _relabel(part, labels)
+    coords = part.coords
+    for axis, place in enumerate(places, 1):
+        coords[:, axis] = place.astype(np.int32)[coords[:, axis]]
+    is_kept = (coords >= 0).all(axis=1)
+    return _relabel(part, labels)._with_coords(coords[is_kept], part.counts[is_kept])
+
+
+def regroup(part: Tensor, groups: Sequence[Iterable[str]]) -> Tensor:
+    """Give each mode's codes new labels, which come out sorted. Codes with the same one add up."""
+    labels = [sorted_keys(set(names)) for names in groups]
+    return recode(part, list(map(positions_of, groups, labels)), labels)
+
+
+def find_usable_entries(part: Storage, usable: Sequence[Mask]) -> Mask:
+    """Find the entries whose codes are all usable. A code past the end of its mask is not."""
+    is_usable = np.ones(part.nnz, bool)
+    for mask, codes, size in zip(usable, part.codes.T, part.shape[1:], strict=True):
+        mask = pad(mask, size, False)
+        mask[-1:] |= part._has_blanks
+        if not mask.all():
+            is_usable &= mask.take(codes)
+    return is_usable
+
+
+def split_by_part(X: Storage, by_mode: Iterable[Any]) -> list[list]:
+    """Turn a list with an item for each code mode into one list for each part."""
+    items = iter(by_mode)
+    return [list(islice(items, part.ndim - 1)) for part in X.parts]
+
+
+def restrict(X: Tensor, usable: Sequence[Mask]) -> Tensor:
+    """Keep the events whose codes are all usable, by a mask for each code mode."""
+    masks = map(find_usable_entries, X.parts, split_by_part(X, usable))
+    return join_parts(list(map(keep_entries, X.parts, masks)))
+
+
+def narrow(X: Tensor, usable: Sequence[Mask]) -> Tensor:
+    """Restrict X to the usable codes, and number only those."""
+    return join_parts(list(map(_drop_codes, restrict(X, usable).parts, split_by_part(X, usable))))
+
+
+def drop_unused_codes(part: Tensor) -> Tensor:
+    used = [np.zeros(size, bool) for size in part.shape[1:]]
+    for mask, codes in zip(used, part.codes.T, strict=True):
+        mask[codes] = True
+    return _drop_codes(part, used)
+
+
+def split_unpaired(part: Tensor) -> Tensor:
+    """Set aside the entries with a BLANK label, which are no cells of the tensor."""
+    is_code = [labels != BLANK for labels in part._code_labels]
+    if all(map(np.all, is_code)):
+        return part
+    has_code = np.array(list(map(np.take, is_code, part.codes.T)))
+    is_paired: Any = has_code.all(axis=0)
+    unpaired = keep_entries(part, has_code.any(axis=0) & ~is_paired)
+    paired = drop_unused_codes(keep_entries(part, is_paired))
+    return paired._with(_unpaired=unpaired if unpaired.nnz else None)
+
+
+def merge_unpaired(X: Tensor) -> Tensor:
+    """Bring back the events that lack a code. New labels follow X's own, and BLANK comes last."""
+    return join_parts(list(map(_merge_unpaired, X.parts)))
+
+
+def _merge_unpaired(part: Tensor) -> Tensor:
+    if (unpaired := part._unpaired) is None or not unpaired.nnz:
+        return part
+    labels = [
+        np.array([*dict.fromkeys(filter(None, chain(*both))), BLANK], object)
+        for both in zip(part._code_labels, unpaired._code_labels, strict=True)
+    ]
+    unpaired = recode(unpaired, list(map(positions_of, unpaired._code_labels, labels)), labels)
+    coords = np.vstack([part.coords, unpaired.coords])
+    merged = _relabel(part, labels)._with_coords(coords, np.append(part.counts, unpaired.counts))
+    return merged._with(_unpaired=None, _has_blanks=True)
+
+
+def _relabel(part: Tensor, labels: Sequence[NDArray]) -> Tensor:
+    return part._with(
+        shape=(len(part), *map(len, labels)), labels=part.labels and (part.ids, *labels)
+    )
+
+
+def _drop_codes(part: Tensor, kept: Sequence[Mask]) -> Tensor:
+    """Renumber the codes that are kept. No entry may have another."""
+    if all(map(np.all, kept)):
+        return part
+    places = [mask.cumsum(dtype=np.int32) - 1 for mask in kept]
+    codes = np.column_stack(list(map(np.take, places, part.codes.T)))
+    return _relabel(part._with(codes=codes), list(map(np.compress, kept, part._code_labels)))

@@ -1,0 +1,139 @@
+"""How a tensor's entries are stored: patient by patient, as in a CSR matrix."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import reduce
+from itertools import accumulate
+from typing import Any, Self, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._kernels import Rows
+from .._tables import Labelled, Rule, positions_of
+from .._types import Floats, Integers
+from .entries import canonical_entries
+
+BLANK = ""  # the label of a code that an event lacks
+
+
+@dataclass(frozen=True)
+class Origin:
+    """How a tensor was made, which a model must know to read new patients in the same way."""
+
+    rollups: Mapping[str, tuple[Rule, ...]] | None = None  # by mode; None unless a reader made it
+    count: str | None = None  # the column that was added up; "" if one was passed over on purpose
+    counts_rows: bool = False  # whether each row of a table of events counted once
+    dropped_share: float = 0.0  # of the table's events: those whose codes were left out
+    columns: Mapping[str, list[str]] = field(default_factory=dict)  # by mode, if not its namesake
+    is_wide: bool = False  # from a frame with a column per code
+    has_ids: bool = True  # if not, the patients' labels are only row numbers
+    systems: Mapping[str, str] = field(default_factory=dict)  # by mode, where the user stated one
+    labelled: Mapping[str, list[Labelled]] = field(default_factory=dict)  # by mode, from Stata
+    is_verbatim: bool = False  # whether the user vouched for each code as it is spelled
+
+
+class Storage:
+    """The data of a CountTensor. Patient p has the entries indptr[p]:indptr[p + 1]."""
+
+    shape: tuple[int, ...]
+    modes: tuple[str, ...]
+    labels: tuple[NDArray, ...] | None
+    covariates: dict[str, NDArray]
+    indptr: NDArray[np.int64]
+    codes: NDArray[np.int32]  # (nnz, order - 1), sorted within each patient
+    counts: Floats
+    _origin = Origin()
+    _sides: tuple[Self, ...] = ()  # the other parts
+    _unpaired: Self | None = None  # the events that lack a code, over labels of their own
+    _has_blanks = False  # whether those are among the entries, with each mode's last code as BLANK
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def nnz(self) -> int:
+        return len(self.counts)
+
+    @property
+    def parts(self) -> tuple[Self, ...]:
+        """This tensor, and then those that share its patients."""
+        return (self, *self._sides)
+
+    @property
+    def side(self) -> Self | None:
+        """The second part, if there is one."""
+        return self._sides[0] if self._sides else None
+
+    @property
+    def all_modes(self) -> list[str]:
+        """The patient's mode, and then the code modes of all the parts."""
+        return [self.modes[0], *(mode for part in self.parts for mode in part.modes[1:])]
+
+    @property
+    def ids(self) -> NDArray:
+        """The patients' labels, or their positions if the tensor has no labels."""
+        return np.arange(len(self)) if self.labels is None else self.labels[0]
+
+    @property
+    def coords(self) -> NDArray[np.int32]:
+        """The sorted indices, of shape (nnz, order)."""
+        return np.column_stack([self._entry_rows, self.codes])
+
+    @property
+    def events(self) -> Floats:
+        """Each patient's total count."""
+        return self._rows.sums_by_row(self.counts)
+
+    @property
+    def all_events(self) -> Floats:
+        """Each patient's total count over all the parts."""
+        return reduce(np.add, [part.events for part in self.parts])
+
+    @property
+    def _entry_rows(self) -> Integers:
+        return np.repeat(np.arange(len(self), dtype=np.int32), np.diff(self.indptr))
+
+    @property
+    def _persons(self) -> Integers:
+        """A number for each row, which is the same for rows that have the same id."""
+        if self.labels is None or len(set(self.ids.tolist())) == len(self):
+            return np.arange(len(self))
+        return positions_of(self.ids, self.ids)
+
+    @property
+    def _code_labels(self) -> tuple[NDArray, ...]:
+        return self.labels[1:] if self.labels else tuple(map(np.arange, self.shape[1:]))
+
+    @property
+    def _rows(self) -> Rows:
+        """The entries as the kernels take them, with the code modes end to end."""
+        *offsets, n_codes = accumulate(self.shape[1:], initial=0)
+        return Rows(self.indptr, self.codes, self.counts, np.array(offsets, np.int64), n_codes)
+
+    def _with(self, **attributes: Any) -> Self:
+        """Return a shallow copy with some attributes replaced."""
+        tensor = object.__new__(type(self))
+        vars(tensor).update(vars(self), **attributes)
+        return tensor
+
+    def _with_entries(self, lengths: NDArray, codes: NDArray, counts: NDArray) -> Self:
+        """Return a copy with sorted entries, of which each patient has `lengths`."""
+        indptr = np.append(0, lengths.cumsum())
+        codes = np.ascontiguousarray(codes)
+        for array in (indptr, codes, counts):
+            array.flags.writeable = False
+        return self._with(indptr=indptr, codes=codes, counts=counts)
+
+    def _with_coords(self, coords: NDArray, counts: NDArray) -> Self:
+        """Return a copy with entries that may be out of order, repeated or zero."""
+        coords, counts = canonical_entries(coords, counts)
+        lengths = np.bincount(coords[:, 0], minlength=len(self))
+        return self._with_entries(lengths, coords[:, 1:], counts)
+
+
+Tensor = TypeVar("Tensor", bound=Storage)
