@@ -20,7 +20,10 @@ CHECKED = os.environ.get("TAGITED_CHECKED") == "1"
 STABLE_ABI = not sysconfig.get_config_var("Py_GIL_DISABLED")
 
 if sys.platform == "win32":
-    compile_flags, link_flags = ["/O2", "/std:c++17", *(["/openmp"] if OPENMP else [])], []
+    compile_flags, link_flags = (
+        ["/O2", "/std:c++17", "/permissive-", *(["/openmp"] if OPENMP else [])],
+        [],
+    )
     avx2_flags = ["/arch:AVX2"]
 else:
     compile_flags = ["-O3", "-g0", "-std=c++17", "-fno-math-errno"]

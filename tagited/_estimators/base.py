@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
-from scipy.sparse import csr_array, issparse
+from scipy.sparse import csr_array
 from sklearn import get_config
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
@@ -121,8 +121,8 @@ class Estimator(TransformerMixin, BaseEstimator):
         loadings = self._training_loadings
         if loadings is None:
             return [np.empty((0, self.n_components_)), *codes]
-        check_size(self.n_components_, n_patients=loadings.shape[0])
-        patients = split_scale(loadings.toarray() if issparse(loadings) else loadings)[1]
+        check_size(self.n_components_, n_patients=self.model_.record.n_patients)
+        patients = split_scale(loadings())[1]
         patients.flags.writeable = False
         return [patients, *codes]
 

@@ -1,6 +1,6 @@
 """The compiled kernels. They trust their input: they neither validate nor print."""
 
-from ._design import gram, matvec, rmatvec, sampled_gram
+from ._design import gram, matvec, mirror, rmatvec, sampled_gram
 from ._dispatch import describe_build, one_blas_thread, thread_count
 from ._margins import distinct_codes, multiplicities, totals_by_code
 from ._passes import (
@@ -15,6 +15,7 @@ from ._passes import (
 )
 from ._phenotypes import (
     NumberedRows,
+    PairIndex,
     SparseTable,
     cooccurrence,
     entry_events,

@@ -27,15 +27,22 @@ def rmatvec(rows: Rows, vector: NDArray, n_threads: int, is_squared: bool = Fals
     return total[:, 0]
 
 
-def gram(rows: Rows, weights: NDArray, n_threads: int) -> Floats:
-    """Return Aᵀ diag(weights) A. Each row's codes must be in order."""
-    lower = np.zeros((rows.n_codes, rows.n_codes))
+def gram(rows: Rows, weights: NDArray, n_threads: int, n_spare: int = 0) -> Floats:
+    """Return the lower triangle of Aᵀ diag(weights) A, with some spare rows and columns of zeros.
+
+    Each row's codes must be in order.
+    """
+    size = rows.n_codes + n_spare
+    lower = np.zeros((size, size))
     weights = np.ascontiguousarray(weights)
     for wave in waves(rows.fine_bounds, n_threads):
         compiled.design.gram(rows, weights, lower, wave[0], wave[-1], n_threads)
-    total = lower + lower.T
-    np.fill_diagonal(total, lower.diagonal())
-    return total
+    return lower
+
+
+def mirror(lower: NDArray) -> Floats:
+    """Return the symmetric matrix with this lower triangle."""
+    return np.where(np.tri(len(lower), dtype=bool), lower, lower.T)
 
 
 def sampled_gram(

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -51,17 +52,35 @@ def entry_events(parts: Sequence[NumberedRows], table: SparseTable, n_threads: i
     return total[:, 0]
 
 
-def cooccurrence(by_row: Rows, by_code: Rows, codes: range, n_threads: int) -> Rows:
-    """Return these codes' rows of TᵀT, above its diagonal, from T and Tᵀ."""
-    lengths = np.zeros(by_row.n_codes, np.int64)
-    least_work = max(MIN_BLOCK_WORK, by_row.n_codes)  # a block zeroes a sum for each code
-    starts = by_code.indptr[codes.start : codes.stop + 1]
+class PairIndex(NamedTuple):
+    """A matrix with positive values, and where each of its codes stands."""
+
+    codes: NDArray[np.int32]  # row by row, in order; each row's last has its bits inverted
+    values: NDArray[np.float32]
+    starts: NDArray[np.int64]  # (codes + 1,), in `positions`
+    positions: NDArray[np.uint32]  # of the entries, code by code
+
+    @classmethod
+    def of(cls, rows: Rows) -> Self:
+        codes = rows.codes[:, 0].copy()
+        codes[rows.indptr[1:][np.diff(rows.indptr) > 0] - 1] ^= -1
+        by_code = rows.with_counts(np.arange(len(codes), dtype=np.uint32)).matrix.tocsc()
+        values = np.maximum(rows.counts.astype(np.float32), np.finfo(np.float32).tiny)
+        return cls(codes, values, by_code.indptr.astype(np.int64), by_code.data)
+
+
+def cooccurrence(indexes: Sequence[PairIndex], codes: range, n_threads: int) -> Rows:
+    """Return these codes' rows of TᵀT above its diagonal, where T stacks the indexed matrices."""
+    n_codes = len(indexes[0].starts) - 1
+    lengths = np.zeros(n_codes, np.int64)
+    starts = np.sum([index.starts[codes.start : codes.stop + 1] for index in indexes], axis=0)
+    least_work = max(MIN_BLOCK_WORK, n_codes // 4)  # a block zeroes a sum for each code
     bounds = codes.start + split_work(starts - starts[0], least_work)
     pieces = [
-        compiled.pairs.cooccurrence(by_row, by_code, lengths, wave, busy_threads(wave, n_threads))
+        compiled.pairs.cooccurrence(indexes, lengths, wave, busy_threads(wave, n_threads))
         for wave in waves(bounds, n_threads)
     ]
-    return _joined(pieces, lengths[codes.start : codes.stop], by_row.n_codes)
+    return _joined(pieces, lengths[codes.start : codes.stop], n_codes)
 
 
 def sampled_product(pattern: Rows, left: NDArray, right: NDArray, n_threads: int) -> Floats:

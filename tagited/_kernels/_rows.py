@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import DTypeLike, NDArray
 
-from .._types import Floats
+from .._types import Floats, Mask
 
 VECTOR_BYTES = 32
 CACHE_LINE_BYTES = 64
@@ -59,6 +59,14 @@ class Rows:
         counts = scales.repeat(np.diff(self.indptr))
         counts *= self.counts
         return self.with_counts(counts)
+
+    def only(self, is_kept: Mask) -> "Rows":
+        """Return some of the rows."""
+        lengths = np.diff(self.indptr)
+        entries = np.flatnonzero(is_kept.repeat(lengths))
+        indptr = np.append(0, lengths[is_kept].cumsum())
+        codes = self.codes.take(entries, axis=0)
+        return Rows(indptr, codes, self.counts.take(entries), self.offsets, self.n_codes)
 
     def __len__(self) -> int:
         return len(self.indptr) - 1

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bitset>
 #include <cstdint>
 #include <functional>
 #include <vector>
@@ -14,6 +15,7 @@ namespace {
 
 struct Part {
     Entries cells;
+    int64_t count_step;     // 0 if all the cells share one count
     const int32_t* places;  // each code's row in the table, or -1
 };
 
@@ -50,23 +52,25 @@ template <typename T> struct List {
 
 // A pass runs over all of a patient's choices at once: a cell has too few for a loop of its own.
 class Assigner {
-    struct Span { int32_t first, last; };  // of a code's entries
+    struct Span {  // of a code's entries
+        int32_t first, last;
+        int32_t size() const { return last - first; }
+    };
     struct Choice { int32_t phenotype, cell; double lift, events, odds; };
-    struct Cell { double count, total, scale; };
+    struct Cell { Span span; double count, total, scale; };
     struct Credit { int32_t entry, choice; };
-    struct SettledCredit { int32_t entry; double events; };
+    struct Settled { int32_t entry; double events; };
 
     Table table;
-    List<Cell> cells;  // those with several choices
+    List<Settled> settled;  // the cells with one choice, by the entry of one of their codes
+    List<Settled> settled_partners;  // and by those of the others
+    List<Cell> cells;                // the cells with several
     List<Choice> choices;
     List<Credit> credits;
-    List<SettledCredit> settled_credits;  // of the cells with one
-    List<int32_t> present;                // the phenotypes that the patient's cells can choose
-    int64_t patient = -1;
     // By phenotype:
-    std::vector<double> settled, loadings;
-    std::vector<int64_t> last_patient;
-    std::vector<int32_t> marks;  // its entry of the `marked` code, if it lies in that span
+    std::vector<double> loadings;  // all zero between patients
+    std::vector<uint64_t> is_loaded;  // a bit each
+    std::vector<int32_t> marks;       // its entry of the `marked` code, if it lies in that span
     Span marked = {0, 0};
     // Of a linked cell:
     List<Span> spans;
@@ -75,127 +79,121 @@ class Assigner {
   public:
     void open(Table table_) {
         table = table_;
-        settled.resize(table.rank);
         loadings.resize(table.rank);
-        last_patient.resize(table.rank, -1);
+        is_loaded.resize(table.rank / 64 + 1);
         marks.resize(table.rank, -1);
-        present.make_room(table.rank);
         matches.make_room(table.rank);
     }
 
-    void assign(const std::vector<Part>& parts, int64_t patient_) {
-        patient = patient_;
-        for (int32_t r : present) settled[r] = 0;
-        cells.clear(), choices.clear(), credits.clear(), settled_credits.clear(), present.clear();
+    void assign(const std::vector<Part>& parts, int64_t patient) {
+        settled.clear(), settled_partners.clear(), cells.clear(), choices.clear(), credits.clear();
         for (const Part& part : parts) {
             const int64_t first = part.cells.indptr[patient], last = part.cells.indptr[patient + 1];
+            settled.make_room(last - first);
+            settled_partners.make_room((last - first) * part.cells.n_modes);
             cells.make_room(last - first);
-            settled_credits.make_room((last - first) * part.cells.n_modes);
-            for (int64_t j = first; j < last; ++j) {
-                if (part.cells.n_modes == 1) add_cell(span_of(part, j, 0), part.cells.counts[j]);
-                else add_linked_cell(part, j);
-            }
+            if (part.cells.n_modes == 1) add_cells<1>(part, first, last);
+            else if (part.cells.n_modes == 2) add_cells<2>(part, first, last);
+            else add_cells<0>(part, first, last);
         }
-        for (int32_t r : present) loadings[r] = settled[r];
         if (!cells.size()) return;
+        list_choices();
+        for (const Settled& each : settled) loadings[phenotype_of(each.entry)] += each.events;
         for (int pass = 0; pass < table.n_passes; ++pass) update(pass ? table.step : 1);
         sharpen();
+        for (const Settled& each : settled) loadings[phenotype_of(each.entry)] = 0;
+        for (const Choice& choice : choices) loadings[choice.phenotype] = 0;
     }
 
     // Adds the patient's events to the sums by entry.
     void credit(double* sums) {
-        for (const SettledCredit& each : settled_credits) sums[each.entry] += each.events;
+        for (const Settled& each : settled) sums[each.entry] += each.events;
+        for (const Settled& each : settled_partners) sums[each.entry] += each.events;
         for (const Credit& each : credits) sums[each.entry] += choices.items[each.choice].events;
     }
 
     // Appends the patient's loadings on the first `n_shown` phenotypes, and returns their number.
     int64_t write(int n_shown, Piece& piece) {
-        matches.clear();
-        for (int32_t r : present) matches.append(r, (r < n_shown) & (loadings[r] > 0));
-        std::sort(matches.begin(), matches.end());
-        for (int32_t r : matches) piece.append(r, loadings[r]);
-        return int64_t(matches.size());
+        auto add = [&](int32_t r, double events) {
+            const bool is_shown = r < n_shown;
+            loadings[r] += is_shown * events;
+            is_loaded[r / 64] |= uint64_t(is_shown & (events > 0)) << (r % 64);
+        };
+        for (const Settled& each : settled) add(phenotype_of(each.entry), each.events);
+        for (const Choice& choice : choices) add(choice.phenotype, choice.events);
+        const size_t before = piece.columns.size();
+        for (int word = 0; word <= n_shown / 64; ++word) {
+            for (uint64_t& bits = is_loaded[word]; bits; bits &= bits - 1) {
+                const int32_t r = 64 * word + int32_t(std::bitset<64>(~bits & (bits - 1)).count());
+                piece.append(r, loadings[r]);
+                loadings[r] = 0;
+            }
+        }
+        return int64_t(piece.columns.size() - before);
     }
 
   private:
-    Span span_of(const Part& part, int64_t j, int mode) const {
-        const Entries& given = part.cells;
-        const int32_t code = given.codes[j * given.n_modes + mode];
-        const int32_t row = part.places[given.offsets[mode] + code];
-        if (row < 0) return {0, 0};
-        return {int32_t(table.lifts.indptr[row]), int32_t(table.lifts.indptr[row + 1])};
-    }
+    int32_t phenotype_of(int32_t entry) const { return table.lifts.codes[entry]; }
 
-    int32_t visit(int32_t entry) {
-        const int32_t r = table.lifts.codes[entry];
-        present.append(r, last_patient[r] != patient);
-        last_patient[r] = patient;
-        return r;
-    }
-
-    void settle(int32_t entry, double count) {
-        settled[visit(entry)] += count;
-        settled_credits.append({entry, count});
-    }
-
-    void offer(int32_t entry) {
-        credits.append({entry, int32_t(choices.size())});
-        choices.append({visit(entry), int32_t(cells.size()), table.lifts.counts[entry], 0, 0});
+    // The number of modes is fixed when compiling, or else 0.
+    template <int fixed_modes> void add_cells(const Part part, int64_t first, int64_t last) {
+        const int n_modes = fixed_modes ? fixed_modes : part.cells.n_modes;
+        const int64_t* indptr = table.lifts.indptr;
+        spans.clear();
+        spans.make_room(n_modes);
+        Span few[2];
+        Span* listed = fixed_modes ? few : spans.begin();
+        for (int64_t j = first; j < last; ++j) {
+            int n_listed = 0;
+            for (int mode = n_modes - 1; mode >= 0; --mode) {
+                const int32_t code = part.cells.codes[j * n_modes + mode];
+                const int32_t row = part.places[part.cells.offsets[mode] + code];
+                const int32_t known = std::max(row, 0);
+                listed[n_listed] = {int32_t(indptr[known]), int32_t(indptr[known + (row >= 0)])};
+                n_listed += listed[n_listed].size() > 0;
+            }
+            const double count = part.cells.counts[j * part.count_step];
+            if (fixed_modes == 1 || n_listed < 2) add_cell(listed[0], count);
+            else add_linked_cell(listed, fixed_modes ? fixed_modes : n_listed, count);
+        }
     }
 
     void add_cell(Span span, double count) {
-        const int n_choices = span.last - span.first;
-        if (n_choices == 1) settle(span.first, count);
-        if (n_choices < 2) return;
-        choices.make_room(n_choices);
-        credits.make_room(n_choices);
-        for (int32_t entry = span.first; entry < span.last; ++entry) offer(entry);
-        cells.append({count, 0, 0});
+        settled.append({span.first, count}, span.size() == 1);
+        cells.append({span, count, 0, 0}, span.size() > 1);
     }
 
     // A linked cell chooses among the phenotypes that list all its codes. Unlisted ones pass.
-    void add_linked_cell(const Part& part, int64_t j) {
-        const double count = part.cells.counts[j];
-        spans.clear();
-        spans.make_room(part.cells.n_modes);
-        for (int mode = part.cells.n_modes - 1; mode >= 0; --mode) {
-            const Span span = span_of(part, j, mode);
-            spans.append(span, span.first < span.last);
-        }
-        if (spans.size() == 1) add_cell(spans.items[0], count);
-        if (spans.size() < 2) return;
-
+    void add_linked_cell(const Span* listed, int n_listed, double count) {
         // Cells are in order, so the first mode's code is often marked already.
-        mark(spans.items[1]);
-        matches.clear();
-        for (int32_t entry = spans.items[0].first; entry < spans.items[0].last; ++entry)
-            matches.append(entry, is_marked(entry));
-        for (size_t n = 2; n < spans.size(); ++n) {
-            mark(spans.items[n]);
-            matches.last = std::remove_if(matches.begin(), matches.end(), [&](int32_t entry) {
-                return !is_marked(entry);
-            });
+        mark(listed[1]);
+        int32_t* found = matches.begin();
+        int n_found = 0;
+        for (int32_t entry = listed[0].first; entry < listed[0].last; ++entry) {
+            found[n_found] = entry;
+            n_found += is_marked(entry);
         }
-        if (matches.size() == 1) settle_linked(matches.items[0], count);
-        if (matches.size() > 1) offer_linked(count);
-    }
-
-    void settle_linked(int32_t entry, double count) {
-        settle(entry, count);
-        for (size_t n = 1; n < spans.size(); ++n) {
-            mark(spans.items[n]);
-            settled_credits.append({marks[table.lifts.codes[entry]], count});
+        for (int n = 2; n < n_listed; ++n) {
+            mark(listed[n]);
+            auto is_unmarked = [&](int32_t entry) { return !is_marked(entry); };
+            n_found = int(std::remove_if(found, found + n_found, is_unmarked) - found);
+        }
+        if (n_found > 1) return offer_linked(listed, n_listed, n_found, count);
+        settled.append({found[0], count}, n_found);
+        for (int n = 1; n < n_listed; ++n) {
+            mark(listed[n]);
+            settled_partners.append({marks[phenotype_of(found[0])], count}, n_found);
         }
     }
 
-    void offer_linked(double count) {
+    void offer_linked(const Span* listed, int n_listed, int n_found, double count) {
         const size_t first = choices.size();
-        choices.make_room(matches.size());
-        credits.make_room(matches.size() * spans.size());
-        for (int32_t entry : matches) offer(entry);
-        cells.append({count, 0, 0});
-        for (size_t n = 1; n < spans.size(); ++n) {
-            mark(spans.items[n]);
+        choices.make_room(n_found);
+        credits.make_room(n_found * n_listed);
+        for (int i = 0; i < n_found; ++i) offer(matches.items[i], int32_t(cells.size()));
+        cells.append({{0, 0}, count, 0, 0});
+        for (int n = 1; n < n_listed; ++n) {
+            mark(listed[n]);
             for (size_t i = first; i < choices.size(); ++i) {
                 const int32_t entry = marks[choices.items[i].phenotype];
                 choices.items[i].lift *= table.lifts.counts[entry];
@@ -204,17 +202,31 @@ class Assigner {
         }
     }
 
+    // A linked cell has listed its choices already, and has an empty span.
+    void list_choices() {
+        for (size_t cell = 0; cell < cells.size(); ++cell) {
+            const Span span = cells.items[cell].span;
+            choices.make_room(span.size());
+            credits.make_room(span.size());
+            for (int32_t entry = span.first; entry < span.last; ++entry) offer(entry, int32_t(cell));
+        }
+    }
+
+    void offer(int32_t entry, int32_t cell) {
+        credits.append({entry, int32_t(choices.size())});
+        choices.append({phenotype_of(entry), cell, table.lifts.counts[entry], 0, 0});
+    }
+
     void mark(Span span) {
         if (span.first == marked.first && span.last == marked.last) return;
         marked = span;
         for (int32_t entry = span.first; entry < span.last; ++entry)
-            marks[table.lifts.codes[entry]] = entry;
+            marks[phenotype_of(entry)] = entry;
     }
 
     // Whether an entry's phenotype also lists the marked code.
     bool is_marked(int32_t entry) const {
-        const int32_t mark = marks[table.lifts.codes[entry]];
-        return (marked.first <= mark) & (mark < marked.last);
+        return uint32_t(marks[phenotype_of(entry)] - marked.first) < uint32_t(marked.size());
     }
 
     // Stores each cell's fold of its choices' values, without a branch or a wait on memory.
@@ -232,18 +244,19 @@ class Assigner {
     template <typename Odds> void move_towards(Odds odds, double step) {
         fold_by_cell([&](Choice& choice) { return choice.odds = odds(choice); }, std::plus<>());
         for (Cell& cell : cells) cell.scale = step * cell.count / cell.total;
-        for (int32_t r : present) loadings[r] = settled[r];
         for (Choice& choice : choices) {
-            choice.events *= 1 - step;
-            choice.events += cells.items[choice.cell].scale * choice.odds;
-            loadings[choice.phenotype] += choice.events;
+            const double before = choice.events;
+            choice.events = (1 - step) * before + cells.items[choice.cell].scale * choice.odds;
+            loadings[choice.phenotype] += choice.events - before;
         }
     }
+
+    static double larger(double a, double b) { return a > b ? a : b; }
 
     // odds = lift × (the other cells' events on the phenotype + its prior)
     void update(double step) {
         auto odds = [&](const Choice& choice) {
-            const double others = loadings[choice.phenotype] - choice.events;
+            const double others = larger(loadings[choice.phenotype] - choice.events, 0);
             return choice.lift * (others + table.priors[choice.phenotype]);
         };
         move_towards(odds, step);
@@ -251,8 +264,8 @@ class Assigner {
 
     // Slight shares go to the cell's other choices, which keeps the loadings sparse.
     void sharpen() {
-        auto larger = [](double a, double b) { return a > b ? a : b; };
-        fold_by_cell([](const Choice& choice) { return choice.events; }, larger);
+        auto events = [](const Choice& choice) { return choice.events; };
+        fold_by_cell(events, [](double a, double b) { return larger(a, b); });
         for (Cell& cell : cells) cell.scale = table.least_share * cell.total;
         auto excess = [&](const Choice& choice) {
             return larger(choice.events - cells.items[choice.cell].scale, 0);

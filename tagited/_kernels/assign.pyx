@@ -17,6 +17,7 @@ from tagited._kernels.row cimport Entries, entries_of
 cdef extern from "assign.hpp" nogil:
     cdef struct Part:
         Entries cells
+        int64_t count_step
         const int32_t* places
 
     cdef struct Table:
@@ -97,7 +98,10 @@ cdef vector[Part] parts_of(parts):
     for rows, places in parts:
         view = places
         if view.shape[0]:
-            result.push_back(Part(entries_of(rows, 0), &view[0]))
+            is_shared = not rows.counts.strides[0]
+            if is_shared:
+                rows = rows.with_counts(rows.counts[:1])
+            result.push_back(Part(entries_of(rows, 0), not is_shared, &view[0]))
     return result
 
 

@@ -131,6 +131,15 @@ INNER_LOOP void dots(Source source, int size, const T* x, T* out) {
     for (int j = 0; j < size; j += 4) V::four_totals(sums + j, out + j);
 }
 
+// sum += weights[j] π_j, on one chunk
+template <typename T, int N, typename Source>
+inline void add_term(
+    const Source& source, int j, int size, ptrdiff_t column, const T* weights, Chunk<T, N>& sum
+) {
+    source.template prefetch<N>(j + size, column);
+    sum = sum.plus(source.template pi<N>(j, column), Vec<T>::all(weights[j]));
+}
+
 // out += Σ weights[j] π_j
 template <typename T, typename Source>
 INNER_LOOP void accumulate(Source source, int size, const T* weights, T* out) {
@@ -139,15 +148,12 @@ INNER_LOOP void accumulate(Source source, int size, const T* weights, T* out) {
         // Each addition waits for the last, so a short chunk keeps several sums in turn.
         constexpr int N_SUMS = n.value < 3 ? 4 / n.value : 1;
         C sums[N_SUMS] = {C::load(out + column)};
-        auto add = [&](int j, C& sum) {
-            source.template prefetch<n.value>(j + size, column);
-            sum = sum.plus(source.template pi<n.value>(j, column), Vec<T>::all(weights[j]));
-        };
         int j = 0;
         for (; j + N_SUMS <= size; j += N_SUMS) {
-            UNROLLED for (int k = 0; k < N_SUMS; ++k) add(j + k, sums[k]);
+            UNROLLED for (int k = 0; k < N_SUMS; ++k)
+                add_term(source, j + k, size, column, weights, sums[k]);
         }
-        for (; j < size; ++j) add(j, sums[0]);
+        for (; j < size; ++j) add_term(source, j, size, column, weights, sums[0]);
         UNROLLED for (int k = 1; k < N_SUMS; ++k) sums[0] = sums[0].plus(sums[k], Vec<T>::all(1));
         sums[0].store(out + column);
     });

@@ -35,7 +35,7 @@ from .layout import (
     without_prior,
 )
 from .likelihood import held_back_likelihood, log_likelihood, mix_bits
-from .losses import LOSSES, MAX_LOG_MEAN, Baseline, Censoring, Hazard, Logistic, Loss
+from .losses import LOSSES, MAX_LOG_MEAN, Baseline, Censoring, Hazard, Logistic, Loss, Quadratic
 from .model import FitRecord, Iteration, Model, Trial, check_size
 from .phenotypes import Code, Effect, Phenotype, Phenotypes, list_phenotypes
 from .reasons import Reason, list_reasons

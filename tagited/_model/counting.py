@@ -74,7 +74,8 @@ class Counting:
         """Return what cells of one code count for."""
         if self.repeats == "damped":
             return np.log1p(counts) / np.log(2)
-        return np.ones(len(counts)) if self.repeats == "once" else counts
+        # One shared number takes no memory.
+        return np.broadcast_to(1.0, len(counts)) if self.repeats == "once" else counts
 
     def _count_repeats(self, part: Tensor) -> Tensor:
         if self.repeats != "once" or part.ndim == 2:

@@ -113,6 +113,7 @@ class Scoring:
         check_size(model.rank, n_patients=len(self.X))
         counted = model.counting.count(self.aligned, margins(self.aligned, self.n_threads))
         rows = model.layout.rows(counted)
+        rows = rows.with_counts(np.ascontiguousarray(rows.counts))
         return project(rows, model.padded_stack, model.rank, model.prior, model.n_threads)
 
     @cached_property

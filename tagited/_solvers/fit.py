@@ -17,8 +17,8 @@ from .heads.tasks import Supervision, Task
 from .paper.strength import Choice, choose_strength, guided_steps
 from .sparse.assembly import assemble_sparse
 from .sparse.cards import find_cards
+from .sparse.cooccurrence import Cooccurrence, count_cooccurrence
 from .sparse.definitions import Defined, impose_definitions
-from .sparse.meetings import Cooccurrence, count_meetings
 from .sparse.risks import estimate_risks
 from .sparse.selection import select_phenotypes
 from .sparse.training import Training, read_training
@@ -33,14 +33,14 @@ def fit_model(
 ) -> Fit:
     if empty := [mode.name for mode in vocabulary.code_modes if not mode.size]:
         raise ValueError(f"X has no events to fit in {empty[0]!r}, which has no codes.")
-    encoding = Supervision.learn(records, vocabulary, requests)
-    needs_whole = encoding.code_tasks or (settings.has_start and not settings.is_sparse)
-    blocks = records if needs_whole else in_blocks(records)
+    supervision = Supervision.learn(records, vocabulary, requests)
+    needs_whole = supervision.code_tasks or (settings.has_start and not settings.is_sparse)
+    blocks = records if needs_whole else in_blocks(records, settings)
     if settings.is_sparse:
-        training = read_training(blocks, vocabulary, encoding, settings)
-        return fit_sparse(training, count_meetings(training), settings)
+        training = read_training(blocks, vocabulary, supervision, settings)
+        return fit_sparse(training, count_cooccurrence(training), settings)
     fit_dense = fit_paper if settings.method == "joint" else fit_cp_apr
-    return fit_dense(blocks, vocabulary, encoding, settings)
+    return fit_dense(blocks, vocabulary, supervision, settings)
 
 
 @one_blas_thread
@@ -60,10 +60,10 @@ def fit_sparse(training: Training, cooccurrence: Cooccurrence, settings: Setting
 
 
 def fit_cp_apr(
-    records: Blocks[Records], vocabulary: Vocabulary, encoding: Supervision, settings: Settings
+    records: Blocks[Records], vocabulary: Vocabulary, supervision: Supervision, settings: Settings
 ) -> Fit:
     """Dense phenotypes that see no label, and any heads on them."""
-    problem, state = set_up(records, vocabulary, encoding, settings)
+    problem, state = set_up(records, vocabulary, supervision, settings)
     state = descend(problem, state)
     problem, state = thin(problem, state)
     model, loadings = assemble(problem, state)
@@ -72,13 +72,13 @@ def fit_cp_apr(
 
 @one_blas_thread
 def fit_paper(
-    records: Blocks[Records], vocabulary: Vocabulary, encoding: Supervision, settings: Settings
+    records: Blocks[Records], vocabulary: Vocabulary, supervision: Supervision, settings: Settings
 ) -> Fit:
     """The paper's method: dense phenotypes, fitted to the counts and the labels at once."""
-    for encoder in encoding.encoders:
+    for encoder in supervision.encoders:
         if LOSSES[loss := encoder.task.loss].kernel_code is None:
             raise ValueError(f"The paper's method has no loss {loss!r}: use method='projected'.")
-    problem, state = set_up(records, vocabulary, encoding, settings)
+    problem, state = set_up(records, vocabulary, supervision, settings)
     if settings.guidance in (0, "auto"):
         state = descend(problem, state)
     problem, state = thin(problem, state)
@@ -90,8 +90,8 @@ def fit_paper(
         choice = Choice(float(settings.guidance), state, [])
     state = choice.state
     if choice.strength:
-        steps = guided_steps(problem, state, choice.strength, encoding.code_tasks)
+        steps = guided_steps(problem, state, choice.strength, supervision.code_tasks)
         state = problem.log.run("guide", steps)
     model, loadings = assemble(problem, state, choice.strength, choice.trials)
-    refit = partial(fit_paper, records, vocabulary, encoding)
+    refit = partial(fit_paper, records, vocabulary, supervision)
     return Fit(model, loadings, lambda settings: refit(settings).model)

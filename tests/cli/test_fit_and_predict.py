@@ -116,7 +116,7 @@ def test_predict_rolls_up_counts_the_unknown_and_keeps_ids(tagited, folder):
     assert run.column("known_events").tolist() == [3, 3, 0, 0]
     assert run.column("no_known_event").tolist() == [0, 0, 0, 1]
     assert "5 of 11 (45.5%)" in run.err
-    assert "no known event: 2 of 4" in run.err
+    assert "no known event: 1 of 4" in run.err
 
 
 @pytest.mark.parametrize("count", ["count", None])
@@ -142,5 +142,5 @@ def test_a_tiny_cohort_fits_and_reports(tagited, folder):
 
 
 def test_a_fit_that_stops_early_says_so(tagited, folder):
-    assert "did not converge" in tagited(f"{FIT} --target stay --max-iter 1 --guidance 50").out
+    assert "did not converge" in tagited(f"{FIT} --target stay --max-iter 1 --method joint").out
     assert "did not converge" in (folder / "out/report.html").read_text("utf-8")

@@ -203,7 +203,7 @@ def test_a_code_with_no_training_events_is_ignored(model):
 
 def test_convergence_is_reported_honestly(model):
     with pytest.warns(ConvergenceWarning, match="max_iter=1"):
-        assert not model.set_params(max_iter=1).fit(X, Y).converged_
+        assert not model.set_params(max_iter=1, tol=1e-6).fit(X, Y).converged_
     assert model.stops_[-1][1] == "max_iter"
     assert model.n_iter_ == len(model.objective_history_) == 1
     with warnings.catch_warnings(action="error"):

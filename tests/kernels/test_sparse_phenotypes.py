@@ -57,7 +57,7 @@ def test_products(shape):
     assert_allclose(kernels.matvec(rows, by_code, 2), dense @ by_code)
     assert_allclose(kernels.rmatvec(rows, by_row, 2), by_row @ dense)
     assert_allclose(kernels.rmatvec(rows, by_row, 2, is_squared=True), by_row @ dense**2)
-    assert_allclose(kernels.gram(rows, by_row, 3), dense.T * by_row @ dense)
+    assert_allclose(kernels.mirror(kernels.gram(rows, by_row, 3)), dense.T * by_row @ dense)
 
     pattern = random_matrix(rng, (shape[1], 4), 0.6)
     sampled = kernels.sampled_gram(Rows.of_sparse(pattern), rows, Rows.of_sparse(other), by_row, 2)
@@ -67,7 +67,9 @@ def test_products(shape):
     assert_allclose(sampled, (left @ right.T)[pattern.nonzero()])
 
     stripe = range(shape[1] // 3, shape[1])
-    pairs = kernels.cooccurrence(rows, Rows.of_sparse(matrix.T.tocsr()), stripe, 2)
+    pairs = kernels.cooccurrence(
+        [kernels.PairIndex.of(Rows.of_sparse(half)) for half in (matrix[:9], matrix[9:])], stripe, 2
+    )
     assert_allclose(pairs.matrix.toarray(), np.triu(dense.T @ dense, 1)[stripe])
 
 
@@ -93,14 +95,15 @@ def test_any_number_of_threads_gives_the_same_bits(draw_case):
     pattern = Rows.of_sparse(matrix[:40])
 
     def results(n_threads):
-        by_code = Rows.of_sparse(matrix.T.tocsr())
         return [
             kernels.sparse_loadings(parts, table, 9, n_threads).matrix.toarray(),
             kernels.entry_events(parts, table, n_threads),
             kernels.rmatvec(rows, weights, n_threads),
             kernels.gram(rows, weights, n_threads),
             kernels.sampled_gram(pattern, rows, rows, weights, n_threads),
-            kernels.cooccurrence(rows, by_code, range(40), n_threads).matrix.toarray(),
+            kernels.cooccurrence(
+                [kernels.PairIndex.of(rows)], range(40), n_threads
+            ).matrix.toarray(),
         ]
 
     assert len(rows.bounds) > 4

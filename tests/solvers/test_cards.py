@@ -10,7 +10,7 @@ from cohorts import demo, grouped, similarities
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tagited import CountTensor, PoissonCP, TaGiTeDClassifier, load
-from tagited._solvers.sparse import meetings
+from tagited._solvers.sparse import cooccurrence
 from tagited.datasets import planted_cohort
 from tagited.report import build_report
 
@@ -75,9 +75,9 @@ def test_records_that_hold_a_third_of_all_codes():
 def test_stripes_change_nothing_and_dealing_long_records_loses_no_group(monkeypatch):
     X, groups, has = grouped(6000, 20, 400)
     whole = TaGiTeDClassifier().fit(X, outcome(has))
-    monkeypatch.setattr(meetings, "STRIPE_ENTRIES", 400 * 37)
+    monkeypatch.setattr(cooccurrence, "STRIPE_ENTRIES", 400 * 37)
     assert_array_equal(TaGiTeDClassifier().fit(X, outcome(has)).coef_, whole.coef_)
-    monkeypatch.setattr(meetings, "LONGEST_RECORD", 8)
+    monkeypatch.setattr(cooccurrence, "LONGEST_RECORD", 8)
     assert n_found(TaGiTeDClassifier().fit(X, outcome(has)), groups) >= 18
 
 

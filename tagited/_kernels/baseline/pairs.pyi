@@ -1,11 +1,13 @@
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
+from .._phenotypes import PairIndex
 from .._rows import Rows
 
 def cooccurrence(
-    by_row: Rows,
-    by_code: Rows,
+    indexes: Sequence[PairIndex],
     lengths: NDArray[np.int64],
     bounds: NDArray[np.int64],
     n_threads: int,

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
 
 from ..._kernels import Rows
 from ..._model import MEMBER_EVENTS, Features, Model, find_members
@@ -16,8 +15,8 @@ from .settings import Settings
 
 class Fit(NamedTuple):
     model: Model
-    # (patients, rank), in the model's order; None if the patients are on a cluster
-    loadings: csr_array | Floats | None
+    # Gives (patients, rank), in the model's order. None if the patients are on a cluster.
+    loadings: Callable[[], Floats] | None
     refit: Callable[[Settings], Model]  # with other guidance or definitions, reusing what it can
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._blocks import Blocks, Local
+from ..._kernels import thread_count
 from ..._model import Layout, Vocabulary
 from ..._small_groups import SMALLEST_GROUP
 from ..._tensor import CountTensor
@@ -16,7 +17,9 @@ from ..._types import Floats, Integers, Mask
 from .settings import Settings
 
 # A block has at least so many nonzeros, which hide the cost of its calls and of its sums by code.
-BLOCK_NONZEROS, BLOCK_NONZEROS_PER_CODE = 2_000_000, 500
+BLOCK_NONZEROS = 400_000
+BLOCK_NONZEROS_PER_CODE = 100
+DENSE_BLOCK_FACTOR = 5  # dense phenotypes have larger sums
 
 
 class Records(NamedTuple):
@@ -33,23 +36,34 @@ class Records(NamedTuple):
         return Records(self.tensor[key], outcomes, weights)
 
 
-def in_blocks(records: Blocks[Records]) -> Blocks[Records]:
-    """Cut a large cohort in this process into blocks, so that no step's scratch grows with it."""
+def in_blocks(records: Blocks[Records], settings: Settings) -> Blocks[Records]:
+    """Cut a large cohort in this process into blocks, so that no step's scratch grows with it.
+
+    The default method shares the blocks out among threads. The cuts depend on the data alone.
+    """
     if not isinstance(records, Local):
         return records
     whole = records.only("Cutting")
-    X, ends = whole.tensor, np.sum([part.indptr[1:] for part in whole.tensor.parts], axis=0)
-    n_codes, n_nonzeros = Layout.of(X).n_codes, int(ends.max(initial=0))
-    n_blocks = n_nonzeros // max(BLOCK_NONZEROS, BLOCK_NONZEROS_PER_CODE * n_codes)
-    if n_blocks < 2:
+    X = whole.tensor
+    ends = np.sum([part.indptr[1:] for part in X.parts], axis=0)
+    n_nonzeros = int(ends.max(initial=0))
+    size = max(BLOCK_NONZEROS, BLOCK_NONZEROS_PER_CODE * Layout.of(X).n_codes)
+    if not settings.is_sparse:
+        size *= DENSE_BLOCK_FACTOR
+    if n_nonzeros < 2 * size:
         return records
+    n_blocks = 2 ** int(np.log2(n_nonzeros / size))
+
     # All of a person's rows stay in one block, where they are counted as one patient.
-    persons, rows, last = X._persons, np.arange(len(X)), np.zeros(len(X), np.intp)
-    np.maximum.at(last, persons, rows)
-    closing = np.flatnonzero(np.maximum.accumulate(last[persons]) == rows)
-    inner = closing[ends[closing].searchsorted(np.arange(1, n_blocks) * n_nonzeros / n_blocks)]
-    cuts = np.unique([0, *(inner + 1), len(X)])
-    return Local(*(whole.rows(slice(*own)) for own in pairwise(cuts)))
+    rows = np.arange(len(X))
+    last_rows = np.zeros(len(X), np.intp)
+    np.maximum.at(last_rows, X._persons, rows)
+    allowed = np.flatnonzero(np.maximum.accumulate(last_rows[X._persons]) == rows)
+    chosen = allowed[ends[allowed].searchsorted(np.arange(1, n_blocks) * n_nonzeros / n_blocks)]
+    cuts = np.unique([0, *(chosen + 1), len(X)])
+    blocks = (whole.rows(slice(start, stop)) for start, stop in pairwise(cuts))
+    n_threads = thread_count(settings.n_threads, n_nonzeros) if settings.is_sparse else 1
+    return Local(*blocks, n_threads=n_threads)
 
 
 def tensor_of(records: Records) -> CountTensor:

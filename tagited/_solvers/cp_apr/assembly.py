@@ -1,7 +1,8 @@
 """From dense phenotypes to their model, with heads on the loadings that new patients would get."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy.sparse import csc_array
@@ -31,13 +32,13 @@ from .shard import Shard
 
 def assemble(
     problem: Problem, state: State, strength: float = 0, trials: Sequence[Trial] = ()
-) -> tuple[Model, Floats | None]:
+) -> tuple[Model, Callable[[], Floats] | None]:
     """Return the model and the loadings: the seeded first, the free by weight, the background."""
-    structure, encoding, rank = problem.structure, problem.encoding, state.rank
+    structure, supervision, rank = problem.structure, problem.supervision, state.rank
     if problem.settings.solver == "mu":
         state = without_zeros(problem, state)
-    prior = problem.projection_prior if encoding.encoders else 0.0  # that the loadings include
-    if encoding.encoders:
+    prior = problem.projection_prior if supervision.encoders else 0.0  # that the loadings include
+    if supervision.encoders:
         state = problem.projection(state)
     summary = PhenotypeStats(*state.shards.sum(_summarise, rank, prior))
     # Emptying a phenotype that is one patient's may make another theirs, so it is repeated.
@@ -49,7 +50,7 @@ def assemble(
     free = n_special + np.argsort(-summary.events[n_special:], kind="stable")
     order = np.r_[:n_seeds, free, n_seeds:n_special].astype(np.intp)
     names = name_phenotypes(list(map(str, problem.settings.seeds or {})), n_seeds + len(free))
-    head = encoding.head(_heads(problem, state), order, summary.member_features)
+    head = supervision.head(_heads(problem, state), order, summary.member_features)
     if strength:  # the phenotypes have seen the labels
         head = replace(head, intervals=np.full_like(head.intervals, np.nan))
 
@@ -77,7 +78,7 @@ def assemble(
     if not isinstance(state.shards, Local):
         return model, None
     blocks = [without_prior(shard.loadings, rank, prior) for shard in state.shards.blocks]
-    return model, np.concatenate(blocks)[:, order]
+    return model, partial(np.take, np.concatenate(blocks), order, axis=1)
 
 
 def patient_design(shard: Shard, rank: int, prior: float) -> Design:
@@ -87,7 +88,7 @@ def patient_design(shard: Shard, rank: int, prior: float) -> Design:
 
 
 def patient_prior(problem: Problem, rank: int) -> Prior:
-    return Prior(np.append(np.zeros(rank, np.intp), 1 + problem.encoding.other_groups))
+    return Prior(np.append(np.zeros(rank, np.intp), 1 + problem.supervision.other_groups))
 
 
 def code_events(problem: Problem, state: State, task: CodeTask) -> Floats:
@@ -100,14 +101,16 @@ def code_events(problem: Problem, state: State, task: CodeTask) -> Floats:
 
 
 def _heads(problem: Problem, state: State) -> dict[int, list[OutputHead]]:
-    encoding = problem.encoding
+    supervision = problem.supervision
     heads = {
         task.mode: fit_code_heads(code_events(problem, state, task), task.targets, task.terms)
-        for task in encoding.code_tasks
+        for task in supervision.code_tasks
     }
-    if terms := encoding.terms(0):
+    if terms := supervision.terms(0):
         designs = state.shards.map(patient_design, state.rank, problem.projection_prior)
-        heads[0] = fit_heads(designs, terms, patient_prior(problem, state.rank), encoding.contrasts)
+        heads[0] = fit_heads(
+            designs, terms, patient_prior(problem, state.rank), supervision.contrasts
+        )
     return heads
 
 

@@ -13,6 +13,7 @@ from .structure import Structure
 
 # Events added to each loading: too few to cost likelihood, but a zero can grow again.
 EM_LOADING_PRIOR = 1e-4
+EM_TOLERANCE = 0.1  # times `tol`: on sparse records the gains fade slowly
 MAX_MOMENTUM = 0.9  # with more, the passes overshoot too often
 
 
@@ -26,12 +27,19 @@ def em_steps(problem: Problem, structure: Structure, state: State) -> Iterator[I
         structure.refit(best.state.stack)
         for momentum in (MAX_MOMENTUM, 0):  # without it only if it overshoots
             state, _ = passes(
-                structure, best.state, settings.max_inner_iter, prior, settings.tol / 10, momentum
+                structure,
+                best.state,
+                settings.max_inner_iter,
+                prior,
+                settings.tol * EM_TOLERANCE,
+                momentum,
             )
             if (step := measured(structure, state, prior)).objective <= before:
                 best = step
                 break
-        yield best._replace(has_converged=before - best.objective < settings.least_gain)
+        yield best._replace(
+            has_converged=before - best.objective < settings.least_gain * EM_TOLERANCE
+        )
 
 
 def passes(

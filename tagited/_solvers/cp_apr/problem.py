@@ -42,7 +42,7 @@ class Problem:
     vocabulary: Vocabulary  # all that was declared, with the rare codes marked
     fitted: Sequence[Mask]  # by code mode, which codes have a row in the stack
     counting: Counting
-    encoding: Supervision
+    supervision: Supervision
 
     @property
     def projection_prior(self) -> float:

@@ -18,8 +18,12 @@ from .spectrum import Spectrum
 from .structure import Structure
 
 # Heavy priors keep entries within reach of the updates, and so smooth away shallow optima.
-SEARCH_LOADING_PRIOR, SEARCH_CODE_PRIOR = 2.0, 0.5
-SPARE = 8  # components that the search starts with beyond the rank
+SEARCH_LOADING_PRIOR = 2.0
+SEARCH_CODE_PRIOR = 0.5
+LOADING_PRIOR_SHARE = 0.7  # of an average loading, at most; or short records would be drowned
+# The search starts with so many components beyond the rank, or doubles a low rank up to a limit.
+SPARE = 8
+MOST_DOUBLED = 40
 ROUGH_TOLS = 3  # a pass that gains less than this many times `tol` ends its run of passes
 # A trial tries a split per component, so a high rank needs few trials: this many splits in all.
 SPLITS, MOST_TRIALS = 300, 20
@@ -41,15 +45,16 @@ def spectral_start(problem: Problem, shards: Blocks[Shard], spectrum: Spectrum, 
     if not structure.seeds:
         return state
     state = State(shards.map(_restricted, structure), state.stack)
-    found, stack = _settled(problem, _loosened(structure), state)[0]
+    found, stack = _settled(problem, _loosened(structure), state, _loading_prior(problem, rank))[0]
     return State(found.map(_unrestricted), stack)
 
 
 def search(problem: Problem, shards: Blocks[Shard], rank: int) -> State:
     """Return a start from which EM does not stall with two phenotypes sharing a component."""
     sample, structure = _sampled(problem, shards, rank)
-    spectrum = Spectrum.of(sample, structure.layout, rank + SPARE, problem.settings.quick_dtype)
-    grown = spectral_start(replace(problem, structure=structure), sample, spectrum, rank + SPARE)
+    width = max(rank + SPARE, min(2 * rank, MOST_DOUBLED))
+    spectrum = Spectrum.of(sample, structure.layout, width, problem.settings.quick_dtype)
+    grown = spectral_start(replace(problem, structure=structure), sample, spectrum, width)
     steps = search_steps(problem, _loosened(structure), grown, rank)
     found, stack = problem.log.run("search", steps, 1 + min(SPLITS // rank, MOST_TRIALS))
     if sample is shards:
@@ -66,11 +71,11 @@ def search_steps(
         Iterate(grown, np.inf, np.inf),
         np.random.default_rng(0),
     )  # the same at every seed
-    prior = SEARCH_LOADING_PRIOR * structure.event_size
+    prior = _loading_prior(problem, rank)
     grown, n_idle = State(grown.shards.map(_restricted, structure), grown.stack), 0
     while True:
-        shrunk = _merged(structure, *_settled(problem, structure, grown), prior, rank)
-        state, _ = _settled(problem, structure, shrunk)
+        shrunk = _merged(structure, *_settled(problem, structure, grown, prior), prior, rank)
+        state, _ = _settled(problem, structure, shrunk, prior)
         objective = state.shards.sum(poisson, state.stack, True) / structure.n_events
         n_idle = 0 if objective < best.objective - problem.settings.least_gain else n_idle + rank
         if objective < best.objective:
@@ -83,8 +88,15 @@ def _loosened(structure: Structure) -> Structure:
     return replace(structure, code_prior=SEARCH_CODE_PRIOR, penalties=(), n_frozen=0)
 
 
-def _settled(problem: Problem, structure: Structure, state: State) -> tuple[State, NDArray]:
-    prior, settings = SEARCH_LOADING_PRIOR * structure.event_size, problem.settings
+def _loading_prior(problem: Problem, rank: int) -> float:
+    average = problem.structure.n_events / (problem.n_patients * rank)
+    return min(SEARCH_LOADING_PRIOR * problem.structure.event_size, LOADING_PRIOR_SHARE * average)
+
+
+def _settled(
+    problem: Problem, structure: Structure, state: State, prior: float
+) -> tuple[State, NDArray]:
+    settings = problem.settings
     return passes(structure, state, settings.max_inner_iter, prior, ROUGH_TOLS * settings.tol)
 
 

@@ -25,15 +25,15 @@ from .structure import Overlap, Structure
 
 
 def set_up(
-    records: Blocks[Records], vocabulary: Vocabulary, encoding: Supervision, settings: Settings
+    records: Blocks[Records], vocabulary: Vocabulary, supervision: Supervision, settings: Settings
 ) -> tuple[Problem, State]:
     check_size(settings.rank or 1, n_codes=vocabulary.layout.n_codes)
     if settings.has_start and len(vocabulary.parts) > 1:
         raise ValueError('A side matrix needs solver="auto" and init=None.')
     counting = Counting()
-    if settings.method == "projected" and encoding.terms(0):
+    if settings.method == "projected" and supervision.terms(0):
         counting = Counting(volume=vocabulary.volume, has_roots=True)
-    encoding = encoding.with_volume(counting, vocabulary)
+    supervision = supervision.with_volume(counting, vocabulary)
 
     tensors = records.map(tensor_of)
     patients = tensors.sum(count_patients)
@@ -41,13 +41,13 @@ def set_up(
     is_screened = vocabulary.code_modes[0].ignores_rare
     usable = [counts >= (SMALLEST_GROUP if is_screened else 1) for counts in patients]
     # A start, and labels on codes, have a row for every declared code.
-    keeps_all = settings.has_start or encoding.code_tasks or not all(map(np.any, usable))
+    keeps_all = settings.has_start or supervision.code_tasks or not all(map(np.any, usable))
     fitted = [np.ones_like(mask) for mask in usable] if keeps_all else usable
     sizes = iter(int(mask.sum()) for mask in fitted)
     layout = Layout(tuple(tuple(next(sizes) for _ in shape) for shape in vocabulary.layout.shapes))
     ceiling = event_ceiling(tensors, settings.rank) if is_screened else np.inf
     shards = records.map(
-        _shard, usable, bool(keeps_all), ceiling, layout, counting, encoding, settings.n_threads
+        _shard, usable, bool(keeps_all), ceiling, layout, counting, supervision, settings.n_threads
     )
 
     n_patients, n_nonzeros, events = shards.sum(_census)
@@ -70,7 +70,7 @@ def set_up(
         vocabulary,
         fitted,
         counting,
-        encoding,
+        supervision,
     )
     return problem, _start(problem, shards, rank)
 
@@ -82,20 +82,20 @@ def _shard(
     ceiling: float,
     layout: Layout,
     counting: Counting,
-    encoding: Supervision,
+    supervision: Supervision,
     n_threads: int | None,
 ) -> Shard:
     given = records.tensor
     X = restrict(given, usable) if keeps_all else narrow(given, usable)
     shard = Shard.of(cap_patients(X, ceiling) if ceiling < np.inf else X, layout, n_threads)
-    if not encoding.encoders:
+    if not supervision.encoders:
         return shard
     volume = np.empty((len(X), 0))
     if counting.volume != "none":
         sizes = record_sizes(given if counting.volume == "all" else X)
         volume = counting.volume_terms(sizes)
-    covariates = encoding.other_features(X, volume)
-    return replace(shard, covariates=covariates, targets=encoding.patient_targets(records))
+    covariates = supervision.other_features(X, volume)
+    return replace(shard, covariates=covariates, targets=supervision.patient_targets(records))
 
 
 def _census(shard: Shard) -> tuple[int, int, NDArray]:

@@ -4,13 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import diags_array
 
+from ... import _kernels as kernels
 from ..._blocks import Blocks
 from ..._model import Loss
 from ..._types import Floats
 from .design import Design
-from .newton import MAX_HALVINGS, cholesky, total_loss
-from .ridge import Posterior, invert
+from .newton import backtrack, cholesky, invert
+from .ridge import Posterior
 
 MAX_NEWTON_STEPS, MAX_GRADIENT_STEPS = 10, 50
 SETTLED_SHARE = 0.01  # of the first step's gain
@@ -27,33 +29,22 @@ class Linearised(NamedTuple):
 
 
 def fit_code_ridge(
-    designs: Blocks[Design],
-    k: int,
-    base: Posterior,
-    ridge: float,
-    start: NDArray,
+    designs: Blocks[Design], k: int, base: Posterior, ridge: float, coef: NDArray
 ) -> CodeRidge:
     """Add codes, which are the sparse features, to a `base` model of the dense ones."""
-    n_codes, loss, coef = len(start) - len(base.coef), base.loss, start
+    n_codes = len(coef) - len(base.coef)
     penalty = np.append(np.full(n_codes, ridge), base.penalty.diagonal())
-    enough = 0.0
+    tolerance = 0.0
     for _ in range(MAX_NEWTON_STEPS):
-        blocks, (value, gradient, diagonal, corner) = designs.step(_linearise, k, loss, coef)
-        inverse = invert(cholesky(corner + np.diag(penalty[n_codes:]))[0])
+        blocks, (value, gradient, diagonal, corner) = designs.step(_linearise, k, base.loss, coef)
+        inverse = kernels.mirror(invert(cholesky(corner + np.diag(penalty[n_codes:]))))
         gradient = gradient + penalty * coef
         step = _conjugate_gradients(blocks, penalty, diagonal + ridge, inverse, -gradient)
-        for _ in range(MAX_HALVINGS):
-            ahead = coef + step
-            rise = (
-                designs.sum(total_loss, k, loss, ahead) - value + penalty @ (ahead**2 - coef**2) / 2
-            )
-            if rise <= 0:
-                break
-            step = step / 2
+        step, gain = backtrack(designs, k, base.loss, diags_array(penalty), coef, step, value)
+        coef = coef + step
         # The loss is nearly quadratic if the step gained what it promised.
-        enough = enough or SETTLED_SHARE * -rise
-        coef = ahead
-        if abs(step @ gradient / 2 - rise) <= enough:
+        tolerance = tolerance or SETTLED_SHARE * gain
+        if abs(step @ gradient / 2 + gain) <= tolerance:
             break
     return CodeRidge(coef, diagonal)
 

@@ -85,14 +85,19 @@ class Design:
         return np.append(sparse, vector @ (self.dense**2 if is_squared else self.dense))
 
     def gram(self, weights: NDArray) -> Floats:
+        """Return Xᵀ diag(weights) X. Only its lower triangle is filled in."""
         weighted = self.dense * weights[:, None]
         corner = weighted.T @ self.dense
-        if not self.sparse.n_codes:
+        n_sparse = self.sparse.n_codes
+        if not n_sparse:
             return corner
-        padded = kernels.padded(weighted, np.float64)
-        edge = kernels.transposed_times(self.sparse, padded, self.n_threads)[:, : len(corner)]
-        square = kernels.gram(self.sparse, weights, self.n_threads)
-        return np.block([[square, edge], [edge.T, corner]])
+        gram = kernels.gram(self.sparse, weights, self.n_threads, len(corner))
+        edge = kernels.transposed_times(
+            self.sparse, kernels.padded(weighted, float), self.n_threads
+        )
+        gram[n_sparse:, :n_sparse] = edge[:, : len(corner)].T
+        gram[n_sparse:, n_sparse:] = corner
+        return gram
 
     def derivatives(self, k: int, loss: Loss, coef: NDArray) -> list[Floats]:
         """Return each row's weighted loss on output k, and its slope and curvature in the score."""

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ..._blocks import Blocks
+from ..._kernels import mirror
 from ..._types import Floats
 from .design import Design
 from .newton import expand
@@ -16,7 +17,8 @@ def forward_gains(
 
     The other features are always in. This is a Cholesky factorisation with a choice of pivots.
     """
-    precision = expand(designs, k, posterior.loss, posterior.coef).hessian + posterior.penalty
+    hessian = expand(designs, k, posterior.loss, posterior.coef).hessian
+    precision = mirror(hessian) + posterior.penalty
     pulls, diagonal = precision @ posterior.coef, precision.diagonal().copy()
     others = list(range(n_candidates, len(pulls)))
     rows = np.zeros((len(others) + n_steps, len(pulls)))

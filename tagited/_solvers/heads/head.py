@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg.blas import dtrmm
 
 from ... import _kernels as kernels
 from ..._blocks import Blocks
@@ -13,8 +14,8 @@ from ..._model import Logistic, Loss
 from ..._types import Floats
 from ..core.privacy import sum_by_person
 from .design import Design, LossTerm, Moments, moments
-from .newton import cholesky, light_ridge, minimise
-from .ridge import Posterior, invert
+from .newton import cholesky, invert, light_ridge, minimise
+from .ridge import Posterior
 from .survival import refit_baseline
 
 
@@ -45,10 +46,10 @@ def finish_head(
 def _fit_hinge(designs: Blocks[Design], term: LossTerm, penalty: NDArray) -> NDArray:
     """Fit the hinge. Platt's scaling turns its margins into log-odds."""
     balanced = designs.map(_balanced, term.rate)
-    coef = minimise(balanced, 0, term.loss, penalty, np.zeros(len(penalty)))
+    coef = minimise(balanced, 0, term.loss, penalty)
     margins = designs.map(_scored, coef)
     ridge = light_ridge(moments(margins, 0).variances)
-    slope, shift = minimise(margins, 0, Logistic(), ridge, np.zeros(2))
+    slope, shift = minimise(margins, 0, Logistic(), ridge)
     return np.append(slope * coef[:-1], slope * coef[-1] + shift)
 
 
@@ -63,11 +64,14 @@ def _standard_errors(
     ridges = np.minimum(posterior.ridges, posterior.weak_ridges)
     penalty = posterior.prior.penalty(ridges, posterior.dispersion)
     hessian, meat = designs.sum(_sandwich, k, posterior.loss, posterior.coef)
-    inverse = invert(cholesky(hessian + penalty)[0])
+    inverse = kernels.mirror(invert(cholesky(hessian + penalty)))
     rank = len(inverse) - contrasts.shape[1] - 1
     pulls = np.hstack([inverse[:, :rank], inverse[:, rank:-1] @ contrasts.T])
     model = np.append(pulls.diagonal()[:rank], (contrasts.T * pulls[rank:-1, rank:]).sum(axis=0))
-    sandwich = (pulls * ((meat + posterior.dispersion * penalty) @ pulls)).sum(axis=0)
+    # xᵀ M x = 2 xᵀ L x, where L is M's lower triangle with half its diagonal.
+    meat += posterior.dispersion * penalty
+    np.fill_diagonal(meat, meat.diagonal() / 2)
+    sandwich = np.einsum("ij,ij->j", pulls, dtrmm(2, meat.T, pulls.T, side=1).T)
     return np.sqrt(np.maximum(posterior.dispersion * model, sandwich).clip(min=0))
 
 

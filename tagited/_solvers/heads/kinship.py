@@ -15,7 +15,7 @@ DEGREE_FLOOR = 0.2  # of the mean degree, added to each so that rare phenotypes 
 
 def kinship_precision(loadings: Blocks[Rows]) -> Floats:
     """Return (I + Z Zᵀ)⁻¹, where Z is a spectral embedding of who shares members with whom."""
-    shared = loadings.sum(_shared_members)
+    shared = kernels.mirror(loadings.sum(_shared_members))
     np.fill_diagonal(shared, 0)
     rank, degrees = len(shared), shared.sum(axis=1)
     if not degrees.any():

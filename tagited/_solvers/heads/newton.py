@@ -1,6 +1,9 @@
-"""Newton's method for one output's linear model, from sums over blocks."""
+"""Newton's method for output k's linear model, from sums over blocks.
 
-from typing import NamedTuple
+Of a Hessian, only the lower triangle is filled in or read.
+"""
+
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.linalg
@@ -12,7 +15,8 @@ from ..._model import Loss
 from ..._types import Floats
 from .design import Design
 
-MAX_NEWTON_STEPS, MAX_HALVINGS = 100, 30  # only rounding would reach these
+MAX_NEWTON_STEPS = 100  # only rounding would reach this limit, or the next
+MAX_HALVINGS = 30
 SETTLED_DECREMENT = 1e-6  # twice the loss that a further step could still gain
 
 
@@ -21,23 +25,28 @@ class Expansion(NamedTuple):
 
     value: float
     gradient: Floats
-    hessian: Floats
+    total_curvature: float
     squared_slopes: float  # Σ over persons of (Σ weight × slope)²
     squared_weights: float  # Σ weight² × curvature, which that is expected to be for a likelihood
+    hessian: Floats
 
-    def dispersion(self, loss: Loss, residual_share: float = 1) -> float:
-        """Return the gradient's variance over the Hessian: the loss that is worth one nat.
+    def dispersion(self, loss: Loss, residual_share: float) -> float:
+        """Return the gradient's variance over the curvature: the loss that is worth one nat.
 
         This allows for the outcome's unit, for weights and for rows that are one person.
         """
         variance = self.squared_slopes / residual_share
         if loss.has_classes or loss.has_times:
             variance = max(variance, self.squared_weights)
-        return max(variance / max(self.hessian[-1, -1], TINY), 1e-12)
+        return max(variance / max(self.total_curvature, TINY), 1e-12)
 
 
-def expand(designs: Blocks[Design], k: int, loss: Loss, coef: NDArray) -> Expansion:
-    return Expansion(*designs.sum(_expansion, k, loss, coef))
+def expand(
+    designs: Blocks[Design], k: int, loss: Loss, coef: NDArray, hessian: NDArray | None = None
+) -> Expansion:
+    """Expand the loss at `coef`. A Hessian that is given is kept."""
+    sums = designs.sum(_expand_block, k, loss, coef, hessian is None)
+    return Expansion(*sums) if hessian is None else Expansion(*sums)._replace(hessian=hessian)
 
 
 def minimise(
@@ -45,18 +54,18 @@ def minimise(
     k: int,
     loss: Loss,
     penalty: NDArray,
-    start: NDArray,
+    start: NDArray | None = None,
     max_steps: int = MAX_NEWTON_STEPS,
 ) -> Floats:
     """Minimise Σ weight × loss + ½ coefᵀ penalty coef."""
-    coef = start
+    coef = np.zeros(len(penalty)) if start is None else start
     for _ in range(max_steps):
         expansion = expand(designs, k, loss, coef)
         gradient = expansion.gradient + penalty @ coef
-        step = -scipy.linalg.cho_solve(cholesky(expansion.hessian + penalty), gradient)
+        step = -solve(cholesky(expansion.hessian + penalty), gradient)
         if -step @ gradient < SETTLED_DECREMENT:
             return coef + step
-        coef = backtrack(designs, k, loss, penalty, coef, step, expansion.value)
+        coef = coef + backtrack(designs, k, loss, penalty, coef, step, expansion.value)[0]
     return coef
 
 
@@ -64,26 +73,39 @@ def backtrack(
     designs: Blocks[Design],
     k: int,
     loss: Loss,
-    penalty: NDArray,
+    penalty: Any,
     coef: NDArray,
     step: NDArray,
     value: float,
-) -> Floats:
-    """Halve a step from `coef`, where the loss is `value`, until it lowers the penalised loss."""
-    before = value + coef @ penalty @ coef / 2
+) -> tuple[Floats, float]:
+    """Halve a step from `coef`, where the loss is `value`, until it lowers the penalised loss.
+
+    Return the step, and by how much it does.
+    """
+    before = value + coef @ (penalty @ coef) / 2
     for _ in range(MAX_HALVINGS):
         ahead = coef + step
-        after = designs.sum(total_loss, k, loss, ahead) + ahead @ penalty @ ahead / 2
+        after = designs.sum(total_loss, k, loss, ahead) + ahead @ (penalty @ ahead) / 2
         if after <= before + 1e-12 * abs(before):
-            return ahead
+            return step, before - after
         step = step / 2
-    return coef
+    return 0 * step, 0.0
 
 
-def cholesky(matrix: NDArray) -> tuple[NDArray, bool]:
-    """Factorise in place, with a jitter that rounding cannot undo."""
+# LAPACK reads a C array as its transpose, so to it these triangles are upper ones.
+def cholesky(matrix: NDArray) -> Floats:
+    """Return the lower factor, in place, after a jitter that rounding cannot undo."""
     np.fill_diagonal(matrix, matrix.diagonal() * (1 + 1e-12) + 1e-12)
-    return scipy.linalg.cho_factor(matrix.T, lower=True, overwrite_a=True, check_finite=False)
+    return scipy.linalg.cholesky(matrix.T, overwrite_a=True, check_finite=False).T
+
+
+def solve(factor: NDArray, vector: NDArray) -> Floats:
+    return scipy.linalg.cho_solve((factor.T, False), vector, check_finite=False)
+
+
+def invert(factor: NDArray) -> Floats:
+    """Overwrite a Cholesky factor with the lower triangle of its matrix's inverse."""
+    return scipy.linalg.lapack.dpotri(factor.T, overwrite_c=True)[0].T
 
 
 def light_ridge(variances: NDArray) -> NDArray:
@@ -95,17 +117,17 @@ def light_ridge(variances: NDArray) -> NDArray:
 
 
 def total_loss(design: Design, k: int, loss: Loss, coef: NDArray) -> float:
-    """Return Σ weight × loss, with the hinge's corner rounded."""
     return float(design.derivatives(k, loss, coef)[0].sum())
 
 
-def _expansion(design: Design, k: int, loss: Loss, coef: NDArray) -> tuple:
+def _expand_block(design: Design, k: int, loss: Loss, coef: NDArray, with_hessian: bool) -> tuple:
     values, slopes, curvatures = design.derivatives(k, loss, coef)
     by_person = np.bincount(design.targets.persons, slopes)
     return (
         values.sum(),
         design.transposed_times(slopes),
-        design.gram(curvatures),
+        curvatures.sum(),
         by_person @ by_person,
         curvatures @ design.targets.weights[:, k],
+        design.gram(curvatures) if with_hessian else 0,
     )

@@ -44,20 +44,20 @@ def refit_head(model: Model, records: Records, requests: Mapping[str, Task]) -> 
     if any(model.vocabulary.mode_number(task.mode) for task in requests.values()):
         raise ValueError("Only a head that predicts for patients can be refitted.")
     X = records.tensor
-    encoding = Supervision.learn(Local(records), model.vocabulary, requests)
-    encoding = encoding.with_volume(model.counting, model.vocabulary)
-    head = replace(model.head, covariates=encoding.covariates)
+    supervision = Supervision.learn(Local(records), model.vocabulary, requests)
+    supervision = supervision.with_volume(model.counting, model.vocabulary)
+    head = replace(model.head, covariates=supervision.covariates)
     # New patients are why it is refitted.
     scoring = read_patients(replace(model, head=head, allow_drift=True), X)
     loadings = scoring.loadings
     features = scoring.features
     n_threads = thread_count(model.n_threads, X.nnz)
-    designs = Local(Design.of(features, encoding.patient_targets(records), n_threads))
+    designs = Local(Design.of(features, supervision.patient_targets(records), n_threads))
     rank = len(model.names)
-    prior = Prior(np.append(np.zeros(rank, np.intp), 1 + encoding.other_groups))
+    prior = Prior(np.append(np.zeros(rank, np.intp), 1 + supervision.other_groups))
     if isinstance(loadings, Rows) and rank:
         prior = replace(prior, structure=kinship_precision(Local(loadings)))
-    heads = fit_heads(designs, encoding.terms(0), prior, encoding.contrasts)
+    heads = fit_heads(designs, supervision.terms(0), prior, supervision.contrasts)
     levels = PhenotypeStats(*summarise(loadings, features, X._persons)).member_features
-    head = encoding.head({0: heads}, np.arange(rank), levels)
+    head = supervision.head({0: heads}, np.arange(rank), levels)
     return replace(model, head=replace(head, length_power=model.head.length_power))

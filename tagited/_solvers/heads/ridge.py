@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg
 from numpy.typing import NDArray
 
 from ..._blocks import Blocks
-from ..._model import Loss
+from ..._kernels import TINY
+from ..._model import Loss, Quadratic
 from ..._types import Floats, Integers
 from .design import Design, Moments, moments
-from .newton import Expansion, backtrack, cholesky, expand
+from .newton import Expansion, backtrack, cholesky, expand, invert, solve
 from .survival import refit_baseline
 
 FIXED = -1  # the group of features whose prior variances are given
@@ -23,9 +23,10 @@ FIXED = -1  # the group of features whose prior variances are given
 WEAK_PRIOR_SHARE = 0.1
 PENALTY_RANGE = 1e-3, 1e6  # times that
 # A gamma prior on the cards' precision adds these degrees of freedom, so noise gives no effects.
-DOUBT = 2
+PRIOR_FREEDOM = 2
 MAX_ROUNDS = 30
 SETTLED_NATS = 0.05
+STALE_SCORES = 0.05  # a Hessian serves until the scores have moved so far, in root mean square
 
 
 @dataclass(frozen=True)
@@ -46,8 +47,8 @@ class Prior:
             penalty[:size, :size] = diagonal[0] * self.structure
         return penalty
 
-    def sum_by_group(self, values: NDArray, n_groups: int) -> NDArray:
-        return np.bincount(self.groups - FIXED, values[:-1], n_groups + 1)[1:]
+    def sum_by_group(self, values: NDArray) -> NDArray:
+        return np.bincount(self.groups - FIXED, values[:-1], 2)[1:]
 
 
 class Posterior(NamedTuple):
@@ -60,6 +61,7 @@ class Posterior(NamedTuple):
     curvatures: Floats  # the diagonal of H + Λ
     cost: float  # minus the log marginal likelihood, in units of the loss and up to a constant
     moments: Moments
+    freedom: float  # the effective number of parameters
 
     @property
     def mean_curvature(self) -> float:
@@ -72,71 +74,75 @@ class Posterior(NamedTuple):
 
 
 def fit_ridge(
-    designs: Blocks[Design], k: int, loss: Loss, prior: Prior, start: Posterior | None = None
+    designs: Blocks[Design],
+    k: int,
+    loss: Loss,
+    prior: Prior,
+    start: Posterior | None = None,
+    tunes_ridges: bool = True,
 ) -> Posterior:
     """Take Newton steps on output k, and after each update the groups' ridges.
 
     A `start` has the same features and groups.
     """
     stats = moments(designs, k)
-    coef = np.zeros(len(stats.means))
-    with np.errstate(divide="ignore"):  # a fold may hold one class alone
-        coef[-1] = np.clip(loss.link(np.array(stats.mean_target)), -30, 30)
     if start:
-        coef, loss = start.coef, start.loss
-    n_groups = prior.groups.max(initial=0) + 1
-    degrees = 1.0
-    for done in range(MAX_ROUNDS):
+        coef = start.coef
+        loss = start.loss
+    else:
+        coef = np.zeros(len(stats.means))
+        with np.errstate(divide="ignore"):  # a fold may hold one class alone
+            coef[-1] = np.clip(loss.link(np.array(stats.mean_target)), -30, 30)
+    total_freedom = start.freedom if start else 1.0
+    hessian = None
+    staleness = 0.0
+    for n_done in range(MAX_ROUNDS):
         loss = refit_baseline(designs, k, loss, coef)
-        expansion = expand(designs, k, loss, coef)
-        dispersion = expansion.dispersion(loss, max(1 - degrees / max(stats.n_labelled, 1), 0.1))
-        if not done:
-            weak = _weak_ridges(prior, n_groups, stats, expansion)
-            ridges = start.ridges if start else weak
+        expansion = expand(designs, k, loss, coef, hessian)
+        residual_share = max(1 - total_freedom / max(stats.n_labelled, 1), 0.1)
+        dispersion = expansion.dispersion(loss, residual_share)
+        if not n_done:
+            weak_ridges = _weak_ridges(prior, stats, expansion)
+            ridges = start.ridges if start else weak_ridges
         penalty = prior.penalty(ridges, dispersion)
-        precision = expansion.hessian + penalty
-        curvatures = precision.diagonal().copy()
-        factor = cholesky(precision)[0]
+        factor = cholesky(expansion.hessian + penalty)
         log_determinant = 2 * np.log(factor.diagonal()).sum()
-        covariance = invert(factor)
         gradient = expansion.gradient + penalty @ coef
-        step = -covariance @ gradient
-        gain = -step @ gradient / 2
-        if done and gain < SETTLED_NATS * dispersion:
+        step = -solve(factor, gradient)
+        gain = float(-step @ gradient / 2)
+        misfit = expansion.value + float(coef @ penalty @ coef) / 2 - gain
+        if (n_done or not tunes_ridges) and gain < SETTLED_NATS * dispersion:
             coef = coef + step
             break
-        coef = backtrack(designs, k, loss, penalty, coef, step, expansion.value)
-        # MacKay's update: ridge × Σ coef² = φ × the group's degrees of freedom
-        freedom = 1 - np.einsum("ij,ij->i", covariance, penalty)
-        degrees = freedom.sum()
-        squares = prior.sum_by_group(coef * (penalty @ coef), n_groups)
-        group_freedom = prior.sum_by_group(freedom, n_groups)
-        group_freedom[0] += DOUBT * (prior.structure is not None)
-        change = dispersion * group_freedom / np.maximum(squares, 1e-100)
-        ridges = np.clip(ridges * change, *np.multiply.outer(PENALTY_RANGE, weak))
-    misfit = expansion.value - gain + (coef - step) @ penalty @ (coef - step) / 2
-    occam = log_determinant - np.log(penalty.diagonal()).sum()
+        coef = coef + backtrack(designs, k, loss, penalty, coef, step, expansion.value)[0]
+
+        if not isinstance(loss, Quadratic):
+            staleness += np.sqrt(2 * abs(gain) / max(expansion.total_curvature, TINY))
+        hessian = expansion.hessian if staleness < STALE_SCORES else None
+        staleness *= hessian is not None
+        if tunes_ridges:
+            factors, total_freedom = _mackay_update(prior, penalty, invert(factor), coef)
+            ridges = np.clip(ridges * dispersion * factors, *np.outer(PENALTY_RANGE, weak_ridges))
+
+    curvatures = expansion.hessian.diagonal() + penalty.diagonal()
+    cost = misfit + dispersion * (log_determinant - np.log(penalty.diagonal()).sum()) / 2
     return Posterior(
-        coef,
-        loss,
-        prior,
-        ridges,
-        weak,
-        dispersion,
-        curvatures,
-        misfit + dispersion * occam / 2,
-        stats,
+        coef, loss, prior, ridges, weak_ridges, dispersion, curvatures, cost, stats, total_freedom
     )
 
 
-def invert(factor: NDArray) -> Floats:
-    """Return a matrix's inverse from its lower Cholesky factor, which is overwritten."""
-    lower = np.tril(scipy.linalg.lapack.dpotri(factor, lower=True, overwrite_c=True)[0])
-    inverse = lower + lower.T
-    np.fill_diagonal(inverse, lower.diagonal())
-    return inverse
+def _mackay_update(
+    prior: Prior, penalty: NDArray, inverse: NDArray, coef: NDArray
+) -> tuple[Floats, float]:
+    """Return each group's degrees of freedom over its coefᵀ Λ coef, and the total degrees."""
+    # The trace of (H + Λ)⁻¹ Λ, from one triangle. Λ links only the features of one group.
+    traces = 2 * np.einsum("ij,ij->i", inverse, penalty) - inverse.diagonal() * penalty.diagonal()
+    freedom = prior.sum_by_group(1 - traces)
+    freedom[0] += PRIOR_FREEDOM * (prior.structure is not None)
+    squares = prior.sum_by_group(coef * (penalty @ coef))
+    return freedom / np.maximum(squares, 1e-100), (1 - traces).sum()
 
 
-def _weak_ridges(prior: Prior, n_groups: int, stats: Moments, expansion: Expansion) -> NDArray:
-    curvature = expansion.hessian[-1, -1] / max(stats.n_labelled, 1)
-    return (curvature * prior.sum_by_group(stats.variances, n_groups) + 1e-9) / WEAK_PRIOR_SHARE
+def _weak_ridges(prior: Prior, stats: Moments, expansion: Expansion) -> NDArray:
+    curvature = expansion.total_curvature / max(stats.n_labelled, 1)
+    return (curvature * prior.sum_by_group(stats.variances) + 1e-9) / WEAK_PRIOR_SHARE

@@ -183,13 +183,13 @@ class Supervision:
             for name, task in requests.items()
         ]
         covariates = learn_covariates(columns) if 0 in modes.values() else []
-        encoding = cls(encoders, covariates, total_weight / n_weighted if n_weighted else None)
+        supervision = cls(encoders, covariates, total_weight / n_weighted if n_weighted else None)
         code_tasks = []
         for mode in sorted(set(modes.values()) - {0}):
             X, outcomes, _ = records.only("A task on a code mode")
-            targets = encoding._targets(mode, outcomes, np.arange(X.shape[mode]))
-            code_tasks.append(CodeTask(mode, encoding.terms(mode), targets, X))
-        return replace(encoding, code_tasks=code_tasks)
+            targets = supervision._targets(mode, outcomes, np.arange(X.shape[mode]))
+            code_tasks.append(CodeTask(mode, supervision.terms(mode), targets, X))
+        return replace(supervision, code_tasks=code_tasks)
 
     def with_volume(self, counting: Counting, vocabulary: Vocabulary) -> Self:
         return replace(self, volume_steps=counting.volume_steps(vocabulary))

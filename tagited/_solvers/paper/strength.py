@@ -43,7 +43,7 @@ def guided_steps(
     structure = problem.structure
     losses = [CodeLoss(task, structure, state.stack, strength) for task in code_tasks]
     structure = replace(structure, penalties=(*structure.penalties, *losses))
-    if terms := problem.encoding.terms(0):
+    if terms := problem.supervision.terms(0):
         return joint_steps(problem, structure, state, terms, strength)
     return em_steps(problem, structure, state)
 
@@ -52,7 +52,7 @@ def choose_strength(problem: Problem, state: State) -> Choice:
     """Return the strength that best predicts labels which its trial has not seen."""
     salt = int(problem.rng.spawn(1)[0].integers(2**62))
     training, held_out = [], []
-    for task in problem.encoding.code_tasks:
+    for task in problem.supervision.code_tasks:
         labels = problem.vocabulary.code_modes[task.mode - 1].labels
         is_held_out = uniform_hashes(labels, salt) < HELD_OUT_SHARE
         training.append(task._replace(targets=task.targets.only(~is_held_out)))
@@ -62,7 +62,7 @@ def choose_strength(problem: Problem, state: State) -> Choice:
 
     best_loss, baseline = _validate(problem, state, training, held_out)
     choice = Choice(0.0, first, [Trial(0.0, best_loss, 0.0)])
-    for strength in PATIENT_STRENGTHS if problem.encoding.terms(0) else CODE_STRENGTHS:
+    for strength in PATIENT_STRENGTHS if problem.supervision.terms(0) else CODE_STRENGTHS:
         steps = guided_steps(problem, state, strength, training)
         state = problem.log.run("trial", steps, TRIAL_LENGTH)
         loss, fit = _validate(problem, state, training, held_out)
@@ -85,7 +85,7 @@ def _validate(
         features = Features.of(events, None, events[:, :0])
         training, hidden = (Local(Design.of(features, each)) for each in (task.targets, targets))
         total += _relative_loss(training, hidden, task.terms, Prior(np.zeros(state.rank, np.intp)))
-    if terms := problem.encoding.terms(0):
+    if terms := problem.supervision.terms(0):
         arguments = patient_design, state.rank, problem.projection_prior
         total += _relative_loss(
             state.shards.map(*arguments),

@@ -1,15 +1,19 @@
 """From sparse phenotypes and their posteriors to the model."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csc_array, csr_array, hstack, vstack
+from scipy.sparse import csc_array, csr_array, hstack
 from scipy.special import ndtri
 
 from ..._blocks import Local
+from ..._kernels import Rows
 from ..._model import NO_CODE, FitRecord, Model, SparseProjection
 from ..._tables import pad
+from ..._types import Floats, Integers
 from ..core.assembly import PhenotypeStats, name_phenotypes
 from ..core.privacy import prevalence
 from ..core.settings import Settings
@@ -18,7 +22,7 @@ from ..heads.refit import fit_code_heads
 from .definitions import Defined
 from .lone_codes import put_first
 from .selection import Selection, code_loadings, summarise_block
-from .table import PRIOR
+from .table import PRIOR, one_card_each
 from .training import Training
 
 
@@ -28,9 +32,9 @@ def assemble_sparse(
     defined: Defined,
     settings: Settings,
     record: FitRecord,
-) -> tuple[Model, csr_array | None]:
+) -> tuple[Model, Callable[[], Floats] | None]:
     """Return the model and the loadings: seeded or defined phenotypes first, then by weight."""
-    phenotypes, encoding = selection.phenotypes, training.encoding
+    phenotypes, supervision = selection.phenotypes, training.supervision
     summary = PhenotypeStats(*selection.loaded.sum(summarise_block, selection.length_power))
     names = list(map(str, settings.seeds or settings.definitions or {}))
     is_lone = pad(defined.is_lone, len(names), False)
@@ -39,19 +43,18 @@ def assemble_sparse(
 
     heads = {
         task.mode: fit_code_heads(code_loadings(task, selection.loaded), task.targets, task.terms)
-        for task in encoding.code_tasks
+        for task in supervision.code_tasks
     }
     heads[0] = [
-        finish_head(selection.designs, k, term, selection.posteriors[k], encoding.contrasts)
-        for k, term in enumerate(encoding.terms(0))
+        finish_head(selection.designs, k, term, selection.posteriors[k], supervision.contrasts)
+        for k, term in enumerate(supervision.terms(0))
     ]
     # Of effects that were chosen for being the largest, 5% would pass this bound by chance.
     n_cards, lone = phenotypes.cards.n_cards, phenotypes.lone
     chosen = np.repeat([selection.chosen_share, lone.chosen_share], [n_cards, len(lone.codes)])
-    head = encoding.head(heads, order, summary.member_features, -ndtri(0.025 * chosen))
+    head = supervision.head(heads, order, summary.member_features, -ndtri(0.025 * chosen))
 
-    entries = np.ones(len(lone.codes)), (lone.codes, np.arange(len(lone.codes)))
-    alone = csr_array(entries, (training.n_codes, len(lone.codes)))
+    alone = one_card_each(lone.codes, np.ones(len(lone.codes)), training.n_codes)
     events = hstack([phenotypes.cards.events, alone], format="csr")[:, order]
     factors, code_shares, mode_events = _by_mode(training, events)
     parts = training.counting.layout(training.vocabulary.layout).part_of_mode
@@ -73,8 +76,9 @@ def assemble_sparse(
     )
     if not isinstance(selection.loaded, Local):
         return model, None
-    blocks = [block.loadings.matrix for block in selection.loaded.blocks]
-    return model, vstack(blocks, format="csr")[:, order]
+    return model, partial(
+        _stack_loadings, [each.loadings for each in selection.loaded.blocks], order
+    )
 
 
 def _on_declared_codes(matrix: csr_array, training: Training) -> csr_array:
@@ -112,3 +116,7 @@ def _reordered(
         lone_codes=np.append(training.declared, NO_CODE)[projection.lone_codes[order]],
         counts_repeats=projection.counts_repeats[order],
     )
+
+
+def _stack_loadings(blocks: Sequence[Rows], order: Integers) -> Floats:
+    return np.vstack([block.matrix[:, order].toarray() for block in blocks])

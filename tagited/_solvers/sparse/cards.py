@@ -1,33 +1,44 @@
-"""From meetings to cards."""
+"""From cooccurrence to cards."""
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from ..core.log import Log
 from ..core.settings import Settings
-from .groups import add_guests, add_linked_guests, find_homes, merge_twins
-from .meetings import Cooccurrence
+from .cooccurrence import Cooccurrence
+from .groups import add_backgrounds, add_guests, add_linked_guests, find_homes, merge_twins
 from .risks import Risks
 from .seeds import plant_seeds
 from .table import Cards
 from .training import Training
-from .weights import LEAST_WEIGHT, learn_weights, raise_to_bounds
+from .weights import (
+    LEAST_WEIGHT,
+    SEARCH_CELLS,
+    SEARCH_CELLS_PER_CODE,
+    learn_weights,
+    raise_to_bounds,
+    sample_patients,
+)
 
 ROUNDS = 2  # of merging twins and finding linked guests
 
 
 def find_cards(
-    training: Training, meetings: Cooccurrence, risks: Risks, settings: Settings, log: Log
+    training: Training, cooccurrence: Cooccurrence, risks: Risks, settings: Settings, log: Log
 ) -> Cards:
     """Return groups of codes that meet. Those of a single code are no phenotypes."""
     if settings.init is None:
-        cards = add_guests(Cards(find_homes(meetings, risks)), training, meetings)
+        homes = Cards(find_homes(cooccurrence, risks))
+        cards = add_backgrounds(
+            add_guests(homes, training, cooccurrence), homes, training, cooccurrence
+        )
     else:
         cards = _from_start(training, settings)
+    sample = sample_patients(training, max(SEARCH_CELLS, SEARCH_CELLS_PER_CODE * training.n_codes))
     for _ in range(ROUNDS):
-        cards = log.run("search", learn_weights(cards, training, settings))
-        cards = add_linked_guests(merge_twins(cards), training, meetings)
-    cards = plant_seeds(cards, training, meetings, settings)
+        cards = log.run("search", learn_weights(cards, training, settings, sample))
+        cards = add_linked_guests(merge_twins(cards), training, cooccurrence)
+    cards = plant_seeds(cards, training, cooccurrence, settings)
     cards = log.run("fit", learn_weights(cards, training, settings))
     return raise_to_bounds(cards, training, settings)
 

@@ -1,13 +1,13 @@
 """Which codes are on a card: each one's home, and the cards that it joins as a guest."""
 
 import numpy as np
-from scipy.sparse import csr_array, triu
+from scipy.sparse import csr_array, hstack, triu
 
 from ... import _kernels as kernels
 from ..._kernels import Rows
-from .meetings import Cooccurrence, poisson_evidence
+from .cooccurrence import Cooccurrence, poisson_evidence
 from .risks import Risks
-from .table import Cards
+from .table import Cards, one_card_each
 from .training import Training
 
 LEAST_LIFT = 1.5  # at which two groups may merge
@@ -15,58 +15,81 @@ DILUTION = 2  # what a merge loses by giving all its pairs one lift counts so ma
 VETO = 1.4  # standard deviations of χ² above its mean: for one output, a χ² of 3
 GUEST_LIFT = 2  # of presence; counts say more, and a guest then needs only LEAST_LIFT
 GUEST_START = 0.3  # of the events that a guest might bring
+PURE_SHARE = 0.8  # of the most companions that a code of the same home has
 TWIN_OVERLAP = 0.6  # Bhattacharyya's coefficient
 
 
-def find_homes(meetings: Cooccurrence, risks: Risks) -> csr_array:
+def find_homes(cooccurrence: Cooccurrence, risks: Risks) -> csr_array:
     """Return (codes, groups). Codes that meet nothing are in none."""
-    rule = {"least_gain": meetings.bar, "least_lift": LEAST_LIFT, "dilution": DILUTION}
+    rule = {"least_gain": cooccurrence.threshold, "least_lift": LEAST_LIFT, "dilution": DILUTION}
     effects, precisions = risks.effects, risks.guidance * risks.precisions
     if not effects.size:
         effects, precisions = np.zeros((len(effects), 1)), np.ones((len(effects), 1))
-    excess = Rows.of_sparse(meetings.excess)
+    excess = Rows.of_sparse(cooccurrence.excess)
     firsts = kernels.merge_codes(
-        excess, meetings.profiles, effects, precisions, rule | {"veto": VETO}
+        excess, cooccurrence.profiles, effects, precisions, rule | {"veto": VETO}
     )
     codes = np.flatnonzero(np.diff(excess.indptr))
     groups, homes = np.unique(firsts[codes], return_inverse=True)
     return csr_array((np.ones(len(codes)), (codes, homes)), (len(firsts), len(groups)))
 
 
-def add_guests(homes: Cards, training: Training, meetings: Cooccurrence) -> Cards:
+def add_guests(homes: Cards, training: Training, cooccurrence: Cooccurrence) -> Cards:
     """Give each home code its events, and let it also join each group that it clearly meets."""
-    excess = csr_array(meetings.excess @ homes.events)
+    excess = csr_array(cooccurrence.excess @ homes.events)
     expected = kernels.sampled_product(
-        Rows.of_sparse(excess), meetings.profiles, homes.events.T @ meetings.profiles, 1
+        Rows.of_sparse(excess), cooccurrence.profiles, homes.events.T @ cooccurrence.profiles, 1
     )
     observed = expected + excess.data
     is_guest = observed >= (GUEST_LIFT if training.counting.by_code else LEAST_LIFT) * expected
-    is_guest &= poisson_evidence(observed, expected) > meetings.bar
+    is_guest &= poisson_evidence(observed, expected) > cooccurrence.threshold
     cards = homes.with_entries(training.code_events[homes.entry_codes])
     codes = np.arange(training.n_codes).repeat(np.diff(excess.indptr))
     most = np.minimum(
         training.code_events[codes], cards.sum_by_card(cards.events.data)[excess.indices]
     )
     excess.data = is_guest * GUEST_START * most * excess.data / observed
-    return cards.with_events(add_linked_guests(cards, training, meetings).events.maximum(excess))
+    return cards.with_events(
+        add_linked_guests(cards, training, cooccurrence).events.maximum(excess)
+    )
 
 
-def add_linked_guests(cards: Cards, training: Training, meetings: Cooccurrence) -> Cards:
+def add_backgrounds(
+    cards: Cards, homes: Cards, training: Training, cooccurrence: Cooccurrence
+) -> Cards:
+    """Give a card of its own to each code that often comes without the rest of its home.
+
+    That card takes the code's stray events, which would inflate its weight at home.
+    """
+    # How many more codes of its home a code's patients have than chance gives them
+    excess = (cooccurrence.excess @ homes.events).multiply(homes.events).sum(axis=1)
+    companions = excess / training.code_patients
+    most = np.zeros(homes.n_cards)
+    np.maximum.at(most, homes.entry_cards, companions[homes.entry_codes])
+    most = homes.events @ most
+    strays = np.flatnonzero(companions + 1 < PURE_SHARE * most)
+    kept = np.ones(training.n_codes)
+    kept[strays] = (companions[strays] + 0.1) / most[strays]
+    backgrounds = one_card_each(strays, (training.code_events * (1 - kept))[strays], len(kept))
+    return cards.with_events(hstack([cards.events.multiply(kept[:, None]), backgrounds]))
+
+
+def add_linked_guests(cards: Cards, training: Training, cooccurrence: Cooccurrence) -> Cards:
     """Let a code join each card to whose own codes it is linked more often than by chance."""
-    if not meetings.links.nnz:
+    if not cooccurrence.links.nnz:
         return cards
     is_main = cards.events.data > cards.events.sum(axis=1)[cards.entry_codes] / 2
     is_main &= (cards.sum_by_card(is_main) > 1)[cards.entry_cards]
-    linked = (meetings.links @ cards.with_entries(1.0 * is_main).events).tocoo()
+    linked = (cooccurrence.links @ cards.with_entries(1.0 * is_main).events).tocoo()
     codes, columns = linked.coords
-    code_links = meetings.links.sum(axis=1)
+    code_links = cooccurrence.links.sum(axis=1)
     modes = training.modes[codes]
     keys = modes * cards.n_cards + columns
     expected = np.bincount(keys, linked.data)[keys] * code_links[codes]
     expected /= np.bincount(training.modes, code_links)[modes]
     # Passes over linked cells can tell whether even a common code belongs, so they get to try.
     is_guest = linked.data >= (GUEST_LIFT if training.counting.by_code else 1) * expected
-    is_guest &= poisson_evidence(linked.data, expected) > meetings.bar
+    is_guest &= poisson_evidence(linked.data, expected) > cooccurrence.threshold
     linked.data = (
         is_guest * GUEST_START * linked.data * training.code_events[codes] / code_links[codes]
     )

@@ -10,7 +10,7 @@ from scipy.sparse import csr_array, hstack
 from ..._model import NO_CODE, SparseProjection
 from ..._types import Integers
 from .lone_codes import LoneCodes
-from .table import Cards
+from .table import Cards, one_card_each
 from .training import Training
 
 
@@ -45,12 +45,11 @@ class Components:
         """A code that is mostly on no card gets a hidden one, for the same reason."""
         on_cards = self.cards.events.sum(axis=1) + self.hidden.sum(axis=1)
         strays = np.flatnonzero((on_cards > 0) & (on_cards < training.code_events / 2))
-        entries = (training.code_events - on_cards)[strays], (strays, np.arange(len(strays)))
         columns = [
             self.cards.events,
             csr_array((training.n_codes, len(self.lone.codes))),
             self.hidden,
-            csr_array(entries, (training.n_codes, len(strays))),
+            one_card_each(strays, (training.code_events - on_cards)[strays], training.n_codes),
         ]
         table = self.cards.with_events(hstack(columns, format="csr"))
         return replace(

@@ -31,10 +31,22 @@ class Risks(NamedTuple):
 
 
 class Candidates(NamedTuple):
-    """A block's design, and each code as a further feature: its presence, and its log total."""
+    """A block's design, with the codes that might join it as features."""
 
     design: Design
-    codes: list[Rows]
+    block: Block
+    length_power: float
+
+    def presence(self) -> Rows:
+        """Return what the head would read of each code as a lone phenotype that counts once."""
+        totals = self.block.totals
+        scales = length_scales(self.block.sizes, self.length_power)
+        return totals.with_counts((np.log(2) * scales).repeat(np.diff(totals.indptr)))
+
+    def log_totals(self) -> Rows:
+        """The same for one that counts its repeats."""
+        scales = length_scales(self.block.sizes, self.length_power)
+        return Features.of(self.block.totals, scales, self.block.others).sparse
 
 
 class Scores(NamedTuple):
@@ -46,15 +58,17 @@ class Scores(NamedTuple):
 
 def estimate_risks(training: Training, guidance: float | str) -> Risks:
     """For "auto", guide only if some code adds to volume and the covariates, beyond chance."""
-    terms, nothing = training.encoding.terms(0), np.empty((training.n_codes, 0))
+    terms, nothing = training.supervision.terms(0), np.empty((training.n_codes, 0))
     if guidance == 0 or not terms or not training.n_codes:
         return Risks(0.0, nothing, nothing)
-    candidates = training.blocks.map(_candidates, training.has_repeats)
-    designs, prior = candidates.map(design_of), Prior(training.encoding.other_groups)
+    candidates = training.blocks.map(_candidates)
+    designs, prior = candidates.map(design_of), Prior(training.supervision.other_groups)
     bases = [fit_ridge(designs, k, term.loss.probabilistic, prior) for k, term in enumerate(terms)]
     if guidance == "auto":
         no_cards = Rows.empty(training.n_codes)
-        tests = (score_codes(candidates, k, base, no_cards) for k, base in enumerate(bases))
+        tests = (
+            score_codes(training, candidates, k, base, no_cards) for k, base in enumerate(bases)
+        )
         evidence = np.concatenate([(u**2 / (2 * i)).max(axis=0) for u, i in tests])
         # Benjamini and Hochberg's test, for p-values of about e^−evidence
         bars = np.log(len(evidence) / np.arange(1, len(evidence) + 1)) + MARGIN_NATS
@@ -73,9 +87,11 @@ def estimate_risks(training: Training, guidance: float | str) -> Risks:
     return Risks(strength, np.column_stack(effects), np.column_stack(precisions))
 
 
-def score_codes(candidates: Blocks[Candidates], k: int, head: Posterior, cards: Rows) -> Scores:
+def score_codes(
+    training: Training, candidates: Blocks[Candidates], k: int, head: Posterior, cards: Rows
+) -> Scores:
     """Test each code as one more feature. `cards` has each code's columns in the head."""
-    sums = candidates.sum(_score_sums, k, head.loss, head.coef, cards)
+    sums = candidates.sum(_score_sums, k, head.loss, head.coef, cards, training.has_repeats)
     scores, information, squares, products = sums
     # What a code's own cards could take over is no news.
     explained = products**2 / head.curvatures[cards.codes[:, 0]]
@@ -85,33 +101,29 @@ def score_codes(candidates: Blocks[Candidates], k: int, head: Posterior, cards: 
     return Scores(scores / head.dispersion, left / head.dispersion + 1e-100)
 
 
-def code_features(block: Block, has_repeats: bool, length_power: float) -> list[Rows]:
-    """Return what the head would read of each code as a lone phenotype: once, and in full."""
-    totals, scales = block.totals, length_scales(block.sizes, length_power)
-    presence = totals.with_counts((np.log(2) * scales).repeat(np.diff(totals.indptr)))
-    if not has_repeats:
-        return [presence]
-    return [presence, Features.of(totals, scales, block.others).sparse]
-
-
 def design_of(candidates: Candidates) -> Design:
     return candidates.design
 
 
-def _candidates(block: Block, has_repeats: bool) -> Candidates:
+def _candidates(block: Block) -> Candidates:
     design = Design.of_dense(block.others, block.targets, block.n_threads)
-    return Candidates(design, code_features(block, has_repeats, LENGTH_POWER))
+    return Candidates(design, block, LENGTH_POWER)
 
 
 def _with_codes(candidates: Candidates) -> tuple[Design, float]:
-    design, presence = candidates.design, candidates.codes[0]
+    design, presence = candidates.design, candidates.presence()
     with_codes = Design(presence, design.dense, design.targets, design.n_threads)
     return with_codes, float(presence.counts @ presence.counts)
 
 
-def _score_sums(candidates: Candidates, k: int, loss: Loss, coef: NDArray, cards: Rows) -> tuple:
+def _score_sums(
+    candidates: Candidates, k: int, loss: Loss, coef: NDArray, cards: Rows, has_repeats: bool
+) -> tuple:
     design, n_threads = candidates.design, candidates.design.n_threads
     _, slopes, curvatures = design.derivatives(k, loss, coef)
+    features = [candidates.presence()]
+    if has_repeats:
+        features.append(candidates.log_totals())
     sums = [
         (
             -kernels.rmatvec(codes, slopes, n_threads),
@@ -119,6 +131,6 @@ def _score_sums(candidates: Candidates, k: int, loss: Loss, coef: NDArray, cards
             kernels.rmatvec(codes, slopes**2, n_threads, is_squared=True),
             kernels.sampled_gram(cards, codes, design.sparse, curvatures, n_threads),
         )
-        for codes in candidates.codes
+        for codes in features
     ]
     return tuple(map(np.array, zip(*sums, strict=True)))

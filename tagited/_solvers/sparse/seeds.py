@@ -5,8 +5,8 @@ from scipy.sparse import csr_array, hstack
 
 from ..core.records import find_seeds
 from ..core.settings import Settings
+from .cooccurrence import Cooccurrence
 from .groups import GUEST_START, add_guests
-from .meetings import Cooccurrence
 from .table import Cards
 from .training import Training
 
@@ -14,7 +14,7 @@ LEAST_SEED_WEIGHT = 0.15  # of a card that was found anyway, for it to be the se
 
 
 def plant_seeds(
-    cards: Cards, training: Training, meetings: Cooccurrence, settings: Settings
+    cards: Cards, training: Training, cooccurrence: Cooccurrence, settings: Settings
 ) -> Cards:
     """Put each seed's card first: the one that lists most of its codes, or else a new one."""
     found = find_seeds(training.vocabulary, settings, training.used)
@@ -26,7 +26,7 @@ def plant_seeds(
     weights = (seeds.T @ cards.events).toarray() / np.maximum(cards.events.sum(axis=0), 1e-300)
     merits = (n_listed + weights) * (weights >= LEAST_SEED_WEIGHT) * (cards.sum_by_card() > 1)
 
-    new = add_guests(Cards(seeds), training, meetings).events
+    new = add_guests(Cards(seeds), training, cooccurrence).events
     order = list(range(cards.n_cards, cards.n_cards + len(found)))
     for seed, row in enumerate(merits):
         if row.any():

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.sparse import csr_array, hstack
 
 from ..._blocks import Blocks, Local
@@ -28,7 +27,7 @@ from ..heads.tasks import CodeTask
 from .definitions import Defined
 from .lone_codes import LoneCodes, choose_lone_codes, put_first
 from .phenotypes import Components
-from .risks import Candidates, Risks, code_features, score_codes
+from .risks import Candidates, Risks, score_codes
 from .table import Cards
 from .training import Block, Training
 
@@ -61,7 +60,7 @@ def select_phenotypes(
     """Fit heads on the cards, add lone codes, and keep the most useful if a rank is given."""
     n_defined = len(defined.is_lone)
     wanted = settings.rank or n_defined
-    is_guided = risks.guidance or (settings.guidance != 0 and training.encoding.code_tasks)
+    is_guided = risks.guidance or (settings.guidance != 0 and training.supervision.code_tasks)
     is_closed = 0 < n_defined == wanted  # so nothing is to be discovered
     limit = (
         wanted - len(defined.lone_codes) if is_closed or (wanted and not is_guided) else MAX_RANK
@@ -74,13 +73,21 @@ def select_phenotypes(
     lone = _lone_codes(training, selection, risks, defined.lone_codes, least, most)
     if len(lone.codes):
         phenotypes = replace(phenotypes, lone=lone)
-        selection = _refit(training, selection, phenotypes, np.arange(phenotypes.cards.n_cards))
+        starts = _carry_over(selection, np.arange(phenotypes.cards.n_cards), phenotypes.rank)
+        power = selection.length_power
+        del selection  # to free its designs
+        loaded = loaded.map(_add_lone_loadings, phenotypes.projection(training))
+        # Chosen codes bring their own priors, and leave the cards' ridge as good as it was.
+        selection = _fit_heads(training, phenotypes, loaded, power, starts, not risks.guidance)
     if 0 < wanted < phenotypes.rank:
         merits = _usefulness(training, selection, wanted)
         merits[phenotypes.cards.n_cards :][: len(defined.lone_codes)] = np.inf
         best, kept = phenotypes.keep_best(merits, wanted)
         share = best.cards.n_cards / max(phenotypes.cards.n_cards, 1)
-        selection = _refit(training, selection, best, kept)._replace(chosen_share=share)
+        starts = _carry_over(selection, kept, wanted)
+        loaded = _load(training, best)
+        selection = _fit_heads(training, best, loaded, selection.length_power, starts)
+        selection = selection._replace(chosen_share=share)
     return selection
 
 
@@ -100,7 +107,7 @@ def _first_phenotypes(
 ) -> tuple[Components, Blocks[Loaded]]:
     """Take the cards of several codes. Keep the largest, up to a limit."""
     cards = cards.only((cards.sum_by_card() > 1) | cards.is_seeded)
-    no_lone = LoneCodes.unguided(np.empty(0, np.intp), len(training.encoding.terms(0)))
+    no_lone = LoneCodes.unguided(np.empty(0, np.intp), len(training.supervision.terms(0)))
     while True:
         n_empty = max(wanted - cards.n_cards - training.n_codes, 0)
         empty = csr_array((training.n_codes, n_empty))
@@ -126,28 +133,34 @@ def _fit_heads(
     loaded: Blocks[Loaded],
     length_power: float,
     starts: Sequence[Posterior] = (),
+    tunes_ridges: bool = True,
 ) -> Selection:
     designs, n_cards = loaded.map(_design, length_power), phenotypes.cards.n_cards
-    structure = kinship_precision(loaded.map(_card_loadings, n_cards)) if n_cards else None
+    structure = starts[0].prior.structure if starts else None
+    if structure is None or len(structure) != n_cards:
+        structure = kinship_precision(loaded.map(_card_loadings, n_cards)) if n_cards else None
     posteriors = []
-    for k, term in enumerate(training.encoding.terms(0)):
+    for k, term in enumerate(training.supervision.terms(0)):
         variances = phenotypes.lone.variances[:, k]
         lone_groups = np.where(np.isnan(variances), 0, FIXED)
-        groups = np.r_[np.zeros(n_cards, np.intp), lone_groups, 1 + training.encoding.other_groups]
+        groups = np.r_[
+            np.zeros(n_cards, np.intp), lone_groups, 1 + training.supervision.other_groups
+        ]
         prior = Prior(groups, variances[~np.isnan(variances)], structure)
         start = starts[k] if starts else None
-        posteriors.append(fit_ridge(designs, k, term.loss.probabilistic, prior, start))
+        posteriors.append(
+            fit_ridge(designs, k, term.loss.probabilistic, prior, start, tunes_ridges)
+        )
     return Selection(phenotypes, loaded, designs, length_power, posteriors)
 
 
-def _refit(training: Training, old: Selection, phenotypes: Components, kept: NDArray) -> Selection:
-    """Start from the old coefficients of the phenotypes that are `kept`, which come first."""
-    added = np.zeros(phenotypes.rank - len(kept))
-    starts = [
+def _carry_over(old: Selection, kept: Integers, rank: int) -> list[Posterior]:
+    """Return starts for a model that has the `kept` phenotypes, and then new ones."""
+    added = np.zeros(rank - len(kept))
+    return [
         each._replace(coef=np.r_[each.coef[kept], added, each.coef[old.phenotypes.rank :]])
         for each in old.posteriors
     ]
-    return _fit_heads(training, phenotypes, _load(training, phenotypes), old.length_power, starts)
 
 
 def _choose_length_power(training: Training, scaled: Selection) -> Selection:
@@ -177,10 +190,11 @@ def _lone_codes(
     if not risks.guidance:
         order = np.lexsort((-training.code_patients, np.diff(cards.events.indptr) > 0))
         return LoneCodes.unguided(put_first(given, order)[:least], len(selection.posteriors))
-    candidates = selection.loaded.map(_candidates, training.has_repeats, selection.length_power)
+    candidates = selection.loaded.map(_candidates, selection.length_power)
     pattern = Rows.of_sparse(cards.events)
     tests = [
-        score_codes(candidates, k, head, pattern) for k, head in enumerate(selection.posteriors)
+        score_codes(training, candidates, k, head, pattern)
+        for k, head in enumerate(selection.posteriors)
     ]
     return choose_lone_codes(tests, given, least, most)
 
@@ -191,7 +205,7 @@ def _usefulness(training: Training, selection: Selection, n_wanted: int) -> Floa
         forward_gains(selection.designs, k, posterior, rank, n_wanted)
         for k, posterior in enumerate(selection.posteriors)
     ]
-    for task in training.encoding.code_tasks:
+    for task in training.supervision.code_tasks:
         designs = Local(
             Design.of_dense(np.log1p(code_loadings(task, selection.loaded)), task.targets)
         )
@@ -215,6 +229,12 @@ def _design(loaded: Loaded, length_power: float) -> Design:
     return Design.of(loaded.features(length_power), loaded.block.targets, loaded.block.n_threads)
 
 
-def _candidates(loaded: Loaded, has_repeats: bool, length_power: float) -> Candidates:
-    codes = code_features(loaded.block, has_repeats, length_power)
-    return Candidates(_design(loaded, length_power), codes)
+def _candidates(loaded: Loaded, length_power: float) -> Candidates:
+    return Candidates(_design(loaded, length_power), loaded.block, length_power)
+
+
+def _add_lone_loadings(loaded: Loaded, projection: SparseProjection) -> Loaded:
+    block = loaded.block
+    lone = projection.project([], block.all_totals, block.n_threads)
+    cards = replace(loaded.loadings, n_codes=lone.n_codes)
+    return Loaded(block, Rows.of_sparse(cards.matrix + lone.matrix))

@@ -75,3 +75,8 @@ class Cards:
         priors = PRIOR * training.event_size * np.sqrt(np.maximum(totals / average, 1e-6))
         lone_codes = np.full(self.n_cards, NO_CODE)
         return SparseProjection(lifts.events, priors, lone_codes, np.zeros(self.n_cards, bool))
+
+
+def one_card_each(codes: Integers, events: NDArray, n_codes: int) -> csr_array:
+    """Return (n_codes, cards), with a card for each of these codes."""
+    return csr_array((events, (codes, np.arange(len(codes)))), (n_codes, len(codes)))

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..._blocks import Blocks
 from ..._kernels import NumberedRows, Rows, thread_count
@@ -33,6 +34,7 @@ class Block:
     sizes: Floats  # as `record_sizes` gives them
     others: Floats  # the head's features after the phenotypes
     targets: Response
+    ids: NDArray
     n_threads: int
 
     @property
@@ -46,13 +48,14 @@ class Training:
     vocabulary: Vocabulary  # all that was declared, with the rare codes marked
     used: list[Mask]  # by code mode
     counting: Counting
-    encoding: Supervision
+    supervision: Supervision
     n_patients: int
+    n_cells: int
     code_patients: Integers  # (codes,)
     code_events: Floats  # (codes,), of `Block.events`
     event_size: float  # what counts as one event: 1, unless the counts are small fractions
     has_repeats: bool
-    n_threads: int
+    n_threads: int | None  # as asked for
 
     @property
     def n_codes(self) -> int:
@@ -88,47 +91,47 @@ class Tallied(NamedTuple):
 
 
 def read_training(
-    records: Blocks[Records], vocabulary: Vocabulary, encoding: Supervision, settings: Settings
+    records: Blocks[Records], vocabulary: Vocabulary, supervision: Supervision, settings: Settings
 ) -> Training:
-    tallied, (patients, shape) = records.step(_tally, settings.n_threads)
+    tallied, (patients, shape) = records.step(_tally, settings.n_threads, records.n_threads)
     n_in_use = sum(map(np.count_nonzero, patients))
     counting = choose_counting(Shape(*shape), vocabulary, n_in_use, settings)
     tensors = tallied.map(_tensor)
     vocabulary = mark_rare_codes(tensors, vocabulary, patients, settings.fits_only_shareable)
-    if not encoding.terms(0):
+    if not supervision.terms(0):
         counting = replace(counting, volume="none")
-    encoding = encoding.with_volume(counting, vocabulary)
+    supervision = supervision.with_volume(counting, vocabulary)
     least = SMALLEST_GROUP if vocabulary.code_modes[0].ignores_rare else 1
     used = [counts >= least for counts in patients]
     ceiling = np.inf if counting.repeats == "once" else event_ceiling(tensors, None)
     blocks, (n_patients, code_events, n_cells, n_events, n_repeated) = tallied.step(
-        _block, used, counting, encoding, ceiling
+        _block, used, counting, supervision, ceiling
     )
     return Training(
         blocks,
         vocabulary,
         used,
         counting,
-        encoding,
+        supervision,
         n_patients,
+        n_cells,
         np.concatenate(patients)[np.concatenate(used)],
         code_events,
         max(n_events / n_cells, 1e-6) if n_cells > n_events else 1.0,
         bool(n_repeated),
-        thread_count(settings.n_threads, n_cells),
+        settings.n_threads,
     )
 
 
-def _tally(records: Records, n_threads: int | None) -> tuple[Tallied, tuple]:
+def _tally(records: Records, n_threads: int | None, n_at_once: int) -> tuple[Tallied, tuple]:
     X = merge_unpaired(records.tensor)
-    n_threads = thread_count(n_threads, sum(part.nnz for part in X.parts))
+    n_nonzeros = sum(part.nnz for part in X.parts)
+    n_threads = max(thread_count(n_threads, n_at_once * n_nonzeros) // n_at_once, 1)
     matrices = margins(X, n_threads)
     sizes = [part.shape[axis] for part, axis in code_axes(records.tensor)]
     patients = [counts[: sizes[mode]] for mode, counts in enumerate(count_patients(X, matrices))]
-    return Tallied(records, X, matrices, n_threads), (
-        patients,
-        measure_shape(X, matrices, n_threads),
-    )
+    shape = measure_shape(X, matrices, n_threads)
+    return Tallied(records, X, matrices, n_threads), (patients, shape)
 
 
 def _tensor(tallied: Tallied) -> CountTensor:
@@ -139,7 +142,7 @@ def _block(
     tallied: Tallied,
     used: Sequence[Mask],
     counting: Counting,
-    encoding: Supervision,
+    supervision: Supervision,
     ceiling: float,
 ) -> tuple[Block, tuple]:
     records, X, matrices, n_threads = tallied
@@ -159,8 +162,9 @@ def _block(
         [p for n, p in enumerate(parts) if X.parts[n].ndim > 2 and n not in counting.crossed],
         totals,
         sizes,
-        encoding.other_features(X, counting.volume_terms(sizes)),
-        encoding.patient_targets(records),
+        supervision.other_features(X, counting.volume_terms(sizes)),
+        supervision.patient_targets(records),
+        X.ids,
         n_threads,
     )
     code_events = [

@@ -1,14 +1,17 @@
 """Each code's weight on its cards."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from ... import _kernels as kernels
-from ..._kernels import SparseTable
+from ..._blocks import Blocks
+from ..._kernels import NumberedRows, SparseTable
 from ..._small_groups import SMALLEST_GROUP
 from ..._types import Floats
 from ..core.log import Iterate
+from ..core.records import uniform_hashes
 from ..core.settings import Settings
 from .table import Cards
 from .training import Block, Training
@@ -18,30 +21,52 @@ LEAST_WEIGHT = 0.01  # of a code that is mostly elsewhere
 LEAST_MAIN_WEIGHT = 0.005  # of one that is not
 LEAST_EVENTS = 3
 LEAST_MODE = 0.1  # of the events of a card's heaviest mode, which any other must have
-ROUGHNESS = 50  # further passes fit what only these patients have, so they stop at this many `tol`
+# Passes stop once they move this many times `Settings.least_gain` of the events: by default 10%.
+# Further ones would fit what only these patients have.
+ROUGHNESS = 100
+# The search passes over a large cohort read a sample with at least so many cells.
+SEARCH_CELLS = 500_000
+SEARCH_CELLS_PER_CODE = 200
+SAMPLE_PRIOR = 3  # events; an entry with fewer in a sample keeps most of its last estimate
 
 
-def learn_weights(cards: Cards, training: Training, settings: Settings) -> Iterator[Iterate[Cards]]:
+class Sample(NamedTuple):
+    cells: Blocks[tuple[list[NumberedRows], int]]  # with each block's number of threads
+    share: float  # of the patients
+
+
+def sample_patients(training: Training, n_cells: float = np.inf) -> Sample:
+    """Choose patients by a hash of their ids, or take all if that would save little."""
+    share = n_cells / training.n_cells if training.n_cells > 2 * n_cells else 1.0
+    return Sample(training.blocks.map(_sample_block, share), share)
+
+
+def learn_weights(
+    cards: Cards, training: Training, settings: Settings, sample: Sample | None = None
+) -> Iterator[Iterate[Cards]]:
     """Project the patients, give each entry the events that it took, and cut the slight ones.
 
     The objective is the entropy of a code given its card.
     """
-    last, unit = np.inf, training.event_size
+    unit = training.event_size
+    cells, share = sample or sample_patients(training)
     while True:
         events = np.zeros(cards.events.nnz)
         if cards.events.nnz:
-            events = training.blocks.sum(_entry_events, cards.projection(training).table)
+            events = cells.sum(_entry_events, cards.projection(training).table)
+        if share < 1:
+            prior = SAMPLE_PRIOR * unit
+            events = cards.events.data * (events + prior) / (share * cards.events.data + prior)
         if settings.distinctness:
             shares = events / training.code_events[cards.entry_codes]
             events = events * shares**settings.distinctness
         events = np.maximum(events - SHRINKAGE * np.sqrt(events * unit), unit * cards.is_seed)
+        total = max(events.sum(), unit)
+        moved_share = abs(events - cards.events.data).sum() / total
         cards = _prune(cards.with_entries(events), training)
         weights = cards.events.data / cards.sum_by_card(cards.events.data)[cards.entry_cards]
-        entropy = -cards.events.data @ np.log(weights) / max(events.sum(), unit)
-        yield Iterate(
-            cards, entropy, entropy, abs(last - entropy) < ROUGHNESS * settings.least_gain
-        )
-        last = entropy
+        entropy = -cards.events.data @ np.log(weights) / total
+        yield Iterate(cards, entropy, entropy, moved_share < ROUGHNESS * settings.least_gain)
 
 
 def raise_to_bounds(cards: Cards, training: Training, settings: Settings) -> Cards:
@@ -63,8 +88,16 @@ def raise_to_bounds(cards: Cards, training: Training, settings: Settings) -> Car
     return cards.with_entries(events)
 
 
-def _entry_events(block: Block, table: SparseTable) -> Floats:
-    return kernels.entry_events(block.events, table, block.n_threads)
+def _sample_block(block: Block, share: float) -> tuple[list[NumberedRows], int]:
+    if share == 1:
+        return block.events, block.n_threads
+    is_chosen = uniform_hashes(block.ids) < share
+    return [(rows.only(is_chosen), numbers) for rows, numbers in block.events], block.n_threads
+
+
+def _entry_events(block: tuple[list[NumberedRows], int], table: SparseTable) -> Floats:
+    cells, n_threads = block
+    return kernels.entry_events(cells, table, n_threads)
 
 
 def _prune(cards: Cards, training: Training) -> Cards:
