@@ -8,7 +8,7 @@ from pathlib import Path
 
 import tagited
 
-from . import accuracy, features, formats, interfaces, peers, quality, speed, study
+from . import accuracy, formats, interfaces, speed, study
 from .tools import Options
 
 
@@ -22,13 +22,10 @@ def _program(name: str) -> Callable[[Options], None]:
 
 
 SECTIONS = {
-    "peers": peers.run,
-    "quality": quality.run,
-    "speed": speed.run,
-    "supervised": speed.run_supervised,
-    "interfaces": interfaces.run,
     "accuracy": accuracy.run,
-    "features": features.run,
+    "speed": speed.run,
+    "claims": speed.run_claims,
+    "interfaces": interfaces.run,
     "study": study.run,
     "reading": _program("reading"),
     "formats": formats.run,
@@ -43,16 +40,14 @@ def main() -> None:
     parser.add_argument(
         "--cohorts", type=Path, help="a folder of real cohorts: see bench/cohorts.py"
     )
-    parser.add_argument("--out", type=Path, default=Path("bench/results"), help="where plots go")
     args = parser.parse_args()
     if unknown := set(args.sections) - set(SECTIONS):
         parser.error(f"there is no section {', '.join(unknown)}")
     if args.cohorts and not any(args.cohorts.glob("*/events.csv.gz")):
         parser.error(f"no subfolder of {args.cohorts} has an events.csv.gz")
-    args.out.mkdir(parents=True, exist_ok=True)
     tagited.show_versions()
     for name in args.sections or SECTIONS:
-        SECTIONS[name](Options(args.quick, args.cohorts, args.out))
+        SECTIONS[name](Options(args.quick, args.cohorts))
 
 
 if __name__ == "__main__":

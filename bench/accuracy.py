@@ -1,5 +1,6 @@
 """Held-out accuracy and the phenotypes' quality, as means of three splits."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -8,21 +9,27 @@ from scipy.optimize import linear_sum_assignment
 from sklearn.metrics import r2_score, roc_auc_score
 from threadpoolctl import threadpool_limits
 
-from tagited import CountTensor, TaGiTeDClassifier, TaGiTeDRegressor
+from tagited import CountTensor, TaGiTeDClassifier, TaGiTeDRegressor, UnknownCodesWarning
+from tagited._kernels import Rows
 from tagited._model import cosines_by_mode
 from tagited.datasets import planted_cohort, planted_tensor
-from tagited.report._meeting import event_shares, meets_its_card, presence
+from tagited.report._meeting import meets_its_card
 
 from .cohorts import Cohort, load_cohorts
-from .rivals import boosting, ridge
+from .rivals import boosting, lasso, ridge
 from .tools import Options, outcomes_of, recovered, table, timed
 
 KINDS = {True: TaGiTeDClassifier, False: TaGiTeDRegressor}
-HEADER = (
-    "Task | Rank | Default | Rank 30 | Unguided | Ridge | LightGBM | Leading | Clean | Lone "
-    "| Replicated | Time over the ridge's | Over LightGBM's"
-)
-FORMATS = [".0f", *[".3f"] * 5, ".0f", *[".2f"] * 5]
+RIVALS = {"Ridge": ridge, "Lasso": lasso, "LightGBM": boosting}
+FORMATS = {
+    "Rank": ".0f",
+    **dict.fromkeys(["Default", "Rank 30", *RIVALS], ".3f"),
+    **{f"{name}, s": ".2f" for name in ["Default", *RIVALS]},
+    "Leading": ".0f",
+    **dict.fromkeys(["Clean", "Lone", "Replicated"], ".2f"),
+}
+HEADER = " | ".join(["Task", *FORMATS])
+LARGE = 100_000  # patients, from which the lasso and LightGBM take minutes, and are not run
 
 
 def scores_of(model: Any, X: CountTensor) -> np.ndarray:
@@ -40,31 +47,36 @@ def planted(options: Options) -> list[Cohort]:
     return [Cohort("planted", c.X, c.y_binary, c.y_continuous, 0.5) for c in drawn]
 
 
-def one_split(cohort: Cohort, seed: int, has_classes: bool) -> list[float]:
-    (train, test), y = cohort.split(seed), cohort.classes if has_classes else cohort.values
-    kind, X, new = KINDS[has_classes], cohort.X[train], cohort.X[test]
-    seconds, model = timed(kind(n_threads=1).fit, X, y[train])
-    variants = model, kind(30).fit(X, y[train]), kind(guidance=0).fit(X, y[train])
-    scores, times = [scores_of(each, new) for each in variants], [seconds]
-    for rival, features in (ridge(cohort.X, has_classes), boosting(cohort.X, has_classes)):
-        times.append(timed(rival.fit, features[train], y[train])[0])
-        scores.append(scores_of(rival, features[test]))
+def one_split(cohort: Cohort, seed: int, has_classes: bool) -> dict[str, float]:
+    train, test = cohort.split(seed)
+    y = cohort.classes if has_classes else cohort.values
+    kind = KINDS[has_classes]
+    X = cohort.X[train]
+    new = cohort.X[test]
+    figures = {}
+    figures["Default, s"], model = timed(kind().fit, X, y[train])
+    figures["Default"] = accuracy(y[test], scores_of(model, new))
+    figures["Rank 30"] = accuracy(y[test], scores_of(kind(30).fit(X, y[train]), new))
+    for name, make_rival in RIVALS.items():
+        if len(y) < LARGE or name == "Ridge":
+            rival, features = make_rival(cohort.X, has_classes)
+            figures[f"{name}, s"] = timed(rival.fit, features[train], y[train])[0]
+            figures[name] = accuracy(y[test], scores_of(rival, features[test]))
 
-    cards, effects = event_shares(model.model_), effect_shares(model)
+    cards = model.model_.code_weights
     meeting = cards.copy()
-    meeting.data *= meets_its_card(cards, presence(model.model_, new), 1)
+    meeting.data *= meets_its_card(cards, Rows.of_sparse(model._read(new).code_totals.sign()), 1)
     is_lone = cards.max(axis=0).toarray() >= 0.9
+    effects = effect_shares(model)
     halves = cohort._replace(training_share=0.5).split(seed)
     first, second = (kind().fit(cohort.X[half], y[half]) for half in halves)
-    return [
-        model.n_components_,
-        *(accuracy(y[test], each) for each in scores),
-        np.sort(effects)[::-1].cumsum().searchsorted(0.8) + 1,
-        effects @ (is_lone | (meeting.sum(axis=0) >= 0.9)),
-        effects @ is_lone,
-        effect_shares(first) @ have_partners(first, second),
-        *times,
-    ]
+    return figures | {
+        "Rank": model.n_components_,
+        "Leading": np.sort(effects)[::-1].cumsum().searchsorted(0.8) + 1,
+        "Clean": effects @ (is_lone | (meeting.sum(axis=0) >= 0.9)),
+        "Lone": effects @ is_lone,
+        "Replicated": effect_shares(first) @ have_partners(first, second),
+    }
 
 
 def effect_shares(model: Any) -> np.ndarray:
@@ -82,19 +94,19 @@ def have_partners(model: Any, other: Any) -> np.ndarray:
 
 
 def rows(cohorts: Sequence[Cohort], n_splits: int) -> Iterator[list[str]]:
-    def cells(name: str, means: np.ndarray) -> list[str]:
-        *figures, ours, linear, boosted = means
-        return [name, *map(format, [*figures, ours / linear, ours / boosted], FORMATS)]
+    def cells(name: str, runs: list[dict[str, float]]) -> list[str]:
+        means = {key: np.mean([run.get(key, np.nan) for run in runs]) for key in FORMATS}
+        return [name, *(format(means[key], FORMATS[key]).replace("nan", "") for key in FORMATS)]
 
-    found = []
+    all_runs = []
     for cohort in cohorts:
         # In the others, the number is no outcome, or one that nothing predicts.
         has_amount = cohort.name != "diabetes130" and "time" not in cohort.columns
         for has_classes in (True, False)[: 1 + has_amount]:
-            splits = [one_split(cohort, seed, has_classes) for seed in range(n_splits)]
-            found.append(np.mean(splits, axis=0))
-            yield cells(f"{cohort.name} {'AUC' if has_classes else 'R²'}", found[-1])
-    yield cells("Mean", np.mean(found, axis=0))
+            runs = [one_split(cohort, seed, has_classes) for seed in range(n_splits)]
+            all_runs += runs
+            yield cells(f"{cohort.name} {'AUC' if has_classes else 'R²'}", runs)
+    yield cells("Mean", all_runs)
 
 
 def recovery(name: str) -> list[object]:
@@ -139,6 +151,7 @@ def shuffled(cohort: Cohort) -> tuple[str, str]:
 
 @threadpool_limits.wrap(1)
 def run(options: Options) -> None:
+    warnings.simplefilter("ignore", UnknownCodesWarning)
     synthetic, real = planted(options), load_cohorts(options.cohorts)
     for title, is_linked in (("Held-out accuracy", True), ("On full-length codes", False)):
         if cohorts := [cohort for cohort in real if cohort.is_linked == is_linked]:

@@ -1,4 +1,4 @@
-"""Real cohorts from a folder, and their splits."""
+"""Real cohorts from a folder, their splits, and simulated ones."""
 
 import csv
 import gzip
@@ -9,9 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array, vstack
 
 from tagited import CountTensor
+from tagited.datasets import planted_tensor
 from tagited.io import read_events
+
+from .tools import outcomes_of
 
 
 class Cohort(NamedTuple):
@@ -71,3 +75,42 @@ def _tensor(events: Path, header: list[str], ids: list[str]) -> CountTensor:
         for mode, rows in pd.read_csv(events, dtype=str, keep_default_na=False).groupby("mode")
     ]
     return reduce(CountTensor.with_side, parts)
+
+
+def labelled(name: str, n_patients: int | None = None) -> tuple[CountTensor, np.ndarray]:
+    """Return a planted tensor, with a class that its phenotypes drive."""
+    planted = planted_tensor(name)
+    return planted.X[:n_patients], outcomes_of(planted.factors[0][:n_patients])[0]
+
+
+def simulate_claims(
+    n_patients: int, n_codes: int = 30_000, rank: int = 500
+) -> tuple[csr_array, np.ndarray, csr_array]:
+    """Return counts, a class, and the (rank, codes) phenotypes.
+
+    A patient has about seven phenotypes of 12 codes, and 25 stray events, all with long tails.
+    """
+    rng = np.random.default_rng(1)
+    frequencies = rng.permutation(1 / (np.arange(n_codes) + 20))
+    chances = np.sqrt(frequencies) / np.sqrt(frequencies).sum()
+    members = np.array([rng.choice(n_codes, 12, replace=False, p=chances) for _ in range(rank)])
+    weights = rng.dirichlet(np.full(12, 3), rank)
+    prevalences = 1 / (np.arange(rank) + 30)
+    effects = rng.normal(0, 0.5, rank)
+
+    blocks = []
+    risks = []
+    for size in np.diff([*range(0, n_patients, 50_000), n_patients]):
+        volumes = rng.gamma(4, 0.25, size)
+        patients = np.arange(size).repeat(1 + rng.poisson(6 * volumes))
+        phenotypes = rng.choice(rank, len(patients), p=prevalences / prevalences.sum())
+        risks.append(np.bincount(patients, effects[phenotypes], size))
+        counts = rng.poisson(7 * weights[phenotypes])
+        entries = counts.ravel(), (patients.repeat(12), members[phenotypes].ravel())
+        patients = np.arange(size).repeat(rng.poisson(25 * volumes))
+        codes = rng.choice(n_codes, len(patients), p=frequencies / frequencies.sum())
+        strays = np.ones(len(codes)), (patients, codes)
+        blocks.append(csr_array(entries, (size, n_codes)) + csr_array(strays, (size, n_codes)))
+    y = np.concatenate(risks) + rng.logistic(size=n_patients) > 2
+    planted = weights.ravel(), (np.arange(rank).repeat(12), members.ravel())
+    return vstack(blocks, format="csr"), y * 1, csr_array(planted, (rank, n_codes))

@@ -1,90 +1,135 @@
-"""What users call besides `fit`: the commands, one patient, many codes and a high rank."""
+"""What users call besides `fit`: the commands, SQL, dated tables, one patient and the limits."""
 
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+import duckdb
 import numpy as np
 import pandas as pd
 
+import tagited
 from tagited import CountTensor, PoissonCP, TaGiTeDClassifier
-from tagited.evaluation import evaluate
-from tagited.report import build_report
+from tagited.datasets import demo_cohort
+from tagited.io import Events, SameVisit, WithinDays, build_cohort
 
-from .cohorts import load_cohorts
-from .speed import labelled
 from .tools import Options, alone, best_time, table, timed
 
-Rows = list[tuple[str, str]]
+Times = dict[str, float]
 MODES = ["patient", "diagnosis", "medicine"]
 
 
-def python(*arguments: str, repeats: int = 1) -> float:
-    run = partial(subprocess.run, [sys.executable, *arguments], capture_output=True, check=True)
-    return best_time(run, repeats)
+def run_command(*arguments: object) -> float:
+    command = [sys.executable, "-m", "tagited", *map(str, arguments)]
+    return timed(partial(subprocess.run, command, capture_output=True, check=True))[0]
 
 
-def commands(X: CountTensor, y: np.ndarray) -> Iterator[tuple[str, str]]:
-    ratio = python("-m", "tagited", "--help", repeats=5) / python("-c", "import numpy", repeats=5)
-    yield "`tagited --help`, over importing NumPy", f"{ratio:.1f}"
-    fit, report = alone(fit_and_report, X, y)
-    yield "A default fit", f"{fit:.1f} s"
-    yield "That fit and `build_report`", f"{(fit + report) / fit:.1f} fits"
+def events_of(X: CountTensor) -> pd.DataFrame:
+    columns = [np.char.add(mode[0], X.coords[:, n].astype(str)) for n, mode in enumerate(MODES)]
+    return pd.DataFrame(dict(zip(MODES, columns, strict=True))).assign(n=X.counts.astype(int))
+
+
+def command_seconds(X: CountTensor, y: np.ndarray) -> Times:
     with tempfile.TemporaryDirectory() as folder:
-        events, labels, model = (str(Path(folder, n)) for n in ("e.csv", "y.csv", "model.npz"))
-        pd.DataFrame(X.coords, columns=MODES).assign(n=X.counts).to_csv(events, index=False)
-        pd.DataFrame({"patient": range(len(y)), "y": y}).to_csv(labels, index=False)
-        reading, out = f"--modes {','.join(MODES)} --count n --target y".split(), ["--out", folder]
-        for command, arguments in {
-            "fit": [events, "--labels", labels, *reading, *out],
-            "predict": [model, events],
-            "validate": [model, events, "--labels", labels, *out],
-        }.items():
-            seconds = python("-m", "tagited", command, *arguments, "--threads", "1")
-            yield f"`tagited {command}`, from CSV", f"{seconds:.1f} s, {seconds / fit:.1f} fits"
+        events, labels, model = (Path(folder, name) for name in ("e.csv", "y.csv", "model.npz"))
+        events_of(X).to_csv(events, index=False)
+        pd.DataFrame({"patient": [f"p{n}" for n in range(len(y))], "y": y}).to_csv(labels)
+        reading = ["--modes", ",".join(MODES), "--count", "n", "--target", "y"]
+        return {
+            "fit": run_command("fit", events, "--labels", labels, *reading, "--out", folder),
+            "predict": run_command("predict", model, events),
+            "validate": run_command("validate", model, events, "--labels", labels, "--out", folder),
+        }
 
 
-def fit_and_report(X: CountTensor, y: np.ndarray) -> np.ndarray:
-    runs = []
-    for _ in range(2):
-        seconds, model = timed(TaGiTeDClassifier(random_state=0).fit, X, y)
-        runs.append((seconds, timed(build_report, model, X, y)[0]))
-    return np.min(runs, axis=0)
+def warehouse(n_patients: int) -> Times:
+    """Score copies of the demo's patients, from one Parquet file."""
+    cohort = demo_cohort(min(n_patients, 10_000))
+    rows = events_of(cohort.X)
+    X = CountTensor.from_frame(rows, MODES, "n").reindex([f"p{n}" for n in range(len(cohort.X))])
+    model = TaGiTeDClassifier().fit(X, cohort.y_binary)
+    with tempfile.TemporaryDirectory() as folder, duckdb.connect() as database:
+        events, saved = Path(folder, "events.parquet"), Path(folder, "model.npz")
+        model.save(saved)
+        database.execute("SET threads = 1")
+        copies = f"rows, range({n_patients // len(X)}) AS copies(number)"
+        database.sql(
+            f"SELECT * REPLACE (patient || '_' || number AS patient) FROM {copies}"
+        ).select(*MODES, "n").to_parquet(str(events))
+        database.read_parquet(str(events)).create_view("events")
+        query = tagited.load(saved).to_sql("events")
+        return {
+            f"`tagited predict` on {n_patients:,} patients": run_command("predict", saved, events),
+            "Their top 100, with reasons": run_command(
+                "predict", saved, events, "--top", 100, "--reasons", 3
+            ),
+            "Their drift": run_command("validate", saved, events, "--out", folder),
+            "`tagited export`": run_command("export", saved, "--sql", "duckdb"),
+            "Its query on them, in DuckDB": timed(lambda: database.sql(query).fetchnumpy())[0],
+        }
+
+
+def pairing(n_rows: int) -> Times:
+    """Pair two tables, which each have two rows for a visit and ten visits for a patient."""
+    rng = np.random.default_rng(0)
+    visits = np.arange(n_rows // 2) // 2
+    shared = {
+        "id": visits // 10,
+        "visit": np.char.add("V", visits.astype(str)),
+        "date": np.datetime64("2024-01-01") + visits % 10 * 30,
+    }
+    tables = [
+        Events(
+            pd.DataFrame({**shared, mode: rng.integers(1, 500, len(visits))}),
+            patient="id",
+            date="date",
+            codes=mode,
+            visit="visit" if by_visit else None,
+        )
+        for by_visit in (True, False)
+        for mode in MODES[1:]
+    ]
+    build = partial(build_cohort, index_date="2024-12-31", observation_days=366)
+    rules = {SameVisit("pair"): tables[:2], WithinDays(0, "pair"): tables[2:]}
+    return {
+        f"`{type(rule).__name__}` on {n_rows:,} rows": timed(partial(build, rows, pairing=rule))[0]
+        for rule, rows in rules.items()
+    }
 
 
 def random_tensor(n_entries: int, *shape: int) -> tuple[CountTensor, np.ndarray]:
     rng = np.random.default_rng(0)
-    coords, labels = rng.integers(shape, size=(n_entries, 3)), [range(size) for size in shape]
-    return CountTensor(coords, np.ones(n_entries), labels=labels), rng.integers(2, size=shape[0])
+    coords = rng.integers(shape, size=(n_entries, len(shape)))
+    X = CountTensor(coords, np.ones(n_entries), labels=[range(size) for size in shape])
+    return X, rng.integers(2, size=shape[0])
 
 
-def extremes(shrink: int) -> Rows:
-    X, y = random_tensor(2000, 200, 10**6 // shrink, 30)
-    rows = [("2,000 entries among a million codes", f"{timed(PoissonCP().fit, X)[0]:.1f} s")]
+def extremes(shrink: int) -> Times:
+    times = {}
     for n_codes in (300, 66_000 // shrink):
         X, y = random_tensor(900_000 // shrink, 20_000 // shrink, n_codes, 50)
-        seconds = best_time(partial(TaGiTeDClassifier(10).fit(X, y).predict_proba, X[:1]))
-        rows.append((f"One patient's risk, with {n_codes:,} codes", f"{1000 * seconds:.1f} ms"))
-    X, y = random_tensor(2000, 200, 40, 30)
-    for kind in (PoissonCP, TaGiTeDClassifier):
-        seconds = [timed(kind(rank // shrink).fit, X, y)[0] for rank in (500, 1000, 2000)]
-        what = f"`{kind.__name__}` on 2,000 entries at rank 500, 1,000 and 2,000"
-        rows.append((what, ", ".join(f"{each:.1f}" for each in seconds) + " s"))
-    return rows
-
-
-def evaluation(X: CountTensor, y: np.ndarray) -> float:
-    return timed(evaluate, X, y)[0]
+        score = partial(TaGiTeDClassifier(10).fit(X, y).predict_proba, X[:1])
+        times[f"One patient's risk, with {n_codes:,} codes"] = best_time(score, 50)
+    X, y = random_tensor(2000, 200, 10**6 // shrink, 30)
+    times["`PoissonCP` on 2,000 entries among a million codes"] = timed(PoissonCP().fit, X)[0]
+    X, y = random_tensor(2 * 10**7 // shrink, 20_000 // shrink, 30_000 // shrink)
+    times["A fit to 20,000 records of 1,000 codes"] = timed(TaGiTeDClassifier().fit, X, y)[0]
+    cohort = demo_cohort(30_000 // shrink)
+    classes = cohort.y_continuous.argsort().argsort() * (200 // shrink) // len(cohort.X)
+    fit = TaGiTeDClassifier().fit
+    times["A fit to 200 classes of 30,000 patients"] = timed(fit, cohort.X, classes)[0]
+    return times
 
 
 def run(options: Options) -> None:
-    name, n = ("small", 300) if options.quick else ("big", None)
-    table(f'Commands on "{name}", one thread', "Job | Time", commands(*labelled(name, n)))
-    rows = alone(extremes, 100 if options.quick else 1)
-    for cohort in (own for own in load_cohorts(options.cohorts) if own.name == "meps_care"):
-        seconds = alone(evaluation, cohort.X, cohort.classes)
-        rows.append((f"`evaluate` on {cohort.name}", f"{seconds:.0f} s"))
-    table("Other jobs, one thread", "Job | Time", rows)
+    jobs = [(warehouse, 10**6), (pairing, 800_000), (pairing, 16 * 10**6), (extremes, 1)]
+    if options.quick:
+        jobs = [(warehouse, 500), (pairing, 2000), (extremes, 100)]
+    rows = (
+        (name, f"{s:.2g}" if s < 10 else f"{s:.0f}")
+        for job in jobs
+        for name, s in alone(*job).items()
+    )
+    table("Other jobs, one thread", "Job | Seconds", rows)

@@ -1,28 +1,29 @@
 """The models on raw codes that phenotypes are measured against."""
 
-from importlib.util import find_spec
 from typing import Any
 
 import lightgbm
 import numpy as np
 import scipy.sparse
+from glum import GeneralizedLinearRegressorCV
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV
 
 from tagited import CountTensor
 from tagited._model import length_scales, record_sizes
-from tagited.evaluation._raw_codes import logistic_penalty, volume_of
-
-from .tools import timed
+from tagited._tensor import margins, stack_margins
 
 BOOSTING = {"learning_rate": 0.04, "num_leaves": 10, "colsample_bytree": 0.2, "reg_lambda": 10}
-MAX_ROUNDS, PATIENCE = 3000, 50
+MAX_ROUNDS = 3000
+PATIENCE = 50
 
 
 def linear_features(X: CountTensor) -> scipy.sparse.csr_array:
     """Which codes each patient has, each less in a long record, and volume, penalised less."""
-    has, volume = X.all_code_totals().sign(), volume_of(X)
-    codes = has.multiply(length_scales(record_sizes(X), 0.5)[:, None]).tocsr()
+    sizes = record_sizes(X)
+    volume = np.column_stack([np.log1p(sizes), 3 / (1 + sizes[:, 0])])
+    presence = stack_margins(margins(X)).sign()
+    codes = presence.multiply(length_scales(sizes, 0.5)[:, None]).tocsr()
     codes *= 1.5 / np.sqrt(np.mean(codes.data**2))
     return scipy.sparse.hstack([codes, 10 * (volume - volume.mean(axis=0))], format="csr")
 
@@ -30,11 +31,20 @@ def linear_features(X: CountTensor) -> scipy.sparse.csr_array:
 def ridge(X: CountTensor, has_classes: bool) -> tuple[Any, scipy.sparse.csr_array]:
     """Return the model and its features."""
     if has_classes:
-        costs = [logistic_penalty(cost) for cost in (0.003, 0.01, 0.03, 0.1)]
-        grid = [{name: [value] for name, value in cost.items()} for cost in costs]
         logistic = LogisticRegression(solver="newton-cg", max_iter=300)
+        grid = {"C": [0.003, 0.01, 0.03, 0.1]}
         return GridSearchCV(logistic, grid, cv=3, scoring="neg_log_loss"), linear_features(X)
     return GridSearchCV(Ridge(), {"alpha": [30, 100, 300, 1000, 3000]}, cv=3), linear_features(X)
+
+
+def lasso(X: CountTensor, has_classes: bool) -> tuple[Any, scipy.sparse.csc_matrix]:
+    """Return glum's lasso and the ridge's features. Three folds choose among eight penalties."""
+    features = scipy.sparse.csc_matrix(linear_features(X))
+    family = "binomial" if has_classes else "normal"
+    # The penalties span those that the folds choose, in units of the score's standard error.
+    spread = 0.3 if has_classes else 2.0
+    alphas = spread * np.geomspace(30, 1.5, 8) / len(X)
+    return GeneralizedLinearRegressorCV(family=family, l1_ratio=1, alphas=alphas, cv=3), features
 
 
 class Boosting:
@@ -62,18 +72,5 @@ class Boosting:
 
 def boosting(X: CountTensor, has_classes: bool) -> tuple[Boosting, scipy.sparse.csr_matrix]:
     """Return the model, and its features: every code's total, and volume."""
-    features = scipy.sparse.hstack([X.all_code_totals(), volume_of(X)[:, :-1]])
+    features = scipy.sparse.hstack([stack_margins(margins(X)), np.log1p(record_sizes(X))])
     return Boosting(has_classes), scipy.sparse.csr_matrix(features, dtype=np.float32)
-
-
-def slda_seconds(X: CountTensor, classes: np.ndarray, rank: int, n_sweeps: int) -> float:
-    """Time tomotopy's supervised LDA on which codes each patient has."""
-    if not find_spec("tomotopy"):
-        return np.nan
-    import tomotopy
-
-    model, totals = tomotopy.SLDAModel(k=rank, vars=["b"], seed=0), X.code_totals()
-    for codes, label in zip(np.split(totals.indices, totals.indptr[1:-1]), classes, strict=True):
-        if len(codes):
-            model.add_doc(list(map(str, codes)), y=[float(label)])
-    return timed(lambda: model.train(n_sweeps, workers=1))[0]

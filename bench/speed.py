@@ -1,6 +1,7 @@
-"""How the fit scales: threads, patients, rank and order, and what supervision adds."""
+"""The fits against their peers and the machine's limits, on two threads, and at the size of claims."""
 
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
@@ -10,48 +11,103 @@ from unittest.mock import patch
 
 import numpy as np
 from scipy.linalg.blas import saxpy, sgemm
+from scipy.sparse.linalg import norm
+from sklearn.decomposition import NMF
 
-from tagited import CountTensor, PoissonCP, TaGiTeDClassifier, TaGiTeDRegressor
+from tagited import CountTensor, PoissonCP, TaGiTeDClassifier
 from tagited import _kernels as kernels
 from tagited._kernels._dispatch import compiled
 from tagited._model import Layout
-from tagited.datasets import planted_tensor
+from tagited._tensor import as_tensor, margins, stack_margins
+from tagited.evaluation import validate
 from tagited.report import build_report
 
-from .cohorts import load_cohorts
-from .rivals import boosting, slda_seconds
-from .tools import RANK, Options, alone, best_time, outcomes_of, table, timed, with_peak
+from .cohorts import Cohort, labelled, load_cohorts, simulate_claims
+from .interfaces import command_seconds
+from .tools import RANK, Options, alone, best_time, poisson_loss, table, timed, with_peak
 
 # For each nonzero and component at order 3: two products, a mean and three sums; two rows of the
 # table read twice, and two rows of sums read and written.
-FLOPS, WORDS = 11, 8
-SLDA_SWEEPS = 100
+FLOPS = 11
+WORDS = 8
+PYTTB_ITERATIONS = 5
+
+
+def fit(X: CountTensor, y: Any, n_threads: int = 1) -> Any:
+    """Fit the default classifier or, without labels, `PoissonCP`."""
+    model = PoissonCP(RANK) if y is None else TaGiTeDClassifier()
+    return model.set_params(n_threads=n_threads, random_state=0).fit(X, y)
+
+
+def pyttb_seconds(X: CountTensor) -> float:
+    sys.modules["numba"] = None  # pyttb as it comes from pip; numba is not among its dependencies
+    import pyttb
+
+    tensor = pyttb.sptensor(X.coords.astype(int), X.counts[:, None].copy(), X.shape)
+    start = pyttb.ktensor([np.random.default_rng(0).random((size, RANK)) for size in X.shape])
+    return pyttb.cp_apr(tensor, RANK, "mu", init=start, maxiters=PYTTB_ITERATIONS)[2]["totalTime"]
+
+
+def against_pyttb(small: CountTensor, X: CountTensor, y: np.ndarray) -> list[tuple[str, ...]]:
+    multiplicative = PoissonCP(RANK, solver="mu", max_iter=PYTTB_ITERATIONS, random_state=0)
+    times = {
+        'T: five outer iterations of pyttb\'s MU on "small"': pyttb_seconds(small),
+        'The same with `solver="mu"`': best_time(partial(multiplicative.fit, small), 2),
+        '`TaGiTeDClassifier` on "big"': best_time(partial(fit, X, y), 2),
+        '`PoissonCP` on "big"': best_time(partial(fit, X, None), 2),
+    }
+    for command, seconds in command_seconds(X, y).items():
+        times[f'`tagited {command}` on "big", from CSV'] = seconds
+    unit = next(iter(times.values()))
+    return [(job, f"{seconds:.2f}", f"T/{unit / seconds:.1f}") for job, seconds in times.items()]
+
+
+def against_nmf(cohort: Cohort) -> tuple[str, ...]:
+    """Fit each patient's totals by code, at rank 20."""
+    matrix = stack_margins(margins(cohort.X))
+    X = as_tensor(matrix)
+    nmf = NMF(20, solver="mu", beta_loss="kullback-leibler", random_state=0)
+    their_seconds, loadings = timed(nmf.fit_transform, matrix)
+    seconds, model = timed(PoissonCP(20, random_state=0).fit, X)
+    gap = poisson_loss(X, model.factors_, model.weights_)
+    gap -= poisson_loss(X, [loadings, nmf.components_.T])
+    return cohort.name, f"{gap:+.3f}", f"{seconds / their_seconds:.2f}"
+
+
+def threads(X: CountTensor, y: Any) -> tuple[str, ...]:
+    times = []
+    for _ in range(3):
+        one, first = timed(fit, X, y, 1)
+        two, second = timed(fit, X, y, 2)
+        with ThreadPoolExecutor(2) as pool:
+            times.append((one, two, timed(list, pool.map(fit, [X, X], [y, y]))[0]))
+    one, two, pair = np.median(times, axis=0)
+    is_same = all(map(np.array_equal, first.factors_, second.factors_))
+    gains = f"{one / two:.2f}", f"{2 * one / pair:.2f}"
+    return type(first).__name__, *gains, str(is_same), f"{serial_share(X, y):.0%}"
+
+
+def claims(n_patients: int, n_codes: int, rank: int) -> list[str]:
+    counts, y, planted = simulate_claims(n_patients, n_codes, rank)
+    X = as_tensor(counts)
+    added, (seconds, model) = with_peak(timed, fit, X, y)
+    [found] = model.model_.factors
+    cosines = (planted @ found).toarray() / np.outer(norm(planted, axis=1), norm(found, axis=0))
+    row = [f"{n_patients:,}", f"{X.nnz:,}", f"{seconds:.1f} s", f"{added / X.nnz:.0f}"]
+    row += [str((cosines.max(axis=1, initial=0) > least).sum()) for least in (0.8, 0.9)]
+    for job in (TaGiTeDClassifier.score, validate, build_report):
+        added, (seconds, _) = with_peak(timed, job, model, X, y)
+        row.append(f"{seconds:.0f} s, {added / 1e9:.1f} GB")
+    return row
 
 
 def pass_seconds(X: CountTensor, rank: int, dtype: type = np.float32) -> float:
     """Time one pass, which updates every mode, on one thread."""
-    rng, own = np.random.default_rng(0), Layout.of(X)
-    factors = kernels.padded(own.normalised(rng.random((own.n_codes, rank))), dtype)
+    rng = np.random.default_rng(0)
+    layout = Layout.of(X)
+    factors = kernels.padded(layout.normalised(rng.random((layout.n_codes, rank))), dtype)
     loadings = kernels.padded(np.ones((len(X), rank)), dtype)
-    return best_time(partial(kernels.apportion, own.rows(X), factors, loadings, 0.1, 1))
-
-
-def fit(X: CountTensor, y: Any, n_threads: int = 1) -> Any:
-    """Fit the default: without labels, `PoissonCP`."""
-    kind = PoissonCP if y is None else TaGiTeDClassifier
-    return kind(RANK, n_threads=n_threads, random_state=0).fit(X, y)
-
-
-def threads(X: CountTensor, y: Any) -> tuple[str, ...]:
-    times, models = [], {}
-    for _ in range(3):
-        (one, models[1]), (two, models[2]) = timed(fit, X, y, 1), timed(fit, X, y, 2)
-        with ThreadPoolExecutor(2) as pool:
-            times.append((one, two, timed(list, pool.map(fit, [X, X], [y, y]))[0]))
-    one, two, pair = np.median(times, axis=0)
-    same = all(map(np.array_equal, models[1].factors_, models[2].factors_))
-    ratios = f"{one / two:.2f}", f"{2 * one / pair:.2f}", str(same), f"{serial_share(X, y):.0%}"
-    return type(models[1]).__name__, *ratios, f"{timed(models[1].transform, X)[0] / one:.0%}"
+    return best_time(partial(kernels.apportion, layout.rows(X), factors, loadings, 0.1, 1))
 
 
 def serial_share(X: CountTensor, y: Any) -> float:
@@ -76,27 +132,6 @@ def serial_share(X: CountTensor, y: Any) -> float:
     return 1 - sum(in_kernels) / seconds
 
 
-def at_scale(X: CountTensor, y: Any) -> tuple[str, ...]:
-    peak, (seconds, model) = with_peak(timed, fit, X, y)
-    return type(model).__name__, f"{X.nnz:,}", f"{seconds:.1f} s", f"{peak / X.nnz:.0f}"
-
-
-def by_rank(X: CountTensor) -> Iterator[list[Any]]:
-    extra = np.random.default_rng(0).integers(12, size=X.nnz)
-    order_4 = CountTensor(np.column_stack([X.coords, extra]), X.counts)
-    order_2 = CountTensor(np.column_stack([X._entry_rows, X.codes[:, 1]]), X.counts)
-    for tensor, dtype in [
-        (order_2, np.float32),
-        (X, np.float32),
-        (X, np.float64),
-        (order_4, np.float32),
-    ]:
-        costs = [
-            1e9 * pass_seconds(tensor, r, dtype) / (tensor.nnz * r) for r in (5, 10, 50, 100, 200)
-        ]
-        yield [f"{tensor.ndim}, {dtype.__name__}", *(f"{cost:.2f}" for cost in costs)]
-
-
 def limits(X: CountTensor) -> list[tuple[str, ...]]:
     """Set the pass against BLAS: a matrix product for FMA, and axpy on 256 kB for the L2 cache."""
     square, (x, y) = np.ones((1000, 1000), np.float32, order="F"), np.ones((2, 2**15), np.float32)
@@ -110,71 +145,21 @@ def limits(X: CountTensor) -> list[tuple[str, ...]]:
     ]
 
 
-def joint_iterations(name: str, n_patients: int | None) -> Iterator[tuple[str, ...]]:
-    planted = planted_tensor(name)
-    X, (classes, values) = planted.X[:n_patients], outcomes_of(planted.factors[0][:n_patients])
-    start = [np.random.default_rng(0).random((size, RANK)) for size in X.shape]
-    for solver in ("mu", "auto"):
-        shared = {
-            "solver": solver,
-            "init": start,
-            "max_iter": 3,
-            "tol": 0,
-            "dtype": np.float64,
-            "n_threads": 1,
-        }
-        joint = {"method": "joint", "guidance": 0.3, **shared}
-        fits = [
-            PoissonCP(RANK, **shared).fit(X),
-            TaGiTeDClassifier(RANK, **joint).fit(X, classes),
-            TaGiTeDClassifier(RANK, loss="hinge", **joint).fit(X, classes),
-            TaGiTeDRegressor(RANK, **joint).fit(X, values),
-        ]
-        plain, *others = (np.diff([i.seconds for i in model.history_]).min() for model in fits)
-        yield solver, f"{plain:.2f} s", *(f"{seconds / plain:.2f}" for seconds in others)
-
-
-def supervised_fit(
-    name: str, X: CountTensor, classes: np.ndarray, n_sweeps: int
-) -> tuple[str, ...]:
-    seconds, model = timed(TaGiTeDClassifier(n_threads=1, random_state=0).fit, X, classes)
-    booster, features = boosting(X, True)
-    theirs = (
-        timed(booster.fit, features, classes)[0],
-        slda_seconds(X, classes, model.n_components_, n_sweeps),
-    )
-    report = timed(build_report, model, X, classes)[0]
-    return name, f"{seconds:.1f} s", *(f"{other / seconds:.1f}" for other in (*theirs, report))
-
-
-def labelled(name: str, n_patients: int | None, scale: int = 1) -> tuple[CountTensor, np.ndarray]:
-    planted = planted_tensor(name, scale=scale)
-    return planted.X[:n_patients], outcomes_of(planted.factors[0][:n_patients])[0]
-
-
 def run(options: Options) -> None:
-    name, n = ("small", 200) if options.quick else ("big", None)
-    X, y = labelled(name, n)
-    header = "Fit | Gain | Of two fits at once | Identical | Serial share | `transform`, of the fit"
-    table(f'Two threads on "{name}"', header, (threads(X, each) for each in (y, None)))
-    sizes = [(X, y)] if options.quick else [(X, y), labelled(name, None, 10)]
-    rows = (alone(at_scale, tensor, each) for tensor, own in sizes for each in (own, None))
-    table("Size, one thread", "Fit | Nonzeros | Time | Bytes added per nonzero", rows)
-    header = "Order | Rank 5 | 10 | 50 | 100 | 200"
-    table("Nanoseconds per nonzero and component in a pass", header, by_rank(X))
-    table("The pass against the machine's limits", "Unit | Pass | Limit | Share", alone(limits, X))
+    small = labelled("small", 30 if options.quick else None)[0]
+    X, y = labelled("small", 200) if options.quick else labelled("big")
+    table("Against pyttb", "Job | Seconds | In T", alone(against_pyttb, small, X, y))
+    header = "Fit | Gain | Of two fits at once | Identical | Outside the kernels"
+    table('Two threads on "big"', header, (threads(X, labels) for labels in (y, None)))
+    table("A dense pass against the machine", "Unit | Pass | Limit | Share", alone(limits, X))
+    rows = (alone(against_nmf, cohort) for cohort in load_cohorts(options.cohorts))
+    table("`PoissonCP` against scikit-learn's NMF", "Cohort | Loss above its | Time over its", rows)
 
 
-def run_supervised(options: Options) -> None:
-    dense, big, n = ("small", "small", 200) if options.quick else ("dense", "big", None)
-    header = "Solver | Unsupervised | Log, times that | Hinge | Quadratic"
-    table(
-        f'An outer iteration of the joint method on "{dense}"', header, joint_iterations(dense, n)
+def run_claims(options: Options) -> None:
+    sizes = [(1000, 500, 10)] if options.quick else [(10**n, 30_000, 500) for n in (5, 6)]
+    header = (
+        "Patients | Nonzeros | Fit | Bytes added per nonzero | Found, at a cosine of 0.8 | Of 0.9 "
+        "| Scoring | `validate` | `build_report`"
     )
-    cases = [(big, *labelled(big, n))]
-    cases += [
-        (c.name, c.X, c.classes) for c in load_cohorts(options.cohorts) if c.name == "meps_large"
-    ]
-    header = "Tensor | Our fit | Boosting, times that | sLDA | Our report"
-    rows = (alone(supervised_fit, *case, 2 if options.quick else SLDA_SWEEPS) for case in cases)
-    table("A default supervised fit, one thread", header, rows)
+    table("Claims-sized records", header, (alone(claims, *size) for size in sizes))

@@ -9,8 +9,8 @@ from sklearn.metrics import mean_tweedie_deviance
 from sklearn.model_selection import GridSearchCV
 
 from tagited import TaGiTeDRegressor, TaGiTeDSurvival
-from tagited._metrics import events_by
-from tagited._model import Endpoint
+from tagited._model import FittedTask
+from tagited._survival import events_by
 from tagited.evaluation._performance import Labels, Performance
 
 from .cohorts import Cohort, load_cohorts
@@ -72,7 +72,7 @@ def coverage(n_samples: int) -> Iterator[tuple[str, ...]]:
     """Samples of 2,000 patients, against the value in 400,000."""
     rng = np.random.default_rng(0)
 
-    def measured(task: Endpoint, n: int) -> dict:
+    def measured(task: FittedTask, n: int) -> dict:
         scores = rng.normal(size=n)
         if task.classes:
             predictions = 1 / (1 + np.exp(1.5 - scores))
@@ -83,7 +83,7 @@ def coverage(n_samples: int) -> Iterator[tuple[str, ...]]:
         outcomes = Labels(task.outputs[0], np.arange(n), labels, np.ones(n), np.arange(n))
         return Performance.of(outcomes, predictions, [0.2]).metrics
 
-    for task in (Endpoint("A class", "log", 0, [0, 1]), Endpoint("A cost", "tweedie", 0)):
+    for task in (FittedTask("A class", "log", 0, [0, 1]), FittedTask("A cost", "tweedie", 0)):
         truth = measured(task, 400_000 if n_samples > 10 else 4000)
         samples = [measured(task, 2000) for _ in range(n_samples)]
         for name, (value, *_) in truth.items():

@@ -6,9 +6,11 @@ import os
 import re
 import time
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -22,7 +24,6 @@ RANK = 50
 class Options:
     quick: bool
     cohorts: Path | None
-    out: Path
 
 
 def timed(function: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
@@ -35,18 +36,13 @@ def best_time(function: Callable[[], Any], repeats: int = 5) -> float:
     return min(timed(function)[0] for _ in range(repeats))
 
 
-def alone(function: Callable[..., Any], *arguments: Any, limit: float | None = None) -> Any:
-    """Run a function in a new process on one thread. Returns None if it outlasts the limit."""
-    before = os.environ.copy()
-    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", OMP_PROC_BIND="false")
-    try:
-        with multiprocessing.get_context("spawn").Pool(1, initializer=_silence) as pool:
-            return pool.apply_async(function, arguments).get(limit)
-    except multiprocessing.TimeoutError:
-        return None
-    finally:
-        os.environ.clear()
-        os.environ.update(before)
+def alone(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Run a function in a new process, on one thread unless it asks for more."""
+    with (
+        patch.dict(os.environ, OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1"),
+        ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _silence) as pool,
+    ):
+        return pool.submit(function, *arguments).result()
 
 
 def _silence() -> None:

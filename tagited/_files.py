@@ -25,6 +25,9 @@ _UNMARKED, _MARKED = re.compile(_CELL_START + _FORMULA), re.compile(f"{_CELL_STA
 _NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?")
 
 _NEEDS_QUOTES = re.compile(r'[",\r\n]')
+_SPECIAL = re.compile(
+    r"""[";,\t\r\n]|^[ '=+\-@＝＋－＠]"""
+)  # text without these is written as it is
 LINES_PER_WRITE = 1 << 14
 INSIDE = "::"  # in a path, between a workbook or a zip and its sheet or member
 
@@ -122,7 +125,7 @@ def csv_fields(values: Iterable[Any]) -> NDArray:
     """Return each value as `write_csv` would write it."""
     texts = [str(value) for value in values]
     for i, text in enumerate(texts):
-        if not text.isalnum():
+        if not text.isalnum() and _SPECIAL.search(text):
             cell = as_cell(text).replace('"', '""')
             texts[i] = f'"{cell}"' if _NEEDS_QUOTES.search(cell) else cell
     return np.array(texts, object)
