@@ -55,9 +55,8 @@ def warehouse(n_patients: int) -> Times:
         model.save(saved)
         database.execute("SET threads = 1")
         copies = f"rows, range({n_patients // len(X)}) AS copies(number)"
-        database.sql(
-            f"SELECT * REPLACE (patient || '_' || number AS patient) FROM {copies}"
-        ).select(*MODES, "n").to_parquet(str(events))
+        select = f"SELECT * REPLACE (patient || '_' || number AS patient) FROM {copies}"
+        database.sql(select).select(*MODES, "n").to_parquet(str(events))
         database.read_parquet(str(events)).create_view("events")
         query = tagited.load(saved).to_sql("events")
         return {
@@ -127,9 +126,6 @@ def run(options: Options) -> None:
     jobs = [(warehouse, 10**6), (pairing, 800_000), (pairing, 16 * 10**6), (extremes, 1)]
     if options.quick:
         jobs = [(warehouse, 500), (pairing, 2000), (extremes, 100)]
-    rows = (
-        (name, f"{s:.2g}" if s < 10 else f"{s:.0f}")
-        for job in jobs
-        for name, s in alone(*job).items()
-    )
+    times = (item for job in jobs for item in alone(*job).items())
+    rows = ((name, f"{seconds:.3g}") for name, seconds in times)
     table("Other jobs, one thread", "Job | Seconds", rows)

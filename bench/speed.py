@@ -1,4 +1,4 @@
-"""The fits against their peers and the machine's limits, on two threads, and at the size of claims."""
+"""The fits against their peers and the machine, on two threads, and at the size of claims."""
 
 import sys
 from collections.abc import Callable

@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import re
 import time
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
@@ -48,6 +49,7 @@ def alone(function: Callable[..., Any], *arguments: Any) -> Any:
 def _silence() -> None:
     """Keep the peers' banners and warnings out of the tables."""
     logging.disable()
+    warnings.simplefilter("ignore")
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
 
 

@@ -1,4 +1,4 @@
-"""Validating a saved model, the paper's evaluation, and choosing a rank: docs/evaluation.md."""
+"""Validating a model (docs/validation.md), and the paper's evaluation (docs/paper.md)."""
 
 from ._characteristics import tabulate_patients
 from ._performance import THRESHOLDS, Labels, Performance

@@ -17,10 +17,8 @@ def blocks(page, language):
 
 
 def run_commands(page, tagited):
-    runs = []
     for line in "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines():
-        runs.append(tagited(line.removesuffix(" > scores.csv").removeprefix("tagited ")))
-    return runs
+        yield tagited(line.partition(" > ")[0].removeprefix("tagited "))
 
 
 def test_the_command_reference(tagited, tmp_path, monkeypatch):
@@ -78,11 +76,17 @@ def test_the_tutorial_on_the_first_stays_of_the_file(tagited, tmp_path, monkeypa
     member = "dataset_diabetes/diabetic_data.csv"
     with zipfile.ZipFile(DIABETES) as whole, zipfile.ZipFile(DIABETES.name, "w") as part:
         part.writestr(member, b"\n".join(whole.read(member).splitlines()[:5000]))
-    fit, validation, predict = run_commands("tutorial.md", tagited)
+    runs = run_commands("tutorial.md", tagited)
+    fit = next(runs)
+    header, _, *others = Path("readmission/phenotypes.csv").read_text("utf-8").splitlines()
+    Path("reviewed.csv").write_text("\n".join([header, *others]), "utf-8")
+    refit, validation, predict, export = runs
+    assert "Without the definitions" in refit.out
+    assert export.out.startswith("WITH")
     assert "Held-out AUC for readmitted = <30" in fit.out
     assert "Heart failure" in Path("readmission/report.html").read_text("utf-8")
     assert re.search(r"readmitted +all +AUC", validation.out)
     with Path("readmission/loadings.csv").open() as file:
         fitted = {row["patient_nbr"] for row in csv.DictReader(file)}
-    assert len(predict.rows) > 500
+    assert len(predict.rows) == 100
     assert not fitted & {row["patient_nbr"] for row in predict.rows}

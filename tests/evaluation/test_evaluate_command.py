@@ -77,7 +77,7 @@ def test_options_that_cannot_work_are_refused(options, message, capsys):
 
 
 def test_the_examples_in_the_docs_run(capsys):
-    page = (Path(__file__).parents[2] / "docs" / "evaluation.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs" / "paper.md").read_text(encoding="utf-8")
     exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
     assert "Paired gain" in capsys.readouterr().out
     assert Path("results/ranks.png").exists()

@@ -327,3 +327,13 @@ def test_synthea():
     assert cohort.X.counts.tolist() == [1] * 12
     assert cohort.targets["cost"].values.tolist() == [150.75] + [0] * 11
     assert cohort.account.left_out["no REASONCODE"] == 12
+
+
+def test_recent_codes_and_laboratory_values():
+    write("diagnoses.csv", "id day icd", [("a", "2023-02-01", "E11"), ("b", "2023-12-01", "I50")])
+    write("stays.csv", "id day", [("b", "2024-02-01")])
+    write("labs.csv", "id day test value low high", [("a", "2023-02-01", "HbA1c", 9, 4, 6)])
+
+    year, recent = recipe("Recent codes")["X"].parts
+    assert (year.events.tolist(), recent.events.tolist()) == ([1, 1], [0, 1])
+    assert codes(recipe("Laboratory values")["cohort"])[1] == ["HbA1c high"]
