@@ -134,7 +134,8 @@ def by_rank(splits: Sequence[Cohort], rank: int | str) -> list[object]:
 def mean_accuracy(model: Any, splits: Sequence[Cohort], target: str = "classes") -> float:
     results = []
     for seed, cohort in enumerate(splits):
-        (train, test), y = cohort.split(seed), getattr(cohort, target)
+        train, test = cohort.split(seed)
+        y = getattr(cohort, target)
         model.set_params(random_state=seed).fit(cohort.X[train], y[train])
         results.append(accuracy(y[test], scores_of(model, cohort.X[test])))
     return float(np.mean(results))
@@ -144,7 +145,8 @@ def shuffled(cohort: Cohort) -> tuple[str, str]:
     aucs = []
     for seed in range(3):
         train = cohort.split(seed)[0]
-        X, y = cohort.X[train], np.random.default_rng(seed).permutation(cohort.classes[train])
+        X = cohort.X[train]
+        y = np.random.default_rng(seed).permutation(cohort.classes[train])
         aucs.append(accuracy(y, scores_of(TaGiTeDClassifier(random_state=seed).fit(X, y), X)))
     return cohort.name, f"{max(aucs):.3f}"
 
@@ -152,7 +154,8 @@ def shuffled(cohort: Cohort) -> tuple[str, str]:
 @threadpool_limits.wrap(1)
 def run(options: Options) -> None:
     warnings.simplefilter("ignore", UnknownCodesWarning)
-    synthetic, real = planted(options), load_cohorts(options.cohorts)
+    synthetic = planted(options)
+    real = load_cohorts(options.cohorts)
     for title, is_linked in (("Held-out accuracy", True), ("On full-length codes", False)):
         if cohorts := [cohort for cohort in real if cohort.is_linked == is_linked]:
             table(title, HEADER, rows(cohorts, 3))

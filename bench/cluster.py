@@ -27,10 +27,15 @@ from tagited._tensor.operations import recode
 from tagited.datasets import planted_cohort, planted_tensor
 
 MODES = ["patient", "diagnosis", "medicine"]
-RANK, PASSES_PER_ITERATION, ROWS_PER_FILE = 50, 10, 2_000_000
+RANK = 50
+PASSES_PER_ITERATION = 10
+ROWS_PER_FILE = 2_000_000
 MAX_RATIO = 1.5
 NO_DASHBOARD = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
-PATIENTS, WORKERS, THREADS, BYTES_PER_SECOND = 100_000_000, 32, 8, 1.25e9  # for the estimate
+PATIENTS = 100_000_000  # for the estimate
+WORKERS = 32
+THREADS = 8
+BYTES_PER_SECOND = 1.25e9
 
 
 def with_codes(X, labels):
@@ -100,7 +105,8 @@ def agreement(args: argparse.Namespace) -> None:
     """Compare default fits on the cluster with those of one process, on held-out patients."""
     n = 500 if args.quick else 3_000
     planted = planted_cohort(2 * n)
-    X, y = labelled(planted.X), planted.y_binary
+    X = labelled(planted.X)
+    y = planted.y_binary
     training = trimmed(X[:n])
     test = with_codes(X[n:], training.labels[1:])
     with two_workers(training, args.folder) as cohort:
@@ -147,8 +153,10 @@ def speed(args: argparse.Namespace) -> bool:
     print(f"| two workers | {remote:.3f} | {remote / local:.2f} | {sent / 1e6:.1f} MB |")
     print(f"The code factors take {table / 1e6:.2f} MB. Other loopback traffic counts as ours.")
 
-    per_nonzero, per_patient = 2 * local / X.nnz, X.nnz / len(X)
-    overhead, per_worker = max(remote - local, 0), sent / 2
+    per_nonzero = 2 * local / X.nnz
+    per_patient = X.nnz / len(X)
+    overhead = max(remote - local, 0)
+    per_worker = sent / 2
     print(
         f"\nMeasured: {per_nonzero * 1e9:.1f} ns per nonzero on a thread, {per_patient:.0f} "
         f"nonzeros and {held / len(X):,.0f} bytes of tensor per patient; for each worker and pass, "

@@ -76,9 +76,11 @@ def read_tensor(path: Path) -> None:
 
 
 def rows(n_rows: int, folder: Path) -> Iterator[list[str]]:
-    small, large = events(n_rows), events(10 * n_rows)
+    small = events(n_rows)
+    large = events(10 * n_rows)
     for name, (write, theirs) in FORMATS.items():
-        path, seconds = folder / f"events{name}", []
+        path = folder / f"events{name}"
+        seconds = []
         for each in (small, large):
             write(each, path)
             seconds.append(

@@ -51,7 +51,8 @@ def warehouse(n_patients: int) -> Times:
     X = CountTensor.from_frame(rows, MODES, "n").reindex([f"p{n}" for n in range(len(cohort.X))])
     model = TaGiTeDClassifier().fit(X, cohort.y_binary)
     with tempfile.TemporaryDirectory() as folder, duckdb.connect() as database:
-        events, saved = Path(folder, "events.parquet"), Path(folder, "model.npz")
+        events = Path(folder, "events.parquet")
+        saved = Path(folder, "model.npz")
         model.save(saved)
         database.execute("SET threads = 1")
         copies = f"rows, range({n_patients // len(X)}) AS copies(number)"

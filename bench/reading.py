@@ -18,15 +18,21 @@ import pyarrow as pa
 import pyarrow.csv
 
 MODES = ["patient_id", "diagnosis", "medicine"]
-ROWS, QUICK_ROWS, ROWS_PER_PART = 34_000_000, 1_000_000, 1_000_000
-ROWS_PER_PATIENT, DIAGNOSES, MEDICINES = 100, 2_000, 1_500
-MAX_BYTES, MAX_RATIO = 2e9, 2.0
+ROWS = 34_000_000
+QUICK_ROWS = 1_000_000
+ROWS_PER_PART = 1_000_000
+ROWS_PER_PATIENT = 100
+DIAGNOSES = 2_000
+MEDICINES = 1_500
+MAX_BYTES = 2e9
+MAX_RATIO = 2.0
 # How many different pairs a patient draws from, and whether a patient's rows are together.
 CASES = {"repeats": (10, True), "shuffled": (10, False), "distinct": (1_000_000, False)}
 
 
 def write_events(path: Path, n_rows: int, pairs_per_patient: int, together: bool) -> None:
-    rng, n_patients = np.random.default_rng(0), n_rows // ROWS_PER_PATIENT
+    rng = np.random.default_rng(0)
+    n_patients = n_rows // ROWS_PER_PATIENT
     names = [
         pa.array([f"{i:09d}" for i in rng.permutation(n_patients)]),
         pa.array([f"{i // 10:03d}.{i % 10}" for i in range(DIAGNOSES)]),
@@ -52,7 +58,8 @@ def measure(reader: str, path: str) -> dict[str, float]:
 
         start = time.perf_counter()
         X = read_events(path, MODES).X
-        nnz, events = X.nnz, X.counts.sum()
+        nnz = X.nnz
+        events = X.counts.sum()
     else:
         importlib.import_module("pyarrow.acero")  # grouping would import it on the clock
 
@@ -60,7 +67,8 @@ def measure(reader: str, path: str) -> dict[str, float]:
         as_text = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(MODES, pa.string()))
         table = pyarrow.csv.read_csv(path, convert_options=as_text)
         groups = table.group_by(MODES).aggregate([([], "count_all")])
-        nnz, events = len(groups), groups["count_all"].to_numpy().sum()
+        nnz = len(groups)
+        events = groups["count_all"].to_numpy().sum()
     seconds = time.perf_counter() - start
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     peak *= 1 if sys.platform == "darwin" else 1024
@@ -84,7 +92,8 @@ def main() -> int:
         print(json.dumps(measure(*args.child)))
         return 0
 
-    n_rows, passed = QUICK_ROWS if args.quick else ROWS, True
+    n_rows = QUICK_ROWS if args.quick else ROWS
+    passed = True
     print(f"{n_rows:,} rows of CSV; pyarrow {pa.__version__} on {pa.cpu_count()} threads")
     print("| Case | Nonzeros | tagited | pyarrow | Ratio | tagited's peak | pyarrow's peak |")
     print("|---|---|---|---|---|---|---|")

@@ -134,7 +134,8 @@ def serial_share(X: CountTensor, y: Any) -> float:
 
 def limits(X: CountTensor) -> list[tuple[str, ...]]:
     """Set the pass against BLAS: a matrix product for FMA, and axpy on 256 kB for the L2 cache."""
-    square, (x, y) = np.ones((1000, 1000), np.float32, order="F"), np.ones((2, 2**15), np.float32)
+    square = np.ones((1000, 1000), np.float32, order="F")
+    x, y = np.ones((2, 2**15), np.float32)
     most_flops = 2e9 / best_time(lambda: sgemm(1, square, square))
     most_bytes = 3 * x.nbytes * 2000 / best_time(lambda: [saxpy(x, y) for _ in range(2000)])
     rate = X.nnz * kernels.padded(np.ones((1, RANK)), np.float32).size / pass_seconds(X, RANK)

@@ -25,12 +25,15 @@ def survival(cohort: Cohort) -> list[str]:
     times, events = (cohort.columns[name].astype(float) for name in ("time", "event"))
     y = np.rec.fromarrays([events > 0, times], names="event,time")
     features = linear_features(cohort.X)
-    X, features = cohort.X, features[:, np.flatnonzero((features != 0).sum(axis=0) > 4)].toarray()
+    X = cohort.X
+    features = features[:, np.flatnonzero((features != 0).sum(axis=0) > 4)].toarray()
     if "age" in cohort.columns:
-        age, sex = cohort.columns["age"].astype(float), cohort.columns["sex"]
+        age = cohort.columns["age"].astype(float)
+        sex = cohort.columns["sex"]
         X = X.with_covariates({"age": age, "sex": sex})
         features = np.column_stack([features, age, 10 * (sex == sex[0])])
-    horizon, results = np.floor(0.72 * times.max()), []
+    horizon = np.floor(0.72 * times.max())
+    results = []
     for seed in range(3):
         train, test = cohort.split(seed)
         model = TaGiTeDSurvival(random_state=seed).fit(X[train], y[train])
@@ -51,7 +54,10 @@ def survival(cohort: Cohort) -> list[str]:
 
 
 def cost(cohort: Cohort) -> list[str]:
-    X, y, features, results = cohort.X, np.expm1(cohort.values), linear_features(cohort.X), []
+    X = cohort.X
+    y = np.expm1(cohort.values)
+    features = linear_features(cohort.X)
+    results = []
     for seed in range(3):
         train, test = cohort.split(seed)
         ours = (

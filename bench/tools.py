@@ -63,13 +63,15 @@ def with_peak(function: Callable[..., Any], *arguments: Any) -> tuple[float, Any
         return 1024 * int(re.findall(rf"{field}:\s+(\d+)", status.read_text())[0])
 
     status.with_name("clear_refs").write_text("5")  # resets the high-water mark
-    before, result = read("VmRSS"), function(*arguments)
+    before = read("VmRSS")
+    result = function(*arguments)
     return read("VmHWM") - before, result
 
 
 def poisson_loss(X: CountTensor, factors: Sequence[np.ndarray], weights: Any = 1.0) -> float:
     """Return Σ m − x log m per event, computed apart from the library's kernels."""
-    factors, coords = [factors[0] * weights, *factors[1:]], X.coords
+    factors = [factors[0] * weights, *factors[1:]]
+    coords = X.coords
     total = np.prod([factor.sum(axis=0) for factor in factors], axis=0).sum()
     for part in np.array_split(np.arange(X.nnz), X.nnz // 20_000 + 1):
         terms = np.prod([factor[coords[part, n]] for n, factor in enumerate(factors)], axis=0)

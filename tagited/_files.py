@@ -20,8 +20,10 @@ from ._types import FilePath
 _DRAFT_PREFIX = re.compile(r"(\.[0-9a-f]{8}\.)+")
 # A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first. Under
 # other regional settings, a new cell also starts after a semicolon, a tab or a line break.
-_CELL_START, _FORMULA = r"(^|[;\t\r\n])", r"""(?=[ "]*'*[=+\-@＝＋－＠])"""
-_UNMARKED, _MARKED = re.compile(_CELL_START + _FORMULA), re.compile(f"{_CELL_START}'{_FORMULA}")
+_CELL_START = r"(^|[;\t\r\n])"
+_FORMULA = r"""(?=[ "]*'*[=+\-@＝＋－＠])"""
+_UNMARKED = re.compile(_CELL_START + _FORMULA)
+_MARKED = re.compile(f"{_CELL_START}'{_FORMULA}")
 _NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?")
 
 _NEEDS_QUOTES = re.compile(r'[",\r\n]')

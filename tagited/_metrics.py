@@ -93,7 +93,8 @@ def calibration_slope(
 ) -> Estimate:
     """Regress the outcome on the prediction or, for a risk, its log-odds on the predicted ones."""
     scores = logit(predictions.clip(1e-9, 1 - 1e-9)) if is_risk else predictions
-    unit, weights = scores.std() or 1, weights / weights.mean()
+    unit = scores.std() or 1
+    weights = weights / weights.mean()
     features = np.column_stack([(scores - scores.mean()) / unit, np.ones(len(y))])
     coef = np.zeros(2)
     for _ in range(MAX_NEWTON_STEPS):
@@ -114,7 +115,8 @@ def concordance(times: NDArray, scores: NDArray, weights: NDArray) -> Estimate:
     """
     times = np.where(is_competing(times), -np.inf, times.real)
     order = 2 * np.unique(abs(times), return_inverse=True)[1] + (times <= 0)
-    ranks, cases = np.unique(scores, return_inverse=True)[1], weights * (times > 0)
+    ranks = np.unique(scores, return_inverse=True)[1]
+    cases = weights * (times > 0)
     # Each row's pairs, and those ranked rightly: as the first of the two, and then as the second.
     first = cases * _outlasting(order, ranks, weights)
     second = weights * _outlasting(order.max() - order, ranks.max() - ranks, cases)
@@ -130,7 +132,8 @@ def _outlasting(order: NDArray, ranks: NDArray, weights: NDArray) -> NDArray:
     def later(groups: NDArray, weights: NDArray) -> NDArray:
         keys = groups * (order.max() + 1) + order
         sorting = np.argsort(keys)
-        sums, keys = np.append(0, weights[sorting].cumsum()), keys[sorting]
+        sums = np.append(0, weights[sorting].cumsum())
+        keys = keys[sorting]
         ends = keys.searchsorted((groups[sorting] + 1) * (order.max() + 1))
         found = np.empty(len(keys))
         found[sorting] = sums[ends] - sums[keys.searchsorted(keys, "right")]
@@ -167,7 +170,8 @@ def intervals(
 
     `persons` has a number for each row. Rows with the same one are resampled together.
     """
-    rng, persons = np.random.default_rng(seed), np.unique(persons, return_inverse=True)[1]
+    rng = np.random.default_rng(seed)
+    persons = np.unique(persons, return_inverse=True)[1]
     influences = np.array([np.bincount(persons, each.influence) for each in estimates])
     n_groups = min(influences.shape[1], MAX_GROUPS)
     groups = rng.permutation(influences.shape[1]) % n_groups
@@ -177,7 +181,8 @@ def intervals(
         size = min(N_RESAMPLES, n_resamples - done)
         draws = rng.integers(n_groups, size=(size, n_groups)) + n_groups * np.arange(size)[:, None]
         counts = np.bincount(draws.ravel(), minlength=draws.size).reshape(draws.shape)
-        errors, squares = counts @ sums, counts @ sums**2
+        errors = counts @ sums
+        squares = counts @ sums**2
         ratios.append(errors / np.sqrt(np.maximum(squares - errors**2 / n_groups, 1e-300)))
     above, below = np.quantile(np.vstack(ratios), [(1 + LEVEL) / 2, (1 - LEVEL) / 2], axis=0)
     # Where a few rows make up the variance, more extreme ones were probably missed, and resampling
@@ -185,7 +190,8 @@ def intervals(
     squares = (influences / np.maximum(abs(influences).max(axis=1, keepdims=True), 1e-300)) ** 2
     freedom = np.maximum(squares.sum(axis=1) ** 2 / np.maximum((squares**2).sum(axis=1), 1), 2)
     least = stdtrit(freedom, (1 + LEVEL) / 2)
-    above, below = np.maximum(above, least), np.minimum(below, -least)
+    above = np.maximum(above, least)
+    below = np.minimum(below, -least)
     spreads = np.sqrt((influences**2).sum(axis=1))
     return [
         Interval(each.value, *np.clip(each.value - spread * np.array(ends), *each.bounds).tolist())

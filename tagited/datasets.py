@@ -192,7 +192,8 @@ def demo_cohort(n: int = 5_000, seed: int = 0) -> PlantedCohort:
     prevalence, per_decade, events, risk, *code_lists = map(
         np.array, zip(*_CONDITIONS, strict=True)
     )
-    labels, code_factors = [], []
+    labels = []
+    code_factors = []
     for lists in code_lists:
         members = [codes.split(", ") for codes in lists]
         names = np.unique(np.concatenate(members))
@@ -210,7 +211,8 @@ def demo_cohort(n: int = 5_000, seed: int = 0) -> PlantedCohort:
     )
     loadings = has * rng.gamma(3.0, events / 3, has.shape)
     score = np.log1p(loadings) @ risk + 0.25 * decades
-    stay, cost = rng.binomial(1, expit(score - 2.6)), rng.lognormal(7.6 + 0.6 * score, 0.8).round()
+    stay = rng.binomial(1, expit(score - 2.6))
+    cost = rng.lognormal(7.6 + 0.6 * score, 0.8).round()
 
     factors = [np.column_stack([loadings, rng.gamma(3.0, 0.5, n)]), *code_factors]
     ids = [f"synthetic-{number:05}" for number in range(1, n + 1)]
@@ -229,7 +231,8 @@ def _draw(factors: list[NDArray], rng: np.random.Generator, **names: Any) -> Cou
     """Draw Poisson counts from a 3-way CP model, a block of patients at a time."""
     loadings, diagnoses, medicines = factors
     shape = tuple(len(factor) for factor in factors)
-    coords, counts = [], []
+    coords = []
+    counts = []
     for start in range(0, shape[0], PATIENTS_PER_BLOCK):
         totals = rng.poisson(loadings[start : start + PATIENTS_PER_BLOCK])
         components = zip(totals.T, diagnoses.T, medicines.T, strict=True)
@@ -237,7 +240,8 @@ def _draw(factors: list[NDArray], rng: np.random.Generator, **names: Any) -> Cou
         block = CountTensor(entries[:3].T, entries[3], (len(totals), *shape[1:]))
         coords.append(block.coords + np.array([start, 0, 0], np.int32))
         counts.append(block.counts.astype(np.int32))
-    all_coords, all_counts = np.concatenate(coords), np.concatenate(counts)
+    all_coords = np.concatenate(coords)
+    all_counts = np.concatenate(counts)
     del coords, counts
     return CountTensor(all_coords, all_counts, shape, **names)
 

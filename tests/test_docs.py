@@ -11,7 +11,9 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/api.md", "docs/review.md", "docs/sql.md", "docs/validation.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/api.md", "docs/review.md", "docs/sql.md", "docs/validation.md"]
+)
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.S)

@@ -77,7 +77,8 @@ class _OneBlasThread(ContextDecorator):
     """
 
     def __init__(self) -> None:
-        self._lock, self._n_users = threading.Lock(), 0
+        self._lock = threading.Lock()
+        self._n_users = 0
 
     @cached_property
     def _pools(self) -> ThreadpoolController:

@@ -26,7 +26,8 @@ def multiplicities(rows: Rows, sizes: Sequence[int], n_threads: int) -> Floats:
 def totals_by_code(rows: Rows, mode: int, size: int, n_threads: int) -> Rows:
     """Return each row's total for each of its codes."""
     starts = np.append(0, distinct_codes(rows, mode, size, n_threads).cumsum())
-    codes, totals = np.empty(starts[-1], np.int32), np.empty(starts[-1])
+    codes = np.empty(starts[-1], np.int32)
+    totals = np.empty(starts[-1])
     if len(codes):
         entries = rows.indptr, rows.codes[:, mode], rows.counts
         tallies = _tallies(rows, size, n_threads)
@@ -35,9 +36,11 @@ def totals_by_code(rows: Rows, mode: int, size: int, n_threads: int) -> Rows:
 
 
 def _multiplicities(rows: Rows, mode: int, size: int, out: NDArray, n_threads: int) -> NDArray:
-    distinct, tallies = np.zeros(len(rows), np.int64), _tallies(rows, size, n_threads)
+    distinct = np.zeros(len(rows), np.int64)
+    tallies = _tallies(rows, size, n_threads)
     if len(rows.counts):
-        codes, bounds = rows.codes[:, mode], rows.fine_bounds
+        codes = rows.codes[:, mode]
+        bounds = rows.fine_bounds
         compiled.margins.multiplicities(rows.indptr, codes, distinct, out, tallies, bounds)
     return distinct
 

@@ -46,9 +46,11 @@ def apportion(
 
     b is `loadings`, carried on from `previous` with the given momentum.
     """
-    updated, events = aligned_empty(loadings.shape, stack.dtype), np.zeros(stack.shape)
+    updated = aligned_empty(loadings.shape, stack.dtype)
+    events = np.zeros(stack.shape)
     previous = loadings if previous is None else previous
-    floor, scratch = FLOORS[stack.dtype], _scratch(stack, rows.bounds, n_threads)
+    floor = FLOORS[stack.dtype]
+    scratch = _scratch(stack, rows.bounds, n_threads)
     for wave, sums in adding_to(events, stack.dtype, rows.bounds, n_threads):
         compiled.phi.apportion(
             rows, stack, floor, loadings, previous, momentum, prior, updated, sums, wave, scratch
@@ -59,7 +61,8 @@ def apportion(
 def likelihood(rows: Rows, stack: NDArray, loadings: NDArray, n_threads: int) -> NDArray:
     """Return each row's Σ x log m."""
     likelihoods = np.empty(len(rows))
-    floor, scratch = FLOORS[stack.dtype], _scratch(stack, rows.fine_bounds, n_threads)
+    floor = FLOORS[stack.dtype]
+    scratch = _scratch(stack, rows.fine_bounds, n_threads)
     for wave in waves(rows.fine_bounds, n_threads):
         compiled.phi.likelihood(rows, stack, floor, loadings, likelihoods, wave, scratch)
     return likelihoods
@@ -117,7 +120,8 @@ def project(
 ) -> NDArray:
     """Return the loadings that solve b = b * Φ + prior, within about `tol` in √(Σ error² / b)."""
     loadings = aligned_empty(starts.shape, stack.dtype)
-    floor, scratch = FLOORS[stack.dtype], _scratch(stack, rows.fine_bounds, n_threads)
+    floor = FLOORS[stack.dtype]
+    scratch = _scratch(stack, rows.fine_bounds, n_threads)
     for wave in waves(rows.fine_bounds, n_threads):
         compiled.project.project(
             rows,
@@ -149,7 +153,8 @@ def proximal(
 
     `coef` has a row per label; `offsets`, `targets` and `weights` have a column per label.
     """
-    (n_labels, rank), updated = coef.shape, aligned_empty(shares.shape, shares.dtype)
+    n_labels, rank = coef.shape
+    updated = aligned_empty(shares.shape, shares.dtype)
     updated[:, rank:] = shares[:, rank:]
     # The 16 keeps threads off each other's cache lines.
     scratch = np.empty((n_threads, 3 * rank + n_labels * (2 + n_labels) + 16))

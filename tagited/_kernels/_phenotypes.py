@@ -86,7 +86,8 @@ def cooccurrence(indexes: Sequence[PairIndex], codes: range, n_threads: int) -> 
 def sampled_product(pattern: Rows, left: NDArray, right: NDArray, n_threads: int) -> Floats:
     """Return left rightᵀ at the nonzeros of a pattern."""
     values = np.empty(len(pattern.counts))
-    left, right = np.ascontiguousarray(left), np.ascontiguousarray(right)
+    left = np.ascontiguousarray(left)
+    right = np.ascontiguousarray(right)
     compiled.pairs.sampled_product(pattern, left, right, values, n_threads)
     return values
 

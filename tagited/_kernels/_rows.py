@@ -82,7 +82,8 @@ class Rows:
 
     def sums_by_row(self, values: NDArray) -> Floats:
         """Add up a value for each nonzero."""
-        sums, filled = np.zeros(len(self)), np.diff(self.indptr) > 0
+        sums = np.zeros(len(self))
+        filled = np.diff(self.indptr) > 0
         sums[filled] = np.add.reduceat(values, self.indptr[:-1][filled], dtype=np.float64)
         return sums
 
@@ -109,7 +110,8 @@ def split_work(indptr: NDArray[np.int64], least_work: int) -> NDArray[np.int64]:
 
 def waves(bounds: NDArray[np.int64], n_threads: int) -> Iterator[NDArray[np.int64]]:
     """Yield the edges of the blocks that one kernel call runs: more, while the calls are short."""
-    first, size = 0, BLOCKS_PER_THREAD * n_threads
+    first = 0
+    size = BLOCKS_PER_THREAD * n_threads
     while first < len(bounds) - 1:
         started_at = time.perf_counter()
         yield bounds[first : first + size + 1]
@@ -136,5 +138,6 @@ def padded(matrix: NDArray, dtype: DTypeLike, fill: float = 0) -> NDArray:
     """Copy a matrix with one column per component into the layout that kernels take."""
     n_rows, rank = matrix.shape
     result = aligned_empty((n_rows, padded_width(rank, dtype)), dtype)
-    result[:, :rank], result[:, rank:] = matrix, fill
+    result[:, :rank] = matrix
+    result[:, rank:] = fill
     return result

@@ -24,8 +24,10 @@ def normalised_sum(
     Each segment of rows, from one of `edges` to the next, is normalised by itself.
     """
     bounds = np.union1d(edges, np.arange(0, edges[-1], BLOCK_ROWS))
-    out, sums = np.empty(first.shape), np.zeros((len(bounds) - 1, first.shape[1]))
-    terms, n_threads = (first, weights[0], second, weights[1]), _useful(n_threads, first)
+    out = np.empty(first.shape)
+    sums = np.zeros((len(bounds) - 1, first.shape[1]))
+    terms = (first, weights[0], second, weights[1])
+    n_threads = _useful(n_threads, first)
     compiled.stack.combine(*terms, least_share, out, sums, bounds, n_threads)
     blocks = bounds.searchsorted(edges)
     totals = np.maximum(np.add.reduceat(sums, blocks[:-1]), TINY).repeat(np.diff(blocks), axis=0)
@@ -37,7 +39,8 @@ def divergence(first: NDArray, second: NDArray, n_threads: int) -> Floats:
     """Return each column's Kullback–Leibler divergence, to second order."""
     bounds = np.append(np.arange(0, len(first), BLOCK_ROWS), len(first))
     sums = np.zeros((len(bounds) - 1, first.shape[1]))
-    first, second = np.ascontiguousarray(first), np.ascontiguousarray(second)
+    first = np.ascontiguousarray(first)
+    second = np.ascontiguousarray(second)
     compiled.stack.divergence(first, second, sums, bounds, _useful(n_threads, first))
     return sums.sum(axis=0)
 

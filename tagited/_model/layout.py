@@ -23,7 +23,8 @@ from .._types import Floats, Integers
 # It is stated for a prior of 0.1, and grows with the prior's root.
 PROJECTION_TOL = 1e-3
 # Limits that a solve reaches only if rounding keeps it from its tolerance.
-MAX_CYCLES, MAX_NEWTON_STEPS = 500, 200
+MAX_CYCLES = 500
+MAX_NEWTON_STEPS = 200
 
 
 @dataclass(frozen=True)
@@ -39,13 +40,16 @@ class Layout:
     @cached_property
     def _starts(self) -> Integers:
         """(parts + 1, slots): the first row of each part's n-th mode, and then of the next slot."""
-        starts, row = np.zeros((len(self.shapes) + 1, max(map(len, self.shapes))), np.int64), 0
+        starts = np.zeros((len(self.shapes) + 1, max(map(len, self.shapes))), np.int64)
+        row = 0
         for slot in range(starts.shape[1]):
             lacking = [part for part, shape in enumerate(self.shapes) if len(shape) <= slot]
             for part, shape in enumerate(self.shapes):
                 if part not in lacking:
-                    starts[part, slot], row = row, row + shape[slot]
-            starts[lacking, slot], row = row, row + bool(lacking)  # their row of ones
+                    starts[part, slot] = row
+                    row = row + shape[slot]
+            starts[lacking, slot] = row  # their row of ones
+            row = row + bool(lacking)
             starts[-1, slot] = row
         return starts
 
@@ -114,7 +118,8 @@ class Layout:
             places = np.repeat(free - part.indptr[:-1], lengths) + np.arange(part.nnz)
             for slot, shift in enumerate(starts - offsets):
                 codes[places, slot] = shift + (part.codes[:, slot] if slot < part.ndim - 1 else 0)
-            counts[places], free = part.counts, free + lengths
+            counts[places] = part.counts
+            free = free + lengths
         return Rows(indptr, codes, counts, offsets, self.n_codes)
 
 

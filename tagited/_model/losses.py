@@ -159,7 +159,8 @@ class Censoring:
         """Return (times, pieces): the expected share of each piece followed after each time."""
         knots = np.append(0, self.ends)
         areas = np.append(0, np.cumsum(self.chances * np.diff(knots)))  # ∫ G, from 0 to each knot
-        until_time, until_edge = np.interp(times, knots, areas), np.interp(edges, knots, areas)
+        until_time = np.interp(times, knots, areas)
+        until_edge = np.interp(edges, knots, areas)
         followed = np.diff(np.maximum(until_edge, until_time[:, None]))
         chances = self.chances[self.ends[:-1].searchsorted(times)]
         return followed / np.outer(chances, np.diff(edges))

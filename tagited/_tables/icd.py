@@ -12,7 +12,8 @@ from typing import Any
 
 from .._checks import requires_extra
 
-ICD_9, ICD_10 = "ICD-9-CM", "ICD-10-CM"
+ICD_9 = "ICD-9-CM"
+ICD_10 = "ICD-10-CM"
 GROUPERS = {"CCS": ICD_9, "CCSR": ICD_10}
 # A category, and what follows its point. A spreadsheet makes 38.9 of 038.9.
 _PARTS = {

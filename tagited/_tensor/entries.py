@@ -67,7 +67,8 @@ def checked_entries(
 def canonical_entries(coords: Integers, counts: Floats) -> tuple[Integers, Floats]:
     """Sort the entries, add up duplicates and drop zeros. The inputs are left as they are."""
     if not counts.all():
-        coords, counts = coords[counts > 0], counts[counts > 0]
+        coords = coords[counts > 0]
+        counts = counts[counts > 0]
     if _strictly_increasing(coords):
         return coords, counts.copy()
     entries = [*coords.T, counts]

@@ -66,7 +66,8 @@ class Tally:
 
     def finish(self, places: Sequence[Integers] = ()) -> Entries:
         """Hand over the sorted totals, after renumbering the first modes through `places`."""
-        entries, fractions = self._wholes, self._fractions
+        entries = self._wholes
+        fractions = self._fractions
         whole = not len(fractions[-1])
         if not whole:
             merge(entries)
@@ -139,7 +140,8 @@ def _stable_order(columns: list[NDArray]) -> Integers:
     n = len(columns[0])
     bits = n.bit_length()
     sizes = [int(column.max()) + 1 for column in columns]
-    order, stop = None, len(columns)
+    order = None
+    stop = len(columns)
     while stop:
         start = stop - 1
         while start and math.prod(sizes[start - 1 : stop]) << bits <= 1 << 63:
@@ -154,7 +156,8 @@ def _stable_order(columns: list[NDArray]) -> Integers:
         keys |= np.arange(n, dtype=np.uint32)
         keys.sort()
         keys &= (1 << bits) - 1
-        order, stop = keys if order is None else order[keys], start
+        order = keys if order is None else order[keys]
+        stop = start
         if stop:
             order = order.astype(np.uint32)
         del keys
@@ -172,7 +175,9 @@ def _extend(entries: Entries, more: Entries) -> None:
     Many small parts, joined later, would leave their memory with the allocator.
     """
     for i, tail in enumerate(more):
-        start, stop, room = len(entries[i]), len(entries[i]) + len(tail), entries[i].base
+        start = len(entries[i])
+        stop = len(entries[i]) + len(tail)
+        room = entries[i].base
         if room is None or len(room) < stop:
             room = np.empty(2 * stop, entries[i].dtype)
             room[:start] = entries[i]

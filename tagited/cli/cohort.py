@@ -14,7 +14,9 @@ from ._inputs import Inputs
 from ._options import check_needs
 from ._results import check_folder
 
-EVENTS, LABELS, COVARIATES = "events.csv", "labels.csv", "covariates.csv"
+EVENTS = "events.csv"
+LABELS = "labels.csv"
+COVARIATES = "covariates.csv"
 
 
 def run(args: Namespace) -> None:
@@ -128,7 +130,8 @@ def _fields(
 ) -> dict:
     """Parse `FILE ... KEY=VALUE ...` into the arguments of a table's class."""
     paths = [words[0], *takewhile(lambda word: "=" not in word or Path(word).exists(), words[1:])]
-    fields, chosen = dict[str, Any](), dict[str, dict[str, list[str]]](where={}, without={})
+    fields = dict[str, Any]()
+    chosen = dict[str, dict[str, list[str]]](where={}, without={})
     keys = [*needed, *optional, *chosen]
     for setting in words[len(paths) :]:
         key, _, value = setting.partition("=")

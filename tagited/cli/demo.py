@@ -16,7 +16,8 @@ REMARK = (
 def run(args: Namespace) -> None:
     check_folder(args, RESULTS)
     cohort = demo_cohort(seed=args.seed)
-    X, y = cohort.X, {"hospital stay": cohort.y_binary}
+    X = cohort.X
+    y = {"hospital stay": cohort.y_binary}
     model = TaGiTeDClassifier(
         args.rank, n_threads=args.threads, random_state=args.seed, verbose=shows_progress()
     ).fit(X, y)

@@ -72,7 +72,8 @@ def writer(figure: Figure) -> Writer:
 def _curves(axes: Axes, records: Sequence[Any], field: str, title: str) -> None:
     for method, (color, marker) in STYLES.items():
         if own := [record for record in records if record.method == method]:
-            ranks, values = [r.rank for r in own], [getattr(r, field) for r in own]
+            ranks = [r.rank for r in own]
+            values = [getattr(r, field) for r in own]
             axes.plot(ranks, values, color=color, marker=marker, markersize=5, label=method)
     _frame(axes, sorted({record.rank for record in records}), title)
 

@@ -26,7 +26,8 @@ class Hazards(BaseEstimator):
     def fit(self, X: Any, y: Any, sample_weight: NDArray | None = None) -> Self:
         times, weights = _times_and_weights(y, sample_weight)
         levels, places = np.unique(abs(times), return_inverse=True)
-        has_event, chances = times.real > 0, censoring_survival(times, weights, levels)
+        has_event = times.real > 0
+        chances = censoring_survival(times, weights, levels)
         lingering = is_competing(times) / chances[places]
         entering = np.bincount(places, weights * lingering)
         at_risk = np.bincount(places, weights)[::-1].cumsum()[::-1]

@@ -53,7 +53,10 @@ MODEL_NAMES = {
 COSTS = (0.001, 0.03, 1.0)  # scikit-learn's C
 HAZARD_PENALTIES = (1.0, 0.1, 0.01)
 # Each tree sees a fifth of the rows, so a leaf stands for 20 patients. Few trees can choose a rank.
-N_TREES, N_CHOOSING_TREES, TREE_SHARE, MIN_LEAF = 100, 25, 0.2, 4
+N_TREES = 100
+N_CHOOSING_TREES = 25
+TREE_SHARE = 0.2
+MIN_LEAF = 4
 CHI2_BINS = 5
 # Most codes are zero throughout a cluster, and would get a variance of zero.
 MIXTURE_VARIANCE_FLOOR = 0.01
@@ -73,13 +76,15 @@ class Representation:
         cls, method: str, rank: int, study: Study, options: Mapping[str, Any]
     ) -> tuple[Self, NDArray]:
         """Return the representation, and the features of the rows that it was fitted on."""
-        X, transformer = study.X, _transformer(method, rank, study.X, options)
+        X = study.X
+        transformer = _transformer(method, rank, study.X, options)
         if isinstance(transformer, Estimator):
             fitted(transformer, X, study)
         else:
             transformer.fit(X, study.y if study.kind == "regression" else study.classes)
         features = _unscaled(transformer, X)
-        means, variances = features.mean(axis=0), features.var(axis=0)
+        means = features.mean(axis=0)
+        variances = features.var(axis=0)
         # As in the estimators' heads, a feature that hardly varies is not blown up.
         scales = np.sqrt(variances + 1e-4 * variances.max() + 1e-9)
         representation = cls(transformer, Covariates().fit(X), means, scales)
@@ -164,7 +169,8 @@ def scores_of(model: Any, X: Any) -> Floats:
 def _transformer(method: str, rank: int, X: CountTensor, options: Mapping[str, Any]) -> Any:
     if not method.startswith("Vec+"):
         return tensor_model(method, rank, options)
-    totals, seed = FunctionTransformer(log_code_totals), options["random_state"]
+    totals = FunctionTransformer(log_code_totals)
+    seed = options["random_state"]
     n_codes = sum(sum(part.shape[1:]) for part in X.parts)
     if method == "Vec+FS":
         return make_pipeline(totals, SelectKBest(_chi_squared, k=min(rank, n_codes)))

@@ -86,7 +86,8 @@ def evaluate(
     **options
         Parameters of the tensor models, such as `method="joint"` or `n_threads`.
     """
-    study, ranks = Study.of(X, y, kind, sample_weight), checked_ranks(ranks)
+    study = Study.of(X, y, kind, sample_weight)
+    ranks = checked_ranks(ranks)
     methods = chosen_methods(study, methods, options.get("method"))
     check_whole("n_resamples", n_resamples, 1, 10**6)
     options = {"random_state": seed} | options
@@ -95,9 +96,12 @@ def evaluate(
     folds = [
         (study[fit], study[held]) for fit, held in study.folds(split.validation, n_folds, seed)
     ]
-    training, test = study[split.training], study[split.test]
+    training = study[split.training]
+    test = study[split.test]
 
-    points, timings, tested = [], [], {}
+    points = []
+    timings = []
+    tested = {}
     with Progress("evaluating", len(methods) * len(ranks) * (n_folds + 1) + 3, progress) as bar:
 
         def run(method: str, rank: int, fit: Study, held: Study) -> _Run:
@@ -154,7 +158,8 @@ def _run(
     """Fit the representation once, and every downstream model on it."""
     start = time.perf_counter()
     representation, features = Representation.fit(method, rank, fit, options)
-    seconds, transformer = time.perf_counter() - start, representation.transformer
+    seconds = time.perf_counter() - start
+    transformer = representation.transformer
     held_features = representation.features(held)
     scores = {
         name: [scores_of(fitted(model, features, fit), held_features) for model in settings]

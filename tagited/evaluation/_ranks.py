@@ -105,18 +105,22 @@ def compare_ranks(
     check_whole("n_seeds", n_seeds, 2, 1000)
     study = None if y is None else Study.of(X, y, kind, sample_weight)
     if study is None:
-        X, method = as_tensor(X), "CP-APR"
+        X = as_tensor(X)
+        method = "CP-APR"
         check_number("The number of patients", len(X), MIN_PATIENTS)
         fit, held, _ = split_rows(np.arange(len(X)), X._persons, [], seed)
     else:
-        X, method = study.X, METHODS[study.kind][len(BASELINES)]
+        X = study.X
+        method = METHODS[study.kind][len(BASELINES)]
         fit, held, _ = study.split(seed)
     X_held = X[held]
 
     rows = []
     with Progress("comparing ranks", len(ranks) * n_seeds, progress) as bar:
         for rank in ranks:
-            likelihoods, accuracies, factors = [], [], []
+            likelihoods = []
+            accuracies = []
+            factors = []
             for own_seed in range(seed, seed + n_seeds):
                 bar.advance(note=f"K = {rank}")
                 model = tensor_model(method, rank, options | {"random_state": own_seed})

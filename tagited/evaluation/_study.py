@@ -25,7 +25,8 @@ from .._types import Floats, Integers
 StudyKind = Literal["classification", "regression", "survival"]
 
 SHARES = (10, 7, 3)
-MIN_PATIENTS, MIN_PER_CLASS = 100, 20
+MIN_PATIENTS = 100
+MIN_PER_CLASS = 20
 
 
 class Split(NamedTuple):
@@ -52,7 +53,8 @@ class Study:
         refuse_leaks(outcome_names(y), X)
         if is_time_to_event(y) or kind == "survival":
             check_choice("For a time to event, kind", kind, (None, "survival"))
-            y, kind = read_times(y, "y"), "survival"
+            y = read_times(y, "y")
+            kind = "survival"
         values = take_or_mask(column_values(y), find_rows(X, y, {}, 0))
         if len(values) != len(X):
             raise ValueError(f"y has {len(values):,} values for {len(X):,} patients.")

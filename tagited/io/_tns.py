@@ -35,8 +35,10 @@ def read_tns(
     chunks = _chunks(path, progress)
     head = next(chunks, (1, []))
     stated_shape, n_stated, first_index = _take_header(head[1], path)
-    shape, n_entries = stated_shape if shape is None else shape, 0
-    order, tally = None if shape is None else len(shape), None
+    shape = stated_shape if shape is None else shape
+    n_entries = 0
+    order = None if shape is None else len(shape)
+    tally = None
     largest = MAX_IMPLIED_SIZE if shape is None else np.minimum(shape, np.iinfo(np.int32).max)
     for first, lines in chain([head], chunks):
         filled = [i for i, line in enumerate(lines) if line.partition("#")[0].strip()]
@@ -44,7 +46,8 @@ def read_tns(
             continue
         order = order or len(lines[filled[0]].partition("#")[0].split()) - 1
         entries = _parse([lines[i] for i in filled], order)
-        indices, counts = entries[:, :-1] + (1 - first_index), entries[:, -1]
+        indices = entries[:, :-1] + (1 - first_index)
+        counts = entries[:, -1]
         n_entries += len(counts)
         too_large = f"the shape {shape}" if shape else f"{MAX_IMPLIED_SIZE:,}; if so, pass `shape`"
         faults = {
@@ -113,13 +116,15 @@ def _parse(lines: list[str], order: int) -> Floats:
 
 def _chunks(path: Path, progress: bool) -> Iterator[tuple[int, list[str]]]:
     """Yield lists of lines, each with the number of its first."""
-    stored, n_bytes = Stored(path), 0
+    stored = Stored(path)
+    n_bytes = 0
     try:
         with stored.open() as file:
             encoding = detect_encoding(file.read(HEAD_BYTES), stored)
         with stored.open() as file, Progress(f"reading {path}", None, progress, " rows") as bar:
             text = io.TextIOWrapper(file, encoding)
-            stream, first = iter(lambda: text.readline(MAX_LINE_LENGTH), ""), 1
+            stream = iter(lambda: text.readline(MAX_LINE_LENGTH), "")
+            first = 1
             while lines := list(islice(stream, LINES_PER_CHUNK)):
                 if max(lengths := list(map(len, lines))) == MAX_LINE_LENGTH:
                     row = first + lengths.index(MAX_LINE_LENGTH)

@@ -23,7 +23,8 @@ FEWEST_LEADING = 12
 MOST_LEADING = 30
 # Two cards are related if this share of the smaller one's members have both, and so many times more
 # than by chance.
-RELATED_SHARE, RELATED_LIFT = 0.3, 2
+RELATED_SHARE = 0.3
+RELATED_LIFT = 2
 
 
 class Crude(NamedTuple):

@@ -22,7 +22,9 @@ Facts = list[tuple[str, str]]
 
 
 def render(report: Findings) -> str:
-    model, head, cards = report.model, report.model.model_.head, _wording.sorted_cards(report)
+    model = report.model
+    head = report.model.model_.head
+    cards = _wording.sorted_cards(report)
     leading = [card for card in cards if card.family is not None]
     families: dict[int | None, list[Card]] = {}
     for card in leading:
@@ -72,7 +74,8 @@ def _rendered(template: str, **context: Any) -> str:
 
 
 def _cohort(report: Findings) -> Facts:
-    X, vocabulary = report.X, report.model.model_.vocabulary
+    X = report.X
+    vocabulary = report.model.model_.vocabulary
     events = X.all_events
     facts = [("Patients", exact(len(X))), ("Events", exact(events.sum()))]
     if n_eventless := int((events == 0).sum()):
@@ -86,7 +89,8 @@ def _outcome(report: Findings, outcome: FittedTask) -> Facts:
     unknown = is_missing(column)
     if outcome.baseline:
         times = outcome.outputs[0].truth(column)[~unknown]
-        n_events, n_competing = int((times.real > 0).sum()), int(is_competing(times).sum())
+        n_events = int((times.real > 0).sum())
+        n_competing = int(is_competing(times).sum())
         groups = [("with the event", n_events)]
         if n_competing:
             groups.append(("with a competing event first", n_competing))
@@ -109,7 +113,8 @@ def _outcome(report: Findings, outcome: FittedTask) -> Facts:
 
 def _account(report: Findings) -> list[tuple[str, Facts]]:
     """Its counts add up in many ways, so all of them are rounded."""
-    sources, total = [], len(report.X)
+    sources = []
+    total = len(report.X)
     steps = report.account.steps if report.account else ()
     for source, own in groupby(steps, lambda step: step.source):
         facts = []

@@ -68,7 +68,8 @@ def calibration(by_model: Mapping[str, Performance], output: Output) -> str:
             )
         values = np.concatenate([performance.calibration for performance in by_model.values()])
         margin = 0.06 * (np.ptp(values) or 1)
-        low, high = values.min() - margin, values.max() + margin
+        low = values.min() - margin
+        high = values.max() + margin
         if output.is_risk:
             _add_diagonal(axes, 0, high, _percent)
         else:
@@ -129,7 +130,8 @@ def _percent(share: float, _: int) -> str:
 
 
 def _image(axes: Axes) -> str:
-    svg, figure = io.BytesIO(), axes.figure
+    svg = io.BytesIO()
+    figure = axes.figure
     assert isinstance(figure, Figure)
     figure.savefig(svg, format="svg", metadata={"Date": None}, transparent=True)
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()

@@ -13,8 +13,10 @@ from ._accuracy import UNEDITED, Accuracy
 from ._cards import Card
 from ._findings import Findings
 
-PRINTED_PHENOTYPES, PRINTED_CODES = 12, 4
-DENSE_CODES, LEAST_DENSE_WEIGHT = 6, 0.01  # what a card shows of each mode of a dense phenotype
+PRINTED_PHENOTYPES = 12
+PRINTED_CODES = 4
+DENSE_CODES = 6  # what a card shows of each mode of a dense phenotype
+LEAST_DENSE_WEIGHT = 0.01
 MEETING_SHARE = 0.9
 STRANGERS = "Listed codes that do not meet their card in held-out patients"
 NO_PHENOTYPES = "No codes occur together beyond chance, and none predicts by itself."
@@ -140,7 +142,8 @@ def guidance(model: Supervised) -> str:
 
 
 def summary(report: Findings) -> str:
-    model, lines = report.model, []
+    model = report.model
+    lines = []
     lines.append(f"{convergence(model)} Guidance: {guidance(model)}. Counting: {counting(model)}.")
     for accuracy in report.accuracy:
         output = accuracy.output

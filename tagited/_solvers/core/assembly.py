@@ -42,7 +42,8 @@ class PhenotypeStats(NamedTuple):
 def summarise(loadings: Rows | NDArray, features: Features, persons: NDArray) -> tuple:
     """Return a block's terms of a `PhenotypeStats`."""
     if isinstance(loadings, Rows):
-        columns, rank = loadings.codes[:, 0], loadings.n_codes
+        columns = loadings.codes[:, 0]
+        rank = loadings.n_codes
         is_member = loadings.counts >= MEMBER_EVENTS
         terms = loadings.counts, is_member, is_member * features.sparse.counts
         by_person = sum_by_person(persons, loadings.matrix)

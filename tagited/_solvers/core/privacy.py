@@ -101,7 +101,8 @@ def count_patients(X: CountTensor, matrices: Sequence[CountTensor] = ()) -> list
 
 
 def _rare_shares(X: CountTensor, rare: list[NDArray]) -> tuple[int, float, int]:
-    events, common = X.all_events, restrict(X, [~mask for mask in rare]).all_events
+    events = X.all_events
+    common = restrict(X, [~mask for mask in rare]).all_events
     shares = 1 - common[events > 0] / events[events > 0]
     return len(shares), float(shares.sum()), int(np.count_nonzero(common))
 

@@ -10,7 +10,9 @@ from numpy.typing import ArrayLike, DTypeLike
 from ..._checks import check_choice, check_number, check_whole
 from ..._types import Floats
 
-MAX_RANK, MAX_THREADS, MAX_GUIDANCE = 10_000, 1_024, 1e9
+MAX_RANK = 10_000
+MAX_THREADS = 1_024
+MAX_GUIDANCE = 1e9
 MAX_DENSE_RANK = 2_000
 
 

@@ -34,7 +34,9 @@ def assemble(
     problem: Problem, state: State, strength: float = 0, trials: Sequence[Trial] = ()
 ) -> tuple[Model, Callable[[], Floats] | None]:
     """Return the model and the loadings: the seeded first, the free by weight, the background."""
-    structure, supervision, rank = problem.structure, problem.supervision, state.rank
+    structure = problem.structure
+    supervision = problem.supervision
+    rank = state.rank
     if problem.settings.solver == "mu":
         state = without_zeros(problem, state)
     prior = problem.projection_prior if supervision.encoders else 0.0  # that the loadings include
@@ -46,7 +48,8 @@ def assemble(
         state = problem.projection(State(state.shards, state.stack * ~summary.dominated))
         summary = PhenotypeStats(*state.shards.sum(_summarise, rank, prior))
 
-    n_seeds, n_special = len(structure.seeds), structure.n_special
+    n_seeds = len(structure.seeds)
+    n_special = structure.n_special
     free = n_special + np.argsort(-summary.events[n_special:], kind="stable")
     order = np.r_[:n_seeds, free, n_seeds:n_special].astype(np.intp)
     names = name_phenotypes(list(map(str, problem.settings.seeds or {})), n_seeds + len(free))
@@ -54,7 +57,8 @@ def assemble(
     if strength:  # the phenotypes have seen the labels
         head = replace(head, intervals=np.full_like(head.intervals, np.nan))
 
-    factors, code_shares = [], []
+    factors = []
+    code_shares = []
     for span, is_fitted in zip(structure.layout.spans, problem.fitted, strict=True):
         factor = with_unit_columns(state.stack[span], structure.code_events[span])[:, order]
         entries = csc_array(factor)
@@ -93,7 +97,8 @@ def patient_prior(problem: Problem, rank: int) -> Prior:
 
 def code_events(problem: Problem, state: State, task: CodeTask) -> Floats:
     """Project a mode's codes, from a state whose loadings are projections."""
-    shard, prior = state.shards.only("A task on a code mode"), problem.projection_prior
+    shard = state.shards.only("A task on a code mode")
+    prior = problem.projection_prior
     spans = problem.structure.layout.spans[: task.tensor.ndim - 1]
     factors = [without_prior(shard.loadings, state.rank, prior), *(state.stack[s] for s in spans)]
     dtype = problem.settings.exact_dtype

@@ -19,7 +19,8 @@ MAX_MOMENTUM = 0.9  # with more, the passes overshoot too often
 
 def em_steps(problem: Problem, structure: Structure, state: State) -> Iterator[Iterate[State]]:
     """Descend on the Poisson term plus the priors. The objective never rises."""
-    settings, prior = problem.settings, EM_LOADING_PRIOR * structure.event_size
+    settings = problem.settings
+    prior = EM_LOADING_PRIOR * structure.event_size
     shards = state.shards.map(converted, state.rank, settings.quick_dtype)
     best = Iterate(State(shards, state.stack), np.inf, np.inf)
     while True:
@@ -60,7 +61,8 @@ def passes(
         momentum = min(max_momentum, done / (done + 2)) if 1 < done < n_passes - 1 else 0
         ahead = structure.extrapolated(stack, previous, momentum) if momentum else stack
         shards, events = shards.step(apportion, ahead, prior, momentum)
-        previous, stack = stack, structure.updated(ahead, events)
+        previous = stack
+        stack = structure.updated(ahead, events)
         totals = structure.layout.component_events(events)
         if tol and done > 1:
             change = divergence(stack, previous, structure.n_threads)

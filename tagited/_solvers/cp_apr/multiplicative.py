@@ -14,14 +14,18 @@ from .shard import poisson
 from .structure import Structure
 
 # The paper's constants. An entry below KAPPA_TOL that Φ would raise is stuck, and gets KAPPA more.
-KAPPA, KAPPA_TOL, LEAST_MEAN = 0.01, 1e-10, 1e-10
+KAPPA = 0.01
+KAPPA_TOL = 1e-10
+LEAST_MEAN = 1e-10
 
 
 def multiplicative_steps(
     problem: Problem, structure: Structure, state: State
 ) -> Iterator[Iterate[State]]:
     """Update one mode at a time, until every mode meets its KKT conditions."""
-    shard, settings, rank = state.shards.only('solver="mu"'), problem.settings, state.rank
+    shard = state.shards.only('solver="mu"')
+    settings = problem.settings
+    rank = state.rank
     rows = [rows_by_mode(shard.tensor, mode) for mode in range(shard.tensor.ndim)]
     scales, patients = split_scale(shard.loadings[:, :rank])
     factors = [patients, *(state.stack[span] for span in structure.layout.spans)]  # (size, rank)
@@ -40,9 +44,11 @@ def multiplicative_steps(
             if (violations < settings.tol).any():
                 n_updates = int(np.argmax(violations < settings.tol))
                 updated, phi, _ = sweep(n_updates + 1, n_updates, shard.n_threads)
-            phis[mode], has_moved = phi[:, :rank], has_moved or n_updates > 0
+            phis[mode] = phi[:, :rank]
+            has_moved = has_moved or n_updates > 0
             scales, factors[mode] = split_scale(updated[:, :rank])
-        loaded, stack = shard.with_loadings(factors[0] * scales), np.vstack(factors[1:])
+        loaded = shard.with_loadings(factors[0] * scales)
+        stack = np.vstack(factors[1:])
         fit = poisson(loaded, stack) / structure.n_events
         yield Iterate(State(Local(loaded), stack), fit, fit, not has_moved)
 

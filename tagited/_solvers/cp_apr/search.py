@@ -26,10 +26,12 @@ SPARE = 8
 MOST_DOUBLED = 40
 ROUGH_TOLS = 3  # a pass that gains less than this many times `tol` ends its run of passes
 # A trial tries a split per component, so a high rank needs few trials: this many splits in all.
-SPLITS, MOST_TRIALS = 300, 20
+SPLITS = 300
+MOST_TRIALS = 20
 IDLE_SPLITS = 40  # the search ends after so many in a row have gained nothing
 # More nonzeros than this no longer change which optimum is best, so the search samples patients.
-ENOUGH_NONZEROS, ENOUGH_PER_COMPONENT = 500_000, 10_000
+ENOUGH_NONZEROS = 500_000
+ENOUGH_PER_COMPONENT = 10_000
 
 
 def spectral_start(problem: Problem, shards: Blocks[Shard], spectrum: Spectrum, rank: int) -> State:
@@ -67,12 +69,11 @@ def search_steps(
     problem: Problem, structure: Structure, grown: State, rank: int
 ) -> Iterator[Iterate[State]]:
     """Merge a model down to the rank, then split it and merge again. Yield the likeliest so far."""
-    best, pattern = (
-        Iterate(grown, np.inf, np.inf),
-        np.random.default_rng(0),
-    )  # the same at every seed
+    best = Iterate(grown, np.inf, np.inf)  # the same at every seed
+    pattern = np.random.default_rng(0)
     prior = _loading_prior(problem, rank)
-    grown, n_idle = State(grown.shards.map(_restricted, structure), grown.stack), 0
+    grown = State(grown.shards.map(_restricted, structure), grown.stack)
+    n_idle = 0
     while True:
         shrunk = _merged(structure, *_settled(problem, structure, grown, prior), prior, rank)
         state, _ = _settled(problem, structure, shrunk, prior)
@@ -115,7 +116,8 @@ def _sampled(problem: Problem, shards: Blocks[Shard], rank: int) -> tuple[Blocks
 
 def _split(structure: Structure, state: State, pattern: np.random.Generator) -> State:
     """Split every free component. The halves of two phenotypes drift apart."""
-    (shards, stack), special = state, structure.n_special
+    shards, stack = state
+    special = structure.n_special
     # Shares near 0 or 1 start the halves far enough apart to part within a few passes.
     angles = pattern.random(stack[:, special:].shape, np.float32) * np.float32(np.pi / 2)
     moved = stack[:, special:] * np.sin(angles) ** 2
@@ -126,7 +128,8 @@ def _split(structure: Structure, state: State, pattern: np.random.Generator) -> 
 def _merged(structure: Structure, state: State, weights: NDArray, prior: float, rank: int) -> State:
     """Merge the cheapest pairs until the rank is the one asked for."""
     costs = _merge_costs(structure.layout, state, weights, prior)
-    special, owners = structure.n_special, np.arange(state.rank)
+    special = structure.n_special
+    owners = np.arange(state.rank)
     # A free component may be dropped into a special one, but only if no free one is left.
     costs[:special] = costs[:, :special] = np.finfo(float).max
     costs[np.tril_indices(state.rank)] = costs[:special, :special] = np.inf
@@ -135,7 +138,8 @@ def _merged(structure: Structure, state: State, weights: NDArray, prior: float, 
         owners[owners == freed] = kept
         symmetric = np.minimum(costs[[kept, freed]], costs[:, [kept, freed]].T)
         dearer = symmetric.max(axis=0)
-        costs[kept, kept + 1 :], costs[:kept, kept] = dearer[kept + 1 :], dearer[:kept]
+        costs[kept, kept + 1 :] = dearer[kept + 1 :]
+        costs[:kept, kept] = dearer[:kept]
         costs[freed] = costs[:, freed] = np.inf
     events = _pooled(state.stack * (weights + prior), owners)
     return State(
@@ -154,7 +158,8 @@ def _merge_costs(layout: Layout, state: State, weights: NDArray, prior: float) -
     grams = [state.shards.sum(_root_gram, state.rank, prior), *(root.T @ root for root in roots)]
     norms = np.sqrt([np.diag(gram) for gram in grams]) + 1e-100
     overlaps = np.array(grams) / norms[:, :, None] / norms[:, None, :]
-    own, both = xlogy(weights, weights), weights[:, None] + weights
+    own = xlogy(weights, weights)
+    both = weights[:, None] + weights
     entropy = xlogy(both, both) - own - own[:, None]
     return entropy * ((1 - overlaps).sum(axis=0) - 1 + overlaps.prod(axis=0))
 
@@ -166,7 +171,8 @@ def _restricted(shard: Shard, structure: Structure) -> Shard:
     """
     if not structure.seeds:
         return shard
-    margins, allowed = shard.margins.rows, np.ones((len(shard.rows), len(structure.seeds)), bool)
+    margins = shard.margins.rows
+    allowed = np.ones((len(shard.rows), len(structure.seeds)), bool)
     for column, seeds in enumerate(structure.seeds):
         for span in structure.layout.spans:
             if len(own := seeds[(span.start <= seeds) & (seeds < span.stop)]):

@@ -52,7 +52,8 @@ class Shard:
     @classmethod
     def of(cls, X: CountTensor, layout: Layout, n_threads: int | None) -> Self:
         """Return a shard with no labels, no covariates and no components yet."""
-        rows, nothing = layout.rows(X), np.empty((len(X), 0))
+        rows = layout.rows(X)
+        nothing = np.empty((len(X), 0))
         n_threads = kernels.thread_count(n_threads, len(rows.counts))
         targets = Response(nothing, nothing, np.empty(0, np.intp))
         margins = Margins(X, layout, n_threads)
@@ -108,7 +109,8 @@ def apportion(
 
 def projected(shard: Shard, stack: NDArray, prior: float, max_cycles: int) -> Shard:
     """Solve for the loadings with the code factors fixed, starting from the present ones."""
-    stack, tol = shard.padded(stack), projection_tol(prior)
+    stack = shard.padded(stack)
+    tol = projection_tol(prior)
     loadings = kernels.project(
         shard.rows, stack, shard.loadings, prior, tol, max_cycles, shard.n_threads
     )

@@ -21,7 +21,8 @@ from .shard import Shard
 
 DEGREE_FLOOR = 0.05  # of the mean of p, added to it so that rare codes cannot lead
 SMOOTHING = 0.1  # the share of a start that is spread over all codes, so that any can grow
-SPARE_VECTORS, N_ROUNDS = 8, 6  # for the eigenvectors; more change no phenotype that is real
+SPARE_VECTORS = 8  # for the eigenvectors; more change no phenotype that is real
+N_ROUNDS = 6
 # Real records have ever fainter groups. Past this many they replicate less, and add no accuracy.
 FAINT_RANK = 44
 MAX_AUTO_RANK = 56  # up to here all the groups are taken, if the next is this much fainter:
@@ -107,8 +108,10 @@ def top_eigenvectors(
     images = times(basis)
     for done in range(N_ROUNDS + 1):
         values, mixes = np.linalg.eigh(basis.T @ images)
-        values, mixes = values[::-1][: 2 * width], mixes[:, ::-1][:, : 2 * width].copy()
-        basis, images = basis @ mixes, images @ mixes
+        values = values[::-1][: 2 * width]
+        mixes = mixes[:, ::-1][:, : 2 * width].copy()
+        basis = basis @ mixes
+        images = images @ mixes
         if is_small or done == N_ROUNDS:
             break
         fresh = images[:, :width]
@@ -116,7 +119,8 @@ def top_eigenvectors(
             fresh = _orthonormal(fresh - basis @ (basis.T @ fresh))
         if not fresh.size:
             break
-        basis, images = np.hstack([basis, fresh]), np.hstack([images, times(fresh)])
+        basis = np.hstack([basis, fresh])
+        images = np.hstack([images, times(fresh)])
     return values[:n_wanted], basis[:, :n_wanted]
 
 
@@ -129,7 +133,8 @@ def _orthonormal(vectors: NDArray) -> NDArray:
 
 def _scaled(shard: Shard) -> tuple[Scaled, tuple[NDArray, NDArray]]:
     """Return the block of T, and the row sums and the diagonal of TᵀT."""
-    margins, n_threads = shard.margins.rows, shard.n_threads
+    margins = shard.margins.rows
+    n_threads = shard.n_threads
     sums = margins.sums_by_row(margins.counts)
     scales = np.maximum(sums - 1, 1) ** -0.5
     rows = replace(margins, counts=margins.counts * scales.repeat(np.diff(margins.indptr)))

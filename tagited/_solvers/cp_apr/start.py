@@ -139,7 +139,8 @@ def _structure(
 
 def _start(problem: Problem, shards: Blocks[Shard], rank: int) -> State:
     """Return a start from the search, or else the user's, or a random one for CP-APR."""
-    settings, layout = problem.settings, problem.structure.layout
+    settings = problem.settings
+    layout = problem.structure.layout
     if not problem.n_nonzeros:  # every code is rare, so every phenotype is empty
         return State(shards.map(started, rank, np.float64), np.zeros((layout.n_codes, rank)))
     if not settings.has_start:
@@ -155,5 +156,6 @@ def _start(problem: Problem, shards: Blocks[Shard], rank: int) -> State:
     )
     if not len(patients):
         return State(shards.map(started, rank, settings.exact_dtype), stack)
-    shard, loadings = shards.only("A start for the patient factor"), patients * np.prod(scales, 0)
+    shard = shards.only("A start for the patient factor")
+    loadings = patients * np.prod(scales, 0)
     return State(Local(shard.with_loadings(loadings, settings.exact_dtype)), stack)

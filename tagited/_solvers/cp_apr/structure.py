@@ -16,7 +16,8 @@ from ..._types import Floats, Integers
 
 EM_CODE_PRIOR = 0.01  # events added to each entry: too few to cost likelihood, but a zero can grow
 MAX_PRIOR_SHARE = 0.1  # in a small cohort, no prior may add more than this share of its events
-MAX_ROOT_STEPS, MAX_PENALTY_HALVINGS = 50, 10  # only rounding would reach these
+MAX_ROOT_STEPS = 50  # only rounding would reach these
+MAX_PENALTY_HALVINGS = 10
 
 
 class Penalty(Protocol):
@@ -134,9 +135,11 @@ class Structure:
 
     def _raised(self, stack: NDArray) -> NDArray:
         """Lift entries to their bound at the others' expense: the M-step under that constraint."""
-        bounds, stack = self._bounds(stack), stack.copy()
+        bounds = self._bounds(stack)
+        stack = stack.copy()
         for span in self.layout.spans:
-            part, bound = stack[span], bounds[span]
+            part = stack[span]
+            bound = bounds[span]
             mass = part.sum(axis=0)
             while (part < bound).any():
                 low = part <= bound

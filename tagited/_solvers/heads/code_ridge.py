@@ -14,7 +14,8 @@ from .design import Design
 from .newton import backtrack, cholesky, invert
 from .ridge import Posterior
 
-MAX_NEWTON_STEPS, MAX_GRADIENT_STEPS = 10, 50
+MAX_NEWTON_STEPS = 10
+MAX_GRADIENT_STEPS = 50
 SETTLED_SHARE = 0.01  # of the first step's gain
 
 
@@ -61,7 +62,8 @@ def _conjugate_gradients(
     def precondition(vector: NDArray) -> NDArray:
         return np.append(vector[: len(diagonal)] / diagonal, inverse @ vector[len(diagonal) :])
 
-    solution, direction = np.zeros(len(residual)), precondition(residual)
+    solution = np.zeros(len(residual))
+    direction = precondition(residual)
     size = residual @ direction
     enough = SETTLED_SHARE**2 * size
     for _ in range(MAX_GRADIENT_STEPS):
@@ -72,7 +74,8 @@ def _conjugate_gradients(
         solution += length * direction
         residual = residual - length * image
         scaled = precondition(residual)
-        last_size, size = size, residual @ scaled
+        last_size = size
+        size = residual @ scaled
         direction = scaled + size / last_size * direction
     return solution
 

@@ -19,16 +19,19 @@ def forward_gains(
     """
     hessian = expand(designs, k, posterior.loss, posterior.coef).hessian
     precision = mirror(hessian) + posterior.penalty
-    pulls, diagonal = precision @ posterior.coef, precision.diagonal().copy()
+    pulls = precision @ posterior.coef
+    diagonal = precision.diagonal().copy()
     others = list(range(n_candidates, len(pulls)))
     rows = np.zeros((len(others) + n_steps, len(pulls)))
-    gains, is_free = np.zeros(len(pulls)), np.ones(len(pulls), bool)
+    gains = np.zeros(len(pulls))
+    is_free = np.ones(len(pulls), bool)
     for done in range(len(rows)):
         offers = is_free * (pulls**2 / np.maximum(diagonal, 1e-100) + 1e-100)
         pivot = others[done] if done < len(others) else int(offers.argmax())
         root = np.sqrt(max(diagonal[pivot], 1e-12 * precision[pivot, pivot]))
         rows[done] = (precision[pivot] - rows[:done, pivot] @ rows[:done]) / root
-        gains[pivot], is_free[pivot] = offers[pivot], False
+        gains[pivot] = offers[pivot]
+        is_free[pivot] = False
         pulls = pulls - rows[done] * pulls[pivot] / root
         diagonal -= rows[done] ** 2
     return gains[:n_candidates] / (2 * posterior.dispersion)

@@ -32,7 +32,8 @@ def finish_head(
     designs: Blocks[Design], k: int, term: LossTerm, posterior: Posterior, contrasts: NDArray
 ) -> OutputHead:
     """`contrasts` has the effects to show of the features after the phenotypes, as weights."""
-    coef, loss = posterior.coef, posterior.loss
+    coef = posterior.coef
+    loss = posterior.loss
     if term.loss.has_margins:
         coef = _fit_hinge(designs.map(_output, k), term, posterior.penalty)
     elif loss.is_nonnegative:  # Tweedie's equations do not make the amounts add up

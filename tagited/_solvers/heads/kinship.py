@@ -17,7 +17,8 @@ def kinship_precision(loadings: Blocks[Rows]) -> Floats:
     """Return (I + Z Zᵀ)⁻¹, where Z is a spectral embedding of who shares members with whom."""
     shared = kernels.mirror(loadings.sum(_shared_members))
     np.fill_diagonal(shared, 0)
-    rank, degrees = len(shared), shared.sum(axis=1)
+    rank = len(shared)
+    degrees = shared.sum(axis=1)
     if not degrees.any():
         return np.eye(rank)
     degrees += DEGREE_FLOOR * degrees.mean()

@@ -78,10 +78,12 @@ class FollowUp:
         bins = _round(np.array([*candidates, end]), BIN_DIGITS, np.ceil)
         *counts, n_events = before[times.searchsorted(bins, "right")]
         enough = max(SMALLEST_GROUP, n_events / MAX_PIECES)
-        edges, done = [0.0], 0
+        edges = [0.0]
+        done = 0
         for edge, count in zip(candidates, counts, strict=True):
             if min(count - done, n_events - count) >= enough:
-                edges, done = [*edges, edge], count
+                edges = [*edges, edge]
+                done = count
         edges.append(end)
         exposure = sum(count * min(time, end) for time, count in self.exits.items())
         return Baseline(edges, (np.array(edges) * max(n_events, 1) / exposure).tolist())
@@ -133,7 +135,8 @@ def _round(times: NDArray | float, digits: int, direction: np.ufunc) -> Floats:
     """Keep some significant digits."""
     exponents = digits - 1 - np.floor(np.log10(np.maximum(times, 1e-100)))
     # Whole powers of ten are exact, and their inverses are not.
-    up, down = 10 ** exponents.clip(min=0), 10 ** (-exponents).clip(min=0)
+    up = 10 ** exponents.clip(min=0)
+    down = 10 ** (-exponents).clip(min=0)
     return np.maximum(direction(np.round(times * up / down, 6)), 1) * down / up
 
 
@@ -142,7 +145,8 @@ def _events_and_exposures(
 ) -> tuple[NDArray, NDArray]:
     """Return each piece's weighted events, and its Σ weight × rate × the share of it at risk."""
     survived, pieces, has_event = loss.locate(design.targets.values[:, k])
-    weights, rates = design.targets.weights[:, k], loss.inverse_link(design.times(coef))
+    weights = design.targets.weights[:, k]
+    rates = loss.inverse_link(design.times(coef))
     edges = np.array(loss.baseline.times)
     steps = np.maximum(rates * np.diff(loss.baseline.hazards)[pieces], 1e-6)
     # The expected share of its piece that had passed when an event came is 1/x − 1/(eˣ − 1).

@@ -122,7 +122,8 @@ class TaskEncoder:
 
     def terms(self, n_tasks: int) -> list[LossTerm]:
         n_outputs = len(self.task.outputs)
-        loss, share = LOSSES[self.task.loss], 1 / (n_tasks * n_outputs)
+        loss = LOSSES[self.task.loss]
+        share = 1 / (n_tasks * n_outputs)
         if self.task.baseline:
             return [LossTerm(Hazard(self.task.baseline, self.censoring), share)]
         if self.class_sizes is None or not loss.has_margins:
@@ -137,7 +138,8 @@ class TaskEncoder:
 
     def encode(self, column: NDArray) -> tuple[NDArray, NDArray]:
         """Return the targets and the rows' weights, both of shape (rows, outputs)."""
-        known, values = ~is_missing(column), np.ma.getdata(column)
+        known = ~is_missing(column)
+        values = np.ma.getdata(column)
         if self.task.baseline:
             times = self.task.outputs[0].truth(column)
             targets = Hazard(self.task.baseline).encode(np.where(known, times, 0))
@@ -231,19 +233,23 @@ class Supervision:
 
         A phenotype's interval reaches as many standard errors each way as its quantile.
         """
-        rank, contrasts = len(order), self.contrasts
+        rank = len(order)
+        contrasts = self.contrasts
         n_outputs = sum(map(len, heads.values()))
         coef = np.zeros((n_outputs, rank + contrasts.shape[1]))
         intercept = np.zeros(n_outputs)
-        effects, levels = np.zeros((n_outputs, rank)), np.full((n_outputs, rank), np.nan)
+        effects = np.zeros((n_outputs, rank))
+        levels = np.full((n_outputs, rank), np.nan)
         intervals = np.full((n_outputs, rank + len(contrasts), 2), np.nan)
         remaining = {mode: iter(outputs) for mode, outputs in heads.items()}
-        endpoints, rows = [], iter(range(n_outputs))
+        endpoints = []
+        rows = iter(range(n_outputs))
         volume_means = np.zeros(len(self.volume_steps))
         for encoder in self.encoders:
             shift, factor = encoder.score_units
             for _ in encoder.task.outputs:
-                k, head = next(rows), next(remaining[encoder.task.mode])
+                k = next(rows)
+                head = next(remaining[encoder.task.mode])
                 columns = np.append(order, np.arange(rank, len(head.coef) - 1))
                 coef[k, : len(columns)] = factor * head.coef[columns]
                 intercept[k] = shift + factor * head.coef[-1]
@@ -290,10 +296,12 @@ class Supervision:
 def _summaries(
     records: Records, requests: Mapping[str, Task], modes: Mapping[str, int]
 ) -> tuple[dict[str, tuple[ColumnStats, FollowUp]], dict[str, ColumnStats], tuple[int, float]]:
-    X, labels = records.tensor, {}
+    X = records.tensor
+    labels = {}
     weights = np.ones(len(X)) if records.weights is None else records.weights
     for name, task in requests.items():
-        column, size = records.outcomes[name], X.shape[modes[name]]
+        column = records.outcomes[name]
+        size = X.shape[modes[name]]
         if len(column) != size:
             raise ValueError(
                 f"Inconsistent numbers of samples: {name} has {len(column)} labels, but X has "

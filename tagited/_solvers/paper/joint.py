@@ -44,7 +44,9 @@ def joint_steps(
     strength: float,
 ) -> Iterator[Iterate[State]]:
     """Refit the head, and then update the rows and the code factors."""
-    settings, prior, rank = problem.settings, EM_LOADING_PRIOR * structure.event_size, state.rank
+    settings = problem.settings
+    prior = EM_LOADING_PRIOR * structure.event_size
+    rank = state.rank
     sweep = _sweep_in_turn if settings.solver == "mu" else _sweep_together
     # One plain pass puts any start on the scale of the data, which the ridge is measured in.
     shards = state.shards.map(converted, rank, settings.exact_dtype)
@@ -68,7 +70,8 @@ def joint_steps(
         return designs.sum(_exact_losses, losses, coef) + penalties
 
     while True:
-        before, state = best.objective, best.state
+        before = best.objective
+        state = best.state
         structure.refit(state.stack)
         designs = state.shards.map(_design, rank, labels)
         coef = np.array(
@@ -81,7 +84,8 @@ def joint_steps(
         is_better = head_losses(designs, coef) <= head_losses(designs, labels.coef)
         labels = replace(labels, coef=np.where(is_better[:, None], coef, labels.coef))
         state = sweep(structure, state, prior, labels, settings.max_inner_iter)
-        step, designs = measured(structure, state, prior), state.shards.map(_design, rank, labels)
+        step = measured(structure, state, prior)
+        designs = state.shards.map(_design, rank, labels)
         label_term = float((labels.scales * head_losses(designs, labels.coef)).sum())
         if (objective := step.objective + label_term / structure.n_events) <= before:
             best = step._replace(objective=objective)
@@ -102,12 +106,14 @@ def _sweep_in_turn(
     structure: Structure, state: State, prior: float, term: LabelTerm, n_passes: int
 ) -> State:
     """The order of the paper's Algorithm 1: the patients' rows, and then the other modes."""
-    (shards, stack), changes = state, []
+    shards, stack = state
+    changes = []
     for _ in range(n_passes):
         shards = shards.map(_update, stack, prior, term)
     for _ in range(n_passes):
         _, events = shards.step(apportion, stack, prior)
-        previous, stack = stack, structure.updated(stack, events)
+        previous = stack
+        stack = structure.updated(stack, events)
         changes.append(kernels.divergence(stack, previous, structure.n_threads).sum())
         if changes[-1] <= SETTLED_SHARE * changes[0]:
             break
@@ -121,7 +127,8 @@ def _design(shard: Shard, rank: int, term: LabelTerm) -> Design:
 
 def _exact_losses(design: Design, losses: Sequence[Loss], coef: NDArray) -> NDArray:
     """Return each output's Σ weight × loss, with the hinge's corner sharp."""
-    values, weights = design.targets.values.T, design.targets.weights.T
+    values = design.targets.values.T
+    weights = design.targets.weights.T
     return np.array(
         [weights[k] @ loss.value(values[k], design.times(coef[k])) for k, loss in enumerate(losses)]
     )
@@ -144,7 +151,8 @@ def _update(shard: Shard, stack: NDArray, prior: float, term: LabelTerm) -> Shar
 def _proximal(shard: Shard, shares: NDArray, rank: int, term: LabelTerm) -> Shard:
     targets = shard.targets.balanced(term.rates)
     offsets = np.einsum("pc,kc->pk", shard.covariates, term.coef[:, rank:-1]) + term.coef[:, -1]
-    coef, weights = term.coef[:, :rank], targets.weights * term.scales
+    coef = term.coef[:, :rank]
+    weights = targets.weights * term.scales
     loadings = kernels.proximal(
         shard.loadings, shares, term.losses, coef, offsets, targets.values, weights, shard.n_threads
     )

@@ -22,7 +22,8 @@ from ..heads.tasks import CodeTask
 from .code_tasks import CodeLoss
 from .joint import joint_steps
 
-PATIENT_STRENGTHS, CODE_STRENGTHS = (0.1, 0.3, 1.0), (3.0, 6.0, 12.0, 24.0)
+PATIENT_STRENGTHS = (0.1, 0.3, 1.0)
+CODE_STRENGTHS = (3.0, 6.0, 12.0, 24.0)
 HELD_OUT_SHARE = 0.2
 TRIAL_LENGTH = 3
 MAX_LIKELIHOOD_COST = 0.4  # nats per event, so that the phenotypes still describe the data
@@ -51,7 +52,8 @@ def guided_steps(
 def choose_strength(problem: Problem, state: State) -> Choice:
     """Return the strength that best predicts labels which its trial has not seen."""
     salt = int(problem.rng.spawn(1)[0].integers(2**62))
-    training, held_out = [], []
+    training = []
+    held_out = []
     for task in problem.supervision.code_tasks:
         labels = problem.vocabulary.code_modes[task.mode - 1].labels
         is_held_out = uniform_hashes(labels, salt) < HELD_OUT_SHARE
@@ -71,7 +73,8 @@ def choose_strength(problem: Problem, state: State) -> Choice:
             break
         if loss < best_loss - WORTHWHILE * abs(1 - best_loss):
             restored = State(state.shards.map(_show_labels), state.stack)
-            choice, best_loss = choice._replace(strength=strength, state=restored), loss
+            choice = choice._replace(strength=strength, state=restored)
+            best_loss = loss
     return choice
 
 
@@ -79,7 +82,8 @@ def _validate(
     problem: Problem, state: State, code_tasks: Sequence[CodeTask], held_out: Sequence[Response]
 ) -> tuple[float, float]:
     """Return the held-out loss relative to a constant's, and the Poisson term."""
-    state, total = problem.projection(state), 0.0
+    state = problem.projection(state)
+    total = 0.0
     for task, targets in zip(code_tasks, held_out, strict=True):
         events = code_events(problem, state, task)
         features = Features.of(events, None, events[:, :0])

@@ -34,7 +34,8 @@ def assemble_sparse(
     record: FitRecord,
 ) -> tuple[Model, Callable[[], Floats] | None]:
     """Return the model and the loadings: seeded or defined phenotypes first, then by weight."""
-    phenotypes, supervision = selection.phenotypes, training.supervision
+    phenotypes = selection.phenotypes
+    supervision = training.supervision
     summary = PhenotypeStats(*selection.loaded.sum(summarise_block, selection.length_power))
     names = list(map(str, settings.seeds or settings.definitions or {}))
     is_lone = pad(defined.is_lone, len(names), False)
@@ -50,7 +51,8 @@ def assemble_sparse(
         for k, term in enumerate(supervision.terms(0))
     ]
     # Of effects that were chosen for being the largest, 5% would pass this bound by chance.
-    n_cards, lone = phenotypes.cards.n_cards, phenotypes.lone
+    n_cards = phenotypes.cards.n_cards
+    lone = phenotypes.lone
     chosen = np.repeat([selection.chosen_share, lone.chosen_share], [n_cards, len(lone.codes)])
     head = supervision.head(heads, order, summary.member_features, -ndtri(0.025 * chosen))
 
@@ -91,8 +93,11 @@ def _by_mode(
     training: Training, events: csr_array
 ) -> tuple[list[csc_array], list[NDArray], list[NDArray]]:
     """Return each mode's factor, its codes' shares of all events, and each phenotype's events."""
-    events, first = _on_declared_codes(events, training), 0
-    factors, code_shares, mode_events = [], [], []
+    events = _on_declared_codes(events, training)
+    first = 0
+    factors = []
+    code_shares = []
+    mode_events = []
     for mode, is_used in enumerate(training.used):
         factor = events[first : first + len(is_used)].tocsc()
         first += len(is_used)

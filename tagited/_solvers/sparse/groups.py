@@ -22,7 +22,8 @@ TWIN_OVERLAP = 0.6  # Bhattacharyya's coefficient
 def find_homes(cooccurrence: Cooccurrence, risks: Risks) -> csr_array:
     """Return (codes, groups). Codes that meet nothing are in none."""
     rule = {"least_gain": cooccurrence.threshold, "least_lift": LEAST_LIFT, "dilution": DILUTION}
-    effects, precisions = risks.effects, risks.guidance * risks.precisions
+    effects = risks.effects
+    precisions = risks.guidance * risks.precisions
     if not effects.size:
         effects, precisions = np.zeros((len(effects), 1)), np.ones((len(effects), 1))
     excess = Rows.of_sparse(cooccurrence.excess)
@@ -106,7 +107,8 @@ def merge_twins(cards: Cards) -> Cards:
         twins = np.flatnonzero(overlaps.data > TWIN_OVERLAP)
         if not len(twins):
             break
-        owners, is_taken = np.arange(cards.n_cards), np.zeros(cards.n_cards, bool)
+        owners = np.arange(cards.n_cards)
+        is_taken = np.zeros(cards.n_cards, bool)
         for pair in twins[np.argsort(-overlaps.data[twins], kind="stable")]:
             if not (is_taken[firsts[pair]] or is_taken[seconds[pair]]):
                 owners[seconds[pair]] = firsts[pair]

@@ -38,7 +38,8 @@ def choose_lone_codes(tests: Sequence[Scores], given: Integers, least: int, most
     """Choose by each output's score tests, and keep from `least` to `most` codes."""
     sizes = np.max([abs(test.score) / np.sqrt(test.information) for test in tests], axis=0)
     counts_repeats = sizes[-1] > np.maximum(sizes[0], 2) + REPEATS_MARGIN
-    gains, variances = np.zeros(len(counts_repeats)), []
+    gains = np.zeros(len(counts_repeats))
+    variances = []
     for test in tests:
         score, information = (np.where(counts_repeats, each[-1], each[0]) for each in test)
         shrinkage = _shrinkage(score, information)
@@ -62,7 +63,8 @@ def _shrinkage(score: NDArray, information: NDArray) -> Floats:
     inflations = 1 + np.outer(information, grid)
     logs = (score[:, None] ** 2 * grid / inflations - np.log(inflations)) / 2
     likelihoods = np.exp(logs - logs.max(axis=1, keepdims=True))
-    mixture, null = np.ones(len(grid)), NULL_CODES * (grid == 0)
+    mixture = np.ones(len(grid))
+    null = NULL_CODES * (grid == 0)
     for _ in range(EM_STEPS):
         mixture = mixture * ((1 / (likelihoods @ mixture)) @ likelihoods) + null + 1e-100
     return (likelihoods * grid / inflations) @ mixture / (likelihoods @ mixture)

@@ -58,11 +58,13 @@ class Scores(NamedTuple):
 
 def estimate_risks(training: Training, guidance: float | str) -> Risks:
     """For "auto", guide only if some code adds to volume and the covariates, beyond chance."""
-    terms, nothing = training.supervision.terms(0), np.empty((training.n_codes, 0))
+    terms = training.supervision.terms(0)
+    nothing = np.empty((training.n_codes, 0))
     if guidance == 0 or not terms or not training.n_codes:
         return Risks(0.0, nothing, nothing)
     candidates = training.blocks.map(_candidates)
-    designs, prior = candidates.map(design_of), Prior(training.supervision.other_groups)
+    designs = candidates.map(design_of)
+    prior = Prior(training.supervision.other_groups)
     bases = [fit_ridge(designs, k, term.loss.probabilistic, prior) for k, term in enumerate(terms)]
     if guidance == "auto":
         no_cards = Rows.empty(training.n_codes)
@@ -76,7 +78,8 @@ def estimate_risks(training: Training, guidance: float | str) -> Risks:
             return Risks(0.0, nothing, nothing)
 
     designs, squares = candidates.step(_with_codes)
-    effects, precisions = [], []
+    effects = []
+    precisions = []
     for k, base in enumerate(bases):
         ridge = CODE_RIDGE * base.mean_curvature * squares / training.code_patients.sum()
         start = np.append(np.zeros(training.n_codes), base.coef)
@@ -111,7 +114,8 @@ def _candidates(block: Block) -> Candidates:
 
 
 def _with_codes(candidates: Candidates) -> tuple[Design, float]:
-    design, presence = candidates.design, candidates.presence()
+    design = candidates.design
+    presence = candidates.presence()
     with_codes = Design(presence, design.dense, design.targets, design.n_threads)
     return with_codes, float(presence.counts @ presence.counts)
 
@@ -119,7 +123,8 @@ def _with_codes(candidates: Candidates) -> tuple[Design, float]:
 def _score_sums(
     candidates: Candidates, k: int, loss: Loss, coef: NDArray, cards: Rows, has_repeats: bool
 ) -> tuple:
-    design, n_threads = candidates.design, candidates.design.n_threads
+    design = candidates.design
+    n_threads = candidates.design.n_threads
     _, slopes, curvatures = design.derivatives(k, loss, coef)
     features = [candidates.presence()]
     if has_repeats:

@@ -135,7 +135,8 @@ def _fit_heads(
     starts: Sequence[Posterior] = (),
     tunes_ridges: bool = True,
 ) -> Selection:
-    designs, n_cards = loaded.map(_design, length_power), phenotypes.cards.n_cards
+    designs = loaded.map(_design, length_power)
+    n_cards = phenotypes.cards.n_cards
     structure = starts[0].prior.structure if starts else None
     if structure is None or len(structure) != n_cards:
         structure = kinship_precision(loaded.map(_card_loadings, n_cards)) if n_cards else None
@@ -168,7 +169,9 @@ def _choose_length_power(training: Training, scaled: Selection) -> Selection:
     rank = scaled.phenotypes.rank
     if not (rank and scaled.posteriors):
         return scaled if scaled.posteriors else scaled._replace(length_power=0.0)
-    designs, posteriors, gain = scaled.loaded.map(_design, 0.0), [], 0.0
+    designs = scaled.loaded.map(_design, 0.0)
+    posteriors = []
+    gain = 0.0
     for k, old in enumerate(scaled.posteriors):
         ratio = old.moments.means[:rank].sum() / max(moments(designs, k).means[:rank].sum(), 1e-100)
         start = old._replace(

@@ -74,10 +74,8 @@ def raise_to_bounds(cards: Cards, training: Training, settings: Settings) -> Car
     bounds = settings.lower_bounds(len(training.used))[training.modes[cards.entry_codes]]
     if not bounds.any():
         return cards
-    events, keys = (
-        cards.events.data,
-        training.modes[cards.entry_codes] * cards.n_cards + cards.entry_cards,
-    )
+    events = cards.events.data
+    keys = training.modes[cards.entry_codes] * cards.n_cards + cards.entry_cards
     least = bounds * np.bincount(keys, events)[keys]
     heaviest = np.zeros(keys.max() + 1)
     np.maximum.at(heaviest, keys, events)
@@ -102,7 +100,9 @@ def _entry_events(block: tuple[list[NumberedRows], int], table: SparseTable) -> 
 
 def _prune(cards: Cards, training: Training) -> Cards:
     """Cut slight guests, slight modes and slight cards."""
-    events, codes, columns = cards.events.data, cards.entry_codes, cards.entry_cards
+    events = cards.events.data
+    codes = cards.entry_codes
+    columns = cards.entry_cards
     is_main = events >= cards.events.sum(axis=1)[codes] / 2
     least = np.where(is_main, LEAST_MAIN_WEIGHT, LEAST_WEIGHT)
     is_kept = events >= least * cards.sum_by_card(events)[columns]

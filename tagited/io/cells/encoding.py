@@ -46,7 +46,8 @@ def _encode(column: pa.ChunkedArray, name: str, is_mixed: bool) -> tuple[NDArray
         raise TableError(f"Column {name!r} holds {kind}, not single values. Give each item a row.")
     # Times of day seldom repeat, so finding the distinct ones would save no work.
     if pa.types.is_timestamp(kind):
-        distinct, indices = column.combine_chunks(), np.arange(len(column), dtype=np.int32)
+        distinct = column.combine_chunks()
+        indices = np.arange(len(column), dtype=np.int32)
     else:
         chunks = stored.dictionary_encode("encode").chunks
         distinct = chunks[0].dictionary.cast(kind)  # which the chunks share
