@@ -39,7 +39,8 @@ import tagited
 from tagited._kernels import describe_build, thread_count
 X = tagited.CountTensor(np.random.default_rng(0).integers(40, size=(40_000, 3)), np.ones(40_000))
 def fit(**settings):
-    return tagited.PoissonCP(3, max_iter=2, tol=1, random_state=0, **settings).fit(X).weights_.tolist()
+    model = tagited.PoissonCP(3, max_iter=2, tol=1, random_state=0, **settings)
+    return model.fit(X).weights_.tolist()
 """
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
@@ -333,7 +334,7 @@ def test_importing_and_fitting_change_no_global_state_and_load_no_extra(run):
     script = """
         threads, y = thread_count(), np.arange(40) % 2
         for method in ("projected", "joint"):
-            model = tagited.TaGiTeDClassifier(3, method=method, guidance=1, max_iter=2, tol=1, n_threads=3)
+            model = tagited.TaGiTeDClassifier(3, method=method, guidance=1, max_iter=2, n_threads=3)
             model.fit(X, y).save("model.npz")
             tagited.load("model.npz").predict(X)
         print(thread_count() == threads, *(k for k, v in state().items() if v != at_first[k]))
