@@ -43,7 +43,7 @@ def lasso(X: CountTensor, has_classes: bool) -> tuple[Any, scipy.sparse.csc_matr
     family = "binomial" if has_classes else "normal"
     # The penalties span those that the folds choose, in units of the score's standard error.
     spread = 0.3 if has_classes else 2.0
-    alphas = spread * np.geomspace(200, 10, 8) / len(X)
+    alphas = spread * np.geomspace(120, 15, 8) / len(X)
     return GeneralizedLinearRegressorCV(family=family, l1_ratio=1, alphas=alphas, cv=3), features
 
 

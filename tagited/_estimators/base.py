@@ -121,7 +121,7 @@ class Estimator(TransformerMixin, BaseEstimator):
         loadings = self._training_loadings
         if loadings is None:
             return [np.empty((0, self.n_components_)), *codes]
-        check_size(self.n_components_, n_patients=self.model_.record.n_patients)
+        check_size(self.n_components_, n_patients=self.model_.record.n_patients or 0)
         patients = split_scale(loadings())[1]
         patients.flags.writeable = False
         return [patients, *codes]

@@ -27,7 +27,7 @@ def normalised_sum(
     out = np.empty(first.shape)
     sums = np.zeros((len(bounds) - 1, first.shape[1]))
     terms = (first, weights[0], second, weights[1])
-    n_threads = _useful(n_threads, first)
+    n_threads = _limit_threads(n_threads, first)
     compiled.stack.combine(*terms, least_share, out, sums, bounds, n_threads)
     blocks = bounds.searchsorted(edges)
     totals = np.maximum(np.add.reduceat(sums, blocks[:-1]), TINY).repeat(np.diff(blocks), axis=0)
@@ -41,9 +41,9 @@ def divergence(first: NDArray, second: NDArray, n_threads: int) -> Floats:
     sums = np.zeros((len(bounds) - 1, first.shape[1]))
     first = np.ascontiguousarray(first)
     second = np.ascontiguousarray(second)
-    compiled.stack.divergence(first, second, sums, bounds, _useful(n_threads, first))
+    compiled.stack.divergence(first, second, sums, bounds, _limit_threads(n_threads, first))
     return sums.sum(axis=0)
 
 
-def _useful(n_threads: int, stack: NDArray) -> int:
+def _limit_threads(n_threads: int, stack: NDArray) -> int:
     return min(n_threads, len(stack) // BLOCK_ROWS + 1) if stack.size >= MIN_THREADED_ENTRIES else 1

@@ -128,9 +128,13 @@ def rows_by_mode(X: CountTensor, mode: int) -> Rows:
     if mode == 0:
         return X._rows
     offsets = np.cumsum([0, *(X.shape[:mode] + X.shape[mode + 1 :])[:-1]], dtype=np.int64)
-    own = X.codes[:, mode - 1]
-    order = np.argsort(own.astype(np.min_scalar_type(X.shape[mode])), kind="stable")  # a radix sort
-    indptr = np.append(0, np.cumsum(np.bincount(own, minlength=X.shape[mode]))).astype(np.int64)
+    row_codes = X.codes[:, mode - 1]
+    order = np.argsort(
+        row_codes.astype(np.min_scalar_type(X.shape[mode])), kind="stable"
+    )  # a radix sort
+    indptr = np.append(0, np.cumsum(np.bincount(row_codes, minlength=X.shape[mode]))).astype(
+        np.int64
+    )
     codes = np.ascontiguousarray(np.delete(X.coords, mode, axis=1).take(order, axis=0))
     # These rows are never summed by code, so their blocks may be as small as any.
     return Rows(indptr, codes, X.counts[order], offsets, n_codes=0)

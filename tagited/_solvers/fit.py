@@ -13,12 +13,13 @@ from .core.settings import Settings
 from .cp_apr.assembly import assemble
 from .cp_apr.descent import descend, thin
 from .cp_apr.start import set_up
-from .heads.tasks import Supervision, Task
+from .heads.supervision import Supervision
+from .heads.tasks import Task
 from .paper.strength import Choice, choose_strength, guided_steps
 from .sparse.assembly import assemble_sparse
-from .sparse.cards import find_cards
 from .sparse.cooccurrence import Cooccurrence, count_cooccurrence
 from .sparse.definitions import Defined, impose_definitions
+from .sparse.discovery import find_cards
 from .sparse.risks import estimate_risks
 from .sparse.selection import select_phenotypes
 from .sparse.training import Training, read_training

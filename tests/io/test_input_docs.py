@@ -39,6 +39,9 @@ COLUMNS = {
         preceding_visit_occurrence_id""",
     "person.csv": """person_id gender_concept_id year_of_birth month_of_birth day_of_birth
         birth_datetime race_concept_id ethnicity_concept_id""",
+    "diagnoses.csv": "id day icd",
+    "stays.csv": "id day",
+    "labs.csv": "id day test value low high",
     "death.csv": "person_id death_date death_datetime death_type_concept_id cause_concept_id",
     "observation_period.csv": """observation_period_id person_id observation_period_start_date
         observation_period_end_date period_type_concept_id""",

@@ -2,12 +2,14 @@
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from cohorts import similarities
+from numpy.testing import assert_allclose, assert_array_equal
 
 from tagited import PoissonCP, TaGiTeDClassifier
 from tagited._blocks import Local
 from tagited._solvers import Records
 from tagited._solvers.core import records
+from tagited._solvers.sparse import discovery
 from tagited.datasets import demo_cohort
 
 
@@ -40,3 +42,26 @@ def test_a_person_stays_in_one_block_and_no_entry_is_copied(monkeypatch):
     assert sum(len(set(block.tensor.ids)) for block in blocks) == 1500
     assert np.concatenate([block.outcomes["y"] for block in blocks]).tolist() == rows.tolist()
     assert all(np.shares_memory(block.tensor.counts, X.counts) for block in blocks)
+
+
+def test_threads_share_out_the_blocks_and_change_no_bit(monkeypatch):
+    use_small_blocks(monkeypatch)
+    demo = demo_cohort(1500)
+    one, three = (TaGiTeDClassifier(n_threads=n).fit(demo.X, demo.y_binary) for n in (1, 3))
+    assert one.model_.factors[0].nnz
+    assert_array_equal(one.coef_, three.coef_)
+    assert_array_equal(np.vstack(one.factors_), np.vstack(three.factors_))
+
+
+def test_a_sampled_search_finds_the_same_cards_in_any_blocks_and_order(monkeypatch):
+    demo = demo_cohort(3000)
+    full = TaGiTeDClassifier(guidance=0).fit(demo.X, demo.y_binary)
+    monkeypatch.setattr(discovery, "SEARCH_CELLS", demo.X.nnz // 5)
+    monkeypatch.setattr(discovery, "SEARCH_CELLS_PER_CODE", 0)
+    sampled = TaGiTeDClassifier(guidance=0).fit(demo.X, demo.y_binary)
+    assert not np.array_equal(sampled.factors_[1], full.factors_[1])
+    assert similarities(sampled.factors_, full.factors_).max(axis=0).min() > 0.98
+
+    use_small_blocks(monkeypatch)
+    reversed_ = TaGiTeDClassifier(guidance=0).fit(demo.X[::-1], demo.y_binary[::-1])
+    assert_allclose(reversed_.factors_[1], sampled.factors_[1], atol=1e-8)

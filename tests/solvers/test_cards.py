@@ -37,6 +37,15 @@ def test_planted_groups_are_found_and_few_others():
     assert ((model.factors_[1] > 0).sum(axis=0) > 1).sum() <= 100
 
 
+def test_a_code_that_often_comes_alone_does_not_take_over_its_card():
+    rng = np.random.default_rng(0)
+    X = rng.random((6000, 200)) < 0.03
+    X[:, :8] = (rng.random((6000, 1)) < 0.05) & (rng.random((6000, 8)) < 0.7)
+    X[:, 0] |= rng.random(6000) < 0.1
+    [card] = TaGiTeDClassifier(guidance=0).fit(X * 1, np.arange(6000) % 2).factors_[1].T
+    assert 0.08 < card[0] < 0.2  # it has 1/8 of the card's events, and 1/3 of these codes'
+
+
 def test_noise_has_no_phenotype_and_still_has_a_model(tmp_path):
     X, y = grouped(10_000, 0, 3000)[0], np.arange(10_000) % 5 == 0
     model = TaGiTeDClassifier().fit(X, y)

@@ -8,7 +8,7 @@ import pytest
 from tagited._model import LOSSES, Baseline, Censoring, Hazard, Layout
 from tagited._solvers.cp_apr.structure import Overlap, Structure
 from tagited._solvers.heads.design import LossTerm, Response
-from tagited._solvers.heads.tasks import CodeTask
+from tagited._solvers.heads.supervision import CodeTask
 from tagited._solvers.paper.code_tasks import CodeLoss
 
 LAYOUT = Layout(((12, 15),))
@@ -63,7 +63,7 @@ def test_the_penalised_update_descends_and_stays_on_the_simplex(seed):
     structure, values = penalties(rng, stack), []
     for _ in range(10):
         values.append(structure.value(stack) - (events * np.log(stack)).sum())
-        stack = structure.updated(stack, events)
+        stack = structure.update(stack, events)
         np.testing.assert_allclose(LAYOUT.segment_sums(stack), 1)
     assert (np.diff(values) <= 0).all()
     assert values[-1] < values[0] - 100

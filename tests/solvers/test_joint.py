@@ -21,8 +21,10 @@ TASKS = {
 @pytest.mark.parametrize("tasks", TASKS)
 def test_every_proposed_step_lowers_the_objective(tasks, guidance, solver, monkeypatch):
     """A step that rises would be refused, and would leave the objective as it was."""
-    sweeps, measured = [], joint.measured
-    monkeypatch.setattr(joint, "measured", lambda *a: sweeps.append(a[1]) or measured(*a))
+    sweeps, measure_objective = [], joint.measure_objective
+    monkeypatch.setattr(
+        joint, "measure_objective", lambda *a: sweeps.append(a[1]) or measure_objective(*a)
+    )
     monkeypatch.setattr(Settings, "least_gain", -np.inf)
     X, classes, values = labelled()
     settings = {"solver": solver, "max_iter": 8, "max_inner_iter": 3, "random_state": 0}

@@ -1,11 +1,16 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
-from cohorts import poisson_loss, sampled, similarities
+from cohorts import SHARED_DATA, needs_shared_data, poisson_loss, sampled, similarities
+from sklearn.decomposition import NMF
 
 from tagited import PoissonCP
 from tagited._solvers.cp_apr import search
 from tagited._solvers.cp_apr.spectrum import top_eigenvectors
+from tagited._tensor import as_tensor, margins, stack_margins
 from tagited.datasets import planted_tensor
+from tagited.io import read_events
 
 
 @pytest.fixture(scope="module")
@@ -51,3 +56,17 @@ def test_top_eigenvectors(size):
     found, vectors = top_eigenvectors(((basis * values) @ basis.T).__matmul__, size, 3)
     np.testing.assert_allclose(found, values[:3], atol=1e-4)
     np.testing.assert_allclose(abs(vectors.T @ basis[:, :3]), np.eye(3), atol=0.01)
+
+
+@needs_shared_data
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_short_real_records_end_below_scikit_learns_loss():
+    events = SHARED_DATA / "nhanes_rx/events.csv.gz"
+    cohort = read_events(events, ["patient_id", "diagnosis", "medicine"], "count")
+    X = as_tensor(stack_margins(margins(cohort.X)))
+    nmf = NMF(20, solver="mu", beta_loss="kullback-leibler", random_state=0)
+    loadings = nmf.fit_transform(X.code_totals())
+    weights = loadings.sum(axis=0) * nmf.components_.sum(axis=1)
+    factors = [factor / factor.sum(axis=0) for factor in (loadings, nmf.components_.T)]
+    theirs = SimpleNamespace(factors_=factors, weights_=weights)
+    assert poisson_loss(PoissonCP(20).fit(X), X) < poisson_loss(theirs, X)

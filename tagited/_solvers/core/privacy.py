@@ -42,8 +42,8 @@ def mark_rare_codes(
     ignore_rare: bool,
 ) -> Vocabulary:
     """Return the vocabulary with its rare codes marked, and the share of events that have one."""
-    rare = [own < SMALLEST_GROUP for own in patients]
-    has_events = [own > 0 for own in patients]
+    rare = [counts < SMALLEST_GROUP for counts in patients]
+    has_events = [counts > 0 for counts in patients]
     n_patients, n_rare, n_with_common = tensors.sum(
         _rare_shares, list(map(np.logical_and, rare, has_events))
     )

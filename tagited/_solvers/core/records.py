@@ -70,6 +70,11 @@ def tensor_of(records: Records) -> CountTensor:
     return records.tensor
 
 
+def find_event_size(n_events: float, n_cells: int) -> float:
+    """Return what counts as one event: 1, or the mean count of a cell if that is less."""
+    return max(n_events / n_cells, 1e-6) if n_cells > n_events else 1.0
+
+
 def uniform_hashes(ids: NDArray, salt: int = 0) -> Floats:
     """Return a random number from 0 to 1 for each id: the same wherever that row is kept."""
     keys = np.array([zlib.crc32(str(name).encode()) for name in ids.tolist()], np.uint64)

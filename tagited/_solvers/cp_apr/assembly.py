@@ -24,7 +24,7 @@ from ..heads.design import Design
 from ..heads.head import OutputHead
 from ..heads.refit import fit_code_heads, fit_heads
 from ..heads.ridge import Prior
-from ..heads.tasks import CodeTask
+from ..heads.supervision import CodeTask
 from .multiplicative import without_zeros
 from .problem import Problem, State
 from .shard import Shard

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from ..._kernels import divergence
 from ..core.log import Iterate
 from .problem import Problem, State
-from .shard import Shard, apportion, converted, poisson
+from .shard import Shard, apportion, convert_loadings, poisson_term
 from .structure import Structure
 
 # Events added to each loading: too few to cost likelihood, but a zero can grow again.
@@ -21,13 +21,13 @@ def em_steps(problem: Problem, structure: Structure, state: State) -> Iterator[I
     """Descend on the Poisson term plus the priors. The objective never rises."""
     settings = problem.settings
     prior = EM_LOADING_PRIOR * structure.event_size
-    shards = state.shards.map(converted, state.rank, settings.quick_dtype)
+    shards = state.shards.map(convert_loadings, state.rank, settings.quick_dtype)
     best = Iterate(State(shards, state.stack), np.inf, np.inf)
     while True:
         before = best.objective
         structure.refit(best.state.stack)
         for momentum in (MAX_MOMENTUM, 0):  # without it only if it overshoots
-            state, _ = passes(
+            state, _ = run_passes(
                 structure,
                 best.state,
                 settings.max_inner_iter,
@@ -35,7 +35,8 @@ def em_steps(problem: Problem, structure: Structure, state: State) -> Iterator[I
                 settings.tol * EM_TOLERANCE,
                 momentum,
             )
-            if (step := measured(structure, state, prior)).objective <= before:
+            step = measure_objective(structure, state, prior)
+            if step.objective <= before:
                 best = step
                 break
         yield best._replace(
@@ -43,7 +44,7 @@ def em_steps(problem: Problem, structure: Structure, state: State) -> Iterator[I
         )
 
 
-def passes(
+def run_passes(
     structure: Structure,
     state: State,
     n_passes: int,
@@ -59,10 +60,10 @@ def passes(
     previous = stack
     for done in range(n_passes):
         momentum = min(max_momentum, done / (done + 2)) if 1 < done < n_passes - 1 else 0
-        ahead = structure.extrapolated(stack, previous, momentum) if momentum else stack
+        ahead = structure.extrapolate(stack, previous, momentum) if momentum else stack
         shards, events = shards.step(apportion, ahead, prior, momentum)
         previous = stack
-        stack = structure.updated(ahead, events)
+        stack = structure.update(ahead, events)
         totals = structure.layout.component_events(events)
         if tol and done > 1:
             change = divergence(stack, previous, structure.n_threads)
@@ -71,7 +72,7 @@ def passes(
     return State(shards, stack), totals
 
 
-def measured(structure: Structure, state: State, prior: float) -> Iterate[State]:
+def measure_objective(structure: Structure, state: State, prior: float) -> Iterate[State]:
     """Return a state with its objective: the Poisson term, the priors and the penalties."""
     fit, log_loadings = state.shards.sum(_terms, state.stack)
     objective = fit - prior * log_loadings + structure.value(state.stack)
@@ -80,4 +81,4 @@ def measured(structure: Structure, state: State, prior: float) -> Iterate[State]
 
 def _terms(shard: Shard, stack: NDArray) -> tuple[float, float]:
     log_loadings = np.log(shard.loadings[:, : stack.shape[1]]).sum(dtype=np.float64)
-    return poisson(shard, stack), float(log_loadings)
+    return poisson_term(shard, stack), float(log_loadings)

@@ -10,7 +10,7 @@ from ..._blocks import Local
 from ..._model import rows_by_mode, split_scale
 from ..core.log import Iterate
 from .problem import Problem, State
-from .shard import poisson
+from .shard import poisson_term
 from .structure import Structure
 
 # The paper's constants. An entry below KAPPA_TOL that Φ would raise is stuck, and gets KAPPA more.
@@ -49,7 +49,7 @@ def multiplicative_steps(
             scales, factors[mode] = split_scale(updated[:, :rank])
         loaded = shard.with_loadings(factors[0] * scales)
         stack = np.vstack(factors[1:])
-        fit = poisson(loaded, stack) / structure.n_events
+        fit = poisson_term(loaded, stack) / structure.n_events
         yield Iterate(State(Local(loaded), stack), fit, fit, not has_moved)
 
 

@@ -11,8 +11,8 @@ from ..._model import Counting, Vocabulary
 from ..._types import Floats, Mask
 from ..core.log import Log
 from ..core.settings import Settings
-from ..heads.tasks import Supervision
-from .shard import Shard, converted, projected
+from ..heads.supervision import Supervision
+from .shard import Shard, convert_loadings, project_loadings
 from .structure import Structure
 
 # Events added to each projected loading. They make it unique, and smooth in the code factors.
@@ -50,5 +50,7 @@ class Problem:
 
     def projection(self, state: State) -> State:
         """Return the state with the loadings that its patients would get as new patients."""
-        shards = state.shards.map(converted, state.rank, self.settings.quick_dtype)
-        return State(shards.map(projected, state.stack, self.projection_prior, CYCLES), state.stack)
+        shards = state.shards.map(convert_loadings, state.rank, self.settings.quick_dtype)
+        return State(
+            shards.map(project_loadings, state.stack, self.projection_prior, CYCLES), state.stack
+        )

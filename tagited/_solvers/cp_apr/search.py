@@ -11,9 +11,9 @@ from ..._blocks import Blocks
 from ..._model import Layout
 from ..core.log import Iterate
 from ..core.records import uniform_hashes
-from .em import passes
+from .em import run_passes
 from .problem import Problem, State
-from .shard import Shard, poisson, projected, started
+from .shard import Shard, poisson_term, project_loadings, start_loadings
 from .spectrum import Spectrum
 from .structure import Structure
 
@@ -37,7 +37,7 @@ ENOUGH_PER_COMPONENT = 10_000
 def spectral_start(problem: Problem, shards: Blocks[Shard], spectrum: Spectrum, rank: int) -> State:
     """Return the spectrum's start, in which each seeded phenotype takes the place of its like."""
     structure = problem.structure
-    shards = shards.map(started, rank, problem.settings.quick_dtype)
+    shards = shards.map(start_loadings, rank, problem.settings.quick_dtype)
     free = spectrum.start(max(rank - structure.has_background, 1))
     special = np.tile(structure.frequencies, structure.n_special)
     for column, rows in enumerate(structure.seeds):
@@ -46,46 +46,48 @@ def spectral_start(problem: Problem, shards: Blocks[Shard], spectrum: Spectrum, 
     state = State(shards, structure.layout.normalised(np.hstack([special, free])[:, :rank]))
     if not structure.seeds:
         return state
-    state = State(shards.map(_restricted, structure), state.stack)
-    found, stack = _settled(problem, _loosened(structure), state, _loading_prior(problem, rank))[0]
-    return State(found.map(_unrestricted), stack)
+    state = State(shards.map(_restrict_seeds, structure), state.stack)
+    found, stack = _settle(problem, _loosen(structure), state, _loading_prior(problem, rank))[0]
+    return State(found.map(_release_seeds), stack)
 
 
 def search(problem: Problem, shards: Blocks[Shard], rank: int) -> State:
     """Return a start from which EM does not stall with two phenotypes sharing a component."""
-    sample, structure = _sampled(problem, shards, rank)
+    sample, structure = _sample_patients(problem, shards, rank)
     width = max(rank + SPARE, min(2 * rank, MOST_DOUBLED))
     spectrum = Spectrum.of(sample, structure.layout, width, problem.settings.quick_dtype)
     grown = spectral_start(replace(problem, structure=structure), sample, spectrum, width)
-    steps = search_steps(problem, _loosened(structure), grown, rank)
+    steps = search_steps(problem, _loosen(structure), grown, rank)
     found, stack = problem.log.run("search", steps, 1 + min(SPLITS // rank, MOST_TRIALS))
     if sample is shards:
-        return State(found.map(_unrestricted), stack)
-    shards = shards.map(started, rank, problem.settings.quick_dtype)
-    return State(shards.map(projected, stack, problem.projection_prior, 1), stack)
+        return State(found.map(_release_seeds), stack)
+    shards = shards.map(start_loadings, rank, problem.settings.quick_dtype)
+    return State(shards.map(project_loadings, stack, problem.projection_prior, 1), stack)
 
 
 def search_steps(
     problem: Problem, structure: Structure, grown: State, rank: int
 ) -> Iterator[Iterate[State]]:
     """Merge a model down to the rank, then split it and merge again. Yield the likeliest so far."""
-    best = Iterate(grown, np.inf, np.inf)  # the same at every seed
-    pattern = np.random.default_rng(0)
+    best = Iterate(grown, np.inf, np.inf)
+    pattern = np.random.default_rng(0)  # the same at every seed
     prior = _loading_prior(problem, rank)
-    grown = State(grown.shards.map(_restricted, structure), grown.stack)
+    grown = State(grown.shards.map(_restrict_seeds, structure), grown.stack)
     n_idle = 0
     while True:
-        shrunk = _merged(structure, *_settled(problem, structure, grown, prior), prior, rank)
-        state, _ = _settled(problem, structure, shrunk, prior)
-        objective = state.shards.sum(poisson, state.stack, True) / structure.n_events
-        n_idle = 0 if objective < best.objective - problem.settings.least_gain else n_idle + rank
+        grown, weights = _settle(problem, structure, grown, prior)
+        merged = _merge(structure, grown, weights, prior, rank)
+        state, _ = _settle(problem, structure, merged, prior)
+        objective = state.shards.sum(poisson_term, state.stack, True) / structure.n_events
+        has_gained = objective < best.objective - problem.settings.least_gain
+        n_idle = 0 if has_gained else n_idle + rank
         if objective < best.objective:
             best = Iterate(state, objective, objective)
         yield best._replace(has_converged=n_idle >= IDLE_SPLITS)
         grown = _split(structure, best.state, pattern)
 
 
-def _loosened(structure: Structure) -> Structure:
+def _loosen(structure: Structure) -> Structure:
     return replace(structure, code_prior=SEARCH_CODE_PRIOR, penalties=(), n_frozen=0)
 
 
@@ -94,20 +96,22 @@ def _loading_prior(problem: Problem, rank: int) -> float:
     return min(SEARCH_LOADING_PRIOR * problem.structure.event_size, LOADING_PRIOR_SHARE * average)
 
 
-def _settled(
+def _settle(
     problem: Problem, structure: Structure, state: State, prior: float
 ) -> tuple[State, NDArray]:
     settings = problem.settings
-    return passes(structure, state, settings.max_inner_iter, prior, ROUGH_TOLS * settings.tol)
+    return run_passes(structure, state, settings.max_inner_iter, prior, ROUGH_TOLS * settings.tol)
 
 
-def _sampled(problem: Problem, shards: Blocks[Shard], rank: int) -> tuple[Blocks[Shard], Structure]:
+def _sample_patients(
+    problem: Problem, shards: Blocks[Shard], rank: int
+) -> tuple[Blocks[Shard], Structure]:
     """Return enough patients to search on, and their structure."""
     structure = problem.structure
     share = max(ENOUGH_NONZEROS, ENOUGH_PER_COMPONENT * rank) / problem.n_nonzeros
     if share >= 1 or structure.seeds:  # a seeded phenotype may be too rare to sample
         return shards, structure
-    sample, n_events = shards.step(_sample, share, structure.layout)
+    sample, n_events = shards.step(_sample_shard, share, structure.layout)
     if not 0.5 < n_events / (share * structure.n_events) < 2:  # a few patients hold most events
         return shards, structure
     events = structure.code_events * n_events / structure.n_events
@@ -122,10 +126,12 @@ def _split(structure: Structure, state: State, pattern: np.random.Generator) -> 
     angles = pattern.random(stack[:, special:].shape, np.float32) * np.float32(np.pi / 2)
     moved = stack[:, special:] * np.sin(angles) ** 2
     halves = np.hstack([stack[:, :special], stack[:, special:] - moved, moved])
-    return State(shards.map(_halved, special, state.rank), structure.layout.normalised(halves))
+    return State(
+        shards.map(_halve_loadings, special, state.rank), structure.layout.normalised(halves)
+    )
 
 
-def _merged(structure: Structure, state: State, weights: NDArray, prior: float, rank: int) -> State:
+def _merge(structure: Structure, state: State, weights: NDArray, prior: float, rank: int) -> State:
     """Merge the cheapest pairs until the rank is the one asked for."""
     costs = _merge_costs(structure.layout, state, weights, prior)
     special = structure.n_special
@@ -141,10 +147,8 @@ def _merged(structure: Structure, state: State, weights: NDArray, prior: float, 
         costs[kept, kept + 1 :] = dearer[kept + 1 :]
         costs[:kept, kept] = dearer[:kept]
         costs[freed] = costs[:, freed] = np.inf
-    events = _pooled(state.stack * (weights + prior), owners)
-    return State(
-        state.shards.map(_with_pooled_loadings, owners), structure.layout.normalised(events)
-    )
+    events = _pool_columns(state.stack * (weights + prior), owners)
+    return State(state.shards.map(_pool_loadings, owners), structure.layout.normalised(events))
 
 
 def _merge_costs(layout: Layout, state: State, weights: NDArray, prior: float) -> NDArray:
@@ -158,13 +162,13 @@ def _merge_costs(layout: Layout, state: State, weights: NDArray, prior: float) -
     grams = [state.shards.sum(_root_gram, state.rank, prior), *(root.T @ root for root in roots)]
     norms = np.sqrt([np.diag(gram) for gram in grams]) + 1e-100
     overlaps = np.array(grams) / norms[:, :, None] / norms[:, None, :]
-    own = xlogy(weights, weights)
+    single = xlogy(weights, weights)
     both = weights[:, None] + weights
-    entropy = xlogy(both, both) - own - own[:, None]
+    entropy = xlogy(both, both) - single - single[:, None]
     return entropy * ((1 - overlaps).sum(axis=0) - 1 + overlaps.prod(axis=0))
 
 
-def _restricted(shard: Shard, structure: Structure) -> Shard:
+def _restrict_seeds(shard: Shard, structure: Structure) -> Shard:
     """Learn a seeded component only from patients who have one of its codes in each seeded mode.
 
     Left to everyone, a rare phenotype's component would drift to a common one.
@@ -175,33 +179,34 @@ def _restricted(shard: Shard, structure: Structure) -> Shard:
     allowed = np.ones((len(shard.rows), len(structure.seeds)), bool)
     for column, seeds in enumerate(structure.seeds):
         for span in structure.layout.spans:
-            if len(own := seeds[(span.start <= seeds) & (seeds < span.stop)]):
-                allowed[:, column] &= margins.sums_by_row(np.isin(margins.codes[:, 0], own)) > 0
+            in_mode = seeds[(span.start <= seeds) & (seeds < span.stop)]
+            if len(in_mode):
+                allowed[:, column] &= margins.sums_by_row(np.isin(margins.codes[:, 0], in_mode)) > 0
     loadings = shard.loadings.copy()
     loadings[:, : allowed.shape[1]] = allowed
     return replace(shard, loadings=loadings, allowed=allowed)
 
 
-def _unrestricted(shard: Shard) -> Shard:
+def _release_seeds(shard: Shard) -> Shard:
     return replace(shard, allowed=None)
 
 
-def _sample(shard: Shard, share: float, layout: Layout) -> tuple[Shard, float]:
+def _sample_shard(shard: Shard, share: float, layout: Layout) -> tuple[Shard, float]:
     X = shard.tensor[uniform_hashes(shard.tensor.ids) < share]
     sample = Shard.of(X, layout, shard.n_threads)
     return sample, float(sample.events.sum())
 
 
-def _halved(shard: Shard, special: int, rank: int) -> Shard:
+def _halve_loadings(shard: Shard, special: int, rank: int) -> Shard:
     halves = shard.loadings[:, special:rank] / 2
     return shard.with_loadings(np.hstack([shard.loadings[:, :special], halves, halves]))
 
 
-def _with_pooled_loadings(shard: Shard, owners: NDArray) -> Shard:
-    return shard.with_loadings(_pooled(shard.loadings, owners))
+def _pool_loadings(shard: Shard, owners: NDArray) -> Shard:
+    return shard.with_loadings(_pool_columns(shard.loadings, owners))
 
 
-def _pooled(matrix: NDArray, owners: NDArray) -> NDArray:
+def _pool_columns(matrix: NDArray, owners: NDArray) -> NDArray:
     """Add each column to its owner's, and keep the owners."""
     kept, places = np.unique(owners, return_inverse=True)
     pooled = matrix.take(kept, axis=1)

@@ -68,24 +68,22 @@ class Shard:
         return replace(self, loadings=padded, previous=None)
 
 
-def started(shard: Shard, rank: int, dtype: DTypeLike | None = None) -> Shard:
+def start_loadings(shard: Shard, rank: int, dtype: DTypeLike | None = None) -> Shard:
     """Give every patient equal loadings. Their scale does not affect the first pass."""
     return shard.with_loadings(np.broadcast_to(1.0, (len(shard.rows), rank)), dtype)
 
 
-def converted(shard: Shard, rank: int, dtype: DTypeLike) -> Shard:
-    is_so = shard.loadings.dtype == dtype
-    return (
-        replace(shard, previous=None)
-        if is_so
-        else shard.with_loadings(shard.loadings[:, :rank], dtype)
-    )
+def convert_loadings(shard: Shard, rank: int, dtype: DTypeLike) -> Shard:
+    """Change the loadings' precision, and forget their momentum."""
+    if shard.loadings.dtype == dtype:
+        return replace(shard, previous=None)
+    return shard.with_loadings(shard.loadings[:, :rank], dtype)
 
 
 def code_events(shard: Shard) -> Floats:
     """Return the events of each code: the pass of a model with a single component."""
     stack = kernels.padded(np.ones((shard.rows.n_codes, 1)), np.float64)
-    loadings = started(shard, 1, np.float64).loadings
+    loadings = start_loadings(shard, 1, np.float64).loadings
     return kernels.apportion(shard.rows, stack, loadings, 0, shard.n_threads)[1][:, 0]
 
 
@@ -107,7 +105,7 @@ def apportion(
     return replace(shard, loadings=loadings, previous=shard.loadings), events[:, : stack.shape[1]]
 
 
-def projected(shard: Shard, stack: NDArray, prior: float, max_cycles: int) -> Shard:
+def project_loadings(shard: Shard, stack: NDArray, prior: float, max_cycles: int) -> Shard:
     """Solve for the loadings with the code factors fixed, starting from the present ones."""
     stack = shard.padded(stack)
     tol = projection_tol(prior)
@@ -117,7 +115,7 @@ def projected(shard: Shard, stack: NDArray, prior: float, max_cycles: int) -> Sh
     return replace(shard, loadings=loadings, previous=None)
 
 
-def poisson(shard: Shard, stack: NDArray, rescale: bool = False) -> float:
+def poisson_term(shard: Shard, stack: NDArray, rescale: bool = False) -> float:
     """Return Σ m − x log m, with each patient's loadings scaled to their events if asked."""
     mass = np.einsum("pr->p", shard.loadings[:, : stack.shape[1]], dtype=np.float64)
     likelihood = kernels.likelihood(

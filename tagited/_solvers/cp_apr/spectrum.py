@@ -46,7 +46,7 @@ class Spectrum:
 
     @classmethod
     def of(cls, shards: Blocks[Shard], layout: Layout, n_vectors: int, dtype: DTypeLike) -> Self:
-        blocks, (sums, diagonal) = shards.step(_scaled)
+        blocks, (sums, diagonal) = shards.step(_scale_margins)
         used = np.flatnonzero(diagonal)
         degrees = np.maximum(sums - diagonal, 0)
         degrees[used] += DEGREE_FLOOR * degrees[used].mean() or 1
@@ -101,10 +101,11 @@ def top_eigenvectors(
     rest would be quicker, but the order of the patients would then move weights by a thousandth.
     """
     width = n_wanted + SPARE_VECTORS
-    if is_small := size <= N_ROUNDS * width:  # the rounds would multiply as many vectors
+    is_small = size <= N_ROUNDS * width  # the rounds would multiply as many vectors
+    if is_small:
         basis = np.eye(size)
     else:
-        basis = _orthonormal(np.random.default_rng(0).standard_normal((size, width)))
+        basis = _orthonormalise(np.random.default_rng(0).standard_normal((size, width)))
     images = times(basis)
     for done in range(N_ROUNDS + 1):
         values, mixes = np.linalg.eigh(basis.T @ images)
@@ -116,7 +117,7 @@ def top_eigenvectors(
             break
         fresh = images[:, :width]
         for _ in range(2):  # the second time removes what rounding left
-            fresh = _orthonormal(fresh - basis @ (basis.T @ fresh))
+            fresh = _orthonormalise(fresh - basis @ (basis.T @ fresh))
         if not fresh.size:
             break
         basis = np.hstack([basis, fresh])
@@ -124,14 +125,14 @@ def top_eigenvectors(
     return values[:n_wanted], basis[:, :n_wanted]
 
 
-def _orthonormal(vectors: NDArray) -> NDArray:
+def _orthonormalise(vectors: NDArray) -> NDArray:
     """Several times sooner than QR, but to half the digits. Dependent directions are dropped."""
     squares, directions = np.linalg.eigh(vectors.T @ vectors)
     kept = squares > 1e-12 * squares.max(initial=0)
     return vectors @ (directions[:, kept] / np.sqrt(squares[kept]))
 
 
-def _scaled(shard: Shard) -> tuple[Scaled, tuple[NDArray, NDArray]]:
+def _scale_margins(shard: Shard) -> tuple[Scaled, tuple[NDArray, NDArray]]:
     """Return the block of T, and the row sums and the diagonal of TᵀT."""
     margins = shard.margins.rows
     n_threads = shard.n_threads

@@ -14,12 +14,12 @@ from ..._tensor import narrow, restrict
 from ..._types import Mask
 from ..core.log import Log
 from ..core.privacy import cap_patients, count_patients, event_ceiling, mark_rare_codes
-from ..core.records import Records, find_seeds, tensor_of
+from ..core.records import Records, find_event_size, find_seeds, tensor_of
 from ..core.settings import Settings
-from ..heads.tasks import Supervision
+from ..heads.supervision import Supervision
 from .problem import Problem, State
 from .search import search
-from .shard import Shard, code_events, started
+from .shard import Shard, code_events, start_loadings
 from .spectrum import MAX_AUTO_RANK, Spectrum
 from .structure import Overlap, Structure
 
@@ -47,10 +47,17 @@ def set_up(
     layout = Layout(tuple(tuple(next(sizes) for _ in shape) for shape in vocabulary.layout.shapes))
     ceiling = event_ceiling(tensors, settings.rank) if is_screened else np.inf
     shards = records.map(
-        _shard, usable, bool(keeps_all), ceiling, layout, counting, supervision, settings.n_threads
+        _make_shard,
+        usable,
+        bool(keeps_all),
+        ceiling,
+        layout,
+        counting,
+        supervision,
+        settings.n_threads,
     )
 
-    n_patients, n_nonzeros, events = shards.sum(_census)
+    n_patients, n_nonzeros, events = shards.sum(_count_shard)
     rows = np.full(sum(map(len, fitted)), -1)
     rows[np.concatenate(fitted)] = np.concatenate([np.r_[span] for span in layout.spans])
     has_events = np.split((rows >= 0) & (events[rows] > 0), np.cumsum(list(map(len, fitted)))[:-1])
@@ -59,7 +66,7 @@ def set_up(
     check_size(
         rank, n_codes=vocabulary.layout.n_codes, n_patients=n_patients * isinstance(shards, Local)
     )
-    structure = _structure(layout, events, seeds, rank, n_nonzeros, settings)
+    structure = _make_structure(layout, events, seeds, rank, n_nonzeros, settings)
     problem = Problem(
         settings,
         structure,
@@ -72,10 +79,10 @@ def set_up(
         counting,
         supervision,
     )
-    return problem, _start(problem, shards, rank)
+    return problem, _make_start(problem, shards, rank)
 
 
-def _shard(
+def _make_shard(
     records: Records,
     usable: Sequence[Mask],
     keeps_all: bool,
@@ -98,7 +105,7 @@ def _shard(
     return replace(shard, covariates=covariates, targets=supervision.patient_targets(records))
 
 
-def _census(shard: Shard) -> tuple[int, int, NDArray]:
+def _count_shard(shard: Shard) -> tuple[int, int, NDArray]:
     return len(shard.rows), len(shard.rows.counts), code_events(shard)
 
 
@@ -111,7 +118,7 @@ def _supported_rank(
     return max(rank, n_seeds) + settings.has_background
 
 
-def _structure(
+def _make_structure(
     layout: Layout,
     events: NDArray,
     seeds: tuple[NDArray, ...],
@@ -128,7 +135,7 @@ def _structure(
     return Structure(
         layout,
         events,
-        event_size=max(n_events / n_nonzeros, 1e-6) if n_nonzeros > n_events else 1.0,
+        event_size=find_event_size(n_events, n_nonzeros),
         seeds=seeds,
         has_background=settings.has_background,
         penalties=(overlap,) if settings.distinctness else (),
@@ -137,12 +144,12 @@ def _structure(
     )
 
 
-def _start(problem: Problem, shards: Blocks[Shard], rank: int) -> State:
+def _make_start(problem: Problem, shards: Blocks[Shard], rank: int) -> State:
     """Return a start from the search, or else the user's, or a random one for CP-APR."""
     settings = problem.settings
     layout = problem.structure.layout
     if not problem.n_nonzeros:  # every code is rare, so every phenotype is empty
-        return State(shards.map(started, rank, np.float64), np.zeros((layout.n_codes, rank)))
+        return State(shards.map(start_loadings, rank, np.float64), np.zeros((layout.n_codes, rank)))
     if not settings.has_start:
         return search(problem, shards, rank)
     sizes = [problem.n_patients, *(size for shape in layout.shapes for size in shape)]
@@ -155,7 +162,7 @@ def _start(problem: Problem, shards: Blocks[Shard], rank: int) -> State:
         list(factors), np.full((len(layout.shapes), rank), 1 / len(layout.shapes))
     )
     if not len(patients):
-        return State(shards.map(started, rank, settings.exact_dtype), stack)
+        return State(shards.map(start_loadings, rank, settings.exact_dtype), stack)
     shard = shards.only("A start for the patient factor")
     loadings = patients * np.prod(scales, 0)
     return State(Local(shard.with_loadings(loadings, settings.exact_dtype)), stack)

@@ -89,16 +89,16 @@ class Structure:
         for penalty in self.penalties:
             penalty.refit(stack)
 
-    def updated(self, stack: NDArray, events: NDArray) -> NDArray:
+    def update(self, stack: NDArray, events: NDArray) -> NDArray:
         """Return code factors that lower −Σ events log(stack) + `value`: the M-step."""
         prior = self.pseudo_events(stack)
         if not self.penalties:
-            return self.constrained(
+            return self.constrain(
                 normalised_sum(events, prior, self.layout.edges, self.n_threads), stack
             )
         events = events + prior
         # The solution for linearised penalties lies downhill, but may overshoot.
-        goal = self.constrained(self._linearised(events, self.slope(stack)), stack)
+        goal = self.constrain(self._solve_linearised(events, self.slope(stack)), stack)
         before = self._surrogate(events, stack)
         for _ in range(MAX_PENALTY_HALVINGS):
             if self._surrogate(events, goal) <= before:
@@ -106,23 +106,23 @@ class Structure:
             goal = (goal + stack) / 2
         return stack
 
-    def extrapolated(self, stack: NDArray, previous: NDArray, momentum: float) -> NDArray:
+    def extrapolate(self, stack: NDArray, previous: NDArray, momentum: float) -> NDArray:
         """Carry the last step on, but at most halve an entry."""
         weights = 1 + momentum, -momentum
         ahead = normalised_sum(stack, previous, self.layout.edges, self.n_threads, weights, 0.5)
-        return self.constrained(ahead, stack)
+        return self.constrain(ahead, stack)
 
-    def constrained(self, proposal: NDArray, stack: NDArray) -> NDArray:
+    def constrain(self, proposal: NDArray, stack: NDArray) -> NDArray:
         """Return the proposal with the frozen components of `stack`, and the lower bound kept."""
         proposal[:, : self.n_frozen] = stack[:, : self.n_frozen]
-        return proposal if self.lower_bounds is None else self._raised(proposal)
+        return proposal if self.lower_bounds is None else self._raise_to_bounds(proposal)
 
     def cut(self, stack: NDArray) -> NDArray:
         """Zero the entries below their bound, except the background's and each mode's largest."""
         keep = stack >= self._bounds(stack)
         for span in self.layout.spans:
             keep[span] |= stack[span] == stack[span].max(axis=0)
-        return self._raised(self.layout.normalised(stack * keep))
+        return self._raise_to_bounds(self.layout.normalised(stack * keep))
 
     def _bounds(self, stack: NDArray) -> NDArray:
         """Bounds are shares of a mode, which with a side matrix is less than its segment."""
@@ -133,7 +133,7 @@ class Structure:
         bounds[:, len(self.seeds)] = 0
         return bounds * (stack > 0) * (1 + 1e-12)  # so that normalising cannot round below them
 
-    def _raised(self, stack: NDArray) -> NDArray:
+    def _raise_to_bounds(self, stack: NDArray) -> NDArray:
         """Lift entries to their bound at the others' expense: the M-step under that constraint."""
         bounds = self._bounds(stack)
         stack = stack.copy()
@@ -150,17 +150,17 @@ class Structure:
     def _surrogate(self, events: NDArray, stack: NDArray) -> float:
         return float(self.penalty(stack) - (events * np.log(np.maximum(stack, TINY))).sum())
 
-    def _linearised(self, events: NDArray, costs: NDArray) -> NDArray:
+    def _solve_linearised(self, events: NDArray, costs: NDArray) -> NDArray:
         """Minimise Σ costs × stack − events log(stack): stack = events / (costs + μ)."""
         stack = np.empty_like(events)
         for start, stop in zip(self.layout.edges[:-1], self.layout.edges[1:], strict=True):
-            own = events[start:stop]
-            cost = np.where(own > 0, costs[start:stop], np.inf)
+            segment = events[start:stop]
+            cost = np.where(segment > 0, costs[start:stop], np.inf)
             cost = cost - np.nan_to_num(cost.min(axis=0), posinf=0)
             # Here the column sum is at least one, and Newton's method on its inverse climbs to μ.
-            multiplier = np.maximum((own - cost).max(axis=0), TINY)
+            multiplier = np.maximum((segment - cost).max(axis=0), TINY)
             for _ in range(MAX_ROOT_STEPS):
-                shares = own / (cost + multiplier)
+                shares = segment / (cost + multiplier)
                 total = shares.sum(axis=0)
                 if total.max() < 1 + 1e-9:
                     break

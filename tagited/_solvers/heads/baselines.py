@@ -25,8 +25,9 @@ from ..core.records import Records
 from .code_ridge import fit_code_ridge
 from .design import Design
 from .ridge import Posterior, Prior, fit_ridge
+from .supervision import Supervision
 from .survival import refit_baseline
-from .tasks import Supervision, Task
+from .tasks import Task
 
 FIRST_RIDGE = 100  # in patients with a code
 RIDGE_ROUNDS = 4

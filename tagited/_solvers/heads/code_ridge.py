@@ -64,19 +64,19 @@ def _conjugate_gradients(
 
     solution = np.zeros(len(residual))
     direction = precondition(residual)
-    size = residual @ direction
-    enough = SETTLED_SHARE**2 * size
+    norm = residual @ direction
+    enough = SETTLED_SHARE**2 * norm
     for _ in range(MAX_GRADIENT_STEPS):
-        if size <= enough:
+        if norm <= enough:
             break
         image = blocks.sum(_hessian_times, direction) + penalty * direction
-        length = size / (direction @ image)
+        length = norm / (direction @ image)
         solution += length * direction
         residual = residual - length * image
         scaled = precondition(residual)
-        last_size = size
-        size = residual @ scaled
-        direction = scaled + size / last_size * direction
+        last_norm = norm
+        norm = residual @ scaled
+        direction = scaled + norm / last_norm * direction
     return solution
 
 

@@ -19,19 +19,21 @@ def forward_gains(
     """
     hessian = expand(designs, k, posterior.loss, posterior.coef).hessian
     precision = mirror(hessian) + posterior.penalty
-    pulls = precision @ posterior.coef
-    diagonal = precision.diagonal().copy()
-    others = list(range(n_candidates, len(pulls)))
-    rows = np.zeros((len(others) + n_steps, len(pulls)))
-    gains = np.zeros(len(pulls))
-    is_free = np.ones(len(pulls), bool)
-    for done in range(len(rows)):
-        offers = is_free * (pulls**2 / np.maximum(diagonal, 1e-100) + 1e-100)
-        pivot = others[done] if done < len(others) else int(offers.argmax())
-        root = np.sqrt(max(diagonal[pivot], 1e-12 * precision[pivot, pivot]))
-        rows[done] = (precision[pivot] - rows[:done, pivot] @ rows[:done]) / root
+    size = len(precision)
+    # Of each feature, given those that are in: minus the gradient at zero, and the curvature.
+    scores = precision @ posterior.coef
+    curvatures = precision.diagonal().copy()
+    always = range(n_candidates, size)
+    factor = np.zeros((len(always) + n_steps, size))
+    gains = np.zeros(size)
+    is_out = np.ones(size, bool)
+    for step in range(len(factor)):
+        offers = is_out * (scores**2 / np.maximum(curvatures, 1e-100) + 1e-100)
+        pivot = always[step] if step < len(always) else int(offers.argmax())
+        root = np.sqrt(max(curvatures[pivot], 1e-12 * precision[pivot, pivot]))
+        factor[step] = (precision[pivot] - factor[:step, pivot] @ factor[:step]) / root
         gains[pivot] = offers[pivot]
-        is_free[pivot] = False
-        pulls = pulls - rows[done] * pulls[pivot] / root
-        diagonal -= rows[done] ** 2
+        is_out[pivot] = False
+        scores = scores - factor[step] * scores[pivot] / root
+        curvatures -= factor[step] ** 2
     return gains[:n_candidates] / (2 * posterior.dispersion)

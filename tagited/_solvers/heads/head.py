@@ -35,7 +35,7 @@ def finish_head(
     coef = posterior.coef
     loss = posterior.loss
     if term.loss.has_margins:
-        coef = _fit_hinge(designs.map(_output, k), term, posterior.penalty)
+        coef = _fit_hinge(designs.map(_select_output, k), term, posterior.penalty)
     elif loss.is_nonnegative:  # Tweedie's equations do not make the amounts add up
         predicted, actual = designs.sum(_totals, k, loss, coef)
         coef = np.append(coef[:-1], coef[-1] + np.log(actual / predicted))
@@ -46,9 +46,9 @@ def finish_head(
 
 def _fit_hinge(designs: Blocks[Design], term: LossTerm, penalty: NDArray) -> NDArray:
     """Fit the hinge. Platt's scaling turns its margins into log-odds."""
-    balanced = designs.map(_balanced, term.rate)
+    balanced = designs.map(_balance_classes, term.rate)
     coef = minimise(balanced, 0, term.loss, penalty)
-    margins = designs.map(_scored, coef)
+    margins = designs.map(_score_as_feature, coef)
     ridge = light_ridge(moments(margins, 0).variances)
     slope, shift = minimise(margins, 0, Logistic(), ridge)
     return np.append(slope * coef[:-1], slope * coef[-1] + shift)
@@ -67,16 +67,19 @@ def _standard_errors(
     hessian, meat = designs.sum(_sandwich, k, posterior.loss, posterior.coef)
     inverse = kernels.mirror(invert(cholesky(hessian + penalty)))
     rank = len(inverse) - contrasts.shape[1] - 1
-    pulls = np.hstack([inverse[:, :rank], inverse[:, rank:-1] @ contrasts.T])
-    model = np.append(pulls.diagonal()[:rank], (contrasts.T * pulls[rank:-1, rank:]).sum(axis=0))
+    influences = np.hstack([inverse[:, :rank], inverse[:, rank:-1] @ contrasts.T])
+    model = np.append(
+        influences.diagonal()[:rank], (contrasts.T * influences[rank:-1, rank:]).sum(axis=0)
+    )
     # xᵀ M x = 2 xᵀ L x, where L is M's lower triangle with half its diagonal.
     meat += posterior.dispersion * penalty
     np.fill_diagonal(meat, meat.diagonal() / 2)
-    sandwich = np.einsum("ij,ij->j", pulls, dtrmm(2, meat.T, pulls.T, side=1).T)
+    sandwich = np.einsum("ij,ij->j", influences, dtrmm(2, meat.T, influences.T, side=1).T)
     return np.sqrt(np.maximum(posterior.dispersion * model, sandwich).clip(min=0))
 
 
 def _sandwich(design: Design, k: int, loss: Loss, coef: NDArray) -> tuple[NDArray, NDArray]:
+    """Return the Hessian, and the sum over persons of their gradients' outer products."""
     _, slopes, curvatures = design.derivatives(k, loss, coef)
     hessian = design.gram(curvatures)
     if not design.targets.has_repeated_ids:
@@ -94,13 +97,13 @@ def _totals(design: Design, k: int, loss: Loss, coef: NDArray) -> tuple:
     return max(predicted, kernels.TINY), weights @ design.targets.values[:, k]
 
 
-def _output(design: Design, k: int) -> Design:
+def _select_output(design: Design, k: int) -> Design:
     return replace(design, targets=design.targets.output(k))
 
 
-def _balanced(design: Design, rate: float | None) -> Design:
+def _balance_classes(design: Design, rate: float | None) -> Design:
     return replace(design, targets=design.targets.balanced([rate]))
 
 
-def _scored(design: Design, coef: NDArray) -> Design:
+def _score_as_feature(design: Design, coef: NDArray) -> Design:
     return Design.of_dense(design.times(coef)[:, None], design.targets)

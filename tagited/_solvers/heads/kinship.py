@@ -28,13 +28,14 @@ def kinship_precision(loadings: Blocks[Rows]) -> Floats:
         subset_by_index=(max(rank - N_DIRECTIONS - 1, 0), rank - 1),
     )
     # The largest only says how common each phenotype is. A constant takes its place.
-    places = (vectors * values.clip(min=0) * scales[:, None])[:, :-1]
-    places /= np.sqrt(np.average((places**2).sum(axis=1), weights=degrees)) or 1
-    places = np.column_stack([places, np.ones(rank)])
-    inner = np.eye(places.shape[1]) + places.T @ places
-    return np.eye(rank) - places @ np.linalg.solve(inner, places.T)
+    embedding = (vectors * values.clip(min=0) * scales[:, None])[:, :-1]
+    embedding /= np.sqrt(np.average((embedding**2).sum(axis=1), weights=degrees)) or 1
+    embedding = np.column_stack([embedding, np.ones(rank)])
+    inner = np.eye(embedding.shape[1]) + embedding.T @ embedding
+    return np.eye(rank) - embedding @ np.linalg.solve(inner, embedding.T)
 
 
 def _shared_members(loadings: Rows) -> Floats:
+    """Count the members of each two phenotypes. One with n phenotypes counts 1 / (n − 1)."""
     members = Rows.of_sparse(find_members(loadings))
     return kernels.gram(members, 1 / np.maximum(np.diff(members.indptr) - 1, 1), 1)

@@ -15,7 +15,8 @@ from .design import Design, LossTerm, Response
 from .head import OutputHead, finish_head
 from .kinship import kinship_precision
 from .ridge import Prior, fit_ridge
-from .tasks import Supervision, Task
+from .supervision import Supervision
+from .tasks import Task
 
 
 def fit_heads(

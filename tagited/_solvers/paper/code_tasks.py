@@ -7,7 +7,7 @@ from ..._blocks import Local
 from ..cp_apr.structure import Structure
 from ..heads.design import Design, moments
 from ..heads.newton import light_ridge, minimise, total_loss
-from ..heads.tasks import CodeTask
+from ..heads.supervision import CodeTask
 
 
 class CodeLoss:

@@ -15,9 +15,9 @@ from ..._blocks import Blocks
 from ..._model import Loss
 from ..._types import Floats
 from ..core.log import Iterate
-from ..cp_apr.em import EM_LOADING_PRIOR, measured
+from ..cp_apr.em import EM_LOADING_PRIOR, measure_objective
 from ..cp_apr.problem import Problem, State
-from ..cp_apr.shard import Shard, apportion, converted
+from ..cp_apr.shard import Shard, apportion, convert_loadings
 from ..cp_apr.structure import Structure
 from ..heads.design import Design, LossTerm, moments
 from ..heads.newton import light_ridge, minimise
@@ -49,7 +49,7 @@ def joint_steps(
     rank = state.rank
     sweep = _sweep_in_turn if settings.solver == "mu" else _sweep_together
     # One plain pass puts any start on the scale of the data, which the ridge is measured in.
-    shards = state.shards.map(converted, rank, settings.exact_dtype)
+    shards = state.shards.map(convert_loadings, rank, settings.exact_dtype)
     best = Iterate(
         State(shards.step(apportion, state.stack, prior)[0], state.stack), np.inf, np.inf
     )
@@ -84,10 +84,11 @@ def joint_steps(
         is_better = head_losses(designs, coef) <= head_losses(designs, labels.coef)
         labels = replace(labels, coef=np.where(is_better[:, None], coef, labels.coef))
         state = sweep(structure, state, prior, labels, settings.max_inner_iter)
-        step = measured(structure, state, prior)
+        step = measure_objective(structure, state, prior)
         designs = state.shards.map(_design, rank, labels)
         label_term = float((labels.scales * head_losses(designs, labels.coef)).sum())
-        if (objective := step.objective + label_term / structure.n_events) <= before:
+        objective = step.objective + label_term / structure.n_events
+        if objective <= before:
             best = step._replace(objective=objective)
         yield best._replace(has_converged=before - best.objective < settings.least_gain)
 
@@ -98,7 +99,7 @@ def _sweep_together(
     shards, stack = state
     for _ in range(n_passes):
         shards, events = shards.step(_update_and_count, stack, prior, term)
-        stack = structure.updated(stack, events)
+        stack = structure.update(stack, events)
     return State(shards, stack)
 
 
@@ -113,7 +114,7 @@ def _sweep_in_turn(
     for _ in range(n_passes):
         _, events = shards.step(apportion, stack, prior)
         previous = stack
-        stack = structure.updated(stack, events)
+        stack = structure.update(stack, events)
         changes.append(kernels.divergence(stack, previous, structure.n_threads).sum())
         if changes[-1] <= SETTLED_SHARE * changes[0]:
             break

@@ -14,11 +14,11 @@ from ..core.records import uniform_hashes
 from ..cp_apr.assembly import code_events, patient_design, patient_prior
 from ..cp_apr.em import em_steps
 from ..cp_apr.problem import Problem, State
-from ..cp_apr.shard import Shard, poisson
+from ..cp_apr.shard import Shard, poisson_term
 from ..heads.design import Design, LossTerm, Response
 from ..heads.newton import total_loss
 from ..heads.ridge import Prior, fit_ridge
-from ..heads.tasks import CodeTask
+from ..heads.supervision import CodeTask
 from .code_tasks import CodeLoss
 from .joint import joint_steps
 
@@ -97,7 +97,7 @@ def _validate(
             terms,
             patient_prior(problem, state.rank),
         )
-    return total, state.shards.sum(poisson, state.stack, True) / problem.structure.n_events
+    return total, state.shards.sum(poisson_term, state.stack, True) / problem.structure.n_events
 
 
 def _relative_loss(

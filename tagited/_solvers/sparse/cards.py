@@ -1,52 +1,104 @@
-"""From cooccurrence to cards."""
+"""Cards while they are fitted: a sparse table of each code's events on each card.
+
+An entry is one code on one card. Arrays "by entry" are in the order of `events.data`.
+"""
+
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
+import scipy.sparse
+from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from ..core.log import Log
-from ..core.settings import Settings
-from .cooccurrence import Cooccurrence
-from .groups import add_backgrounds, add_guests, add_linked_guests, find_homes, merge_twins
-from .risks import Risks
-from .seeds import plant_seeds
-from .table import Cards
+from ..._model import NO_CODE, SparseProjection
+from ..._types import Floats, Integers, Mask
 from .training import Training
-from .weights import (
-    LEAST_WEIGHT,
-    SEARCH_CELLS,
-    SEARCH_CELLS_PER_CODE,
-    learn_weights,
-    raise_to_bounds,
-    sample_patients,
-)
 
-ROUNDS = 2  # of merging twins and finding linked guests
+PRIOR = 0.1  # events added to an average card's loading, while cells choose
 
 
-def find_cards(
-    training: Training, cooccurrence: Cooccurrence, risks: Risks, settings: Settings, log: Log
-) -> Cards:
-    """Return groups of codes that meet. Those of a single code are no phenotypes."""
-    if settings.init is None:
-        homes = Cards(find_homes(cooccurrence, risks))
-        cards = add_backgrounds(
-            add_guests(homes, training, cooccurrence), homes, training, cooccurrence
-        )
-    else:
-        cards = _from_start(training, settings)
-    sample = sample_patients(training, max(SEARCH_CELLS, SEARCH_CELLS_PER_CODE * training.n_codes))
-    for _ in range(ROUNDS):
-        cards = log.run("search", learn_weights(cards, training, settings, sample))
-        cards = add_linked_guests(merge_twins(cards), training, cooccurrence)
-    cards = plant_seeds(cards, training, cooccurrence, settings)
-    cards = log.run("fit", learn_weights(cards, training, settings))
-    return raise_to_bounds(cards, training, settings)
+@dataclass(frozen=True)
+class Cards:
+    """The seeded cards come first. No step takes a seed's code off its card."""
+
+    events: csr_array  # (codes, cards), with sorted and positive entries
+    # (codes, seeded cards), of ones
+    seeds: csr_array = field(default_factory=lambda: csr_array((0, 0)))
+
+    def with_events(self, events: scipy.sparse.sparray) -> Self:
+        events = csr_array(events)
+        events.eliminate_zeros()
+        events.sort_indices()
+        return replace(self, events=events)
+
+    def with_entries(self, values: NDArray) -> Self:
+        """Give each entry another number of events, and drop those that get none."""
+        entries = values, self.events.indices.copy(), self.events.indptr.copy()
+        return self.with_events(csr_array(entries, self.events.shape))
+
+    def only(self, is_kept: Mask) -> Self:
+        return self.with_events(self.events[:, np.flatnonzero(is_kept)])
+
+    @property
+    def n_cards(self) -> int:
+        return self.events.shape[1]
+
+    @property
+    def entry_codes(self) -> Integers:
+        return np.arange(self.events.shape[0]).repeat(np.diff(self.events.indptr))
+
+    @property
+    def entry_cards(self) -> Integers:
+        return self.events.indices
+
+    @property
+    def is_seeded(self) -> Mask:
+        """Whether each card has seeds, which are codes that the user put on it."""
+        return np.arange(self.n_cards) < self.seeds.shape[1]
+
+    @property
+    def is_seed(self) -> Mask:
+        """Whether each entry is one of those."""
+        codes, cards = self.seeds.nonzero()
+        keys = self.entry_codes * self.n_cards + self.entry_cards
+        return np.isin(keys, codes.astype(np.intp) * self.n_cards + cards)
+
+    def sum_by_card(self, values: NDArray) -> NDArray:
+        """Add up a value for each entry."""
+        return np.bincount(self.entry_cards, values, self.n_cards)
+
+    @property
+    def sizes(self) -> Integers:
+        """The number of codes on each card."""
+        return np.bincount(self.entry_cards, minlength=self.n_cards)
+
+    @property
+    def weights(self) -> Floats:
+        """By entry, its share of its card's events."""
+        return self.events.data / self.sum_by_card(self.events.data)[self.entry_cards]
+
+    @property
+    def code_shares(self) -> Floats:
+        """By entry, its share of its code's events on all the cards."""
+        return self.events.data / self.events.sum(axis=1)[self.entry_codes]
+
+    def projection(self, training: Training) -> SparseProjection:
+        """Return the projection on these cards.
+
+        A lift is a code's share of a card's cells, over its share of all cells.
+        """
+        codes = self.entry_codes
+        totals = self.sum_by_card(self.events.data / training.codes_per_cell[codes])
+        frequencies = training.code_events / (training.code_events / training.codes_per_cell).sum()
+        lifts = self.with_entries(self.events.data / totals[self.entry_cards] / frequencies[codes])
+        average = totals.sum() / max(np.count_nonzero(totals), 1) or 1
+        priors = PRIOR * training.event_size * np.sqrt(np.maximum(totals / average, 1e-6))
+        lone_codes = np.full(self.n_cards, NO_CODE)
+        return SparseProjection(lifts.events, priors, lone_codes, np.zeros(self.n_cards, bool))
 
 
-def _from_start(training: Training, settings: Settings) -> Cards:
-    """Take the heavy codes of `init`."""
-    factors = settings.checked_start([training.n_patients, *map(len, training.used)])[1:]
-    weights = np.vstack([factor / np.maximum(factor.sum(axis=0), 1e-300) for factor in factors])
-    weights = weights[training.declared] * (weights[training.declared] >= LEAST_WEIGHT)
-    shares = weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-300)
-    return Cards(csr_array(shares * training.code_events[:, None]))
+def one_card_each(codes: Integers, events: NDArray | float, n_codes: int) -> csr_array:
+    """Return (n_codes, cards), with a card for each of these codes."""
+    entries = events * np.ones(len(codes)), (codes, np.arange(len(codes)))
+    return csr_array(entries, (n_codes, len(codes)))

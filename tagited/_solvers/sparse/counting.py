@@ -20,8 +20,8 @@ INTENSITY_CORRELATION = 0.45
 SATURATED = 0.3  # if patients have this share of all codes, only counts can tell them apart
 
 
-class Shape(NamedTuple):
-    """Sums over the patients."""
+class RecordStats(NamedTuple):
+    """Sums over the patients, which show how their records were made."""
 
     cells: NDArray  # by part
     possible_cells: NDArray
@@ -30,8 +30,8 @@ class Shape(NamedTuple):
     by_code: NDArray  # by part, the same over each patient's codes in its first mode
 
 
-def measure_shape(X: CountTensor, matrices: Sequence[CountTensor], n_threads: int) -> tuple:
-    """Return a block's terms of a `Shape`. `matrices` are its margins."""
+def measure_records(X: CountTensor, matrices: Sequence[CountTensor], n_threads: int) -> tuple:
+    """Return a block's terms of a `RecordStats`. `matrices` are its margins."""
     distinct = [np.diff(matrix.indptr) for matrix in matrices]
     cells = [np.diff(part.indptr) for part in X.parts]
     possible_cells = []
@@ -53,16 +53,16 @@ def measure_shape(X: CountTensor, matrices: Sequence[CountTensor], n_threads: in
 
 
 def choose_counting(
-    shape: Shape, vocabulary: Vocabulary, n_in_use: int, settings: Settings
+    stats: RecordStats, vocabulary: Vocabulary, n_in_use: int, settings: Settings
 ) -> Counting:
     """Count as asked, or as the records suggest."""
-    is_saturated = shape.distinct_codes > SATURATED * shape.by_patient[0, 0] * n_in_use
-    looks_crossed = (shape.cells > CROSSED_FILL * shape.possible_cells) & (not is_saturated)
+    is_saturated = stats.distinct_codes > SATURATED * stats.by_patient[0, 0] * n_in_use
+    looks_crossed = (stats.cells > CROSSED_FILL * stats.possible_cells) & (not is_saturated)
     is_crossed = looks_crossed if settings.pairs == "auto" else settings.pairs == "crossed"
     has_pairs = np.array([len(modes) > 1 for modes in vocabulary.parts])
     repeats: Any = settings.repeats
     if repeats == "auto":
-        moments = [shape.by_patient, *shape.by_code[has_pairs & ~looks_crossed]]
+        moments = [stats.by_patient, *stats.by_code[has_pairs & ~looks_crossed]]
         repeats = "damped" if is_saturated or any(map(_is_intensity, moments)) else "once"
     return Counting(
         repeats,
@@ -74,12 +74,14 @@ def choose_counting(
 
 
 def _moments(cells: NDArray, events: NDArray) -> Floats:
+    """Return the (3, 3) sums of products of 1, log cells and log events per cell."""
     logs = np.array([np.ones(len(cells)), np.log(cells), np.log(events / cells)])
     return logs @ logs.T
 
 
 def _is_intensity(moments: NDArray) -> bool:
-    covariance = moments[1:, 1:] - np.outer(moments[0, 1:], moments[0, 1:]) / max(moments[0, 0], 1)
-    return (
-        covariance[0, 1] > INTENSITY_CORRELATION * np.sqrt(abs(covariance.diagonal().prod())) + 1e-6
-    )
+    """Whether the number of cells and the events per cell are correlated, by their `_moments`."""
+    sums = moments[0, 1:]
+    covariance = moments[1:, 1:] - np.outer(sums, sums) / max(moments[0, 0], 1)
+    spreads = np.sqrt(abs(covariance.diagonal().prod()))
+    return covariance[0, 1] > INTENSITY_CORRELATION * spreads + 1e-6

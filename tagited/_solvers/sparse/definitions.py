@@ -8,7 +8,7 @@ from scipy.sparse import csr_array, hstack
 from ..._types import Integers, Mask
 from ..core.log import Log
 from ..core.settings import Settings
-from .table import Cards
+from .cards import Cards
 from .training import Training
 from .weights import learn_weights, raise_to_bounds
 
@@ -20,17 +20,18 @@ class Defined(NamedTuple):
 
     @classmethod
     def of(cls, training: Training, settings: Settings) -> Self:
-        definitions = settings.definitions or {}
+        """Renumber the definitions' codes, and leave out those that are not in use."""
         numbers = {declared: number for number, declared in enumerate(training.declared.tolist())}
-        listed = [
-            sorted(numbers[c] for c in codes if c in numbers) for codes in definitions.values()
-        ]
         names = dict[tuple, str]()
-        for name, codes in zip(definitions, map(tuple, listed), strict=True):
-            if codes and names.setdefault(codes, name) != name:
+        listed = []
+        for name, declared_codes in (settings.definitions or {}).items():
+            codes = tuple(sorted(numbers[code] for code in declared_codes if code in numbers))
+            if codes and codes in names:
                 raise ValueError(
                     f"In this data, {names[codes]!r} and {name!r} have the same codes."
                 )
+            names[codes] = name
+            listed.append(codes)
         cards = [codes for codes in listed if len(codes) != 1]
         entries = np.array([(code, n) for n, codes in enumerate(cards) for code in codes], int)
         rows, columns = entries.reshape(-1, 2).T
@@ -51,21 +52,26 @@ def impose_definitions(
     """
     listed = defined.cards
     sizes = listed.sum(axis=0)
-    shared = (listed.T @ found.events.sign()).tocoo()
-    shared.data = (shared.data == sizes[shared.row]) & (
-        shared.data == found.sum_by_card()[shared.col]
-    )
-    is_edited = (shared.sum(axis=1) == 0) & (sizes > 0)
+    is_same = (listed.T @ found.events.sign()).tocoo()  # (defined, found): their shared codes
+    is_same.data = is_same.data == np.maximum(sizes[is_same.row], found.sizes[is_same.col])
+    is_edited = (is_same.sum(axis=1) == 0) & (sizes > 0)
     edited = listed.multiply(is_edited)
-    others = found.only(shared.sum(axis=0) == 0).events.multiply((edited.sum(axis=1) == 0)[:, None])
-    starts = found.events @ shared.T + edited.multiply(training.code_events[:, None])
+
+    starts = found.events @ is_same.T + edited.multiply(training.code_events[:, None])
+    is_free = edited.sum(axis=1) == 0  # by code
+    others = found.only(is_same.sum(axis=0) == 0).events.multiply(is_free[:, None])
     cards = Cards(found.events, listed).with_events(hstack([starts, others]))
     if not is_edited.any():
         return training, cards
-    # A linked cell goes only to a card that lists all its codes, so never to one without a mode.
-    has_mode = np.array([training.modes == mode for mode in range(len(training.used))]) @ edited > 0
-    parts = np.array(training.counting.layout(training.vocabulary.layout).part_of_mode)
-    if any((has_mode[parts == part] != has_mode[mode]).any() for mode, part in enumerate(parts)):
+    if _lacks_linked_mode(edited, training):
         training = training.counted_by_code()
     cards = log.run("fit", learn_weights(cards, training, settings))
     return training, raise_to_bounds(cards, training, settings)
+
+
+def _lacks_linked_mode(cards: csr_array, training: Training) -> bool:
+    """Whether a card has only some modes of a linked part, so that no cell could go to it."""
+    n_modes = len(training.used)
+    has_mode = (np.arange(n_modes)[:, None] == training.modes) @ cards > 0  # (modes, cards)
+    parts = np.array(training.counting.layout(training.vocabulary.layout).part_of_mode)
+    return any((has_mode[parts == part] != has_mode[mode]).any() for mode, part in enumerate(parts))

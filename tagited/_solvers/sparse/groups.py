@@ -1,38 +1,45 @@
-"""Which codes are on a card: each one's home, and the cards that it joins as a guest."""
+"""Which codes are on which cards.
+
+Agglomerative clustering gives each code one group, its home. It is a guest on any other card.
+"""
 
 import numpy as np
 from scipy.sparse import csr_array, hstack, triu
 
 from ... import _kernels as kernels
 from ..._kernels import Rows
+from .cards import Cards, one_card_each
 from .cooccurrence import Cooccurrence, poisson_evidence
 from .risks import Risks
-from .table import Cards, one_card_each
 from .training import Training
 
-LEAST_LIFT = 1.5  # at which two groups may merge
-DILUTION = 2  # what a merge loses by giving all its pairs one lift counts so many times
-VETO = 1.4  # standard deviations of χ² above its mean: for one output, a χ² of 3
+LEAST_LIFT = 1.5  # observed / expected, from which two groups may merge
+DILUTION = 2  # the weight of the likelihood that a merge loses by giving all its pairs one lift
+# Groups stay apart if the χ² between their risks is so many standard deviations above its mean.
+VETO = 1.4  # for one output, a χ² of 3
 GUEST_LIFT = 2  # of presence; counts say more, and a guest then needs only LEAST_LIFT
 GUEST_START = 0.3  # of the events that a guest might bring
 PURE_SHARE = 0.8  # of the most companions that a code of the same home has
-TWIN_OVERLAP = 0.6  # Bhattacharyya's coefficient
+TWIN_OVERLAP = 0.6  # the Bhattacharyya coefficient from which two cards merge
 
 
-def find_homes(cooccurrence: Cooccurrence, risks: Risks) -> csr_array:
-    """Return (codes, groups). Codes that meet nothing are in none."""
-    rule = {"least_gain": cooccurrence.threshold, "least_lift": LEAST_LIFT, "dilution": DILUTION}
+def find_homes(cooccurrence: Cooccurrence, risks: Risks) -> Cards:
+    """Return the groups, with entries of 1. A code that meets no other is in none."""
+    rule = {
+        "least_gain": cooccurrence.threshold,
+        "least_lift": LEAST_LIFT,
+        "dilution": DILUTION,
+        "veto": VETO,
+    }
     effects = risks.effects
     precisions = risks.guidance * risks.precisions
-    if not effects.size:
-        effects, precisions = np.zeros((len(effects), 1)), np.ones((len(effects), 1))
+    if not effects.size:  # equal risks veto nothing
+        precisions = effects = np.ones((len(effects), 1))
     excess = Rows.of_sparse(cooccurrence.excess)
-    firsts = kernels.merge_codes(
-        excess, cooccurrence.profiles, effects, precisions, rule | {"veto": VETO}
-    )
+    first_codes = kernels.merge_codes(excess, cooccurrence.profiles, effects, precisions, rule)
     codes = np.flatnonzero(np.diff(excess.indptr))
-    groups, homes = np.unique(firsts[codes], return_inverse=True)
-    return csr_array((np.ones(len(codes)), (codes, homes)), (len(firsts), len(groups)))
+    groups, homes = np.unique(first_codes[codes], return_inverse=True)
+    return Cards(csr_array((np.ones(len(codes)), (codes, homes)), (len(effects), len(groups))))
 
 
 def add_guests(homes: Cards, training: Training, cooccurrence: Cooccurrence) -> Cards:
@@ -76,46 +83,45 @@ def add_backgrounds(
 
 
 def add_linked_guests(cards: Cards, training: Training, cooccurrence: Cooccurrence) -> Cards:
-    """Let a code join each card to whose own codes it is linked more often than by chance."""
-    if not cooccurrence.links.nnz:
+    """Let a code join each card to whose main codes it is linked more often than by chance."""
+    links = cooccurrence.links
+    if not links.nnz:
         return cards
-    is_main = cards.events.data > cards.events.sum(axis=1)[cards.entry_codes] / 2
-    is_main &= (cards.sum_by_card(is_main) > 1)[cards.entry_cards]
-    linked = (cooccurrence.links @ cards.with_entries(1.0 * is_main).events).tocoo()
+    is_main = cards.code_shares > 0.5
+    is_main &= cards.sum_by_card(is_main)[cards.entry_cards] > 1
+    linked = (links @ cards.with_entries(1.0 * is_main).events).tocoo()  # (codes, cards)
     codes, columns = linked.coords
-    code_links = cooccurrence.links.sum(axis=1)
+
+    # By chance, a card's links to a mode would fall on its codes in proportion to all their links.
+    code_links = links.sum(axis=1)
     modes = training.modes[codes]
-    keys = modes * cards.n_cards + columns
-    expected = np.bincount(keys, linked.data)[keys] * code_links[codes]
+    card_modes = modes * cards.n_cards + columns
+    expected = np.bincount(card_modes, linked.data)[card_modes] * code_links[codes]
     expected /= np.bincount(training.modes, code_links)[modes]
+
     # Passes over linked cells can tell whether even a common code belongs, so they get to try.
-    is_guest = linked.data >= (GUEST_LIFT if training.counting.by_code else 1) * expected
+    least_lift = GUEST_LIFT if training.counting.by_code else 1
+    is_guest = linked.data >= least_lift * expected
     is_guest &= poisson_evidence(linked.data, expected) > cooccurrence.threshold
-    linked.data = (
-        is_guest * GUEST_START * linked.data * training.code_events[codes] / code_links[codes]
-    )
+    linked.data *= is_guest * GUEST_START * training.code_events[codes] / code_links[codes]
     return cards.with_events(cards.events.maximum(linked.tocsr()))
 
 
 def merge_twins(cards: Cards) -> Cards:
-    """Merge cards that have much the same weights, the nearest first, until none do."""
-    while cards.n_cards:
-        weights = cards.events.data / cards.sum_by_card(cards.events.data)[cards.entry_cards]
-        roots = cards.with_entries(np.sqrt(weights)).events
+    """Merge pairs of cards that have much the same weights, the nearest first, until none do."""
+    while True:
+        roots = cards.with_entries(np.sqrt(cards.weights)).events
         overlaps = triu(roots.T @ roots, 1).tocoo()
-        firsts, seconds = overlaps.coords
         twins = np.flatnonzero(overlaps.data > TWIN_OVERLAP)
         if not len(twins):
-            break
+            return cards
         owners = np.arange(cards.n_cards)
-        is_taken = np.zeros(cards.n_cards, bool)
-        for pair in twins[np.argsort(-overlaps.data[twins], kind="stable")]:
-            if not (is_taken[firsts[pair]] or is_taken[seconds[pair]]):
-                owners[seconds[pair]] = firsts[pair]
-                is_taken[[firsts[pair], seconds[pair]]] = True
-        entries = (
-            np.ones(len(owners)),
-            (np.arange(len(owners)), np.unique(owners, return_inverse=True)[1]),
-        )
-        cards = cards.with_events(cards.events @ csr_array(entries))
-    return cards
+        is_paired = np.zeros(cards.n_cards, bool)
+        for twin in twins[np.argsort(-overlaps.data[twins], kind="stable")]:
+            pair = [overlaps.row[twin], overlaps.col[twin]]
+            if not is_paired[pair].any():
+                owners[pair] = pair[0]
+                is_paired[pair] = True
+        kept, columns = np.unique(owners, return_inverse=True)
+        pooling = one_card_each(columns, 1, len(kept)).T
+        cards = cards.with_events(cards.events @ pooling)

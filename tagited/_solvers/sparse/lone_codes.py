@@ -35,9 +35,12 @@ class LoneCodes(NamedTuple):
 
 
 def choose_lone_codes(tests: Sequence[Scores], given: Integers, least: int, most: int) -> LoneCodes:
-    """Choose by each output's score tests, and keep from `least` to `most` codes."""
-    sizes = np.max([abs(test.score) / np.sqrt(test.information) for test in tests], axis=0)
-    counts_repeats = sizes[-1] > np.maximum(sizes[0], 2) + REPEATS_MARGIN
+    """Return the `given` codes and then those that gain most: from `least` to `most` in all.
+
+    `tests` has each output's score tests, of presence and then of the log total, if any.
+    """
+    z_scores = np.max([abs(test.score) / np.sqrt(test.information) for test in tests], axis=0)
+    counts_repeats = z_scores[-1] > np.maximum(z_scores[0], 2) + REPEATS_MARGIN
     gains = np.zeros(len(counts_repeats))
     variances = []
     for test in tests:
@@ -54,12 +57,14 @@ def choose_lone_codes(tests: Sequence[Scores], given: Integers, least: int, most
 
 
 def put_first(given: Integers, order: Integers) -> Integers:
+    """Move some items to the front of an order."""
     return np.append(given, order[~np.isin(order, given)])
 
 
 def _shrinkage(score: NDArray, information: NDArray) -> Floats:
-    """Return each effect's posterior mean over its score."""
-    grid = GRID / np.median(information[information > 1e-50]) if information.max() > 1e-50 else GRID
+    """Fit the mixture prior by EM, and return each effect's posterior mean over its score."""
+    informative = information[information > 1e-50]
+    grid = GRID / np.median(informative) if len(informative) else GRID
     inflations = 1 + np.outer(information, grid)
     logs = (score[:, None] ** 2 * grid / inflations - np.log(inflations)) / 2
     likelihoods = np.exp(logs - logs.max(axis=1, keepdims=True))

@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array, hstack
 
 from ..._model import NO_CODE, SparseProjection
+from ..._tables import pad
 from ..._types import Integers
+from .cards import Cards, one_card_each
 from .lone_codes import LoneCodes
-from .table import Cards, one_card_each
 from .training import Training
 
 
@@ -30,11 +31,8 @@ class Components:
         return self.cards.n_cards + len(self.lone.codes)
 
     def keep_best(self, merits: NDArray, n_kept: int) -> tuple[Self, Integers]:
-        """Also return the numbers of those that are kept. The seeded always are."""
-        merits = np.append(
-            np.where(self.cards.is_seeded, np.inf, merits[: self.cards.n_cards]),
-            merits[self.cards.n_cards :],
-        )
+        """Keep the seeded cards and then those with most merit. Also return their old numbers."""
+        merits = np.where(pad(self.cards.is_seeded, self.rank, False), np.inf, merits)
         kept = np.sort(np.argsort(-merits, kind="stable")[:n_kept])
         is_shown = np.isin(np.arange(self.cards.n_cards), kept)
         hidden = hstack([self.hidden, self.cards.only(~is_shown).events], format="csr")
@@ -42,7 +40,7 @@ class Components:
         return replace(self, cards=self.cards.only(is_shown), lone=lone, hidden=hidden), kept
 
     def projection(self, training: Training) -> SparseProjection:
-        """A code that is mostly on no card gets a hidden one, for the same reason."""
+        """Return the projection. A code that is mostly on no card gets a hidden card of its own."""
         on_cards = self.cards.events.sum(axis=1) + self.hidden.sum(axis=1)
         strays = np.flatnonzero((on_cards > 0) & (on_cards < training.code_events / 2))
         columns = [

@@ -1,5 +1,6 @@
 """What the labels say of each code: its risk, and how much of that a head has missed."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,9 +16,9 @@ from ..heads.design import Design
 from ..heads.ridge import Posterior, Prior, fit_ridge
 from .training import Block, Training
 
-CODE_RIDGE = 70  # in patients with the code
-MARGIN_NATS = 2  # labels that are noise then guide about 3% of the time
-LEAST_INFORMATION = 0.3  # the share of a code's own that is left, however well its cards explain it
+CODE_RIDGE = 70  # the prior on a code's effect is worth so many patients with that code
+MARGIN_NATS = 2  # added to the test's thresholds, so that noise guides about 3% of the time
+LEAST_INFORMATION = 0.3  # of a code's Fisher information, however much its cards explain
 # The most that one patient adds to a code's χ². Or a rare label would give away their codes.
 PATIENT_CHI2 = 3
 
@@ -57,7 +58,7 @@ class Scores(NamedTuple):
 
 
 def estimate_risks(training: Training, guidance: float | str) -> Risks:
-    """For "auto", guide only if some code adds to volume and the covariates, beyond chance."""
+    """Fit a ridge model on all codes, unless the labels are not to guide the cards."""
     terms = training.supervision.terms(0)
     nothing = np.empty((training.n_codes, 0))
     if guidance == 0 or not terms or not training.n_codes:
@@ -66,16 +67,8 @@ def estimate_risks(training: Training, guidance: float | str) -> Risks:
     designs = candidates.map(design_of)
     prior = Prior(training.supervision.other_groups)
     bases = [fit_ridge(designs, k, term.loss.probabilistic, prior) for k, term in enumerate(terms)]
-    if guidance == "auto":
-        no_cards = Rows.empty(training.n_codes)
-        tests = (
-            score_codes(training, candidates, k, base, no_cards) for k, base in enumerate(bases)
-        )
-        evidence = np.concatenate([(u**2 / (2 * i)).max(axis=0) for u, i in tests])
-        # Benjamini and Hochberg's test, for p-values of about e^−evidence
-        bars = np.log(len(evidence) / np.arange(1, len(evidence) + 1)) + MARGIN_NATS
-        if not (np.sort(evidence)[::-1] > bars).any():
-            return Risks(0.0, nothing, nothing)
+    if guidance == "auto" and not _any_code_predicts(training, candidates, bases):
+        return Risks(0.0, nothing, nothing)
 
     designs, squares = candidates.step(_with_codes)
     effects = []
@@ -96,7 +89,7 @@ def score_codes(
     """Test each code as one more feature. `cards` has each code's columns in the head."""
     sums = candidates.sum(_score_sums, k, head.loss, head.coef, cards, training.has_repeats)
     scores, information, squares, products = sums
-    # What a code's own cards could take over is no news.
+    # Project out what the code's cards could take over.
     explained = products**2 / head.curvatures[cards.codes[:, 0]]
     left = information - np.array([cards.sums_by_row(each) for each in explained])
     left = np.maximum(left, LEAST_INFORMATION * information)
@@ -106,6 +99,19 @@ def score_codes(
 
 def design_of(candidates: Candidates) -> Design:
     return candidates.design
+
+
+def _any_code_predicts(
+    training: Training, candidates: Blocks[Candidates], bases: Sequence[Posterior]
+) -> bool:
+    """Test whether any code adds to volume and the covariates, by Benjamini–Hochberg."""
+    evidence = []  # about −log p, for each output and code
+    for k, base in enumerate(bases):
+        test = score_codes(training, candidates, k, base, Rows.empty(training.n_codes))
+        evidence.append((test.score**2 / (2 * test.information)).max(axis=0))
+    falling = np.sort(evidence, axis=None)[::-1]
+    thresholds = np.log(len(falling) / np.arange(1, len(falling) + 1)) + MARGIN_NATS
+    return bool((falling > thresholds).any())
 
 
 def _candidates(block: Block) -> Candidates:

@@ -23,18 +23,20 @@ from ..heads.design import Design, moments
 from ..heads.forward import forward_gains
 from ..heads.kinship import kinship_precision
 from ..heads.ridge import FIXED, Posterior, Prior, fit_ridge
-from ..heads.tasks import CodeTask
+from ..heads.supervision import CodeTask
+from .cards import Cards
 from .definitions import Defined
 from .lone_codes import LoneCodes, choose_lone_codes, put_first
 from .phenotypes import Components
 from .risks import Candidates, Risks, score_codes
-from .table import Cards
 from .training import Block, Training
 
-SWITCH_NATS = 3  # of marginal likelihood, for which the usual scaling is given up
+SWITCH_NATS = 3  # the gain in log marginal likelihood for which the scaling by length is dropped
 
 
 class Loaded(NamedTuple):
+    """A block with its patients' loadings."""
+
     block: Block
     loadings: Rows
 
@@ -44,7 +46,7 @@ class Loaded(NamedTuple):
 
 
 class Selection(NamedTuple):
-    """Components, with the patients projected on them and each output's posterior."""
+    """Phenotypes, with the patients projected on them and each output's posterior."""
 
     phenotypes: Components
     loaded: Blocks[Loaded]
@@ -59,36 +61,39 @@ def select_phenotypes(
 ) -> Selection:
     """Fit heads on the cards, add lone codes, and keep the most useful if a rank is given."""
     n_defined = len(defined.is_lone)
-    wanted = settings.rank or n_defined
+    n_defined_lone = len(defined.lone_codes)
+    rank = settings.rank or n_defined  # 0 leaves it to the data
+    is_closed = 0 < n_defined == rank  # so nothing is to be discovered
     is_guided = risks.guidance or (settings.guidance != 0 and training.supervision.code_tasks)
-    is_closed = 0 < n_defined == wanted  # so nothing is to be discovered
-    limit = (
-        wanted - len(defined.lone_codes) if is_closed or (wanted and not is_guided) else MAX_RANK
+    # Where the labels do not choose among the cards, the largest are kept from the start.
+    keeps_largest = is_closed or (rank and not is_guided)
+    n_cards = rank - n_defined_lone
+    phenotypes, loaded = _take_cards(
+        training, cards, n_cards, n_cards if keeps_largest else MAX_RANK
     )
-    phenotypes, loaded = _first_phenotypes(training, cards, wanted - len(defined.lone_codes), limit)
     selection = _fit_heads(training, phenotypes, loaded, LENGTH_POWER)
-    selection = _choose_length_power(training, selection)
-    least = max(wanted - phenotypes.rank, len(defined.lone_codes))
+    selection = _choose_length_power(selection)
+    power = selection.length_power
+
+    least = max(rank - phenotypes.rank, n_defined_lone)
     most = least if is_closed else MAX_RANK - phenotypes.rank
-    lone = _lone_codes(training, selection, risks, defined.lone_codes, least, most)
+    lone = _choose_lone(training, selection, risks, defined.lone_codes, least, most)
     if len(lone.codes):
         phenotypes = replace(phenotypes, lone=lone)
         starts = _carry_over(selection, np.arange(phenotypes.cards.n_cards), phenotypes.rank)
-        power = selection.length_power
         del selection  # to free its designs
         loaded = loaded.map(_add_lone_loadings, phenotypes.projection(training))
         # Chosen codes bring their own priors, and leave the cards' ridge as good as it was.
         selection = _fit_heads(training, phenotypes, loaded, power, starts, not risks.guidance)
-    if 0 < wanted < phenotypes.rank:
-        merits = _usefulness(training, selection, wanted)
-        merits[phenotypes.cards.n_cards :][: len(defined.lone_codes)] = np.inf
-        best, kept = phenotypes.keep_best(merits, wanted)
-        share = best.cards.n_cards / max(phenotypes.cards.n_cards, 1)
-        starts = _carry_over(selection, kept, wanted)
-        loaded = _load(training, best)
-        selection = _fit_heads(training, best, loaded, selection.length_power, starts)
-        selection = selection._replace(chosen_share=share)
-    return selection
+    if not 0 < rank < phenotypes.rank:
+        return selection
+
+    merits = _measure_usefulness(training, selection, rank)
+    merits[phenotypes.cards.n_cards :][:n_defined_lone] = np.inf
+    best, kept = phenotypes.keep_best(merits, rank)
+    loaded = training.blocks.map(_project, best.projection(training))
+    selection = _fit_heads(training, best, loaded, power, _carry_over(selection, kept, rank))
+    return selection._replace(chosen_share=best.cards.n_cards / max(phenotypes.cards.n_cards, 1))
 
 
 def code_loadings(task: CodeTask, loaded: Blocks[Loaded]) -> Floats:
@@ -102,29 +107,27 @@ def summarise_block(loaded: Loaded, length_power: float) -> tuple:
     return summarise(loaded.loadings, features, loaded.block.targets.persons)
 
 
-def _first_phenotypes(
-    training: Training, cards: Cards, wanted: int, limit: int
+def _take_cards(
+    training: Training, cards: Cards, least: int, most: int
 ) -> tuple[Components, Blocks[Loaded]]:
-    """Take the cards of several codes. Keep the largest, up to a limit."""
-    cards = cards.only((cards.sum_by_card() > 1) | cards.is_seeded)
+    """Take the `most` largest cards of several codes, and project the patients on them.
+
+    If even a lone phenotype for every code would not make up the `least`, empty cards do.
+    """
+    cards = cards.only((cards.sizes > 1) | cards.is_seeded)
     no_lone = LoneCodes.unguided(np.empty(0, np.intp), len(training.supervision.terms(0)))
     while True:
-        n_empty = max(wanted - cards.n_cards - training.n_codes, 0)
-        empty = csr_array((training.n_codes, n_empty))
+        empty = csr_array((training.n_codes, max(least - cards.n_cards - training.n_codes, 0)))
         padded = cards.with_events(hstack([cards.events, empty], format="csr"))
-        phenotypes = Components(padded, no_lone, empty[:, :0])
-        phenotypes, kept = phenotypes.keep_best(padded.events.sum(axis=0), limit)
-        loaded = _load(training, phenotypes)
+        phenotypes = Components(padded, no_lone, hidden=empty[:, :0])
+        phenotypes, kept = phenotypes.keep_best(padded.events.sum(axis=0), most)
+        loaded = training.blocks.map(_project, phenotypes.projection(training))
         # Dropping a card that is one patient's may make another theirs, so it is repeated.
         is_private = PhenotypeStats(*loaded.sum(summarise_block, 0)).dominated
         is_private &= ~phenotypes.cards.is_seeded & training.vocabulary.code_modes[0].ignores_rare
         if not is_private.any():
             return phenotypes, loaded
         cards = cards.only(~np.isin(np.arange(cards.n_cards), kept[is_private]))
-
-
-def _load(training: Training, phenotypes: Components) -> Blocks[Loaded]:
-    return training.blocks.map(_project, phenotypes.projection(training))
 
 
 def _fit_heads(
@@ -135,6 +138,7 @@ def _fit_heads(
     starts: Sequence[Posterior] = (),
     tunes_ridges: bool = True,
 ) -> Selection:
+    """Fit each output's ridge model. The cards share ridge 0, and so do unguided lone codes."""
     designs = loaded.map(_design, length_power)
     n_cards = phenotypes.cards.n_cards
     structure = starts[0].prior.structure if starts else None
@@ -164,15 +168,18 @@ def _carry_over(old: Selection, kept: Integers, rank: int) -> list[Posterior]:
     ]
 
 
-def _choose_length_power(training: Training, scaled: Selection) -> Selection:
-    """Let every phenotype count in full, if the marginal likelihood prefers that."""
+def _choose_length_power(scaled: Selection) -> Selection:
+    """Stop scaling the features by the record's length, if the evidence prefers that."""
     rank = scaled.phenotypes.rank
-    if not (rank and scaled.posteriors):
-        return scaled if scaled.posteriors else scaled._replace(length_power=0.0)
+    if not scaled.posteriors:
+        return scaled._replace(length_power=0.0)
+    if not rank:
+        return scaled
     designs = scaled.loaded.map(_design, 0.0)
     posteriors = []
     gain = 0.0
     for k, old in enumerate(scaled.posteriors):
+        # Start from the same fit, in the units of the unscaled features.
         ratio = old.moments.means[:rank].sum() / max(moments(designs, k).means[:rank].sum(), 1e-100)
         start = old._replace(
             coef=np.append(old.coef[:rank] * ratio, old.coef[rank:]),
@@ -185,7 +192,7 @@ def _choose_length_power(training: Training, scaled: Selection) -> Selection:
     return scaled._replace(designs=designs, length_power=0.0, posteriors=posteriors)
 
 
-def _lone_codes(
+def _choose_lone(
     training: Training, selection: Selection, risks: Risks, given: Integers, least: int, most: int
 ) -> LoneCodes:
     """Return the given codes, and then those whose risk the cards miss."""
@@ -202,7 +209,8 @@ def _lone_codes(
     return choose_lone_codes(tests, given, least, most)
 
 
-def _usefulness(training: Training, selection: Selection, n_wanted: int) -> Floats:
+def _measure_usefulness(training: Training, selection: Selection, n_wanted: int) -> Floats:
+    """Return the nats that each phenotype gains in forward selection, over all the outputs."""
     rank = selection.phenotypes.rank
     gains = [
         forward_gains(selection.designs, k, posterior, rank, n_wanted)

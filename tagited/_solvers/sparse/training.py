@@ -16,16 +16,16 @@ from ..._tables import pad
 from ..._tensor import CountTensor, code_axes, margins, merge_unpaired, stack_margins
 from ..._types import Floats, Integers, Mask
 from ..core.privacy import cap_patients, count_patients, event_ceiling, mark_rare_codes
-from ..core.records import Records
+from ..core.records import Records, find_event_size
 from ..core.settings import Settings
 from ..heads.design import Response
-from ..heads.tasks import Supervision
-from .counting import Shape, choose_counting, measure_shape
+from ..heads.supervision import Supervision
+from .counting import RecordStats, choose_counting, measure_records
 
 
 @dataclass(frozen=True)
 class Block:
-    """Some of the patients."""
+    """Some of the patients, in each form that a step of the fit reads."""
 
     cells: list[NumberedRows]  # as counted, which is what loadings are made of
     events: list[NumberedRows]  # the same, undamped: what a card's weights are shares of
@@ -84,6 +84,8 @@ class Training:
 
 
 class Tallied(NamedTuple):
+    """A block with its totals by code, before it is known how to count."""
+
     records: Records
     tensor: CountTensor  # with the events that lack a code
     margins: list[CountTensor]
@@ -95,7 +97,7 @@ def read_training(
 ) -> Training:
     tallied, (patients, shape) = records.step(_tally, settings.n_threads, records.n_threads)
     n_in_use = sum(map(np.count_nonzero, patients))
-    counting = choose_counting(Shape(*shape), vocabulary, n_in_use, settings)
+    counting = choose_counting(RecordStats(*shape), vocabulary, n_in_use, settings)
     tensors = tallied.map(_tensor)
     vocabulary = mark_rare_codes(tensors, vocabulary, patients, settings.fits_only_shareable)
     if not supervision.terms(0):
@@ -105,7 +107,7 @@ def read_training(
     used = [counts >= least for counts in patients]
     ceiling = np.inf if counting.repeats == "once" else event_ceiling(tensors, None)
     blocks, (n_patients, code_events, n_cells, n_events, n_repeated) = tallied.step(
-        _block, used, counting, supervision, ceiling
+        _make_block, used, counting, supervision, ceiling
     )
     return Training(
         blocks,
@@ -117,7 +119,7 @@ def read_training(
         n_cells,
         np.concatenate(patients)[np.concatenate(used)],
         code_events,
-        max(n_events / n_cells, 1e-6) if n_cells > n_events else 1.0,
+        find_event_size(n_events, n_cells),
         bool(n_repeated),
         settings.n_threads,
     )
@@ -130,7 +132,7 @@ def _tally(records: Records, n_threads: int | None, n_at_once: int) -> tuple[Tal
     matrices = margins(X, n_threads)
     sizes = [part.shape[axis] for part, axis in code_axes(records.tensor)]
     patients = [counts[: sizes[mode]] for mode, counts in enumerate(count_patients(X, matrices))]
-    shape = measure_shape(X, matrices, n_threads)
+    shape = measure_records(X, matrices, n_threads)
     return Tallied(records, X, matrices, n_threads), (patients, shape)
 
 
@@ -138,13 +140,14 @@ def _tensor(tallied: Tallied) -> CountTensor:
     return tallied.tensor
 
 
-def _block(
+def _make_block(
     tallied: Tallied,
     used: Sequence[Mask],
     counting: Counting,
     supervision: Supervision,
     ceiling: float,
 ) -> tuple[Block, tuple]:
+    """Count a block as chosen. Also return the sums that `Training` needs."""
     records, X, matrices, n_threads = tallied
     used = [pad(mask, matrices[mode].shape[1], False) for mode, mask in enumerate(used)]
     is_used = np.concatenate(used)

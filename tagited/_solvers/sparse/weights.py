@@ -13,14 +13,14 @@ from ..._types import Floats
 from ..core.log import Iterate
 from ..core.records import uniform_hashes
 from ..core.settings import Settings
-from .table import Cards
+from .cards import Cards
 from .training import Block, Training
 
-SHRINKAGE = 0.4  # standard errors off each entry's events, so that chance company drops out
-LEAST_WEIGHT = 0.01  # of a code that is mostly elsewhere
-LEAST_MAIN_WEIGHT = 0.005  # of one that is not
+SHRINKAGE = 0.4  # a soft threshold on each entry's events, in standard errors
+LEAST_WEIGHT = 0.01  # on a card, of a code whose events are mostly on others
+LEAST_MAIN_WEIGHT = 0.005  # and of a code whose events are mostly on it
 LEAST_EVENTS = 3
-LEAST_MODE = 0.1  # of the events of a card's heaviest mode, which any other must have
+LEAST_MODE = 0.1  # a mode's events on a card, over those of the card's heaviest mode
 # Passes stop once they move this many times `Settings.least_gain` of the events: by default 10%.
 # Further ones would fit what only these patients have.
 ROUGHNESS = 100
@@ -64,8 +64,7 @@ def learn_weights(
         total = max(events.sum(), unit)
         moved_share = abs(events - cards.events.data).sum() / total
         cards = _prune(cards.with_entries(events), training)
-        weights = cards.events.data / cards.sum_by_card(cards.events.data)[cards.entry_cards]
-        entropy = -cards.events.data @ np.log(weights) / total
+        entropy = -cards.events.data @ np.log(cards.weights) / total
         yield Iterate(cards, entropy, entropy, moved_share < ROUGHNESS * settings.least_gain)
 
 
@@ -99,17 +98,16 @@ def _entry_events(block: tuple[list[NumberedRows], int], table: SparseTable) -> 
 
 
 def _prune(cards: Cards, training: Training) -> Cards:
-    """Cut slight guests, slight modes and slight cards."""
+    """Drop the entries, the modes of a card and the cards that have too few events."""
     events = cards.events.data
-    codes = cards.entry_codes
-    columns = cards.entry_cards
-    is_main = events >= cards.events.sum(axis=1)[codes] / 2
-    least = np.where(is_main, LEAST_MAIN_WEIGHT, LEAST_WEIGHT)
-    is_kept = events >= least * cards.sum_by_card(events)[columns]
-    is_kept &= events >= LEAST_EVENTS * training.event_size
+    least_weights = np.where(cards.code_shares >= 0.5, LEAST_MAIN_WEIGHT, LEAST_WEIGHT)
+    is_kept = (cards.weights >= least_weights) & (events >= LEAST_EVENTS * training.event_size)
+
+    card_modes = training.modes[cards.entry_codes], cards.entry_cards
     by_mode = np.zeros((len(training.used), cards.n_cards))
-    np.add.at(by_mode, (training.modes[codes], columns), events * is_kept)
-    is_kept &= (by_mode >= LEAST_MODE * by_mode.max(axis=0))[training.modes[codes], columns]
+    np.add.at(by_mode, card_modes, events * is_kept)
+    is_kept &= (by_mode >= LEAST_MODE * by_mode.max(axis=0))[card_modes]
     cards = cards.with_entries(events * (is_kept | cards.is_seed))
-    is_large = cards.sum_by_card(cards.events.data) >= SMALLEST_GROUP * training.event_size
+
+    is_large = cards.events.sum(axis=0) >= SMALLEST_GROUP * training.event_size
     return cards.only(is_large | cards.is_seeded)

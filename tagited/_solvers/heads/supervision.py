@@ -1,0 +1,215 @@
+"""A fit's tasks and covariates: from labels to responses, and from coefficients to a head."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..._blocks import Blocks
+from ..._checks import check_choice
+from ..._model import (
+    LOSSES,
+    ColumnStats,
+    Counting,
+    Covariate,
+    Head,
+    Vocabulary,
+    encode_covariates,
+    learn_covariates,
+    list_contrasts,
+    summarise_covariates,
+)
+from ..._tables import is_missing
+from ..._tensor import CountTensor
+from ..._types import Floats, Integers
+from ..core.records import Records
+from .design import LossTerm, Response
+from .head import OutputHead
+from .survival import FollowUp
+from .tasks import Task, TaskEncoder
+
+NORMAL_QUANTILE = 1.96
+MAX_VALUE = 1e50  # its square, summed over any cohort, is still a float
+
+
+class CodeTask(NamedTuple):
+    """The labels of one code mode."""
+
+    mode: int
+    terms: list[LossTerm]
+    targets: Response
+    tensor: CountTensor  # with the rare codes too, which are projected like new ones
+
+
+@dataclass(frozen=True)
+class Supervision:
+    """All that a fit is to predict, and the covariates that help. Unsupervised, it is empty."""
+
+    encoders: Sequence[TaskEncoder] = ()
+    covariates: Sequence[Covariate] = ()
+    mean_weight: float | None = None  # a row is one patient, and only the weights' ratios matter
+    volume_steps: Mapping[str, tuple[str, float]] = field(default_factory=dict)
+    code_tasks: Sequence[CodeTask] = ()
+
+    @classmethod
+    def learn(
+        cls, records: Blocks[Records], vocabulary: Vocabulary, requests: Mapping[str, Task]
+    ) -> Self:
+        if not requests:
+            return cls()
+        modes = {name: vocabulary.mode_number(task.mode) for name, task in requests.items()}
+        labels, columns, (n_weighted, total_weight) = records.sum(_summaries, requests, modes)
+        encoders = [
+            TaskEncoder.learn(name, task, modes[name], *labels[name])
+            for name, task in requests.items()
+        ]
+        covariates = learn_covariates(columns) if 0 in modes.values() else []
+        supervision = cls(encoders, covariates, total_weight / n_weighted if n_weighted else None)
+        code_tasks = []
+        for mode in sorted(set(modes.values()) - {0}):
+            X, outcomes, _ = records.only("A task on a code mode")
+            targets = supervision._targets(mode, outcomes, np.arange(X.shape[mode]))
+            code_tasks.append(CodeTask(mode, supervision.terms(mode), targets, X))
+        return replace(supervision, code_tasks=code_tasks)
+
+    def with_volume(self, counting: Counting, vocabulary: Vocabulary) -> Self:
+        return replace(self, volume_steps=counting.volume_steps(vocabulary))
+
+    @property
+    def other_groups(self) -> Integers:
+        """A number for each column after the phenotypes. Those with the same one share a ridge."""
+        sizes = [len(self.volume_steps), *(len(each.columns) for each in self.covariates)]
+        return np.repeat(np.arange(len(sizes)), sizes)
+
+    @property
+    def contrasts(self) -> Floats:
+        """The effects to show of those columns, each as weights on them."""
+        return list_contrasts(self.volume_steps, self.covariates)[1]
+
+    def terms(self, mode: int) -> list[LossTerm]:
+        return [term for each in self._of_mode(mode) for term in each.terms(len(self.encoders))]
+
+    def other_features(self, X: CountTensor, volume: NDArray) -> Floats:
+        return np.hstack(
+            [volume[:, : len(self.volume_steps)], encode_covariates(self.covariates, X)]
+        )
+
+    def patient_targets(self, records: Records) -> Response:
+        targets = self._targets(0, records.outcomes, records.tensor._persons)
+        if records.weights is None or self.mean_weight is None:
+            return targets
+        scales = records.weights[:, None] / self.mean_weight
+        return replace(targets, weights=targets.weights * scales)
+
+    def head(
+        self,
+        heads: Mapping[int, Sequence[OutputHead]],
+        order: NDArray,
+        member_features: NDArray,
+        quantiles: NDArray | float = NORMAL_QUANTILE,
+    ) -> Head:
+        """Join each mode's heads, in the outcomes' units and with the phenotypes in `order`.
+
+        A phenotype's interval reaches as many standard errors each way as its quantile.
+        """
+        rank = len(order)
+        contrasts = self.contrasts
+        remaining = {mode: iter(outputs) for mode, outputs in heads.items()}
+        outputs = []  # each one's encoder and head
+        fitted_tasks = []
+        for encoder in self.encoders:
+            outputs += [(encoder, next(remaining[encoder.task.mode])) for _ in encoder.task.outputs]
+            fitted_tasks.append(encoder.fitted(outputs[-1][1].loss))
+
+        coef = np.zeros((len(outputs), rank + contrasts.shape[1]))
+        intercept = np.zeros(len(outputs))
+        effects = np.zeros((len(outputs), rank))
+        member_levels = np.full((len(outputs), rank), np.nan)
+        intervals = np.full((len(outputs), rank + len(contrasts), 2), np.nan)
+        volume_means = np.zeros(len(self.volume_steps))
+        for k, (encoder, head) in enumerate(outputs):
+            shift, factor = encoder.score_units
+            columns = np.append(order, np.arange(rank, len(head.coef) - 1))
+            coef[k, : len(columns)] = factor * head.coef[columns]
+            intercept[k] = shift + factor * head.coef[-1]
+            deviations = np.sqrt(head.moments.variances[order])
+            effects[k] = coef[k, :rank] * deviations
+            if encoder.task.mode:  # codes have no volume, members or intervals
+                continue
+            volume_means = head.moments.means[rank:][: len(volume_means)]
+            member_levels[k] = member_features[order] / np.where(deviations, deviations, np.nan)
+            centres = np.append(effects[k], contrasts @ coef[k, rank:])
+            margins = np.append(
+                (quantiles * head.errors[:rank])[order] * deviations,
+                NORMAL_QUANTILE * head.errors[rank:],
+            )
+            intervals[k] = centres[:, None] + factor * np.outer(margins, [-1, 1])
+        return Head(
+            fitted_tasks,
+            self.volume_steps,
+            self.covariates,
+            coef,
+            intercept,
+            effects,
+            intervals,
+            member_levels,
+            volume_means,
+            has_patient_weights=self.mean_weight is not None,
+        )
+
+    def _of_mode(self, mode: int) -> list[TaskEncoder]:
+        return [encoder for encoder in self.encoders if encoder.task.mode == mode]
+
+    def _targets(self, mode: int, outcomes: Mapping[str, NDArray], persons: NDArray) -> Response:
+        columns = [each.encode(outcomes[each.task.name]) for each in self._of_mode(mode)]
+        nothing = np.empty((len(persons), 0))
+        # An output's column is read at a time.
+        values, weights = (
+            np.asfortranarray(np.hstack(arrays))
+            for arrays in zip((nothing, nothing), *columns, strict=True)
+        )
+        return Response(values, weights, persons)
+
+
+def _summaries(
+    records: Records, requests: Mapping[str, Task], modes: Mapping[str, int]
+) -> tuple[dict[str, tuple[ColumnStats, FollowUp]], dict[str, ColumnStats], tuple[int, float]]:
+    X = records.tensor
+    labels = {}
+    weights = np.ones(len(X)) if records.weights is None else records.weights
+    for name, task in requests.items():
+        column = records.outcomes[name]
+        size = X.shape[modes[name]]
+        if len(column) != size:
+            raise ValueError(
+                f"Inconsistent numbers of samples: {name} has {len(column)} labels, but X has "
+                f"{size} rows in mode {X.modes[modes[name]]!r}."
+            )
+        check_choice("loss", task.loss, LOSSES)
+        loss = LOSSES[task.loss]
+        times = np.empty(0)
+        if loss.has_times and not modes[name]:
+            times = np.ma.getdata(column)[~is_missing(column) & (weights > 0)]
+            column = np.where(is_missing(column), np.nan, np.real(column) + np.imag(column))
+        _check_labels(name, column, loss.has_classes)
+        summary = ColumnStats.of(column, loss.has_classes, None if modes[name] else records.weights)
+        labels[name] = summary, FollowUp.of(times)
+    columns = summarise_covariates(X)
+    n_weighted = 0 if records.weights is None else int(np.count_nonzero(weights))
+    return labels, columns, (n_weighted, float(weights.sum()))
+
+
+def _check_labels(name: str, column: NDArray, has_classes: bool) -> None:
+    known = np.ma.getdata(column)[~is_missing(column)]
+    if column.dtype == object and len(known) and not has_classes:
+        raise ValueError(f"{name} must hold numbers, but holds the text {known[0]!r}.")
+    if column.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported, but {name} holds it.")
+    if column.dtype.kind == "f" and np.isinf(known).any():
+        raise ValueError(f"{name} contains infinity, in row {np.isinf(column).argmax()}.")
+    if column.dtype.kind == "f" and (np.abs(known) > MAX_VALUE).any():
+        raise ValueError(f"{name} has a value beyond ±{MAX_VALUE:g}: rescale it.")
+    if column.dtype.kind == "f" and has_classes and (known % 1).any():
+        raise ValueError(f"Unknown label type: {name} is continuous, but classes are needed.")

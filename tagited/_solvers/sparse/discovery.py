@@ -1,0 +1,52 @@
+"""The steps that find the cards, from the codes' co-occurrence."""
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from ..core.log import Log
+from ..core.settings import Settings
+from .cards import Cards
+from .cooccurrence import Cooccurrence
+from .groups import add_backgrounds, add_guests, add_linked_guests, find_homes, merge_twins
+from .risks import Risks
+from .seeds import plant_seeds
+from .training import Training
+from .weights import (
+    LEAST_WEIGHT,
+    SEARCH_CELLS,
+    SEARCH_CELLS_PER_CODE,
+    learn_weights,
+    raise_to_bounds,
+    sample_patients,
+)
+
+ROUNDS = 2  # of merging twins and finding linked guests
+
+
+def find_cards(
+    training: Training, cooccurrence: Cooccurrence, risks: Risks, settings: Settings, log: Log
+) -> Cards:
+    """Return groups of codes that meet. Those of a single code are no phenotypes."""
+    if settings.init is None:
+        homes = find_homes(cooccurrence, risks)
+        cards = add_backgrounds(
+            add_guests(homes, training, cooccurrence), homes, training, cooccurrence
+        )
+    else:
+        cards = _from_start(training, settings)
+    sample = sample_patients(training, max(SEARCH_CELLS, SEARCH_CELLS_PER_CODE * training.n_codes))
+    for _ in range(ROUNDS):
+        cards = log.run("search", learn_weights(cards, training, settings, sample))
+        cards = add_linked_guests(merge_twins(cards), training, cooccurrence)
+    cards = plant_seeds(cards, training, cooccurrence, settings)
+    cards = log.run("fit", learn_weights(cards, training, settings))
+    return raise_to_bounds(cards, training, settings)
+
+
+def _from_start(training: Training, settings: Settings) -> Cards:
+    """Take the heavy codes of `init`."""
+    factors = settings.checked_start([training.n_patients, *map(len, training.used)])[1:]
+    weights = np.vstack([factor / np.maximum(factor.sum(axis=0), 1e-300) for factor in factors])
+    weights = weights[training.declared] * (weights[training.declared] >= LEAST_WEIGHT)
+    shares = weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-300)
+    return Cards(csr_array(shares * training.code_events[:, None]))
