@@ -37,6 +37,8 @@ class PlantedCohort(PlantedTensor):
 
 
 class _Workload(NamedTuple):
+    """The size and sparsity of one of `planted_tensor`'s tensors."""
+
     shape: tuple[int, int, int]
     events: float
     background_share: float
@@ -74,7 +76,7 @@ def planted_tensor(name: str, seed: int | None = None, scale: int = 1) -> Plante
 
     code_factors = []
     for size, lengths in zip(workload.shape[1:], workload.codes_per_phenotype, strict=True):
-        popularity = _popularity(size, 1.0, rng)
+        popularity = _draw_popularity(size, 1.0, rng)
         factor = np.zeros((size, N_PLANTED + 1))
         factor[:, -1] = popularity
         for phenotype, length in enumerate(rng.choice(lengths, N_PLANTED)):
@@ -86,18 +88,18 @@ def planted_tensor(name: str, seed: int | None = None, scale: int = 1) -> Plante
 
     n = workload.shape[0] * scale
     # The first to finish in a race of exponential clocks are a weighted draw without replacement.
-    clocks = rng.exponential(1 / _popularity(N_PLANTED, 0.8, rng), (n, N_PLANTED))
-    last_place = rng.poisson(2.0, n).clip(max=7)
-    has = clocks <= np.sort(clocks)[np.arange(n), last_place, None]
+    clocks = rng.exponential(1 / _draw_popularity(N_PLANTED, 0.8, rng), (n, N_PLANTED))
+    n_further = rng.poisson(2.0, n).clip(max=7)  # a patient's phenotypes after the first
+    has_phenotype = clocks <= np.sort(clocks)[np.arange(n), n_further, None]
     loadings = np.zeros((n, N_PLANTED + 1))
-    loadings[np.nonzero(has)] = rng.gamma(1.5, size=has.sum())
+    loadings[np.nonzero(has_phenotype)] = rng.gamma(1.5, size=has_phenotype.sum())
     loadings *= (1 - workload.background_share) / loadings.sum(axis=1, keepdims=True)
     loadings[:, -1] = workload.background_share
     volumes = rng.lognormal(sigma=0.9, size=(n, 1))
     loadings *= volumes * (workload.events * scale / volumes.sum())
 
     factors = [loadings, *code_factors]
-    return PlantedTensor(_draw(factors, rng), factors)
+    return PlantedTensor(_draw_tensor(factors, rng), factors)
 
 
 def planted_cohort(n: int = 10_000, seed: int = 0) -> PlantedCohort:
@@ -108,16 +110,17 @@ def planted_cohort(n: int = 10_000, seed: int = 0) -> PlantedCohort:
     rng = np.random.default_rng(seed)
     code_factors = []
     for size, length in ((247, 6), (816, 14)):
-        popularity = _popularity(size, 0.8, rng)
+        popularity = _draw_popularity(size, 0.8, rng)
         factor = np.tile(0.07 * popularity[:, None], N_PLANTED)
         for phenotype, weights in enumerate(rng.dirichlet([1] * length, N_PLANTED)):
             codes = rng.choice(size, length, replace=False, p=popularity)
             factor[codes, phenotype] += 0.93 * weights
         code_factors.append(factor)
 
-    place = 1.0 + np.arange(N_PLANTED)
-    has = rng.binomial(1, (0.6 * place**-0.7).clip(min=0.03), (n, N_PLANTED))
-    loadings = has * rng.gamma(2.0, size=has.shape) / np.sqrt(place)
+    ranks = 1.0 + np.arange(N_PLANTED)  # the first phenotype is the commonest and the largest
+    prevalence = (0.6 * ranks**-0.7).clip(min=0.03)
+    has_phenotype = rng.binomial(1, prevalence, (n, N_PLANTED))
+    loadings = has_phenotype * rng.gamma(2.0, size=(n, N_PLANTED)) / np.sqrt(ranks)
     loadings *= rng.lognormal(sigma=0.6, size=(n, 1))
     loadings *= 60 * n / loadings.sum()
 
@@ -125,12 +128,15 @@ def planted_cohort(n: int = 10_000, seed: int = 0) -> PlantedCohort:
     effects = rng.uniform(0.7, 1.5, 10) * np.repeat([1, -1], [7, 3])
     score = np.log1p(loadings[:, drivers]) @ effects
     score = (score - score.mean()) * (1.6 / (score.std() or 1))
-    outcomes = rng.binomial(1, expit(score - 1.2)), rng.normal(score, 1.6)
+    y_binary = rng.binomial(1, expit(score - 1.2))
+    y_continuous = rng.normal(score, 1.6)
     factors = [loadings, *code_factors]
-    return PlantedCohort(_draw(factors, rng), factors, *outcomes)
+    return PlantedCohort(_draw_tensor(factors, rng), factors, y_binary, y_continuous)
 
 
 class _Condition(NamedTuple):
+    """One phenotype of `demo_cohort`."""
+
     prevalence: float  # at the age of 65
     per_decade: float  # the log odds of having it rise by this much with ten years of age
     events: float
@@ -189,13 +195,11 @@ def demo_cohort(n: int = 5_000, seed: int = 0) -> PlantedCohort:
     about any disease or drug. The last column of the factors is a background.
     """
     rng = np.random.default_rng(seed)
-    prevalence, per_decade, events, risk, *code_lists = map(
-        np.array, zip(*_CONDITIONS, strict=True)
-    )
+    prevalence, per_decade, events, risk = np.column_stack([row[:4] for row in _CONDITIONS])
     labels = []
     code_factors = []
-    for lists in code_lists:
-        members = [codes.split(", ") for codes in lists]
+    for field in ("diagnoses", "medicines"):
+        members = [getattr(row, field).split(", ") for row in _CONDITIONS]
         names = np.unique(np.concatenate(members))
         factor = np.zeros((len(names), len(members) + 1))
         factor[:, -1] = 1
@@ -206,28 +210,29 @@ def demo_cohort(n: int = 5_000, seed: int = 0) -> PlantedCohort:
 
     age = rng.normal(65, 12, n).clip(18, 89).round()
     decades = (age - 65) / 10
-    has = rng.binomial(
-        1, expit(np.log(prevalence / (1 - prevalence)) + np.outer(decades, per_decade))
-    )
-    loadings = has * rng.gamma(3.0, events / 3, has.shape)
+    log_odds = np.log(prevalence / (1 - prevalence)) + np.outer(decades, per_decade)
+    has_condition = rng.binomial(1, expit(log_odds))
+    loadings = has_condition * rng.gamma(3.0, events / 3, log_odds.shape)
     score = np.log1p(loadings) @ risk + 0.25 * decades
     stay = rng.binomial(1, expit(score - 2.6))
     cost = rng.lognormal(7.6 + 0.6 * score, 0.8).round()
 
     factors = [np.column_stack([loadings, rng.gamma(3.0, 0.5, n)]), *code_factors]
     ids = [f"synthetic-{number:05}" for number in range(1, n + 1)]
-    X = _draw(factors, rng, labels=[ids, *labels], modes=["patient", "diagnosis", "medicine"])
+    X = _draw_tensor(
+        factors, rng, labels=[ids, *labels], modes=["patient", "diagnosis", "medicine"]
+    )
     X = X.with_covariates({"age": age, "sex": rng.choice(["female", "male"], n)})
     return PlantedCohort(X, factors, stay, cost)
 
 
-def _popularity(size: int, exponent: float, rng: np.random.Generator) -> Floats:
+def _draw_popularity(size: int, exponent: float, rng: np.random.Generator) -> Floats:
     """Return probabilities that follow a flat-headed power law, in a random order."""
     weights = 1 / (3.0 + rng.permutation(size)) ** exponent
     return weights / weights.sum()
 
 
-def _draw(factors: list[NDArray], rng: np.random.Generator, **names: Any) -> CountTensor:
+def _draw_tensor(factors: list[NDArray], rng: np.random.Generator, **names: Any) -> CountTensor:
     """Draw Poisson counts from a 3-way CP model, a block of patients at a time."""
     loadings, diagnoses, medicines = factors
     shape = tuple(len(factor) for factor in factors)
@@ -236,21 +241,23 @@ def _draw(factors: list[NDArray], rng: np.random.Generator, **names: Any) -> Cou
     for start in range(0, shape[0], PATIENTS_PER_BLOCK):
         totals = rng.poisson(loadings[start : start + PATIENTS_PER_BLOCK])
         components = zip(totals.T, diagnoses.T, medicines.T, strict=True)
-        entries = np.hstack([_spread(*component, rng) for component in components])
+        entries = np.hstack([_draw_component(*component, rng) for component in components])
         block = CountTensor(entries[:3].T, entries[3], (len(totals), *shape[1:]))
         coords.append(block.coords + np.array([start, 0, 0], np.int32))
         counts.append(block.counts.astype(np.int32))
     all_coords = np.concatenate(coords)
     all_counts = np.concatenate(counts)
-    del coords, counts
+    del coords, counts  # free the blocks before the tensor is built
     return CountTensor(all_coords, all_counts, shape, **names)
 
 
-def _spread(
+def _draw_component(
     totals: NDArray, diagnosis: NDArray, medicine: NDArray, rng: np.random.Generator
 ) -> Integers:
-    """Deal each patient's events of one component to cells. Rows: three indices and the count."""
-    patients, rows, columns = (np.flatnonzero(a) for a in (totals, diagnosis, medicine))
+    """Draw the codes of one component's events. Return (4, entries): three indices and a count."""
+    patients = np.flatnonzero(totals)
+    rows = np.flatnonzero(diagnosis)
+    columns = np.flatnonzero(medicine)
     n_events = totals.sum()
     if len(patients) * len(rows) * len(columns) > 4 * n_events:  # mostly empty: event by event
         codes = [rng.choice(len(weights), n_events, p=weights) for weights in (diagnosis, medicine)]
