@@ -1,4 +1,4 @@
-"""Results in a notebook: as a data frame, as a compact table, and as a plot."""
+"""Results for display: as a data frame, as a table of text or HTML, and as a plot."""
 
 import textwrap
 from collections.abc import Sequence
@@ -19,18 +19,29 @@ def frame_of(header: Sequence[str], rows: Any, index: Any = None) -> Any:
     return pd.DataFrame(rows, columns=list(header), index=index)
 
 
+def text_table(rows: Sequence[Sequence[str]]) -> str:
+    """Return rows of cells in aligned columns, with a rule under the first."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = [rows[0], ["-" * width for width in widths], *rows[1:]]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+
+
 def html_table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
-    def line(tag: str, cells: Sequence[Any]) -> str:
+    """Return the first rows as a table for a notebook, and say how many more there are."""
+
+    def format_row(tag: str, cells: Sequence[Any]) -> str:
         texts = (f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in cells)
         return "<tr>" + "".join(f"<{tag}>{escape(text)}</{tag}>" for text in texts) + "</tr>"
 
-    body = "".join(line("td", row) for row in rows[:SHOWN_ROWS])
+    head = format_row("th", header)
+    body = "".join(format_row("td", row) for row in rows[:SHOWN_ROWS])
     rest = f"<p>and {len(rows) - SHOWN_ROWS:,} more</p>" if len(rows) > SHOWN_ROWS else ""
     # Jupyter would typeset what stands between two dollar signs.
-    return f'<table class="tex2jax_ignore mathjax_ignore">{line("th", header)}{body}</table>{rest}'
+    return f'<table class="tex2jax_ignore mathjax_ignore">{head}{body}</table>{rest}'
 
 
 def axes_or_new(axes: Any, **figure: Any) -> Any:
+    """Return the given axes or, for None, those of a new pyplot figure with these options."""
     if axes is not None:
         return axes
     with requires_extra("report"):
@@ -52,5 +63,5 @@ def bar_plot(names: Sequence[str], values: Sequence[float], label: str, axes: An
 
 
 def format_number(value: float, sign: str = "") -> str:
-    """Return three digits, or all the whole ones."""
+    """Return three significant digits or, from 100, the whole number."""
     return f"{value:{sign},.0f}" if abs(value) >= 100 else f"{value:{sign}.3g}"

@@ -1,12 +1,12 @@
-"""Every metric of accuracy, and the one way to its interval.
+"""The metrics of accuracy, and their bootstrap intervals.
 
 A metric returns its value and each row's influence: to first order, its error is the sum of the
-influences. So a difference between two models on the same rows needs no method of its own.
+influences. So a difference between two models on the same rows needs no special method.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,12 +18,15 @@ from ._types import Floats, Mask
 LEVEL = 0.95
 N_RESAMPLES = 1000
 MAX_NEWTON_STEPS = 30  # only separable classes reach this
-# Resampling learns only the shape of a sum's distribution, which sums over groups of rows share.
+# Persons are pooled at random into groups, which are resampled. That is far faster, and the sum
+# of the influences keeps its distribution.
 MAX_GROUPS = 1000
 
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
+    """A metric's value, each row's influence on it, and the range that it can take."""
+
     value: float
     influence: Floats  # (rows,)
     bounds: tuple[float, float] = (-np.inf, np.inf)
@@ -31,8 +34,8 @@ class Estimate:
     def __sub__(self, other: "Estimate") -> "Estimate":
         return Estimate(self.value - other.value, self.influence - other.influence)
 
-    def among(self, is_used: Mask) -> "Estimate":
-        """Return this estimate over more rows, of which it rests on those that are used."""
+    def expand(self, is_used: Mask) -> "Estimate":
+        """Return this estimate over all the rows of a mask. Unused rows have no influence."""
         influence = np.zeros(len(is_used))
         influence[is_used] = self.influence
         return replace(self, influence=influence)
@@ -48,29 +51,41 @@ class Interval(NamedTuple):
 Metric = Callable[[NDArray, NDArray, NDArray], Estimate]
 
 
+def prefix_sums(values: NDArray) -> NDArray:
+    """Return the sums of the first 0, 1, ..., n rows."""
+    return np.insert(values.cumsum(axis=0), 0, 0, axis=0)
+
+
 def ratio(top: NDArray, bottom: NDArray, bounds: tuple[float, float] = (0, np.inf)) -> Estimate:
     """Return Σ top / Σ bottom."""
     value = top.sum() / bottom.sum()
     return Estimate(float(value), (top - value * bottom) / bottom.sum(), bounds)
 
 
-def share(hits: NDArray, weights: NDArray) -> Estimate:
-    return ratio(hits, weights, (0, 1))
+def proportion(is_hit: NDArray, weights: NDArray) -> Estimate:
+    """Return the weighted share of the rows that are hits."""
+    return ratio(is_hit * weights, weights, (0, 1))
 
 
 def auc(y: NDArray, scores: NDArray, weights: NDArray) -> Estimate:
-    """The influences are DeLong's: from the share of the other class that each row beats."""
-    levels, ranks = np.unique(scores, return_inverse=True)
-    cases, controls = (own / own.sum() for own in (weights * y, weights * (1 - y)))
-    by_level = (np.bincount(ranks, own, len(levels)) for own in (cases, controls))
-    cases_below, controls_below = ((own.cumsum() - own / 2)[ranks] for own in by_level)
+    """Return the area under the ROC curve, with DeLong's influences."""
+    ranks = np.unique(scores, return_inverse=True)[1]
+
+    def sum_below(shares: NDArray) -> NDArray:
+        """For each row, sum the shares of the rows with a lower score, and half of the ties."""
+        by_rank = np.bincount(ranks, shares)
+        return (by_rank.cumsum() - by_rank / 2)[ranks]
+
+    cases = weights * y / np.sum(weights * y)
+    controls = weights * (1 - y) / np.sum(weights * (1 - y))
+    controls_below = sum_below(controls)
     value = float((cases * controls_below).sum())
-    influence = cases * (controls_below - value) + controls * (1 - cases_below - value)
+    influence = cases * (controls_below - value) + controls * (1 - sum_below(cases) - value)
     return Estimate(value, influence, (0, 1))
 
 
 def squared_error(y: NDArray, predictions: NDArray, weights: NDArray) -> Estimate:
-    """For a class, this is the Brier score."""
+    """Return the mean squared error. For a class, this is the Brier score."""
     return ratio(weights * (y - predictions) ** 2, weights)
 
 
@@ -81,78 +96,97 @@ def rmse(y: NDArray, predictions: NDArray, weights: NDArray) -> Estimate:
 
 
 def r2(y: NDArray, predictions: NDArray, weights: NDArray) -> Estimate:
-    spreads = weights * (y - np.average(y, weights=weights)) ** 2
-    if spreads.sum() <= 1e-20 * (weights * y**2).sum():  # there is nothing to explain
+    deviations = weights * (y - np.average(y, weights=weights)) ** 2
+    if deviations.sum() <= 1e-20 * (weights * y**2).sum():  # there is nothing to explain
         return Estimate(0.0, np.zeros(len(y)))
-    unexplained = ratio(weights * (y - predictions) ** 2, spreads)
+    unexplained = ratio(weights * (y - predictions) ** 2, deviations)
     return Estimate(1 - unexplained.value, -unexplained.influence, (-np.inf, 1))
 
 
 def calibration_slope(
     y: NDArray, predictions: NDArray, weights: NDArray, is_risk: bool
 ) -> Estimate:
-    """Regress the outcome on the prediction or, for a risk, its log-odds on the predicted ones."""
+    """Return the slope of y on the prediction or, for a risk, the logistic slope on its logit."""
     scores = logit(predictions.clip(1e-9, 1 - 1e-9)) if is_risk else predictions
-    unit = scores.std() or 1
+    scale = scores.std() or 1
     weights = weights / weights.mean()
-    features = np.column_stack([(scores - scores.mean()) / unit, np.ones(len(y))])
+    features = np.column_stack([(scores - scores.mean()) / scale, np.ones(len(y))])
     coef = np.zeros(2)
+    # Newton's method, by rows: a row's term in the last step is its influence on the coefficients.
     for _ in range(MAX_NEWTON_STEPS):
-        means = expit(features @ coef) if is_risk else features @ coef
-        curvatures = weights * (means * (1 - means) if is_risk else 1)
-        inverse = np.linalg.inv((features.T * curvatures) @ features + 1e-9 * np.eye(2))
-        pulls = (features * (weights * (y - means))[:, None]) @ inverse
-        coef += pulls.sum(axis=0)
-        if abs(pulls.sum(axis=0)).max() <= 1e-10 * (1 + abs(coef).max()):
+        means = features @ coef
+        curvatures = weights
+        if is_risk:
+            means = expit(means)
+            curvatures = weights * (means * (1 - means))
+        hessian = (features.T * curvatures) @ features + 1e-9 * np.eye(2)
+        gradients = features * (weights * (y - means))[:, None]
+        influences = gradients @ np.linalg.inv(hessian)
+        step = influences.sum(axis=0)
+        coef += step
+        if abs(step).max() <= 1e-10 * (1 + abs(coef).max()):
             break
-    return Estimate(float(coef[0] / unit), pulls[:, 0] / unit)
+    return Estimate(float(coef[0] / scale), influences[:, 0] / scale)
 
 
 def concordance(times: NDArray, scores: NDArray, weights: NDArray) -> Estimate:
-    """Harrell's: of the pairs in which one is known to have the event first, those ranked so.
+    """Return Harrell's C: the share of comparable pairs whose earlier event has the higher score.
 
-    A patient with a competing event never has the event, and so outlasts everyone who does.
+    The times are signed. A patient with a competing event never has the event, and so counts as
+    later than everyone who does.
     """
     times = np.where(is_competing(times), -np.inf, times.real)
-    order = 2 * np.unique(abs(times), return_inverse=True)[1] + (times <= 0)
-    ranks = np.unique(scores, return_inverse=True)[1]
+    # At equal times, the censored come after the events.
+    time_ranks = 2 * np.unique(abs(times), return_inverse=True)[1] + (times <= 0)
+    score_ranks = np.unique(scores, return_inverse=True)[1]
     cases = weights * (times > 0)
-    # Each row's pairs, and those ranked rightly: as the first of the two, and then as the second.
-    first = cases * _outlasting(order, ranks, weights)
-    second = weights * _outlasting(order.max() - order, ranks.max() - ranks, cases)
-    both = (
-        share(*(first + second)) if first[1].any() else Estimate(0.5, np.zeros(len(times)), (0, 1))
+    as_earlier = cases * _weigh_later_rows(time_ranks, score_ranks, weights)
+    as_later = weights * _weigh_later_rows(
+        time_ranks.max() - time_ranks, score_ranks.max() - score_ranks, cases
     )
-    return replace(both, influence=2 * both.influence)
+    concordant, comparable = as_earlier + as_later
+    if not as_earlier[1].any():
+        return Estimate(0.5, np.zeros(len(times)), (0, 1))
+    # Each pair was counted at both of its rows, which halves a row's influence.
+    estimate = ratio(concordant, comparable, (0, 1))
+    return replace(estimate, influence=2 * estimate.influence)
 
 
-def _outlasting(order: NDArray, ranks: NDArray, weights: NDArray) -> NDArray:
-    """Return (2, rows): the weight of later rows of a lower rank, ties by half, and of all."""
+def _weigh_later_rows(time_ranks: NDArray, score_ranks: NDArray, weights: NDArray) -> NDArray:
+    """Return (2, rows): the weight of the later rows that score lower, and of all later rows.
 
-    def later(groups: NDArray, weights: NDArray) -> NDArray:
-        keys = groups * (order.max() + 1) + order
-        sorting = np.argsort(keys)
-        sums = np.append(0, weights[sorting].cumsum())
-        keys = keys[sorting]
-        ends = keys.searchsorted((groups[sorting] + 1) * (order.max() + 1))
-        found = np.empty(len(keys))
-        found[sorting] = sums[ends] - sums[keys.searchsorted(keys, "right")]
-        return found
+    Tied scores count by half. This takes O(n log² n), where listing the pairs would take O(n²).
+    """
+    n_times = time_ranks.max() + 1
 
-    lower = later(ranks, weights) / 2
-    for bit in range(int(ranks.max()).bit_length()):  # the highest in which two ranks differ
-        is_high = (ranks >> bit) & 1
-        lower += is_high * later(ranks >> (bit + 1), weights * (1 - is_high))
-    return np.array([lower, later(0 * ranks, weights)])
+    def sum_later(groups: NDArray, weights: NDArray) -> NDArray:
+        """For each row, sum the weights of the later rows of its group."""
+        keys = groups * n_times + time_ranks
+        order = np.argsort(keys)
+        keys = keys[order]
+        sums = prefix_sums(weights[order])
+        starts = keys.searchsorted(keys, "right")
+        ends = keys.searchsorted((groups[order] + 1) * n_times)
+        later = np.empty(len(keys))
+        later[order] = sums[ends] - sums[starts]
+        return later
+
+    lower = sum_later(score_ranks, weights) / 2
+    # A pair of unequal ranks is counted at the highest bit in which they differ.
+    for bit in range(int(score_ranks.max()).bit_length()):
+        is_set = (score_ranks >> bit) & 1
+        lower += is_set * sum_later(score_ranks >> (bit + 1), weights * (1 - is_set))
+    return np.array([lower, sum_later(np.zeros_like(score_ranks), weights)])
 
 
 def mean_auc(y: NDArray, scores: NDArray, weights: NDArray) -> Estimate:
-    """From a score for the second of two classes, or a column for each class against the rest."""
+    """Return the AUC or, for scores of shape (rows, classes), the mean one-versus-rest AUC."""
     if scores.ndim == 1:
         return auc(y, scores, weights)
-    each = [auc(y == k, own, weights) for k, own in enumerate(scores.T)]
-    influence = np.mean([own.influence for own in each], axis=0)
-    return Estimate(float(np.mean([own.value for own in each])), influence, (0, 1))
+    by_class = [auc(y == k, column, weights) for k, column in enumerate(scores.T)]
+    value = np.mean([estimate.value for estimate in by_class])
+    influence = np.mean([estimate.influence for estimate in by_class], axis=0)
+    return Estimate(float(value), influence, (0, 1))
 
 
 # The first of each kind is the one that choices are made by.
@@ -164,36 +198,56 @@ METRICS: dict[str, dict[str, Metric]] = {
 
 
 def intervals(
-    estimates: Sequence[Estimate], persons: NDArray, n_resamples: int = N_RESAMPLES, seed: int = 0
-) -> list[Interval]:
-    """Return 95% intervals by the studentised bootstrap, which allows for skewed influences.
+    estimates: Mapping[Any, Estimate],
+    persons: NDArray,
+    n_resamples: int = N_RESAMPLES,
+    seed: int = 0,
+) -> dict[Any, Interval]:
+    """Return each key's 95% interval by the studentised bootstrap, which allows for skew.
 
     `persons` has a number for each row. Rows with the same one are resampled together.
     """
-    rng = np.random.default_rng(seed)
     persons = np.unique(persons, return_inverse=True)[1]
-    influences = np.array([np.bincount(persons, each.influence) for each in estimates])
-    n_groups = min(influences.shape[1], MAX_GROUPS)
-    groups = rng.permutation(influences.shape[1]) % n_groups
-    sums = np.array([np.bincount(groups, own) for own in influences]).T  # (groups, estimates)
-    ratios = []
-    for done in range(0, n_resamples, N_RESAMPLES):
+    influences = np.array([np.bincount(persons, each.influence) for each in estimates.values()])
+    standard_errors = np.sqrt((influences**2).sum(axis=1))
+    t_values = _bootstrap_t(influences, n_resamples, seed)
+    upper_t, lower_t = np.quantile(t_values, [(1 + LEVEL) / 2, (1 - LEVEL) / 2], axis=0)
+
+    # Where a few persons make up the variance, more extreme ones were probably missed, and
+    # resampling cannot know of them. So neither end is nearer than Student's.
+    student_t = stdtrit(_satterthwaite_freedom(influences), (1 + LEVEL) / 2)
+    below = standard_errors * np.maximum(upper_t, student_t)
+    above = standard_errors * np.maximum(-lower_t, student_t)
+
+    found = {}
+    for i, (key, estimate) in enumerate(estimates.items()):
+        ends = np.clip([estimate.value - below[i], estimate.value + above[i]], *estimate.bounds)
+        found[key] = Interval(estimate.value, *ends.tolist())
+    return found
+
+
+def _bootstrap_t(influences: NDArray, n_resamples: int, seed: int) -> Floats:
+    """Return t statistics, (resamples, estimates), from influences, (estimates, persons)."""
+    rng = np.random.default_rng(seed)
+    n_persons = influences.shape[1]
+    n_groups = min(n_persons, MAX_GROUPS)
+    groups = rng.permutation(n_persons) % n_groups
+    by_group = np.array([np.bincount(groups, row) for row in influences]).T
+    batches = []
+    for done in range(0, n_resamples, N_RESAMPLES):  # in batches, to bound the memory
         size = min(N_RESAMPLES, n_resamples - done)
-        draws = rng.integers(n_groups, size=(size, n_groups)) + n_groups * np.arange(size)[:, None]
+        draws = rng.integers(n_groups, size=(size, n_groups))
+        draws += n_groups * np.arange(size)[:, None]  # so one bincount serves every resample
         counts = np.bincount(draws.ravel(), minlength=draws.size).reshape(draws.shape)
-        errors = counts @ sums
-        squares = counts @ sums**2
-        ratios.append(errors / np.sqrt(np.maximum(squares - errors**2 / n_groups, 1e-300)))
-    above, below = np.quantile(np.vstack(ratios), [(1 + LEVEL) / 2, (1 - LEVEL) / 2], axis=0)
-    # Where a few rows make up the variance, more extreme ones were probably missed, and resampling
-    # cannot know of them. So no end is nearer than Student's, with Satterthwaite's freedom.
-    squares = (influences / np.maximum(abs(influences).max(axis=1, keepdims=True), 1e-300)) ** 2
-    freedom = np.maximum(squares.sum(axis=1) ** 2 / np.maximum((squares**2).sum(axis=1), 1), 2)
-    least = stdtrit(freedom, (1 + LEVEL) / 2)
-    above = np.maximum(above, least)
-    below = np.minimum(below, -least)
-    spreads = np.sqrt((influences**2).sum(axis=1))
-    return [
-        Interval(each.value, *np.clip(each.value - spread * np.array(ends), *each.bounds).tolist())
-        for each, spread, *ends in zip(estimates, spreads, above, below, strict=True)
-    ]
+        errors = counts @ by_group
+        variances = counts @ by_group**2 - errors**2 / n_groups
+        batches.append(errors / np.sqrt(variances.clip(min=1e-300)))
+    return np.vstack(batches)
+
+
+def _satterthwaite_freedom(influences: NDArray) -> Floats:
+    """Return the degrees of freedom of each estimate's variance, and at least 2."""
+    largest = abs(influences).max(axis=1, keepdims=True).clip(min=1e-300)
+    squares = (influences / largest) ** 2  # scaled, so that fourth powers cannot overflow
+    freedom = squares.sum(axis=1) ** 2 / (squares**2).sum(axis=1).clip(min=1)
+    return freedom.clip(min=2)

@@ -10,7 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from .._checks import requires_extra
 from .._estimators import Preferences
-from .._files import Writer, write_folder
+from .._files import write_folder
 from ..evaluation import compare_ranks, evaluate
 from ._console import note, say, shows_progress
 from ._options import check_needs, pick
@@ -18,9 +18,8 @@ from ._results import check_folder
 from ._training import TrainingInputs
 
 FILES = "evaluation.txt scores.csv differences.csv curves.csv timings.csv ranks.txt ranks.csv"
-KINDS = {"survival": "survival", "log": "classification"}
-# Each option's name in Python.
-ARGUMENTS = {
+KIND_OF_LOSS = {"survival": "survival", "log": "classification"}
+PARAMETER_OF_OPTION = {
     "folds": "n_folds",
     "compare": "methods",
     "resamples": "n_resamples",
@@ -32,33 +31,36 @@ def run(args: Namespace) -> None:
     check_needs(args, seeds="choose_rank")
     if not (args.labels or args.choose_rank):
         raise ValueError("Give the outcome with --labels FILE --target COL.")
-    if args.choose_rank and (idle := pick(args, "folds compare resamples")):
-        raise ValueError(f"--{min(idle)} has no use with --choose-rank.")
+    unused = pick(args, "folds compare resamples")
+    if args.choose_rank and unused:
+        raise ValueError(f"--{min(unused)} has no use with --choose-rank.")
     inputs = TrainingInputs(args)
     check_folder(args, FILES.split())
     with requires_extra("report"):
         import_module("matplotlib")  # fail now, not after the fits
+
     cohort = inputs.read_cohort()
     preferences = Preferences(**pick(args, "loss log_target method"), timed=inputs.times)
-    outcomes: dict[str, tuple] = {
-        name: (
-            preferences.labels(name, cohort.targets[name], task),
-            KINDS.get(task.loss, "regression"),
-        )
-        for name, task in preferences.choose_tasks(cohort.targets, {}).items()
-    }
+    outcomes: dict[str, tuple] = {}  # by name: y and its kind
+    for name, task in preferences.choose_tasks(cohort.targets, {}).items():
+        y = preferences.labels(name, cohort.targets[name], task)
+        outcomes[name] = y, KIND_OF_LOSS.get(task.loss, "regression")
+    if not outcomes:  # ranks are compared without labels
+        outcomes[""] = None, None
     given = pick(args, "ranks folds compare resamples seeds seed method guidance max_iter")
-    options = {ARGUMENTS.get(name, name): value for name, value in given.items()}
+    options = {PARAMETER_OF_OPTION.get(name, name): value for name, value in given.items()}
     options |= {"sample_weight": inputs.read_weights(cohort), "n_threads": args.threads}
 
     warnings.simplefilter("ignore", ConvergenceWarning)
-    study: Any = compare_ranks if args.choose_rank else evaluate
-    writers = dict[str, Writer]()
+    run_study: Any = compare_ranks if args.choose_rank else evaluate
+    writers = {}
     summaries = []
-    for number, (name, outcome) in enumerate(outcomes.items() or [("", ())], 1):
-        result = study(cohort.X, *outcome, progress=shows_progress(), **options)
-        subfolder = f"{number}-" + re.sub(r"\W", "_", name)[:60] + "/" if len(outcomes) > 1 else ""
-        writers |= {subfolder + file: write for file, write in result.writers().items()}
+    for number, (name, (y, kind)) in enumerate(outcomes.items(), 1):
+        result = run_study(cohort.X, y, kind, progress=shows_progress(), **options)
+        safe_name = re.sub(r"\W", "_", name)[:60]
+        subfolder = f"{number}-{safe_name}/" if len(outcomes) > 1 else ""
+        for file, write in result.writers().items():
+            writers[subfolder + file] = write
         summaries.append(f"{name}\n{result}\n".lstrip())
     check_folder(args, writers)
     write_folder(args.out, writers)

@@ -1,19 +1,13 @@
 """Validating a model (docs/validation.md), and the paper's evaluation (docs/paper.md)."""
 
-from ._characteristics import tabulate_patients
-from ._performance import THRESHOLDS, Labels, Performance
 from ._protocol import evaluate
 from ._ranks import RankComparison, compare_ranks, factor_match
 from ._raw_codes import boosted_code_model, raw_code_model
 from ._results import Evaluation
-from ._study import deal
-from ._validation import EVERYONE, Drift, MetricRow, Validation, validate
+from ._validation import Validation, validate
 
-# For users. The other names above are for the report and the commands.
+# The documented names. Evaluation, RankComparison and Validation are the types of their results.
 __all__ = [
-    "Evaluation",
-    "RankComparison",
-    "Validation",
     "boosted_code_model",
     "compare_ranks",
     "evaluate",
@@ -21,3 +15,10 @@ __all__ = [
     "raw_code_model",
     "validate",
 ]
+
+# Internal: these are for tagited.report and tagited.cli alone, and may change in any release.
+from ._characteristics import tabulate_patients
+from ._drift import Drift
+from ._performance import THRESHOLDS, Labels, Performance
+from ._study import deal
+from ._validation import EVERYONE, MetricRow

@@ -28,13 +28,14 @@ STYLES = {
 MAX_TICKS = 10
 
 
-def accuracy_by_rank(
+def plot_accuracy(
     points: Sequence[Any], references: Mapping[str, float], metric: str, model: str
 ) -> Figure:
+    """Plot one downstream model's `Point`s by rank, with a level line for each reference."""
     figure = Figure((10, 4), layout="constrained")
     validation, test = figure.subplots(1, 2, sharey=True)
-    _curves(validation, points, "validation", "Validation folds, which choose K")
-    _curves(test, points, "test", "Test part")
+    _draw_curves(validation, points, "validation", "Validation folds, which choose K")
+    _draw_curves(test, points, "test", "Test part")
     for (name, value), dashes in zip(references.items(), ("--", ":", "-."), strict=True):
         test.axhline(value, color="black", linestyle=dashes, linewidth=1, label=name)
     validation.set_ylabel(metric)
@@ -43,42 +44,45 @@ def accuracy_by_rank(
     return figure
 
 
-def time_by_rank(timings: Sequence[Any]) -> Figure:
+def plot_timings(timings: Sequence[Any]) -> Figure:
+    """Plot `Timing`s by rank."""
     figure = Figure((10, 4), layout="constrained")
     titles = {"seconds_per_iteration": "One outer iteration", "seconds": "The whole fit"}
     for axes, (field, title) in zip(figure.subplots(1, 2), titles.items(), strict=True):
-        _curves(axes, timings, field, title)
-        axes.set_ylabel("Seconds")
-        axes.set_ylim(0, 1.08 * max(getattr(timing, field) for timing in timings))
+        _draw_curves(axes, timings, field, title)
+        axes.set(ylabel="Seconds", ylim=(0, 1.08 * axes.dataLim.ymax))
     figure.suptitle("Time on the training part")
     figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", frameon=False)
     return figure
 
 
-def rank_panels(ranks: Sequence[int], columns: Mapping[str, NDArray]) -> Figure:
+def plot_ranks(ranks: Sequence[int], columns: Mapping[str, NDArray]) -> Figure:
+    """Plot a panel for each column, of shape (ranks, 2): a mean and a standard deviation."""
     figure = Figure((3.8 * len(columns), 3.6), layout="constrained")
     panels = figure.subplots(1, len(columns))
     for axes, (title, values) in zip(panels, columns.items(), strict=True):
         axes.errorbar(ranks, *values.T, color="#0072B2", marker="o", capsize=3)
-        _frame(axes, ranks, title)
-    panels[-1].set_ylim(0, 1.05)
+        _style_axes(axes, ranks, title)
+    panels[-1].set_ylim(0, 1.05)  # stability
     return figure
 
 
-def writer(figure: Figure) -> Writer:
+def png_writer(figure: Figure) -> Writer:
     return lambda path: figure.savefig(path, dpi=130)
 
 
-def _curves(axes: Axes, records: Sequence[Any], field: str, title: str) -> None:
+def _draw_curves(axes: Axes, records: Sequence[Any], field: str, title: str) -> None:
+    """Draw one field of the records against their rank, with a line for each method."""
     for method, (color, marker) in STYLES.items():
-        if own := [record for record in records if record.method == method]:
-            ranks = [r.rank for r in own]
-            values = [getattr(r, field) for r in own]
+        ranks = [record.rank for record in records if record.method == method]
+        values = [getattr(record, field) for record in records if record.method == method]
+        if ranks:
             axes.plot(ranks, values, color=color, marker=marker, markersize=5, label=method)
-    _frame(axes, sorted({record.rank for record in records}), title)
+    _style_axes(axes, sorted({record.rank for record in records}), title)
 
 
-def _frame(axes: Axes, ranks: Sequence[int], title: str) -> None:
+def _style_axes(axes: Axes, ranks: Sequence[int], title: str) -> None:
+    """Add the title and the grid, and a tick at each rank if their labels would not overlap."""
     axes.set_title(title, fontsize="medium")
     axes.set_xlabel("K")
     if len(ranks) <= MAX_TICKS and ranks[-1] <= 10 * ranks[0]:

@@ -7,36 +7,42 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, clone
 
-from .._estimators import is_time_to_event, read_times
 from .._metrics import concordance
 from .._survival import censoring_survival, is_competing
 from .._types import Floats
+from ._study import read_outcome
 
 
 @dataclass(eq=False, repr=False)
 class Hazards(BaseEstimator):
-    """Proportional hazards by a Poisson model, with Nelson and Aalen's hazard as the exposure.
+    """Proportional hazards by a Poisson model, with the Nelson–Aalen hazard as the exposure.
 
-    Its `y` is a structured array of events and times, or signed times as in the metrics. After a
-    competing event a patient stays at risk, by the chance of not being censored.
+    `y` is a structured array of events and times, or signed times. As in Fine and Gray's model, a
+    patient stays at risk after a competing event, weighted by the chance of not being censored.
     """
 
     model: Any
 
     def fit(self, X: Any, y: Any, sample_weight: NDArray | None = None) -> Self:
-        times, weights = _times_and_weights(y, sample_weight)
-        levels, places = np.unique(abs(times), return_inverse=True)
+        times = read_outcome(y)
+        weights = np.ones(len(times)) if sample_weight is None else sample_weight
         has_event = times.real > 0
-        chances = censoring_survival(times, weights, levels)
-        lingering = is_competing(times) / chances[places]
-        entering = np.bincount(places, weights * lingering)
-        at_risk = np.bincount(places, weights)[::-1].cumsum()[::-1]
-        at_risk += chances * (entering.cumsum() - entering)
-        steps = np.bincount(places, weights * has_event) / at_risk
-        later = (chances * steps).sum() - (chances * steps).cumsum()
-        exposures = np.maximum(steps.cumsum()[places] + lingering * later[places], 1e-9)
-        rates = has_event / exposures
-        self.model_ = clone(self.model).fit(X, rates, sample_weight=weights * exposures)
+        distinct_times, time_index = np.unique(abs(times), return_inverse=True)
+        uncensored = censoring_survival(times, weights, distinct_times)
+
+        # After a competing event, a patient's weight at time t is competing_ipcw × uncensored[t].
+        competing_ipcw = is_competing(times) / uncensored[time_index]
+        competing = np.bincount(time_index, weights * competing_ipcw)
+        at_risk = np.bincount(time_index, weights)[::-1].cumsum()[::-1]
+        at_risk += uncensored * (competing.cumsum() - competing)
+        hazard = np.bincount(time_index, weights * has_event) / at_risk
+
+        later_hazard = (uncensored * hazard).sum() - (uncensored * hazard).cumsum()
+        exposures = hazard.cumsum()[time_index] + competing_ipcw * later_hazard[time_index]
+        exposures = exposures.clip(min=1e-9)
+        self.model_ = clone(self.model).fit(
+            X, has_event / exposures, sample_weight=weights * exposures
+        )
         return self
 
     def predict(self, X: Any) -> Floats:
@@ -44,10 +50,6 @@ class Hazards(BaseEstimator):
         return self.model_.predict(X)
 
     def score(self, X: Any, y: Any, sample_weight: NDArray | None = None) -> float:
-        times, weights = _times_and_weights(y, sample_weight)
-        return concordance(times, self.predict(X), weights).value
-
-
-def _times_and_weights(y: Any, weights: NDArray | None) -> tuple[NDArray, NDArray]:
-    times = np.asarray(read_times(y, "y") if is_time_to_event(y) else y)
-    return times, np.ones(len(times)) if weights is None else weights
+        """Return Harrell's concordance."""
+        weights = np.ones(len(y)) if sample_weight is None else sample_weight
+        return concordance(read_outcome(y), self.predict(X), weights).value

@@ -1,14 +1,12 @@
 """The representations that the paper compares, and the models that are fitted on them."""
 
 import warnings
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn import config_context
-from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.decomposition import PCA
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.exceptions import ConvergenceWarning
@@ -20,13 +18,7 @@ from sklearn.preprocessing import FunctionTransformer
 from sklearn.svm import LinearSVC
 
 from .._checks import check_choice
-from .._estimators import (
-    Estimator,
-    PoissonCP,
-    TaGiTeDSurvival,
-    choose_estimator,
-    is_skewed,
-)
+from .._estimators import Estimator, PoissonCP, TaGiTeDSurvival, choose_estimator, is_skewed
 from .._kernels import thread_count
 from .._solvers import Task
 from .._survival import event_pairs
@@ -36,78 +28,70 @@ from ._hazards import Hazards
 from ._raw_codes import CommonCodes, Covariates, log_code_totals
 from ._study import Study, StudyKind
 
+Options = dict[str, Any]  # parameters of the tensor models, with `random_state` among them
+
 BASELINES = ("Vec+FS", "Vec+PCA", "Vec+GMM", "CP-APR")
-METHODS = {
-    "classification": (*BASELINES, "TaGiTeD-Log", "TaGiTeD-Hinge"),
-    "regression": (*BASELINES, "TaGiTeD-Quad", "TaGiTeD-Tweedie"),
-    "survival": (*BASELINES, "TaGiTeD-Survival"),
-}
-OWN_HEAD = "own head"
-MODEL_NAMES = {
-    "LR": "logistic regression",
-    "RF": "random forest",
-    "SVM": "linear SVM",
-    "LinearR": "linear regression",
-    "PH": "proportional hazards",
+SUPERVISED = {  # the first of each kind has the estimators' default loss
+    "classification": ("TaGiTeD-Log", "TaGiTeD-Hinge"),
+    "regression": ("TaGiTeD-Quad", "TaGiTeD-Tweedie"),
+    "survival": ("TaGiTeD-Survival",),
 }
 COSTS = (0.001, 0.03, 1.0)  # scikit-learn's C
 HAZARD_PENALTIES = (1.0, 0.1, 0.01)
-# Each tree sees a fifth of the rows, so a leaf stands for 20 patients. Few trees can choose a rank.
-N_TREES = 100
-N_CHOOSING_TREES = 25
-TREE_SHARE = 0.2
-MIN_LEAF = 4
-CHI2_BINS = 5
-# Most codes are zero throughout a cluster, and would get a variance of zero.
-MIXTURE_VARIANCE_FLOOR = 0.01
 
 
-@dataclass(frozen=True)
 class Representation:
-    """A fitted method. Its features are on a log1p scale and standardised; covariates follow."""
+    """One method, fitted on a study. Its features are standardised, and the covariates follow.
 
-    transformer: Any
-    covariates: Covariates
-    means: NDArray
-    scales: NDArray
+    Attributes
+    ----------
+    transformer : one of our estimators, or a scikit-learn pipeline for a Vec method
+    training_features : (patients, features), of the study
+    """
 
-    @classmethod
-    def fit(
-        cls, method: str, rank: int, study: Study, options: Mapping[str, Any]
-    ) -> tuple[Self, NDArray]:
-        """Return the representation, and the features of the rows that it was fitted on."""
-        X = study.X
-        transformer = _transformer(method, rank, study.X, options)
-        if isinstance(transformer, Estimator):
-            fitted(transformer, X, study)
+    def __init__(self, method: str, rank: int, study: Study, options: Options) -> None:
+        if method.startswith("Vec+"):
+            self.transformer = _make_vec_pipeline(method, rank, study.X, options["random_state"])
+            self.transformer.fit(study.X, study.y if study.kind == "regression" else study.classes)
         else:
-            transformer.fit(X, study.y if study.kind == "regression" else study.classes)
-        features = _unscaled(transformer, X)
-        means = features.mean(axis=0)
+            self.transformer = fit_on(make_tensor_model(method, rank, options), study.X, study)
+        self.covariates = Covariates().fit(study.X)
+
+        features = self._extract(study.X)
+        self.means = features.mean(axis=0)
         variances = features.var(axis=0)
         # As in the estimators' heads, a feature that hardly varies is not blown up.
-        scales = np.sqrt(variances + 1e-4 * variances.max() + 1e-9)
-        representation = cls(transformer, Covariates().fit(X), means, scales)
-        return representation, representation.completed(features, X)
+        self.scales = np.sqrt(variances + 1e-4 * variances.max() + 1e-9)
+        self.training_features = self._complete(features, study.X)
 
-    def features(self, X: CountTensor) -> NDArray:
-        return self.completed(_unscaled(self.transformer, X), X)
+    def transform(self, X: CountTensor) -> NDArray:
+        return self._complete(self._extract(X), X)
 
-    def completed(self, features: NDArray, X: CountTensor) -> NDArray:
+    def _extract(self, X: CountTensor) -> NDArray:
+        """Return the method's features as a dense matrix, before scaling."""
+        features = self.transformer.transform(X)
+        if isinstance(self.transformer, Estimator):
+            return np.log1p(features)
+        return features if isinstance(features, np.ndarray) else features.toarray()
+
+    def _complete(self, features: NDArray, X: CountTensor) -> NDArray:
+        """Standardise the features, and append X's covariates."""
         return np.hstack([(features - self.means) / self.scales, self.covariates.transform(X)])
 
 
-def chosen_methods(study: Study, asked: Sequence[str] | None, method: str | None) -> list[str]:
-    """Return those asked for, in their usual order. Tweedie's loss is by default for costs."""
-    for name in asked or ():
-        check_choice(f"For {study.kind}, each method", name, METHODS[study.kind])
-    has_costs = method != "joint" and is_skewed(study.y[study.labelled])
-    usual = [name for name in METHODS[study.kind] if has_costs or name != "TaGiTeD-Tweedie"]
-    return [name for name in METHODS[study.kind] if name in (asked or usual)]
+def choose_methods(study: Study, asked: Sequence[str] | None, options: Options) -> list[str]:
+    """Return the methods asked for, in the paper's order, or else all that suit the outcome."""
+    methods = [*BASELINES, *SUPERVISED[study.kind]]
+    if asked:
+        for name in asked:
+            check_choice(f"For {study.kind}, each method", name, methods)
+        return [name for name in methods if name in asked]
+    suits_tweedie = options.get("method") != "joint" and is_skewed(study.y[study.labelled])
+    return [name for name in methods if suits_tweedie or name != "TaGiTeD-Tweedie"]
 
 
-def tensor_model(method: str, rank: int, options: Mapping[str, Any]) -> Any:
-    """Return one of our estimators. CP-APR takes those of the options that it knows."""
+def make_tensor_model(method: str, rank: int, options: Options) -> Any:
+    """Return one of our estimators. CP-APR takes only the options that it knows."""
     if method == "CP-APR":
         shared = {name: options[name] for name in options.keys() - {"method", "guidance"}}
         return PoissonCP(rank, **shared)
@@ -115,38 +99,29 @@ def tensor_model(method: str, rank: int, options: Mapping[str, Any]) -> Any:
     return choose_estimator({"y": Task(loss)}, n_components=rank, **options)
 
 
-def fitted(model: Any, X: Any, study: Study) -> Any:
-    """Fit one of our estimators, or one of scikit-learn's, to a study's outcome and weights."""
-    y = event_pairs(study.y) if isinstance(model, TaGiTeDSurvival) else study.y
-    if isinstance(model, PoissonCP) or not np.ptp(study.weights):
-        return model.fit(X, y)
-    step = f"{model.steps[-1][0]}__" if isinstance(model, Pipeline) else ""
-    with config_context(enable_metadata_routing=False):  # these models request no metadata
-        return model.fit(X, y, **{f"{step}sample_weight": study.weights})
-
-
-def downstream_models(
-    kind: StudyKind, options: Mapping[str, Any], is_final: bool
-) -> dict[str, list[Any]]:
-    """Return each model in all the settings that cross-validation chooses among."""
+def make_downstream_models(kind: StudyKind, options: Options, n_trees: int) -> dict[str, list]:
+    """Return each model in all the settings that cross-validation chooses among, linear first."""
     if kind == "regression":
         return {"LinearR": [LinearRegression()]}
+    solver = "newton-cholesky"
     if kind == "survival":
-        linear = (PoissonRegressor(alpha=own, solver="newton-cholesky") for own in HAZARD_PENALTIES)
-        return {"PH": list(map(Hazards, linear))}
+        return {
+            "PH": [
+                Hazards(PoissonRegressor(alpha=alpha, solver=solver)) for alpha in HAZARD_PENALTIES
+            ]
+        }
+    # Each tree sees a fifth of the rows, so a leaf stands for 20 patients.
     forest = RandomForestClassifier(
-        N_TREES if is_final else N_CHOOSING_TREES,
-        max_samples=TREE_SHARE,
-        min_samples_leaf=MIN_LEAF,
+        n_trees,
+        max_samples=0.2,
+        min_samples_leaf=4,
         random_state=options["random_state"],
         n_jobs=thread_count(options.get("n_threads")),
     )
     return {
-        "LR": [
-            LogisticRegression(solver="newton-cholesky", **logistic_penalty(cost)) for cost in COSTS
-        ],
+        "LR": [LogisticRegression(solver=solver, **logistic_penalty(cost)) for cost in COSTS],
         "RF": [forest],
-        # Unweighted, an SVM gives a rare class up, and its scores rank nobody.
+        # Without class weights an SVM ignores a rare class, and its scores rank nobody.
         "SVM": [LinearSVC(C=cost, class_weight="balanced", dual=False) for cost in COSTS],
     }
 
@@ -156,64 +131,57 @@ def logistic_penalty(cost: float) -> dict[str, float]:
     return {"alpha": 1 / cost} if "alpha" in LogisticRegression().get_params() else {"C": cost}
 
 
-def scores_of(model: Any, X: Any) -> Floats:
+def fit_on(model: Any, X: Any, study: Study) -> Any:
+    """Fit one of our estimators, or one of scikit-learn's, to a study's outcome and weights."""
+    y = event_pairs(study.y) if isinstance(model, TaGiTeDSurvival) else study.y
+    if isinstance(model, PoissonCP) or np.ptp(study.weights) == 0:
+        return model.fit(X, y)
+    step = f"{model.steps[-1][0]}__" if isinstance(model, Pipeline) else ""
+    with config_context(enable_metadata_routing=False):  # these models request no metadata
+        return model.fit(X, y, **{f"{step}sample_weight": study.weights})
+
+
+def predict_scores(model: Any, X: Any) -> Floats:
     """Return predictions, or scores for the second of two classes, or for each of several."""
     if not hasattr(model, "classes_"):
         return model.predict(X)
-    has_two = len(model.classes_) == 2
-    if hasattr(model, "decision_function") and (has_two or not hasattr(model, "predict_proba")):
+    is_binary = len(model.classes_) == 2
+    if hasattr(model, "decision_function") and (is_binary or not hasattr(model, "predict_proba")):
         return model.decision_function(X)
-    return model.predict_proba(X)[:, 1] if has_two else model.predict_proba(X)
+    probabilities = model.predict_proba(X)
+    return probabilities[:, 1] if is_binary else probabilities
 
 
-def _transformer(method: str, rank: int, X: CountTensor, options: Mapping[str, Any]) -> Any:
-    if not method.startswith("Vec+"):
-        return tensor_model(method, rank, options)
+def _make_vec_pipeline(method: str, rank: int, X: CountTensor, seed: int) -> Pipeline:
+    """Return a baseline on the code totals, with `rank` features or as many as X allows."""
     totals = FunctionTransformer(log_code_totals)
-    seed = options["random_state"]
     n_codes = sum(sum(part.shape[1:]) for part in X.parts)
     if method == "Vec+FS":
         return make_pipeline(totals, SelectKBest(_chi_squared, k=min(rank, n_codes)))
     rank = min(rank, len(X) - 1)
     if method == "Vec+PCA":
         return make_pipeline(totals, PCA(min(rank, n_codes - 1), random_state=seed))
-    return make_pipeline(totals, CommonCodes(), _Memberships(rank, seed))
-
-
-def _unscaled(transformer: Any, X: CountTensor) -> NDArray:
-    features = transformer.transform(X)
-    if isinstance(transformer, Estimator):
-        return np.log1p(features)
-    return features if isinstance(features, np.ndarray) else features.toarray()
+    # Most codes are zero throughout a cluster, so the variances need a floor.
+    mixture = _Memberships(
+        rank, covariance_type="diag", reg_covar=0.01, tol=0.01, random_state=seed
+    )
+    return make_pipeline(totals, CommonCodes(), mixture)
 
 
 def _chi_squared(totals: Any, y: NDArray) -> NDArray:
-    """The test needs classes, so a number is cut at its quantiles."""
+    """Return each code's statistic. The test needs classes, so a number is cut at its quintiles."""
     if y.dtype.kind == "f":
-        edges = np.quantile(y, np.arange(1, CHI2_BINS) / CHI2_BINS)
+        edges = np.quantile(y, [0.2, 0.4, 0.6, 0.8])
         y = edges.searchsorted(y, "left") + edges.searchsorted(y, "right")  # ties get a bin
     return np.nan_to_num(chi2(totals, y)[0])
 
 
-@dataclass(eq=False, repr=False)
-class _Memberships(TransformerMixin, BaseEstimator):
-    """Each patient's probability of each cluster of a Gaussian mixture."""
+class _Memberships(GaussianMixture):
+    """A Gaussian mixture that transforms patients into their probabilities of each cluster."""
 
-    n_clusters: int
-    seed: int
+    transform = GaussianMixture.predict_proba
 
     def fit(self, totals: NDArray, y: Any = None) -> Self:
-        self.mixture_ = GaussianMixture(
-            self.n_clusters,
-            covariance_type="diag",
-            reg_covar=MIXTURE_VARIANCE_FLOOR,
-            tol=0.01,
-            random_state=self.seed,
-        )
         with warnings.catch_warnings():  # a small cohort has fewer distinct patients than clusters
             warnings.filterwarnings("ignore", "Number of distinct clusters", ConvergenceWarning)
-            self.mixture_.fit(totals.astype(np.float32))  # in half the time
-        return self
-
-    def transform(self, totals: NDArray) -> NDArray:
-        return self.mixture_.predict_proba(totals)
+            return super().fit(totals.astype(np.float32))  # in half the time

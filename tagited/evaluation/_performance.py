@@ -1,10 +1,9 @@
 """How well predictions do, for a report and a validation alike. No figure shows a small group."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +21,9 @@ CALIBRATION_BINS = 10
 THRESHOLDS = (0.05, 0.1, 0.2, 0.3, 0.5)
 TOP_SHARES = (0.01, 0.05, 0.1)
 
+# The risks from which patients are flagged. A key is a threshold itself, or a name like "top 5%".
+Cutoffs = dict[str | float, float]
+
 
 @dataclass(frozen=True, eq=False)
 class Labels:
@@ -38,21 +40,22 @@ class Labels:
         """Take the rows that have a label and a weight."""
         values = output.truth(records.outcomes[output.task.name])
         rows = np.arange(len(values))
-        weights = None if output.task.mode else records.weights
         persons = rows if output.task.mode else records.tensor._persons
-        labels = cls(
-            output, rows, values, np.ones(len(rows)) if weights is None else weights, persons
-        )
-        return labels[~np.isnan(values) & (labels.weights > 0)]
+        weights = records.weights
+        if weights is None or output.task.mode:  # only patients have weights
+            weights = np.ones(len(values))
+        return cls(output, rows, values, weights, persons)[~np.isnan(values) & (weights > 0)]
 
     def __getitem__(self, key: NDArray) -> "Labels":
-        arrays = self.rows, self.values, self.weights, self.persons
-        return Labels(self.output, *(array[key] for array in arrays))
+        return Labels(
+            self.output, self.rows[key], self.values[key], self.weights[key], self.persons[key]
+        )
 
     @cached_property
     def at_horizon(self) -> tuple[NDArray, NDArray]:
         """The values and their weights. A time becomes whether the event came by the horizon."""
-        if (horizon := self.output.task.horizon) is None:
+        horizon = self.output.task.horizon
+        if horizon is None:
             return self.values, self.weights
         return events_by(horizon, self.values, self.weights)
 
@@ -65,14 +68,16 @@ class Labels:
 
     @property
     def shortfall(self) -> str:
-        """What is lacking for any figure, if anything is."""
+        """Why these labels are too few to measure anything, or "" if they are enough."""
         unit = "codes" if self.output.task.mode else "patients"
         sizes = self.groups.sum(axis=0)
         if self.output.is_risk and sizes.min() < SMALLEST_GROUP:
             return f"it needs {SMALLEST_GROUP} {unit} with the outcome and as many without"
         if sizes.sum() < 2 * SMALLEST_GROUP:
             return f"it needs {2 * SMALLEST_GROUP} {unit} with a known value"
-        return "" if np.ptp(self.at_horizon[0]) else f"the values of the {unit} are all the same"
+        if np.ptp(self.at_horizon[0]) == 0:
+            return f"the values of the {unit} are all the same"
+        return ""
 
 
 class Comparison(NamedTuple):
@@ -81,7 +86,7 @@ class Comparison(NamedTuple):
     other: str
     metric: str
     theirs: Interval
-    gain: Interval  # the model's value less theirs, with a paired interval
+    gain: Interval  # the model's value minus theirs, with a paired interval
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,22 +121,25 @@ class Performance:
         seed: int = 0,
         others: Mapping[str, NDArray] | None = None,
     ) -> Self:
-        """The predictions and the other scores have a value for each row of the tensor."""
+        """Measure predictions. They and the other scores have a value for each tensor row."""
         predictions = predictions[labels.rows]
-        cuts = _choose_cuts(labels, predictions, thresholds)
-        estimates = _estimate(labels, predictions, cuts)
-        paired = {
-            (name, metric): pair
-            for name, scores in (others or {}).items()
-            for metric, pair in _compare(labels, predictions, scores[labels.rows])
-        }
-        everything = [*estimates.values(), *chain(*paired.values())]
-        found = iter(metrics.intervals(everything, labels.persons, seed=seed))
+        cutoffs = _choose_cutoffs(labels, predictions, thresholds)
+        estimates = _estimate_metrics(labels, predictions, cutoffs)
+
+        # All are resampled in one call, by keys of (other, metric, "theirs" or "gain").
+        compared = []
+        paired: dict[Any, Estimate] = {}
+        for other, scores in (others or {}).items():
+            for metric, theirs, gain in _compare(labels, predictions, scores[labels.rows]):
+                compared.append((other, metric))
+                paired[other, metric, "theirs"] = theirs
+                paired[other, metric, "gain"] = gain
+        found = metrics.intervals(estimates | paired, labels.persons, seed=seed)
         return cls(
-            {name: next(found) for name in estimates},
-            [Comparison(*key, next(found), next(found)) for key in paired],
-            [cut for cut in cuts if not isinstance(cut, str)],
-            *_bin_curves(labels, predictions, cuts.values()),
+            {name: found[name] for name in estimates},
+            [Comparison(*key, found[*key, "theirs"], found[*key, "gain"]) for key in compared],
+            [name for name in cutoffs if not isinstance(name, str)],
+            *_bin_curves(labels, predictions, cutoffs),
         )
 
     @property
@@ -155,135 +163,153 @@ class Performance:
         return self.interval[0] > (0 if self.metric == "R2" else 0.5)
 
 
-def _choose_cuts(
-    labels: Labels, predictions: NDArray, thresholds: Sequence[float]
-) -> dict[str | float, float]:
-    """Return the risks at which to count: the thresholds, and those that mark the top shares.
+def _choose_cutoffs(labels: Labels, predictions: NDArray, thresholds: Sequence[float]) -> Cutoffs:
+    """Return the thresholds, and the risks that mark the top shares.
 
-    One is left out if 1 to 10 of a class lie between it and another, or beyond it.
+    One is left out if 1 to 10 of a class lie above it, below it, or between it and an earlier one.
     """
-    if not (thresholds and labels.output.is_risk):
+    if len(thresholds) == 0 or not labels.output.is_risk:
         return {}
-    cuts: dict[str | float, float] = {threshold: threshold for threshold in sorted(thresholds)}
+    candidates: Cutoffs = {threshold: threshold for threshold in sorted(thresholds)}
     tops = -np.quantile(-predictions, TOP_SHARES, weights=labels.weights, method="inverted_cdf")
-    for share, cut in zip(TOP_SHARES, tops, strict=True):
-        if np.average(predictions >= cut, weights=labels.weights) < 2 * share:  # but for ties
-            cuts[f"top {share:.0%}"] = cut
-    shown = {}
-    sizes = [0 * labels.groups[0], labels.groups.sum(axis=0)]
-    for name, cut in cuts.items():
-        above = labels.groups[predictions >= cut].sum(axis=0)
-        if above.any() and not is_small(abs(above - sizes)).any():
-            shown[name] = cut
-            sizes.append(above)
-    return shown
+    for share, risk in zip(TOP_SHARES, tops, strict=True):
+        # With many ties, far more than the share would be flagged.
+        if np.average(predictions >= risk, weights=labels.weights) < 2 * share:
+            candidates[f"top {share:.0%}"] = risk
+
+    cutoffs = {}
+    shown_counts = [[0, 0], labels.groups.sum(axis=0)]  # by class: nobody, and everybody
+    for name, risk in candidates.items():
+        counts = labels.groups[predictions >= risk].sum(axis=0)
+        if counts.any() and not is_small(abs(counts - shown_counts)).any():
+            cutoffs[name] = risk
+            shown_counts.append(counts)
+    return cutoffs
 
 
-def _discriminate(labels: Labels, scores: NDArray) -> dict[str, Estimate]:
-    """Return the metrics by which scores are compared."""
+def _estimate_discrimination(labels: Labels, scores: NDArray) -> dict[str, Estimate]:
+    """Return R² for a number, and otherwise the AUC, after the concordance for a time to event."""
     y, weights = labels.at_horizon
     if not labels.output.is_risk:
         return {"R2": metrics.r2(y, scores, weights)}
-    found = {}
+    estimates = {}
     if labels.output.task.baseline:
-        found["concordance"] = metrics.concordance(labels.values, scores, labels.weights)
-    return found | {"AUC": metrics.auc(y, scores, weights)}
+        estimates["concordance"] = metrics.concordance(labels.values, scores, labels.weights)
+    estimates["AUC"] = metrics.auc(y, scores, weights)
+    return estimates
 
 
 def _compare(
-    labels: Labels, ours: NDArray, theirs: NDArray
-) -> Iterator[tuple[str, list[Estimate]]]:
-    """Yield each metric of another score, and the model's gain. A row that lacks it has no say."""
-    has_both = ~np.isnan(theirs)
-    labels = labels[has_both]
+    labels: Labels, predictions: NDArray, other_scores: NDArray
+) -> list[tuple[str, Estimate, Estimate]]:
+    """Return (metric, the other score's estimate, the model's gain), on rows with that score."""
+    is_known = ~np.isnan(other_scores)
+    labels = labels[is_known]
     if labels.shortfall:
-        return
-    by_score = []
-    for scores in (theirs[has_both], ours[has_both]):
-        by_score.append(_discriminate(labels, scores))
-        if not labels.output.is_risk:  # a score in other units can still rank
+        return []
+
+    def estimate(scores: NDArray) -> dict[str, Estimate]:
+        estimates = _estimate_discrimination(labels, scores)
+        if not labels.output.is_risk:  # a score in other units has no useful R², but can rank
             ranks = np.unique(labels.values, return_inverse=True)[1] + 1
-            by_score[-1]["concordance"] = metrics.concordance(ranks, -scores, labels.weights)
-    for metric, estimate in by_score[0].items():
-        pair = estimate, by_score[1][metric] - estimate
-        yield metric, [each.among(has_both) for each in pair]
+            estimates["concordance"] = metrics.concordance(ranks, -scores, labels.weights)
+        return {name: estimates[name].expand(is_known) for name in estimates}
+
+    ours = estimate(predictions[is_known])
+    theirs = estimate(other_scores[is_known])
+    return [(name, theirs[name], ours[name] - theirs[name]) for name in theirs]
 
 
-def _estimate(
-    labels: Labels, predictions: NDArray, cuts: Mapping[str | float, float]
+def _estimate_metrics(
+    labels: Labels, predictions: NDArray, cutoffs: Cutoffs
 ) -> dict[str, Estimate]:
+    """Return every metric that suits the output, by name."""
     y, weights = labels.at_horizon
     output = labels.output
-    found = _discriminate(labels, predictions)
+    estimates = _estimate_discrimination(labels, predictions)
     if output.is_risk:
-        found["Brier score"] = metrics.squared_error(y, predictions, weights)
+        estimates["Brier score"] = metrics.squared_error(y, predictions, weights)
     else:
-        found["RMSE"] = metrics.rmse(y, predictions, weights)
+        estimates["RMSE"] = metrics.rmse(y, predictions, weights)
     if min(predictions.min(), y.min()) >= 0 and predictions.any() and not output.task.is_logged:
-        found["observed/expected"] = metrics.ratio(weights * y, weights * predictions)
+        estimates["observed/expected"] = metrics.ratio(weights * y, weights * predictions)
     if np.ptp(predictions) > 1e-9 * abs(predictions).max():
-        found["calibration slope"] = metrics.calibration_slope(
+        estimates["calibration slope"] = metrics.calibration_slope(
             y, predictions, weights, output.is_risk
         )
-    for name, cut in cuts.items():
-        flagged = weights * (predictions >= cut)
+
+    for name, risk in cutoffs.items():
+        is_flagged = predictions >= risk
+        flagged = weights * is_flagged
         cleared = weights - flagged
-        ppv = metrics.share(flagged * y, flagged)
+        ppv = metrics.proportion(y, flagged)
         if isinstance(name, str):
-            found[f"PPV in the {name}"] = ppv
+            estimates[f"PPV in the {name}"] = ppv
             continue
-        found[f"sensitivity at {cut:g}"] = metrics.share(flagged * y, weights * y)
-        found[f"specificity at {cut:g}"] = metrics.share(cleared * (1 - y), weights * (1 - y))
-        found[f"PPV at {cut:g}"] = ppv
+        estimates[f"sensitivity at {risk:g}"] = metrics.proportion(is_flagged, weights * y)
+        estimates[f"specificity at {risk:g}"] = metrics.proportion(~is_flagged, weights * (1 - y))
+        estimates[f"PPV at {risk:g}"] = ppv
         if cleared.any():
-            found[f"NPV at {cut:g}"] = metrics.share(cleared * (1 - y), cleared)
-        benefits = flagged * (y - cut) / (1 - cut)
-        found[f"net benefit at {cut:g}"] = metrics.ratio(benefits, weights, (-np.inf, 1))
-    return found
+            estimates[f"NPV at {risk:g}"] = metrics.proportion(1 - y, cleared)
+        benefits = flagged * (y - risk) / (1 - risk)
+        estimates[f"net benefit at {risk:g}"] = metrics.ratio(benefits, weights, (-np.inf, 1))
+    return estimates
 
 
-def _bin_curves(labels: Labels, predictions: NDArray, cuts: Iterable[float]) -> list[Floats]:
-    """Return the calibration curve and, for a risk, the ROC and decision curves."""
+def _bin_curves(labels: Labels, predictions: NDArray, cutoffs: Cutoffs) -> list[Floats]:
+    """Return the calibration curve and, for a risk, the ROC and decision curves.
+
+    The rows are sorted from the highest prediction down. A bin's edge is a number of rows.
+    """
     y, weights = labels.at_horizon
     order = np.argsort(-predictions, kind="stable")
     order = order[weights[order] > 0]
-    y, weights, predictions, groups = (
-        array[order] for array in (y, weights, predictions, labels.groups)
-    )
-    tallies = np.pad(groups.cumsum(axis=0), ((1, 0), (0, 0)))
+    y = y[order]
+    weights = weights[order]
+    predictions = predictions[order]
+    groups = labels.groups[order]
+
+    counts = metrics.prefix_sums(groups)
     edges: Integers = np.flatnonzero(np.r_[True, np.diff(predictions) != 0, True])
-    for cut in cuts:  # an edge near one would give a small group by subtraction
-        gaps = abs(tallies[edges] - tallies[(predictions >= cut).sum()])
-        edges = edges[~is_small(gaps).any(axis=1)]
+    for risk in cutoffs.values():  # an edge near a cutoff would give a small group by subtraction
+        between = abs(counts[edges] - counts[(predictions >= risk).sum()])
+        edges = edges[~is_small(between).any(axis=1)]
     if labels.output.is_risk:
-        edges = bin_edges(edges, tallies, ROC_BINS)
-    # The wide bins are unions of the fine ones, or their overlaps could be small.
-    starts = bin_edges(edges, tallies, CALIBRATION_BINS)[:-1]
+        edges = bin_edges(edges, counts, ROC_BINS)
+
+    # The calibration bins are unions of the ROC's, or their overlaps could be small.
+    starts = bin_edges(edges, counts, CALIBRATION_BINS)[:-1]
     sums = np.add.reduceat(np.column_stack([predictions * weights, y * weights, weights]), starts)
     calibration = sums[:, :2] / sums[:, 2:]
     if not labels.output.is_risk:
         return [calibration]
-    masses = np.pad((groups * weights[:, None]).cumsum(axis=0), ((1, 0), (0, 0)))
+
+    # (edges, 2): the weight of the false and of the true positives.
+    positives = metrics.prefix_sums(groups * weights[:, None])[edges]
     inner = edges[1:-1]
-    risks = np.minimum((predictions[inner - 1] + predictions[inner]) / 2, 0.999)
-    worth = np.column_stack([-risks / (1 - risks), np.ones(len(risks))]) / weights.sum()
-    benefits = [(worth * treated).sum(axis=1) for treated in (masses[inner], masses[-1])]
-    return [calibration, masses[edges] / masses[-1], np.column_stack([risks, *benefits])]
+    thresholds = np.minimum((predictions[inner - 1] + predictions[inner]) / 2, 0.999)
+    odds = thresholds / (1 - thresholds)
+    false, true = positives.T / weights.sum()
+    net_benefit = true[1:-1] - odds * false[1:-1]
+    treating_all = true[-1] - odds * false[-1]
+    decision = np.column_stack([thresholds, net_benefit, treating_all])
+    return [calibration, positives / positives[-1], decision]
 
 
-def bin_edges(candidates: Integers, tallies: NDArray, n_bins: int) -> Integers:
+def bin_edges(candidates: Integers, counts: NDArray, n_bins: int) -> Integers:
     """Choose edges for about `n_bins` equal bins, none with 1 to 10 members of any group.
 
-    `tallies[i]` counts each group's members among the first i rows. The candidates run from 0 to
-    the number of rows, and both of these are chosen.
+    `counts[i]` has each group's members among the first i rows. The candidates run from 0 to the
+    number of rows, and both of these are chosen.
     """
     edges = [0]
     end = candidates[-1]
-    candidates = candidates[~is_small(tallies[end] - tallies[candidates]).any(axis=1)]
+    width = max(end // n_bins, 1)
+    candidates = candidates[~is_small(counts[end] - counts[candidates]).any(axis=1)]
+    # A last bin of less than half the width joins the one before it.
+    candidates = candidates[end - candidates >= end // (2 * n_bins)]
     while edges[-1] < end:
-        later = candidates[candidates >= min(edges[-1] + max(end // n_bins, 1), end)]
-        fits = ~is_small(tallies[later] - tallies[edges[-1]]).any(axis=1)
-        # A last bin of less than half the size joins the one before it.
-        fits &= end - later >= end // (2 * n_bins)
-        edges.append(later[fits][0] if fits.any() else end)
+        later = candidates[candidates >= edges[-1] + width]
+        later = later[~is_small(counts[later] - counts[edges[-1]]).any(axis=1)]
+        edges.append(later[0] if len(later) else end)
     return np.array(edges)

@@ -1,9 +1,10 @@
 """The paper's protocol: choose on the validation part, fit on the training part, score the test."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,35 +13,27 @@ from sklearn import config_context
 from .._checks import check_whole
 from .._estimators import Estimator, Supervised
 from .._kernels import one_blas_thread
-from .._metrics import N_RESAMPLES, Estimate, intervals
+from .._metrics import METRICS, N_RESAMPLES, intervals
 from .._progress import Progress
-from .._tensor import CountTensor
 from ._methods import (
-    METHODS,
-    OWN_HEAD,
+    SUPERVISED,
+    Options,
     Representation,
-    chosen_methods,
-    downstream_models,
-    fitted,
-    scores_of,
-    tensor_model,
+    choose_methods,
+    fit_on,
+    make_downstream_models,
+    make_tensor_model,
+    predict_scores,
 )
 from ._raw_codes import boosted_code_model, raw_code_model
 from ._results import RAW_CODES, Difference, Evaluation, Point, Score, Timing
-from ._study import Study, StudyKind, checked_ranks
-
-RANKS = (10, 25, 50)
-N_FOLDS = 3
-LINEAR_MODELS = {"classification": "LR", "regression": "LinearR", "survival": "PH"}
+from ._study import Study, StudyKind, check_ranks
 
 Key = tuple[str, str]  # a method and a downstream model
 
-
-class _Run(NamedTuple):
-    """One fitted representation's scores for some held-out rows, by model and setting."""
-
-    scores: dict[str, list[NDArray]]
-    timing: Timing | None
+OWN_HEAD = "own head"
+N_TREES = 100
+N_TREES_IN_FOLDS = 25  # enough to choose a rank
 
 
 @one_blas_thread  # on these small matrices more are slower, and change the baselines' rounding
@@ -51,8 +44,8 @@ def evaluate(
     kind: StudyKind | None = None,
     *,
     sample_weight: Any = None,
-    ranks: Sequence[int] = RANKS,
-    n_folds: int = N_FOLDS,
+    ranks: Sequence[int] = (10, 25, 50),
+    n_folds: int = 3,
     methods: Sequence[str] | None = None,
     n_resamples: int = N_RESAMPLES,
     seed: int = 0,
@@ -87,111 +80,117 @@ def evaluate(
         Parameters of the tensor models, such as `method="joint"` or `n_threads`.
     """
     study = Study.of(X, y, kind, sample_weight)
-    ranks = checked_ranks(ranks)
-    methods = chosen_methods(study, methods, options.get("method"))
+    ranks = check_ranks(ranks)
+    methods = choose_methods(study, methods, options)
     check_whole("n_resamples", n_resamples, 1, 10**6)
-    options = {"random_state": seed} | options
-    tensor_model(METHODS[study.kind][-1], ranks[0], options)._settings()
+    options.setdefault("random_state", seed)
+    # Refuse bad options now, and not after the baselines have run.
+    make_tensor_model(SUPERVISED[study.kind][-1], ranks[0], options)._settings()
     split = study.split(seed)
-    folds = [
-        (study[fit], study[held]) for fit, held in study.folds(split.validation, n_folds, seed)
-    ]
+    folds = study.make_folds(split.validation, n_folds, seed)
     training = study[split.training]
     test = study[split.test]
 
     points = []
     timings = []
-    tested = {}
+    # These two are at the rank that validates best, and the smallest of several that tie.
+    best: dict[Key, Point] = {}
+    predictions = {}
     with Progress("evaluating", len(methods) * len(ranks) * (n_folds + 1) + 3, progress) as bar:
-
-        def run(method: str, rank: int, fit: Study, held: Study) -> _Run:
-            bar.advance(note=f"{method}, K = {rank}")
-            return _run(method, rank, fit, held.X, options, is_final=held is test)
-
         for method, rank in product(methods, ranks):
-            trials = [run(method, rank, *fold) for fold in folds]
-            final = run(method, rank, training, test)
-            timings += [final.timing] if final.timing else []
-            for model, settings in final.scores.items():
-                by_fold = zip(folds, trials, strict=True)
-                validated = np.mean(
-                    [[*map(held.accuracy, trial.scores[model])] for (_, held), trial in by_fold], 0
+            note = f"{method}, K = {rank}"
+            accuracies = defaultdict(list)  # by model, of shape (folds, settings)
+            for fit, held_out in folds:
+                bar.advance(note=note)
+                by_model, _ = _fit_and_predict(
+                    method, rank, fit, held_out, options, N_TREES_IN_FOLDS
                 )
-                tested[method, model, rank] = scores = settings[validated.argmax()]
-                accuracies = float(validated.max()), test.accuracy(scores)
-                points.append(Point(method, model, rank, *accuracies))
+                for model, by_setting in by_model.items():
+                    accuracies[model].append([held_out.score(scores) for scores in by_setting])
 
-        chosen = _chosen_ranks(points)
-        predictions = {key: tested[(*key, rank)] for key, rank in chosen.items()}
+            bar.advance(note=note)
+            by_model, timing = _fit_and_predict(method, rank, training, test, options, N_TREES)
+            if timing:
+                timings.append(timing)
+            for model, by_setting in by_model.items():
+                validated = np.mean(accuracies[model], axis=0)
+                scores = by_setting[validated.argmax()]
+                point = Point(method, model, rank, float(validated.max()), test.score(scores))
+                points.append(point)
+                key = method, model
+                if key not in best or point.validation > best[key].validation:
+                    best[key] = point
+                    predictions[key] = scores
+
         no_codes = "volume and covariates" if study.X.covariates else "volume alone"
         references = {
             "linear": raw_code_model(study.kind),
             "boosting": boosted_code_model(study.kind, seed),
             no_codes: raw_code_model(study.kind).set_params(with_codes=False),
         }
-        for name, model in references.items():
+        for name, reference in references.items():
             bar.advance(note=f"{RAW_CODES}, {name}")
-            predictions[RAW_CODES, name] = scores_of(fitted(model, training.X, training), test.X)
+            fit_on(reference, training.X, training)
+            predictions[RAW_CODES, name] = predict_scores(reference, test.X)
 
-    estimates = {
-        (key, name): metric(test.y, scores, test.weights)
-        for key, scores in predictions.items()
-        for name, metric in study.metrics.items()
-    }
-    gains = _gains(estimates, next(iter(study.metrics)), LINEAR_MODELS[study.kind])
-    found = iter(
-        intervals([*estimates.values(), *gains.values()], test.X._persons, n_resamples, seed)
-    )
-    results = [Score(*key, chosen.get(key), metric, *next(found)) for key, metric in estimates]
-    differences = [Difference(*ours, *rival, metric, *next(found)) for ours, rival, metric in gains]
+    results, differences = _score_test_part(test, predictions, best, n_resamples, seed)
     return Evaluation(study.kind, split, n_folds, results, differences, points, timings)
 
 
-def _run(
-    method: str,
-    rank: int,
-    fit: Study,
-    held: CountTensor,
-    options: Mapping[str, Any],
-    is_final: bool,
-) -> _Run:
-    """Fit the representation once, and every downstream model on it."""
+def _fit_and_predict(
+    method: str, rank: int, fit: Study, held_out: Study, options: Options, n_trees: int
+) -> tuple[dict[str, list[NDArray]], Timing | None]:
+    """Fit the representation once, and every downstream model on it.
+
+    Return the held-out scores by model and setting, and the timing if this is a tensor method.
+    """
     start = time.perf_counter()
-    representation, features = Representation.fit(method, rank, fit, options)
+    representation = Representation(method, rank, fit, options)
     seconds = time.perf_counter() - start
+
+    features = representation.transform(held_out.X)
+    scores = defaultdict(list)
+    for name, models in make_downstream_models(fit.kind, options, n_trees).items():
+        for model in models:
+            fit_on(model, representation.training_features, fit)
+            scores[name].append(predict_scores(model, features))
+
     transformer = representation.transformer
-    held_features = representation.features(held)
-    scores = {
-        name: [scores_of(fitted(model, features, fit), held_features) for model in settings]
-        for name, settings in downstream_models(fit.kind, options, is_final).items()
-    }
     if isinstance(transformer, Supervised):
-        scores[OWN_HEAD] = [scores_of(transformer, held)]
+        scores[OWN_HEAD] = [predict_scores(transformer, held_out.X)]
     if not isinstance(transformer, Estimator):
-        return _Run(scores, None)
-    durations = np.diff([0, *(iteration.seconds for iteration in transformer.history_)])
+        return scores, None
+    durations = np.diff([iteration.seconds for iteration in transformer.history_], prepend=0)
     per_iteration = float(np.median(durations[-transformer.n_iter_ :]))
-    return _Run(scores, Timing(method, rank, per_iteration, seconds))
+    return scores, Timing(method, rank, per_iteration, seconds)
 
 
-def _chosen_ranks(points: Sequence[Point]) -> dict[Key, int]:
-    """Return the rank that validates best, and the smallest of several that tie."""
-    best: dict[Key, Point] = {}
-    for point in points:
-        key = point.method, point.model
-        if key not in best or point.validation > best[key].validation:
-            best[key] = point
-    return {key: point.rank for key, point in best.items()}
+def _score_test_part(
+    test: Study,
+    predictions: dict[Key, NDArray],
+    best: dict[Key, Point],
+    n_resamples: int,
+    seed: int,
+) -> tuple[list[Score], list[Difference]]:
+    """Return each (method, model)'s metrics, and TaGiTeD's gains over CP-APR and the raw codes."""
+    estimates = {
+        (key, name): metric(test.y, scores, test.weights)
+        for key, scores in predictions.items()
+        for name, metric in METRICS[test.kind].items()
+    }
 
-
-def _gains(
-    estimates: Mapping[tuple[Key, str], Estimate], metric: str, linear: str
-) -> dict[tuple[Key, Key, str], Estimate]:
-    """Set each TaGiTeD result against CP-APR with a like model, and against the raw codes."""
-    values = {key: own for (key, name), own in estimates.items() if name == metric}
+    # CP-APR is compared under the same model. It has no head, so there the linear model stands in.
+    _, linear_model = next(iter(predictions))
     gains = {}
-    for ours in (key for key in values if key[0].startswith("TaGiTeD")):
-        like = "CP-APR", linear if ours[1] == OWN_HEAD else ours[1]
-        for rival in (key for key in values if key == like or key[0] == RAW_CODES):
-            gains[ours, rival, metric] = values[ours] - values[rival]
-    return gains
+    for ours, rival in product(predictions, predictions):
+        method, model = ours
+        unsupervised = "CP-APR", linear_model if model == OWN_HEAD else model
+        if method.startswith("TaGiTeD") and (rival == unsupervised or rival[0] == RAW_CODES):
+            gains[ours + rival] = estimates[ours, test.metric] - estimates[rival, test.metric]
+
+    found = intervals(estimates | gains, test.X._persons, n_resamples, seed)
+    results = []
+    for key, name in estimates:
+        rank = best[key].rank if key in best else None
+        results.append(Score(*key, rank, name, *found[key, name]))
+    return results, [Difference(*pair, test.metric, *found[pair]) for pair in gains]

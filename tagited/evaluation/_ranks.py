@@ -11,18 +11,14 @@ from scipy.optimize import linear_sum_assignment
 from sklearn import config_context
 
 from .._checks import check_number, check_whole
+from .._display import text_table
 from .._files import Writer, csv_writer, text_writer, write_folder
 from .._model import Scoring, cosines_by_mode, held_back_likelihood
 from .._progress import Progress
 from .._tensor import as_tensor
 from .._types import FilePath
-from ._methods import BASELINES, METHODS, fitted, scores_of, tensor_model
-from ._results import aligned
-from ._study import MIN_PATIENTS, Study, StudyKind, checked_ranks, deal, split_rows
-
-RANKS = (5, 10, 15, 25, 50)
-N_SEEDS = 3
-KEPT_AND_LEFT = (2, 1)  # a fit has no randomness of its own, so each seed draws other patients
+from ._methods import SUPERVISED, fit_on, make_tensor_model, predict_scores
+from ._study import MIN_PATIENTS, Study, StudyKind, check_ranks, deal
 
 
 class RankSummary(NamedTuple):
@@ -53,34 +49,30 @@ class RankComparison:
         """Return, by name, the function that writes each file."""
         from . import _figures
 
-        figure = _figures.rank_panels([row.rank for row in self.rows], self._columns())
+        figure = _figures.plot_ranks([row.rank for row in self.rows], self._columns())
         return {
             "ranks.txt": text_writer(self),
             "ranks.csv": csv_writer([RankSummary._fields, *self.rows]),
-            "ranks.png": _figures.writer(figure),
+            "ranks.png": _figures.png_writer(figure),
         }
 
     def __str__(self) -> str:
         columns = self._columns()
-        body = [
-            [str(row.rank), *("{:.3f} ± {:.3f}".format(*own[i]) for own in columns.values())]
-            for i, row in enumerate(self.rows)
-        ]
+        table = [["K", *columns]]
+        for i, row in enumerate(self.rows):
+            cells = ["{:.3f} ± {:.3f}".format(*column[i]) for column in columns.values()]
+            table.append([str(row.rank), *cells])
         note = f"Mean ± standard deviation over {self.n_seeds} seeds. Higher is better throughout."
-        return f"{aligned([['K', *columns], *body])}\n{note}"
+        return f"{text_table(table)}\n{note}"
 
     def _columns(self) -> dict[str, NDArray]:
-        """Return a mean and a standard deviation per rank, by title."""
-        titles = {
-            "log_likelihood": "Held-out log-likelihood per event",
-            "accuracy": f"Held-out {self.metric}",
-            "stability": "Stability across samples",
-        }
-        return {
-            title: np.array([[getattr(r, name), getattr(r, f"{name}_sd")] for r in self.rows])
-            for name, title in titles.items()
-            if self.metric or name != "accuracy"
-        }
+        """Return, by title, an array of shape (ranks, 2): the means and standard deviations."""
+        likelihood, accuracy, stability = np.hsplit(np.array(self.rows, float)[:, 1:], 3)
+        columns = {"Held-out log-likelihood per event": likelihood}
+        if self.metric:
+            columns[f"Held-out {self.metric}"] = accuracy
+        columns["Stability across samples"] = stability
+        return columns
 
 
 @config_context(transform_output="default")
@@ -90,8 +82,8 @@ def compare_ranks(
     kind: StudyKind | None = None,
     *,
     sample_weight: Any = None,
-    ranks: Sequence[int] = RANKS,
-    n_seeds: int = N_SEEDS,
+    ranks: Sequence[int] = (5, 10, 15, 25, 50),
+    n_seeds: int = 3,
     seed: int = 0,
     progress: bool = False,
     **options: Any,
@@ -101,19 +93,21 @@ def compare_ranks(
     Models are fitted on two thirds of the validation part of `evaluate`'s split, and scored on its
     training part, so its test part stays unseen. The parameters are those of `evaluate`.
     """
-    ranks = checked_ranks(ranks)
+    ranks = check_ranks(ranks)
     check_whole("n_seeds", n_seeds, 2, 1000)
-    study = None if y is None else Study.of(X, y, kind, sample_weight)
-    if study is None:
+    if y is None:
         X = as_tensor(X)
-        method = "CP-APR"
         check_number("The number of patients", len(X), MIN_PATIENTS)
-        fit, held, _ = split_rows(np.arange(len(X)), X._persons, [], seed)
+        # PoissonCP ignores this constant outcome, and the split is not stratified by it.
+        study = Study(X, np.zeros(len(X)), np.ones(len(X)), "regression", np.arange(len(X)))
+        method = "CP-APR"
+        metric = None
     else:
-        X = study.X
-        method = METHODS[study.kind][len(BASELINES)]
-        fit, held, _ = study.split(seed)
-    X_held = X[held]
+        study = Study.of(X, y, kind, sample_weight)
+        method = SUPERVISED[study.kind][0]
+        metric = study.metric
+    split = study.split(seed)
+    held_out = study[split.training]
 
     rows = []
     with Progress("comparing ranks", len(ranks) * n_seeds, progress) as bar:
@@ -121,19 +115,24 @@ def compare_ranks(
             likelihoods = []
             accuracies = []
             factors = []
-            for own_seed in range(seed, seed + n_seeds):
+            for sample_seed in range(seed, seed + n_seeds):
                 bar.advance(note=f"K = {rank}")
-                model = tensor_model(method, rank, options | {"random_state": own_seed})
-                drawn = fit[deal(X._persons[fit], [], KEPT_AND_LEFT, own_seed) == 0]
-                model = fitted(model, X[drawn], study[drawn]) if study else model.fit(X[drawn])
-                likelihoods.append(held_back_likelihood(Scoring(model.model_, X_held)))
+                # A fit is deterministic, so each seed draws another two thirds of the patients.
+                parts = deal(study.X._persons[split.validation], [], (2, 1), sample_seed)
+                sample = study[split.validation[parts == 0]]
+                model = make_tensor_model(method, rank, options | {"random_state": sample_seed})
+                fit_on(model, sample.X, sample)
+                likelihoods.append(held_back_likelihood(Scoring(model.model_, held_out.X)))
                 factors.append(model.model_.dense_factors)
-                if study is not None:
-                    accuracies.append(study[held].accuracy(scores_of(model, X_held)))
+                if metric:
+                    accuracies.append(held_out.score(predict_scores(model, held_out.X)))
             matches = [factor_match(*pair) for pair in combinations(factors, 2)]
-            summaries = map(_mean_and_sd, (likelihoods, accuracies, matches))
-            rows.append(RankSummary(rank, *(value for pair in summaries for value in pair)))
-    return RankComparison(rows, None if study is None else next(iter(study.metrics)), n_seeds)
+            rows.append(
+                RankSummary(
+                    rank, *_summarise(likelihoods), *_summarise(accuracies), *_summarise(matches)
+                )
+            )
+    return RankComparison(rows, metric, n_seeds)
 
 
 def factor_match(first: Sequence[NDArray], second: Sequence[NDArray]) -> float:
@@ -142,5 +141,6 @@ def factor_match(first: Sequence[NDArray], second: Sequence[NDArray]) -> float:
     return float(similarity[linear_sum_assignment(similarity, maximize=True)].mean())
 
 
-def _mean_and_sd(values: Sequence[float]) -> tuple[Any, Any]:
+def _summarise(values: Sequence[float]) -> tuple[Any, Any]:
+    """Return the mean and the standard deviation, or None for both if there are no values."""
     return (float(np.mean(values)), float(np.std(values))) if values else (None, None)

@@ -13,15 +13,15 @@ from sklearn.metrics import log_loss
 from sklearn.pipeline import Pipeline, make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer
 
-from .._estimators import is_time_to_event, read_times, side_by_side
+from .._checks import check_choice
+from .._estimators import side_by_side
 from .._metrics import METRICS
 from .._model import encode_covariates, learn_covariates, record_sizes, summarise_covariates
 from .._solvers import CodeBaseline, Records, Task
-from .._tables import column_values
 from .._tensor import as_tensor, margins, merge_unpaired, stack_margins
 from .._types import Floats
 from ._hazards import Hazards
-from ._study import StudyKind, check_kind
+from ._study import StudyKind, read_outcome
 
 MAX_DENSE_CODES = 2_000
 LOSS_OF_KIND = {"classification": "log", "regression": "quadratic", "survival": "survival"}
@@ -34,44 +34,52 @@ def raw_code_model(kind: StudyKind) -> BaseEstimator:
     position, so fit it and apply it to rows of one tensor. Its `score` is minus the log loss, R² or
     the concordance.
     """
-    return (_RidgeClassifier if check_kind(kind) == "classification" else _Ridge)(kind)
+    check_choice("kind", kind, METRICS)
+    return _RidgeClassifier(kind) if kind == "classification" else _Ridge(kind)
 
 
 @dataclass(eq=False, repr=False)
 class _Ridge(BaseEstimator):
-    """scikit-learn's interface to the report's baseline."""
+    """scikit-learn's interface to `CodeBaseline`, which the report uses too."""
 
     kind: StudyKind
     with_codes: bool = True
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        records = Records(as_tensor(X), {"y": _read_outcome(y)}, sample_weight)
+        records = Records(as_tensor(X), {"y": read_outcome(y)}, sample_weight)
         tasks = {"y": Task(LOSS_OF_KIND[self.kind])}
         self.baseline_ = CodeBaseline.fit(records, tasks, self.with_codes, None)
         return self
 
     def predict(self, X: Any) -> NDArray:
-        return self._expectations(X)[:, 0]
+        return self._predict_outputs(X)[:, 0]
 
     def score(self, X: Any, y: Any) -> float:
         metric = next(iter(METRICS[self.kind].values()))
-        return metric(_read_outcome(y), self.predict(X), np.ones(len(y))).value
+        return metric(read_outcome(y), self.predict(X), np.ones(len(y))).value
 
-    def _expectations(self, X: Any) -> Floats:
+    def _predict_outputs(self, X: Any) -> Floats:
+        """Return the expected values, (patients, outputs). Two classes have one output."""
         return np.column_stack([*self.baseline_.predict(as_tensor(X)).values()])
 
 
 class _RidgeClassifier(ClassifierMixin, _Ridge):
+    """`_Ridge` for two or more classes."""
+
     @property
     def classes_(self) -> NDArray:
         return np.array(self.baseline_.supervision.encoders[0].task.classes)
 
     def predict_proba(self, X: Any) -> Floats:
-        chances = self._expectations(X)
-        return np.hstack([1 - chances, chances]) if chances.shape[1] == 1 else chances
+        probabilities = self._predict_outputs(X)
+        return (
+            np.hstack([1 - probabilities, probabilities])
+            if probabilities.shape[1] == 1
+            else probabilities
+        )
 
     def decision_function(self, X: Any) -> Floats:
-        return side_by_side([logit(self._expectations(X))])
+        return side_by_side([logit(self._predict_outputs(X))])
 
     def predict(self, X: Any) -> NDArray:
         return self.classes_[self.predict_proba(X).argmax(axis=1)]
@@ -80,19 +88,21 @@ class _RidgeClassifier(ClassifierMixin, _Ridge):
         return -log_loss(y, self.predict_proba(X), labels=self.classes_)
 
 
-def _read_outcome(y: Any) -> NDArray:
-    return read_times(y, "y") if is_time_to_event(y) else column_values(y)
-
-
 def log_code_totals(X: Any) -> csr_array:
     """Return log1p of each patient's total for each code of all the parts."""
-    return stack_margins(margins(merge_unpaired(as_tensor(X))), as_tensor(X)).log1p()
+    X = as_tensor(X)
+    return stack_margins(margins(merge_unpaired(X)), X).log1p()
 
 
 def boosted_code_model(kind: StudyKind, seed: int = 0) -> Pipeline:
     """Return gradient boosting on code totals, volume and covariates, with early stopping."""
-    classifies = check_kind(kind) == "classification"
-    booster = (HistGradientBoostingClassifier if classifies else HistGradientBoostingRegressor)(
+    check_choice("kind", kind, METRICS)
+    booster = (
+        HistGradientBoostingClassifier
+        if kind == "classification"
+        else HistGradientBoostingRegressor
+    )
+    model = booster(
         learning_rate=0.05,
         max_iter=1000,
         max_leaf_nodes=15,
@@ -103,18 +113,15 @@ def boosted_code_model(kind: StudyKind, seed: int = 0) -> Pipeline:
         n_iter_no_change=20,
         random_state=seed,
     )
-    model = Hazards(booster.set_params(loss="poisson")) if kind == "survival" else booster
-    return make_pipeline(
-        make_union(
-            make_pipeline(FunctionTransformer(log_code_totals), CommonCodes()),
-            FunctionTransformer(_volume),
-            Covariates(),
-        ),
-        model,
-    )
+    if kind == "survival":
+        model = Hazards(model.set_params(loss="poisson"))
+    codes = make_pipeline(FunctionTransformer(log_code_totals), CommonCodes())
+    features = make_union(codes, FunctionTransformer(_measure_volume), Covariates())
+    return make_pipeline(features, model)
 
 
-def _volume(X: Any) -> Floats:
+def _measure_volume(X: Any) -> Floats:
+    """Return each patient's number of events, and of distinct codes in each mode."""
     return record_sizes(as_tensor(X))
 
 
@@ -133,9 +140,9 @@ class CommonCodes(TransformerMixin, BaseEstimator):
     """The codes that the most patients have, as a dense matrix for models that need one."""
 
     def fit(self, totals: csr_array, y: Any = None) -> Self:
-        patients = np.bincount(totals.indices, minlength=totals.shape[1])
-        commonest = np.argsort(-patients, kind="stable")[:MAX_DENSE_CODES]
-        self.codes_ = np.sort(commonest[patients[commonest] > 0])
+        n_patients = np.bincount(totals.indices, minlength=totals.shape[1])
+        commonest = np.argsort(-n_patients, kind="stable")[:MAX_DENSE_CODES]
+        self.codes_ = np.sort(commonest[n_patients[commonest] > 0])
         return self
 
     def transform(self, totals: csr_array) -> Floats:

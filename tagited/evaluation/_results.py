@@ -1,15 +1,21 @@
 """What an evaluation found, as records, as text and as files."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from .._display import text_table
 from .._files import Writer, csv_writer, text_writer, write_folder
 from .._types import FilePath
-from ._methods import MODEL_NAMES
 from ._study import Split, StudyKind
 
 RAW_CODES = "Raw codes"
+MODEL_NAMES = {
+    "LR": "logistic regression",
+    "RF": "random forest",
+    "SVM": "linear SVM",
+    "LinearR": "linear regression",
+    "PH": "proportional hazards",
+}
 
 
 class Score(NamedTuple):
@@ -25,7 +31,7 @@ class Score(NamedTuple):
 
 
 class Difference(NamedTuple):
-    """A test result less a rival's on the same patients, with its paired 95% interval."""
+    """A test result minus a rival's on the same patients, with its paired 95% interval."""
 
     method: str
     model: str
@@ -38,7 +44,7 @@ class Difference(NamedTuple):
 
 
 class Point(NamedTuple):
-    """The AUC or R² at one rank: the mean over the validation folds, and on the test part."""
+    """The accuracy at one rank: the mean over the validation folds, and on the test part."""
 
     method: str
     model: str
@@ -93,11 +99,12 @@ class Evaluation:
             if score.method == RAW_CODES and score.metric == self.metric
         }
         for model, name in MODEL_NAMES.items():
-            if points := [point for point in self.curves if point.model == model]:
-                figure = _figures.accuracy_by_rank(points, references, self.metric, name)
-                writers[f"{self.metric}_{model}.png".lower()] = _figures.writer(figure)
+            points = [point for point in self.curves if point.model == model]
+            if points:
+                figure = _figures.plot_accuracy(points, references, self.metric, name)
+                writers[f"{self.metric}_{model}.png".lower()] = _figures.png_writer(figure)
         if self.timings:
-            writers["time.png"] = _figures.writer(_figures.time_by_rank(self.timings))
+            writers["time.png"] = _figures.png_writer(_figures.plot_timings(self.timings))
         return writers
 
     def __str__(self) -> str:
@@ -109,41 +116,44 @@ class Evaluation:
             "Brackets hold 95% bootstrap intervals over the test patients."
         ]
         for metric in dict.fromkeys(score.metric for score in self.scores):
-            sections.append(self._score_table(metric))
+            sections.append(self._format_scores(metric))
         if self.differences:
-            sections.append(self._difference_table())
+            sections.append(self._format_differences())
         return "\n\n".join(sections)
 
-    def _score_table(self, metric: str) -> str:
-        scores = [score for score in self.scores if score.metric == metric]
-        cells = {
-            (s.method, s.model): f"{_interval(s)} K={s.rank}" for s in scores if s.rank is not None
-        }
-        references = [f"{s.method}, {s.model}: {_interval(s)}" for s in scores if s.rank is None]
-        return "\n".join([_grid(f"Test {metric}", cells), *references])
-
-    def _difference_table(self) -> str:
+    def _format_scores(self, metric: str) -> str:
+        """Return a table of methods by models, and under it a line for each raw-code model."""
         cells = {}
-        for d in self.differences:
-            rival = f"raw codes, {d.rival_model}" if d.rival_method == RAW_CODES else d.rival_method
-            cells[f"{d.method}, {d.model}", f"less {rival}"] = _interval(d, sign="+")
-        return _grid(f"Paired gain in {self.metric}", cells)
+        references = []
+        for score in self.scores:
+            if score.metric != metric:
+                continue
+            if score.method == RAW_CODES:
+                references.append(f"{RAW_CODES}, {score.model}: {_format_interval(score)}")
+            else:
+                cells[score.method, score.model] = f"{_format_interval(score)} K={score.rank}"
+        return "\n".join([_format_grid(f"Test {metric}", cells), *references])
+
+    def _format_differences(self) -> str:
+        """Return a table of TaGiTeD's results by their rivals."""
+        cells = {}
+        for gain in self.differences:
+            rival = gain.rival_method
+            if rival == RAW_CODES:
+                rival = f"raw codes, {gain.rival_model}"
+            cells[f"{gain.method}, {gain.model}", f"less {rival}"] = _format_interval(gain, "+")
+        return _format_grid(f"Paired gain in {self.metric}", cells)
 
 
-def _interval(result: Score | Difference, sign: str = "") -> str:
-    digits = "#.5g" if result.metric == "RMSE" else ".3f"
-    value, low, high = (format(number, sign + digits) for number in result[-3:])
-    return f"{value} [{low}, {high}]"
+def _format_interval(result: Score | Difference, sign: str = "") -> str:
+    spec = sign + ("#.5g" if result.metric == "RMSE" else ".3f")
+    return f"{result.value:{spec}} [{result.low:{spec}}, {result.high:{spec}}]"
 
 
-def _grid(corner: str, cells: dict[tuple[str, str], str]) -> str:
-    rows, columns = (list(dict.fromkeys(names)) for names in zip(*cells, strict=True))
-    body = [[row, *(cells.get((row, column), "") for column in columns)] for row in rows]
-    return aligned([[corner, *columns], *body])
-
-
-def aligned(rows: Sequence[Sequence[str]]) -> str:
-    """Return rows of cells in columns, with a rule under the first."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = [rows[0], ["-" * width for width in widths], *rows[1:]]
-    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+def _format_grid(corner: str, cells: dict[tuple[str, str], str]) -> str:
+    """Lay out cells that are keyed by (row, column), both in order of first appearance."""
+    columns = dict.fromkeys(column for _, column in cells)
+    table = [[corner, *columns]]
+    for row in dict.fromkeys(row for row, _ in cells):
+        table.append([row, *(cells.get((row, column), "") for column in columns)])
+    return text_table(table)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, Self, get_args
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,7 @@ from .._estimators import (
     read_weights,
     take_or_mask,
 )
-from .._metrics import METRICS, Metric
+from .._metrics import METRICS
 from .._solvers import MAX_RANK
 from .._tables import column_values, is_missing
 from .._tensor import CountTensor, as_tensor, refuse_leaks
@@ -24,7 +24,7 @@ from .._types import Floats, Integers
 
 StudyKind = Literal["classification", "regression", "survival"]
 
-SHARES = (10, 7, 3)
+SPLIT_SHARES = (10, 7, 3)
 MIN_PATIENTS = 100
 MIN_PER_CLASS = 20
 
@@ -39,17 +39,21 @@ class Split(NamedTuple):
 
 @dataclass(frozen=True)
 class Study:
-    """A tensor and its outcome: a class's number, a value, or a signed time as in the metrics."""
+    """A tensor and its outcome: a class's number, a value, or a signed time."""
 
     X: CountTensor
     y: NDArray
     weights: Floats
     kind: StudyKind
-    labelled: Integers
+    labelled: Integers  # the rows that have an outcome and a weight
 
     @classmethod
     def of(cls, X: Any, y: Any, kind: StudyKind | None, sample_weight: Any = None) -> Self:
-        X, weights = as_tensor(X), read_weights(as_tensor(X), y, sample_weight)
+        """Check the user's input, and put the outcomes and weights in the tensor's order."""
+        X = as_tensor(X)
+        weights = read_weights(X, y, sample_weight)
+        if weights is None:
+            weights = np.ones(len(X))
         refuse_leaks(outcome_names(y), X)
         if is_time_to_event(y) or kind == "survival":
             check_choice("For a time to event, kind", kind, (None, "survival"))
@@ -58,7 +62,7 @@ class Study:
         values = take_or_mask(column_values(y), find_rows(X, y, {}, 0))
         if len(values) != len(X):
             raise ValueError(f"y has {len(values):,} values for {len(X):,} patients.")
-        weights = np.ones(len(X)) if weights is None else weights
+
         labelled = np.flatnonzero(~is_missing(values) & (weights > 0))
         levels, numbers = np.unique(np.ma.getdata(values)[labelled], return_inverse=True)
         if len(labelled) < MIN_PATIENTS or len(levels) < 2:
@@ -67,82 +71,97 @@ class Study:
                 f"not {len(labelled)} and {len(levels)}."
             )
         is_text = values.dtype == object
-        kind = kind or ("classification" if len(levels) == 2 or is_text else "regression")
-        classifies = check_kind(kind) == "classification"
-        if not classifies and (is_text or not np.isfinite(levels).all()):
+        if not kind:
+            kind = "classification" if len(levels) == 2 or is_text else "regression"
+        check_choice("kind", kind, METRICS)
+        if kind == "classification":
+            known = numbers
+        elif is_text or not np.isfinite(levels).all():
             raise ValueError(f"For {kind}, y must hold finite numbers.")
-        outcome = np.zeros(len(X), int if classifies else np.result_type(levels, float))
-        outcome[labelled] = numbers if classifies else levels[numbers]
+        else:
+            known = levels[numbers].astype(np.result_type(levels, float))  # times may be complex
+        outcome = np.zeros(len(X), known.dtype)
+        outcome[labelled] = known
+
         study = cls(X, outcome, weights / weights[labelled].mean(), kind, labelled)
-        if (fewest := study.smallest_class(labelled)) < MIN_PER_CLASS:
+        fewest = study.count_rarest_class(labelled)
+        if fewest < MIN_PER_CLASS:
             what = "with the event" if kind == "survival" else "of each class"
             raise ValueError(f"An evaluation needs {MIN_PER_CLASS} patients {what}, not {fewest}.")
         return study
 
     def __getitem__(self, rows: NDArray) -> "Study":
-        """Select labelled rows."""
-        own = self.X[rows], self.y[rows], self.weights[rows]
-        return Study(*own, self.kind, np.arange(len(rows)))
+        """Select rows, all of which must be labelled."""
+        return Study(
+            self.X[rows], self.y[rows], self.weights[rows], self.kind, np.arange(len(rows))
+        )
 
     @property
     def classes(self) -> Integers:
-        """Each patient's class, or whether they had the event. Numbers are all of one class."""
-        by_kind = {"classification": self.y, "survival": self.y.real > 0, "regression": 0 * self.y}
-        return by_kind[self.kind].astype(np.intp)
+        """Each patient's class, or whether they had the event. Numbers are all of class 0."""
+        if self.kind == "classification":
+            return self.y
+        if self.kind == "survival":
+            return (self.y.real > 0).astype(int)
+        return np.zeros(len(self.y), int)
 
     @property
-    def metrics(self) -> dict[str, Metric]:
-        return METRICS[self.kind]
+    def metric(self) -> str:
+        """The name of the metric by which choices are made."""
+        return next(iter(METRICS[self.kind]))
 
-    def accuracy(self, scores: NDArray) -> float:
-        """Return the first of the metrics, by which choices are made."""
-        return next(iter(self.metrics.values()))(self.y, scores, self.weights).value
+    def score(self, predictions: NDArray) -> float:
+        return METRICS[self.kind][self.metric](self.y, predictions, self.weights).value
 
-    def smallest_class(self, rows: NDArray) -> int:
-        """For a time to event, only those with the event must be many."""
+    def count_rarest_class(self, rows: Integers) -> int:
+        """Return the size of the smallest class or, for a time to event, the number of events."""
         classes = self.classes[rows]
         return int(classes.sum() if self.kind == "survival" else np.bincount(classes).min())
 
     def split(self, seed: int) -> Split:
-        return split_rows(self.labelled, self.X._persons, [self.classes], seed)
+        """Split the labelled rows, stratified by class."""
+        rows = self.labelled
+        parts = deal(self.X._persons[rows], [self.classes[rows]], SPLIT_SHARES, seed)
+        return Split(*(rows[parts == part] for part in range(3)))
 
-    def folds(self, rows: NDArray, n_folds: int, seed: int) -> list[tuple[NDArray, NDArray]]:
-        """Return the rows to fit and the rows to score in each fold."""
-        most = min(self.smallest_class(rows), len(rows) // 2)
+    def make_folds(self, rows: Integers, n_folds: int, seed: int) -> list[tuple["Study", "Study"]]:
+        """Return the patients to fit and the patients to score in each stratified fold."""
+        most = min(self.count_rarest_class(rows), len(rows) // 2)
         check_whole("For this cohort, the number of folds", n_folds, 2, most)
-        parts = deal(self.X._persons[rows], [self.classes[rows]], [1] * n_folds, seed)
-        return [(rows[parts != fold], rows[parts == fold]) for fold in range(n_folds)]
-
-
-def split_rows(rows: Integers, persons: NDArray, strata: list[NDArray], seed: int) -> Split:
-    parts = deal(persons[rows], [stratum[rows] for stratum in strata], SHARES, seed)
-    return Split(*(rows[parts == part] for part in range(len(SHARES))))
+        folds = deal(self.X._persons[rows], [self.classes[rows]], [1] * n_folds, seed)
+        return [(self[rows[folds != fold]], self[rows[folds == fold]]) for fold in range(n_folds)]
 
 
 def deal(persons: NDArray, strata: list[NDArray], shares: Sequence[int], seed: int) -> NDArray:
-    """Return each row's part. This is the one splitter: rows of one person stay together.
+    """Return each row's part in a stratified split that keeps a person's rows together.
 
-    The persons are lined up by their strata, such as outcomes, and at random within them, and then
-    dealt out in turn. So every part has its share of each class, and of each range of values.
+    This is systematic sampling. Persons are sorted by their strata, and at random within them, and
+    then take the parts in a repeating cycle, in which part i comes `shares[i]` times. So every part
+    has its share of each class, and of each range of values.
     """
     rng = np.random.default_rng(seed)
-    _, firsts, persons = np.unique(persons, return_index=True, return_inverse=True)
-    order = np.lexsort([rng.random(len(firsts)), *(stratum[firsts] for stratum in strata[::-1])])
+    _, first_rows, persons = np.unique(persons, return_index=True, return_inverse=True)
+    sort_keys = [stratum[first_rows] for stratum in reversed(strata)]
+    order = np.lexsort([rng.random(len(first_rows)), *sort_keys])
+
+    # Each part's turns are spaced evenly over the cycle, which starts at a random one.
     turns = np.concatenate([(np.arange(share) + 0.5) / share for share in shares])
-    hand = np.repeat(np.arange(len(shares)), shares)[np.argsort(turns, kind="stable")]
-    parts = np.empty(len(order), np.intp)
-    parts[order] = np.resize(np.roll(hand, rng.integers(len(hand))), len(order))
+    cycle = np.repeat(np.arange(len(shares)), shares)[np.argsort(turns, kind="stable")]
+    cycle = np.roll(cycle, rng.integers(len(cycle)))
+    parts = np.empty_like(order)
+    parts[order] = np.resize(cycle, len(order))
     return parts[persons]
 
 
-def check_kind(kind: StudyKind) -> StudyKind:
-    check_choice("kind", kind, get_args(StudyKind))
-    return kind
+def read_outcome(y: Any) -> NDArray:
+    """Return one column: the values or, for a time to event, signed times."""
+    return column_values(read_times(y, "y") if is_time_to_event(y) else y)
 
 
-def checked_ranks(ranks: Sequence[int]) -> list[int]:
-    if not len(ranks):
+def check_ranks(ranks: Sequence[int]) -> list[int]:
+    """Return the distinct ranks in ascending order."""
+    if len(ranks) == 0:
         raise ValueError("ranks must list at least one rank.")
     for rank in ranks:
         check_whole("Each rank", rank, 1, MAX_RANK)
-    return sorted({int(rank) for rank in ranks})
+    return sorted(set(map(int, ranks)))

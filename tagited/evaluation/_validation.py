@@ -1,6 +1,6 @@
 """Validating a fitted model on new patients. Nothing is refitted."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,30 +10,20 @@ from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
 from .._checks import check_number
-from .._display import SHOWN_ROWS, axes_or_new, bar_plot, frame_of, html_table
+from .._display import SHOWN_ROWS, axes_or_new, bar_plot, frame_of, html_table, text_table
 from .._estimators import Supervised, is_table, read_records
-from .._model import MEMBER_EVENTS, Output, Scoring, as_sparse, list_drifts, list_phenotypes
-from .._small_groups import SMALLEST_GROUP, is_small, rounded
-from .._solvers import round_down, sum_by_person
-from .._tables import is_missing, is_named, known_values, split_columns, text_of
-from .._tensor import CountTensor, as_tensor, margins, stack_margins
-from .._types import Floats, Mask
+from .._model import Output, Scoring, list_drifts
+from .._small_groups import SMALLEST_GROUP, rounded
+from .._solvers import round_down
+from .._tables import is_missing, is_named, known_values, split_columns
+from .._tensor import CountTensor, as_tensor
+from .._types import Mask
 from ._characteristics import tabulate_patients
+from ._drift import Drift, measure_code_drift, measure_phenotype_drift
 from ._performance import THRESHOLDS, Labels, Performance
-from ._results import aligned
 
 EVERYONE = "all"
 MAX_SUBGROUPS = 200
-DRIFTING_CODES = 10
-WEIGHT_REMARKS = {  # by whether the fit, and the validation, had weights
-    (False, False): [],
-    (False, True): ["These figures are weighted. The numbers of patients are not."],
-    (True, True): ["The model was fitted with weights, and these figures are weighted too."],
-    (True, False): [
-        "The model was fitted with weights, but these figures have none, so they may describe "
-        "another population. Pass sample_weight, or give --weight."
-    ],
-}
 
 
 class MetricRow(NamedTuple):
@@ -45,16 +35,6 @@ class MetricRow(NamedTuple):
     value: float
     low: float
     high: float
-
-
-class Drift(NamedTuple):
-    """A code's or a phenotype's share of the events, as the model counts them."""
-
-    kind: str  # "phenotype", or the code's mode
-    name: str
-    training: float
-    new: float
-    title: str = ""  # the phenotype's, or the code's name
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,11 +65,12 @@ class Validation:
         rows = []
         for assessment in self.assessments:
             for group, performance in assessment.by_group.items():
-                found = dict(performance.metrics)
+                metrics = dict(performance.metrics)
                 for other, metric, theirs, gain in performance.comparisons:
-                    found[f"{metric} of {other}"] = theirs
-                    found[f"{metric} gain over {other}"] = gain
-                rows += [MetricRow(assessment.name, group, name, *found[name]) for name in found]
+                    metrics[f"{metric} of {other}"] = theirs
+                    metrics[f"{metric} gain over {other}"] = gain
+                for metric, interval in metrics.items():
+                    rows.append(MetricRow(assessment.name, group, metric, *interval))
         return sorted(rows, key=lambda row: row.group != EVERYONE)
 
     def to_frame(self) -> Any:
@@ -104,8 +85,10 @@ class Validation:
             return bar_plot(names, changes.tolist(), "Change in share of events, in points", axes)
         axes = axes_or_new(axes)
         for assessment in self.assessments:
-            if performance := assessment.by_group.get(EVERYONE):
-                axes.plot(*performance.calibration.T, "o-", label=f" {assessment.output.title}")
+            if assessment.by_group:
+                curve = assessment.by_group[EVERYONE].calibration
+                # Without the space, a legend would skip a title that starts with an underscore.
+                axes.plot(*curve.T, "o-", label=f" {assessment.output.title}")
         axes.axline((0, 0), slope=1, color="#c9d1d8", zorder=0)
         for text in axes.legend(frameon=False).get_texts():
             text.set_parse_math(False)
@@ -114,19 +97,23 @@ class Validation:
 
     def __str__(self) -> str:
         header, rows = self._table()
-        gaps = [
+        if not self.assessments:
+            rows = rows[:SHOWN_ROWS]
+        table = [header]
+        for row in rows:
+            table.append([cell if isinstance(cell, str) else f"{cell:.4g}" for cell in row])
+        failures = [
             f"{assessment.output.title} could not be validated: {assessment.why_not}."
             for assessment in self.assessments
             if assessment.why_not
         ]
-        shown = rows if self.assessments else rows[:SHOWN_ROWS]
-        cells = [[c if isinstance(c, str) else f"{c:.4g}" for c in row] for row in shown]
-        return "\n".join([aligned([header, *cells]), *gaps, *self.remarks])
+        return "\n".join([text_table(table), *failures, *self.remarks])
 
     def _repr_html_(self) -> str:
         return html_table(*self._table())
 
     def _table(self) -> tuple[Sequence[str], Sequence[Any]]:
+        """Return a header and rows: the metrics or, without labels, the drift from the largest."""
         if self.assessments:
             return MetricRow._fields, self.metrics
         moves = np.nan_to_num([abs(row.new**0.5 - row.training**0.5) for row in self.drift])
@@ -146,7 +133,7 @@ def validate(
     horizon: float | None = None,
     seed: int = 0,
 ) -> Validation:
-    """Measure a fitted model's own predictions on patients that it was not fitted on.
+    """Measure a fitted model's predictions on patients that it was not fitted on.
 
     Parameters
     ----------
@@ -175,77 +162,104 @@ def validate(
         records = read_records(fitted, X, y, labeled, sample_weight)
         for task in fitted.head.tasks:
             if task.horizon is not None:
-                times = abs(known_values(records.outcomes[task.name]))
-                fitted = fitted.with_task(
-                    task.name, horizon=horizon or _followed_to(task.horizon, times)
-                )
+                task_horizon = horizon or _limit_horizon(task.horizon, records.outcomes[task.name])
+                fitted = fitted.with_task(task.name, horizon=task_horizon)
         all_labels = [Labels.of(output, records) for output in fitted.head.outputs]
-        remarks += WEIGHT_REMARKS[fitted.head.has_patient_weights, sample_weight is not None]
+        remarks = _describe_weights(fitted.head.has_patient_weights, sample_weight is not None)
     elif any(given is not None for given in (labeled, sample_weight, groups, others)):
         raise ValueError("Subgroups, weights and other scores need labels.")
 
     scoring = Scoring(fitted, X)
-    partitions = list(_partition(X, groups))
-    rivals = _read_columns(X, others, "numeric")
-    remarks += [
-        f"{name} is compared where known: {rounded(len(known_values(scores)), len(X))} patients."
-        for name, scores in rivals.items()
-        if np.isnan(scores).any()
+    partitions = [
+        _split_by_level(name, column) for name, column in _read_columns(X, groups, "text").items()
     ]
+    other_scores = _read_columns(X, others, "numeric")
+    for name, scores in other_scores.items():
+        n_known = len(known_values(scores))
+        if n_known < len(X):
+            remarks.append(f"{name} is compared where known: {rounded(n_known, len(X))} patients.")
+
     assessments = []
-    for labels, saved in zip(all_labels, model.model_.head.outputs, strict=False):
+    for k, labels in enumerate(all_labels):
         output = labels.output
+        is_of_patients = output.task.mode == 0  # subgroups and other scores do not apply to codes
         measure = partial(
             Performance.of,
             predictions=scoring.expectations[output.key],
             thresholds=thresholds,
             seed=seed,
-            others={} if output.task.mode else rivals,
+            others=other_scores if is_of_patients else None,
         )
-        by_group = {} if labels.shortfall else {EVERYONE: measure(labels)}
-        for subgroups in () if output.task.mode or labels.shortfall else partitions:
-            by_group |= _measure_subgroups(subgroups, labels, measure)
-        is_moved = output.task.horizon != saved.task.horizon
-        name = f"{output.name} by {output.task.horizon:g}" if is_moved else output.name
+        by_group = {}
+        if not labels.shortfall:
+            by_group[EVERYONE] = measure(labels)
+            if is_of_patients:
+                for subgroups in partitions:
+                    by_group |= _measure_subgroups(subgroups, labels, measure)
+        name = output.name
+        if output.task.horizon != model.model_.head.outputs[k].task.horizon:
+            name += f" by {output.task.horizon:g}"
         assessments.append(Assessment(name, output, len(labels.rows), by_group, labels.shortfall))
+
     n_events = scoring.tensor.all_events.sum()
+    n_unknown = max(float(n_events - scoring.known.all_events.sum()), 0)
     return Validation(
         len(X),
         assessments,
         tabulate_patients(X, all_labels),
-        _measure_drift(scoring),
-        max(float(n_events - scoring.known.all_events.sum()) / (n_events or 1), 0),
+        measure_phenotype_drift(scoring) + measure_code_drift(scoring),
+        n_unknown / (n_events or 1),
         remarks + list_drifts(scoring),
     )
 
 
-def _followed_to(horizon: float, times: NDArray) -> float:
+def _describe_weights(fit_had_weights: bool, has_weights: bool) -> list[str]:
+    """Return a remark if the fit or the validation is weighted."""
+    if fit_had_weights and has_weights:
+        return ["The model was fitted with weights, and these figures are weighted too."]
+    if fit_had_weights:
+        return [
+            "The model was fitted with weights, but these figures have none, so they may describe "
+            "another population. Pass sample_weight, or give --weight."
+        ]
+    if has_weights:
+        return ["These figures are weighted. The numbers of patients are not."]
+    return []
+
+
+def _limit_horizon(horizon: float, signed_times: NDArray) -> float:
     """Return the horizon or, if too few were followed so long, a round time when enough were."""
-    longest = np.sort(times)[-2 * SMALLEST_GROUP :][:1].max(initial=0)
-    if (times >= horizon).sum() >= SMALLEST_GROUP or not longest:
+    longest = np.sort(abs(known_values(signed_times)))[-2 * SMALLEST_GROUP :]
+    if len(longest) == 0 or longest[0] == 0 or (longest >= horizon).sum() >= SMALLEST_GROUP:
         return horizon
-    return round_down(longest)
+    return round_down(longest[0])
 
 
 def _measure_subgroups(
     subgroups: dict[str, Mask], labels: Labels, measure: Callable[[Labels], Performance]
 ) -> dict[str, Performance]:
-    """What is left out must not be small either, or it could be had by subtraction."""
+    """Measure those subgroups of one partition that can be shown without exposing a small one."""
     members = {name: mask[labels.rows] for name, mask in subgroups.items()}
-    shown = [name for name in members if not labels[members[name]].shortfall]
+    shown = {name: mask for name, mask in members.items() if not labels[mask].shortfall}
+    # The rest can be had by subtraction, so the smallest subgroups join it until it is not small.
     while shown:
-        rest = labels[~np.any([members[name] for name in shown], axis=0)]
-        if not (len(rest.rows) and rest.shortfall):
+        rest = labels[~np.any(list(shown.values()), axis=0)]
+        if len(rest.rows) == 0 or not rest.shortfall:
             break
-        shown.remove(min(shown, key=lambda name: members[name].sum()))
-    found = {name: measure(labels[members[name]]) for name in shown}
-    parts = [*found.values(), *([measure(rest)] if shown and len(rest.rows) else [])]
-    for name, performance in found.items():
-        shared = {
-            k: v for k, v in performance.metrics.items() if all(k in p.metrics for p in parts)
-        }
-        found[name] = replace(performance, metrics=shared)
-    return found
+        del shown[min(shown, key=lambda name: shown[name].sum())]
+    if not shown:
+        return {}
+
+    # Likewise, a metric is shown only if every subgroup has it, and the rest too.
+    by_group = {name: measure(labels[mask]) for name, mask in shown.items()}
+    parts = list(by_group.values())
+    if len(rest.rows):
+        parts.append(measure(rest))
+    shared = [name for name in parts[0].metrics if all(name in part.metrics for part in parts)]
+    return {
+        group: replace(performance, metrics={name: performance.metrics[name] for name in shared})
+        for group, performance in by_group.items()
+    }
 
 
 def _read_columns(X: CountTensor, table: Any, kind: str) -> dict[str, NDArray]:
@@ -256,57 +270,18 @@ def _read_columns(X: CountTensor, table: Any, kind: str) -> dict[str, NDArray]:
         table = {getattr(table, "name", None) or "": table}
     if not isinstance(table, Mapping) or is_named(X.modes[0], map(str, table)):
         return X.with_covariates(table, **{kind: [*split_columns(table)]}).covariates
-    columns = dict[str, NDArray]()
-    for name, values in table.items():  # each may have an index of its own
+    columns: dict[str, NDArray] = {}
+    for name, values in table.items():  # each series is joined by its index
         single = values.to_frame(name) if hasattr(values, "to_frame") else {name: values}
         columns |= X.with_covariates(single, **{kind: [str(name)]}).covariates
     return columns
 
 
-def _partition(X: CountTensor, groups: Any) -> Iterator[dict[str, Mask]]:
-    for name, column in _read_columns(X, groups, "text").items():
-        cells = np.where(is_missing(column), "missing", column)
-        levels, numbers = np.unique(cells, return_inverse=True)
-        if len(levels) > MAX_SUBGROUPS:
-            raise ValueError(f"{len(levels):,} subgroups are above the limit of {MAX_SUBGROUPS}.")
-        prefix = f"{name}=" if name or EVERYONE in levels else ""
-        yield {f"{prefix}{level}": numbers == number for number, level in enumerate(levels)}
-
-
-def _measure_drift(scoring: Scoring) -> list[Drift]:
-    """Compare shares of the events whose codes the fit knew."""
-    model = scoring.model
-    loadings = as_sparse(scoring.loadings)
-    is_hidden = is_small((loadings >= MEMBER_EVENTS).sum(axis=0)) | (
-        len(scoring.X) < SMALLEST_GROUP
-    )
-    old = _shares(model.weights.sum(axis=0)).tolist()
-    new = np.where(is_hidden, np.nan, _shares(loadings.sum(axis=0))).tolist()
-    rows = [
-        Drift("phenotype", phenotype.name, old[r], new[r], phenotype.title)
-        for r, phenotype in enumerate(list_phenotypes(model.shareable(), {}, 10))
-    ]
-
-    totals = scoring.code_totals
-    n_patients = (sum_by_person(scoring.X._persons, totals) > 0).sum(axis=0)
-    if not model.sparse:
-        totals = stack_margins(
-            margins(model.counting.count(scoring.aligned, margins(scoring.aligned)))
-        )
-    elif model.counting.repeats == "once":
-        totals = totals.sign()
-    events = totals.sum(axis=0)
-    for n, mode in enumerate(model.vocabulary.code_modes):
-        codes = slice(*model.vocabulary.starts[n : n + 2])
-        names = mode.describe({})
-        before = _shares(model.code_shares[n])
-        now = _shares(events[codes])
-        moves = abs(np.sqrt(now) - np.sqrt(before)) * ~is_small(n_patients[codes]) * ~mode.unsaved
-        for i in np.argsort(-moves, kind="stable")[: min(DRIFTING_CODES, np.count_nonzero(moves))]:
-            shares = float(before[i]), float(now[i])
-            rows.append(Drift(mode.name, text_of(mode.labels[i]), *shares, names[i]))
-    return rows
-
-
-def _shares(values: NDArray) -> Floats:
-    return values / (values.sum() or 1)
+def _split_by_level(name: str, column: NDArray) -> dict[str, Mask]:
+    """Return the patients of each of a column's subgroups, by a title such as "sex=female"."""
+    cells = np.where(is_missing(column), "missing", column)
+    levels, numbers = np.unique(cells, return_inverse=True)
+    if len(levels) > MAX_SUBGROUPS:
+        raise ValueError(f"{len(levels):,} subgroups are above the limit of {MAX_SUBGROUPS}.")
+    prefix = f"{name}=" if name or EVERYONE in levels else ""
+    return {f"{prefix}{level}": numbers == number for number, level in enumerate(levels)}

@@ -9,6 +9,7 @@ from tagited import CountTensor, _metrics
 from tagited.datasets import demo_cohort
 from tagited.evaluation import (
     _methods,
+    _protocol,
     _raw_codes,
     boosted_code_model,
     compare_ranks,
@@ -26,7 +27,7 @@ QUICK = {"n_folds": 2, "n_resamples": 50, "max_iter": 2, "guidance": 1.0}
 @pytest.fixture(scope="module", autouse=True)
 def small_forests():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_methods, "N_TREES", 5)
+        patch.setattr(_protocol, "N_TREES", 5)
         yield
 
 
@@ -66,13 +67,15 @@ def test_weighted_metrics_equal_scikit_learns_on_the_resampled_rows(seed):
 def test_resamples_are_paired_and_spread_as_theory_says():
     rng = np.random.default_rng(0)
     y, scores = rng.permutation(np.arange(1000) < 200), rng.random(1000)
-    first, second = (_metrics.auc(y * 1, own, np.ones(1000)) for own in (scores, 2 * scores))
-    (_, low, high), gain = _metrics.intervals([first, first - second], np.arange(1000), 2500)
-    assert gain == (0, 0, 0)
+    first = _metrics.auc(y * 1, scores, np.ones(1000))
+    second = _metrics.auc(y * 1, 2 * scores, np.ones(1000))
+    found = _metrics.intervals({"AUC": first, "gain": first - second}, np.arange(1000), 2500)
+    _, low, high = found["AUC"]
+    assert found["gain"] == (0, 0, 0)
     # The standard deviation of Mann and Whitney's statistic for a score that knows nothing.
     assert (high - low) / 3.92 == pytest.approx(np.sqrt(1001 / (12 * 200 * 800)), rel=0.1)
     twice = _metrics.auc(np.tile(y * 1, 2), np.tile(scores, 2), np.ones(2000))
-    [(_, *same)] = _metrics.intervals([twice], np.tile(np.arange(1000), 2), 2500)
+    _, *same = _metrics.intervals({"AUC": twice}, np.tile(np.arange(1000), 2), 2500)["AUC"]
     assert same == pytest.approx([low, high])
 
 
@@ -116,16 +119,15 @@ def test_test_labels_change_no_choice_and_no_prediction(numbers, monkeypatch):
     assert_array_equal(seen[:9], seen[9:])
 
 
-@pytest.mark.parametrize("method", _methods.METHODS["regression"][:-1])
+@pytest.mark.parametrize("method", [*_methods.BASELINES, "TaGiTeD-Quad"])
 def test_features_are_standardised_and_a_patients_own(method):
     options = {"random_state": 0, "max_iter": 2, "guidance": 1.0}
-    fitted, features = _methods.Representation.fit(
-        method, 4, Study.of(X[:400], COST[:400], None), options
-    )
+    fitted = _methods.Representation(method, 4, Study.of(X[:400], COST[:400], None), options)
+    features = fitted.training_features
     assert features.shape == (400, 4)
     assert_allclose(features.mean(axis=0), 0, atol=1e-9)
     assert_allclose(features.std(axis=0), 1, atol=0.02)
-    assert_allclose(fitted.features(X[400:402]), fitted.features(X[400:])[:2], atol=1e-7)
+    assert_allclose(fitted.transform(X[400:402]), fitted.transform(X[400:])[:2], atol=1e-7)
 
 
 def outcome_of(kind, signal):

@@ -134,3 +134,8 @@ def test_no_small_group_lies_between_a_threshold_and_a_point_of_the_curve():
     gaps = abs(np.subtract.outer(found, performance.roc[:, 1]) * Y.sum()).round()
     assert found
     assert ((gaps == 0) | (gaps >= 11)).all()
+
+
+def test_thresholds_may_be_an_array(model):
+    expected = validate(model, X[NEW], Y[NEW], thresholds=[0.1, 0.3]).metrics
+    assert validate(model, X[NEW], Y[NEW], thresholds=np.array([0.1, 0.3])).metrics == expected

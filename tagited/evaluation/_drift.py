@@ -1,0 +1,72 @@
+"""How the shares of phenotypes and codes in a batch differ from those in training."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._model import MEMBER_EVENTS, Scoring, as_sparse, list_phenotypes
+from .._small_groups import SMALLEST_GROUP, is_small
+from .._solvers import sum_by_person
+from .._tables import text_of
+from .._tensor import margins, stack_margins
+from .._types import Floats
+
+CODES_PER_MODE = 10
+
+
+class Drift(NamedTuple):
+    """A code's or a phenotype's share of the events, as the model counts them."""
+
+    kind: str  # "phenotype", or the code's mode
+    name: str
+    training: float
+    new: float
+    title: str = ""  # the phenotype's, or the code's name
+
+
+def measure_phenotype_drift(scoring: Scoring) -> list[Drift]:
+    """Return a row for every phenotype. Its new share is NaN if it rests on a small group."""
+    loadings = as_sparse(scoring.loadings)
+    n_members = (loadings >= MEMBER_EVENTS).sum(axis=0)
+    training = _normalise(scoring.model.weights.sum(axis=0))
+    new = _normalise(loadings.sum(axis=0))
+    new[is_small(n_members) | (len(scoring.X) < SMALLEST_GROUP)] = np.nan
+    phenotypes = list_phenotypes(scoring.model.shareable(), {}, 10)
+    return [
+        Drift("phenotype", phenotype.name, float(training[r]), float(new[r]), phenotype.title)
+        for r, phenotype in enumerate(phenotypes)
+    ]
+
+
+def measure_code_drift(scoring: Scoring) -> list[Drift]:
+    """Return the known codes of each mode whose shares moved most, on a square-root scale."""
+    model = scoring.model
+    totals = scoring.code_totals
+    n_patients = (sum_by_person(scoring.X._persons, totals) > 0).sum(axis=0)
+    # Count the events as the fit did.
+    if not model.sparse:
+        counted = model.counting.count(scoring.aligned, margins(scoring.aligned))
+        totals = stack_margins(margins(counted))
+    elif model.counting.repeats == "once":
+        totals = totals.sign()
+    events = totals.sum(axis=0)
+
+    rows = []
+    for n, mode in enumerate(model.vocabulary.code_modes):
+        codes = slice(*model.vocabulary.starts[n : n + 2])
+        titles = mode.describe({})
+        training = _normalise(model.code_shares[n])
+        new = _normalise(events[codes])
+        moves = abs(np.sqrt(new) - np.sqrt(training))
+        moves[is_small(n_patients[codes]) | mode.unsaved] = 0
+        for i in np.argsort(-moves, kind="stable")[:CODES_PER_MODE]:
+            if moves[i]:
+                name = text_of(mode.labels[i])
+                rows.append(Drift(mode.name, name, float(training[i]), float(new[i]), titles[i]))
+    return rows
+
+
+def _normalise(values: NDArray) -> Floats:
+    """Scale to a sum of one. Zeros stay zeros."""
+    return values / (values.sum() or 1)
