@@ -13,7 +13,7 @@ RED = "#b3402a"
 BLUE = "#2166ac"
 
 
-def frame_of(header: Sequence[str], rows: Any, index: Any = None) -> Any:
+def make_frame(header: Sequence[str], rows: Any, index: Any = None) -> Any:
     import pandas as pd
 
     return pd.DataFrame(rows, columns=list(header), index=index)
@@ -40,7 +40,7 @@ def html_table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
     return f'<table class="tex2jax_ignore mathjax_ignore">{head}{body}</table>{rest}'
 
 
-def axes_or_new(axes: Any, **figure: Any) -> Any:
+def ensure_axes(axes: Any, **figure: Any) -> Any:
     """Return the given axes or, for None, those of a new pyplot figure with these options."""
     if axes is not None:
         return axes
@@ -54,7 +54,7 @@ def bar_plot(names: Sequence[str], values: Sequence[float], label: str, axes: An
     order = sorted(range(len(values)), key=lambda i: abs(values[i]))[-SHOWN_ROWS:]
     lengths = [values[i] for i in order]
     labels = [textwrap.fill(names[i], LABEL_WIDTH, max_lines=2, placeholder=" …") for i in order]
-    axes = axes_or_new(axes, figsize=(8, 1 + 0.32 * len(order)))
+    axes = ensure_axes(axes, figsize=(8, 1 + 0.32 * len(order)))
     axes.barh(range(len(order)), lengths, color=[RED if x > 0 else BLUE for x in lengths])
     axes.set_yticks(range(len(order)), labels, parse_math=False, fontsize=8, linespacing=1)
     axes.set_xlabel(label, parse_math=False)

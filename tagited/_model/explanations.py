@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._display import SHOWN_ROWS, bar_plot, frame_of, html_table
+from .._display import SHOWN_ROWS, bar_plot, html_table, make_frame
 from .._types import Floats
 from .scoring import Scoring, as_dense
 
@@ -22,7 +22,7 @@ class Explanation(_Parts):
     ids: NDArray  # of the rows
 
     def to_frame(self) -> Any:
-        return frame_of(self.names, self.contributions, self.ids)
+        return make_frame(self.names, self.contributions, self.ids)
 
     def plot(self, row: int | None = None, axes: Any = None) -> Any:
         """Draw one row's contributions above the mean row's, or else each column's spread."""

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._display import bar_plot, frame_of, html_table
+from .._display import bar_plot, html_table, make_frame
 from .model import Model
 
 TITLE_SHARE = 0.5  # of its mode's heaviest code, which a code in a title must weigh
@@ -112,7 +112,7 @@ class Phenotypes(list[Phenotype]):
     def to_frame(self) -> Any:
         """Return a row for each code of each phenotype."""
         header, *rows = self.rows()
-        return frame_of(header, rows)
+        return make_frame(header, rows)
 
     def rows(
         self, least_weight: float = 0, outputs: Sequence[str] | None = None

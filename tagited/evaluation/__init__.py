@@ -6,8 +6,10 @@ from ._raw_codes import boosted_code_model, raw_code_model
 from ._results import Evaluation
 from ._validation import Validation, validate
 
-# The documented names. Evaluation, RankComparison and Validation are the types of their results.
 __all__ = [
+    "Evaluation",
+    "RankComparison",
+    "Validation",
     "boosted_code_model",
     "compare_ranks",
     "evaluate",
@@ -20,5 +22,5 @@ __all__ = [
 from ._characteristics import tabulate_patients
 from ._drift import Drift
 from ._performance import THRESHOLDS, Labels, Performance
-from ._study import deal
+from ._study import assign_parts
 from ._validation import EVERYONE, MetricRow

@@ -71,7 +71,8 @@ def _count_levels(name: str, column: NDArray, masks: Mask) -> list[list[str]]:
     """Return a row for each category, with its count in each group. Rare ones become "other"."""
     cells = [text or "missing" for text in texts(column)]
     common = {cell for cell, n in Counter(cells).most_common(MAX_LEVELS) if n >= SMALLEST_GROUP}
-    levels = [*sorted_keys(common), "other"]
+    has_rare_missing = "missing" in cells and "missing" not in common
+    levels = [*sorted_keys(common), "other or missing" if has_rare_missing else "other"]
     numbers = positions_of(cells, levels) % len(levels)  # -1, for a rare one, becomes the last
     counts = np.array([np.bincount(numbers[mask], minlength=len(levels)) for mask in masks])
     used = np.flatnonzero(counts[0])

@@ -18,7 +18,7 @@ from .._progress import Progress
 from .._tensor import as_tensor
 from .._types import FilePath
 from ._methods import SUPERVISED, fit_on, make_tensor_model, predict_scores
-from ._study import MIN_PATIENTS, Study, StudyKind, check_ranks, deal
+from ._study import MIN_PATIENTS, Study, StudyKind, assign_parts, check_ranks
 
 
 class RankSummary(NamedTuple):
@@ -118,7 +118,7 @@ def compare_ranks(
             for sample_seed in range(seed, seed + n_seeds):
                 bar.advance(note=f"K = {rank}")
                 # A fit is deterministic, so each seed draws another two thirds of the patients.
-                parts = deal(study.X._persons[split.validation], [], (2, 1), sample_seed)
+                parts = assign_parts(study.X._persons[split.validation], [], (2, 1), sample_seed)
                 sample = study[split.validation[parts == 0]]
                 model = make_tensor_model(method, rank, options | {"random_state": sample_seed})
                 fit_on(model, sample.X, sample)

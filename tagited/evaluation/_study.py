@@ -121,18 +121,20 @@ class Study:
     def split(self, seed: int) -> Split:
         """Split the labelled rows, stratified by class."""
         rows = self.labelled
-        parts = deal(self.X._persons[rows], [self.classes[rows]], SPLIT_SHARES, seed)
+        parts = assign_parts(self.X._persons[rows], [self.classes[rows]], SPLIT_SHARES, seed)
         return Split(*(rows[parts == part] for part in range(3)))
 
     def make_folds(self, rows: Integers, n_folds: int, seed: int) -> list[tuple["Study", "Study"]]:
         """Return the patients to fit and the patients to score in each stratified fold."""
         most = min(self.count_rarest_class(rows), len(rows) // 2)
         check_whole("For this cohort, the number of folds", n_folds, 2, most)
-        folds = deal(self.X._persons[rows], [self.classes[rows]], [1] * n_folds, seed)
+        folds = assign_parts(self.X._persons[rows], [self.classes[rows]], [1] * n_folds, seed)
         return [(self[rows[folds != fold]], self[rows[folds == fold]]) for fold in range(n_folds)]
 
 
-def deal(persons: NDArray, strata: list[NDArray], shares: Sequence[int], seed: int) -> NDArray:
+def assign_parts(
+    persons: NDArray, strata: list[NDArray], shares: Sequence[int], seed: int
+) -> NDArray:
     """Return each row's part in a stratified split that keeps a person's rows together.
 
     This is systematic sampling. Persons are sorted by their strata, and at random within them, and

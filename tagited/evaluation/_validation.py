@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
 from .._checks import check_number
-from .._display import SHOWN_ROWS, axes_or_new, bar_plot, frame_of, html_table, text_table
+from .._display import SHOWN_ROWS, bar_plot, ensure_axes, html_table, make_frame, text_table
 from .._estimators import Supervised, is_table, read_records
 from .._model import Output, Scoring, list_drifts
 from .._small_groups import SMALLEST_GROUP, rounded
@@ -75,7 +75,7 @@ class Validation:
 
     def to_frame(self) -> Any:
         """Return the metrics or, without labels, the drift."""
-        return frame_of(*self._table())
+        return make_frame(*self._table())
 
     def plot(self, axes: Any = None) -> Any:
         """Draw each output's calibration curve or, without labels, the largest drifts."""
@@ -83,7 +83,7 @@ class Validation:
             changes = np.nan_to_num([100 * (row.new - row.training) for row in self.drift])
             names = [row.title or row.name for row in self.drift]
             return bar_plot(names, changes.tolist(), "Change in share of events, in points", axes)
-        axes = axes_or_new(axes)
+        axes = ensure_axes(axes)
         for assessment in self.assessments:
             if assessment.by_group:
                 curve = assessment.by_group[EVERYONE].calibration

@@ -13,7 +13,7 @@ from .._metrics import Interval
 from .._model import Expectations, Model, Output, Scoring, Vocabulary
 from .._solvers import CodeBaseline, Records, fit_model
 from .._types import Integers, Mask
-from ..evaluation import THRESHOLDS, Labels, Performance, deal
+from ..evaluation import THRESHOLDS, Labels, Performance, assign_parts
 from ._edits import Edits
 
 N_FOLDS = 4
@@ -111,7 +111,7 @@ def _assign_folds(records: Records, model: Model, mode: int, seed: int) -> Integ
     outputs = [output for output in model.head.outputs if output.task.mode == mode]
     truths = [output.truth(records.outcomes[output.task.name]) for output in outputs]
     is_labelled = np.isin(persons, persons[~np.isnan(truths).all(axis=0)])
-    return np.where(is_labelled, deal(persons, truths, [1] * N_FOLDS, seed), N_FOLDS)
+    return np.where(is_labelled, assign_parts(persons, truths, [1] * N_FOLDS, seed), N_FOLDS)
 
 
 def _refit(

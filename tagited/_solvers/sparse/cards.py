@@ -78,11 +78,6 @@ class Cards:
         """By entry, its share of its card's events."""
         return self.events.data / self.sum_by_card(self.events.data)[self.entry_cards]
 
-    @property
-    def code_shares(self) -> Floats:
-        """By entry, its share of its code's events on all the cards."""
-        return self.events.data / self.events.sum(axis=1)[self.entry_codes]
-
     def projection(self, training: Training) -> SparseProjection:
         """Return the projection on these cards.
 

@@ -87,7 +87,7 @@ def add_linked_guests(cards: Cards, training: Training, cooccurrence: Cooccurren
     links = cooccurrence.links
     if not links.nnz:
         return cards
-    is_main = cards.code_shares > 0.5
+    is_main = cards.events.data > cards.events.sum(axis=1)[cards.entry_codes] / 2
     is_main &= cards.sum_by_card(is_main)[cards.entry_cards] > 1
     linked = (links @ cards.with_entries(1.0 * is_main).events).tocoo()  # (codes, cards)
     codes, columns = linked.coords

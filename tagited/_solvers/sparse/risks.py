@@ -18,7 +18,6 @@ from .training import Block, Training
 
 CODE_RIDGE = 70  # the prior on a code's effect is worth so many patients with that code
 MARGIN_NATS = 2  # added to the test's thresholds, so that noise guides about 3% of the time
-LEAST_INFORMATION = 0.3  # of a code's Fisher information, however much its cards explain
 # The most that one patient adds to a code's χ². Or a rare label would give away their codes.
 PATIENT_CHI2 = 3
 
@@ -92,7 +91,6 @@ def score_codes(
     # Project out what the code's cards could take over.
     explained = products**2 / head.curvatures[cards.codes[:, 0]]
     left = information - np.array([cards.sums_by_row(each) for each in explained])
-    left = np.maximum(left, LEAST_INFORMATION * information)
     left = np.maximum(left, squares / (PATIENT_CHI2 * head.dispersion))
     return Scores(scores / head.dispersion, left / head.dispersion + 1e-100)
 

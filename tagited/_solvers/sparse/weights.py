@@ -17,8 +17,7 @@ from .cards import Cards
 from .training import Block, Training
 
 SHRINKAGE = 0.4  # a soft threshold on each entry's events, in standard errors
-LEAST_WEIGHT = 0.01  # on a card, of a code whose events are mostly on others
-LEAST_MAIN_WEIGHT = 0.005  # and of a code whose events are mostly on it
+LEAST_WEIGHT = 0.01  # of a code on a card
 LEAST_EVENTS = 3
 LEAST_MODE = 0.1  # a mode's events on a card, over those of the card's heaviest mode
 # Passes stop once they move this many times `Settings.least_gain` of the events: by default 10%.
@@ -100,8 +99,7 @@ def _entry_events(block: tuple[list[NumberedRows], int], table: SparseTable) -> 
 def _prune(cards: Cards, training: Training) -> Cards:
     """Drop the entries, the modes of a card and the cards that have too few events."""
     events = cards.events.data
-    least_weights = np.where(cards.code_shares >= 0.5, LEAST_MAIN_WEIGHT, LEAST_WEIGHT)
-    is_kept = (cards.weights >= least_weights) & (events >= LEAST_EVENTS * training.event_size)
+    is_kept = (cards.weights >= LEAST_WEIGHT) & (events >= LEAST_EVENTS * training.event_size)
 
     card_modes = training.modes[cards.entry_codes], cards.entry_cards
     by_mode = np.zeros((len(training.used), cards.n_cards))
