@@ -15,7 +15,7 @@ from .scan import Scan
 
 
 class Lookup:
-    """A table that gives one value per key and column."""
+    """A table that gives one value per key and column. `keys` holds its distinct keys, sorted."""
 
     def __init__(self, scan: Scan, key: str, role: Role = "id") -> None:
         self.key = key
@@ -23,15 +23,16 @@ class Lookup:
         self.rows = scan.read_all()
         numbering = Numbering()
         numbers = self.rows.read_keys(key, numbering, role)
+        # Codes with value labels are numbered apart even if the labels agree, so merge by text.
         by_text = Numbering()
         numbers = np.append(by_text.add(texts(numbering)), -1)[np.maximum(numbers, -1)]
-        used = np.bincount(numbers[self.rows.kept], minlength=len(by_text)) > 0
-        self.keys, places = by_text.sort(used)
-        self._places = np.append(places, -1)[numbers]
+        is_used = np.bincount(numbers[self.rows.kept], minlength=len(by_text)) > 0
+        self.keys, positions = by_text.sort(is_used)
+        self._positions = np.append(positions, -1)[numbers]  # of each row's key in `keys`, or -1
         scan.count(f"merged with another of the same {key}", self.rows.kept.sum() - len(self.keys))
 
     def check(self) -> "Lookup":
-        """Return this table, which must have rows."""
+        """Run the scan's checks, refuse a table without rows, and return `self`."""
         self.scan.check()
         if not len(self.keys):
             raise TableError(f"{self.scan.name} has no rows to use.\n{self.scan.ledger.close()}")
@@ -41,22 +42,29 @@ class Lookup:
         return self.rows[name]
 
     def find(self, ids: NDArray) -> Integers:
-        """Return where each of some ids stands among the keys, or -1."""
+        """Return the position of each id in `keys`, or -1."""
         return matching_ids(ids, self.keys, self.scan.name)
 
     def by_key(self, name: str, values: NDArray) -> NDArray:
-        """Return each key's one known value among a column's rows, and refuse two that differ."""
-        known = np.flatnonzero(self.rows.kept & ~is_missing(values))
-        first = find_first_rows(self.rows[self.key], self._places, self.rows[name], values, known)
+        """Reduce `values` from one per row to one per key, and refuse two that differ.
+
+        A key without a known value gets None or NaN.
+        """
+        rows = self.rows
+        known = np.flatnonzero(rows.kept & ~is_missing(values))
+        first = find_first_rows(rows[self.key], self._positions, rows[name], values, known)
         result = np.full(len(self.keys), None if values.dtype == object else np.nan, values.dtype)
-        result[self._places[first]] = values[first]
+        result[self._positions[first]] = values[first]
         return result
 
 
 def find_first_rows(
     key: Column, numbers: NDArray, column: Column, values: NDArray, among: Integers
 ) -> Integers:
-    """Return each key's first row among some, having checked that its others agree with it."""
+    """Return each key's first row of those in `among`, and refuse a later one with another value.
+
+    `numbers` and `values` hold each row's key and value. `key` and `column` serve the message.
+    """
     _, firsts, groups = np.unique(numbers[among], return_index=True, return_inverse=True)
     first = among[firsts]
     for conflict in np.flatnonzero(values[among] != values[first][groups]):
@@ -97,4 +105,5 @@ def read_columns(table: Any, columns: Sequence[str]) -> pa.Table:
 
 
 def _read_texts(column: Column) -> NDArray:
+    """Return each row's text, or None if it is empty."""
     return np.array([text or None for text in column.texts], object)[column.indices]

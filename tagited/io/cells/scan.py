@@ -37,13 +37,14 @@ from .._table import as_table, ends_of, is_path, needed, numbered_between
 from ..formats import Batch, Sources
 from .choosing import RowChoice
 from .encoding import encode_batches
-from .numbering import Numbering, Roster
+from .numbering import IdJoin, Numbering
 from .times import DateParser, Times
 
 CHUNK_ROWS = 3 << 20
 MAX_CHUNK_CELLS = 1 << 25
-BROKEN = LOST_DIGITS - 1  # one more reason why a cell gives no key
-UNREAD = BROKEN - 1
+# These extend the negative numbers by which `read_keys` says why a cell gives no key.
+LINE_BREAK = LOST_DIGITS - 1
+UNREAD = LINE_BREAK - 1
 # Names have spaces too, so between spaces each item must look like a code of one ICD revision.
 _ICD_SHAPES = r"([A-Z]\d\d(\.?\d\w{0,3})?)", r"(\d{3}(\.?\d\d?)?)"
 CODE_LIST = re.compile(
@@ -54,15 +55,15 @@ CODE_LIST = re.compile(
 
 @dataclass(frozen=True)
 class Reading:
-    """What the tables of one call share."""
+    """The account and the options that all the tables of one call share."""
 
     ledger: Ledger = field(default_factory=Ledger)
     progress: bool = False
-    systems: Sequence[str] = ()  # that were stated, and so hold for `where` and `without` too
+    systems: Sequence[str] = ()  # the stated code systems, which `where` and `without` use too
 
 
 class Scan:
-    """Some columns of a table. Iterate over its `Chunk`, or read them all at once."""
+    """One pass over some columns of a table. Iterate over it for chunks, or call `read_all`."""
 
     def __init__(
         self, source: Any, columns: Sequence[str], role: str, reading: Reading | None = None
@@ -72,7 +73,8 @@ class Scan:
         self.ledger = self.reading.ledger
         self.columns = [*columns]
         ends = {name: ends_of(name) for name in [*self.table.where, *self.table.without]}
-        self.sources = Sources(self.table, [*columns, *chain(*map(needed, ends.values()))], role)
+        in_conditions = chain.from_iterable(map(needed, ends.values()))
+        self.sources = Sources(self.table, [*columns, *in_conditions], role)
         self.name = self.sources.name
         # A table that serves twice, as Synthea's encounters do, gets an account for each use.
         self.title = f"{self.name} ({role})" if is_path(self.table.sources[0]) else self.name
@@ -80,16 +82,17 @@ class Scan:
         self.unseen_marks = set[str]()  # the values of `Flags.yes` that no cell has had
         ranges = {name: self.find_range(ends[name]) for name in ends}
         self.choice = RowChoice(self.table, ranges, self.reading.systems)
-        # What each column has shown so far.
-        self.numbers_of_cells: dict[tuple[str, Role], dict[Any, int]] = {}
-        self.rosters: dict[tuple[str, Role], Roster] = {}
+        # The state of each column, which is carried from one chunk to the next.
+        self.cell_numbers: dict[tuple[str, Role], dict[Any, int]] = {}
+        self.joins: dict[tuple[str, Role], IdJoin] = {}
         self.date_parsers: dict[str, DateParser] = {}
         self._notations: dict[tuple[str, bool], Notation] = {}
 
     @property
     def wanted(self) -> list[str]:
-        choosing = (condition.columns for condition in self.choice.conditions)
-        return [*dict.fromkeys(chain(self.columns, *choosing))]
+        """The columns to read: those asked for, and those that rows are chosen by."""
+        in_conditions = (condition.columns for condition in self.choice.conditions)
+        return list(dict.fromkeys(chain(self.columns, *in_conditions)))
 
     def has(self, column: str) -> bool:
         return is_named(column, self.sources.names)
@@ -100,7 +103,7 @@ class Scan:
     def __iter__(self) -> Iterator["Chunk"]:
         # While one chunk is used, the next is encoded and the one after that is parsed.
         with (
-            closing(self._gather()) as chunks,
+            closing(self._group_batches()) as chunks,
             Progress(f"reading {self.name}", None, self.reading.progress, " rows") as progress,
             ThreadPoolExecutor(1) as parser,
             ThreadPoolExecutor(1) as encoder,
@@ -110,9 +113,9 @@ class Scan:
                 parsed = parser.submit(next, chunks, list[Batch]())
                 return encoder.submit(lambda: self._encode(parsed.result()))
 
-            coming = deque([request(), request()])
-            while len(rows := coming.popleft().result()):
-                coming.append(request())
+            pending = deque([request(), request()])
+            while rows := pending.popleft().result():
+                pending.append(request())
                 self.count("read", len(rows))
                 yield rows
                 progress.advance(len(rows))
@@ -126,35 +129,40 @@ class Scan:
         return rows
 
     def check(self, must_share: bool = True) -> None:
-        """Refuse what shows only once all rows are read: an idle `where`, or an unsafe join."""
+        """After the last row, refuse a mistaken condition or an unsafe join, and write notes."""
         self.choice.check(self.name)
         unseen = (f"no flag has the value {mark}" for mark in sorted(self.unseen_marks))
         for note in chain(self.notes, self.choice.list_notes(), unseen):
             self.ledger.note(self.title, note)
-        for (name, _), roster in self.rosters.items():
-            roster.check(f"{self.name}, column {name!r},", must_share)
+        for (name, _), join in self.joins.items():
+            join.check(f"{self.name}, column {name!r},", must_share)
 
     def find_range(self, ends: Sequence[str], by_number: bool = True) -> list[str]:
-        """Return one column, or those from one to another in any of the files."""
+        """Return the columns of a range, in any of the files. A single end stands for itself.
+
+        With `by_number`, a range such as dx1..dx25 goes by the numbers in the names. Any other
+        goes by the positions of its ends in the header.
+        """
         if len(ends) == 1:
             return [*ends]
         required = needed(ends, by_number)
         is_numbered = len(required) == 1
-        found = dict[str, str]()
+        found = dict[str, str]()  # by `name_key`
         outside = set[str]()
         for names in self.sources.list_headers():
-            places = find_columns(required, names, self.name).values()
+            positions = find_columns(required, names, self.name).values()
             if is_numbered:
                 inside = numbered_between(ends, names)
             else:
-                inside = names[min(places) : max(places) + 1]
+                inside = names[min(positions) : max(positions) + 1]
             found = {name_key(name): name for name in inside if name_key(name)} | found
             outside |= set(map(name_key, names)) - set(map(name_key, inside))
-        if torn := [name for key, name in found.items() if key in outside]:
-            raise TableError(
-                f"{self.name}: {torn[0]!r} stands between {ends[0]} and {ends[1]} in only some of "
-                "the files. List the columns instead."
-            )
+        for key, name in found.items():
+            if key in outside:
+                raise TableError(
+                    f"{self.name}: {name!r} stands between {ends[0]} and {ends[1]} in only some of "
+                    "the files. List the columns instead."
+                )
         if not found:
             raise TableError(f"{self.name} spells {ends[0]} otherwise. Give the range as it does.")
         if is_numbered:
@@ -164,13 +172,14 @@ class Scan:
         return list(found.values())
 
     def _finish(self) -> None:
+        """Add the sources' notes and blank rows to the account."""
         for note in self.sources.notes:
             self.ledger.note(self.title, note)
         self.count("read", self.sources.n_blank_rows)
         self.ledger.leave_out(self.title, "blank", self.sources.n_blank_rows)
 
-    def _gather(self) -> Generator[list[Batch]]:
-        """Yield chunks. Files that may write their numbers in different ways never share one."""
+    def _group_batches(self) -> Generator[list[Batch]]:
+        """Yield the batches of each chunk. Files that may differ in notation never share one."""
         with closing(self.sources.read(self.wanted)) as batches:
             filled = (batch for batch in batches if batch.row_numbers)
             for _, alike in groupby(filled, lambda batch: batch.has_thousands_points):
@@ -187,6 +196,7 @@ class Scan:
                     yield chunk
 
     def _encode(self, batches: list[Batch]) -> "Chunk":
+        """Join batches into a chunk. Their columns are removed, to free each as it is encoded."""
         places = [(batch.source, batch.row_numbers) for batch in batches]
         kept = np.ones(sum(len(numbers) for _, numbers in places), bool)
         has_points = any(batch.has_thousands_points for batch in batches)
@@ -202,13 +212,13 @@ class Scan:
 
 
 class Chunk:
-    """A chunk of rows. Every array has one value per row; `kept` marks those still in play."""
+    """A chunk of rows. `kept` marks those that have not been left out so far."""
 
     def __init__(self, scan: Scan, columns: dict[str, Column], kept: Mask) -> None:
         self.scan = scan
         self.columns = columns
         self.kept = kept
-        self.unpaired = np.zeros(len(kept), bool)  # in play, but accounted for as lacking a code
+        self.unpaired = np.zeros(len(kept), bool)  # kept, but in the account as lacking a code
         self._patients: Integers | None = None
 
     def __len__(self) -> int:
@@ -218,18 +228,19 @@ class Chunk:
         return self.columns[name]
 
     def leave_out(self, which: Mask, cause: str, is_unpaired: bool = False) -> None:
-        """Account for some rows, and take them out of play unless they are only unpaired."""
+        """Enter some rows in the account, and drop them from `kept` unless `is_unpaired`."""
         rows = np.flatnonzero(which)
         rows = rows[self.kept[rows]]
         lost = rows[~self.unpaired[rows]]
-        self.kept[rows] = self.unpaired[rows] = is_unpaired
+        self.kept[rows] = is_unpaired
+        self.unpaired[rows] = is_unpaired
         patients = None if self._patients is None else self._patients[lost]
         self.scan.ledger.leave_out(self.scan.title, cause, len(lost), patients)
 
     def read_keys(
         self, name: str, numbering: Numbering, role: Role = "id", events: bool = False
     ) -> Integers:
-        """Number the column that says whom or what a row is about, and choose the rows to read.
+        """Return each row's number for its id or code, and leave out the rows not to be read.
 
         With `events`, the account will tell how many patients each later step leaves eventless.
         """
@@ -252,22 +263,24 @@ class Chunk:
     def read_times(self, name: str, zone: str | None, with_clock: bool) -> Times:
         """Read a column of dates. Without `with_clock`, a time of day may be ignored."""
         parser = self.scan.date_parsers.setdefault(name, DateParser(self.scan.table.dayfirst))
-        return parser.read(self[name], with_clock).localise(zone).take(self[name].indices)
+        column = self[name]
+        return parser.read(column, with_clock).localise(zone).take(column.indices)
 
     def split(self, name: str) -> list[Column]:
-        """Return a column of codes, or if its cells are lists, one for each place in a list."""
+        """Return a column of codes or, if its cells are lists, a column for each item of them."""
         column = self[name]
-        marks = [mark for key, mark in self.scan.table.split.items() if _covers(key, name)]
-        if marks:
-            lists = zip_longest(*(_split_list(text, marks[0]) for text in column.texts))
-            return [replace(column, cells=np.array(cells, object)) for cells in lists] or [column]
+        for key, separator in self.scan.table.split.items():
+            if _covers(key, name):
+                lists = (_split_list(text, separator) for text in column.texts)
+                items = [np.array(cells, object) for cells in zip_longest(*lists)]
+                return [replace(column, cells=cells) for cells in items] or [column]
         if column.cells.dtype == object and not self.scan.table.verbatim:
             is_list = [bool(CODE_LIST.fullmatch(text)) for text in column.texts]
             column.refuse(is_list, f"{SEVERAL_CODES}, or else set `verbatim`")
         return [column]
 
     def are_empty(self, names: Sequence[str], among: Mask) -> Mask:
-        """Find which of some rows have nothing in any of these columns."""
+        """Return which of the rows in `among` are empty in all of these columns."""
         empty = among.copy()
         rows = np.flatnonzero(among)
         for name in names:
@@ -278,51 +291,60 @@ class Chunk:
         """Return each row's number in the numbering, or the negative reason why it has none."""
         use = column.name, role
         # Ids that the numbering holds already are an earlier table's, to which this one joins.
-        if use not in self.scan.numbers_of_cells and role != "code" and numbering:
-            self.scan.rosters[use] = Roster(list(numbering))
-        known = self.scan.numbers_of_cells.setdefault(use, {})
+        if use not in self.scan.cell_numbers and role != "code" and numbering:
+            self.scan.joins[use] = IdJoin(list(numbering))
+
+        # Only the cells that no earlier chunk had need to be read.
+        known = self.scan.cell_numbers.setdefault(use, {})
         cells = column.cells.tolist()
         numbers = np.fromiter(map(known.get, cells, repeat(UNREAD)), np.int32, len(cells))
-
-        new = replace(column, cells=column.cells[numbers == UNREAD])
-        keys: list[Any]
-        keys, found = read_keys(new.texts, column.name, role)
-        if not self.scan.table.verbatim:
-            found[["\n" in key or "\r" in key for key in keys]] = BROKEN
-        if role == "code":
-            keys = [
-                c if isinstance(c, Labelled) else k for c, k in zip(new.cells, keys, strict=True)
-            ]
-        valid = list(compress(keys, found == 0))
-        roster = self.scan.rosters.get(use)
-        found[found == 0] = numbering.add(roster.respell(valid) if roster else valid)
-        known.update(zip(new.cells.tolist(), found.tolist(), strict=True))
-        numbers[numbers == UNREAD] = found
+        is_new = numbers == UNREAD
+        new = replace(column, cells=column.cells[is_new])
+        numbers[is_new] = self._number_cells(new, numbering, role)
+        known.update(zip(new.cells.tolist(), numbers[is_new].tolist(), strict=True))
 
         column.refuse(numbers == LOST_DIGITS, LOST_DIGITS_ADVICE)
         column.refuse(
-            numbers == BROKEN,
+            numbers == LINE_BREAK,
             "holds a line break. Look for a stray quote, or set `split` or `verbatim`",
         )
         return numbers.take(column.indices)
 
+    def _number_cells(self, column: Column, numbering: Numbering, role: Role) -> Integers:
+        """Add each cell's key to the numbering, and return its number or its negative reason."""
+        keys, numbers = read_keys(column.texts, column.name, role)
+        if not self.scan.table.verbatim:
+            numbers[["\n" in key or "\r" in key for key in keys]] = LINE_BREAK
+        has_key = numbers == 0
+        if role == "code":  # the roll-up decides later between a value label and its number
+            pairs = zip(column.cells, keys, strict=True)
+            codes = (cell if isinstance(cell, Labelled) else key for cell, key in pairs)
+            numbers[has_key] = numbering.add(compress(codes, has_key))
+            return numbers
+        keys = list(compress(keys, has_key))
+        join = self.scan.joins.get((column.name, role))
+        numbers[has_key] = numbering.add(join.respell(keys) if join else keys)
+        return numbers
+
     def _find_headers(self) -> Mask:
-        """Find the rows that repeat the header, and refuse one that has it in another order."""
+        """Return which rows repeat the header, and refuse one that has it in another order."""
         columns = [self[name] for name in dict.fromkeys(self.scan.columns)]
-        fewest = min(columns, key=lambda column: len(column.cells))
-        if len(columns) == 1 or fewest.cells.dtype != object:
+        # The column with the fewest distinct cells is the quickest to search for candidates.
+        probe = min(columns, key=lambda column: len(column.cells))
+        if len(columns) == 1 or probe.cells.dtype != object:
             return np.zeros(len(self), bool)
         names = set(map(name_key, self.scan.sources.names)) - {""}
-        is_header = np.array([name_key(text) in names for text in fewest.texts], bool)[
-            fewest.indices
-        ]
-        rows = np.flatnonzero(is_header)
-        found = zip(*(map(name_key, column.take_texts(rows)) for column in columns), strict=True)
-        header = tuple(name_key(column.name) for column in columns)
-        for row, cells in zip(rows, found, strict=True):
+        is_name = np.array([name_key(text) in names for text in probe.texts], bool)
+        is_header = is_name[probe.indices]
+
+        candidates = np.flatnonzero(is_header)
+        texts = [column.take_texts(candidates) for column in columns]
+        header = [name_key(column.name) for column in columns]
+        for row, *cells in zip(candidates, *texts, strict=True):
+            cells = list(map(name_key, cells))
             is_header[row] = cells == header
             if cells != header and len(names.intersection(cells)) == len(cells):
-                fewest.fail(row, "is in a header in another order. Save each table by itself")
+                probe.fail(row, "is in a header in another order. Save each table by itself")
         return is_header
 
     def _refuse_other_headers(self, key: str, rows: Integers) -> None:
@@ -335,16 +357,16 @@ class Chunk:
                 others[0].fail(row, "is in the header of a second table. Save each table by itself")
 
 
-def _split_list(text: str, mark: str) -> list[str]:
-    """Databases and pandas write a list in brackets, and may quote its items."""
+def _split_list(text: str, separator: str) -> list[str]:
+    """Return a list's items, without the brackets and quotes that databases and pandas write."""
     if text[:1] + text[-1:] not in ("[]", "{}"):
-        return text.split(mark)
-    return [item.strip(" '\"") for item in text[1:-1].split(mark)]
+        return text.split(separator)
+    return [item.strip(" '\"") for item in text[1:-1].split(separator)]
 
 
 def _covers(key: str, name: str) -> bool:
-    """Whether a column's name, or a range such as dx1..dx25, stands for this column."""
+    """Whether `key`, a column's name or a range such as dx1..dx25, includes the column `name`."""
     ends = ends_of(key)
-    return (
-        bool(numbered_between(ends, [name])) if len(ends) > 1 else name_key(key) == name_key(name)
-    )
+    if len(ends) > 1:
+        return bool(numbered_between(ends, [name]))
+    return is_named(key, [name])

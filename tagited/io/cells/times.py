@@ -1,8 +1,9 @@
-"""Dates and times in their many spellings. As with numbers, a column settles 01/02/2024."""
+"""Parse dates and times. The other values in its column decide what 01/02/2024 means."""
 
 import calendar
 import datetime
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
@@ -28,7 +29,7 @@ _CLOCK = re.compile(
     r"(?P<half>[ap]m)?|t(?P<whole_hour>\d\d))\s*(?P<utc>z|utc|gmt)?\s*"
     r"(?P<offset>[+-]\d\d(?::?\d\d)?)?$"
 )
-_ANY_CLOCK = re.sub(r"\?P<\w+>", "?:", _CLOCK.pattern)
+_ANY_CLOCK = re.sub(r"\?P<\w+>", "?:", _CLOCK.pattern)  # without the groups, for Arrow
 _DATE_FORMS = [
     re.compile(form)
     for form in (
@@ -44,14 +45,15 @@ _DATE_FORMS = [
     )
 ]
 _EITHER_ORDER = re.compile(r"(\d\d?)[-/.] ?(\d\d?)[-/.] ?(\d{4})")
+_DAY_NUMBER = re.compile(r"\d{5}(\.\d*)?")  # how a spreadsheet stores a date
 _INFINITIES = {"infinity": "9999-12-31", "-infinity": "0001-01-01"}  # PostgreSQL's
 
 
 class Times(NamedTuple):
-    """Microseconds since 1970 on each value's own clock. A date stands at its first midnight."""
+    """Local times, in microseconds since 1970. A date, month or year is its first midnight."""
 
     local: Integers  # NO_DATE where missing
-    offsets: Integers  # of that clock from UTC, or NO_ZONE
+    offsets: Integers  # of local time from UTC, or NO_ZONE
     timed: Mask  # whether there is a time of day
     spans: Integers  # from the first day of a whole month or year to its last, or 0
 
@@ -66,29 +68,31 @@ class Times(NamedTuple):
 
     @property
     def last(self) -> Integers:
+        """The last day of a whole month or year, and otherwise the time itself."""
         return self.local + self.spans
 
     def take(self, rows: NDArray) -> "Times":
         return Times(*(array[rows] for array in self))
 
     def put(self, rows: NDArray, times: "Times") -> "Times":
+        """Overwrite some rows in place, and return `self`."""
         for array, values in zip(self, times, strict=True):
             array[rows] = values
         return self
 
     def of(self, numbers: NDArray) -> "Times":
-        """Gather by the numbers of patients or visits. The last time is that of all others."""
+        """Take the times of numbered patients or visits. Numbers out of range get the last."""
         return self.take(np.clip(numbers, -1, len(self.local) - 1))
 
     def on_clock_of(self, others: "Times") -> "Times":
-        """Move each time to the other's clock, if both state a zone."""
+        """Convert each time to the zone of its counterpart, where both have a zone."""
         zoned = (self.offsets != NO_ZONE) & (others.offsets != NO_ZONE)
         if not zoned.any():
             return self
         return self._replace(local=self.local + zoned * (others.offsets - self.offsets))
 
     def localise(self, zone: str | None) -> "Times":
-        """Move the times that state a zone to this one. A column of only midnights is dates."""
+        """Convert the times that have a zone to this one. If all are midnight, they are dates."""
         timed = self.timed & (self.local[self.timed] % DAY).any()
         times = self._replace(timed=timed, offsets=np.where(timed, self.offsets, NO_ZONE))
         if zone:
@@ -98,11 +102,12 @@ class Times(NamedTuple):
 
 
 def day_end(times: Integers) -> Integers:
+    """Return the last microsecond of each time's day."""
     return (times // DAY + 1) * DAY - 1
 
 
 def find_zone(zone: str) -> datetime.tzinfo:
-    """Python's zones serve on every platform, where Arrow has none on Windows."""
+    """Return the zone for a name or an offset. Arrow's zones are not available on Windows."""
     with suppress(ValueError):
         return datetime.datetime.strptime(zone.replace("UTC", "Z"), "%z").tzinfo or datetime.UTC
     try:
@@ -112,6 +117,7 @@ def find_zone(zone: str) -> datetime.tzinfo:
 
 
 def read_date_argument(date: object, name: str, zone: str | None) -> Times:
+    """Return one date that was given as the argument `name`, as `Times` of length 1."""
     with suppress(TableError):
         column = Column.of(name, *encode([date]), name)
         times = DateParser(None).read(column, with_clock=True).take(column.indices)
@@ -121,94 +127,107 @@ def read_date_argument(date: object, name: str, zone: str | None) -> Times:
 
 
 class DateParser:
-    """Follows one column, and keeps the order of day and month that it has shown."""
+    """Parses one column, chunk by chunk, and remembers whether its day or month comes first."""
 
     def __init__(self, dayfirst: bool | None) -> None:
         self.dayfirst = dayfirst
 
     def read(self, column: Column, with_clock: bool) -> Times:
-        """Return each cell's time. A clock in text takes longer, so it is read only on request."""
+        """Return each cell's time. A time of day in text is slow to parse, so is optional."""
         if column.cells.dtype.kind == "M":
             known = ~np.isnat(column.cells)
             stamps = column.cells[known].astype("datetime64[us]").astype(np.int64)
             return Times.missing(len(known)).put(known, _from_utc(stamps, column.zone))
         # The text of a typed date among other cells is ISO 8601, which no convention can change.
         texts = pc.utf8_lower(pa.array(column.texts, pa.string()))
-        dates = pc.replace_substring_regex(texts, _ANY_CLOCK, "").dictionary_encode()
+        dates = pc.replace_substring_regex(texts, _ANY_CLOCK, "")
         days, spans = self._read_days(column, dates)
         clocks = offsets = np.full(len(texts), NO_ZONE)
         if with_clock:
-            found = pc.extract_regex(texts, f"(?P<clock>{_ANY_CLOCK})").flatten()[0]
-            found = found.fill_null("").dictionary_encode()
-            read = np.array(list(map(_read_clock, found.dictionary.to_pylist())), np.int64)
-            clocks, offsets = read.reshape(-1, 2)[found.indices.to_numpy()].T
+            clock_texts = pc.extract_regex(texts, f"(?P<clock>{_ANY_CLOCK})").flatten()[0]
+            clocks, offsets = _parse_distinct(_read_clock, clock_texts.fill_null(""), 2)
             column.refuse(clocks > DAY, "has no such time of day")
         timed = (days != NO_DATE) & (clocks >= 0) & (spans == 0)
         return Times(days + np.where(timed, clocks, 0), offsets, timed, spans)
 
-    def _read_days(self, column: Column, dates: pa.DictionaryArray) -> tuple[NDArray, NDArray]:
-        texts = dates.dictionary.to_pylist()
-        places = dates.indices.to_numpy()
-        readings = np.array(list(map(_read_date, texts)), np.int64).reshape(-1, 3)
-        day_first, month_first, spans = readings[places].T
-        is_filled = np.array([text not in MISSING for text in texts], bool)[places]
-        is_filled &= column.count_rows() > 0
-        unreadable = is_filled & (day_first == NO_DATE) & (month_first == NO_DATE)
-        is_serial = np.array([bool(re.fullmatch(r"\d{5}(\.\d*)?", text)) for text in texts], bool)
-        column.refuse(
-            unreadable & is_serial[places],
+    def _read_days(self, column: Column, dates: pa.Array) -> tuple[NDArray, NDArray]:
+        """Return each cell's first midnight and span, from its text without the time of day."""
+        day_first, month_first, spans = _parse_distinct(_read_date, dates, 3)
+        is_filled = ~np.asarray(pc.is_in(dates, pa.array(MISSING))) & (column.count_rows() > 0)
+        no_day_first = is_filled & (day_first == NO_DATE)
+        no_month_first = is_filled & (month_first == NO_DATE)
+
+        unreadable = np.flatnonzero(no_day_first & no_month_first).tolist()
+        column.refuse_at(
+            [i for i in unreadable if _DAY_NUMBER.fullmatch(dates[i].as_py())],
             "looks like a spreadsheet's day number. Format the column as dates and save it again",
         )
-        column.refuse(unreadable, "is not a date with a four-digit year, such as 2024-01-31")
-        telling = np.flatnonzero(is_filled & ((day_first == NO_DATE) | (month_first == NO_DATE)))
-        if self.dayfirst is None and len(telling):
-            self.dayfirst = bool(month_first[telling[0]] == NO_DATE)
+        column.refuse_at(unreadable, "is not a date with a four-digit year, such as 2024-01-31")
+
         if self.dayfirst is None:
-            cause = "is ambiguous: the day or the month may come first. Set `dayfirst`"
-            column.refuse(day_first != month_first, cause)
-        days = day_first if self.dayfirst else month_first
-        cause = f"does not have the {'day' if self.dayfirst else 'month'} first, as its column does"
-        column.refuse(is_filled & (days == NO_DATE), cause)
-        return days, spans
+            decisive = np.flatnonzero(no_day_first | no_month_first)
+            if len(decisive):
+                self.dayfirst = bool(no_month_first[decisive[0]])
+            else:
+                cause = "is ambiguous: the day or the month may come first. Set `dayfirst`"
+                column.refuse(day_first != month_first, cause)
+        if self.dayfirst:
+            column.refuse(no_day_first, "does not have the day first, as its column does")
+            return day_first, spans
+        column.refuse(no_month_first, "does not have the month first, as its column does")
+        return month_first, spans
+
+
+def _parse_distinct(parse: Callable[[str], tuple], texts: pa.Array, n_fields: int) -> Integers:
+    """Parse each distinct text once, and return an array of shape (n_fields, len(texts))."""
+    encoded = texts.dictionary_encode()
+    fields = np.array(list(map(parse, encoded.dictionary.to_pylist())), np.int64)
+    return fields.reshape(-1, n_fields)[encoded.indices.to_numpy()].T
 
 
 def _from_utc(stamps: Integers, zone: str | None) -> Times:
+    """Convert timestamps to local times in a zone. Without one, they are local already."""
     times = Times.missing(len(stamps))._replace(local=stamps, timed=np.ones(len(stamps), bool))
     if zone is None:
         return times
-    clock = find_zone(zone)
-
-    def find_offsets(moments: Integers) -> Integers:
-        distinct, places = np.unique(
-            moments.clip(-719_000 * DAY, 2_932_000 * DAY), return_inverse=True
-        )
-        local = ((EPOCH + datetime.timedelta(0, 0, t)).astimezone(clock) for t in distinct.tolist())
-        return np.array([time.utcoffset() for time in local], "m8[us]").astype(np.int64)[places]
-
-    # An offset changes on few days, so only those need a look at each time.
-    offsets = find_offsets(stamps // DAY * DAY)
-    changes = offsets != find_offsets(day_end(stamps))
-    offsets[changes] = find_offsets(stamps[changes])
+    # An offset changes on few days, so only on those is it looked up for each time.
+    offsets = _find_offsets(stamps // DAY * DAY, zone)
+    changes = offsets != _find_offsets(day_end(stamps), zone)
+    offsets[changes] = _find_offsets(stamps[changes], zone)
     return times._replace(local=stamps + offsets, offsets=offsets)
 
 
+def _find_offsets(stamps: Integers, zone: str) -> Integers:
+    """Return a zone's offset from UTC at each timestamp, in microseconds."""
+    tzinfo = find_zone(zone)
+    stamps = stamps.clip(-719_000 * DAY, 2_932_000 * DAY)  # Python has only the years 1 to 9999
+    distinct, positions = np.unique(stamps, return_inverse=True)
+    moments = (EPOCH + datetime.timedelta(microseconds=stamp) for stamp in distinct.tolist())
+    offsets = [moment.astimezone(tzinfo).utcoffset() for moment in moments]
+    return np.array(offsets, "m8[us]").astype(np.int64)[positions]
+
+
 def _read_clock(text: str) -> tuple[int, int]:
-    """Return a time of day, or -1, and its offset from UTC."""
-    if not (parts := _CLOCK.fullmatch(text)):
+    """Return the microseconds since midnight, or -1, and the offset from UTC, or NO_ZONE."""
+    parts = _CLOCK.fullmatch(text)
+    if not parts:
         return -1, NO_ZONE
     hour = int(parts["hour"] or parts["whole_hour"])
     if parts["half"]:
-        hour = hour % 12 + 12 * (parts["half"] == "pm")
+        hour = hour % 12 + (12 if parts["half"] == "pm" else 0)
+    minute = int(parts["minute"] or 0)
     second = float((parts["second"] or "0").replace(",", "."))
-    clock = round(((60 * hour + int(parts["minute"] or 0)) * 60 + second) * SECOND)
-    if not (offset := parts["offset"] or (parts["utc"] and "+00")):
-        return clock, NO_ZONE
+    clock = round((3600 * hour + 60 * minute + second) * SECOND)
+    offset = parts["offset"]
+    if not offset:
+        return clock, 0 if parts["utc"] else NO_ZONE
+    sign = -1 if offset[0] == "-" else 1
     minutes = 60 * int(offset[1:3]) + int(offset[3:].lstrip(":") or 0)
-    return clock, (-1 if offset[0] == "-" else 1) * minutes * 60 * SECOND
+    return clock, sign * minutes * 60 * SECOND
 
 
 def _read_date(text: str) -> tuple[int, int, int]:
-    """Return a date's midnight if the day comes first, and if the month does, and its span."""
+    """Return a date's midnight read day first, the same read month first, and its span."""
     text = _INFINITIES.get(text, text)
     if parts := _EITHER_ORDER.fullmatch(text):
         first, second, year = parts.groups()
@@ -222,14 +241,16 @@ def _read_date(text: str) -> tuple[int, int, int]:
 
 def _find_period(year: str, month: str = "", day: str = "") -> tuple[int, int]:
     """Return the first midnight of a day, a month or a year, and its span."""
+    # A month is a number, or the start of a name. The empty month of a whole year finds January.
     named = (number for number, name in enumerate(_MONTHS.split(), 1) if name.startswith(month))
     try:
         first = datetime.date(int(year), int(next(named, month)), int(day or 1))
     except ValueError:
         return NO_DATE, 0
-    n_days = (
-        calendar.monthrange(first.year, first.month)[1]
-        if month
-        else 365 + calendar.isleap(first.year)
-    )
-    return (first - EPOCH.date()).days * DAY, 0 if day else (n_days - 1) * DAY
+    if day:
+        n_days = 1
+    elif month:
+        n_days = calendar.monthrange(first.year, first.month)[1]
+    else:
+        n_days = 365 + calendar.isleap(first.year)
+    return (first - EPOCH.date()).days * DAY, (n_days - 1) * DAY

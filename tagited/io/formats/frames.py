@@ -1,4 +1,4 @@
-"""Frames, mappings of columns, Arrow's streams and Arrow's own files."""
+"""Frames, mappings of columns, Arrow streams and Arrow IPC files."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -16,6 +16,7 @@ END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
 
 def open_frame(native: Any, name: str) -> list[Source]:
+    """Open a table that is in memory or in a database. A lazy frame is collected."""
     frame = nw.from_native(native, pass_through=True)
     if hasattr(native, "__arrow_c_stream__") and not isinstance(frame, nw.DataFrame):
         return [StreamSource(native, name)]
@@ -29,6 +30,7 @@ def open_frame(native: Any, name: str) -> list[Source]:
 
 
 def open_arrow_file(stored: Stored) -> list[Source]:
+    """Read a file in Arrow's IPC file format or, if it is .arrows, in its stream format."""
     with stored.open_seekable() as file:
         if stored.suffix != ".arrows":
             return [FrameSource(pa.ipc.open_file(file).read_all(), str(stored))]
@@ -47,60 +49,61 @@ class FrameSource(Source):
         self.names = list(columns)
         self.columns = list(columns.values())
         self.categorical = [name for name, values in columns.items() if is_categorical(values)]
-        if len(lengths := set(map(len, self.columns))) > 1:
+        lengths = set(map(len, self.columns))
+        if len(lengths) > 1:
             raise TableError(f"The columns of {name} differ in length: {sorted(lengths)}.")
 
-    def read(self, places: Mapping[str, int]) -> Iterator[Batch]:
+    def read(self, positions: Mapping[str, int]) -> Iterator[Batch]:
         numbers = range(1, len(self.columns[0]) + 1)
         for start in range(0, len(numbers), FRAME_ROWS):
             rows = slice(start, start + FRAME_ROWS)
-            columns = {name: _take_cells(self.columns[i], rows) for name, i in places.items()}
+            columns = {name: _slice_column(self.columns[i], rows) for name, i in positions.items()}
             yield Batch(columns, self.name, numbers[rows])
 
 
-def _take_cells(values: Any, rows: slice) -> Cells:
+def _slice_column(values: Any, rows: slice) -> Cells:
+    """Return some rows of a column: as an Arrow array, unless Arrow would change their values."""
     values = getattr(values, "iloc", values)[rows]
-    if isinstance(values, pa.ChunkedArray):
-        return values.combine_chunks()
-    dtype = str(getattr(values, "dtype", "object")).lower()
-    if dtype in ("datetime64[m]", "datetime64[y]"):  # Arrow has no whole months or years
-        return encode(np.datetime_as_string(values))
-    if not isinstance(values, pa.Array) and (
-        dtype.startswith(("object", "period")) or is_categorical(values)
-    ):
-        return encode(values)
-    array = values.to_arrow() if hasattr(values, "to_arrow") else pa.array(values, from_pandas=True)
-    return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+    if not isinstance(values, pa.Array | pa.ChunkedArray):
+        dtype = str(getattr(values, "dtype", "object")).lower()
+        if dtype in ("datetime64[m]", "datetime64[y]"):  # Arrow has no whole months or years
+            return encode(np.datetime_as_string(values))
+        if dtype.startswith(("object", "period")) or is_categorical(values):
+            return encode(values)
+        is_polars = hasattr(values, "to_arrow")
+        values = values.to_arrow() if is_polars else pa.array(values, from_pandas=True)
+    return values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
 
 
 class StreamSource(Source):
-    """A database's result. Its connection serves one at a time, so it is open only while read."""
+    """An Arrow stream, or a query that produces one.
+
+    A connection serves one result at a time, so a query's stream is opened only to be read.
+    """
 
     def __init__(self, stream: Any, name: str) -> None:
         self.name = name
-        self.is_query = isinstance(nw.from_native(stream, pass_through=True), nw.LazyFrame)
+        frame = nw.from_native(stream, pass_through=True)
+        self.is_query = isinstance(frame, nw.LazyFrame)
         if self.is_query:
             self.stream = stream
-            schema = nw.from_native(stream).collect_schema()
-            self.categorical = [
-                n for n, kind in schema.items() if kind in (nw.Categorical, nw.Enum)
-            ]
+            schema = frame.collect_schema()
             self.names = list(schema)
+            self.categorical = [n for n in schema if schema[n] in (nw.Categorical, nw.Enum)]
         else:
             self.stream = pa.RecordBatchReader.from_stream(stream)
-            self.categorical = [
-                f.name for f in self.stream.schema if pa.types.is_dictionary(f.type)
-            ]
-            self.names = self.stream.schema.names
+            schema = self.stream.schema
+            self.names = schema.names
+            self.categorical = [f.name for f in schema if pa.types.is_dictionary(f.type)]
 
-    def read(self, places: Mapping[str, int]) -> Iterator[Batch]:
-        has_rows = self.is_query
+    def read(self, positions: Mapping[str, int]) -> Iterator[Batch]:
+        may_be_spent = not self.is_query  # a query runs again, but a stream is read only once
         with pa.RecordBatchReader.from_stream(self.stream) as reader:
-            chosen = ({name: batch.column(i) for name, i in places.items()} for batch in reader)
+            chosen = ({name: batch[i] for name, i in positions.items()} for batch in reader)
             for batch in self.number_rows(chosen):
-                has_rows = True
+                may_be_spent = False
                 yield batch
-        if not has_rows:
+        if may_be_spent:
             raise TableError(
                 f"{self.name} is a stream that has no rows, or was read before. To use it twice, "
                 "give its read_all()."

@@ -1,4 +1,4 @@
-"""From what a `Table` names to its sources. A format's library is imported when it is needed."""
+"""Open the files and frames of a `Table`. A format's library is imported on first use."""
 
 import zlib
 from collections import defaultdict, deque
@@ -31,7 +31,7 @@ Opener = Callable[[], Sequence[Source]]
 
 
 class Sources:
-    """Several sources as one table. Each is opened when it is needed, and let go after."""
+    """The sources of one table, read in turn. Each is opened when needed, and released after."""
 
     def __init__(self, table: Table, wanted: Sequence[str], role: str) -> None:
         if not table.sources:
@@ -48,13 +48,15 @@ class Sources:
         find_columns(wanted, self.names, self._opened[0].name)
 
     def list_headers(self) -> list[list[str]]:
+        """Open all the sources, and return the column names of each."""
         while self._openers:
             self._open_next()
         return [source.names for source in self._opened]
 
     def read(self, wanted: Sequence[str]) -> Generator[Batch]:
+        """Yield the wanted columns of every source. This can be done only once."""
         n_sources = 0
-        lacking = defaultdict[str, list[str]](list)  # sources, by the columns they lack
+        lacking = defaultdict[str, list[str]](list)  # file names, by the columns that they lack
         while self._opened or self._openers:
             if not self._opened:
                 self._open_next()
@@ -62,7 +64,7 @@ class Sources:
             keys = set(map(name_key, source.names))
             absent = [n for n in wanted if n in self.optional and name_key(n) not in keys]
             present = [name for name in wanted if name not in absent]
-            with self._naming_the_file():
+            with self._explain_errors():
                 for batch in source.read(find_columns(present, source.names, source.name)):
                     batch.columns.update(dict.fromkeys(absent, pa.nulls(len(batch.row_numbers))))
                     yield batch
@@ -77,11 +79,12 @@ class Sources:
             self.notes.append(f"there is no {shorten(columns)} in {shorten(', '.join(names))}")
 
     def _open_next(self) -> None:
-        with self._naming_the_file(), requires_extra("tables"):
+        with self._explain_errors(), requires_extra("tables"):
             self._opened += self._openers.popleft()()
 
     @contextmanager
-    def _naming_the_file(self) -> Iterator[None]:
+    def _explain_errors(self) -> Iterator[None]:
+        """Turn the errors that a damaged file causes into a `TableError` that names it."""
         try:
             yield
         except (FileNotFoundError, PermissionError):
@@ -95,6 +98,7 @@ class Sources:
 
 
 def _list_openers(table: Table, wanted: Sequence[str], role: str) -> Iterator[Opener]:
+    """Yield a function to open each frame and file, with globs and folders expanded."""
     seen = set[tuple[Path, str | None]]()
     for number, source in enumerate(table.sources, 1):
         if not is_path(source):
@@ -104,12 +108,14 @@ def _list_openers(table: Table, wanted: Sequence[str], role: str) -> Iterator[Op
         paths, inner = match_paths(source)
         for path in paths:
             files = list_files(path)
-            # Spark and Hive name their files freely, and a stray one must not pass for rows.
+            # Spark and Hive write Parquet under any name, so a folder is read as Parquet unless all
+            # its files are text. A stray file is then refused, and not read as rows.
             is_parquet = path.is_dir() and not all(Stored(f).suffix in TEXTS for f in files)
             for file in files:
-                if (file.resolve(), inner) in seen:
+                identity = file.resolve(), inner
+                if identity in seen:
                     raise TableError(f"{file} is named twice, so its rows would count twice.")
-                seen.add((file.resolve(), inner))
+                seen.add(identity)
                 if is_parquet:
                     keys = find_partition_keys(file.relative_to(path).as_posix())
                     yield partial(_open_parquet, Stored(file), keys)
@@ -118,11 +124,13 @@ def _list_openers(table: Table, wanted: Sequence[str], role: str) -> Iterator[Op
 
 
 def _open(stored: Stored, inner: str | None, wanted: Sequence[str], table: Table) -> list[Source]:
+    """Open a file by its suffix. `inner` is the sheet or member that was named after `::`."""
     if stored.suffix in WORKBOOKS:
         return _choose(stored, read_sheets(stored, wanted), inner, wanted, "sheet")
     if stored.suffix == ".zip" and not stored.is_packed:
         members = stored.list_members()
-        members = {n: m for n, m in members.items() if m.suffix in TABLES or inner} or members
+        if not inner:  # prefer the members that are named like tables
+            members = {n: m for n, m in members.items() if m.suffix in TABLES} or members
         member, _, sheet = (inner or "").partition(INSIDE)
         openers = {n: partial(_open, m, sheet, wanted, table) for n, m in members.items()}
         return _choose(stored, openers, member, wanted, "file")
@@ -157,10 +165,10 @@ def _choose(
     """Return the sheets or members that `inner` names, or else the one with the wanted columns."""
     names = [name for name in openers if not inner or _is_named(name, inner)]
     if not names:
+        asked = repr(inner) if inner else "to read"
         held = shorten(", ".join(map(repr, openers)), 400) or "nothing"
-        raise TableError(
-            f"{stored} has no {kind} {f'{inner!r}' if inner else 'to read'}: it holds {held}."
-        )
+        raise TableError(f"{stored} has no {kind} {asked}: it holds {held}.")
+
     found = {}
     errors = []
     for name in names:
@@ -170,7 +178,8 @@ def _choose(
             found[name] = sources
         except MissingColumnError as error:
             errors.append(error)
-    found = {name: sources for name, sources in found.items() if not sources[0].is_hidden} or found
+    visible = {name: sources for name, sources in found.items() if not sources[0].is_hidden}
+    found = visible or found
     if not found:
         raise MissingColumnError(shorten(" ".join(map(str, errors)), 1000))
     if len(found) > 1 and not inner:
@@ -178,20 +187,24 @@ def _choose(
             f"{stored} has these columns in more than one {kind}: {shorten(repr([*found]), 400)}. "
             f"Name one, as '{stored}{INSIDE}{min(found)}', or read all with '{stored}{INSIDE}*'."
         )
+
     chosen = [source for sources in found.values() for source in sources]
-    if inner and (alike := [error for error in errors if error.n_columns == len(chosen[0].names)]):
+    equally_wide = [error for error in errors if error.n_columns == len(chosen[0].names)]
+    if inner and equally_wide:
         raise TableError(
-            f"{alike[0]} It is as wide as the table, so it may go on with it. Give it the same "
-            f"header, or list each {kind} to read."
+            f"{equally_wide[0]} It is as wide as the table, so it may go on with it. Give it the "
+            f"same header, or list each {kind} to read."
         )
-    if skipped := [name for name in names if name not in found]:
+    skipped = [name for name in names if name not in found]
+    if skipped:
         remark = f"not read, as hidden or without the columns: {shorten(', '.join(skipped), 200)}"
         chosen[0].notes = [*chosen[0].notes, remark]
     return chosen
 
 
 def _is_named(name: str, inner: str) -> bool:
-    """A member may be named without its folder."""
+    """Whether a name or a glob matches a sheet or member, with or without its folder."""
     pattern = inner.casefold()
-    forms = name.casefold(), name.casefold().rpartition("/")[2]
+    name = name.casefold()
+    forms = name, name.rpartition("/")[2]
     return any(form == pattern or fnmatchcase(form, pattern) for form in forms)

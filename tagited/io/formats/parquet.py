@@ -11,32 +11,29 @@ from .stored import Stored
 
 
 class ParquetSource(Source):
-    """A file, with a constant column for each folder `key=value` that it lies in."""
+    """A Parquet file, with a constant column for each folder `key=value` in its path."""
 
     def __init__(self, stored: Stored, partition_keys: dict[str, str]) -> None:
         self.stored = stored
         self.name = str(stored)
-        self.constants = partition_keys
         with stored.open_seekable() as file:
-            self.stored_names = self._open(file).schema_arrow.names
-        self.names = [
-            *(n for n in partition_keys if n not in self.stored_names),
-            *self.stored_names,
-        ]
+            names = self._open(file).schema_arrow.names
+        self.constants = {key: value for key, value in partition_keys.items() if key not in names}
+        self.names = [*self.constants, *names]
 
-    def read(self, places: Mapping[str, int]) -> Iterator[Batch]:
-        names = {wanted: self.names[place] for wanted, place in places.items()}
-        stored = [name for name in self.stored_names if name in names.values()]
+    def read(self, positions: Mapping[str, int]) -> Iterator[Batch]:
+        names = {wanted: self.names[i] for wanted, i in positions.items()}
+        in_file = list(set(names.values()).difference(self.constants))
         with self.stored.open_seekable() as file:
             yield from self.number_rows(
-                {
-                    wanted: batch[name]
-                    if name in stored
-                    else pa.repeat(self.constants[name], len(batch))
-                    for wanted, name in names.items()
-                }
-                for batch in self._open(file).iter_batches(BATCH_ROWS, columns=stored)
+                {wanted: self._take_column(batch, name) for wanted, name in names.items()}
+                for batch in self._open(file).iter_batches(BATCH_ROWS, columns=in_file)
             )
+
+    def _take_column(self, batch: pa.RecordBatch, name: str) -> pa.Array:
+        if name in self.constants:
+            return pa.repeat(self.constants[name], len(batch))
+        return batch[name]
 
     def _open(self, file: pa.NativeFile) -> pq.ParquetFile:
         try:

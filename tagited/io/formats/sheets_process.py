@@ -1,7 +1,7 @@
 """Run as a script: from a workbook on standard input to its pickled sheets on standard output.
 
-The library holds every cell up to a sheet's last, and ends the process if memory runs out. One
-stray cell can do that, so it gets a process of its own.
+calamine allocates every cell up to a sheet's last, and aborts the process if memory runs out. One
+stray cell can cause that, so it runs in a separate process.
 """
 
 import copyreg
@@ -15,7 +15,11 @@ import python_calamine as calamine
 
 
 def read_sheet(book: calamine.CalamineWorkbook, name: str, is_ods: bool) -> tuple[list, list, Any]:
-    """Return the numbers of the rows that are not blank, their columns, and any merged cells."""
+    """Return the numbers of the non-blank rows, their cells by column, and the merged cells.
+
+    A cell that is merged with those below it is given as (row number, column index). calamine
+    cannot find them in .ods, for which None is returned.
+    """
     sheet = book.get_sheet_by_name(name, load_merged_cells=not is_ods)
     if sheet.start is None:
         return [], [], []
@@ -24,29 +28,29 @@ def read_sheet(book: calamine.CalamineWorkbook, name: str, is_ods: bool) -> tupl
     columns = list(zip(*rows.values(), strict=True))
     if is_ods:
         return list(rows), columns, None
-    left = sheet.start[1]
-    ranges = sheet.merged_cell_ranges
-    merged = [(top + 1, first - left) for (top, first), (_, last) in ranges if first == last]
+    merged = [
+        (top + 1, left - sheet.start[1])
+        for (top, left), (_, right) in sheet.merged_cell_ranges
+        if left == right
+    ]
     return list(rows), columns, merged
 
 
 def main() -> None:
     gc.disable()  # its passes over a million rows would take longer than reading them
+    # An error such as #N/A is sent as its text.
     copyreg.pickle(calamine.CellError, lambda error: (str, (error.value,)))  # type: ignore[arg-type,return-value]
+    sheets = {}
     try:
         book = calamine.load_workbook(io.BytesIO(sys.stdin.buffer.read()))
-        sheets = {
-            sheet.name: (
-                sheet.visible != calamine.SheetVisibleEnum.Visible,
-                *read_sheet(book, sheet.name, sys.argv[1] == ".ods"),
-            )
-            for sheet in book.sheets_metadata
-            if sheet.typ == calamine.SheetTypeEnum.WorkSheet
-        }
+        for sheet in book.sheets_metadata:
+            if sheet.typ == calamine.SheetTypeEnum.WorkSheet:
+                is_hidden = sheet.visible != calamine.SheetVisibleEnum.Visible
+                sheets[sheet.name] = is_hidden, *read_sheet(book, sheet.name, sys.argv[1] == ".ods")
     except calamine.CalamineError as error:
         sys.exit(str(error))
     pickler = pickle.Pickler(sys.stdout.buffer)
-    pickler.fast = True  # no cell need be remembered
+    pickler.fast = True  # without the memo, which would hold a reference to every cell
     pickler.dump(sheets)
 
 

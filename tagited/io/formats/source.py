@@ -1,4 +1,4 @@
-"""What every format offers."""
+"""The interface that every format implements."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
@@ -11,7 +11,8 @@ from ..._tables import name_key
 BATCH_ROWS = 1 << 17
 MAX_ROWS_ABOVE_HEADER = 100
 
-# No Arrow type holds cells of mixed types, as a sheet has. Those come as `encode` gives them.
+# One column of a batch. No Arrow type holds cells of mixed types, as a sheet has, so those come as
+# a pair: the distinct cells, and each row's position among them.
 Cells: TypeAlias = pa.Array | tuple[NDArray, NDArray]
 
 
@@ -21,29 +22,30 @@ class Batch(NamedTuple):
     columns: dict[str, Cells]
     source: str
     row_numbers: Sequence[int]
-    has_thousands_points: bool = False  # whether the text 1.234 is commonly a thousand here
+    has_thousands_points: bool = False  # whether 1.234 may mean 1234 in this kind of file
 
 
 class Source:
-    """One table: its columns' names, and then its rows."""
+    """One file, sheet or frame. Its header is read when it is opened, and its rows on request."""
 
     name: str
-    names: list[str]
-    categorical: Sequence[str] = ()  # columns whose type says that they hold categories
-    notes: Sequence[str] = ()
-    is_hidden = False  # as a sheet may be
-    n_blank_rows = 0  # that no batch has
+    names: list[str]  # of the columns
+    categorical: Sequence[str] = ()  # the columns that have a categorical type
+    notes: Sequence[str] = ()  # for the account
+    is_hidden = False  # only a sheet can be
+    n_blank_rows = 0  # rows that were skipped, and so are in no batch
 
-    def read(self, places: Mapping[str, int]) -> Iterator[Batch]:
-        """Yield the columns at these places, under these names."""
+    def read(self, positions: Mapping[str, int]) -> Iterator[Batch]:
+        """Yield the rows. `positions` maps the name to give each column to its index in `names`."""
         raise NotImplementedError
 
     def number_rows(self, batches: Iterator[dict[str, pa.Array]]) -> Iterator[Batch]:
+        """Yield each set of columns as a `Batch`, numbering the rows from 1."""
         first = 1
         for columns in batches:
-            rows = range(first, first + len(next(iter(columns.values()))))
-            yield Batch(columns, self.name, rows)
-            first = rows.stop
+            n_rows = max(map(len, columns.values()))
+            yield Batch(columns, self.name, range(first, first + n_rows))
+            first += n_rows
 
     def note_header(self, row: int) -> None:
         if row > 1:
@@ -51,5 +53,5 @@ class Source:
 
 
 def count_names(cells: Sequence[str], wanted: Sequence[str]) -> int:
-    """Return how many of the wanted names a row has. The header is the first row with the most."""
-    return len(set(map(name_key, wanted)) & set(map(name_key, cells)))
+    """Return how many of the wanted column names are among a row's cells."""
+    return len(set(map(name_key, wanted)).intersection(map(name_key, cells)))

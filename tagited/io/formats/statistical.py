@@ -20,10 +20,12 @@ DATE = re.compile(
     r"%-?t?d|DATE\d*\.?$|DDMMYY|MMDDYY|YYMM|MMYY|MONYY|YYMON|WEEKDAT|WORDDAT|JULIAN|NLDATE|EURDFD[DE]"
     r"|([BE]|IS)8601DA"
 )
-TRANSPORT_RECORD = 80
+TRANSPORT_RECORD = 80  # bytes in each record of a SAS transport file
 
 
 class StatisticalSource(Source):
+    """A Stata or SAS file, which pyreadstat reads as a single batch."""
+
     def __init__(self, stored: Stored, encoding: str | None) -> None:
         self.stored = stored
         self.name = str(stored)
@@ -33,27 +35,26 @@ class StatisticalSource(Source):
         if self.is_transport and self.content.count(b"HEADER RECORD*******MEMB") > 1:
             raise TableError(f"{stored} holds several data sets. Export each to a file of its own.")
         if stored.suffix == ".dta":
-            self._refuse_unclosed()
+            self._refuse_truncated_stata()
         self.metadata = self._read(metadataonly=True)[1]
         self.names = self.metadata.column_names
 
-    def read(self, places: Mapping[str, int]) -> Iterator[Batch]:
+    def read(self, positions: Mapping[str, int]) -> Iterator[Batch]:
+        names = {wanted: self.names[i] for wanted, i in positions.items()}
         formats = set(filter(None, self.metadata.original_variable_types.values()))
         values, metadata = self._read(
-            usecols=[self.names[place] for place in set(places.values())],
+            usecols=list(set(names.values())),
             extra_date_formats=list(filter(DATE.match, formats)),
             extra_datetime_formats=list(filter(DATETIME.match, formats)),
         )
-        columns = {
-            wanted: _convert(values[self.names[place]], self.names[place], metadata)
-            for wanted, place in places.items()
-        }
-        n_rows = len(next(iter(values.values())))
+        columns = {wanted: _convert(values[name], name, metadata) for wanted, name in names.items()}
+        n_rows = max(map(len, values.values()))
         if self.is_transport:
-            self._refuse_truncated(n_rows)
+            self._refuse_truncated_transport(n_rows)
         yield Batch(columns, self.name, range(1, n_rows + 1))
 
     def _read(self, **options: Any) -> tuple[Any, Any]:
+        """Return pyreadstat's lists of values by column, and its metadata."""
         read: Any = READERS.get(self.stored.suffix, pyreadstat.read_xport)
         file = io.BytesIO(self.content) if self.content else self.stored.path
         try:
@@ -63,25 +64,31 @@ class StatisticalSource(Source):
                 f"{self.name} cannot be read as {self.stored.suffix}: {error}"
             ) from error
 
-    def _refuse_unclosed(self) -> None:
-        """The library ignores lost value labels, which come last. Stata 13 added the tags."""
+    def _refuse_truncated_stata(self) -> None:
+        """Check the closing tag that Stata 13 and later write.
+
+        The value labels come last, and pyreadstat does not notice if they are lost.
+        """
         with io.BytesIO(self.content) if self.content else self.stored.path.open("rb") as file:
             if file.read(len(b"<stata_dta>")) == b"<stata_dta>":
                 file.seek(max(file.seek(0, io.SEEK_END) - 64, 0))
                 if b"</stata_dta>" not in file.read():
                     raise TableError(f"{self.name} is cut short.")
 
-    def _refuse_truncated(self, n_rows: int) -> None:
-        """The library stops at the last whole row. Only version 8 says how many there should be."""
+    def _refuse_truncated_transport(self, n_rows: int) -> None:
+        """Check that the file ends where its rows do, since pyreadstat ignores a partial row."""
         start = self.content.index(b"HEADER RECORD*******OBS") + TRANSPORT_RECORD
+        # Only version 8 of the format states the number of rows.
         n_stated = int(self.content[start - 32 : start - 17].strip() or 0)
-        end = start + max(n_rows, n_stated) * sum(self.metadata.variable_storage_width.values())
+        row_bytes = sum(self.metadata.variable_storage_width.values())
+        end = start + max(n_rows, n_stated) * row_bytes
         is_short = len(self.content) < end or len(self.content) % TRANSPORT_RECORD
         if is_short or self.content[end:].strip(b" \0"):
             raise TableError(f"{self.name} is cut short after row {n_rows:,}.")
 
 
 def _convert(values: list, name: str, metadata: Any) -> Cells:
+    """Return a column with what pyreadstat drops: single precision, value labels and months."""
     column = pa.array(values, from_pandas=True)
     if metadata.readstat_variable_types[name] == "float" and column.type == pa.float64():
         column = column.cast(pa.float32())
@@ -92,7 +99,7 @@ def _convert(values: list, name: str, metadata: Any) -> Cells:
     cells, indices = encode_objects(values)
     for i, cell in enumerate(cells):
         if is_monthly and text_of(cell):
-            cells[i] = str(np.datetime64("1960-01") + int(cell))
+            cells[i] = str(np.datetime64("1960-01") + int(cell))  # Stata counts from 1960
         elif labels and cell in labels:
             cells[i] = Labelled(cell, cleaned(labels[cell]))
         elif column.type == pa.float32() and cell is not None:

@@ -20,13 +20,15 @@ from ..._types import FilePath
 COMPRESSIONS = {".gz": "gzip", ".gzip": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 # In `x.parquet.gzip` the last suffix only names the codec that is used inside the file.
 PARQUET = re.compile(r"\.(parquet|parq|pq)(\.(gzip|gz|snappy|zstd|zst|brotli|br|lz4))?$", re.I)
-# Real tables pack 5 to 50 times, and a wide one of zeros 200. Small ones do no harm at any ratio.
+# Limits against decompression bombs. Real tables compress 5 to 50 times, and a wide one of zeros
+# 200 times. Small files do no harm at any ratio.
 MAX_PACKING = 300
 HARMLESS_BYTES = 1 << 28
 MAX_HELD_BYTES = 1 << 33  # of a file that can only be read whole, in memory
 PIECE_BYTES = 1 << 24
-NOTES_SUFFIX = ".notes.json"  # of what `Cohort.write` keeps beside the events
-LITTER = re.compile(r"(^|/)(\.|~\$|__MACOSX/)[^/]*$")  # what editors and macOS leave
+NOTES_SUFFIX = ".notes.json"  # of the file that `Cohort.write` puts beside the events
+# Hidden files, Office's lock files and macOS's resource forks.
+LITTER = re.compile(r"(^|/)(\.|~\$|__MACOSX/)[^/]*$")
 # These formats keep superseded files beside the live ones, and only a log tells them apart.
 TABLE_LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi", "metadata/*.metadata.json": "Iceberg"}
 
@@ -43,13 +45,14 @@ class Stored:
 
     @property
     def compression(self) -> str | None:
-        return (
-            None if PARQUET.search(str(self)) else COMPRESSIONS.get(Path(str(self)).suffix.lower())
-        )
+        """Arrow's name for the codec that the last suffix stands for, if any."""
+        if PARQUET.search(str(self)):
+            return None
+        return COMPRESSIONS.get(Path(str(self)).suffix.lower())
 
     @property
     def suffix(self) -> str:
-        """That of the format, as .csv is of claims.CSV.gz."""
+        """The suffix that names the format: .csv for claims.CSV.gz."""
         name = Path(str(self).lower())
         if PARQUET.search(name.name):
             return ".parquet"
@@ -61,7 +64,7 @@ class Stored:
 
     @contextmanager
     def open(self) -> Iterator[pa.NativeFile]:
-        """Yield the unpacked bytes as a stream. Its reader must `check_unpacked` as it goes."""
+        """Yield a stream of the unpacked bytes. Its reader must call `check_unpacked` often."""
         with ExitStack() as stack:
             if self.member is None:
                 file = stack.enter_context(pa.OSFile(str(self.path)))
@@ -78,6 +81,7 @@ class Stored:
         return pa.BufferReader(self.read()) if self.is_packed else pa.OSFile(str(self.path))
 
     def read(self) -> bytes:
+        """Return all the unpacked bytes."""
         pieces = list[bytes]()
         with self.open() as stream:
             while piece := stream.read(PIECE_BYTES):
@@ -86,6 +90,7 @@ class Stored:
         return b"".join(pieces)
 
     def check_unpacked(self, n_bytes: int, is_held: bool = False) -> None:
+        """Refuse a file that unpacks to too many bytes. With `is_held`, they stay in memory."""
         packed = self.member.compress_size if self.member else self.path.stat().st_size
         if n_bytes > max(MAX_PACKING * packed, HARMLESS_BYTES):
             raise TableError(
@@ -99,6 +104,7 @@ class Stored:
             )
 
     def list_members(self) -> dict[str, "Stored"]:
+        """Return the files in this zip that may hold a table, by name."""
         with zipfile.ZipFile(self.path) as archive:
             return {
                 member.filename: Stored(self.path, member)
@@ -108,6 +114,7 @@ class Stored:
 
 
 def is_litter(path: str) -> bool:
+    """Whether this is a file that a program leaves beside a table."""
     return bool(LITTER.search(path)) or path.endswith(NOTES_SUFFIX)
 
 
@@ -117,7 +124,7 @@ def is_table_file(relative_path: str) -> bool:
 
 
 def match_paths(source: FilePath) -> tuple[list[Path], str | None]:
-    """Return what a path or a glob names, and the sheet or member after its `::`."""
+    """Return the paths that a path or a glob matches, and the sheet or member after its `::`."""
     text = os.fspath(Path(source).expanduser())
     inner = None
     if INSIDE in text and not Path(text).exists():
@@ -128,6 +135,7 @@ def match_paths(source: FilePath) -> tuple[list[Path], str | None]:
 
 
 def check_path(source: FilePath) -> Path:
+    """Return the path with `~` expanded, if it is an existing file or folder."""
     path = Path(source).expanduser()
     if not path.exists():
         raise FileNotFoundError(f"{path} does not exist.")
@@ -137,13 +145,14 @@ def check_path(source: FilePath) -> Path:
 
 
 def list_files(path: Path) -> list[Path]:
-    """Return a file, or those with a folder's rows."""
+    """Return the files of the table in a folder, or the path itself if it is a file."""
     if not path.is_dir():
         return [path]
     refuse_logged_table(path.resolve().as_posix(), glob.glob)
     names = sorted(glob.glob("**", root_dir=path, recursive=True))  # noqa: PTH207
     files = [path / name for name in names if is_table_file(Path(name).as_posix())]
-    if not (files := list(filter(Path.is_file, files))):
+    files = list(filter(Path.is_file, files))
+    if not files:
         raise TableError(f"{path} is a folder without files of a table.")
     return files
 
@@ -155,11 +164,11 @@ def find_partition_keys(relative_path: str) -> dict[str, str]:
 
 
 def refuse_logged_table(folder: str, has_match: Callable[[str], Any]) -> None:
-    """Refuse the folder of a table that has a log, or a part of one."""
-    root = re.sub(r"(/[^/]+=[^/]*)*/*$", "", folder)  # less any partitions
+    """Refuse a folder of a Delta, Hudi or Iceberg table. `has_match` expands a glob."""
+    root = re.sub(r"(/[^/]+=[^/]*)*/*$", "", folder)  # without the partitions' folders
     for log, kind in TABLE_LOGS.items():
-        places = {root, root.removesuffix("/data")} if kind == "Iceberg" else {root}
-        if any(has_match(f"{glob.escape(place)}/{log}") for place in places):
+        roots = {root, root.removesuffix("/data")} if kind == "Iceberg" else {root}
+        if any(has_match(f"{glob.escape(path)}/{log}") for path in roots):
             raise TableError(
                 f"{folder} belongs to a {kind} table, whose folder also holds superseded rows. "
                 f"Export it as plain Parquet, or read it with a {kind} library and pass the frame."

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from ..._files import from_cell
-from ..._tables import TableError, cleaned, name_key, shorten
+from ..._tables import TableError, cleaned, shorten
 from .source import MAX_ROWS_ABOVE_HEADER, Batch, Cells, Source, count_names
 from .stored import Stored
 
@@ -33,11 +33,12 @@ OMOP_VOCABULARY = ["concept_name", "concept_synonym_name"]
 
 
 def detect_encoding(head: bytes, stored: Stored) -> str:
+    """Return the codec for a file that starts with these bytes."""
     import chardet
 
-    end = max(head.rfind(b"\n"), head.rfind(b"\r")) + 1
-    lines = head[:end] if len(head) == HEAD_BYTES else head  # without a letter that is cut
-    found = chardet.detect(lines, max_bytes=HEAD_BYTES, include_encodings=UNICODE + CODE_PAGES)
+    if len(head) == HEAD_BYTES:  # keep whole lines, as the last character may be incomplete
+        head = head[: max(head.rfind(b"\n"), head.rfind(b"\r")) + 1]
+    found = chardet.detect(head, max_bytes=HEAD_BYTES, include_encodings=UNICODE + CODE_PAGES)
     if found["encoding"] is None:
         raise TableError(
             f"{stored} is not text in a common encoding. Give the file the suffix of its format, "
@@ -47,7 +48,7 @@ def detect_encoding(head: bytes, stored: Stored) -> str:
 
 
 class TextSource(Source):
-    """The header is the first row that holds the wanted names, which also settles the separator."""
+    """Delimited text. The header is the row with the wanted names, and sets the separator."""
 
     def __init__(
         self, stored: Stored, wanted: Sequence[str], encoding: str | None, quotes: bool | None
@@ -69,27 +70,30 @@ class TextSource(Source):
         self.separator, self.header_row, cells = _find_header(text, wanted)
         self.note_header(self.header_row)
         self.has_single_quotes = all(re.fullmatch("'.*'|", cell) for cell in cells)
-        line = next(islice(io.StringIO(text, newline=""), self.header_row - 1, None))
-        is_omop = self.separator == "\t" and count_names(cells, OMOP_VOCABULARY)
-        self.has_quotes = (not is_omop or '"' in line) if quotes is None else quotes
+        if quotes is None:
+            header = next(islice(io.StringIO(text, newline=""), self.header_row - 1, None))
+            is_omop = self.separator == "\t" and count_names(cells, OMOP_VOCABULARY)
+            quotes = not is_omop or '"' in header
+        self.has_quotes = quotes
         self.names = list(map(self._unquote, cells))
 
-    def read(self, places: Mapping[str, int]) -> Iterator[Batch]:
+    def read(self, positions: Mapping[str, int]) -> Iterator[Batch]:
         first = self.header_row + 1
-        for block in filter(None, self._read_rows()):
+        for block in filter(None, self._read_blocks()):
             table, rows, first = self._parse(block, first)
+            # Most blocks need neither their UTF-8 validated nor their quotes checked.
             is_plain = block.isascii() and b'"' not in block and b"'" not in block
             for batch in table.combine_chunks().to_batches():  # one, or none
                 if not is_plain:
                     self._refuse_swallowed_rows(batch.columns, rows)
                 columns = {
                     name: batch[i].view(pa.string()) if is_plain else self._decode(batch[i], rows)
-                    for name, i in places.items()
+                    for name, i in positions.items()
                 }
-                yield Batch(columns, self.name, rows, self.separator == ";")
+                yield Batch(columns, self.name, rows, has_thousands_points=self.separator == ";")
 
-    def _read_rows(self) -> Iterator[bytes]:
-        """Yield blocks of whole rows, in UTF-8.
+    def _read_blocks(self) -> Iterator[bytes]:
+        """Yield the rows below the header in UTF-8, in blocks that end where a row does.
 
         Given the stream itself, Arrow would read ahead on a thread that can hang an exiting Python.
         """
@@ -112,25 +116,30 @@ class TextSource(Source):
         yield rest
 
     def _find_last_row(self, block: bytes) -> int:
-        """Return where the last row starts, which the next block may go on with."""
+        """Return the offset of a block's last row, which may continue in the next block."""
+        # Matches any run of unquoted text, quotes in the middle of a cell, and closed quoted cells.
         up_to_open_quote = (
             rb'(?:[^"]++|(?<=[^\r\n%b])"|"(?:[^"]++|"")*+")*+' % self.separator.encode()
         )
-        end = len(block) - 1  # a last \r may be half of a line's end
+        end = len(block) - 1  # a final \r may be the first half of \r\n
         while True:
             start = max(block.rfind(b"\n", 0, end + 1), block.rfind(b"\r", 0, end)) + 1
             if not self.has_quotes or b'"' not in block:
                 return start
             end = re.match(up_to_open_quote, block[:start]).end()  # type: ignore[union-attr]
-            if end == start:
+            if end == start:  # otherwise that line break is inside quotes
                 return start
 
     def _parse(self, block: bytes, first: int) -> tuple[pa.Table, Sequence[int], int]:
-        """Return a block's rows but the blank ones, their numbers, and the next block's first."""
-        odd_rows: list[pyarrow.csv.InvalidRow] = []
+        """Parse a block that starts at row number `first` into binary columns.
+
+        Return the table, its row numbers, and the next block's `first`. A row with the wrong number
+        of cells is skipped if it is blank, and refused otherwise.
+        """
+        ragged_rows: list[pyarrow.csv.InvalidRow] = []
 
         def set_aside(row: pyarrow.csv.InvalidRow) -> str:
-            odd_rows.append(row)
+            ragged_rows.append(row)
             return "skip"
 
         names = list(map(str, range(len(self.names))))
@@ -149,7 +158,7 @@ class TextSource(Source):
             ),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.binary())),
         )
-        for row in odd_rows:
+        for row in ragged_rows:
             if row.text.strip(f'{SEPARATORS} "\xa0\0\x1a'):
                 advice = QUOTES_ADVICE if self.has_quotes else "If cells are quoted, set `quotes`."
                 raise TableError(
@@ -158,14 +167,15 @@ class TextSource(Source):
                     f"missing cell, a stray quote, or an unquoted {self.separator!r} in a value. "
                     f"{advice}"
                 )
-        self.n_blank_rows += len(odd_rows)
-        rows = range(first, first + len(table) + len(odd_rows))
-        filled = (
-            np.delete(rows, [row.number - 1 for row in odd_rows]).tolist() if odd_rows else rows
-        )
-        return table, filled, rows.stop
+        self.n_blank_rows += len(ragged_rows)
+        rows = range(first, first + len(table) + len(ragged_rows))
+        if not ragged_rows:
+            return table, rows, rows.stop
+        skipped = [row.number - 1 for row in ragged_rows]
+        return table, np.delete(rows, skipped).tolist(), rows.stop
 
     def _decode(self, column: pa.Array, rows: Sequence[int]) -> Cells:
+        """Return a binary column as text, without the quotes that Arrow has left in it."""
         data = column.buffers()[2].to_pybytes()
         try:
             column = column.cast(pa.string())
@@ -180,12 +190,13 @@ class TextSource(Source):
         if b"'" not in data and b'"' not in data:
             return column
         encoded = column.dictionary_encode()
-        is_marked = pc.match_substring_regex(encoded.dictionary, r"""^ *['"]|[;\t\r\n]'""")
-        cells = map(self._unquote, encoded.dictionary.filter(is_marked).to_pylist())
-        distinct = pc.replace_with_mask(encoded.dictionary, is_marked, pa.array(cells, pa.string()))
+        is_quoted = pc.match_substring_regex(encoded.dictionary, r"""^ *['"]|[;\t\r\n]'""")
+        cells = map(self._unquote, encoded.dictionary.filter(is_quoted).to_pylist())
+        distinct = pc.replace_with_mask(encoded.dictionary, is_quoted, pa.array(cells, pa.string()))
         return distinct.take(encoded.indices)
 
     def _unquote(self, cell: str) -> str:
+        """Remove the quotes round a cell, and the apostrophe that escapes a formula."""
         if not self.has_quotes and re.fullmatch(r'"[^"]*(""[^"]*)+"', cell):
             return cell[1:-1].replace('""', '"')  # only quoting doubles a quote
         # Arrow sees no quote after a space. AHRQ's tables put single quotes round padded codes.
@@ -195,27 +206,34 @@ class TextSource(Source):
         return from_cell(quoted[1] if quoted else cell)
 
     def _refuse_swallowed_rows(self, columns: list[pa.Array], rows: Sequence[int]) -> None:
-        """A stray quote takes whole rows for one cell, up to the next quote or the file's end."""
-        full = len(self.names) - 1
-        for before, column in enumerate(columns):
+        """Refuse a cell that holds whole rows, because a stray quote opened it.
+
+        The lines of such a cell have as many separators as the rest of its row, as whole rows, and
+        as the start of the row in which the next quote closes it.
+        """
+        per_row = len(self.names) - 1
+        for position, column in enumerate(columns):
             data = column.buffers()[2].to_pybytes()
             if b"\n" not in data and b"\r" not in data:
                 continue
             n_separators = pc.count_substring(column, self.separator).to_numpy()
-            for i in np.flatnonzero(n_separators >= max(full, 1)).tolist():
+            for i in np.flatnonzero(n_separators >= max(per_row, 1)).tolist():
                 lines = filter(None, column[i].as_py().splitlines())
                 first, *rest = (line.count(self.separator.encode()) for line in lines)
-                like_rows = rest and set(rest[:-1]) <= {full} and rest[-1] in (before, full)
-                if like_rows and first == full - before:
+                like_rows = rest and set(rest[:-1]) <= {per_row} and rest[-1] in (position, per_row)
+                if like_rows and first == per_row - position:
                     raise TableError(
-                        f"{self.name}, row {rows[i]}: a quote in column {self.names[before]!r} is "
-                        f"not closed in its row, and hides the rows below. {QUOTES_ADVICE}"
+                        f"{self.name}, row {rows[i]}: a quote in column {self.names[position]!r} "
+                        f"is not closed in its row, and hides the rows below. {QUOTES_ADVICE}"
                     )
 
 
 def _find_header(text: str, wanted: Sequence[str]) -> tuple[str, int, list[str]]:
-    """Return the separator, last line and cells of the row that is most like the header."""
-    n_wanted = len(set(map(name_key, wanted)))
+    """Return the separator, and the header's last line number and cells.
+
+    The header is the row with the most wanted names, then the most filled cells, then the earliest.
+    """
+    n_wanted = count_names(wanted, wanted)
     best = ",", 1, [text[:60]]
     best_rank = -1, 0, 0
     for separator in SEPARATORS:
@@ -223,10 +241,11 @@ def _find_header(text: str, wanted: Sequence[str]) -> tuple[str, int, list[str]]
         with suppress(csv.Error):  # under the wrong separator a quote may never close
             for cells in islice(reader, MAX_ROWS_ABOVE_HEADER + 1):
                 n_filled = sum(bool(cell.strip()) for cell in cells)
-                rank = count_names(cells, wanted), n_filled, -reader.line_num
+                n_names = count_names(cells, wanted)
+                rank = n_names, n_filled, -reader.line_num
                 if rank > best_rank:
                     best = separator, reader.line_num, [cleaned(cell).strip('"') for cell in cells]
                     best_rank = rank
-                if rank[0] == n_wanted and n_filled > 1:
+                if n_names == n_wanted and n_filled > 1:
                     break
     return best

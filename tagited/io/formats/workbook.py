@@ -1,4 +1,4 @@
-"""Workbooks, whose cells each have a type of their own."""
+"""Excel and OpenDocument workbooks, in which the cells of one column may differ in type."""
 
 import io
 import os
@@ -19,12 +19,14 @@ from .stored import Stored
 
 
 def read_sheets(stored: Stored, wanted: Sequence[str]) -> dict[str, Callable[[], list[Source]]]:
-    import python_calamine  # noqa: F401, so that its absence is named here
+    """Read a workbook, and return a function to open each of its sheets, by title."""
+    import python_calamine  # noqa: F401, to fail here and not in the subprocess if it is absent
 
     content = stored.read()
     if zipfile.is_zipfile(io.BytesIO(content)):
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
-            stored.check_unpacked(sum(member.file_size for member in archive.infolist()), True)
+            n_bytes = sum(member.file_size for member in archive.infolist())
+        stored.check_unpacked(n_bytes, is_held=True)
     process = subprocess.run(
         [sys.executable, "-P", Path(__file__).with_name("sheets_process.py"), stored.suffix],
         input=content,
@@ -47,7 +49,7 @@ def read_sheets(stored: Stored, wanted: Sequence[str]) -> dict[str, Callable[[],
 
 
 class SheetSource(Source):
-    """`merged` has the row and the place of each cell that is merged with those below it."""
+    """One sheet. The last three arguments are what `sheets_process.read_sheet` returns."""
 
     def __init__(
         self,
@@ -60,9 +62,10 @@ class SheetSource(Source):
     ) -> None:
         self.name = name
         self.is_hidden = is_hidden
-        top = list(islice(zip(*columns, strict=True), MAX_ROWS_ABOVE_HEADER + 1)) or [()]
-        header = max(range(len(top)), key=lambda i: count_names(texts(top[i]), wanted))
-        self.names = clean_texts(top[header])
+        top_rows = list(islice(zip(*columns, strict=True), MAX_ROWS_ABOVE_HEADER + 1)) or [()]
+        n_names = [count_names(texts(row), wanted) for row in top_rows]
+        header = n_names.index(max(n_names))
+        self.names = clean_texts(top_rows[header])
         self.columns = [column[header + 1 :] for column in columns]
         self.row_numbers = row_numbers[header + 1 :]
         self.merged = merged
@@ -70,25 +73,26 @@ class SheetSource(Source):
             self.note_header(row_numbers[header])
             self.n_blank_rows = row_numbers[-1] - row_numbers[header] - len(self.row_numbers)
 
-    def read(self, places: Mapping[str, int]) -> Iterator[Batch]:
-        self._refuse_merged(list(places.values()))
-        columns = {name: self._read_column(place) for name, place in places.items()}
+    def read(self, positions: Mapping[str, int]) -> Iterator[Batch]:
+        self._refuse_merged(list(positions.values()))
+        columns = {name: self._read_column(i) for name, i in positions.items()}
         yield Batch(columns, self.name, self.row_numbers, has_thousands_points=True)
 
-    def _read_column(self, place: int) -> Cells:
-        cells, indices = encode_objects(self.columns[place])
+    def _read_column(self, position: int) -> Cells:
+        cells, indices = encode_objects(self.columns[position])
         for i, cell in enumerate(cells):
             if isinstance(cell, int | float) and abs(cell) >= 10**SPREADSHEET_DIGITS:
                 cells[i] = f"{cell:.14E}"  # its last digits are gone, so it must not pass for an id
         return cells, indices
 
-    def _refuse_merged(self, places: list[int]) -> None:
-        if self.merged is None:  # the library sees none in .ods, where an empty id may be one
-            rows = zip(self.row_numbers, *(self.columns[place] for place in places), strict=True)
-            suspects = [n for n, key, *others in rows if key is None and set(others) - {None}]
+    def _refuse_merged(self, positions: list[int]) -> None:
+        """Refuse cells that are merged down one of these columns, of which the first is the id."""
+        if self.merged is None:  # in .ods, the only sign is an empty id beside other values
+            rows = zip(self.row_numbers, *(self.columns[i] for i in positions), strict=True)
+            suspects = {n for n, key, *others in rows if key is None and set(others) - {None}}
         else:
-            merged = {row for row, place in self.merged if place in places}
-            suspects = list(merged.intersection(self.row_numbers))
+            suspects = {row for row, column in self.merged if column in positions}
+            suspects.intersection_update(self.row_numbers)
         if suspects:
             raise TableError(
                 f"{self.name}, row {min(suspects)}: a cell is merged with another row's, or its id "
