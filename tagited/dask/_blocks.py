@@ -46,11 +46,12 @@ def run_on_blocks(blocks: list[Future], work: Callable[[Blocks], Result]) -> Res
 
 def map_blocks(function: Callable, *blocks: list[Future], **options: Any) -> list[Future]:
     """Apply a function to each block, in Dask's graph: a lost result is computed again."""
-    # As bytes, the options are neither searched for futures nor hashed.
-    pickled = cloudpickle.dumps(partial(function, **options))
+    # As bytes, the options are neither searched for futures nor hashed. Dask would make a large
+    # keyword argument a task of that name, which the next call would collide with.
+    call = partial(_call, pickled=cloudpickle.dumps(partial(function, **options)))
     # A large vocabulary makes a large graph, and Dask's advice against that does not apply.
     with dask.config.set({"distributed.admin.large-graph-warning-threshold": sys.maxsize}):
-        return blocks[0][0].client.map(_call, *blocks, pickled=pickled, pure=False)
+        return blocks[0][0].client.map(call, *blocks, pure=False)
 
 
 def sum_blocks(function: Callable, *blocks: list[Future], **options: Any) -> Any:
