@@ -1,6 +1,7 @@
 """What a table's cells mean, by the same rules for files, frames and a cluster. Needs no Arrow."""
 
-from .column import MAX_COUNT, Column, Notation, is_numeral
+from .arrays import is_missing, known_values, pad, take_or_missing
+from .column import MAX_COUNT, Column, Notation
 from .covariates import (
     Spellings,
     find_categories,
@@ -16,13 +17,9 @@ from .frames import (
     encode_objects,
     find_columns,
     is_categorical,
-    is_missing,
-    known_values,
     named_columns,
-    pad,
     read_entries,
     split_columns,
-    take_or_missing,
 )
 from .icd import (
     GROUPERS,
@@ -40,8 +37,6 @@ from .joins import (
     checked_labels,
     count_shared,
     differ_by_case,
-    ids_in_index,
-    is_default_index,
     likeness,
     matching_codes,
     matching_ids,
@@ -74,7 +69,9 @@ from .keys import (
     text_of,
     texts,
 )
+from .numerals import is_numeral
 from .outcomes import FLAGS, THE_REST, Kind, LabelFormat
+from .pandas_index import ids_in_index, is_default_index
 from .rollup import (
     CODE_SHAPE,
     SEVERAL_CODES,

@@ -1,7 +1,6 @@
 """Column: the one form in which cells are read, whether from a file, a frame or a cluster."""
 
 import re
-import unicodedata
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -14,20 +13,12 @@ from numpy.typing import ArrayLike, NDArray
 from .._types import Floats, Integers, Mask
 from .errors import TableError, shorten
 from .keys import NUMBER, UNKNOWN, Labelled, clean_texts, is_null, text_of
-
-# For each run of rows, the name of its file or frame, and the numbers by which a user finds them.
-Places = Sequence[tuple[str, Sequence[int]]]
+from .numerals import find_decimal_marks, strip_numeral
 
 # Sums of counts, and their ratios to small rates, must stay inside float32.
 MAX_COUNT = 1e15
 
-_NUMERAL = r"[+-]?((\d+|[1-9]\d{{0,2}}(\{1}\d{{3}})+)(\{0}\d*)?|\{0}\d+)(e[+-]?\d+)?"
-_NUMERALS = {marks[0]: re.compile(_NUMERAL.format(*marks), re.ASCII) for marks in (".,", ",.")}
-_PLAIN_FRACTION = re.compile(r"-?[0-9]+\.([0-9][0-9]?|[0-9]{4,})")  # the common case, found sooner
-_CURRENCY = re.compile(r"^([+-]?)[$€£] ?| ?[$€£]$")
-_SPACED = re.compile(r"[+-]?\d{1,3}([ '’]\d{3})+([.,]\d*)?")
-_PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
-_TRUTHS = {"true": "1", "false": "0"}
+_UNPADDED_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
 
 
 @dataclass
@@ -40,15 +31,24 @@ class Notation:
 
 @dataclass(frozen=True, eq=False)
 class Column:
-    """Cells in their own types, each with the rows that hold it, so that each is read once."""
+    """A dictionary-encoded column, so that each distinct cell is parsed once.
+
+    Attributes
+    ----------
+    cells : (n_cells,) numbers, datetime64 or objects
+    indices : (n_rows,) each row's position in `cells`
+    places : for each run of rows, the name of its source and the row numbers that a user sees
+    kept : (n_rows,) the rows that the reader has not dropped. Only those can be refused.
+    zone : the time zone of datetime64 cells, which are then in UTC
+    """
 
     name: str
-    cells: NDArray  # numbers, datetime64 or objects
-    indices: NDArray  # by row, into `cells`
-    places: Places
-    kept: Mask  # by row: those that are still in play, as the reader goes on
+    cells: NDArray
+    indices: NDArray
+    places: Sequence[tuple[str, Sequence[int]]]
+    kept: Mask
     notation: Notation = field(default_factory=Notation)
-    zone: str | None = None  # of datetime64 cells, which are then in UTC
+    zone: str | None = None
 
     @classmethod
     def of(cls, name: str, cells: NDArray, indices: NDArray, source: str) -> Self:
@@ -72,37 +72,45 @@ class Column:
         return self.cells.dtype.kind in "biuf"
 
     def count_rows(self) -> Integers:
-        """Return how many of the rows in play hold each cell."""
+        """Return (n_cells,): how many kept rows hold each cell."""
         return np.bincount(self.indices[self.kept], minlength=len(self.cells))
 
     def is_among(self, values: Collection[str]) -> Mask:
-        """Find the cells with one of these texts."""
+        """Return (n_cells,): whether each cell's text is one of these."""
         return np.array([text in values for text in self.texts], bool)
 
     def take_texts(self, rows: NDArray | list[int]) -> NDArray:
-        """Return the text of a few rows, without spelling all the cells."""
-        used, places = np.unique(self.indices[rows], return_inverse=True)
-        return np.array(replace(self, cells=self.cells[used]).texts, object)[places]
+        """Return the text of a few rows, without converting all the cells."""
+        used, inverse = np.unique(self.indices[rows], return_inverse=True)
+        subset = replace(self, cells=self.cells[used])
+        return np.array(subset.texts, object)[inverse]
 
     def without(self, missing: Sequence[str]) -> Self:
         """Return this column with an empty cell for each of these values, in any type."""
-        numbers = [float(text) for text in missing if _PLAIN_NUMBER.fullmatch(text)]
-        if self.cells.dtype.kind == "f":
-            is_missing = np.isin(self.cells, np.array(numbers, self.cells.dtype))
-            return replace(self, cells=np.where(is_missing, np.nan, self.cells))
-        if self.cells.dtype.kind == "M":
-            if not any(text[:4].isdigit() for text in missing):
+        cells = self.cells
+        numbers = [float(text) for text in missing if _UNPADDED_NUMBER.fullmatch(text)]
+        empty: Any = None
+        if cells.dtype.kind == "f":
+            is_missing = np.isin(cells, np.array(numbers, cells.dtype))
+            empty = np.nan
+        elif cells.dtype.kind == "M":
+            if not any(text[:4].isdigit() for text in missing):  # none starts with a year
                 return self
-            distinct, places = np.unique(self.cells, return_inverse=True)
-            is_missing = replace(self, cells=distinct).is_among(missing)[places]
-            return replace(self, cells=np.where(is_missing, np.datetime64("NaT"), self.cells))
-        # pandas writes 9 as 9.0 in a column with a gap.
-        is_missing = self.is_among({*missing, *(f"{n}.0" for n in missing if NUMBER.fullmatch(n))})
-        is_missing |= np.array([_number_in(cell) in numbers for cell in self.cells.tolist()], bool)
-        return replace(self, cells=np.where(is_missing, np.array(None), self.cells))
+            distinct, inverse = np.unique(cells, return_inverse=True)
+            is_missing = replace(self, cells=distinct).is_among(missing)[inverse]
+            empty = np.datetime64("NaT")
+        else:
+            # pandas writes 9 as 9.0 in a column with a gap.
+            as_floats = [f"{text}.0" for text in missing if NUMBER.fullmatch(text)]
+            is_missing = self.is_among({*missing, *as_floats})
+            is_missing |= np.array([_get_number(cell) in numbers for cell in cells.tolist()], bool)
+        return replace(self, cells=np.where(is_missing, empty, cells))
 
     def read_numbers(self, advice: str = "") -> Floats:
-        """Return each cell's number, or NaN. Only text is parsed, and only if it is in play."""
+        """Return (n_cells,): each cell's number, or NaN. Text is parsed only in kept rows.
+
+        `advice` ends the message that refuses a word.
+        """
         if self.cells.dtype in (np.float16, np.float32):
             numbers = self.cells.astype(str).astype(float)  # or 250.01 would be 250.00999…
         elif self.is_numeric:
@@ -111,35 +119,40 @@ class Column:
             numbers = np.full(len(self.cells), np.nan)
             numerals = {}
             for i in np.flatnonzero(self.count_rows()).tolist():
-                if (number := _number_in(self.cells[i])) is not None:
+                number = _get_number(self.cells[i])
+                if number is not None:
                     numbers[i] = number
                 elif self.texts[i] not in UNKNOWN:
-                    numerals[i] = _strip_numeral(self.texts[i])
+                    numerals[i] = strip_numeral(self.texts[i])
             numbers[list(numerals)] = self._parse(numerals, advice)
         self.refuse(np.isinf(numbers), "is not a finite number")
         return numbers
 
     def read_counts(self) -> Floats:
-        """Return each row's count."""
+        """Return (n_rows,): each row's count."""
         counts = self.read_numbers()
         is_valid = (counts >= 0) & (counts <= MAX_COUNT)
         self.refuse(~is_valid, f"is not a count from 0 to {MAX_COUNT:g}")
         return counts[self.indices]
 
     def _parse(self, numerals: dict[int, str], advice: str) -> list[float]:
-        """One value can be ambiguous, as 1,234 is, where another settles its column."""
+        """Parse {cell position: text} with one decimal mark, and record that in `notation`.
+
+        A value such as 1,234 is ambiguous, so the first value that is not settles the column.
+        """
         notation = self.notation
-        marks = {i: _possible_marks(text) for i, text in numerals.items()}
+        marks = {i: find_decimal_marks(text) for i, text in numerals.items()}
         self.refuse_at([i for i in marks if not marks[i]], f"is not a number{advice}")
         if notation.decimal is None:
             notation.decimal = next((mark for mark in marks.values() if len(mark) == 1), None)
         if notation.decimal is None:
-            unclear = re.compile("[.,]" if notation.has_thousands_points else ",")
+            ambiguous_mark = re.compile("[.,]" if notation.has_thousands_points else ",")
             self.refuse_at(
-                [i for i, text in numerals.items() if unclear.search(text)],
+                [i for i, text in numerals.items() if ambiguous_mark.search(text)],
                 "is ambiguous: its mark may be decimal or for thousands. Set `decimal`",
             )
-            notation.decimal = "." if any("." in text for text in numerals.values()) else None
+            if any("." in text for text in numerals.values()):
+                notation.decimal = "."
         decimal = notation.decimal or "."
         self.refuse_at(
             [i for i in marks if decimal not in marks[i]],
@@ -149,21 +162,27 @@ class Column:
         return [float(text.replace(thousands, "").replace(",", ".")) for text in numerals.values()]
 
     def refuse(self, is_bad: ArrayLike, cause: str) -> None:
-        """Stop at the first row in play that holds one of these cells."""
-        if np.any(is_bad) and (rows := np.asarray(is_bad)[self.indices] & self.kept).any():
-            self.fail(int(rows.argmax()), cause)
+        """Raise at the first kept row whose cell is marked in `is_bad`, (n_cells,)."""
+        if np.any(is_bad):
+            is_bad_row = np.asarray(is_bad)[self.indices] & self.kept
+            if is_bad_row.any():
+                self.fail(is_bad_row.argmax(), cause)
 
     def refuse_at(self, positions: Sequence[int], cause: str) -> None:
+        """Raise at the first kept row that holds the cell at one of these positions."""
         if positions:
             self.refuse(np.isin(np.arange(len(self.cells)), positions), cause)
 
     def fail(self, row: Any, cause: str) -> NoReturn:
+        """Raise a `TableError` that names the row and its value."""
         raise TableError(f"{self.locate(row)}: {self.name} {self.show(row)} {cause}.")
 
     def show(self, row: int) -> str:
+        """Return a row's value, quoted for a message."""
         return repr(shorten(self.take_texts([row])[0]))
 
     def locate(self, row: int) -> str:
+        """Return a row's source and number, for a message."""
         for source, numbers in self.places:
             if row < len(numbers):
                 return f"{source}, row {numbers[row]}"
@@ -171,32 +190,12 @@ class Column:
         raise IndexError(row)
 
 
-def is_numeral(text: str) -> bool:
-    return bool(_possible_marks(_strip_numeral(text)))
-
-
-def _number_in(cell: Any) -> float | None:
-    """Return the value of a cell whose type is a number."""
-    if isinstance(cell, str):
+def _get_number(cell: Any) -> float | None:
+    """Return the value of a cell whose type is a number, and None for any other."""
+    if isinstance(cell, str):  # a shortcut for the common case
         return None
     if isinstance(cell, Labelled):
         return cell.number
     if not isinstance(cell, Number | np.bool) or is_null(cell):
         return None
     return float(text_of(cell) if isinstance(cell, np.float32) else cell)  # type: ignore[arg-type]
-
-
-def _possible_marks(numeral: str) -> str:
-    """Return the decimal marks with which a text is a number."""
-    if _PLAIN_FRACTION.fullmatch(numeral):
-        return "."
-    return "".join([mark for mark, pattern in _NUMERALS.items() if pattern.fullmatch(numeral)])
-
-
-def _strip_numeral(text: str) -> str:
-    """Remove currency signs, and spaces or apostrophes between thousands."""
-    if NUMBER.fullmatch(text):
-        return text
-    text = unicodedata.normalize("NFKC", text).lower().replace("−", "-")
-    text = _CURRENCY.sub(r"\1", _TRUTHS.get(text, text))
-    return re.sub("[ '’]", "", text) if _SPACED.fullmatch(text) else text

@@ -10,19 +10,19 @@ from numpy.typing import NDArray
 
 from .._blocks import Blocks
 from .._types import Floats
-from .column import Column, is_numeral
+from .column import Column
 from .errors import TableError
 from .joins import likeness
 from .keys import MISSING, UNKNOWN, Labelled, name_key, sorted_keys
+from .numerals import is_numeral
 
-MAX_NUMERALS = 1000  # of a column, in one block's sum. More are a measurement, whichever they are.
+# A column with more distinct numbers is a measurement, so a block need not send them all.
+_MAX_NUMERALS = 1000
 _PADDED = re.compile(r"0\d+")  # a postcode, not a quantity
 # What pandas, R and Arrow call a saved index, and what people call a row number, as `name_key`s.
 _SAVED_INDEX = re.compile(r"|unnamed:[0-9.]+|indexlevel[0-9]+|\.\.\.[0-9]+")
 _ROW_NAMES = re.compile(r"index|level0|obs|#|row(id|no|nr|num|number|names?)?")
-_TIME = re.compile(
-    r"\d{4}-\d\d-\d\d\b.*|-?\d+ days?,? [+]?\d+:\d\d.*|\d+:\d\d:\d\d.*"
-)  # or a duration
+_DATE_OR_DURATION = re.compile(r"\d{4}-\d\d-\d\d\b.*|-?\d+ days?,? [+]?\d+:\d\d.*|\d+:\d\d:\d\d.*")
 _LONG_RUN = 20  # no measurement counts up from 0 or 1 for so long by chance
 # Surveys write "refused" and "don't know" as a negative number, or as 77, 98 or 999.
 _NO_ANSWER = re.compile(r"-[0-9]+|77+|88+|9+[789]")
@@ -30,27 +30,29 @@ _NO_ANSWER = re.compile(r"-[0-9]+|77+|88+|9+[789]")
 
 @dataclass(frozen=True)
 class Spellings:
-    """How many rows hold each text that is not missing, by kind."""
+    """How many kept rows hold each text that is not missing. Those of blocks can be summed."""
 
     numerals: Counter[str]
-    labels: Counter[str]  # of numbers
+    labels: Counter[str]  # Stata's value labels
     words: Counter[str]
 
     @classmethod
     def count(cls, column: Column) -> Self:
-        found = cls(Counter(), Counter(), Counter())
+        counts = cls(Counter(), Counter(), Counter())
         sizes = column.count_rows()
-        used = np.flatnonzero(sizes)[: MAX_NUMERALS + 1 if column.is_numeric else None]
+        used = np.flatnonzero(sizes)
+        if column.is_numeric:
+            used = used[: _MAX_NUMERALS + 1]  # one may be NaN
         column = replace(column, cells=column.cells[used])
         for cell, text, size in zip(column.cells, column.texts, sizes[used].tolist(), strict=True):
             if isinstance(cell, Labelled):
-                found.labels[text] += size
+                counts.labels[text] += size
             elif column.is_numeric or is_numeral(text):
-                if text and (len(found.numerals) < MAX_NUMERALS or _PADDED.fullmatch(text)):
-                    found.numerals[text] += size
+                if text and (len(counts.numerals) < _MAX_NUMERALS or _PADDED.fullmatch(text)):
+                    counts.numerals[text] += size
             elif text not in MISSING:
-                found.words[text] += size
-        return found
+                counts.words[text] += size
+        return counts
 
     def __add__(self, other: "Spellings") -> "Spellings":
         return Spellings(
@@ -59,11 +61,13 @@ class Spellings:
 
     @property
     def all(self) -> Counter[str]:
+        """The counts of all three kinds, without the labels that stand for a missing value."""
         labels = Counter({text: n for text, n in self.labels.items() if text not in MISSING})
         return self.numerals + labels + self.words
 
     def refuse_times(self, place: str, option: str) -> None:
-        if self.words and all(map(_TIME.fullmatch, self.words)):
+        """Refuse a column of dates or durations. `option` is what a user sets to allow them."""
+        if self.words and all(map(_DATE_OR_DURATION.fullmatch, self.words)):
             raise TableError(
                 f"{place} holds dates or durations, such as {min(self.words)}. Make them numbers, "
                 f"such as days; or if they are classes, set `{option}`."
@@ -72,13 +76,17 @@ class Spellings:
     def find_classes(self) -> tuple[str, ...]:
         """Return the sorted classes, each under one of its spellings: F and f are one."""
         names = {likeness(text): text for text in sorted(self.all, reverse=True)}
-        return tuple(re.sub(r"^(-?\d+)\.0+$", r"\1", names[f]) for f in sorted_keys(set(names)))
+        classes = [names[form] for form in sorted_keys(set(names))]
+        return tuple(re.sub(r"^(-?\d+)\.0+$", r"\1", name) for name in classes)  # 2.0 is 2
 
 
 def find_categories(
     columns: Blocks[Column], name: str, is_text: bool, is_numeric: bool
 ) -> tuple[str, ...] | None:
-    """Return a covariate's categories, or None for numbers. A word among those is then refused."""
+    """Return a covariate's categories, or None if it holds numbers.
+
+    A mix of numbers and words counts as numbers, so that reading it refuses the words.
+    """
     if is_numeric:
         return None
     spellings = columns.sum(Spellings.count)
@@ -94,18 +102,17 @@ def read_covariate(column: Column, categories: tuple[str, ...] | None) -> NDArra
     if categories is None:
         return read_measurements(column, "text")
     names = {likeness(name): name for name in categories}
-    values = [None if t in MISSING else names.get(likeness(t), t) for t in column.texts]
+    values = [None if text in MISSING else names.get(likeness(text), text) for text in column.texts]
     return np.array(values, object)[column.indices]
 
 
 def read_measurements(column: Column, option: str = "") -> Floats:
     """Return each row's number. `option` is what a user sets if the values are classes."""
-    classes = f"; if these are classes, set `{option}`" if option else ""
-    numbers = column.read_numbers(f". If it is missing, set `missing`{classes}")
+    advice = f"; if these are classes, set `{option}`" if option else ""
+    numbers = column.read_numbers(f". If it is missing, set `missing`{advice}")
     if column.cells.dtype == object:
-        doubtful = [i for i, cell in enumerate(column.cells.tolist()) if _is_no_answer(cell)]
-        column.refuse_at(
-            doubtful,
+        column.refuse(
+            [_is_no_answer(cell) for cell in column.cells.tolist()],
             "labels a number that often stands for no answer. If it does, set `missing`; if it is "
             "a measurement, remove the label",
         )
@@ -113,33 +120,36 @@ def read_measurements(column: Column, option: str = "") -> Floats:
 
 
 def _is_no_answer(cell: object) -> bool:
+    """Whether a cell is a labelled number that probably stands for a refusal or for unknown."""
     if not isinstance(cell, Labelled) or re.search(r"\d", cell.label):  # as in "99 or older"
         return False
-    return cell.label.lower() in UNKNOWN - {"none"} or bool(
-        _NO_ANSWER.fullmatch(f"{cell.number:.12g}")
-    )
+    if _NO_ANSWER.fullmatch(f"{cell.number:.12g}"):
+        return True
+    return cell.label.lower() in UNKNOWN - {"none"}
 
 
 def is_row_number(column: Column) -> bool:
-    """Whether a column is a saved index. In a file that is sorted by outcome, it would leak."""
-    if _SAVED_INDEX.fullmatch(name_key(column.name)):
+    """Whether a column is a saved index. In a file that is sorted by outcome, it would leak.
+
+    One that counts the rows under any other name is refused.
+    """
+    name = name_key(column.name)
+    if _SAVED_INDEX.fullmatch(name):
         return True
     rows = np.flatnonzero(column.kept)
-    if (
-        not all(map(str.isdecimal, column.take_texts(rows[:1])))
-        or column.count_rows().max(initial=0) > 1
-    ):
+    # These two tests spare most columns their conversion to text.
+    starts_with_digits = all(map(str.isdecimal, column.take_texts(rows[:1])))
+    if not starts_with_digits or column.count_rows().max(initial=0) > 1:
         return False
-    values = column.take_texts(rows).tolist()
+    values = column.take_texts(rows)
     if not all(map(str.isdecimal, values)):
         return False
-    if column.name == "X" or _ROW_NAMES.fullmatch(name_key(column.name)):  # X is R's
+    if column.name == "X" or _ROW_NAMES.fullmatch(name):  # X is R's
         return True
-    if (
-        len(values) >= _LONG_RUN
-        and int(values[0]) <= 1
-        and set(np.diff([*map(int, values)])) == {1}
-    ):
+    if len(values) < _LONG_RUN or int(values[0]) > 1:
+        return False
+    steps = np.diff(list(map(int, values)))
+    if np.all(steps == 1):
         raise TableError(
             f"Column {column.name!r} counts the rows. Leave it out or, if it is a covariate, "
             "name it in `numeric`."

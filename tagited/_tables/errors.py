@@ -8,8 +8,9 @@ class TableError(ValueError):
 class MissingColumnError(TableError):
     """A table lacks a column that was asked for."""
 
-    n_columns = 0  # that it has
+    n_columns = 0  # how many columns the table has
 
 
 def shorten(text: str, width: int = 60) -> str:
+    """Cut a text to at most `width` characters, for a message."""
     return text if len(text) <= width else text[: width - 1] + "…"

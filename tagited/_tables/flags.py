@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from .._types import Floats
-from .column import Column, is_numeral
+from .column import Column
 from .errors import shorten
 from .joins import likeness
 from .keys import NUMBER, UNKNOWN, Labelled, listed, text_of
+from .numerals import is_numeral
 from .outcomes import FLAGS
 
 MARKS = FLAGS | {"checked": 1, "present": 1, "x": 1, "unchecked": 0, "absent": 0}
@@ -29,32 +30,46 @@ class Flags:
     counted: bool = False
 
     def read(self, column: Column, unseen: set[str]) -> Floats:
-        """Return how often each row has the column's code, and strike the `yes` that it shows."""
+        """Return (n_rows,): how often each row has the column's code.
+
+        The values of `yes` that the column holds are removed from `unseen`.
+        """
         forms = list(map(likeness, column.texts))
         marks = np.array([MARKS.get(form, np.nan) for form in forms], float)
         marks[column.is_among(UNKNOWN)] = 0
-        cells = column.cells.tolist()
-        numbers = [text_of(cell.number) if isinstance(cell, Labelled) else None for cell in cells]
+        is_other = np.isnan(marks)
         is_number = np.array(list(map(is_numeral, column.texts)), bool)
-        is_number |= np.array(list(map(bool, numbers)), bool)
+        numbers = {}  # of the labelled cells, by position
+        for i, cell in enumerate(column.cells.tolist()):
+            if isinstance(cell, Labelled) and text_of(cell.number):
+                numbers[i] = text_of(cell.number)
+                is_number[i] = True
+
         if self.yes is not None:
             wanted = set(map(likeness, listed(self.yes)))
-            is_yes = np.array([not wanted.isdisjoint(p) for p in zip(forms, numbers, strict=True)])
-            unseen -= {mark for mark in unseen if likeness(mark) in {*forms, *numbers}}
+            is_yes = np.array(
+                [form in wanted or numbers.get(i) in wanted for i, form in enumerate(forms)], bool
+            )
+            seen = {*forms, *numbers.values()}
+            unseen -= {value for value in unseen if likeness(value) in seen}
             # A plain yes in other words, or a word for the number, must not pass for a no.
-            is_doubtful = (marks == 1) & (1 in map(MARKS.get, wanted))
+            wants_plain_yes = any(map(MARKS.get, wanted))
+            may_mean_yes = (marks == 1) & wants_plain_yes
             if all(map(NUMBER.fullmatch, wanted)):
-                is_doubtful |= np.isnan(marks) & ~is_number
-            cause = "is not among `yes`, but may mean it. Add it there, or to `missing`"
-            column.refuse(is_doubtful & ~is_yes, cause)
+                may_mean_yes |= is_other & ~is_number
+            column.refuse(
+                may_mean_yes & ~is_yes,
+                "is not among `yes`, but may mean it. Add it there, or to `missing`",
+            )
             return is_yes[column.indices].astype(float)
 
-        is_count = np.isnan(marks) & is_number & self.counted
-        held = shorten(", ".join(sorted(filter(None, column.texts))), 100)
+        is_count = is_other & is_number & self.counted
+        listing = shorten(", ".join(sorted(filter(None, column.texts))), 100)
         column.refuse(
-            np.isnan(marks) & ~is_count,
-            f"is neither yes nor no. Its column holds {held}. Name the values that count in `yes` "
-            "or, if they are counts, set `counted`",
+            is_other & ~is_count,
+            f"is neither yes nor no. Its column holds {listing}. Name the values that count in "
+            "`yes` or, if they are counts, set `counted`",
         )
-        counted = replace(column, kept=column.kept & is_count[column.indices])
-        return np.where(counted.kept, counted.read_counts(), marks[column.indices])
+        has_count = column.kept & is_count[column.indices]
+        counts = replace(column, kept=has_count).read_counts()
+        return np.where(has_count, counts, marks[column.indices])

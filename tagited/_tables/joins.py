@@ -1,4 +1,7 @@
-"""Matching the keys of two sources, which may spell one value in several ways."""
+"""Matching the keys of two sources, which may spell one value in several ways.
+
+A key's *form* is what its spellings have in common, such as its `likeness`.
+"""
 
 import re
 from collections import defaultdict
@@ -12,9 +15,9 @@ from numpy.typing import ArrayLike, NDArray
 from .._types import Integers
 from .errors import TableError
 from .icd import ICD_SHAPE, standardise
-from .keys import NUMBER, clean_texts, cleaned, name_key, texts
+from .keys import NUMBER, cleaned, texts
 
-# A few patients may all be absent from a table of events. So many are absent only under other ids.
+# A few patients may all be absent from a table of events. If this many are, the ids do not match.
 MANY_PATIENTS = 20
 
 _WHOLE_NUMBER = re.compile(r"\+?0*([0-9]+|[0-9]{1,3}(,[0-9]{3})+)(\.0+)?")
@@ -29,59 +32,76 @@ def checked_labels(labels: ArrayLike, size: int, mode: str) -> NDArray:
         raise ValueError(f"Mode {mode!r} has size {size}, but its labels have shape {array.shape}.")
     names = texts(array)
     if len(set(names)) < size:
-        repeated = names[np.argmax(positions_of(names, names) != np.arange(size))]
+        is_repeated = positions_of(names, names) != np.arange(size)
+        repeated = names[is_repeated.argmax()]
         raise ValueError(f"Mode {mode!r} has the label {repeated!r} more than once.")
-    if array.dtype.kind in "SO" and any(isinstance(label, bytes) for label in array[:1]):
-        array = np.array(names, dtype=object)
+    if size and isinstance(array[0], bytes):
+        array = np.array(names, object)
     array.flags.writeable = False
     return array
 
 
 class CodeIndex:
-    """Known keys, ready to be searched many times."""
+    """Known keys, hashed once to be searched many times."""
 
     def __init__(self, known: Any, system: str | None = None) -> None:
         self._texts = texts(known)
         self._positions = {text: i for i, text in enumerate(self._texts)}
         self._standardise = partial(_standardise_code, system) if system else None
-        self._loosened: dict[Callable[[str], str], dict[str, int]] = {}
+        self._form_positions: dict[Callable, dict[str, int]] = {}
 
     def positions(self, wanted: Any) -> Integers:
-        return np.array([self._positions.get(text, -1) for text in texts(wanted)], dtype=np.intp)
+        """See `positions_of`."""
+        return np.array([self._positions.get(text, -1) for text in texts(wanted)], np.intp)
 
     def matching(self, wanted: Any) -> Integers:
         """See `matching_codes`."""
         wanted = texts(wanted)
         positions = self.positions(wanted)
-        if (positions >= 0).all():
+        unmatched = np.flatnonzero(positions < 0).tolist()
+        if not unmatched:
             return positions
-        are_alike = _are_numbered_alike(_find_style(wanted), self._style)
-        loosen = self._standardise or (likeness if are_alike else _fold)
-        if loosen not in self._loosened:
-            only = self._loosened[loosen] = {}
-            for position, form in enumerate(map(loosen, self._texts)):
-                only[form] = -1 if form in only else position
-        exact = set(positions.tolist())
-        for i in np.flatnonzero(positions < 0).tolist():
-            position = self._loosened[loosen].get(loosen(wanted[i]), -1)
+        to_form = self._standardise or self._choose_form(wanted)
+        by_form = self._index_by(to_form)
+        matched_exactly = set(positions.tolist())
+        for i in unmatched:
+            position = by_form.get(to_form(wanted[i]), -1)
             if position >= 0 and not self._standardise:
-                pair = wanted[i], self._texts[position]
-                is_doubtful = (position in exact or self.uses_case) and may_differ_by_case(*pair)
-                position = -1 if is_doubtful or differ_by_case(*pair) else position
+                is_case_sensitive = position in matched_exactly or self.uses_case
+                are_two_codes = may_differ_by_case if is_case_sensitive else differ_by_case
+                if are_two_codes(wanted[i], self._texts[position]):
+                    continue
             positions[i] = position
         return positions
 
     @cached_property
     def uses_case(self) -> bool:
+        """Whether some known code is short and in mixed case, as Read's are."""
         return any(_is_mixed_case(text) and _COMPACT_CODE.fullmatch(text) for text in self._texts)
 
     @cached_property
-    def _style(self) -> tuple:
-        return _find_style(self._texts)
+    def _number_style(self) -> tuple[bool, int, int]:
+        return _find_number_style(self._texts)
+
+    def _choose_form(self, wanted: list[str]) -> Callable[[str], str]:
+        """Ignore leading zeros only if each side is regular, and any padding fits every number."""
+        is_regular, padding, width = self._number_style
+        is_other_regular, other_padding, other_width = _find_number_style(wanted)
+        padding_fits = max(padding, other_padding) in (0, max(width, other_width))
+        return likeness if is_regular and is_other_regular and padding_fits else _fold
+
+    def _index_by(self, to_form: Callable[[str], str]) -> dict[str, int]:
+        """Return the position of each known key by its form, or -1 if several have that form."""
+        if to_form not in self._form_positions:
+            positions: dict[str, int] = {}
+            for position, form in enumerate(map(to_form, self._texts)):
+                positions[form] = -1 if form in positions else position
+            self._form_positions[to_form] = positions
+        return self._form_positions[to_form]
 
 
 def positions_of(wanted: Any, known: Any) -> Integers:
-    """Return where each wanted key stands among the known ones, or -1. 250 finds "250"."""
+    """Return each wanted key's position among the known ones, or -1. 250 finds "250"."""
     return CodeIndex(known).positions(wanted)
 
 
@@ -90,11 +110,12 @@ def likeness(key: str) -> str:
     if key.isdigit():
         return key.lstrip("0") or "0"
     key = _fold(key)
-    return number[1].replace(",", "") if (number := _WHOLE_NUMBER.fullmatch(key)) else key
+    number = _WHOLE_NUMBER.fullmatch(key)
+    return number[1].replace(",", "") if number else key
 
 
 def matching_codes(wanted: Any, known: Any, system: str | None = None) -> Integers:
-    """Return where each code or category stands among the known ones, or -1.
+    """Return each code's or category's position among the known ones, or -1.
 
     One that is not there takes the only one that differs from it in letter case, unless the case
     is in use to tell them apart. 117 finds 0117 only if each side writes all its numbers in one
@@ -104,10 +125,10 @@ def matching_codes(wanted: Any, known: Any, system: str | None = None) -> Intege
 
 
 def may_differ_by_case(first: str, second: str) -> bool:
-    """Whether two spellings that differ only in letter case could be two codes. Words cannot."""
-    are_words = first.replace("*", "").isalpha() and not any(map(_is_mixed_case, (first, second)))
-    is_compact = bool(_COMPACT_CODE.fullmatch(first))
-    return first != second and first.lower() == second.lower() and is_compact and not are_words
+    """Whether two spellings differ only in letter case, and could be two codes. Words cannot."""
+    if first == second or first.lower() != second.lower() or not _COMPACT_CODE.fullmatch(first):
+        return False
+    return _is_mixed_case(first) or _is_mixed_case(second) or not first.replace("*", "").isalpha()
 
 
 def differ_by_case(first: str, second: str) -> bool:
@@ -115,11 +136,16 @@ def differ_by_case(first: str, second: str) -> bool:
     return _is_mixed_case(first) and _is_mixed_case(second) and may_differ_by_case(first, second)
 
 
+def remove_point(code: str) -> str:
+    """Return a code in capitals and without its point."""
+    return code.replace(".", "").upper()
+
+
 def refuse_other_points(unmatched: Iterable[str], known: Iterable[str], what: str) -> None:
-    """Refuse codes that differ only by a point. I11.0 is I110, but 38.9 is not 389."""
-    pointless = {code.replace(".", "").upper(): code for code in known if ICD_SHAPE.fullmatch(code)}
+    """Refuse an ICD code that is a known one but for its point. I11.0 is I110; 38.9 is not 389."""
+    known_by_form = {remove_point(code): code for code in known if ICD_SHAPE.fullmatch(code)}
     for code in filter(ICD_SHAPE.fullmatch, unmatched):
-        other = pointless.get(code.replace(".", "").upper(), code)
+        other = known_by_form.get(remove_point(code), code)
         if ("." in code) != ("." in other):
             raise TableError(
                 f"{what} has both {code!r} and {other!r}. If they are one ICD code, state "
@@ -128,7 +154,7 @@ def refuse_other_points(unmatched: Iterable[str], known: Iterable[str], what: st
 
 
 def matching_ids(ids: Any, others: Any, source: str, strict: bool = False) -> Integers:
-    """Return where each id stands among those of another source, or -1.
+    """Return each id's position among those of another source, or -1.
 
     Ids that are spelled differently are joined if nothing is ambiguous, and else refused. In a
     table with a row per patient, 7 beside 007 is another patient. In one with many rows it could
@@ -139,25 +165,29 @@ def matching_ids(ids: Any, others: Any, source: str, strict: bool = False) -> In
     rows = positions_of(ids, others)
     if not strict and (rows >= 0).all():
         return rows
-    everyone = {*ids, *others}
-    if len(set(map(likeness, everyone))) == len(everyone):
+    all_ids = {*ids, *others}
+    if len(set(map(likeness, all_ids))) == len(all_ids):  # no id has a second spelling
         return rows
-    ours = _group_spellings(ids)
-    theirs = _group_spellings(others)
-    twins = [form for form, spellings in ours.items() if len(spellings) > 1]
-    case_counts = any(ours[form] == theirs.get(form) and not form.isdigit() for form in twins)
+
+    in_cohort = _group_spellings(ids)
+    in_source = _group_spellings(others)
+    ambiguous = [form for form, spellings in in_cohort.items() if len(spellings) > 1]
+    # If both sides have both p1 and P1, then letter case tells patients apart.
+    is_case_sensitive = any(
+        in_cohort[form] == in_source.get(form) and not form.isdigit() for form in ambiguous
+    )
     respelled = {}
-    for form, here in ours.items():
-        there = theirs.get(form, here)
-        if here == there or (case_counts and not form.isdigit()):
+    for form, ours in in_cohort.items():
+        theirs = in_source.get(form, ours)
+        if ours == theirs or (is_case_sensitive and not form.isdigit()):
             continue
-        if not twins and len(there) == 1:
-            respelled[min(here)] = min(there)
-        elif strict or (here - there and there - here):
-            ambiguity = sorted(there if len(there) > 1 else ours[twins[0]])
+        if not ambiguous and len(theirs) == 1:
+            respelled[min(ours)] = min(theirs)
+        elif strict or (ours - theirs and theirs - ours):
+            example = sorted(theirs if len(theirs) > 1 else in_cohort[ambiguous[0]])
             raise TableError(
-                f"{source} has the id {min(there - here or there)!r} where the cohort has "
-                f"{min(here - there or here)!r}. They may be one or two, as {ambiguity} are both "
+                f"{source} has the id {min(theirs - ours or theirs)!r} where the cohort has "
+                f"{min(ours - theirs or ours)!r}. They may be one or two, as {example} are both "
                 "in use. Save all tables with the ids as text, spelled alike."
             )
     return positions_of([respelled.get(key, key) for key in ids], others) if respelled else rows
@@ -174,63 +204,13 @@ def count_shared(ids: Any, others: Any, rows: Integers, source: str) -> int:
     return n_shared
 
 
-def is_default_index(index: Any) -> bool:
-    return index.name is None and getattr(index, "step", 0) == 1 and not index.start
-
-
-def ids_in_index(table: Any, ids: NDArray, mode: str) -> list[str] | None:
-    """Return the keys in a pandas index, unless it holds row numbers."""
-    index: Any = getattr(table, "index", None)
-    levels = [index.get_level_values(level) for level in range(getattr(index, "nlevels", 0))]
-    levels = [level for level in levels if not is_default_index(level)]
-    if not levels:
-        return None
-    names = texts(ids)
-    forms = set(map(likeness, names))
-    strangers = None
-    for level in sorted(levels, key=lambda level: name_key(str(level.name)) != name_key(mode)):
-        keys = clean_texts(level.to_numpy())
-        is_shared = not forms.isdisjoint(map(likeness, keys))
-        if level.dtype.kind in "iu" and level.name in (None, "index"):
-            if is_shared and not _are_row_numbers(level.to_numpy(), names):
-                return keys
-        elif is_shared:
-            return keys
-        else:
-            strangers = strangers or keys
-    if strangers:
-        raise TableError(
-            f"The table's index shares no id with {mode}: it holds {strangers[0]!r}, where the "
-            f"tensor has {names[0]!r}. To go by position, call reset_index(drop=True)."
-        )
-    return None
-
-
-def _are_row_numbers(index: NDArray, ids: list[str]) -> bool:
-    """Tell ids from the row numbers that sorting, filtering or splitting leaves in an index."""
-    if len(index) != len(ids):  # so the rows cannot go by position
-        return False
-    numbers = np.array([float(key) if NUMBER.fullmatch(key) else np.nan for key in ids])
-    is_every_row = np.array_equal(np.sort(index), np.arange(len(index)))
-    if set(index.tolist()) != set(numbers.tolist()):
-        # From one row of a sorted cohort to a later one, the id grows at least as the row does.
-        lead = (numbers - index)[np.argsort(numbers)]
-        is_in_step = (np.diff(index[np.argsort(numbers)]) >= 0).all() and (np.diff(lead) >= 0).all()
-        if is_in_step or (index.min() == 0 and 0 not in numbers):
-            return True
-    elif not is_every_row or np.array_equal(index, numbers):
-        return False
-    raise ValueError(
-        "The table's index may hold ids or row numbers. Name it like the tensor's mode to join by "
-        "id, or call reset_index(drop=True) to go by position."
-    )
-
-
 def _fold(key: str) -> str:
+    """Return a key's form regardless of letter case."""
     return cleaned(key).casefold()
 
 
 def _standardise_code(system: str, code: str) -> str:
+    """Return a code's form in a stated system."""
     return _fold(standardise(code, system))
 
 
@@ -239,23 +219,27 @@ def _is_mixed_case(text: str) -> bool:
 
 
 def _group_spellings(ids: Iterable[str]) -> dict[str, set[str]]:
+    """Return the ids by their `likeness`."""
     spellings = defaultdict(set)
     for key in ids:
         spellings[likeness(key)].add(key)
-    return dict(spellings)
+    return spellings
 
 
-def _find_style(codes: list[str]) -> tuple[bool, int, int]:
-    """Say if some codes' numbers are whole and padded alike, their padded width, and the widest."""
+def _find_number_style(codes: list[str]) -> tuple[bool, int, int]:
+    """Describe how the numbers among some codes are written.
+
+    Returns
+    -------
+    is_regular : whether all are whole, with at most one ending such as .0, and padded alike
+    padding : the width to which leading zeros fill them, or 0
+    width : the most digits before a point
+    """
     parts = [code.partition(".") for code in codes if NUMBER.fullmatch(code)]
     widths = {len(whole) for whole, _, _ in parts}
     fractions = {fraction for _, _, fraction in parts if fraction}
-    is_padded = any(whole[0] == "0" and len(whole) > 1 for whole, _, _ in parts)
     are_whole = len(fractions) < 2 and not "".join(fractions).strip("0")
-    widest = max(widths, default=0)
-    return are_whole and not (is_padded and len(widths) > 1), widest * is_padded, widest
-
-
-def _are_numbered_alike(*styles: tuple) -> bool:
-    are_regular, padded_widths, widths = zip(*styles, strict=True)
-    return all(are_regular) and max(padded_widths) in (0, max(widths))
+    width = max(widths, default=0)
+    if any(whole[0] == "0" and len(whole) > 1 for whole, _, _ in parts):
+        return are_whole and len(widths) == 1, width, width
+    return are_whole, 0, width

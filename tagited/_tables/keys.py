@@ -13,28 +13,30 @@ from numpy.typing import NDArray
 
 from .._types import Integers
 
-# What a column holds. A code stays as typed; in an id, 501.0 is 501 and NULL is nobody.
+# What a column holds. A code stays as typed; in an id, 501.0 is 501 and NULL is missing.
 Role = Literal["code", "id", "visit"]
 # Why a cell gives no key.
 EMPTY, UNMAPPED, HEADER, TOTAL, LOST_DIGITS = range(-1, -6, -1)
 LOST_DIGITS_ADVICE = "has lost digits to a spreadsheet or a float. Export the column again, as text"
 
 
-def _letter_cases(words: str) -> frozenset[str]:
+def _in_all_cases(words: str) -> frozenset[str]:
+    """Return the space-separated words as given, in lower case and in capitals."""
     return frozenset(f"{words} {words.lower()} {words.upper()}".split())
 
 
 # How programs spell a missing value. Na and Nan are not among them, being an element and a name.
-MISSING = {""} | _letter_cases(
+MISSING = {""} | _in_all_cases(
     r"NA N/a #N/A <NA> NaN NaT Null (null) <null> [null] #NULL! #VALUE! #REF! (blank) \N ? . -"
 )
 # These too stand for no id, number or answer. Among words, they are categories like any other.
-UNKNOWN = MISSING | _letter_cases("None Unknown Missing")
+UNKNOWN = MISSING | _in_all_cases("None Unknown Missing")
 
 _NO_KEY = {"code": {"", r"\N"}, "id": UNKNOWN, "visit": UNKNOWN | {"0", "-1"}}
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum):?", re.IGNORECASE)
+# An id that has been through a float: 501.0, 1e+05 or 1.23457E+11.
 _FLOAT = re.compile(r"-?[0-9]+(?P<zeros>\.0+)|-?[0-9]([.,][0-9]+[eE][+-]?|[eE][+-])[0-9]{1,3}")
-_EXACT_FLOATS = 2**53
+_MAX_EXACT_FLOAT = 2**53
 _BLANKS = " \t\r\n\0\ufeff\u200b"
 SPREADSHEET_DIGITS = 15
 NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
@@ -62,7 +64,8 @@ def is_named(name: str, names: Iterable[str]) -> bool:
 
 
 def is_null(cell: Any) -> bool:
-    # NaN and NaT differ from themselves, and pandas' NA will not say.
+    """Whether a cell is None, NaN, NaT or pandas' NA."""
+    # NaN and NaT differ from themselves, and comparing pandas' NA gives no bool.
     same = cell == cell
     return cell is None or not (isinstance(same, bool | np.bool) and same)
 
@@ -82,11 +85,12 @@ def text_of(cell: Any) -> str:
     if isinstance(cell, bool | np.bool):
         return "true" if cell else "false"
     if isinstance(cell, float | np.floating):
-        if abs(float(cell)) >= 2 ** (np.finfo(type(cell)).nmant + 1):
+        n_bits = np.finfo(type(cell)).nmant + 1
+        if abs(float(cell)) >= 2**n_bits:
             return f"{cell:.5E}"  # its last digits are gone, and the text must show that
         return str(int(cell)) if cell.is_integer() else str(cell)
     if isinstance(cell, Decimal):
-        return re.sub(r"\.0*$|(\.[0-9]*[1-9])0+$", r"\1", f"{cell:f}")
+        return re.sub(r"\.0*$|(\.[0-9]*[1-9])0+$", r"\1", f"{cell:f}")  # no trailing zeros
     if isinstance(cell, datetime.datetime):
         return str(cell).removesuffix(" 00:00:00")
     return str(cell)
@@ -94,10 +98,13 @@ def text_of(cell: Any) -> str:
 
 def texts(cells: Any) -> list[str]:
     """Return `text_of` each cell of a list or an array."""
-    if isinstance(cells, np.ndarray) and cells.dtype.kind in "iu":
-        return list(map(str, cells.tolist()))
-    if isinstance(cells, np.ndarray) and cells.dtype not in (np.float16, np.float32):
-        cells = (cells.astype("datetime64[us]") if cells.dtype.kind == "M" else cells).tolist()
+    if isinstance(cells, np.ndarray):
+        if cells.dtype.kind in "iu":
+            return list(map(str, cells.tolist()))
+        if cells.dtype.kind == "M":
+            cells = cells.astype("datetime64[us]")  # nanoseconds would be listed as integers
+        if cells.dtype not in (np.float16, np.float32):  # as doubles, they would gain digits
+            cells = cells.tolist()
     return [cell if type(cell) is str else text_of(cell) for cell in cells]
 
 
@@ -110,6 +117,7 @@ def cleaned(text: str) -> str:
 
 def clean_texts(cells: Any) -> list[str]:
     """Return the `cleaned` text of each cell of a list or an array."""
+    # The ASCII case is inlined for speed.
     return [text.strip(_BLANKS) if text.isascii() else cleaned(text) for text in texts(cells)]
 
 
@@ -118,13 +126,16 @@ def read_keys(spellings: Sequence[str], column: str, role: Role) -> tuple[list[s
     header = name_key(column)
     is_concept = role == "code" and is_concept_column(column)
     no_key = UNKNOWN if is_concept else _NO_KEY[role]
+    keeps_zeros = role == "code" and not is_concept  # 250.0 and 250.00 are different codes
     keys = list(spellings)
     reasons = np.zeros(len(keys), np.int32)
-    for i in [i for i, key in enumerate(keys) if not key.isdigit() or key == "0"]:
-        key = keys[i]
+    for i, key in enumerate(spellings):
+        if key.isdigit() and key != "0":  # a shortcut for the common case
+            continue
         as_float = _FLOAT.fullmatch(key)
-        if as_float and (is_concept or role != "code" or not as_float["zeros"]):
-            key = keys[i] = _write_out(key)
+        if as_float and not (keeps_zeros and as_float["zeros"]):
+            key = _expand_float(key)
+            keys[i] = key
         if as_float and not key:
             reasons[i] = LOST_DIGITS
         elif key in no_key:
@@ -134,58 +145,66 @@ def read_keys(spellings: Sequence[str], column: str, role: Role) -> tuple[list[s
         elif role == "id" and _TOTAL.fullmatch(key):
             reasons[i] = TOTAL
         elif role == "id" and key[-1].lower() == header[-1:] and name_key(key) == header:
-            reasons[i] = HEADER
+            reasons[i] = HEADER  # the last letters are compared first, for speed
     if role != "code":
         reasons[_find_zeroed(keys)] = LOST_DIGITS
     return keys, reasons
 
 
-def _write_out(text: str) -> str:
+def _expand_float(text: str) -> str:
     """Return 501 for 501.0 and 100000 for R's 1e+05, but "" if digits may have been rounded."""
     number = Decimal(text.replace(",", "."))
     _, digits, exponent = number.as_tuple()
-    is_from_r = "e+" in text and len(digits) <= 3  # which drops only zeros; printf keeps six digits
-    if (int(exponent) > 0 and not is_from_r) or abs(number) >= _EXACT_FLOATS:
+    # R writes an exponent only in place of zeros, whereas printf rounds to six digits.
+    is_from_r = "e+" in text and len(digits) <= 3
+    if (int(exponent) > 0 and not is_from_r) or abs(number) >= _MAX_EXACT_FLOAT:
         return ""
     return str(int(number)) if number == int(number) else text
 
 
 def _find_zeroed(ids: list[str]) -> list[int]:
-    """Find the long ids, if a spreadsheet has turned all their digits past the 15th into zeros."""
+    """Return the positions of the long ids, if a spreadsheet zeroed their digits past the 15th."""
     long = [i for i, key in enumerate(ids) if len(key) > SPREADSHEET_DIGITS and key.isdigit()]
     tails = "".join(ids[i].lstrip("0")[SPREADSHEET_DIGITS:] for i in long)
     return long if len(tails) >= 8 and not tails.strip("0") else []  # one chance in 10⁸
 
 
 def sort_order(keys: Sequence[str]) -> Integers:
-    """Return the one order of keys: as text, but with the numbers in order among themselves.
+    """Return the indices that sort keys as text, but with the numbers by value among themselves.
 
     >>> keys = ["10", "b", "9", "007", "a"]
     >>> [keys[i] for i in sort_order(keys)]
     ['007', '9', '10', 'a', 'b']
     """
-    order = np.array(sorted(range(len(keys)), key=keys.__getitem__), np.intp)
+    order = _argsort(keys)
     by_text = [keys[i] for i in order.tolist()]
     slots = np.flatnonzero([key.isdecimal() or bool(NUMBER.fullmatch(key)) for key in by_text])
     numerals = [by_text[slot] for slot in slots.tolist()]
+    # An int is exact for long ids, but Python refuses to parse a very long one.
     values = [float(key) if "." in key or len(key) > 100 else int(key) for key in numerals]
-    order[slots] = order[slots][sorted(range(len(values)), key=values.__getitem__)]
+    order[slots] = order[slots][_argsort(values)]
     return order
 
 
+def _argsort(values: Sequence[Any]) -> Integers:
+    """Sort stably by Python's comparisons, without converting the values to one dtype."""
+    return np.array(sorted(range(len(values)), key=values.__getitem__), np.intp)
+
+
 def sorted_keys(keys: set[str]) -> NDArray:
-    listed = list(keys)
-    return np.array(listed, dtype=object)[sort_order(listed)]
+    """Return the keys in `sort_order`, as an object array."""
+    unsorted = list(keys)
+    return np.array(unsorted, object)[sort_order(unsorted)]
 
 
 def listed(values: Any) -> list[str]:
     """Return an option that takes one value or several as a list of text."""
     if hasattr(values, "to_pylist"):
         values = values.to_pylist()
-    several = isinstance(values, Collection) and not isinstance(values, str | bytes)
-    return clean_texts(list(values) if several else [values])
+    is_several = isinstance(values, Collection) and not isinstance(values, str | bytes)
+    return clean_texts(list(values) if is_several else [values])
 
 
 def is_concept_column(name: str) -> bool:
-    """Whether it holds OMOP's concepts, which are numbers, with 0 for unmapped."""
+    """Whether a column's name says that it holds OMOP's concepts, of which 0 is unmapped."""
     return name_key(name).endswith("conceptid")

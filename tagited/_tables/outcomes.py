@@ -5,7 +5,7 @@ Its `LabelFormat` follows from sums over blocks of rows, so a cluster reads it a
 
 import re
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal, Self, get_args
 
 import numpy as np
@@ -23,10 +23,11 @@ Cells = Literal["numbers", "flags", "words", "one against the rest"]
 
 FLAGS = dict.fromkeys(["1", "yes", "y", "true", "t", "positive", "case"], 1)
 FLAGS |= dict.fromkeys(["0", "no", "n", "false", "f", "negative", "control"], 0)
-# Surveys write "refused" and "don't know" as 7, 8, 9, 77, 98, 999 or a negative number.
-SENTINEL = re.compile(r"-[0-9]+|[789]+|9+[0-9]")
-MAX_LEVELS = 20  # more different numbers than this are no classes to set one against
 THE_REST = "not {}"  # the name of all the other classes
+
+# Surveys write "refused" and "don't know" as 7, 8, 9, 77, 98, 999 or a negative number.
+_SENTINEL = re.compile(r"-[0-9]+|[789]+|9+[0-9]")
+_MAX_LEVELS = 20  # this many different numbers are a measurement, and not classes
 
 
 @dataclass(frozen=True)
@@ -39,12 +40,15 @@ class LabelFormat:
 
     @classmethod
     def find(cls, columns: Blocks[Column], kind: Any, positive: Any, place: str) -> Self:
+        """Infer the format from the cells and the user's options. `place` starts each message."""
         if kind not in (None, *get_args(Kind)):
             raise ValueError(f"kind must be one of {get_args(Kind)}, not {kind!r}.")
-        if positive is not None and kind not in (None, "binary"):
-            raise ValueError(f"A {kind} target has no positive class.")
+        if positive is not None:
+            if kind not in (None, "binary"):
+                raise ValueError(f"A {kind} target has no positive class.")
+            positive = text_of(positive)
         spellings = columns.sum(Spellings.count)
-        known = [text for text in spellings.all if text not in UNKNOWN]
+        known = spellings.all.keys() - UNKNOWN
         if not (known or spellings.labels or (kind == "multiclass" and spellings.words)):
             raise TableError(f"{place} has no values.")
         if kind == "numeric":
@@ -53,43 +57,26 @@ class LabelFormat:
             return cls(kind, spellings.find_classes(), "words")
 
         spellings.refuse_times(place, "kind")
-        positive = None if positive is None else text_of(positive)
-        is_open = kind is None and positive is None
-        cells = _classify_cells(spellings, kind, positive)
+        must_infer = kind is None and positive is None
+        cells = _classify_cells(spellings, known, kind, positive)
         if cells == "flags":
-            classes = _name_sides(known)
+            classes: tuple[str, ...] = _spell_flag(known, 0), _spell_flag(known, 1)
         elif cells == "numbers":
-            classes = _find_levels(columns, kind, is_open, place)
+            classes = _find_levels(columns, kind, must_infer, place)
         else:
             classes = spellings.find_classes()
             if len(classes) > 2 and kind is None:
-                _refuse_strays(spellings, place)
-        if is_open and len(classes) > 2:
+                _refuse_singletons(spellings, place)
+        if must_infer and len(classes) > 2:
             return cls("numeric") if cells == "numbers" else cls("multiclass", classes, cells)
-        # A labelled class may be named by its number or by its label.
-        aliases = columns.sum(_find_aliases, positive) if positive not in classes else ()
-        found = f"{place} has {shorten(repr([*classes]), 200)}"
-        return cls("binary", classes, cells)._choose(min(aliases, default=positive), found)
 
-    def _choose(self, positive: str | None, found: str) -> Self:
-        """Return this coding with two classes, of which the second is the positive one."""
-        classes = self.classes
-        chosen = [name for name in classes if positive and _interpret(name) == _interpret(positive)]
-        if chosen and len(classes) > 2 and (self.cells == "words" or len(classes) < MAX_LEVELS):
-            rest = [name for name in classes if name != chosen[0] and name not in UNKNOWN]
-            negative = rest[0] if len(rest) == 1 else THE_REST.format(chosen[0])
-            cells: Cells = "numbers" if self.cells == "numbers" else "one against the rest"
-            return replace(self, classes=(negative, chosen[0]), cells=cells)
-        if len(classes) != 2:
-            raise TableError(f"{found}, which is not two classes.")
-        if positive is None and self.cells == "words":
-            raise TableError(f"{found}. Say which of them is the outcome: set `positive`.")
-        if positive is not None and not chosen:
-            raise TableError(f"{found}, so its positive class cannot be {positive!r}.")
-        return replace(self, classes=classes[::-1]) if chosen == [classes[0]] else self
+        if positive not in classes:  # a labelled class may be named by its number or by its label
+            positive = min(columns.sum(_find_aliases, positive), default=positive)
+        classes, cells = _binarise(classes, cells, positive, place)
+        return cls("binary", classes, cells)
 
     def read(self, column: Column) -> NDArray:
-        """Return each row's number or NaN; or if multiclass, its class or None."""
+        """Return (n_rows,): each row's number or NaN; or if multiclass, its class or None."""
         if self.kind == "multiclass":
             return read_covariate(column, self.classes)
         if self.cells == "numbers":
@@ -97,55 +84,101 @@ class LabelFormat:
             if self.kind == "numeric":
                 return values
             return np.where(np.isnan(values), np.nan, values == float(self.classes[1]))
-        interpret = _interpret if self.cells == "flags" else likeness
-        sides = {interpret(name): side for side, name in enumerate(self.classes)}
-        values = np.array([sides.get(interpret(text), np.nan) for text in column.texts], float)
+        to_form = _to_flag_form if self.cells == "flags" else likeness
+        by_form = {to_form(name): value for value, name in enumerate(self.classes)}
+        values = np.array([by_form.get(to_form(text), np.nan) for text in column.texts], float)
         is_other = np.isnan(values) & ~column.is_among(UNKNOWN)
         if self.cells == "one against the rest":
             values[is_other] = 0
         else:
-            cause = "is neither yes nor no, as others in its column are. Set `missing`, or `kind`"
-            column.refuse(is_other, cause)
+            column.refuse(
+                is_other,
+                "is neither yes nor no, as others in its column are. Set `missing`, or `kind`",
+            )
         return values[column.indices]
 
 
-def _classify_cells(spellings: Spellings, kind: Any, positive: str | None) -> Cells:
-    """An odd cell beside yes and no, or a word beside numbers, is refused unless it is meant."""
+def _classify_cells(
+    spellings: Spellings, known: set[str], kind: Any, positive: str | None
+) -> Cells:
+    """Decide whether to read the cells as numbers, as yes and no, or as words.
+
+    A mixed column is read as flags or numbers, so that its odd cells are refused later, unless
+    `positive` shows that they are meant.
+    """
     if spellings.numerals and spellings.labels:  # a label then only describes one of the numbers
         return "numbers"
-    sides = {FLAGS.get(likeness(text)) for text in spellings.all if text not in UNKNOWN}
-    if sides and None not in sides:
+    flags = {FLAGS.get(likeness(text)) for text in known}
+    if flags and None not in flags:
         return "flags"
     words = spellings.words.keys() - UNKNOWN
     if spellings.numerals and not words:
         return "numbers"
-    is_odd_word = positive in words and likeness(str(positive)) not in FLAGS
-    if is_odd_word or (kind == "binary" and positive is not None):
-        return "words"
-    if {0, 1} <= sides:
+    if positive is not None:
+        is_odd_word = positive in words and likeness(positive) not in FLAGS
+        if is_odd_word or kind == "binary":
+            return "words"
+    if {0, 1} <= flags:
         return "flags"
     return "numbers" if spellings.numerals else "words"
 
 
-def _name_sides(known: list[str]) -> tuple[str, ...]:
-    """Return the column's spelling of no, and of yes."""
-    sides = ([text for text in known if FLAGS.get(likeness(text)) == side] for side in (0, 1))
-    return tuple(re.sub(r"\.0+$", "", min(texts, default=str(n))) for n, texts in enumerate(sides))
+def _binarise(
+    classes: tuple[str, ...], cells: Cells, positive: str | None, place: str
+) -> tuple[tuple[str, ...], Cells]:
+    """Return the negative and the positive class, and how to read the cells as those."""
+    chosen = [
+        name for name in classes if positive and _to_flag_form(name) == _to_flag_form(positive)
+    ]
+    if chosen and len(classes) > 2 and (cells == "words" or len(classes) < _MAX_LEVELS):
+        rest = [name for name in classes if name != chosen[0] and name not in UNKNOWN]
+        negative = rest[0] if len(rest) == 1 else THE_REST.format(chosen[0])
+        return (negative, chosen[0]), "numbers" if cells == "numbers" else "one against the rest"
+
+    found = f"{place} has {shorten(repr(list(classes)), 200)}"
+    if len(classes) != 2:
+        raise TableError(f"{found}, which is not two classes.")
+    if positive is None and cells == "words":
+        raise TableError(f"{found}. Say which of them is the outcome: set `positive`.")
+    if positive is not None and not chosen:
+        raise TableError(f"{found}, so its positive class cannot be {positive!r}.")
+    if chosen == [classes[0]]:
+        classes = classes[::-1]
+    return classes, cells
 
 
-def _count_levels(column: Column) -> Counter[float]:
+def _spell_flag(known: set[str], value: int) -> str:
+    """Return the column's spelling of no (0) or of yes (1)."""
+    spellings = [text for text in known if FLAGS.get(likeness(text)) == value]
+    return re.sub(r"\.0+$", "", min(spellings, default=str(value)))
+
+
+def _to_flag_form(name: str) -> str:
+    """Return "1" for any word for yes, "0" for any word for no, and else the `likeness`."""
+    form = likeness(name)
+    return str(FLAGS.get(form, form))
+
+
+def _list_levels(column: Column) -> Counter[float]:
+    """Return a block's smallest distinct numbers, in a Counter so that blocks can be summed."""
     numbers = read_measurements(column, "kind")[column.kept]
-    return Counter(np.unique(numbers[~np.isnan(numbers)])[:MAX_LEVELS].tolist())
+    levels = np.unique(numbers[~np.isnan(numbers)])
+    return Counter(levels[:_MAX_LEVELS].tolist())
 
 
-def _find_levels(columns: Blocks[Column], kind: Any, is_open: bool, place: str) -> tuple[str, ...]:
-    """Return the least few of a column's numbers."""
-    levels = set(columns.sum(_count_levels))
-    if len(levels) > 2 and kind is None:
+def _find_levels(
+    columns: Blocks[Column], kind: Any, must_infer: bool, place: str
+) -> tuple[str, ...]:
+    """Return a column's smallest distinct numbers as text. Only 0, or only 1, gives both."""
+    levels = set(columns.sum(_list_levels))
+    if levels <= {0, 1}:
+        return "0", "1"
+    if levels <= {-1, 1}:
+        return "-1", "1"
+    if kind is None:
         _refuse_sentinels(levels, place)
-    pair = next((pair for pair in ({0, 1}, {-1, 1}) if levels <= pair), None)
-    names = tuple(map(text_of, sorted(pair or levels)))
-    if is_open and len(levels) <= 2 and not pair:
+    names = tuple(map(text_of, sorted(levels)))
+    if must_infer and len(levels) <= 2:
         raise TableError(
             f"{place} has only {' and '.join(names)}. If one is the outcome, set `positive`; "
             "otherwise set `kind`."
@@ -154,33 +187,35 @@ def _find_levels(columns: Blocks[Column], kind: Any, is_open: bool, place: str) 
 
 
 def _find_aliases(column: Column, name: str | None) -> Counter[str]:
-    labelled = (cell for cell in column.cells.tolist() if isinstance(cell, Labelled))
-    pairs = ({text_of(cell.number), cell.label} for cell in labelled)
-    return Counter(alias for pair in pairs if name in pair for alias in pair - {name})
+    """Return the labels of the number `name`, or the numbers of the label `name`."""
+    aliases = Counter[str]()
+    for cell in column.cells.tolist():
+        if isinstance(cell, Labelled):
+            names = {text_of(cell.number), cell.label}
+            if name in names:
+                aliases.update(names - {name})
+    return aliases
 
 
 def _refuse_sentinels(levels: set[float], place: str) -> None:
+    """Refuse a column that would be binary, but for numbers that often stand for no answer."""
     for pair in ({0, 1}, {1, 2}, {-1, 1}):
         others = [text_of(level) for level in sorted(levels - pair)]
-        if pair < levels and all(map(SENTINEL.fullmatch, others)):
+        if pair < levels and all(map(_SENTINEL.fullmatch, others)):
             raise TableError(
                 f"{place} is {min(pair)} or {max(pair)}, but for {', '.join(others)}. "
                 "If that stands for unknown, set `missing`; otherwise set `kind`."
             )
 
 
-def _refuse_strays(spellings: Spellings, place: str) -> None:
-    """One patient's class cannot be learned, and may be a note that must not be published."""
+def _refuse_singletons(spellings: Spellings, place: str) -> None:
+    """Refuse a class of one patient: it cannot be learned, and may be a private note."""
     sizes = Counter[str]()
     for text, count in spellings.all.items():
         sizes[likeness(text)] += count
-    strays = [text for text in sorted(spellings.all) if sizes[likeness(text)] == 1]
-    if strays and sizes.total() >= 100:
+    singletons = [text for text in spellings.all if sizes[likeness(text)] == 1]
+    if singletons and sizes.total() >= 100:
         raise TableError(
-            f"{place} has {shorten(strays[0])!r} only once. If that stands for unknown, set "
+            f"{place} has {shorten(min(singletons))!r} only once. If that stands for unknown, set "
             "`missing`; if it is a class, set `kind`."
         )
-
-
-def _interpret(name: str) -> str:
-    return str(FLAGS.get(likeness(name), likeness(name)))

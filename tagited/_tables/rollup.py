@@ -7,7 +7,7 @@ from typing import Any
 
 from .errors import TableError
 from .icd import GROUPERS, ICD_9, check_systems, load_groups, split_code, standardise
-from .joins import matching_codes, refuse_other_points
+from .joins import matching_codes, refuse_other_points, remove_point
 from .keys import Labelled, cleaned, text_of, texts
 
 # The length of a prefix, or a map from code to group in which None leaves the code out.
@@ -31,11 +31,11 @@ class Grouping:
 
     mode: str
     system: str | None = None
-    rules: tuple[Rule, ...] = ()  # to apply now: none or one
-    earlier: tuple[Rule, ...] = ()  # that the codes have had
+    rules: tuple[Rule, ...] = ()  # the one to apply now, if any
+    earlier: tuple[Rule, ...] = ()  # those that have already been applied to the codes
 
     def find_groups(self, codes: Collection[str | Labelled], verbatim: bool) -> list[str]:
-        """Return the group of each of all the mode's codes, or "" to leave it out."""
+        """Return each code's group, or "" to leave it out. `codes` must be all the mode's."""
         # The groups of a map are not the system's codes, however they are spelled.
         system = None if has_map(self.earlier) else self.system
         spelled = spell(codes, self.rules, system)
@@ -43,22 +43,26 @@ class Grouping:
         is_icd_9 = any(map(_ONLY_ICD_9.match, spelled)) or not any(map(_ONLY_ICD_10.match, spelled))
         groups = rolled_up(spelled, self.rules, system, is_icd_9)
         if not (system or verbatim):
-            by_code = dict(zip(spelled, groups, strict=True))
-            dotted = {
-                code.replace(".", "").upper(): code for code in sorted(by_code) if "." in code
-            }
-            torn = [c for c in sorted(by_code) if by_code[c] != by_code[dotted.get(c.upper(), c)]]
-            refuse_other_points(torn, dotted.values(), self.mode)
+            # I11.0 beside I110 is harmless only if both go to one group.
+            group_of = dict(zip(spelled, groups, strict=True))
+            distinct = sorted(group_of)
+            dotted = {remove_point(code): code for code in distinct if "." in code}
+            separated = [
+                code
+                for code in distinct
+                if group_of[code] != group_of[dotted.get(code.upper(), code)]
+            ]
+            refuse_other_points(separated, dotted.values(), self.mode)
         return groups
 
     def find_unlisted(self, codes: Sequence[str | Labelled]) -> list[int]:
-        """Return the positions of the codes that a map does not have."""
-        if not self.rules or isinstance(rule := self.rules[0], int):
+        """Return the positions of the codes that the rule lacks, if it is a map."""
+        if not has_map(self.rules):
             return []
-        places = matching_codes(spell(codes, self.rules, self.system), list(rule), self.system)
-        return [i for i, place in enumerate(places) if place < 0]
+        return _find_unlisted(spell(codes, self.rules, self.system), self.rules[0], self.system)
 
     def trim(self, kept: Any) -> tuple[Rule, ...]:
+        """Return all the rules, earlier ones first, `trimmed` to the kept groups."""
         return trimmed([*self.earlier, *self.rules], kept, self.system)
 
 
@@ -68,11 +72,12 @@ def plan_groupings(
     systems: Mapping[str, str] | None,
     earlier: Mapping[str, tuple[Rule, ...]],
 ) -> dict[str, Grouping]:
-    """Check the roll-up and the systems that a user gave. AHRQ's groupers imply their system."""
+    """Check a user's roll-up and systems, and return each mode's `Grouping`."""
     rollup = dict(rollup or {})
     systems = check_systems(systems, modes)
     for mode, rule in rollup.items():
-        if isinstance(rule, str) and (system := GROUPERS.get(rule.upper())):
+        if isinstance(rule, str) and rule.upper() in GROUPERS:
+            system = GROUPERS[rule.upper()]  # which AHRQ's grouper implies
             if systems.setdefault(mode, system) != system:
                 raise ValueError(f"{rule} groups {system}, but {mode!r} is {systems[mode]}.")
             rollup[mode] = load_groups(system)
@@ -109,61 +114,80 @@ def has_map(rules: Sequence[Rule]) -> bool:
 
 
 def spell(codes: Collection[Any], rules: Sequence[Rule], system: str | None) -> list[str]:
-    """Return the codes as the first rule takes them."""
+    """Return the codes as text, in the spelling that the first rule and the system expect."""
     rule = rules[0] if rules else None
-    spelled = []
-    for code in codes:
-        if isinstance(code, Labelled):
-            # Stata's `encode` keeps a code as the label. Any other label only describes the number.
-            is_described = not re.fullmatch(CODE_SHAPE, code.label)
-            if isinstance(rule, Mapping) and not system:
-                is_described = code.label not in rule and text_of(code.number) in rule
-            code = code.number if is_described and (rule or system) else code.label
-        spelled.append(standardise(text_of(code), system) if system else text_of(code))
-    return spelled
+    spelled = [
+        text_of(_choose_number_or_label(code, rule, system) if isinstance(code, Labelled) else code)
+        for code in codes
+    ]
+    return [standardise(code, system) for code in spelled] if system else spelled
+
+
+def _choose_number_or_label(cell: Labelled, rule: Rule | None, system: str | None) -> float | str:
+    """Return whichever part of a labelled cell is its code."""
+    if not (rule or system):
+        return cell.label
+    if isinstance(rule, Mapping) and not system:
+        is_label = cell.label in rule or text_of(cell.number) not in rule
+    else:
+        # Stata's `encode` keeps a code as the label. Any other label only describes the number.
+        is_label = bool(re.fullmatch(CODE_SHAPE, cell.label))
+    return cell.label if is_label else cell.number
+
+
+def _find_unlisted(codes: list[str], code_map: Any, system: str | None) -> list[int]:
+    """Return the positions of the codes that match no key of a map."""
+    positions = matching_codes(codes, code_map, system)
+    return [i for i, position in enumerate(positions) if position < 0]
 
 
 def check_codes(
     codes: list[str], rules: Sequence[Rule], system: str | None, mode: str, verbatim: bool = False
 ) -> None:
-    """Refuse the codes that the first rule would misread."""
+    """Refuse the codes that the first rule would misread: lists, and misspellings of its keys."""
     if verbatim or not rules:
         return
-    unlisted = codes
-    if isinstance(rules[0], Mapping):
-        places = matching_codes(codes, list(rules[0]), system)
-        unlisted = [code for code, place in zip(codes, places, strict=True) if place < 0]
-        refuse_other_points([] if system else unlisted, rules[0], f"{mode}, with its code map,")
-    if listing := next(filter(_TWO_CODES.match, unlisted), None):
-        raise TableError(f"{mode} {listing!r} {SEVERAL_CODES}, or else set `verbatim`.")
+    rule = rules[0]
+    if isinstance(rule, Mapping):
+        codes = [codes[i] for i in _find_unlisted(codes, rule, system)]
+        if not system:
+            refuse_other_points(codes, rule, f"{mode}, with its code map,")
+    for code in codes:
+        if _TWO_CODES.match(code):
+            raise TableError(f"{mode} {code!r} {SEVERAL_CODES}, or else set `verbatim`.")
 
 
 def rolled_up(
     codes: Any, rules: Sequence[Rule], system: str | None = None, icd_9: bool = True
 ) -> list[str]:
-    """Return each code's group after the rules in turn, or "". A code not in a map stays."""
+    """Apply the rules in turn, and return each code's group, or "" if it is left out.
+
+    A code that a map lacks stays as it is. Without a system, `icd_9` says whether a code such as
+    E876 is ICD-9's E-code.
+    """
     groups = texts(codes)
     for rule in rules:
         if isinstance(rule, int):
-            groups = [_cut(code, rule, system, icd_9) for code in groups]
+            groups = [_take_prefix(code, rule, system, icd_9) for code in groups]
         else:
-            listed = list(rule.values())
-            places = matching_codes(groups, list(rule), system).tolist()
-            groups = [
-                code if place < 0 else listed[place] or ""
-                for code, place in zip(groups, places, strict=True)
-            ]
-            system = None
+            targets = list(rule.values())
+            for i, position in enumerate(matching_codes(groups, rule, system).tolist()):
+                if position >= 0:
+                    groups[i] = targets[position] or ""
+            system = None  # the groups of a map are not the system's codes
     return groups
 
 
-def _cut(code: str, length: int, system: str | None, icd_9: bool) -> str:
-    """In a stated system, neither the point nor ICD-9's E counts towards the length."""
+def _take_prefix(code: str, length: int, system: str | None, icd_9: bool) -> str:
+    """Return a code's prefix. In a stated system, neither the point nor ICD-9's E is counted."""
     if system and (parts := split_code(code, system)):
-        prefix = "".join(parts)[: length + (system == ICD_9 and parts[0][0] == "E")]
+        bare = "".join(parts)
+        is_e_code = system == ICD_9 and bare[0] == "E"
+        prefix = bare[: length + is_e_code]
         return standardise(prefix, system) if length >= _CATEGORY_LENGTH else prefix
-    is_e_code = icd_9 and length == _CATEGORY_LENGTH and _E_CODE.match(code)
-    return code[: length + bool(is_e_code)].rstrip()
+    if icd_9 and length == _CATEGORY_LENGTH and _E_CODE.match(code):
+        length += 1
+    return code[:length].rstrip()
 
 
 def trimmed(rules: Sequence[Rule], kept: Any, system: str | None = None) -> tuple[Rule, ...]:
@@ -174,12 +198,12 @@ def trimmed(rules: Sequence[Rule], kept: Any, system: str | None = None) -> tupl
             codes = sorted(rule)
             groups = [rule[code] for code in codes]
             later = rules[step + 1 :]
-            arrives = matching_codes(rolled_up(groups, later), kept) >= 0
+            is_kept = matching_codes(rolled_up(groups, later), kept) >= 0
             # A code that is spelled like a kept group, but belongs to another, must not join it.
-            would_arrive = matching_codes(rolled_up(codes, later), kept, system) >= 0
+            looks_kept = matching_codes(rolled_up(codes, later), kept, system) >= 0
             result[step] = {
-                code: groups[i] if arrives[i] else None
+                code: groups[i] if is_kept[i] else None
                 for i, code in enumerate(codes)
-                if arrives[i] or would_arrive[i]
+                if is_kept[i] or looks_kept[i]
             }
     return tuple(result)
