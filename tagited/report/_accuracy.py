@@ -1,5 +1,6 @@
-"""Accuracy on held-out rows: from a second fit, beside its baselines."""
+"""Accuracy on held-out rows: of a refit with the model's settings, and of its baselines."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -12,13 +13,14 @@ from .._estimators import Supervised
 from .._metrics import Interval
 from .._model import Expectations, Model, Output, Scoring, Vocabulary
 from .._solvers import CodeBaseline, Records, fit_model
-from .._types import Integers, Mask
+from .._types import Floats, Integers, Mask
 from ..evaluation import THRESHOLDS, Labels, Performance, deal
 from ._edits import Edits
 
 N_FOLDS = 4
-LEAST_AGREEMENT = 0.2  # a refit that has any skill ranks patients far more like the model than this
-NOT_ITS_OWN = (
+# On the same labels, a refit with any skill has a far higher rank correlation with the model.
+MIN_CORRELATION = 0.2
+NOT_TRAINING_DATA = (
     "The model was not fitted on these {}, and a report's accuracy comes from refitting. To test "
     "the model itself on new data, use tagited.evaluation.validate."
 )
@@ -41,18 +43,23 @@ class Accuracy:
     is_cross_validated: bool = False  # whether each quarter was held out in turn
 
     @property
+    def performance(self) -> Performance:
+        """That of the first model, which has the user's settings."""
+        return next(iter(self.by_model.values()))
+
+    @property
     def gains(self) -> dict[str, Interval]:
         """The first model's score less each other's, with a paired interval."""
-        ours = next(iter(self.by_model.values()))
-        return {each.other: each.gain for each in ours.comparisons if each.metric == ours.metric}
+        first = self.performance
+        return {each.other: each.gain for each in first.comparisons if each.metric == first.metric}
 
 
 class Refit(NamedTuple):
-    """A model that was fitted without some rows, and its and its baselines' predictions there."""
+    """A model that was fitted without one fold, with its predictions and its baselines'."""
 
     model: Model
-    held_out: Integers  # the patients
-    predictions: dict[str, Expectations]  # by row, and 0 where it was not held out
+    held_out: Integers  # the patients of that fold
+    predictions: dict[str, Expectations]  # for those; or for all rows, if a task is on codes
 
 
 def measure_accuracy(
@@ -60,22 +67,24 @@ def measure_accuracy(
 ) -> tuple[list[Accuracy], Refit | None]:
     """Refit the model and its baselines without a quarter of the labelled rows, and test there.
 
-    If a quarter is too few for some output, each quarter is held out in turn. Also return the
-    first refit.
+    If a quarter is too few for some output, each quarter is held out in turn. Return the accuracy
+    for each output, and the first refit.
     """
     modes = {labels.output.task.mode for labels in all_labels}
     folds = {mode: _assign_folds(records, scoring.model, mode, seed) for mode in modes}
+
+    def take_folds(labels: Labels, n_folds: int) -> Labels:
+        return labels[folds[labels.output.task.mode][labels.rows] < n_folds]
+
     testable = [labels for labels in all_labels if not labels.shortfall]
-    needs_all = any(
-        labels[folds[labels.output.task.mode][labels.rows] == 0].shortfall for labels in testable
-    )
-    n_folds = N_FOLDS if needs_all else min(len(testable), 1)
+    is_cross_validated = any(take_folds(labels, 1).shortfall for labels in testable)
+    n_folds = N_FOLDS if is_cross_validated else min(len(testable), 1)
     refits = []
     failure = ""
     try:
         edits = Edits.find(estimator, records) if scoring.model.record.n_defined else None
         for fold in range(n_folds):
-            held_out = {mode: numbers == fold for mode, numbers in folds.items()}
+            held_out = {mode: folds[mode] == fold for mode in modes}
             refits.append(_refit(estimator, records, held_out, edits))
     except ValueError as error:  # say, all the events of a seed's code were held out
         failure = f"the model cannot be fitted without the held-out rows. {error}".rstrip(".")
@@ -86,78 +95,96 @@ def measure_accuracy(
         if why_not := failure or labels.shortfall:
             accuracies.append(Accuracy(output, why_not=why_not))
             continue
-        tested = labels[folds[output.task.mode][labels.rows] < n_folds]
-        baselines = {
-            name: np.sum([refit.predictions[name][output.key] for refit in refits], axis=0)
-            for name, expectations in refits[0].predictions.items()
-            if output.key in expectations
-        }
-        name = next(iter(baselines))
-        ours = baselines.pop(name)
-        by_model = {name: Performance.of(tested, ours, THRESHOLDS, seed, baselines)}
-        if by_model[name].beats_chance and not output.task.mode:
-            saved = scoring.expectations[output.key][tested.rows]
-            if np.ptp(saved) and spearmanr(saved, ours[tested.rows]).statistic < LEAST_AGREEMENT:
-                raise ValueError(NOT_ITS_OWN.format("labels"))
-        by_model |= {name: Performance.of(tested, baselines[name], seed=seed) for name in baselines}
-        accuracies.append(Accuracy(output, len(tested.rows), by_model, "", needs_all))
-    return accuracies, next(iter(refits), None)
+        tested = take_folds(labels, n_folds)
+        predictions = _pool_predictions(refits, output, folds[output.task.mode])
+        by_model = _compare_models(tested, predictions, scoring, seed)
+        accuracies.append(Accuracy(output, len(tested.rows), by_model, "", is_cross_validated))
+    return accuracies, refits[0] if refits else None
 
 
 def _assign_folds(records: Records, model: Model, mode: int, seed: int) -> Integers:
-    """Return each row's fold, or N_FOLDS for a person with no label."""
+    """Return the fold of each row of a mode, or N_FOLDS for a person or a code with no label."""
     X = records.tensor
     persons = np.arange(X.shape[mode]) if mode else X._persons
     outputs = [output for output in model.head.outputs if output.task.mode == mode]
     truths = [output.truth(records.outcomes[output.task.name]) for output in outputs]
-    is_labelled = np.isin(persons, persons[~np.isnan(truths).all(axis=0)])
-    return np.where(is_labelled, deal(persons, truths, [1] * N_FOLDS, seed), N_FOLDS)
+    has_label = ~np.isnan(truths).all(axis=0)
+    folds = deal(persons, truths, [1] * N_FOLDS, seed)
+    return np.where(np.isin(persons, persons[has_label]), folds, N_FOLDS)
 
 
 def _refit(
     estimator: Supervised, records: Records, held_out: Mapping[int, Mask], edits: Edits | None
 ) -> Refit:
+    """Fit the model and its baselines without the rows that `held_out` marks in each mode."""
     X, y, weights = records
-    is_out = held_out.get(0, np.zeros(len(X), bool))
-    rows = np.flatnonzero(is_out)
+    is_training = ~held_out.get(0, np.zeros(len(X), bool))
     modes = {task.name: task.mode for task in estimator.model_.head.tasks}
     # A held-out code keeps its events, which the patients need, and loses its label.
     labels = {
-        name: np.ma.masked_array(y[name], held_out[mode]) if mode else y[name][~is_out]
+        name: np.ma.masked_array(y[name], held_out[mode]) if mode else y[name][is_training]
         for name, mode in modes.items()
     }
-    training = Records(X[~is_out], labels, None if weights is None else weights[~is_out])
+    training = Records(X[is_training], labels, None if weights is None else weights[is_training])
     tasks = estimator._fitted_tasks()
     # A start that the user gave may have been fitted on the held-out rows.
     settings = replace(estimator._settings(), init=None)
-    fit = fit_model(Local(training), Vocabulary.of(X), tasks, settings)
-    models = {UNGUIDED: fit.model}
-    if edits:
-        definitions = edits.apply(fit.model)
-        rank = (
-            settings.rank and settings.rank + len(definitions) - estimator.model_.record.n_defined
-        )
-        edited = fit.refit(replace(settings, definitions=definitions, n_components=rank or "auto"))
-        models = {DEFINED: edited, UNEDITED: fit.model}
-    elif settings.guidance != 0:
-        models = {GUIDED: fit.model, UNGUIDED: fit.refit(replace(settings, guidance=0))}
-    del fit
 
-    test = X if any(modes.values()) else X[rows]
+    fit = fit_model(Local(training), Vocabulary.of(X), tasks, settings)
+    model = fit.model
+    if edits:
+        definitions = edits.apply(model)
+        n_added = len(definitions) - estimator.model_.record.n_defined
+        rank = settings.rank + n_added if settings.rank else 0
+        model = fit.refit(replace(settings, definitions=definitions, n_components=rank or "auto"))
+        models = {DEFINED: model, UNEDITED: fit.model}
+    elif settings.guidance != 0:
+        models = {GUIDED: model, UNGUIDED: fit.refit(replace(settings, guidance=0))}
+    else:
+        models = {UNGUIDED: model}
+    del fit  # frees its working arrays
+
+    patients = np.flatnonzero(~is_training)
+    test = X if any(modes.values()) else X[patients]
+    n_threads = settings.n_threads
     predictions = {
-        name: Scoring(replace(model, n_threads=settings.n_threads), test).expectations
-        for name, model in models.items()
+        name: Scoring(replace(each, n_threads=n_threads), test).expectations
+        for name, each in models.items()
     }
-    if patient_tasks := {name: task for name, task in tasks.items() if not modes[name]}:
+    patient_tasks = {name: task for name, task in tasks.items() if not modes[name]}
+    if patient_tasks:
         for name in (RAW_CODES, NO_CODES):
-            baseline = CodeBaseline.fit(
-                training, patient_tasks, name == RAW_CODES, settings.n_threads
-            )
+            baseline = CodeBaseline.fit(training, patient_tasks, name == RAW_CODES, n_threads)
             predictions[name] = baseline.predict(test)
-    for expectations in predictions.values():
-        for key, values in expectations.items():
-            if test is not X:
-                values = np.zeros(len(X))
-                values[rows] = expectations[key]
-            expectations[key] = values * held_out[modes[key[0]]]
-    return Refit(next(iter(models.values())), rows, predictions)
+    return Refit(model, patients, predictions)
+
+
+def _pool_predictions(refits: list[Refit], output: Output, folds: Integers) -> dict[str, Floats]:
+    """Return each model's out-of-fold predictions, (rows,), with 0 for a row never held out."""
+    pooled: dict[str, Floats] = defaultdict(lambda: np.zeros(len(folds)))
+    for fold, refit in enumerate(refits):
+        is_held_out = folds == fold
+        for name, expectations in refit.predictions.items():
+            values = expectations.get(output.key)
+            if values is not None:  # the baselines predict no task on codes
+                has_all_rows = len(values) == len(folds)
+                pooled[name][is_held_out] = values[is_held_out] if has_all_rows else values
+    return pooled
+
+
+def _compare_models(
+    tested: Labels, predictions: dict[str, Floats], scoring: Scoring, seed: int
+) -> dict[str, Performance]:
+    """Measure each model, and the first against the rest. Raise if the saved model disagrees."""
+    first, *others = predictions
+    baselines = {name: predictions[name] for name in others}
+    performance = Performance.of(tested, predictions[first], THRESHOLDS, seed, baselines)
+    if performance.beats_chance and not tested.output.task.mode:
+        saved = scoring.expectations[tested.output.key][tested.rows]
+        refitted = predictions[first][tested.rows]
+        if np.ptp(saved) and spearmanr(saved, refitted).statistic < MIN_CORRELATION:
+            raise ValueError(NOT_TRAINING_DATA.format("labels"))
+    by_model = {first: performance}
+    for name in others:
+        by_model[name] = Performance.of(tested, predictions[name], seed=seed)
+    return by_model

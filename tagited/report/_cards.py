@@ -18,11 +18,12 @@ from ..evaluation import Labels
 from ._meeting import Meeting
 
 MAX_DENSE_CODES = 100  # that are listed of each mode of a dense phenotype
-LEADING_SHARE = 0.8  # of the phenotypes' squared effects
-FEWEST_LEADING = 12
-MOST_LEADING = 30
-# Two cards are related if this share of the smaller one's members have both, and so many times more
-# than by chance.
+# The leading cards, which the page shows in full, are the fewest with this share of the importance.
+LEADING_SHARE = 0.8
+MIN_LEADING = 12
+MAX_LEADING = 30
+# Two cards are related if this share of the smaller one's members have both, and this many times
+# more than by chance.
 RELATED_SHARE = 0.3
 RELATED_LIFT = 2
 
@@ -42,7 +43,7 @@ class Card:
     ----------
     n_members : the patients who have it
     have_code : {mode: a share for each code}
-        Of those, the ones who have the code. NaN if they, or the rest, are 1 to 10.
+        The share of its members who have the code. NaN if they, or the rest, are 1 to 10.
     crude : {output: Crude}, for the outcomes of patients
     meeting : whether its codes also meet in held-out patients
     importance : its share of the squared effects per standard deviation, on average over outputs
@@ -70,16 +71,17 @@ def make_cards(
     model = scoring.model
     members = find_members(scoring.loadings).astype(float)
     n_members = members.sum(axis=0)
-    phenotypes = _list_shareable(scoring, descriptions)
-    have_code = _shares_with_codes(scoring, members, phenotypes)
+    phenotypes = _list_shareable_phenotypes(scoring, descriptions)
+    have_code = _compute_code_prevalence(scoring, members, phenotypes)
     crude = {
-        labels.output.name: _crude_rates(members, labels)
+        labels.output.name: _compute_crude_rates(members, labels)
         for labels in all_labels
         if not labels.output.task.mode
     }
-    squares = model.head.effects**2
-    importance = (squares / np.maximum(squares.sum(axis=1, keepdims=True), 1e-300)).mean(axis=0)
-    families = _families(members, importance)
+    squares = model.head.effects**2  # (outputs, phenotypes)
+    totals = squares.sum(axis=1, keepdims=True).clip(1e-300)
+    importance = np.mean(squares / totals, axis=0)
+    families = _find_families(members, importance)
     return [
         Card(
             phenotype,
@@ -95,78 +97,87 @@ def make_cards(
     ]
 
 
-def _list_shareable(scoring: Scoring, descriptions: Mapping[Any, Any]) -> list[Phenotype]:
-    """Keep only the codes that enough patients have, and none on a card that is one patient's."""
+def _list_shareable_phenotypes(
+    scoring: Scoring, descriptions: Mapping[Any, Any]
+) -> list[Phenotype]:
+    """Return the phenotypes without rare codes. One that a patient dominates has no codes."""
     model = scoring.model
     codes = model.vocabulary.all_codes
-    n_patients = (sum_by_person(scoring.X._persons, scoring.code_totals) > 0).sum(axis=0)
+    by_person = sum_by_person(scoring.X._persons, scoring.code_totals)
+    n_patients = (by_person > 0).sum(axis=0)
     common = set(compress(codes, n_patients >= SMALLEST_GROUP))
-    phenotypes = list_phenotypes(
-        model, descriptions, len(codes) if model.sparse else MAX_DENSE_CODES
-    )
+    max_codes = len(codes) if model.sparse else MAX_DENSE_CODES
+    phenotypes = list_phenotypes(model, descriptions, max_codes)
     for phenotype, is_hidden in zip(phenotypes, model.dominated, strict=True):
         for mode, listed in phenotype.codes.items():
             listed[:] = [code for code in listed if (mode, code.code) in common and not is_hidden]
     return phenotypes
 
 
-def _shares_with_codes(
+def _compute_code_prevalence(
     scoring: Scoring, members: csr_array, phenotypes: Sequence[Phenotype]
 ) -> list[dict[str, list[float]]]:
-    """Return for each listed code the share of its card's members who have it."""
-    numbers = {code: number for number, code in enumerate(scoring.model.vocabulary.all_codes)}
-    listed = [
-        (numbers[mode, code.code], r)
+    """Return each card's `have_code`. `members` is binary, (patients, phenotypes)."""
+    positions = {code: i for i, code in enumerate(scoring.model.vocabulary.all_codes)}
+    entries = [
+        (positions[mode, code.code], r)
         for r, phenotype in enumerate(phenotypes)
         for mode, codes in phenotype.codes.items()
         for code in codes
     ]
-    codes, cards = np.array(listed, int).reshape(-1, 2).T
-    has = scoring.code_totals.sign()
-    pattern = csr_array(
-        (np.arange(len(codes)) + 1, (codes, cards)), (has.shape[1], len(phenotypes))
+    rows, columns = np.array(entries, int).reshape(-1, 2).T
+    has_code = scoring.code_totals.sign()
+    # The pattern's values remember the order of the entries, which CSR does not keep.
+    shape = has_code.shape[1], len(phenotypes)
+    pattern = csr_array((np.arange(len(entries)), (rows, columns)), shape)
+    counts = np.empty(len(entries))
+    counts[pattern.data] = kernels.sampled_gram(
+        Rows.of_sparse(pattern),
+        Rows.of_sparse(has_code),
+        Rows.of_sparse(members),
+        np.ones(members.shape[0]),
+        scoring.n_threads,
     )
-    counts = np.empty(len(codes))
-    wanted, left, right = map(Rows.of_sparse, (pattern, has, members))
-    counts[pattern.data - 1] = kernels.sampled_gram(
-        wanted, left, right, np.ones(len(left)), scoring.n_threads
-    )
-    totals = members.sum(axis=0)[cards]
-    is_withheld = is_small([counts, totals - counts]).any(axis=0) | (totals < SMALLEST_GROUP)
-    shares = iter(np.where(is_withheld, np.nan, counts / np.maximum(totals, 1)).tolist())
+    totals = members.sum(axis=0)[columns]
+    is_withheld = is_small(counts) | is_small(totals - counts) | (totals < SMALLEST_GROUP)
+    shares = iter((counts / np.where(is_withheld, np.nan, totals)).tolist())
     return [
         {mode: list(islice(shares, len(codes))) for mode, codes in phenotype.codes.items()}
         for phenotype in phenotypes
     ]
 
 
-def _crude_rates(members: csr_array, labels: Labels) -> list[Crude]:
-    """A time to event gives its risk by the horizon, with weights for those who left."""
+def _compute_crude_rates(members: csr_array, labels: Labels) -> list[Crude]:
+    """Return each card's mean outcome. For a time to event, it is the IPCW risk by the horizon."""
     if labels.shortfall:
         return [Crude(np.nan, np.nan)] * members.shape[1]
     values, weights = labels.at_horizon
     members = members[labels.rows].T
-    inside = members @ labels.groups
+    inside = members @ labels.groups  # (phenotypes, classes)
     outside = labels.groups.sum(axis=0) - inside
-    is_withheld = is_small([inside, outside]).any(axis=(0, 2)) | (
-        inside.sum(axis=1) < SMALLEST_GROUP
-    )
+    has_small_group = np.any(is_small(inside) | is_small(outside), axis=1)
+    is_withheld = has_small_group | (inside.sum(axis=1) < SMALLEST_GROUP)
     rates = members @ (weights * values) / np.where(is_withheld, np.nan, members @ weights)
     everyone = float(np.average(values, weights=weights))
     return [Crude(rate, everyone) for rate in rates.tolist()]
 
 
-def _families(members: csr_array, importance: NDArray) -> dict[int, int]:
-    """Let each leading card join the nearest that leads it, if they are related."""
+def _find_families(members: csr_array, importance: NDArray) -> dict[int, int]:
+    """Return {leading card: its family}, which is numbered by its most important card.
+
+    A card joins the more important card that it overlaps most, if the two are related.
+    """
     order = np.argsort(-importance, kind="stable")
     n_leading = importance[order].cumsum().searchsorted(LEADING_SHARE) + 1
-    leading = order[: np.clip(n_leading, FEWEST_LEADING, MOST_LEADING)]
-    both = (members[:, leading].T @ members[:, leading]).toarray()
-    sizes = np.maximum(both.diagonal(), 1)
-    shares = both / np.minimum.outer(sizes, sizes)
-    shares *= both * members.shape[0] >= RELATED_LIFT * np.outer(sizes, sizes)
+    leading = order[: np.clip(n_leading, MIN_LEADING, MAX_LEADING)]
+    members = members[:, leading]
+    n_both = (members.T @ members).toarray()
+    sizes = n_both.diagonal().clip(1)
+    overlaps = n_both / np.minimum.outer(sizes, sizes)
+    overlaps *= n_both * members.shape[0] >= RELATED_LIFT * np.outer(sizes, sizes)
     families: dict[int, int] = {}
-    for place, card in enumerate(leading.tolist()):
-        is_related = shares[place, :place].max(initial=0) >= RELATED_SHARE
-        families[card] = families[leading[shares[place, :place].argmax()]] if is_related else card
+    for i, card in enumerate(leading.tolist()):
+        with_earlier = overlaps[i, :i]
+        is_related = np.any(with_earlier >= RELATED_SHARE)
+        families[card] = families[leading[with_earlier.argmax()]] if is_related else card
     return families

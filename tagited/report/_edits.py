@@ -1,56 +1,66 @@
-"""A reviewer's edits, carried over to a second model so that they can be tested.
+"""A reviewer's edits, carried over to a refit so that they can be tested.
 
 The phenotypes that were reviewed had seen every label. Defining them again, without some patients,
-would flatter the test on those. So the second model finds its own, and gets only the edits.
+would flatter the test on those. So the refit discovers phenotypes anew, and gets only the edits.
 """
 
 from dataclasses import dataclass
-from itertools import compress
+from itertools import pairwise
 from typing import Any, Self
 
-import numpy as np
 from scipy.sparse import csc_array
 
 from .._blocks import Local
 from .._estimators import Supervised
 from .._model import Model, Vocabulary
 from .._solvers import Records, fit_model
-from ._meeting import find_twins, weights_on
+from ._meeting import align_weights, find_twins
 
 
 @dataclass(frozen=True)
 class Edits:
-    codes: list[tuple[str, Any]]  # by which the others are numbered
+    """The phenotypes that a user defined, beside those of a fit without definitions."""
+
+    codes: list[tuple[str, Any]]  # the other fields hold positions in this list
     defined: list[frozenset[int]]
-    discovered: csc_array  # (codes, phenotypes): those of a fit without definitions
+    discovered: csc_array  # (codes, phenotypes)
 
     @classmethod
     def find(cls, estimator: Supervised, records: Records) -> Self:
+        """Fit all the records without the definitions, to see what those changed."""
         vocabulary = Vocabulary.of(records.tensor)
         codes = vocabulary.all_codes
         model = estimator.model_
-        free = fit_model(
+        fit = fit_model(
             Local(records), vocabulary, estimator._fitted_tasks(), estimator._settings()
         )
-        defined = _list_code_sets(weights_on(codes, model))[: model.record.n_defined]
-        return cls(codes, defined, weights_on(codes, free.model))
+        defined = _list_code_sets(align_weights(model, codes))[: model.record.n_defined]
+        return cls(codes, defined, align_weights(fit.model, codes))
 
     def apply(self, refit: Model) -> dict[str, frozenset[int]]:
-        """Return the second model's definitions. A list from elsewhere is taken as it is."""
+        """Return the refit's definitions: the edited ones, and its twins of the unedited ones.
+
+        If at most half of the definitions were discovered here, they come from elsewhere, and are
+        taken as they are.
+        """
         discovered = _list_code_sets(self.discovered)
         kept = set(discovered).intersection(self.defined)
         definitions = self.defined
         if 2 * len(kept) > len(self.defined):
-            weights = weights_on(self.codes, refit)
-            keeps_most = 2 * len(kept) > len(discovered)  # and so would keep one without a twin
+            definitions = [codes for codes in self.defined if codes not in kept]
+            weights = align_weights(refit, self.codes)
             twins = find_twins(weights, self.discovered)
-            is_kept = [discovered[twin] in kept if twin >= 0 else keeps_most for twin in twins]
-            edited = [codes for codes in self.defined if codes not in kept]
-            definitions = [*edited, *compress(_list_code_sets(weights), is_kept)]
-        return {f"defined {n}": codes for n, codes in enumerate(dict.fromkeys(definitions))}
+            # A reviewer who kept most phenotypes would also have kept one that has no twin.
+            keeps_most = 2 * len(kept) > len(discovered)
+            for codes, twin in zip(_list_code_sets(weights), twins, strict=True):
+                is_kept = keeps_most if twin < 0 else discovered[twin] in kept
+                if is_kept:
+                    definitions.append(codes)
+        distinct = dict.fromkeys(definitions)
+        return {f"defined {n}": codes for n, codes in enumerate(distinct)}
 
 
 def _list_code_sets(weights: csc_array) -> list[frozenset[int]]:
-    return [
-        frozenset(codes.tolist()) for codes in np.split(weights.indices, weights.indptr[1:])[:-1]
-    ]
+    """Return the rows that each column holds."""
+    codes = weights.indices.tolist()
+    return [frozenset(codes[start:stop]) for start, stop in pairwise(weights.indptr)]

@@ -33,5 +33,5 @@ class Findings:
 
     @property
     def phenotypes(self) -> list[Phenotype]:
-        """They name no code that only 1 to 10 patients have."""
+        """The cards' phenotypes, which name no code that only 1 to 10 patients have."""
         return [card.phenotype for card in self.cards]

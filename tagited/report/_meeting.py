@@ -1,7 +1,7 @@
-"""Whether a card's codes also meet in patients who had no part in choosing them.
+"""Whether a card's codes also occur together, or *meet*, in held-out patients.
 
-The saved model has seen every patient. So the test is of the card's twin in the second model, which
-was fitted without the held-out ones.
+The saved model has seen every patient. So the test is of the card's *twin*: the most similar
+phenotype of the refit, a second model that was fitted without the held-out patients.
 """
 
 from typing import Any, Literal, NamedTuple
@@ -16,82 +16,97 @@ from .._model import Model, length_strata
 from .._small_groups import SMALLEST_GROUP
 from .._types import Integers, Mask
 
-N_LEADS = 3
-LEAST_LIFT = 1.5
-TWIN_COSINE = 0.6
+N_TOP_CODES = 3
+MIN_LIFT = 1.5  # patients with both codes, observed over expected
+MIN_TWIN_COSINE = 0.6
 
 
 class Meeting(NamedTuple):
-    """A code meets its card if it meets one of its three heaviest other codes."""
+    """A card's test. A code meets its card if it meets another among the three heaviest."""
 
     verdict: Literal["tested", "single code", "not found again", "too few"]
     share: float = np.nan  # of the twin's weight, that is on codes which meet it
     strangers: frozenset[tuple[str, Any]] = frozenset()  # the (mode, code) that do not
 
 
-def check_meetings(model: Model, refit: Model | None, has: csr_array) -> list[Meeting]:
-    """Return a verdict for each phenotype. `has` says which codes the held-out patients have."""
-    ours = model.code_weights
-    is_single = np.diff(ours.indptr) <= 1
-    if refit is None or not has.nnz:
-        return [Meeting("single code" if single else "too few") for single in is_single]
+def check_meetings(model: Model, refit: Model | None, has_code: csr_array) -> list[Meeting]:
+    """Test each phenotype on `has_code`, a binary matrix of (held-out patients, codes)."""
+    weights = model.code_weights
+    has_several = _has_several_codes(weights)
+    meetings = [Meeting("too few" if several else "single code") for several in has_several]
+    if refit is None or not has_code.nnz:
+        return meetings
+
     codes = model.vocabulary.all_codes
-    theirs = weights_on(codes, refit)
-    meets = meets_its_card(
-        theirs, Rows.of_sparse(has), kernels.thread_count(model.n_threads, has.nnz)
-    )
-    n_patients = has.sum(axis=0)
-
-    def judge(is_single: bool, twin: int) -> Meeting:
-        if is_single or twin < 0:
-            return Meeting("single code" if is_single else "not found again")
-        entries = slice(*theirs.indptr[twin : twin + 2])
-        listed = theirs.indices[entries]
-        if np.sort(n_patients[listed])[-2] < SMALLEST_GROUP:
-            return Meeting("too few")
-        strangers = frozenset(codes[code] for code in listed[~meets[entries]])
-        return Meeting("tested", float(theirs.data[entries] @ meets[entries]), strangers)
-
-    return list(map(judge, is_single, find_twins(ours, theirs)))
-
-
-def weights_on(codes: list[tuple[str, Any]], model: Model) -> csc_array:
-    """Return a model's `code_weights` over other codes. A saved model lacks the rare ones."""
-    numbers = {code: number for number, code in enumerate(model.vocabulary.all_codes)}
-    places = [numbers.get(code, len(numbers)) for code in codes]
-    return vstack([model.code_weights, csr_array((1, model.rank))], format="csr")[places].tocsc()
+    refit_weights = align_weights(refit, codes)
+    twins = find_twins(weights, refit_weights)
+    n_threads = kernels.thread_count(model.n_threads, has_code.nnz)
+    meets = meets_its_card(refit_weights, Rows.of_sparse(has_code), n_threads)
+    n_patients = has_code.sum(axis=0)
+    for card in np.flatnonzero(has_several):
+        twin = twins[card]
+        if twin < 0:
+            meetings[card] = Meeting("not found again")
+            continue
+        entries = slice(*refit_weights.indptr[twin : twin + 2])
+        twin_codes = refit_weights.indices[entries]
+        n_common = np.sum(n_patients[twin_codes] >= SMALLEST_GROUP)
+        if n_common >= 2:
+            share = float(refit_weights.data[entries] @ meets[entries])
+            strangers = frozenset(codes[code] for code in twin_codes[~meets[entries]])
+            meetings[card] = Meeting("tested", share, strangers)
+    return meetings
 
 
-def find_twins(ours: csc_array, theirs: csc_array) -> Integers:
-    """Return each column's nearest in another matrix, or -1. A single code's is one too."""
-    if not (ours.nnz and theirs.nnz):
-        return np.full(ours.shape[1], -1)
-    cosines = (normalize(ours, axis=0).T @ normalize(theirs, axis=0)).tocoo()
-    is_card = [np.diff(weights.indptr) > 1 for weights in (ours, theirs)]
-    cosines.data *= (is_card[0][cosines.row] == is_card[1][cosines.col]) & (
-        cosines.data >= TWIN_COSINE
-    )
+def align_weights(model: Model, codes: list[tuple[str, Any]]) -> csc_array:
+    """Return (len(codes), rank): a model's weights on these codes, and 0 on any that it lacks."""
+    positions = {code: i for i, code in enumerate(model.vocabulary.all_codes)}
+    with_zero_row = vstack([model.code_weights, csr_array((1, model.rank))], format="csr")
+    return with_zero_row[[positions.get(code, -1) for code in codes]].tocsc()
+
+
+def find_twins(weights: csc_array, others: csc_array) -> Integers:
+    """Return for each column of `weights` the nearest of `others` by cosine, or -1 if none is near.
+
+    A column with a single code can only match another such column.
+    """
+    if not (weights.nnz and others.nnz):
+        return np.full(weights.shape[1], -1)
+    cosines = (normalize(weights, axis=0).T @ normalize(others, axis=0)).tocoo()
+    are_alike = _has_several_codes(weights)[cosines.row] == _has_several_codes(others)[cosines.col]
+    cosines.data *= are_alike & (cosines.data >= MIN_TWIN_COSINE)
     return np.where(cosines.sum(axis=1) > 0, cosines.argmax(axis=1), -1)
 
 
 def meets_its_card(cards: csc_array, has: Rows, n_threads: int) -> Mask:
-    """Answer for each entry. Chance is what the codes' rates give among records as long."""
+    """Return (cards.nnz,): whether each entry's code meets another of its card's top codes.
+
+    `cards` holds weights, (codes, phenotypes), and `has` is binary, (patients, codes). The expected
+    number of patients with two codes assumes independence within strata of record length.
+    """
     if not cards.nnz:
         return np.zeros(0, bool)
-    columns = np.arange(cards.shape[1]).repeat(np.diff(cards.indptr))
-    order = np.lexsort((-cards.data, columns))
-    is_lead = np.empty(cards.nnz)
-    is_lead[order] = np.arange(cards.nnz) - cards.indptr[columns] < N_LEADS
-    leads = csr_array((is_lead, (cards.indices, columns)), cards.shape)
-    leads.eliminate_zeros()
-    pairs = csr_array(cards @ leads.T)
+    codes, columns = cards.tocoo().coords
+    by_weight = np.lexsort((-cards.data, columns))
+    rank_in_card = np.arange(cards.nnz) - cards.indptr[columns]
+    top = by_weight[rank_in_card < N_TOP_CODES]
+    top_codes = csr_array((np.ones(len(top)), (codes[top], columns[top])), cards.shape)
+    pairs = csr_array(cards @ top_codes.T)  # (codes, codes): the pairs to test
 
     strata = length_strata(np.diff(has.indptr))
-    by_stratum = csr_array((np.ones(len(has)), (strata, np.arange(len(has)))))
-    profiles = (by_stratum @ has.matrix).toarray().T / np.sqrt(np.maximum(np.bincount(strata), 1))
+    ones = np.ones(len(has))
+    in_stratum = csr_array((ones, (strata, np.arange(len(has)))))
+    counts = (in_stratum @ has.matrix).toarray().T  # (codes, strata)
+    scaled = counts / np.sqrt(np.bincount(strata).clip(1))
     pattern = Rows.of_sparse(pairs)
-    observed = kernels.sampled_gram(pattern, has, has, np.ones(len(has)), n_threads)
-    expected = kernels.sampled_product(pattern, profiles, profiles, n_threads)
-    is_itself = pairs.indices == np.arange(len(pattern)).repeat(np.diff(pairs.indptr))
-    pairs.data = 1.0 * ((observed >= LEAST_LIFT * expected) & (observed > 0) & ~is_itself)
-    return (pairs @ leads)[cards.indices, columns] > 0
+    observed = kernels.sampled_gram(pattern, has, has, ones, n_threads)
+    expected = kernels.sampled_product(pattern, scaled, scaled, n_threads)
+
+    first, second = pairs.tocoo().coords
+    do_meet = (observed >= MIN_LIFT * expected) & (observed > 0) & (first != second)
+    pairs.data = do_meet.astype(float)
+    return (pairs @ top_codes)[codes, columns] > 0
+
+
+def _has_several_codes(weights: csc_array) -> Mask:
+    return np.diff(weights.indptr) > 1

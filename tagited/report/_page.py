@@ -1,44 +1,45 @@
 """The HTML page. Every count of patients reaches it through `_small_groups`."""
 
+from collections import defaultdict
 from itertools import groupby
 from pathlib import PurePath
 from typing import Any
 
 import jinja2
 import numpy as np
+from numpy.typing import NDArray
 
 from .. import _small_groups
 from .._estimators import Supervised
 from .._model import FittedTask
-from .._small_groups import SMALLEST_GROUP, exact, partition, rounded
+from .._small_groups import exact, partition, rounded
 from .._survival import is_competing
-from .._tables import is_missing
+from .._tables import is_missing, known_values
 from ..evaluation import EVERYONE, Validation
 from . import _plots, _wording
-from ._cards import Card
 from ._findings import Findings
 
-Facts = list[tuple[str, str]]
+Facts = list[tuple[str, str]]  # the rows of a table of two columns
 
 
-def render(report: Findings) -> str:
-    model = report.model
+def render_report(report: Findings) -> str:
     head = report.model.model_.head
-    cards = _wording.sorted_cards(report)
+    cards = _wording.sort_cards(report)
     leading = [card for card in cards if card.family is not None]
-    families: dict[int | None, list[Card]] = {}
+    families = defaultdict(list)
     for card in leading:
-        families.setdefault(card.family, []).append(card)
-    names, others = head.other_effects
-    largest_effects = [
-        max((abs(_wording.member_effect(card, output).value) for card in leading), default=0) or 1
-        for output in report.outputs
-    ]
-    return _rendered(
+        families[card.family].append(card)
+    largest_effects = []  # by output: what the longest bar stands for
+    for output in report.outputs:
+        sizes = [abs(_wording.get_effect(card, output).value) for card in leading]
+        largest_effects.append(max(sizes, default=0) or 1)
+    names, effects = head.other_effects
+    intervals = head.intervals.swapaxes(0, 1)[len(cards) :]
+    return _render(
         "page.html",
         title=report.title,
         report=report,
-        model=model,
+        model=report.model,
         outputs=report.outputs,
         leading=leading,
         families=[family for family in families.values() if len(family) > 1],
@@ -46,22 +47,20 @@ def render(report: Findings) -> str:
         rest=cards[len(leading) :],
         anchors={card.phenotype.name: f"card-{number}" for number, card in enumerate(cards, 1)},
         largest_effects=largest_effects,
-        cohort=_cohort(report),
-        outcomes={outcome.name: _outcome(report, outcome) for outcome in head.tasks},
-        covariates=list(
-            zip(names, others.T, head.intervals.swapaxes(0, 1)[len(cards) :], strict=True)
-        ),
-        account=_account(report),
-        settings=_list_settings(model),
+        cohort=_describe_cohort(report),
+        outcomes={task.name: _describe_outcome(task, report.y[task.name]) for task in head.tasks},
+        covariates=list(zip(names, effects.T, intervals, strict=True)),
+        account=_describe_account(report),
+        settings=_describe_settings(report.model),
         is_weighted=any(task.is_weighted for task in head.tasks),
     )
 
 
 def render_validation(validation: Validation, title: str) -> str:
-    return _rendered("validation.html", title=title, validation=validation, everyone=EVERYONE)
+    return _render("validation.html", title=title, validation=validation, everyone=EVERYONE)
 
 
-def _rendered(template: str, **context: Any) -> str:
+def _render(template: str, **context: Any) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, ""),
         autoescape=True,
@@ -69,56 +68,58 @@ def _rendered(template: str, **context: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {"plots": _plots, "privacy": _small_groups, "wording": _wording}
-    return environment.get_template(template).render(smallest_group=SMALLEST_GROUP, **context)
+    environment.globals.update(plots=_plots, privacy=_small_groups, wording=_wording)
+    return environment.get_template(template).render(context)
 
 
-def _cohort(report: Findings) -> Facts:
-    X = report.X
-    vocabulary = report.model.model_.vocabulary
-    events = X.all_events
-    facts = [("Patients", exact(len(X))), ("Events", exact(events.sum()))]
-    if n_eventless := int((events == 0).sum()):
-        without, _ = partition([n_eventless, len(X) - n_eventless])
-        facts.append(("Patients with no event", without))
-    return facts + [(f"Codes of {mode.name}", f"{mode.size:,}") for mode in vocabulary.code_modes]
+def _describe_cohort(report: Findings) -> dict[str, str]:
+    """Return the numbers of patients, events and codes."""
+    events = report.X.all_events
+    n_patients = len(report.X)
+    facts = {"Patients": exact(n_patients), "Events": exact(events.sum())}
+    n_empty = int(np.sum(events == 0))
+    if n_empty:
+        facts["Patients with no event"] = partition([n_empty, n_patients - n_empty])[0]
+    for mode in report.model.model_.vocabulary.code_modes:
+        facts[f"Codes of {mode.name}"] = f"{mode.size:,}"
+    return facts
 
 
-def _outcome(report: Findings, outcome: FittedTask) -> Facts:
-    column = report.y[outcome.name]
-    unknown = is_missing(column)
-    if outcome.baseline:
-        times = outcome.outputs[0].truth(column)[~unknown]
-        n_events = int((times.real > 0).sum())
-        n_competing = int(is_competing(times).sum())
-        groups = [("with the event", n_events)]
-        if n_competing:
-            groups.append(("with a competing event first", n_competing))
-        groups.append(("without, while followed", len(times) - n_events - n_competing))
-    elif outcome.classes is None:
-        groups = [("known", int((~unknown).sum()))]
+def _describe_outcome(task: FittedTask, column: NDArray) -> Facts:
+    """Return the sizes of the groups into which an outcome divides its rows."""
+    is_known = ~is_missing(column)
+    n_known = is_known.sum()
+    if task.baseline:
+        times = task.outputs[0].truth(column)[is_known]
+        names = ["with the event"]
+        sizes: list[Any] = [np.sum(times.real > 0)]
+        if n_competing := is_competing(times).sum():
+            names.append("with a competing event first")
+            sizes.append(n_competing)
+        names.append("without, while followed")
+        sizes.append(n_known - sum(sizes))
+    elif task.classes is None:
+        names = ["known"]
+        sizes = [n_known]
     else:
-        sizes = [
-            int(((np.ma.getdata(column) == label) & ~unknown).sum()) for label in outcome.classes
-        ]
-        names = list(outcome.spellings)
+        names = list(task.spellings)
+        sizes = [np.sum(known_values(column) == label) for label in task.classes]
         if len(names) == 2:
             names[1] += " (the positive class)"
-        groups = list(zip(names, sizes, strict=True))
-    if unknown.any():
-        groups.append(("not known", int(unknown.sum())))
-    texts = partition([size for _, size in groups])
-    return [(name, text) for (name, _), text in zip(groups, texts, strict=True)]
+    if n_known < len(column):
+        names.append("not known")
+        sizes.append(len(column) - n_known)
+    return list(zip(names, partition(sizes), strict=True))
 
 
-def _account(report: Findings) -> list[tuple[str, Facts]]:
-    """Its counts add up in many ways, so all of them are rounded."""
+def _describe_account(report: Findings) -> list[tuple[str, Facts]]:
+    """Return each source's steps. The counts add up in many ways, so all of them are rounded."""
     sources = []
     total = len(report.X)
-    steps = report.account.steps if report.account else ()
-    for source, own in groupby(steps, lambda step: step.source):
+    all_steps = report.account.steps if report.account else ()
+    for source, steps in groupby(all_steps, lambda step: step.source):
         facts = []
-        for step in own:
+        for step in steps:
             count = "" if step.count is None else rounded(step.count, total)
             text = f"{step.unit} {step.what}" if count else step.what
             if step.patients:
@@ -128,23 +129,24 @@ def _account(report: Findings) -> list[tuple[str, Facts]]:
     return sources
 
 
-def _list_settings(model: Supervised) -> Facts:
-    losses = dict.fromkeys(outcome.loss for outcome in model.model_.head.tasks)
-    facts = [
-        ("Phenotypes", str(len(model.weights_))),
-        ("Method", model.method),
-        ("Counting", _wording.counting(model)),
-        ("Loss", ", ".join(losses)),
-        ("Guidance by the outcome", _wording.guidance(model)),
-    ]
+def _describe_settings(model: Supervised) -> dict[str, Any]:
+    """Return the main settings, and any others that were set."""
+    losses = dict.fromkeys(task.loss for task in model.model_.head.tasks)
+    facts = {
+        "Phenotypes": len(model.weights_),
+        "Method": model.method,
+        "Counting": _wording.describe_counting(model),
+        "Loss": ", ".join(losses),
+        "Guidance by the outcome": _wording.describe_guidance(model),
+    }
     if np.any(model.min_weight):
-        facts.append(("Least weight of a code", ", ".join(map(str, np.ravel(model.min_weight)))))
+        facts["Least weight of a code"] = ", ".join(map(str, np.ravel(model.min_weight)))
     if model.distinctness:
-        facts.append(("Distinctness", f"{model.distinctness:g}"))
+        facts["Distinctness"] = f"{model.distinctness:g}"
     if n_defined := model.model_.record.n_defined:
-        facts.append(("Phenotypes with given codes", str(n_defined)))
+        facts["Phenotypes with given codes"] = n_defined
     if model.seeds:
-        facts.append(("Grown from given codes", ", ".join(map(str, model.seeds))))
+        facts["Grown from given codes"] = ", ".join(map(str, model.seeds))
     if isinstance(model.random_state, int):
-        facts.append(("Random seed", str(model.random_state)))
+        facts["Random seed"] = model.random_state
     return facts

@@ -17,17 +17,18 @@ from numpy.typing import NDArray
 from .._display import format_number
 from .._model import Output
 from ..evaluation import Performance
-from ._accuracy import GUIDED, NO_CODES, RAW_CODES, UNEDITED, UNGUIDED
+from ._accuracy import NO_CODES, RAW_CODES, UNEDITED, UNGUIDED
 
 MUTED = "#5b6773"
 # The dashes tell the lines apart in grey print too.
-LINES: dict[str, dict[str, Any]] = {
-    GUIDED: {"color": "#0b6e8a", "linewidth": 2.2, "zorder": 3},
+MODEL_LINE: dict[str, Any] = {"color": "#0b6e8a", "linewidth": 2.2, "zorder": 3}
+BASELINES: dict[str, dict[str, Any]] = {
     UNGUIDED: {"color": "#c77c11", "linewidth": 1.4, "linestyle": "--"},
-    UNEDITED: {"color": "#c77c11", "linewidth": 1.4, "linestyle": "--"},
     RAW_CODES: {"color": "#39424c", "linewidth": 1.4, "linestyle": ":"},
     NO_CODES: {"color": "#98a3ad", "linewidth": 1.1, "linestyle": "-."},
 }
+BASELINES[UNEDITED] = BASELINES[UNGUIDED]
+LOG_TICKS = np.log1p(np.outer(10.0 ** np.arange(13), [1, 3]).ravel())  # 1, 3, 10, 30 and so on
 STYLE = {
     "svg.fonttype": "none",
     "svg.hashsalt": "tagited",  # the same fit gives the same bytes
@@ -43,77 +44,79 @@ STYLE = {
 }
 
 
-def roc(by_model: Mapping[str, Performance]) -> str:
-    with _axes("False positive rate", "True positive rate") as axes:
-        for name, performance in by_model.items():
-            assert performance.roc is not None
-            axes.plot(
-                *performance.roc.T, label=name, clip_on=False, **LINES.get(name, LINES[GUIDED])
-            )
-        _add_diagonal(axes, 0, 1, _percent)
+def plot_roc(by_model: Mapping[str, Performance]) -> str:
+    with _new_axes("False positive rate", "True positive rate") as axes:
+        _plot_models(axes, {name: each.roc for name, each in by_model.items()}, clip_on=False)
+        _add_diagonal(axes, 0, 1, _format_percent)
         axes.legend(loc="lower right")
         return _image(axes)
 
 
-def calibration(by_model: Mapping[str, Performance], output: Output) -> str:
-    what = "risk" if output.is_risk else "typical value" if output.task.is_logged else "mean"
-    with _axes(f"Predicted {what}", f"Actual {what}") as axes:
-        for name, performance in by_model.items():
-            axes.plot(
-                *performance.calibration.T,
-                marker="o",
-                ms=3.5,
-                label=name,
-                **LINES.get(name, LINES[GUIDED]),
-            )
-        values = np.concatenate([performance.calibration for performance in by_model.values()])
-        margin = 0.06 * (np.ptp(values) or 1)
-        low = values.min() - margin
-        high = values.max() + margin
+def plot_calibration(by_model: Mapping[str, Performance], output: Output) -> str:
+    is_logged = output.task.is_logged
+    quantity = "typical value" if is_logged else "mean"
+    if output.is_risk:
+        quantity = "risk"
+    curves = {name: each.calibration for name, each in by_model.items()}
+    values = np.concatenate(list(curves.values()))
+    margin = 0.06 * (np.ptp(values) or 1)
+    low = values.min() - margin
+    high = values.max() + margin
+    with _new_axes(f"Predicted {quantity}", f"Actual {quantity}") as axes:
+        _plot_models(axes, curves, marker="o", ms=3.5)
         if output.is_risk:
-            _add_diagonal(axes, 0, high, _percent)
+            _add_diagonal(axes, 0, high, _format_percent)
         else:
-            unscaled = np.expm1 if output.task.is_logged else float
-            _add_diagonal(axes, low, high, lambda value, _: format_number(unscaled(value)))
-            rounds = np.log1p(np.outer(10.0 ** np.arange(13), [1, 3]).ravel())
-            if output.task.is_logged and len(ticks := rounds[(low < rounds) & (rounds < high)]) > 1:
+            to_outcome = np.expm1 if is_logged else float
+            _add_diagonal(axes, low, high, lambda value, _: format_number(to_outcome(value)))
+            ticks = LOG_TICKS[(low < LOG_TICKS) & (high > LOG_TICKS)]
+            if is_logged and len(ticks) > 1:
                 ticks = ticks[:: 1 + len(ticks) // 6]
                 axes.set(xticks=ticks, yticks=ticks)
         axes.legend(loc="upper left")
         return _image(axes)
 
 
-def decision(performance: Performance) -> str:
+def plot_decision_curve(performance: Performance) -> str:
     assert performance.decision is not None
-    with _axes("Risk at which one would act", "Net benefit per patient") as axes:
-        thresholds, ours, everyone = performance.decision.T
-        dots = "o" if len(thresholds) == 1 else ""  # a small cohort's line would not show
-        axes.plot(thresholds, ours, marker=dots, label="Acting on the model", **LINES[GUIDED])
-        axes.plot(thresholds, everyone, marker=dots, label="Acting on everyone", **LINES[RAW_CODES])
-        axes.axhline(0, label="Acting on no one", **LINES[NO_CODES])
-        top = ours.max(initial=0.01)
+    thresholds, model, everyone = performance.decision.T
+    marker = "o" if len(thresholds) == 1 else ""  # a line of one point would not show
+    with _new_axes("Risk at which one would act", "Net benefit per patient") as axes:
+        axes.plot(thresholds, model, marker=marker, label="Acting on the model", **MODEL_LINE)
+        axes.plot(
+            thresholds, everyone, marker=marker, label="Acting on everyone", **BASELINES[RAW_CODES]
+        )
+        axes.axhline(0, label="Acting on no one", **BASELINES[NO_CODES])
+        top = model.max(initial=0.01)
         axes.set_ylim(-0.15 * top, 1.1 * top)
-        _set_ticks(axes.xaxis, _percent)
+        _set_ticks(axes.xaxis, _format_percent)
         axes.legend(loc="upper right")
         return _image(axes)
 
 
-def convergence(objectives: NDArray) -> str:
-    with _axes("Iteration", "Objective per event") as axes:
-        axes.plot(np.arange(len(objectives)) + 1, objectives, marker="o", ms=3, **LINES[GUIDED])
+def plot_convergence(objectives: NDArray) -> str:
+    with _new_axes("Iteration", "Objective per event") as axes:
+        axes.plot(np.arange(len(objectives)) + 1, objectives, marker="o", ms=3, **MODEL_LINE)
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
         return _image(axes)
 
 
 @contextmanager
-def _axes(xlabel: str, ylabel: str) -> Iterator[Axes]:
-    """A figure outside pyplot and the user's style, which are both left as they were."""
+def _new_axes(xlabel: str, ylabel: str) -> Iterator[Axes]:
+    """Yield axes outside pyplot and the user's style, which are both left as they were."""
     with matplotlib.style.context(["default", STYLE]):
         figure = Figure(figsize=(3.9, 3.3), layout="constrained")
         yield figure.add_subplot(xlabel=xlabel, ylabel=ylabel)
 
 
+def _plot_models(axes: Axes, curves: Mapping[str, Any], **style: Any) -> None:
+    """Draw each model's curve, (points, 2), in that model's line style."""
+    for name, curve in curves.items():
+        axes.plot(*curve.T, label=name, **style, **BASELINES.get(name, MODEL_LINE))
+
+
 def _add_diagonal(axes: Axes, low: float, high: float, formatter: Any) -> None:
+    """Draw y = x, and give both axes the same range and ticks."""
     axes.plot([low, high], [low, high], color="#c9d1d8", linewidth=1, zorder=0)
     axes.set(xlim=(low, high), ylim=(low, high))
     for axis in (axes.xaxis, axes.yaxis):
@@ -125,11 +128,12 @@ def _set_ticks(axis: Axis, formatter: Any) -> None:
     axis.set_major_formatter(formatter)
 
 
-def _percent(share: float, _: int) -> str:
+def _format_percent(share: float, _: int) -> str:
     return f"{100 * share:zg}%"
 
 
 def _image(axes: Axes) -> str:
+    """Return the figure as a data URI."""
     svg = io.BytesIO()
     figure = axes.figure
     assert isinstance(figure, Figure)

@@ -24,42 +24,46 @@ from .._files import (
 from .._model import Phenotypes, Scoring, as_sparse, least_member_events
 from .._types import FilePath
 from ..evaluation import Labels, Validation, tabulate_patients
-from ._accuracy import NOT_ITS_OWN, measure_accuracy
+from ._accuracy import NOT_TRAINING_DATA, measure_accuracy
 from ._cards import make_cards
 from ._findings import Findings
 from ._meeting import check_meetings
-from ._wording import summary
+from ._wording import summarise
 
-LEAST_DENSE_WEIGHT = 0.001  # of a code that is listed for a dense phenotype
+MIN_WRITTEN_WEIGHT = 0.001  # of a dense phenotype's code, in the CSV file
+LOADINGS_LINE = "%s,%s,%.6g,%d\n"
 
 
 class Report(Findings):
     """What `build_report` returns. Print it, or write it."""
 
     def __str__(self) -> str:
-        return summary(self)
+        return summarise(self)
 
     def write_page(self, path: FilePath) -> None:
         """Write one self-contained HTML page, with no id and no count of patients from 1 to 10."""
         with requires_extra("report"):
-            from ._page import render
-        write_all({Path(path): text_writer(render(self))})
+            from ._page import render_report
+        write_all({Path(path): text_writer(render_report(self))})
 
     def write_phenotypes(self, path: FilePath) -> None:
         """Write CSV with a row for each code of each phenotype."""
-        least_weight = 0 if self.model.model_.sparse else LEAST_DENSE_WEIGHT
-        rows = Phenotypes(self.phenotypes).rows(least_weight, [each.title for each in self.outputs])
+        min_weight = 0 if self.model.model_.sparse else MIN_WRITTEN_WEIGHT
+        rows = Phenotypes(self.phenotypes).rows(min_weight, [each.title for each in self.outputs])
         write_all({Path(path): csv_writer(rows)})
 
     def write_loadings(self, path: FilePath) -> None:
         """Write CSV with a row for each phenotype of each patient: its events, and if a member."""
         loadings = as_sparse(self.loadings)
+        # A patient without any phenotype still gets a line, through one more column with no name.
         has_none = np.diff(loadings.indptr) == 0
-        entries = hstack([loadings, csr_array(has_none[:, None] * 1.0)], format="csr").tocoo()
-        is_member = entries.data >= least_member_events(self.loadings)[entries.row]
+        entries = hstack([loadings, csr_array(has_none[:, None])], "csr", float).tocoo()
+        patients, phenotypes = entries.coords
+        events = entries.data
+        events[has_none[patients]] = 0
+        is_member = events >= least_member_events(self.loadings)[patients]
         ids = csv_fields(self.X.ids.tolist())
-        names = np.append(csv_fields(self.model.phenotype_names_), "")
-        is_real = ~has_none[entries.row]
+        names = csv_fields([*self.model.phenotype_names_, ""])
         with (
             replacing(path, has_ids=True) as draft,
             draft.open("w", newline="", encoding="utf-8") as file,
@@ -68,13 +72,13 @@ class Report(Findings):
             for start in range(0, entries.nnz, LINES_PER_WRITE):
                 rows = slice(start, start + LINES_PER_WRITE)
                 columns = (
-                    ids[entries.row[rows]],
-                    names[entries.col[rows]],
-                    entries.data[rows] * is_real[rows],
-                    is_member[rows] & is_real[rows],
+                    ids[patients[rows]],
+                    names[phenotypes[rows]],
+                    events[rows],
+                    is_member[rows],
                 )
                 lines = zip(*(column.tolist() for column in columns), strict=True)
-                file.write("".join(map("%s,%s,%.6g,%d\n".__mod__, lines)))
+                file.write("".join([LOADINGS_LINE % line for line in lines]))
 
     def renamed(self, names: Mapping[str, str]) -> Self:
         """Return this report, and a copy of its model, with new names for some phenotypes."""
@@ -130,21 +134,22 @@ def build_report(
     X = records.tensor
     scoring = Scoring(fitted, X)
     # Each phenotype's weight is its training patients' events, less those that were capped.
-    is_short = as_sparse(scoring.loadings).sum(axis=0) < 0.95 * fitted.weights.sum(axis=0) - 1
-    if fitted.record.n_patients not in (None, len(X)) or is_short.sum() > len(is_short) / 20:
-        raise ValueError(NOT_ITS_OWN.format("patients"))
+    events = as_sparse(scoring.loadings).sum(axis=0)
+    lacks_events = events < 0.95 * fitted.weights.sum(axis=0) - 1
+    if fitted.record.n_patients not in (None, len(X)) or lacks_events.sum() > len(events) / 20:
+        raise ValueError(NOT_TRAINING_DATA.format("patients"))
+
     all_labels = [Labels.of(output, records) for output in fitted.head.outputs]
     accuracy, refit = measure_accuracy(model, records, scoring, all_labels, random_state)
-    has = scoring.code_totals[refit.held_out if refit else []].sign()
-    meetings = check_meetings(fitted, refit.model if refit else None, has)
+    has_code = scoring.code_totals[refit.held_out if refit else []].sign()
+    meetings = check_meetings(fitted, refit.model if refit else None, has_code)
+    descriptions = {} if descriptions is None else dict(descriptions)
     return Report(
         model,
         X,
         records.outcomes,
         scoring.loadings,
-        make_cards(
-            scoring, {} if descriptions is None else dict(descriptions), all_labels, meetings
-        ),
+        make_cards(scoring, descriptions, all_labels, meetings),
         accuracy,
         tabulate_patients(X, all_labels),
         account,

@@ -13,83 +13,72 @@ from ._accuracy import UNEDITED, Accuracy
 from ._cards import Card
 from ._findings import Findings
 
-PRINTED_PHENOTYPES = 12
-PRINTED_CODES = 4
-DENSE_CODES = 6  # what a card shows of each mode of a dense phenotype
-LEAST_DENSE_WEIGHT = 0.01
-MEETING_SHARE = 0.9
+MAX_PRINTED_PHENOTYPES = 12
+MAX_PRINTED_CODES = 4
+# What a card shows of each mode of a dense phenotype.
+MAX_SHOWN_CODES = 6
+MIN_SHOWN_WEIGHT = 0.01
+MIN_MEETING_SHARE = 0.9  # of a card's weight, for it to pass without remark
+
 STRANGERS = "Listed codes that do not meet their card in held-out patients"
 NO_PHENOTYPES = "No codes occur together beyond chance, and none predicts by itself."
+UNTESTED = {
+    "single code": "A single code, which adds to any card that also lists it",
+    "not found again": "Not found again without the held-out patients",
+    "too few": "Too few held-out patients to test whether its codes meet",
+}
+REPEATS = {
+    "once": "repeats count once",
+    "damped": "repeats are damped",
+    "all": "all repeats count",
+}
 
 
-def effect(output: Output, change: float) -> str:
-    """Put a change in a score in the outcome's own terms."""
-    kind = "odds " if output.is_class else "hazard " if output.is_risk else ""
-    return kind + _bare_effect(output, change)
+def get_effect(card: Card, output: Output) -> Effect:
+    """Return a typical member's effect, or else that of one standard deviation.
+
+    A task on codes has no members, and nor has a model that an earlier release fitted.
+    """
+    phenotype = card.phenotype
+    if get_effect_unit(card, output):
+        return Effect(phenotype.effects[output.name], *phenotype.intervals[output.name])
+    return phenotype.member_effects[output.name]
 
 
-def effect_interval(output: Output, ends: Sequence[float]) -> str:
-    return "" if np.isnan(ends[0]) else " to ".join(_bare_effect(output, end) for end in ends)
+def get_effect_unit(card: Card, output: Output) -> str:
+    """Return the suffix for what `get_effect` gives, which is empty for a typical member's."""
+    return " per SD" if np.isnan(card.phenotype.member_effects[output.name].value) else ""
 
 
-def _bare_effect(output: Output, change: float) -> str:
-    is_sum = output.task.loss == "quadratic" and not output.task.is_logged
-    return format_number(change, "+") if is_sum else f"×{np.exp(min(change, 20)):,.2f}"
+def format_effect(output: Output, change: float) -> str:
+    """Return a change in a score in the outcome's terms, such as "odds ×1.25" or "+3.2"."""
+    text = _format_change(output, change)
+    if output.is_class:
+        return f"odds {text}"
+    return f"hazard {text}" if output.is_risk else text
 
 
-def figure(value: float) -> str:
+def format_effect_interval(output: Output, ends: Sequence[float]) -> str:
+    return "" if np.isnan(ends[0]) else " to ".join(_format_change(output, end) for end in ends)
+
+
+def _format_change(output: Output, change: float) -> str:
+    """Return a change in a score as a difference, or as a ratio if the score is a logarithm."""
+    if output.task.loss == "quadratic" and not output.task.is_logged:
+        return format_number(change, "+")
+    return f"×{np.exp(min(change, 20)):,.2f}"
+
+
+def format_estimate(value: float) -> str:
     return format_number(value) if abs(value) >= 10 else f"{value:z.3f}"
 
 
-def interval(gain: Interval) -> str:
+def format_gain(gain: Interval) -> str:
     return "{:+z.3f} ({:+z.3f} to {:+z.3f})".format(*gain)
 
 
-def cost_of_edits(accuracy: Accuracy) -> str:
-    name = metric(accuracy.by_model[UNEDITED].metric, accuracy.output)
-    return (
-        f"Against the phenotypes that the data alone gives, the definitions change the held-out "
-        f"{name} by {interval(accuracy.gains[UNEDITED])}."
-    )
-
-
-def list_strangers(report: Findings) -> list[str]:
-    """Name the codes of each defined card that do not meet it."""
-    lines = []
-    for card in report.cards:
-        codes = [
-            code.label
-            for mode, listed in card.phenotype.codes.items()
-            for code in listed
-            if card.is_defined and (mode, code.code) in card.meeting.strangers
-        ]
-        lines += [f"{card.phenotype.heading}: {'; '.join(codes)}"] * bool(codes)
-    return lines
-
-
-def metric(name: str, output: Output) -> str:
-    return name.replace("R2", "R² on log1p" if output.task.is_logged else "R²")
-
-
-def title(output: Output) -> str:
-    horizon = output.task.horizon
-    return output.title if horizon is None else f"{output.title} by time {horizon:,g}"
-
-
-def meeting(card: Card) -> str:
-    verdict, share, _ = card.meeting
-    if verdict == "single code":
-        return "A single code, which adds to any card that also lists it"
-    if verdict == "not found again":
-        return "Not found again without the held-out patients"
-    if verdict == "too few":
-        return "Too few held-out patients to test whether its codes meet"
-    if share >= MEETING_SHARE:
-        return "Its codes also meet in held-out patients"
-    return f"Only {percent(share)} of it meets in held-out patients"
-
-
-def crude(output: Output, value: float) -> str:
+def format_crude(output: Output, value: float) -> str:
+    """Return an unadjusted rate or mean in the outcome's units."""
     if np.isnan(value):
         return WITHHELD
     if output.is_risk:
@@ -97,90 +86,135 @@ def crude(output: Output, value: float) -> str:
     return format_number(np.expm1(value) if output.task.is_logged else value)
 
 
-def member_effect(card: Card, output: Output) -> Effect:
-    """A task on codes has no members, and nor has a model that an earlier release fitted."""
-    phenotype = card.phenotype
-    if np.isnan((found := phenotype.member_effects[output.name]).value):
-        return Effect(phenotype.effects[output.name], *phenotype.intervals[output.name])
-    return found
+def format_members(report: Findings, card: Card) -> str:
+    """Return the number of a card's members, rounded if the other patients are 1 to 10."""
+    total = len(report.X)
+    n_members = card.n_members
+    return rounded(n_members, total) if is_small(total - n_members) else exact(n_members)
 
 
-def effect_unit(card: Card, output: Output) -> str:
-    return " per SD" if np.isnan(card.phenotype.member_effects[output.name].value) else ""
+def name_metric(metric: str, output: Output) -> str:
+    return metric.replace("R2", "R² on log1p" if output.task.is_logged else "R²")
 
 
-def counting(model: Supervised) -> str:
-    repeats = {
-        "once": "repeats count once",
-        "damped": "repeats are damped",
-        "all": "all repeats count",
-    }
-    pairs = {"linked": "", "crossed": "; pairs were merely crossed, so each mode counts by itself"}
-    return repeats[model.repeats_] + pairs[model.pairs_]
+def name_output(output: Output) -> str:
+    horizon = output.task.horizon
+    return output.title if horizon is None else f"{output.title} by time {horizon:,g}"
 
 
-def listed_codes(report: Findings, codes: list[Code]) -> list[Code]:
-    """A sparse phenotype lists them all."""
-    if report.model.model_.sparse:
-        return codes
-    return [code for code in codes[:DENSE_CODES] if code.weight >= LEAST_DENSE_WEIGHT]
+def describe_edits(accuracy: Accuracy) -> str:
+    """Say how the user's definitions change the held-out accuracy."""
+    metric = name_metric(accuracy.performance.metric, accuracy.output)
+    return (
+        f"Against the phenotypes that the data alone gives, the definitions change the held-out "
+        f"{metric} by {format_gain(accuracy.gains[UNEDITED])}."
+    )
 
 
-def sorted_cards(report: Findings) -> list[Card]:
-    return sorted(report.cards, key=lambda card: -card.importance)
+def describe_meeting(card: Card) -> str:
+    verdict, share, _ = card.meeting
+    if verdict in UNTESTED:
+        return UNTESTED[verdict]
+    if share >= MIN_MEETING_SHARE:
+        return "Its codes also meet in held-out patients"
+    return f"Only {percent(share)} of it meets in held-out patients"
 
 
-def convergence(model: Supervised) -> str:
+def describe_counting(model: Supervised) -> str:
+    text = REPEATS[model.repeats_]
+    if model.pairs_ == "crossed":
+        text += "; pairs were merely crossed, so each mode counts by itself"
+    return text
+
+
+def describe_convergence(model: Supervised) -> str:
     if model.converged_:
         return "The fit converged."
     return f"The fit did not converge: it stopped at the limit of {model.max_iter:,} iterations."
 
 
-def guidance(model: Supervised) -> str:
-    chosen = ", chosen automatically" if model.guidance == "auto" else ""
-    return f"{model.guidance_:.3g}{chosen}"
+def describe_guidance(model: Supervised) -> str:
+    suffix = ", chosen automatically" if model.guidance == "auto" else ""
+    return f"{model.guidance_:.3g}{suffix}"
 
 
-def summary(report: Findings) -> str:
-    model = report.model
+def list_strangers(report: Findings) -> list[str]:
+    """Return a line for each defined card that has codes which do not meet it."""
     lines = []
-    lines.append(f"{convergence(model)} Guidance: {guidance(model)}. Counting: {counting(model)}.")
-    for accuracy in report.accuracy:
-        output = accuracy.output
-        if accuracy.why_not:
-            lines += ["", f"Accuracy for {output.title} could not be measured: {accuracy.why_not}."]
-            continue
-        name = metric(next(iter(accuracy.by_model.values())).metric, output)
-        source = "cross-validated" if accuracy.is_cross_validated else "from a second fit"
-        rows = f"{accuracy.n_held_out:,} {'codes' if output.task.mode else 'patients'}"
-        lines += ["", f"Held-out {name} for {output.title} ({rows}, {source}):"]
-        for name, performance in accuracy.by_model.items():
-            low, high = performance.interval
-            line = f"  {name:<28} {performance.score:.3f}  (95%: {low:.3f} to {high:.3f})"
-            gain = accuracy.gains.get(name)
-            lines.append(f"{line}  gain over it: {interval(gain)}" if gain else line)
-        if UNEDITED in accuracy.gains:
-            lines.append(cost_of_edits(accuracy))
-    if strangers := list_strangers(report):
-        lines += ["", f"{STRANGERS}:", *(f"  {line}" for line in strangers)]
+    for card in report.cards:
+        labels = [
+            code.label
+            for mode, codes in card.phenotype.codes.items()
+            for code in codes
+            if (mode, code.code) in card.meeting.strangers
+        ]
+        if labels and card.is_defined:
+            lines.append(f"{card.phenotype.heading}: {'; '.join(labels)}")
+    return lines
 
-    shown = sorted_cards(report)[:PRINTED_PHENOTYPES]
-    heading = f"Top {len(shown)} of {len(report.cards)} phenotypes, with a typical member's effect:"
-    lines += ["", heading if shown else NO_PHENOTYPES]
-    for card in shown:
-        facts = [f"{members(report, card)} patients"]
-        for output in report.outputs:
-            change = effect(output, member_effect(card, output).value)
-            facts.append(f"{output.title}: {change}{effect_unit(card, output)}")
-        repeats = ", counting repeats" if card.phenotype.counts_repeats else ""
-        lines.append(f"  {card.phenotype.name} ({'; '.join(facts)}{repeats})")
-        for mode, codes in card.phenotype.codes.items():
-            texts = [f"{code.label} {percent(code.weight)}" for code in codes[:PRINTED_CODES]]
-            more = [f"and {len(codes) - PRINTED_CODES} more"] * (len(codes) > PRINTED_CODES)
-            lines += [f"    {mode}: {', '.join(texts + more)}"] * bool(codes)
+
+def select_codes(report: Findings, codes: list[Code]) -> list[Code]:
+    """Return those of one mode's codes that a card shows: all, or a dense phenotype's heaviest."""
+    if report.model.model_.sparse:
+        return codes
+    return [code for code in codes[:MAX_SHOWN_CODES] if code.weight >= MIN_SHOWN_WEIGHT]
+
+
+def sort_cards(report: Findings) -> list[Card]:
+    """Return the cards, the most important first."""
+    return sorted(report.cards, key=lambda card: -card.importance)
+
+
+def summarise(report: Findings) -> str:
+    """Return the report as text for a terminal."""
+    model = report.model
+    paragraphs = [
+        f"{describe_convergence(model)} Guidance: {describe_guidance(model)}. "
+        f"Counting: {describe_counting(model)}."
+    ]
+    paragraphs += map(_summarise_accuracy, report.accuracy)
+    if strangers := list_strangers(report):
+        paragraphs.append("\n  ".join([f"{STRANGERS}:", *strangers]))
+    paragraphs.append(_summarise_cards(report))
+    return "\n\n".join(paragraphs)
+
+
+def _summarise_accuracy(accuracy: Accuracy) -> str:
+    output = accuracy.output
+    if accuracy.why_not:
+        return f"Accuracy for {output.title} could not be measured: {accuracy.why_not}."
+    metric = name_metric(accuracy.performance.metric, output)
+    unit = "codes" if output.task.mode else "patients"
+    source = "cross-validated" if accuracy.is_cross_validated else "from a second fit"
+    lines = [f"Held-out {metric} for {output.title} ({accuracy.n_held_out:,} {unit}, {source}):"]
+    for name, performance in accuracy.by_model.items():
+        low, high = performance.interval
+        line = f"  {name:<28} {performance.score:.3f}  (95%: {low:.3f} to {high:.3f})"
+        if name in accuracy.gains:
+            line += f"  gain over it: {format_gain(accuracy.gains[name])}"
+        lines.append(line)
+    if UNEDITED in accuracy.gains:
+        lines.append(describe_edits(accuracy))
     return "\n".join(lines)
 
 
-def members(report: Findings, card: Card) -> str:
-    rest = len(report.X) - card.n_members
-    return rounded(card.n_members, len(report.X)) if is_small(rest) else exact(card.n_members)
+def _summarise_cards(report: Findings) -> str:
+    shown = sort_cards(report)[:MAX_PRINTED_PHENOTYPES]
+    if not shown:
+        return NO_PHENOTYPES
+    lines = [f"Top {len(shown)} of {len(report.cards)} phenotypes, with a typical member's effect:"]
+    for card in shown:
+        facts = f"{format_members(report, card)} patients"
+        for output in report.outputs:
+            effect = format_effect(output, get_effect(card, output).value)
+            facts += f"; {output.title}: {effect}{get_effect_unit(card, output)}"
+        if card.phenotype.counts_repeats:
+            facts += ", counting repeats"
+        lines.append(f"  {card.phenotype.name} ({facts})")
+        for mode, codes in card.phenotype.codes.items():
+            texts = [f"{code.label} {percent(code.weight)}" for code in codes[:MAX_PRINTED_CODES]]
+            if len(codes) > MAX_PRINTED_CODES:
+                texts.append(f"and {len(codes) - MAX_PRINTED_CODES} more")
+            if texts:
+                lines.append(f"    {mode}: {', '.join(texts)}")
+    return "\n".join(lines)
