@@ -14,44 +14,49 @@ from ._inputs import Inputs
 from ._options import check_needs
 from ._results import check_folder
 
-EVENTS = "events.csv"
-LABELS = "labels.csv"
-COVARIATES = "covariates.csv"
+FILES = ["events.csv", "labels.csv", "covariates.csv"]
 
 
 def run(args: Namespace) -> None:
     check_needs(args, outcome="prediction_days", prediction_days="outcome")
     check_needs(args, outcome="follow_up_end", follow_up_end="outcome", gap_days="outcome")
     check_needs(args, observed_from="prior_days", competing="outcome")
-    check_folder(args, [EVENTS, LABELS, COVARIATES])
-    for name, is_written in {LABELS: args.outcome, COVARIATES: args.persons}.items():
-        if not is_written and (args.out / name).exists():
-            what = name.removesuffix(".csv")
+    check_folder(args, FILES)
+    events, labels, covariates = (args.out / name for name in FILES)
+    for path, is_written in {labels: args.outcome, covariates: args.persons}.items():
+        if not is_written and path.exists():
             raise ValueError(
-                f"{args.out} holds the {what} of another cohort. Choose another --out."
+                f"{args.out} holds the {path.stem} of another cohort. Choose another --out."
             )
-    outcome = args.outcome and Outcome(**_fields("--outcome", args.outcome, args, "name", "amount"))
+
+    # An option that was not given is None, and `and` passes that on.
+    inputs = Inputs(args)
+    outcome = args.outcome and Outcome(
+        **_parse_table("--outcome", args.outcome, inputs, "name", "amount")
+    )
     cohort = build_cohort(
-        [_events(words, args) for words in args.events],
-        pairing=_pairing(args),
-        index_date=_dates("--index-date", args.index_date, args),
+        [_parse_events(words, inputs) for words in args.events],
+        pairing=_choose_pairing(args),
+        index_date=_parse_date_or_dates("--index-date", args.index_date, inputs),
         observation_days=args.observation_days,
         outcome=outcome,
-        competing=args.competing and Outcome(**_fields("--competing", args.competing, args)),
+        competing=args.competing and Outcome(**_parse_table("--competing", args.competing, inputs)),
         gap_days=args.gap_days,
         prediction_days=args.prediction_days,
-        follow_up_end=outcome and _dates("--follow-up-end", args.follow_up_end, args),
-        persons=args.persons and _persons(args.persons, args),
+        follow_up_end=args.follow_up_end
+        and _parse_date_or_dates("--follow-up-end", args.follow_up_end, inputs),
+        persons=args.persons and _parse_persons(args.persons, inputs),
         prior_days=args.prior_days,
-        observed_from=args.observed_from and _dated("--observed-from", args.observed_from, args),
-        exclude=[_exclusion(words, args) for words in args.exclude],
+        observed_from=args.observed_from
+        and _parse_dates("--observed-from", args.observed_from, inputs),
+        exclude=[_parse_exclusion(words, inputs) for words in args.exclude],
         timezone=args.timezone,
         systems=dict(args.systems),
-        rollup=Inputs(args).read_rollup(),
+        rollup=inputs.read_rollup(),
         progress=shows_progress(),
     )
+
     args.out.mkdir(parents=True, exist_ok=True)
-    events, labels, covariates = (args.out / name for name in (EVENTS, LABELS, COVARIATES))
     cohort.write(events, labels if outcome else None, covariates if args.persons else None)
     say(f"{cohort.account}\n")
     say(f"Wrote {events} with the columns {','.join(cohort.X.all_modes)} and count")
@@ -61,91 +66,99 @@ def run(args: Namespace) -> None:
         say(f"Wrote {covariates} with the columns {','.join(cohort.X.covariates)}")
 
 
-def _events(words: list[str], args: Namespace) -> Any:
+def _choose_pairing(args: Namespace) -> SameVisit | WithinDays | None:
+    n_rules = [args.same_visit, args.within_days is not None].count(True)
+    if not n_rules and not args.unit:
+        return None
+    if n_rules != 1 or not args.unit or len(args.events) != 2:
+        raise ValueError(
+            "To pair, give --events twice, with --unit and either --same-visit or --within-days."
+        )
+    return SameVisit(args.unit) if args.same_visit else WithinDays(args.within_days, args.unit)
+
+
+def _parse_events(words: list[str], inputs: Inputs) -> Events:
     keys = "codes", "flags", "yes", "counted", "count", "visit", "dated-by"
-    fields = _fields("--events", words, args, *keys)
-    codes, flags = (_by_mode(fields.pop(key, "")) for key in ("codes", "flags"))
+    fields = _parse_table("--events", words, inputs, *keys)
+    codes = _parse_modes(fields.pop("codes", ""))
+    flags = _parse_modes(fields.pop("flags", ""))
     if not (codes or flags):
         raise ValueError(f"--events {words[0]} needs codes=COL.")
     if "dated_by" in fields:
-        fields["dated_by"] = Inputs(args).table(fields["dated_by"])
-    columns: dict[str, Any] = {
-        m: names if len(names) > 1 else names[0] for m, names in codes.items()
-    }
+        fields["dated_by"] = inputs.table(fields["dated_by"])
     yes = fields.pop("yes").split(",") if "yes" in fields else None
     counted = fields.pop("counted", "no").lower()
     check_choice("counted", counted, ("yes", "no"))
-    columns |= {mode: Flags(names, yes, counted == "yes") for mode, names in flags.items()}
+    columns: dict[str, Any] = {}
+    for mode, names in codes.items():
+        columns[mode] = names if len(names) > 1 else names[0]
+    for mode, names in flags.items():
+        columns[mode] = Flags(names, yes, counted == "yes")
     return Events(codes=columns, **fields)
 
 
-def _by_mode(text: str) -> dict[str, list[str]]:
-    """Parse `COL,MODE:COL,MODE:COL`, in which a mode may come again."""
+def _parse_modes(text: str) -> dict[str, list[str]]:
+    """Return each mode's columns from `COL,MODE:COL,MODE:COL`, in which a mode may come again."""
     columns: dict[str, list[str]] = {}
-    for mode, _, column in (part.strip().partition(":") for part in text.split(",") if part):
+    for item in filter(None, text.split(",")):
+        mode, _, column = item.strip().partition(":")
         columns.setdefault(mode, []).append(column or mode)
     return columns
 
 
-def _persons(words: list[str], args: Namespace) -> Any:
-    keys = "birth", "age", "age-date", "covariates", "text", "numeric"
-    fields = _fields("--persons", words, args, *keys, needed=["patient"])
-    lists = {key: fields[key].split(",") for key in keys[3:] if key in fields}
-    return Persons(**fields | lists)
+def _parse_persons(words: list[str], inputs: Inputs) -> Persons:
+    list_keys = "covariates", "text", "numeric"
+    fields = _parse_table(
+        "--persons", words, inputs, "birth", "age", "age-date", *list_keys, required=["patient"]
+    )
+    for key in fields.keys() & list_keys:
+        fields[key] = fields[key].split(",")
+    return Persons(**fields)
 
 
-def _exclusion(words: list[str], args: Namespace) -> Any:
-    fields = _fields("--exclude", words, args, "days")
-    days = fields.pop("days", None)
-    return Exclusion(**fields, days=int(days) if days and days.isdecimal() else days)
+def _parse_exclusion(words: list[str], inputs: Inputs) -> Exclusion:
+    fields = _parse_table("--exclude", words, inputs, "days")
+    if fields.get("days", "").isdecimal():  # `Exclusion` refuses any other text
+        fields["days"] = int(fields["days"])
+    return Exclusion(**fields)
 
 
-def _pairing(args: Namespace) -> Any:
-    has_rule = args.same_visit or args.within_days is not None
-    has_both = args.same_visit and args.within_days is not None
-    if has_both or has_rule != bool(args.unit) or (has_rule and len(args.events) != 2):
-        raise ValueError(
-            "To pair, give --events twice, with --unit and either --same-visit or --within-days."
-        )
-    if not has_rule:
-        return None
-    return SameVisit(args.unit) if args.same_visit else WithinDays(args.within_days, args.unit)
-
-
-def _dates(option: str, words: list[str], args: Namespace) -> Any:
+def _parse_date_or_dates(option: str, words: list[str], inputs: Inputs) -> str | Dates:
     is_date = len(words) == 1 and not Path(words[0]).exists()
-    return words[0] if is_date else _dated(option, words, args)
+    return words[0] if is_date else _parse_dates(option, words, inputs)
 
 
-def _dated(option: str, words: list[str], args: Namespace) -> Any:
-    return Dates(**_fields(option, words, args, "pick", "start", "empty"))
+def _parse_dates(option: str, words: list[str], inputs: Inputs) -> Dates:
+    return Dates(**_parse_table(option, words, inputs, "pick", "start", "empty"))
 
 
-def _fields(
+def _parse_table(
     option: str,
     words: list[str],
-    args: Namespace,
+    inputs: Inputs,
     *optional: str,
-    needed: Sequence[str] = ("patient", "date"),
-) -> dict:
-    """Parse `FILE ... KEY=VALUE ...` into the arguments of a table's class."""
+    required: Sequence[str] = ("patient", "date"),
+) -> dict[str, Any]:
+    """Parse `FILE ... KEY=VALUE ...` into the arguments of a class such as `Events`."""
     paths = [words[0], *takewhile(lambda word: "=" not in word or Path(word).exists(), words[1:])]
-    fields = dict[str, Any]()
-    chosen = dict[str, dict[str, list[str]]](where={}, without={})
-    keys = [*needed, *optional, *chosen]
+    fields: dict[str, Any] = {}
+    filters: dict[str, dict] = {"where": {}, "without": {}}
+    keys = [*required, *optional, *filters]
     for setting in words[len(paths) :]:
         key, _, value = setting.partition("=")
-        column, _, values = value.partition(":")
-        if key not in keys or key.replace("-", "_") in fields or not value:
+        name = key.replace("-", "_")
+        if key not in keys or name in fields or not value:
             raise ValueError(f"{option} takes KEY=VALUE for each of {keys}, not {setting!r}.")
-        if key not in chosen:
-            fields[key.replace("-", "_")] = value
-        elif values and column not in chosen[key]:
-            chosen[key][column] = values.split(",")
+        if key in filters:
+            column, _, values = value.partition(":")
+            if not values or column in filters[key]:
+                raise ValueError(
+                    f"{option} takes {key}=COL:VALUE,VALUE once a column, not {setting!r}."
+                )
+            filters[key][column] = values.split(",")
         else:
-            raise ValueError(
-                f"{option} takes {key}=COL:VALUE,VALUE once a column, not {setting!r}."
-            )
-    if not set(needed) <= fields.keys():
-        raise ValueError(f"{option} {paths[0]} needs {' and '.join(f'{k}=COL' for k in needed)}.")
-    return {"table": Inputs(args).table(paths, **chosen), **fields}
+            fields[name] = value
+    if not fields.keys() >= set(required):
+        settings = " and ".join(f"{key}=COL" for key in required)
+        raise ValueError(f"{option} {paths[0]} needs {settings}.")
+    return {"table": inputs.table(paths, **filters), **fields}

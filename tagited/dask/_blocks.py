@@ -23,24 +23,24 @@ from ..io import Cohort
 
 MAX_ATTEMPTS = 5
 Result = TypeVar("Result")
-# A method of `Local` with the number of the state that it reads, that of the state that it makes,
-# and its pickled arguments; or, with no method, the number of a state to drop.
-Order = tuple[str | None, int, int, bytes]
+# The name of a method of `Local`, the number of the state that it reads, that of the state that it
+# makes, and its pickled arguments. The name "drop" deletes the state instead.
+Command = tuple[str, int, int, bytes]
 
 
 def run_on_blocks(blocks: list[Future], work: Callable[[Blocks], Result]) -> Result:
     """Do some work on the blocks, from the start again whenever a worker is lost."""
     for _ in range(MAX_ATTEMPTS):
-        residence = _Residence(blocks)
+        dispatcher = _Dispatcher(blocks)
         try:
-            return work(ClusterBlocks(residence, 0))
+            return work(ClusterBlocks(dispatcher, 0))
         except OSError as error:
-            # Dask's own errors of communication have no number. A full disk's has.
+            # Dask's communication errors have no errno, unlike those such as a full disk.
             if error.errno and not isinstance(error, ConnectionError | TimeoutError):
                 raise
             failure = error
         finally:
-            residence.client.cancel(residence.futures)
+            dispatcher.client.cancel(dispatcher.actors)
     raise ConnectionError(f"Workers were lost in each of {MAX_ATTEMPTS} attempts.") from failure
 
 
@@ -54,6 +54,7 @@ def map_blocks(function: Callable, *blocks: list[Future], **options: Any) -> lis
 
 
 def sum_blocks(function: Callable, *blocks: list[Future], **options: Any) -> Any:
+    """Apply a function to each block, and add up the results on the client."""
     futures = map_blocks(function, *blocks, **options)
     return add_up(futures[0].client.gather(futures))
 
@@ -63,77 +64,81 @@ def _call(*blocks: Any, pickled: bytes) -> Any:
 
 
 @sizeof.register(Cohort)
-def _size(block: Cohort) -> int:
-    """The scheduler moves whatever looks small."""
+def _sizeof_block(block: Cohort) -> int:
+    """Without this a block would look small, and the scheduler would move it freely."""
     return sum(part.codes.nbytes + part.counts.nbytes for part in block.X.parts)
 
 
 class ClusterBlocks(Blocks[Block]):
-    """`map` sends nothing, and goes with the next `step` or `sum` in its one round trip."""
+    """One numbered state of the blocks. `map` is only queued, and goes with a `step` or a `sum`."""
 
-    def __init__(self, residence: "_Residence", number: int) -> None:
-        self._residence = residence
-        self._number = number
-        weakref.finalize(self, residence.orders.append, (None, number, number, b""))
+    def __init__(self, dispatcher: "_Dispatcher", state: int) -> None:
+        self._dispatcher = dispatcher
+        self._state = state
+        weakref.finalize(self, dispatcher.queue.append, ("drop", state, state, b""))
 
     def step(
         self, function: Callable[..., tuple[Other, Any]], *arguments: Any
     ) -> tuple[Blocks[Other], Any]:
-        return self._ordered("step", function, *arguments), self._residence.send()
+        return self._enqueue("step", function, *arguments), self._dispatcher.send()
 
     def map(self, function: Callable[..., Other], *arguments: Any) -> Blocks[Other]:
-        return self._ordered("map", function, *arguments)
+        return self._enqueue("map", function, *arguments)
 
     def sum(self, function: Callable[..., Sums], *arguments: Any) -> Sums:
-        self._ordered("sum", function, *arguments)
-        return self._residence.send()
+        self._enqueue("sum", function, *arguments)
+        return self._dispatcher.send()
 
-    def _ordered(self, method: str, *arguments: Any) -> "ClusterBlocks":
-        number = next(self._residence.numbers)
-        self._residence.orders.append((method, self._number, number, cloudpickle.dumps(arguments)))
-        return ClusterBlocks(self._residence, number)
+    def _enqueue(self, method: str, *arguments: Any) -> "ClusterBlocks":
+        """Queue a call, and return the state that it will make."""
+        state = next(self._dispatcher.new_states)
+        self._dispatcher.queue.append((method, self._state, state, cloudpickle.dumps(arguments)))
+        return ClusterBlocks(self._dispatcher, state)
 
 
-class _Residence:
-    """The client's side: where each block lives, and the orders that are yet to be sent."""
+class _Dispatcher:
+    """The client's side: an actor for each block, and the commands that are yet to be sent."""
 
     def __init__(self, blocks: list[Future]) -> None:
         self.client = blocks[0].client
-        self.numbers = count(1)
-        self.orders = list[Order]()
+        self.new_states = count(1)
+        self.queue: list[Command] = []
         # An actor is neither moved nor spilled, and goes when its future does.
-        self.futures = self.client.map(_States, blocks, actor=True, pure=False)
-        wait(self.futures)
-        if any(future.status == "error" for future in self.futures):
-            self.client.gather(self.futures)  # raises the error
-        self.workers = set(chain(*self.client.who_has(self.futures).values()))
+        self.actors = self.client.map(_BlockActor, blocks, actor=True, pure=False)
+        wait(self.actors)
+        if any(actor.status == "error" for actor in self.actors):
+            self.client.gather(self.actors)  # raises the error
+        self.workers = list(set(chain(*self.client.who_has(self.actors).values())))
 
     def send(self) -> Any:
-        """Carry out the orders, and return the sums of the last that has any, in block order."""
-        if any(future.status != "finished" for future in self.futures):
+        """Run the queue in one round trip, and return its last sums, added up in block order."""
+        if any(actor.status != "finished" for actor in self.actors):
             raise ConnectionError("A worker was lost.")
-        orders = self.orders.copy()
-        keys = [future.key for future in self.futures]
-        del self.orders[: len(orders)]
-        replies = self.client.run(_obey, keys, orders, workers=[*self.workers])
+        # The garbage collector may add a command at any moment, which `clear` would lose.
+        commands = self.queue.copy()
+        del self.queue[: len(commands)]
+        keys = [actor.key for actor in self.actors]
+        replies = self.client.run(_execute_on_worker, keys, commands, workers=self.workers)
         sums = {key: reply[key] for reply in replies.values() for key in reply}
         if len(sums) < len(keys):
             raise ConnectionError("A block was lost.")
         return add_up(pickle.loads(sums[key]) for key in keys)
 
 
-class _States:
-    """A worker's side: what one block has become, by the states' numbers."""
+class _BlockActor:
+    """A worker's side: the states of one block, by number."""
 
     def __init__(self, block: Any) -> None:
         self.states: dict[int, Any] = {0: Local(block)}
 
-    def obey(self, orders: list[Order]) -> bytes:
-        for method, old, new, pickled in orders:
-            arguments = pickle.loads(pickled) if method else ()
-            if method is None:
+    def execute(self, commands: list[Command]) -> bytes:
+        """Run the commands, and return the pickled sums of the last that has any."""
+        for method, old, new, pickled in commands:
+            if method == "drop":
                 self.states.pop(old, None)
-            elif method == "map":
+                continue
+            arguments = pickle.loads(pickled)
+            if method == "map":
                 self.states[new] = self.states[old].map(*arguments)
             elif method == "step":
                 self.states[new], sums = self.states[old].step(*arguments)
@@ -142,10 +147,12 @@ class _States:
         return cloudpickle.dumps(sums)
 
 
-async def _obey(keys: list[str], orders: list[Order], dask_worker: Worker) -> dict[str, bytes]:
+async def _execute_on_worker(
+    keys: list[str], commands: list[Command], dask_worker: Worker
+) -> dict[str, bytes]:
     """Run this worker's blocks side by side on its threads, so that it can still answer."""
     actors: dict[Any, Any] = dask_worker.state.actors
     keys = [key for key in keys if key in actors]
     run = asyncio.get_running_loop().run_in_executor
-    sums = await asyncio.gather(*(run(dask_worker.executor, actors[k].obey, orders) for k in keys))
-    return dict(zip(keys, sums, strict=True))
+    tasks = [run(dask_worker.executor, actors[key].execute, commands) for key in keys]
+    return dict(zip(keys, await asyncio.gather(*tasks), strict=True))

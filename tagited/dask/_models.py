@@ -16,13 +16,13 @@ from .._estimators import Estimator, Supervised
 from .._model import Model, Scoring, as_dense, check_drift, probabilities
 from .._solvers import Records
 from .._survival import signed_times
-from .._tables import listed
-from ..io import Cohort, LabelFormat
+from .._tables import LabelFormat, listed
+from ..io import Cohort
 from ._blocks import map_blocks, run_on_blocks
 from ._cohort import ClusterCohort
 
 Fitted = TypeVar("Fitted", bound=Estimator)
-Tabulate = Callable[[Scoring], dict[str, NDArray]]
+Tabulate = Callable[[Scoring], dict[str, NDArray]]  # returns a result's columns by name
 
 
 def fit(
@@ -41,9 +41,12 @@ def fit(
     """
     _check_types(model, cohort)
     times = dict(times or {})
-    others = [*times.values(), *filter(None, [weight])]
-    names = [n for n in cohort.targets if n not in others] if targets is None else listed(targets)
-    if absent := [name for name in [*names, *others] if name not in cohort.targets]:
+    auxiliary = [*times.values(), *filter(None, [weight])]
+    if targets is None:
+        names = [name for name in cohort.targets if name not in auxiliary]
+    else:
+        names = listed(targets)
+    if absent := [name for name in names + auxiliary if name not in cohort.targets]:
         raise ValueError(f"The cohort has no labels {absent}; it has {list(cohort.targets)}.")
     if isinstance(model, Supervised) and not names:
         raise ValueError(f"{type(model).__name__} needs labels: use cohort.with_labels.")
@@ -51,16 +54,18 @@ def fit(
         raise ValueError(
             'On a cluster, solver must be "auto", and the first matrix of init must have no rows.'
         )
-    classes = {name: _classes(cohort.formats[name]) for name in names}
+    classes = {name: _convert_classes(cohort.formats[name]) for name in names}
     tasks = model._tasks_for(names)
-    tasks |= {n: replace(task, positive=classes[n][1]) for n, task in tasks.items() if classes[n]}
+    for name, task in tasks.items():
+        if classes[name]:
+            tasks[name] = replace(task, positive=classes[name][1])
     if {name for name, task in tasks.items() if task.loss == "survival"} != set(times):
         raise ValueError("times must name a label for each survival task, and for no other.")
     n_threads = model.n_threads or cohort.n_threads
     return run_on_blocks(
         cohort.blocks,
         lambda blocks: model._fit_blocks(
-            blocks.map(_records, classes, times, weight),
+            blocks.map(_make_records, classes, times, weight),
             cohort.vocabulary,
             tasks,
             n_threads=n_threads,
@@ -70,17 +75,23 @@ def fit(
 
 def transform(model: Estimator, cohort: ClusterCohort) -> dd.DataFrame:
     """Return each patient's id and events by phenotype."""
-    return _applied(_loadings, model, cohort)
+    return _apply(_prepare(model, cohort), cohort, _tabulate_loadings, predicts=False)
 
 
 def predict(model: Supervised, cohort: ClusterCohort) -> dd.DataFrame:
     """Return each patient's id and, for each outcome, the likeliest class or predicted value."""
-    return _applied(_predictions, model, cohort)
+    fitted = _prepare(model, cohort)
+    if not fitted.head.tasks:
+        raise ValueError(f"This {type(model).__name__} has no outcome to predict.")
+    return _apply(fitted, cohort, _tabulate_predictions, predicts=True)
 
 
 def predict_proba(model: Supervised, cohort: ClusterCohort) -> dd.DataFrame:
     """Return each patient's id and each class's probability, in columns named `outcome=class`."""
-    return _applied(_probabilities, model, cohort)
+    fitted = _prepare(model, cohort)
+    if not any(output.is_risk for output in fitted.head.outputs):
+        raise ValueError(f"This {type(model).__name__} has no classes to predict.")
+    return _apply(fitted, cohort, _tabulate_probabilities, predicts=True)
 
 
 def _check_types(model: Any, cohort: Any) -> None:
@@ -92,8 +103,8 @@ def _check_types(model: Any, cohort: Any) -> None:
         )
 
 
-def _classes(label_format: LabelFormat) -> list[Any]:
-    """Return a binary outcome's negative and positive class as values of the table's own type."""
+def _convert_classes(label_format: LabelFormat) -> list[Any]:
+    """Return a binary outcome's negative and positive class in the type that the table has."""
     if label_format.kind != "binary":
         return []
     if label_format.classes == ("false", "true"):
@@ -104,9 +115,10 @@ def _classes(label_format: LabelFormat) -> list[Any]:
     return list(label_format.classes)
 
 
-def _records(
+def _make_records(
     block: Cohort, classes: dict[str, list[Any]], times: dict[str, str], weight: str | None
 ) -> Records:
+    """Return a block's tensor, outcomes and weights as the solvers take them."""
     outcomes = {}
     for name, labels in classes.items():
         values = block.targets[name].values
@@ -114,58 +126,62 @@ def _records(
             values = signed_times(values, block.targets[times[name]].values, name)
         elif labels:
             typed = np.array(labels, object if isinstance(labels[0], str) else None)
-            values = np.ma.masked_array(typed[(values == 1) * 1], np.isnan(values))
+            values = np.ma.masked_array(typed[(values == 1).astype(int)], np.isnan(values))
         outcomes[name] = values
-    weights = np.nan_to_num(block.targets[weight].values) if weight else None
-    if weights is not None and (weights < 0).any():
-        raise ValueError(f"{weight} has a negative weight.")
+    weights = None
+    if weight:
+        weights = np.nan_to_num(block.targets[weight].values)
+        if (weights < 0).any():
+            raise ValueError(f"{weight} has a negative weight.")
     return Records(block.X, outcomes, weights)
 
 
-def _applied(columns: Tabulate, estimator: Estimator, cohort: ClusterCohort) -> dd.DataFrame:
-    """Start the work, and return its result as a frame with a partition for each block."""
+def _prepare(estimator: Estimator, cohort: ClusterCohort) -> Model:
+    """Return the fitted model to send to the workers."""
     _check_types(estimator, cohort)
     check_is_fitted(estimator)
     n_threads = estimator.n_threads or cohort.n_threads
-    model = replace(estimator.model_, n_threads=n_threads, allow_drift=estimator.allow_drift)
-    tasks = model.head.tasks if columns is not _loadings else ()
-    if columns is _predictions and not tasks:
-        raise ValueError(f"This {type(estimator).__name__} has no outcome to predict.")
-    if columns is _probabilities and not any(output.is_risk for output in model.head.outputs):
-        raise ValueError(f"This {type(estimator).__name__} has no classes to predict.")
-    if any(task.mode for task in tasks):
+    return replace(estimator.model_, n_threads=n_threads, allow_drift=estimator.allow_drift)
+
+
+def _apply(model: Model, cohort: ClusterCohort, tabulate: Tabulate, predicts: bool) -> dd.DataFrame:
+    """Start the work, and return its result as a frame with a partition for each block."""
+    if predicts and any(task.mode for task in model.head.tasks):
         raise ValueError("A task on a code mode needs the whole tensor on one machine.")
     run_on_blocks(
-        cohort.blocks, lambda blocks: check_drift(model, blocks.map(_score, model), bool(tasks))
+        cohort.blocks, lambda blocks: check_drift(model, blocks.map(_score, model), predicts)
     )
-    tabulate = partial(_tabulate, columns=columns, model=model)
-    meta = map_blocks(tabulate, cohort.blocks[:1], rows=slice(0))[0].result()
-    return dd.from_delayed(map_blocks(tabulate, cohort.blocks, rows=slice(None)), meta=meta)
+    make_frame = partial(_make_frame, model=model, tabulate=tabulate)
+    meta = map_blocks(make_frame, cohort.blocks[:1], rows=slice(0))[0].result()
+    return dd.from_delayed(map_blocks(make_frame, cohort.blocks, rows=slice(None)), meta=meta)
 
 
 def _score(block: Cohort, model: Model) -> Scoring:
     return Scoring(model, block.X)
 
 
-def _tabulate(block: Cohort, columns: Tabulate, model: Model, rows: slice) -> pd.DataFrame:
+def _make_frame(block: Cohort, model: Model, tabulate: Tabulate, rows: slice) -> pd.DataFrame:
+    """Return the ids and the results of some of a block's patients."""
     X = block.X[rows]
-    return pd.DataFrame({X.modes[0]: pd.array(X.ids, "string")} | columns(Scoring(model, X)))
+    return pd.DataFrame({X.modes[0]: pd.array(X.ids, "string")} | tabulate(Scoring(model, X)))
 
 
-def _loadings(scoring: Scoring) -> dict[str, NDArray]:
+def _tabulate_loadings(scoring: Scoring) -> dict[str, NDArray]:
     return dict(zip(scoring.model.names, as_dense(scoring.loadings).T, strict=True))
 
 
-def _predictions(scoring: Scoring) -> dict[str, NDArray]:
+def _tabulate_predictions(scoring: Scoring) -> dict[str, NDArray]:
     tasks = scoring.model.head.tasks
     return {task.name: task.predictions(scoring.scores[task.name]) for task in tasks}
 
 
-def _probabilities(scoring: Scoring) -> dict[str, NDArray]:
+def _tabulate_probabilities(scoring: Scoring) -> dict[str, NDArray]:
     columns = {}
     for task in scoring.model.head.tasks:
-        if task.baseline:
+        if task.baseline:  # a survival task
             columns[f"{task.name}=1"] = scoring.expectations[task.name, None]
-        for k, spelling in enumerate(task.spellings if task.classes else ()):
-            columns[f"{task.name}={spelling}"] = probabilities(scoring.scores[task.name])[:, k]
+        if task.classes:
+            by_class = probabilities(scoring.scores[task.name])
+            for k, spelling in enumerate(task.spellings):
+                columns[f"{task.name}={spelling}"] = by_class[:, k]
     return columns

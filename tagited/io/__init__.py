@@ -1,51 +1,28 @@
 """From a hospital's own tables to a CountTensor. See docs/inputs.md."""
 
 from .._checks import requires_extra
-from .._tables import Flags, LabelFormat, TableError
+from .._tables import Flags, TableError
 
 with requires_extra("tables"):
-    from ._account import Account, Step
-    from ._table import Table, as_table, ends_of
+    from ._table import Table
     from ._tns import read_tns
-    from .cells import (
-        Columns,
-        Lookup,
-        Numbering,
-        RowChoice,
-        Scan,
-        has_column,
-        read_code_map,
-        read_columns,
-    )
+    from .cells import read_code_map, read_columns
     from .cohorts import (
-        EXCLUDED,
         Cohort,
         Dates,
         Events,
         Exclusion,
-        Notes,
         Outcome,
         Persons,
         SameVisit,
-        Target,
         WithinDays,
         build_cohort,
-        find_covariates,
-        find_formats,
-        find_separate_parts,
-        find_stating_columns,
-        join_covariates,
-        join_labels,
         read_code_labels,
         read_events,
-        read_partition,
         trim_rollup,
     )
-    from .formats import find_partition_keys, is_table_file, refuse_logged_table
 
-# For users. The other names above are for `tagited.dask` and the commands.
 __all__ = [
-    "Account",
     "Cohort",
     "Dates",
     "Events",
@@ -54,13 +31,10 @@ __all__ = [
     "Outcome",
     "Persons",
     "SameVisit",
-    "Step",
     "Table",
     "TableError",
-    "Target",
     "WithinDays",
     "build_cohort",
-    "has_column",
     "read_code_labels",
     "read_code_map",
     "read_columns",
@@ -68,3 +42,19 @@ __all__ = [
     "read_tns",
     "trim_rollup",
 ]
+
+# Internal: the names below are for tagited's other packages, and may change in any release.
+from ._account import Account, Step
+from ._table import as_table, ends_of
+from .cells import Columns, Lookup, Numbering, RowChoice, Scan, has_column
+from .cohorts import (
+    EXCLUDED_BY_MAP,
+    Notes,
+    Target,
+    find_covariate_categories,
+    find_format_columns,
+    find_label_formats,
+    find_separate_parts,
+    read_partition,
+)
+from .formats import find_partition_keys, is_table_file, refuse_logged_table

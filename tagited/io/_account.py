@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from .._tables import pad
 from .._types import Mask
 
-OUTSIDE = "the patient is not in the cohort"
-OTHER_DATES = "another row gives the patient's date"  # the one cause that takes no event
+NOT_IN_COHORT = "the patient is not in the cohort"
+SURPLUS_DATE = "another row gives the patient's date"  # the one cause that drops no event
 
 
 @dataclass(frozen=True)
@@ -56,9 +56,9 @@ class Account:
                 text = step.what
                 if step.count is not None:
                     number = f"{step.count:,.12g}"
-                    text = f"{_unit(step.count, step.unit)} {text}"
+                    text = f"{_inflect(step.count, step.unit)} {text}"
                 if step.patients:
-                    patients = f"{step.patients:,} {_unit(step.patients, 'patients')}"
+                    patients = f"{step.patients:,} {_inflect(step.patients, 'patients')}"
                     text += f" ({patients} left with no event)"
                 lines.append(f"{number:>12} {text}")
         return "\n".join(lines)
@@ -69,14 +69,16 @@ class Ledger:
 
     def __init__(self) -> None:
         self._steps: dict[tuple[str, str], Step] = {}
-        self._last_loss = np.empty(0, np.int32)  # by patient: the latest step that took an event
+        self._last_steps = np.empty(0, np.int32)  # by patient: the last step that dropped a row
 
     def note(self, source: str, what: str) -> None:
+        """Add a remark, which has no count."""
         self._steps[source, what] = Step(source, what)
 
     def count(
         self, source: str, what: str, count: float, unit: str = "rows", cause: str | None = None
     ) -> None:
+        """Add to a step's count."""
         step = self._steps.get((source, what), Step(source, what, 0, unit, cause=cause))
         total = float((step.count or 0) + count)
         self._steps[source, what] = replace(step, count=int(total) if total % 1 == 0 else total)
@@ -89,24 +91,28 @@ class Ledger:
         patients: NDArray | None = None,
         unit: str = "rows",
     ) -> None:
+        """Count what is left out. `patients` has the numbers of those whom it belonged to."""
         what = f"left out: {cause}"
         self.count(source, what, count, unit, cause)
         if patients is not None and len(patients):
             step = list(self._steps).index((source, what))
-            self._last_loss = pad(self._last_loss, patients.max() + 1, -1)
-            self._last_loss[patients] = np.maximum(self._last_loss[patients], step)
+            self._last_steps = pad(self._last_steps, patients.max() + 1, -1)
+            self._last_steps[patients] = np.maximum(self._last_steps[patients], step)
 
     def close(self, eventless: Mask | None = None) -> Account:
-        """Attribute each patient without events to the last step that dropped one of their rows."""
+        """Return the account, by source and without the steps that counted nothing.
+
+        Each `eventless` patient is attributed to the last step that dropped one of their rows.
+        """
         steps = list(self._steps.values())
         if eventless is not None:
-            losses = pad(self._last_loss, len(eventless), -1)[: len(eventless)][eventless]
-            for i, patients in enumerate(np.bincount(losses[losses >= 0]).tolist()):
-                steps[i] = replace(steps[i], patients=patients)
+            last_steps = pad(self._last_steps, len(eventless), -1)[np.flatnonzero(eventless)]
+            for i, n_patients in enumerate(np.bincount(last_steps[last_steps >= 0]).tolist()):
+                steps[i] = replace(steps[i], patients=n_patients)
         sources = list(dict.fromkeys(step.source for step in steps))
         steps.sort(key=lambda step: sources.index(step.source))
         return Account(tuple(step for step in steps if step.count != 0 or step.what == "read"))
 
 
-def _unit(count: float, plural: str) -> str:
+def _inflect(count: float, plural: str) -> str:
     return plural.removesuffix("s") if count == 1 else plural

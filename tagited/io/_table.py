@@ -73,42 +73,56 @@ def as_table(source: Any) -> Table:
 
 
 def ends_of(name: str, any_range: bool = False) -> tuple[str, ...]:
-    """Return the two ends of a range of columns, or else the name alone.
+    """Split a range of columns such as "dx1..dx25" into its ends. Any other name comes back alone.
 
-    R puts .. in single names too. Where any range may stand, such a name is a range to itself.
+    R puts .. in single names too, so the ends must differ in one number, unless `any_range`. A
+    range from a name to itself is always that one column.
     """
-    if alone := re.fullmatch(r"(.+)\.\.\1", name):
-        return (alone[1],)
-    ends = tuple(name.split("..", 1))
-    is_range = len(ends) > 1 and all(ends) and (any_range or numbered_between(ends, ends))
-    return ends if is_range else (name,)
+    if single := re.fullmatch(r"(.+)\.\.\1", name):
+        return (single[1],)
+    first, _, last = name.partition("..")
+    ends = first, last
+    if first and last and (any_range or numbered_between(ends, ends)):
+        return ends
+    return (name,)
 
 
 def numbered_between(ends: Sequence[str], names: Sequence[str]) -> list[str]:
-    """Return dx1 to dx25 wherever they stand, and no poa1; or none, unless one number differs."""
-    first, last = map(_pieces, ends)
+    """Return the names in a numbered range: for the ends dx1 and dx25, dx7 but not poa7 or dx26.
+
+    Unless the ends differ in exactly one number, there are none.
+    """
+    first, last = map(_split_numbers, ends)
     differing = [i for i, (a, b) in enumerate(zip_longest(first, last)) if a != b]
-    if len(differing) != 1 or not isinstance(first[place := differing[0]], int):
+    if len(differing) != 1 or not isinstance(first[differing[0]], int):
         return []
-    low, high = sorted([first[place], last[place]])
-    return [
-        name
-        for name, pieces in zip(names, map(_pieces, names), strict=True)
-        if pieces[:place] == first[:place]
-        and pieces[place + 1 :] == first[place + 1 :]
-        and low <= pieces[place] <= high
-    ]
+    [i] = differing
+    low, high = sorted([first[i], last[i]])
+    found = []
+    for name in names:
+        pieces = _split_numbers(name)
+        if (
+            pieces[:i] == first[:i]
+            and pieces[i + 1 :] == first[i + 1 :]
+            and low <= pieces[i] <= high
+        ):
+            found.append(name)
+    return found
 
 
-def _pieces(name: str) -> list[Any]:
-    """Return text and numbers in turn, which start and end with text."""
+def _split_numbers(name: str) -> list[Any]:
+    """Return a name's text and numbers in turn: "DX_12" gives ["dx", 12, ""]."""
     pieces = re.split(r"(\d+)", name)
     return [int(piece) if i % 2 else name_key(piece) for i, piece in enumerate(pieces)]
 
 
 def needed(ends: Sequence[str], by_number: bool = True) -> Sequence[str]:
-    """Return the ends that a file must have. One year's may have fewer slots than another's."""
-    return ends[:1] if by_number and len(ends) > 1 and numbered_between(ends, ends) else ends
+    """Return the ends of a range that a file must have.
+
+    Of a numbered range that is only the first, as one year's file may have fewer such columns.
+    """
+    is_numbered = by_number and len(ends) > 1 and numbered_between(ends, ends)
+    return ends[:1] if is_numbered else ends
 
 
 def is_path(source: Any) -> bool:
@@ -116,6 +130,7 @@ def is_path(source: Any) -> bool:
 
 
 def name_of(table: Table, role: str) -> str:
+    """Return what messages and the account call a table."""
     first, *others = table.sources or [None]
     if not is_path(first):
         return f"the {role} frame"

@@ -38,7 +38,7 @@ from routes import COLUMNS, OUTCOMES, ROUTES, contents, random_cohort  # noqa: E
 from tagited import dask as on_cluster  # noqa: E402
 from tagited import io  # noqa: E402
 from tagited.dask import _blocks  # noqa: E402
-from tagited.dask._blocks import _Residence, run_on_blocks  # noqa: E402
+from tagited.dask._blocks import _Dispatcher, run_on_blocks  # noqa: E402
 
 MODES = ["patient", "diagnosis", "medicine"]
 # Every step costs a round trip. `python -m bench.cluster --agreement` compares full-length fits.
@@ -450,15 +450,15 @@ def test_a_full_disk_is_not_taken_for_a_lost_worker(cohort):
 def test_a_fit_survives_a_worker_that_dies_midway(client, cohort, local, monkeypatch):
     [victim] = client.who_has(cohort.blocks)[cohort.blocks[0].key]
     process = client.run(os.getpid, workers=[victim])[victim]
-    calls, send = [], _Residence.send
+    calls, send = [], _Dispatcher.send
 
-    def send_and_kill(residence):
-        calls.append(residence)
+    def send_and_kill(dispatcher):
+        calls.append(dispatcher)
         if len(calls) == 15:
             os.kill(process, 9)
-        return send(residence)
+        return send(dispatcher)
 
-    monkeypatch.setattr(_Residence, "send", send_and_kill)
+    monkeypatch.setattr(_Dispatcher, "send", send_and_kill)
     model = on_cluster.fit(TaGiTeDRegressor(3, guidance=0, **BRIEF), cohort, "cost")
     assert calls[0] is not calls[-1]
     assert victim not in client.nthreads()

@@ -4,19 +4,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from ..._types import Integers
-from .._account import Ledger
-from ..cells import DAY, NO_DATE, find_zone
+from ..cells import NO_DATE, find_zone
 from .cohort import Cohort
 from .design import Dates, Events, Exclusion, Outcome, Persons, SameVisit, WithinDays, check_days
-from .eligibility import find_excluded, read_first_days
-from .follow_up import Window, read_outcome
+from .eligibility import apply_exclusion, require_prior_days
+from .follow_up import read_outcome
 from .observing import Observer
+from .pairing import count_pairs
 from .persons import add_persons
 from .tensors import TensorBuilder
-from .timeline import Timeline, read_follow_up_ends
+from .timeline import Timeline
 
 
 def build_cohort(
@@ -104,23 +101,22 @@ def build_cohort(
             )
 
     modes = [mode for table in tables for mode in table.code_columns]
-    modes = modes if pairing else list(dict.fromkeys(modes))
+    if pairing is None:  # tables with the same modes add up
+        modes = list(dict.fromkeys(modes))
     builder = TensorBuilder([tables[0].patient, *modes], rollup, systems, min_patients, progress)
     timeline = Timeline.read(index_date, builder.patients, timezone, builder.reading)
-    builder.admit(np.flatnonzero(timeline.index.local[:-1] != NO_DATE))
+    builder.is_member[:] = timeline.index_times != NO_DATE
     observer = Observer(builder, timeline, observation_days)
     if pairing is None:
-        observer.count(tables)
+        observer.count_events(tables)
     else:
-        observer.pair(tables, pairing)
+        count_pairs(observer, tables, pairing)
     if prior_days:
-        _require_prior_days(observer, prior_days, observed_from)
+        require_prior_days(observer, prior_days, observed_from)
     for exclusion in [exclude] if isinstance(exclude, Exclusion) else exclude:
-        numbers, ids, their_timeline = observer.list_members()
-        found, cause = find_excluded(exclusion, ids, their_timeline, builder.reading)
-        builder.expel(numbers[found], cause)
+        apply_exclusion(observer, exclusion)
 
-    cohort = builder.finish(once=pairing is not None and pairing.unit == "patient")
+    cohort = builder.finish(binary=pairing is not None and pairing.unit == "patient")
     cohort = replace(cohort, is_closed=bool(prior_days or exclude))
     empty = [part for part in cohort.X.parts if not part.nnz]
     # A few patients to score may well lack a kind of event.
@@ -128,28 +124,16 @@ def build_cohort(
         what = f"Of the cohort, {empty[0].modes[1]}" if cohort.X.all_events.any() else "The cohort"
         raise builder.explain_empty(what, " ".join(observer.date_ranges))
 
-    timeline = timeline.among(builder.patients.add(cohort.ids))
-    if outcome is not None and prediction_days is not None:
-        reading = replace(builder.reading, ledger=Ledger())
-        window = Window(gap_days * DAY, prediction_days * DAY)
-        ends = read_follow_up_ends(follow_up_end, cohort.ids, timeline, window.opens, reading)
-        target = read_outcome(outcome, competing, cohort.ids, timeline, window, ends, reading)
-        account = cohort.account + reading.ledger.close()
+    timeline = timeline.select(builder.patients.add(cohort.ids), cohort.ids).with_new_ledger()
+    if outcome and prediction_days:
+        target = read_outcome(
+            outcome, competing, follow_up_end, timeline, gap_days, prediction_days
+        )
+        account = cohort.account + timeline.reading.ledger.close()
         cohort = replace(cohort, account=account, targets={outcome.name: target})
-    if persons is not None:
-        cohort = add_persons(cohort, persons, timeline, replace(builder.reading, ledger=Ledger()))
+    if persons:
+        cohort = add_persons(cohort, persons, timeline.with_new_ledger())
     return cohort
-
-
-def _require_prior_days(observer: Observer, days: int, observed_from: Dates | None) -> None:
-    numbers, ids, timeline = observer.list_members()
-    if observed_from is None:
-        since: Integers = observer.first_times[numbers] // DAY
-    else:
-        since = read_first_days(observed_from, ids, timeline, observer.builder.reading)
-    is_short = timeline.index.local[:-1] // DAY - since + 1 < days
-    cause = f"observed for fewer than {days:,} days by the index date"
-    observer.builder.expel(numbers[is_short], cause)
 
 
 def _check_tables(tables: list[Events], pairing: SameVisit | WithinDays | None) -> None:

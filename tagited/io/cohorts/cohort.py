@@ -1,10 +1,9 @@
 """Cohort: a tensor with its outcomes and its account."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +14,6 @@ from ..._tables import (
     Kind,
     LabelFormat,
     RollUp,
-    Spellings,
     TableError,
     count_shared,
     find_categories,
@@ -33,20 +31,17 @@ from ..._tables import (
 )
 from ..._tensor import CountTensor, refuse_leaks
 from ..._types import FilePath, Floats, Integers
-from .._account import OUTSIDE, Account, Ledger
+from .._account import NOT_IN_COHORT, Account, Ledger
 from ..cells import Lookup, Scan
 from .targets import (
-    STATED_EVENT,
-    STATED_KIND,
-    STATED_POSITIVE,
-    STATED_TIME,
     Target,
-    find_stating_columns,
+    find_format_columns,
+    find_label_formats,
+    name_survival_columns,
     read_target,
 )
 from .writing import write_cohort
 
-Joined = TypeVar("Joined", bound="Cohort")
 Categories = Mapping[str, tuple[str, ...] | None]  # by covariate; None if it holds numbers
 
 
@@ -115,26 +110,23 @@ class Cohort:
         if is_named(patient, names):
             raise ValueError(f"Column {patient!r} cannot be both the id and an outcome.")
         scan = Scan(table, [patient, *names], "labels")
-        timed = [
-            n for n in names if scan.has(STATED_EVENT.format(n)) and scan.has(STATED_TIME.format(n))
-        ]
-        scan.columns += find_stating_columns(names, scan.sources.names)
-        scan.columns += [form.format(n) for n in timed for form in (STATED_EVENT, STATED_TIME)]
+        scan.columns += find_format_columns(names, scan.sources.names)
+        timed = [name for name in names if all(map(scan.has, name_survival_columns(name)))]
+        for name in timed:
+            scan.columns += name_survival_columns(name)
         lookup = Lookup(scan, patient).check()
-        formats = find_formats(Local(lookup), names, kind, positive, scan.name)
-        cohort = join_labels(self, lookup, formats)
+        formats = find_label_formats(Local(lookup), names, kind, positive, scan.name)
+        cohort = self._join_labels(lookup, formats)
+
         n_shared = count_shared(self.ids, lookup.keys, lookup.find(self.ids), scan.name)
         n_added = len(cohort.X) - len(self.X)
         scan.count("added with no event", n_added, "patients")
-        scan.ledger.leave_out(scan.title, OUTSIDE, len(lookup.keys) - n_shared - n_added)
+        scan.ledger.leave_out(scan.title, NOT_IN_COHORT, len(lookup.keys) - n_shared - n_added)
         for name in names:
             cohort.targets[name].describe(name, scan.title, scan.ledger)
-        cohort = replace(cohort, account=self.account + scan.ledger.close())
         for name in timed:
-            cohort = cohort._add_times(
-                lookup, name, STATED_TIME.format(name), STATED_EVENT.format(name)
-            )
-        return cohort
+            cohort = cohort._add_times(lookup, name, *name_survival_columns(name))
+        return replace(cohort, account=self.account + scan.ledger.close())
 
     def with_times(
         self,
@@ -150,53 +142,13 @@ class Cohort:
         The event is the column `event`, or else the target itself. It is 0 or 1, or 2 for a
         competing event. A target with such a 2 becomes binary, with 0 in its place.
         """
-        lookup = self._look_up(table, [time, *filter(None, [event])], patient)
-        return self._add_times(lookup, target, time, event)
+        lookup = self._read_lookup(table, [time, event] if event else [time], patient)
+        return self._add_times(lookup, target, event, time)
 
     def numbers(self, table: Any, column: str, patient: str | None = None) -> Floats:
         """Return a table's column, such as weights, for these patients; NaN where it is unknown."""
-        return self._read_numbers(self._look_up(table, [column], patient), column)
-
-    def _look_up(self, table: Any, columns: list[str], patient: str | None) -> Lookup:
-        patient = patient or self.X.modes[0]
-        return Lookup(Scan(table, [patient, *columns], "labels"), patient).check()
-
-    def _read_numbers(self, lookup: Lookup, column: str) -> Floats:
-        values = lookup.by_key(column, read_measurements(lookup.rows[column]))
-        return take_or_missing(values, lookup.find(self.ids))
-
-    def _add_times(self, lookup: Lookup, name: str, time: str, event: str | None) -> Self:
-        target = self.targets[name]
-        if target.kind == "multiclass" or (event and target.kind != "binary"):
-            raise ValueError(f"A time needs a binary outcome, but {name} is {target.kind}.")
-        columns = (time, event) if event else (time,)
-        refuse_leaks(columns, self.X)
-        times = self._read_numbers(lookup, time)
-        if (times < 0).any():
-            raise TableError(f"Column {time!r} has a negative time.")
-        events = self._read_numbers(lookup, event) if event else target.values
-        is_competing = events == COMPETING
-        # R writes 1 for censored and 2 for the event, which the target's values give away.
-        if (
-            not np.isin(np.nan_to_num(events), (0, 1, COMPETING)).all()
-            or (target.values[is_competing] == 1).any()
-        ):
-            raise TableError(
-                f"With a time, {event or name} must be 0 if censored, 1 for the event, or 2 for a "
-                "competing event."
-            )
-        # An event at time 0 must keep its sign.
-        follow_up = np.where(events == 1, np.maximum(times, 1e-300), -times)
-        follow_up[np.isnan(events)] = np.nan
-        target = Target(
-            "binary",
-            target.values if event else np.where(is_competing, 0, events),
-            target.classes or ("0", "1"),
-            follow_up,
-            columns,
-            is_competing if is_competing.any() else None,
-        )
-        return replace(self, targets=self.targets | {name: target})
+        lookup = self._read_lookup(table, [column], patient)
+        return read_numbers(lookup, column, lookup.find(self.ids))
 
     def with_covariates(
         self,
@@ -227,16 +179,18 @@ class Cohort:
         scan = Scan(table, [patient, *names], "covariates")
         if columns is None:
             header = scan.sources.names
-            others = set(map(name_key, ["", patient, *find_stating_columns(header, header)]))
-            names = [name for name in header if name_key(name) not in others]
+            skipped = set(map(name_key, ["", patient, *find_format_columns(header, header)]))
+            names = [name for name in header if name_key(name) not in skipped]
             scan.columns += names
         if not names or is_named(patient, names):
             raise TableError(f"{scan.name}: name the covariates, without the id, not {names}.")
         lookup = Lookup(scan, patient).check()
+        text = listed(text)
+        numeric = listed(numeric)
         if columns is None:
-            named = set(map(name_key, [*listed(text), *listed(numeric)]))
-            names = [n for n in names if name_key(n) in named or not is_row_number(lookup.rows[n])]
-        return add_covariates(self, lookup, names, listed(text), listed(numeric))
+            typed = set(map(name_key, text + numeric))
+            names = [n for n in names if name_key(n) in typed or not is_row_number(lookup.rows[n])]
+        return self._add_covariates(lookup, names, text, numeric)
 
     def with_side(self, side: "Cohort") -> Self:
         """Return this cohort with another's tensor as one more part, joined by id.
@@ -247,13 +201,12 @@ class Cohort:
             raise ValueError("Join the side matrix first, as it may add patients.")
         rows = matching_ids(self.ids, side.ids, "The side matrix", strict=True)
         n_shared = count_shared(self.ids, side.ids, rows, "The side matrix")
-        ids = _unite(self, side.ids, rows)[0]
+        ids, _ = self._merge_ids(side.ids, rows)
         n_added = len(ids) - len(self.ids)
         ledger = Ledger()
         ledger.count("side matrix", "added, who have only side events", n_added, "patients")
-        ledger.leave_out(
-            "side matrix", OUTSIDE, len(side.ids) - n_shared - n_added, unit="patients"
-        )
+        n_outside = len(side.ids) - n_shared - n_added
+        ledger.leave_out("side matrix", NOT_IN_COHORT, n_outside, unit="patients")
         steps = tuple(
             replace(step, source="side matrix") if step.source == "tensor" else step
             for step in side.account.steps
@@ -282,94 +235,118 @@ class Cohort:
             raise ValueError("The cohort has no covariates to write.")
         write_cohort(self.X, self.targets, self.is_closed, events, labels, covariates)
 
+    def _read_lookup(self, table: Any, columns: list[str], patient: str | None) -> Lookup:
+        patient = patient or self.X.modes[0]
+        return Lookup(Scan(table, [patient, *columns], "labels"), patient).check()
 
-def find_formats(
-    lookups: Blocks[Lookup], names: list[str], kind: Any, positive: Any, source: str
-) -> dict[str, LabelFormat]:
-    """Return how to read each outcome: as the user says, or else as a written cohort does."""
-    formats = {}
-    for name in names:
-        stated = [kind, positive]
-        if kind is None and positive is None:
-            forms = STATED_KIND, STATED_POSITIVE
-            found = (lookups.sum(_count_spellings, form.format(name)) for form in forms)
-            stated = [min(spellings, default=None) for spellings in found]
-        columns = lookups.map(Lookup.get_column, name)
-        formats[name] = LabelFormat.find(
-            columns, stated[0], stated[1], f"{source}: column {name!r}"
+    def _merge_ids(self, other_ids: NDArray, rows: Integers) -> tuple[NDArray, Integers]:
+        """Return the sorted ids after a join, and each one's position in `other_ids`, or -1.
+
+        `rows` has those positions for the patients that the cohort has already.
+        """
+        added = np.setdiff1d(np.arange(len(other_ids)), rows)
+        if len(self.barred):
+            barred = set(map(likeness, self.barred))
+            added = added[[likeness(key) not in barred for key in other_ids[added]]]
+        if self.is_closed or not len(added):
+            return self.ids, rows
+        ids = np.append(self.ids, other_ids[added])
+        order = sort_order(ids.tolist())
+        return ids[order], np.append(rows, added)[order]
+
+    def _join_labels(self, lookup: Lookup, formats: Mapping[str, LabelFormat]) -> Self:
+        """Add a table's outcomes and its new patients. A cluster does this in each block."""
+        refuse_leaks(list(formats), self.X)
+        ids, rows = self._merge_ids(lookup.keys, lookup.find(self.ids))
+        old_rows = positions_of(ids, self.ids)
+        targets = {name: target.take(old_rows) for name, target in self.targets.items()}
+        for name in formats:
+            targets[name] = read_target(lookup, name, formats[name], rows)
+        X = self.X if len(ids) == len(self.X) else self.X.reindex(ids)
+        return replace(self, X=X, targets=targets)
+
+    def _add_times(self, lookup: Lookup, name: str, event: str | None, time: str) -> Self:
+        """Give a target the follow-up in the columns `event` and `time`."""
+        target = self.targets[name]
+        if target.kind == "multiclass" or (event and target.kind != "binary"):
+            raise ValueError(f"A time needs a binary outcome, but {name} is {target.kind}.")
+        columns = (time, event) if event else (time,)
+        refuse_leaks(columns, self.X)
+        rows = lookup.find(self.ids)
+        times = read_numbers(lookup, time, rows)
+        if (times < 0).any():
+            raise TableError(f"Column {time!r} has a negative time.")
+        events = read_numbers(lookup, event, rows) if event else target.values
+        is_competing = events == COMPETING
+        is_valid = np.isin(np.nan_to_num(events), (0, 1, COMPETING))
+        # R writes 1 for censored and 2 for the event, which the target's values give away.
+        if not is_valid.all() or (target.values[is_competing] == 1).any():
+            raise TableError(
+                f"With a time, {event or name} must be 0 if censored, 1 for the event, or 2 for a "
+                "competing event."
+            )
+        # An event at time 0 must keep its sign.
+        follow_up = np.where(events == 1, np.maximum(times, 1e-300), -times)
+        follow_up[np.isnan(events)] = np.nan
+        target = Target(
+            "binary",
+            values=target.values if event else np.where(is_competing, 0, events),
+            classes=target.classes or ("0", "1"),
+            follow_up=follow_up,
+            time_columns=columns,
+            competing=is_competing if is_competing.any() else None,
         )
-    return formats
+        return replace(self, targets=self.targets | {name: target})
+
+    def _add_covariates(
+        self, lookup: Lookup, names: list[str], text: list[str], numeric: list[str]
+    ) -> Self:
+        """Decide which covariates hold categories, join them, and extend the account."""
+        scan = lookup.scan
+        text = [*text, *scan.sources.categorical]
+        categories = find_covariate_categories(
+            Local(lookup), names, scan.sources.names, text, numeric
+        )
+        cohort = self._join_covariates(lookup, categories)
+        n_shared = count_shared(self.ids, lookup.keys, lookup.find(self.ids), scan.name)
+        joined = ", ".join(cohort.X.covariates) or "none"
+        scan.ledger.note(scan.title, f"the covariates are {joined}")
+        scan.ledger.leave_out(scan.title, NOT_IN_COHORT, len(lookup.keys) - n_shared)
+        scan.count("kept without covariates", len(self.X) - n_shared, "patients")
+        return replace(cohort, account=self.account + scan.ledger.close())
+
+    def _join_covariates(self, lookup: Lookup, categories: Categories) -> Self:
+        """Add a table's covariates. A cluster does this in each block."""
+        rows = lookup.find(self.ids)
+        covariates = dict(self.X.covariates)
+        for name in categories:
+            values = lookup.by_key(name, read_covariate(lookup.rows[name], categories[name]))
+            covariates[name] = take_or_missing(values, rows)
+        X = self.X._with(covariates=covariates)
+        outcome_columns = list(self.targets)
+        for target in self.targets.values():
+            outcome_columns += target.time_columns
+        refuse_leaks(outcome_columns, X)
+        return replace(self, X=X)
 
 
-def _count_spellings(lookup: Lookup, name: str) -> Counter[str]:
-    return Spellings.count(lookup.rows[name]).all if name in lookup.scan.columns else Counter()
+def read_numbers(lookup: Lookup, column: str, rows: Integers) -> Floats:
+    """Return a numeric column for these positions among the lookup's keys; NaN for -1."""
+    values = lookup.by_key(column, read_measurements(lookup.rows[column]))
+    return take_or_missing(values, rows)
 
 
-def join_labels(cohort: Joined, lookup: Lookup, formats: Mapping[str, LabelFormat]) -> Joined:
-    """Return a cohort with the table's outcomes, and with its other patients too."""
-    refuse_leaks(list(formats), cohort.X)
-    ids, rows = _unite(cohort, lookup.keys, lookup.find(cohort.ids))
-    old_rows = positions_of(ids, cohort.ids)
-    targets = {name: target.take(old_rows) for name, target in cohort.targets.items()}
-    targets |= {name: read_target(lookup, name, formats[name]).take(rows) for name in formats}
-    X = cohort.X if len(ids) == len(cohort.X) else cohort.X.reindex(ids)
-    return replace(cohort, X=X, targets=targets)
-
-
-def add_covariates(
-    cohort: Joined, lookup: Lookup, names: list[str], text: list[str], numeric: list[str]
-) -> Joined:
-    """Join covariates, and account for them."""
-    scan = lookup.scan
-    text = [*text, *scan.sources.categorical]
-    categories = find_covariates(Local(lookup), names, scan.sources.names, text, numeric)
-    cohort = join_covariates(cohort, lookup, categories)
-    n_shared = count_shared(cohort.ids, lookup.keys, lookup.find(cohort.ids), scan.name)
-    scan.ledger.note(scan.title, f"the covariates are {', '.join(cohort.X.covariates) or 'none'}")
-    scan.ledger.leave_out(scan.title, OUTSIDE, len(lookup.keys) - n_shared)
-    scan.count("kept without covariates", len(cohort.X) - n_shared, "patients")
-    return replace(cohort, account=cohort.account + scan.ledger.close())
-
-
-def find_covariates(
+def find_covariate_categories(
     lookups: Blocks[Lookup],
     names: list[str],
     header: list[str],
     text: list[str],
     numeric: list[str],
 ) -> Categories:
-    text = [*text, *(name for name in names if find_stating_columns([name], header))]
-    return {
-        name: find_categories(
-            lookups.map(Lookup.get_column, name),
-            name,
-            is_named(name, text),
-            is_named(name, numeric),
-        )
-        for name in names
-    }
-
-
-def join_covariates(cohort: Joined, lookup: Lookup, categories: Categories) -> Joined:
-    rows = lookup.find(cohort.ids)
-    covariates = dict(cohort.X.covariates)
-    for name in categories:
-        values = lookup.by_key(name, read_covariate(lookup.rows[name], categories[name]))
-        covariates[name] = take_or_missing(values, rows)
-    X = cohort.X._with(covariates=covariates)
-    times = (column for target in cohort.targets.values() for column in target.time_columns)
-    refuse_leaks([*cohort.targets, *times], X)
-    return replace(cohort, X=X)
-
-
-def _unite(cohort: Cohort, others: NDArray, rows: Integers) -> tuple[NDArray, Integers]:
-    """Return all patients in order, and their rows in `others`, given the cohort's `rows`."""
-    added = np.setdiff1d(np.arange(len(others)), rows)
-    if len(cohort.barred):
-        barred = set(map(likeness, cohort.barred))
-        added = added[[likeness(key) not in barred for key in others[added]]]
-    if cohort.is_closed or not len(added):
-        return cohort.ids, rows
-    everyone = np.concatenate([cohort.ids, others[added]])
-    order = sort_order(everyone.tolist())
-    return everyone[order], np.concatenate([rows, added])[order]
+    """Return each covariate's categories. One with a format column is text, however it looks."""
+    categories = {}
+    for name in names:
+        is_text = is_named(name, text) or bool(find_format_columns([name], header))
+        columns = lookups.map(Lookup.get_column, name)
+        categories[name] = find_categories(columns, name, is_text, is_named(name, numeric))
+    return categories

@@ -5,13 +5,27 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
 from ..._checks import check_choice, check_whole
-from ..cells import Columns
+from ..cells import Columns, Reading, Scan
 
 MAX_DAYS = 1_000_000
 
 
 @dataclass(frozen=True, eq=False)
-class Events:
+class DatedTable:
+    """A table, with the names of its columns of patients and of dates."""
+
+    table: Any
+    _: KW_ONLY
+    patient: str
+    date: str
+
+    def _scan(self, role: str, reading: Reading, extra_column: str | None = None) -> Scan:
+        columns = [self.patient, self.date, *filter(None, [extra_column])]
+        return Scan(self.table, columns, role, reading)
+
+
+@dataclass(frozen=True, eq=False)
+class Events(DatedTable):
     """A table of dated events.
 
     Parameters
@@ -28,10 +42,7 @@ class Events:
         For rows without a date: a table of visits, which has the columns `visit` and `date`.
     """
 
-    table: Any
     _: KW_ONLY
-    patient: str
-    date: str
     codes: str | Sequence[str] | Mapping[str, Columns]
     count: str | None = None
     visit: str | None = None
@@ -43,6 +54,7 @@ class Events:
 
     @property
     def code_columns(self) -> dict[str, Columns]:
+        """The columns of each mode."""
         if isinstance(self.codes, Mapping):
             return dict(self.codes)
         names = [self.codes] if isinstance(self.codes, str) else self.codes
@@ -85,35 +97,30 @@ class Persons:
 
 
 @dataclass(frozen=True, eq=False)
-class Exclusion:
+class Exclusion(DatedTable):
     """A dated table. A patient with a row up to the index date, or within `days`, is left out."""
 
-    table: Any
     _: KW_ONLY
-    patient: str
-    date: str
     days: int | None = None
 
     def __post_init__(self) -> None:
-        check_days("days", 1 if self.days is None else self.days, 1)
+        if self.days is not None:
+            check_days("days", self.days, 1)
 
 
 @dataclass(frozen=True, eq=False)
-class Outcome:
+class Outcome(DatedTable):
     """A dated table. The outcome is whether a patient has a row in the prediction window or,
     with `amount`, the sum of that column there. Choose the rows with `Table(where=...)`.
     """
 
-    table: Any
     _: KW_ONLY
-    patient: str
-    date: str
     amount: str | None = None
     name: str = "outcome"
 
 
 @dataclass(frozen=True, eq=False)
-class Dates:
+class Dates(DatedTable):
     """A table with a date for each patient: the index date, or an end of observation.
 
     Parameters
@@ -130,10 +137,7 @@ class Dates:
         which may be a table of visits, it must be stated.
     """
 
-    table: Any
     _: KW_ONLY
-    patient: str
-    date: str
     pick: Literal["first", "last"] | None = None
     start: str | None = None
     empty: Literal["open", "missing"] | None = None
@@ -173,5 +177,5 @@ class WithinDays:
         check_choice("unit", self.unit, ("pair", "day", "patient"))
 
 
-def check_days(name: str, days: Any, least: int) -> None:
-    check_whole(name, days, least, MAX_DAYS)
+def check_days(name: str, days: Any, minimum: int) -> None:
+    check_whole(name, days, minimum, MAX_DAYS)

@@ -3,52 +3,48 @@
 from pathlib import PurePath
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..._tables import MANY_PATIENTS, shorten
-from ..._types import Integers, Mask
-from .._account import OUTSIDE
-from ..cells import DAY, FOREVER, Numbering, Reading, Scan, describe_values
+from .._account import NOT_IN_COHORT
+from ..cells import DAY, Numbering, describe_values
 from .design import Dates, Exclusion
-from .timeline import Timeline, choose_rows, read_members_rows, read_periods
+from .observing import Observer
+from .periods import read_observation_starts
 
 
-def read_first_days(dates: Dates, ids: NDArray, timeline: Timeline, reading: Reading) -> Integers:
-    """Return the day from which each patient was observed without a break until their index."""
-    rows, patients, index = read_members_rows(dates, ids, timeline, "start of observation", reading)
-    if dates.start:
-        days, ends = read_periods(rows, dates, patients, index, timeline)
-        rows.leave_out(ends // DAY < index.local // DAY, "the period ends before the index date")
+def require_prior_days(observer: Observer, days: int, observed_from: Dates | None) -> None:
+    """Remove the patients who were observed for fewer days, up to and including the index date."""
+    members, timeline = observer.list_members()
+    if observed_from is None:
+        first_days = observer.first_times[members] // DAY
     else:
-        days = timeline.date_rows(rows, dates.date, index).last // DAY
-    rows.leave_out(days > index.local // DAY, "it starts after the index date")
-    is_latest = dates.pick == "last" and not dates.start
-    chosen = choose_rows(rows, dates, patients, days * DAY, is_latest)
-    since = np.full(len(ids), FOREVER // DAY)
-    since[patients[chosen]] = days[chosen]
-    return since
+        first_days = read_observation_starts(observed_from, timeline)
+    days_observed = timeline.index_times // DAY - first_days + 1
+    cause = f"observed for fewer than {days:,} days by the index date"
+    observer.builder.remove_patients(members[days_observed < days], cause)
 
 
-def find_excluded(
-    exclusion: Exclusion, ids: NDArray, timeline: Timeline, reading: Reading
-) -> tuple[Mask, str]:
-    """Return which of the patients are excluded, and the cause as the account gives it."""
-    scan = Scan(exclusion.table, [exclusion.patient, exclusion.date], "exclusion", reading)
-    numbering = Numbering.of(ids)
-    found = np.zeros(len(ids), bool)
+def apply_exclusion(observer: Observer, exclusion: Exclusion) -> None:
+    """Remove the patients who have a row in the exclusion's table by the index date."""
+    members, timeline = observer.list_members()
+    scan = exclusion._scan("exclusion", timeline.reading)
+    numbering = Numbering.of(timeline.ids)
+    is_excluded = np.zeros(len(members), bool)
     for rows in scan:
         patients = rows.read_keys(exclusion.patient, numbering)
-        rows.leave_out(patients >= len(ids), OUTSIDE)
-        index = timeline.of(patients)
+        rows.leave_out(patients >= len(members), NOT_IN_COHORT)
+        index = timeline.index.of(patients)
         times = timeline.date_rows(rows, exclusion.date, index)
         rows.leave_out(times.local > index.local, "after the index date")
         if exclusion.days:
             is_old = index.local - times.last >= exclusion.days * DAY
             rows.leave_out(is_old, f"{exclusion.days:,} days old, or more")
-        found[patients[rows.kept]] = True
-    scan.check(must_share=min(len(ids), len(numbering) - len(ids)) >= MANY_PATIENTS)
-    chosen = "".join(
-        f" with {column} {describe_values(column, values, exclusion.patient)}"
-        for column, values in scan.table.where.items()
-    )
-    return found, shorten(f"an earlier row in {PurePath(scan.name).name}{chosen}", 200)
+        is_excluded[patients[rows.kept]] = True
+    # Two short lists of patients may well have none in common.
+    n_outsiders = len(numbering) - len(members)
+    scan.check(must_share=min(len(members), n_outsiders) >= MANY_PATIENTS)
+
+    cause = f"an earlier row in {PurePath(scan.name).name}"
+    for column, values in scan.table.where.items():
+        cause += f" with {column} {describe_values(column, values, exclusion.patient)}"
+    observer.builder.remove_patients(members[is_excluded], shorten(cause, 200))

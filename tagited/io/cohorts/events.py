@@ -10,7 +10,8 @@ import numpy as np
 
 from ..._tables import RollUp, is_named, trimmed
 from ..._tensor import CountTensor, Origin, join_parts, merge_unpaired
-from ..cells import Columns, RowChoice, RowReader, Scan
+from ..._types import Mask
+from ..cells import Chunk, Columns, RowChoice, RowReader, Scan
 from .cohort import Cohort
 from .notes import Notes
 from .tensors import Part, TensorBuilder
@@ -58,20 +59,31 @@ def read_events(
     """
     notes = Notes.read_beside(table, list(modes)[1:])
     builder = TensorBuilder(modes, rollup, systems, min_patients, progress, notes)
-    scan, together = _count_rows(builder, table, modes, count, parts)
+    scan, filled_modes = _count_rows(builder, table, modes, count, parts)
     scan.check()
-    unchosen = builder.patients.to_array()[~builder.members()]
-    has_codes = together or any(any(builder.numberings[mode]) for mode in builder.modes[1:])
+    unchosen = builder.patients.to_array()[~builder.is_member]
+    has_codes = filled_modes or any(any(builder.numberings[mode]) for mode in builder.modes[1:])
     cohort = replace(builder.finish(), is_closed=notes.is_closed, unchosen=unchosen)
     # Patients to score may be given by their ids alone or, in stated parts, lack a whole mode.
     X = merge_unpaired(cohort.X) if parts else cohort.X
     if X.all_events.any() or (not has_codes and (len(X) or parts)):
         return cohort
-    if parts or not (separate := find_separate_parts(together, builder.modes)):
-        advice = "If the modes are not linked, set `parts`." if together and not parts else ""
+
+    # No row has all the modes. The table may hold several parts, as a written cohort does.
+    separate_parts = find_separate_parts(filled_modes, builder.modes)
+    if parts or not separate_parts:
+        advice = "If the modes are not linked, set `parts`." if filled_modes and not parts else ""
         raise builder.explain_empty(scan.name, advice)
-    options: dict[str, Any] = {"rollup": rollup, "min_patients": min_patients, "progress": progress}
-    return read_events(table, modes, count, parts=separate, systems=systems, **options)
+    return read_events(
+        table,
+        modes,
+        count,
+        parts=separate_parts,
+        systems=systems,
+        rollup=rollup,
+        min_patients=min_patients,
+        progress=progress,
+    )
 
 
 def _count_rows(
@@ -81,17 +93,20 @@ def _count_rows(
     count: str | None,
     parts: Sequence[Sequence[str]] | None,
 ) -> tuple[Scan, set[Part]]:
-    """Fill the builder. If no row gives an event, also return each set of modes that a row has."""
+    """Fill the builder. Return the scan, and `_find_filled_modes` of the chunks without events."""
     columns = dict(modes) if isinstance(modes, Mapping) else {mode: mode for mode in modes}
-    if not isinstance(patient := columns.pop(builder.modes[0]), str):
+    patient = columns.pop(builder.modes[0])
+    if not isinstance(patient, str):
         raise ValueError(f"The patient's id must be one column, not {patient!r}.")
     reader = RowReader(columns, parts)
-    if count is not None and is_named(count, [patient, *reader.named]):
+    key_columns = [patient, *reader.named]
+    if count is not None and is_named(count, key_columns):
         raise ValueError(f"Column {count!r} cannot be both a mode and the count.")
-    scan = Scan(table, [patient, *reader.named, *filter(None, [count])], "events", builder.reading)
-    builder.start(reader, scan)
+    scan = Scan(table, [*key_columns, count] if count else key_columns, "events", builder.reading)
+    builder.start_table(reader, scan)
+    unused_count = "" if scan.has("count") else None
     builder.origin = Origin(
-        count=count or ("" if scan.has("count") else None),
+        count=count or unused_count,
         counts_rows=not count,
         columns={
             mode: names
@@ -99,46 +114,53 @@ def _count_rows(
             if names != [mode] or mode in reader.wide
         },
     )
-    together = set[Part]()
+    filled_modes: set[Part] = set()
     for rows in scan:
         patients = rows.read_keys(patient, builder.patients, events=True)
-        builder.admit(patients, rows)
-        chosen = rows.kept.copy()
-        found = reader.read(rows, builder.numberings)
-        builder.add(rows, patients, zip(reader.parts, found, strict=True), count)
-        if (rows.kept <= rows.unpaired).all():
-            filled = np.array(
-                [chosen & ~rows.are_empty(c, chosen) for c in reader.columns.values()]
-            )
-            firsts = np.unique((1 << np.arange(len(filled))) @ filled, return_index=True)[1]
-            together |= {tuple(compress(columns, row)) for row in filled.T[firsts] if row.any()}
-    return scan, together
+        is_chosen = rows.kept.copy()
+        builder.is_member[patients[is_chosen]] = True
+        builder.add_rows(rows, patients, reader, count)
+        if not (rows.kept & ~rows.unpaired).any():
+            filled_modes |= _find_filled_modes(rows, is_chosen, reader)
+    return scan, filled_modes
 
 
-def find_separate_parts(together: set[Part], modes: list[str]) -> list[Part]:
-    """Return the parts, if rows fill several sets of modes that have none in common."""
-    together = {part for part in together if not any({*part} < {*other} for other in together)}
-    filled = [mode for part in together for mode in part]
-    parts = [*together, *((mode,) for mode in modes[1:] if mode not in filled)]
-    are_separate = len(together) > 1 and len(set(filled)) == len(filled)
-    return sorted(parts, key=lambda part: modes.index(part[0])) if are_separate else []
+def _find_filled_modes(rows: Chunk, is_chosen: Mask, reader: RowReader) -> set[Part]:
+    """Return each combination of modes that some chosen row has codes for."""
+    is_filled = np.column_stack(
+        [is_chosen & ~rows.are_empty(names, is_chosen) for names in reader.columns.values()]
+    )
+    # One integer for each row is much faster than `np.unique` along an axis.
+    bits = 1 << np.arange(len(reader.columns))
+    _, firsts = np.unique(is_filled @ bits, return_index=True)
+    return {tuple(compress(reader.columns, row)) for row in is_filled[firsts] if row.any()}
+
+
+def find_separate_parts(filled_modes: set[Part], modes: list[str]) -> list[Part]:
+    """Return the parts if the rows fill several disjoint sets of modes, and else an empty list."""
+    parts = [part for part in filled_modes if not any(set(part) < set(p) for p in filled_modes)]
+    used = [mode for part in parts for mode in part]
+    if len(parts) < 2 or len(set(used)) < len(used):
+        return []
+    parts += [(mode,) for mode in modes[1:] if mode not in used]
+    return sorted(parts, key=lambda part: modes.index(part[0]))
 
 
 @dataclass(frozen=True)
-class Seen:
-    """What some of a table's rows show. Only the sum over all of them can be judged."""
+class PartitionSummary:
+    """What some of a table's rows show. Only the sum over all its partitions can be checked."""
 
     columns: list[str]  # those that are read
     left_out: Counter[str]
     choice: RowChoice
-    together: set[Part]
+    filled_modes: set[Part]
 
-    def __add__(self, other: "Seen") -> "Seen":
-        return Seen(
+    def __add__(self, other: "PartitionSummary") -> "PartitionSummary":
+        return PartitionSummary(
             self.columns,
             self.left_out + other.left_out,
             self.choice + other.choice,
-            self.together | other.together,
+            self.filled_modes | other.filled_modes,
         )
 
 
@@ -148,15 +170,19 @@ def read_partition(
     count: str | None,
     parts: Sequence[Sequence[str]] | None,
     systems: Sequence[str],
-) -> tuple[CountTensor, Seen]:
-    """Read some of a table's rows. Their codes are left for the caller to group, with the rest."""
+) -> tuple[CountTensor, PartitionSummary]:
+    """Read some of a table's rows, and leave their codes as they are: grouping needs them all.
+
+    An event that lacks a code stays in the tensor, with the label BLANK.
+    """
     builder = TensorBuilder(modes)
     builder.reading = replace(builder.reading, systems=systems)
     builder.verbatim_modes.update(builder.modes)
-    scan, together = _count_rows(builder, table, modes, count, parts)
+    scan, filled_modes = _count_rows(builder, table, modes, count, parts)
     cohort = builder.finish()
     X = join_parts([part._with(_has_blanks=False) for part in merge_unpaired(cohort.X).parts])
-    return X, Seen(scan.wanted, Counter(cohort.account.left_out), scan.choice, together)
+    left_out = Counter(cohort.account.left_out)
+    return X, PartitionSummary(scan.wanted, left_out, scan.choice, filled_modes)
 
 
 def trim_rollup(rollup: RollUp, X: CountTensor) -> RollUp:
@@ -166,9 +192,9 @@ def trim_rollup(rollup: RollUp, X: CountTensor) -> RollUp:
     """
     if X.labels is None:
         raise ValueError("The tensor has no labels to trim a roll-up by.")
-    return {
-        mode: trimmed([rollup[mode]], codes, part._origin.systems.get(mode))[0]
-        for part in X.parts
-        for mode, codes in zip(part.modes, part.labels or (), strict=True)
-        if mode in rollup
-    }
+    result = {}
+    for part in X.parts:
+        for mode, codes in zip(part.modes, part.labels or (), strict=True):
+            if mode in rollup:
+                [result[mode]] = trimmed([rollup[mode]], codes, part._origin.systems.get(mode))
+    return result

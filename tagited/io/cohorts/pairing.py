@@ -1,74 +1,135 @@
-"""Pairing the rows of two tables, such as diagnoses with medicines."""
+"""Pairing the rows of two tables, such as diagnoses with medicines.
 
-from collections.abc import Iterator
+Each table becomes a *side*: sorted entries of (patient, visit or day, codes..., number of rows).
+"""
+
+from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
+import pyarrow as pa
 
 from ..._progress import Progress
 from ..._tables import TableError
-from ..._tensor import Entries, Tally, merge, select
+from ..._tensor import BLANK, Entries, Tally, merge
 from ..._types import Integers
-from ..cells import expand_spans
-from .design import SameVisit, WithinDays
+from ..cells import DAY, RowReader, expand_spans, match_visits, read_visits
+from .design import Events, SameVisit, WithinDays
+from .observing import Observer, pack_keys
+from .tensors import add_events
 
 MAX_PAIRS = 1_000_000_000
 PAIRS_PER_BLOCK = 1 << 21
 
 
-class Pairing:
-    """Joins two sides, each of sorted entries (patient, visit or day, codes..., number of rows)."""
+def count_pairs(observer: Observer, tables: Sequence[Events], rule: SameVisit | WithinDays) -> None:
+    """Give the observer's builder one part, which holds the pairs of two tables' rows."""
+    builder = observer.builder
+    modes = builder.modes[1:]
+    sides, titles = _read_sides(observer, tables, rule)
+    left, right = sides
+    max_days = rule.days if isinstance(rule, WithinDays) else 0
+    n_right_partners = _find_partners(right, left, max_days)[1]
+    starts, n_left_partners = _find_partners(left, right, max_days)
+    unpaired = n_left_partners == 0, n_right_partners == 0
+    del n_right_partners
+    tally = Tally(len(builder.modes))
+    _add_pairs(tally, sides, starts, n_left_partners, rule.unit, builder.reading.progress)
 
-    def __init__(self, left: Entries, right: Entries, rule: SameVisit | WithinDays) -> None:
-        self.sides = self.left, self.right = left, right
-        self.unit = rule.unit
-        reach = rule.days if isinstance(rule, WithinDays) else 0
-        left_keys = pack(left[0], left[1])
-        right_keys = pack(right[0], right[1])
-        self.starts, self.partners = _within(left_keys, right_keys, reach)
-        self.unpaired = self.partners == 0, _within(right_keys, left_keys, reach)[1] == 0
-        self.n_pairs = int(self.partners.sum())
-        if self.n_pairs > MAX_PAIRS:
-            raise TableError(
-                f"The pairing rule would make {self.n_pairs:,} pairs, above the limit of "
-                f"{MAX_PAIRS:,}. Check the visit ids, roll the codes up, or pair within fewer days."
-            )
-
-    def tally(self, progress: bool) -> Tally:
-        tally = Tally(len(self.left) + len(self.right) - 5)
-        with Progress("pairing", self.n_pairs, progress, " pairs") as bar:
-            for left_rows, right_rows in self._blocks():
-                right_codes = [column[right_rows] for column in self.right[2:-1]]
-                if self.unit == "pair":
-                    counts = self.left[-1][left_rows] * self.right[-1][right_rows]
-                else:
-                    counts = np.ones(len(left_rows))
-                if self.unit == "day":  # the same medicine on two nearby days counts once
-                    distinct = [left_rows, *right_codes, counts]
-                    merge(distinct)
-                    left_rows, *right_codes, _ = distinct
-                    counts = np.ones(len(left_rows))
-                left_columns = [self.left[0], *self.left[2:-1]]
-                select(left_columns, left_rows)
-                tally.add([*left_columns, *right_codes], counts)
-                bar.advance(len(right_rows))
-        return tally
-
-    def _blocks(self) -> Iterator[tuple[NDArray, NDArray]]:
-        """Yield the pairs as rows of the two sides, with each left row's in one block."""
-        ends = np.cumsum(self.partners)
-        cuts = np.searchsorted(ends, np.arange(PAIRS_PER_BLOCK, self.n_pairs, PAIRS_PER_BLOCK))
-        for rows in np.split(np.arange(len(ends), dtype=np.int32), np.unique(cuts)):
-            runs, places = expand_spans(self.starts[rows], self.partners[rows])
-            yield rows[runs], places
+    # An entry without a partner is kept, with BLANK for the other table's codes.
+    for events, title, side, is_unpaired in zip(tables, titles, sides, unpaired, strict=True):
+        patients, _, *codes, counts = (column[is_unpaired] for column in side)
+        builder.ledger.leave_out(title, "nothing to pair with", counts.sum(), patients)
+        columns = {
+            mode: builder.numberings[mode].add([BLANK]).repeat(len(counts)) for mode in modes
+        }
+        columns.update(zip(events.code_columns, codes, strict=True))
+        if rule.unit != "pair":
+            counts[:] = 1
+        tally.add([patients, *columns.values()], counts)
+    builder.tallies = {tuple(modes): tally}
 
 
-def pack(patients: NDArray, visits: NDArray) -> Integers:
-    """Return one sortable number for each patient and visit, or day."""
-    return (patients.astype(np.int64) << 32) + visits
+def _read_sides(
+    observer: Observer, tables: Sequence[Events], rule: SameVisit | WithinDays
+) -> tuple[list[Entries], list[str]]:
+    """Return each table's side, with its codes rolled up, and its title in the account."""
+    builder = observer.builder
+    tallies = []
+    titles = []
+    visit_ids = []
+    for events in tables:
+        modes = list(events.code_columns)
+        reader = RowReader(events.code_columns, [modes])
+        visit = events.visit if isinstance(rule, SameVisit) else None
+        scan = observer.open_table(events, reader, visit)
+        tally = Tally(2 + len(modes))
+        chunk_ids: list[pa.Array] = []
+        for rows, patients, times, index in observer.read_window(scan, events):
+            [found] = reader.read(rows, builder.numberings)
+            rows.kept &= ~rows.unpaired
+            if visit:  # for now, a visit's number is its position among all the chunks' ids
+                keys = rows[visit].indices + sum(map(len, chunk_ids))
+                chunk_ids.append(read_visits(rows, visit))
+            else:
+                rows.leave_out(times.spans > 0, "its date has no day to pair by")
+                keys = (index.local // DAY - times.local // DAY).astype(np.int32)
+            add_events(tally, rows, [patients, keys], found)
+        builder.group_codes(tally, modes, first_axis=2)
+        tallies.append(tally)
+        titles.append(scan.title)
+        visit_ids.append(pa.chunked_array(chunk_ids, pa.large_string()))
+        del chunk_ids
+    if isinstance(rule, SameVisit):
+        _renumber_visits(tallies, visit_ids, scan.name)
+    return [tally.finish() for tally in tallies], titles
 
 
-def _within(keys: NDArray, others: NDArray, reach: int) -> tuple[NDArray, NDArray]:
-    """Return where each key's partners start among the others, and how many there are."""
-    starts = np.searchsorted(others, keys - reach, side="left")
-    return starts, np.searchsorted(others, keys + reach, side="right") - starts
+def _renumber_visits(tallies: list[Tally], visit_ids: list[pa.ChunkedArray], source: str) -> None:
+    """Give a visit the same number on both sides. The ids are used up, to free their memory."""
+    left = visit_ids.pop(0).combine_chunks().dictionary_encode()
+    matches = match_visits(visit_ids.pop().combine_chunks(), left.dictionary, source)
+    tallies[0].renumber(1, left.indices.to_numpy())
+    tallies[1].renumber(1, np.where(matches < 0, len(left), matches))
+
+
+def _find_partners(side: Entries, other: Entries, max_days: int) -> tuple[Integers, Integers]:
+    """Return where each entry's partners start on the other side, and how many there are."""
+    keys = pack_keys(side[0], side[1])
+    other_keys = pack_keys(other[0], other[1])
+    starts = other_keys.searchsorted(keys - max_days)
+    return starts, other_keys.searchsorted(keys + max_days, side="right") - starts
+
+
+def _add_pairs(
+    tally: Tally,
+    sides: list[Entries],
+    starts: Integers,
+    n_partners: Integers,
+    unit: str,
+    progress: bool,
+) -> None:
+    """Pair each left entry with its partners, in blocks so that memory stays bounded."""
+    left, right = sides
+    n_pairs = int(n_partners.sum())
+    if n_pairs > MAX_PAIRS:
+        raise TableError(
+            f"The pairing rule would make {n_pairs:,} pairs, above the limit of "
+            f"{MAX_PAIRS:,}. Check the visit ids, roll the codes up, or pair within fewer days."
+        )
+    cuts = n_partners.cumsum().searchsorted(np.arange(PAIRS_PER_BLOCK, n_pairs, PAIRS_PER_BLOCK))
+    with Progress("pairing", n_pairs, progress, " pairs") as bar:
+        for block in np.split(np.arange(len(starts), dtype=np.int32), np.unique(cuts)):
+            positions, right_rows = expand_spans(starts[block], n_partners[block])
+            left_rows = block[positions]
+            right_codes = [column[right_rows] for column in right[2:-1]]
+            if unit == "day":  # the same medicine on two nearby days counts once
+                distinct = [left_rows, *right_codes, np.ones(len(left_rows))]
+                merge(distinct)
+                left_rows, *right_codes, _ = distinct
+            if unit == "pair":
+                counts = left[-1][left_rows] * right[-1][right_rows]
+            else:
+                counts = np.ones(len(left_rows))
+            left_columns = [column[left_rows] for column in [left[0], *left[2:-1]]]
+            tally.add(left_columns + right_codes, counts)
+            bar.advance(len(right_rows))

@@ -1,5 +1,6 @@
 """Target: one outcome of a cohort's patients, or of a mode's codes."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -7,11 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._blocks import Local
+from ..._blocks import Blocks, Local
 from ..._survival import COMPETING
 from ..._tables import (
     Kind,
     LabelFormat,
+    Spellings,
     TableError,
     is_missing,
     matching_codes,
@@ -26,12 +28,9 @@ from ..._types import Floats, Integers, Mask
 from .._account import Ledger
 from ..cells import Lookup, Scan
 
-# Columns that say what an outcome is, where its values alone would not.
-STATED_KIND = "kind of {}"
-STATED_POSITIVE = "positive class of {}"
-# Columns that keep each patient's follow-up.
-STATED_EVENT = "event of {}"
-STATED_TIME = "time of {}"
+# The format columns of a written cohort say what an outcome is, where its values alone would not.
+KIND_COLUMN = "kind of {}"
+POSITIVE_COLUMN = "positive class of {}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +84,8 @@ class Target:
         if self.follow_up is None:
             return False
         known = self.survival[~np.isnan(self.follow_up)]
-        return bool((known["time"][known["event"] == 0] < known["time"].max(initial=0)).any())
+        ended_early = known["time"] < known["time"].max(initial=0)
+        return bool((known["event"][ended_early] == 0).any())
 
     @property
     def labeled(self) -> Mask:
@@ -94,10 +94,11 @@ class Target:
 
     @property
     def positive(self) -> str | None:
+        """The positive class, if the outcome is binary."""
         return self.classes[1] if self.kind == "binary" else None
 
     def take(self, rows: Integers) -> "Target":
-        """Gather the values; row -1 is unknown."""
+        """Return the outcome of the patients in these rows; row -1 is unknown."""
         return replace(
             self,
             values=take_or_missing(self.values, rows),
@@ -106,30 +107,59 @@ class Target:
         )
 
     def describe(self, name: str, source: str, ledger: Ledger) -> None:
-        kind = {
+        """Add to the account what the outcome is, and how many patients have it."""
+        descriptions = {
             "binary": f"binary, and the positive class is {self.positive!r}",
             "multiclass": f"one of {shorten(', '.join(map(repr, self.classes)), 200)}",
             "numeric": "numeric",
         }
-        ledger.note(source, f"{name} is {kind[self.kind]}")
+        ledger.note(source, f"{name} is {descriptions[self.kind]}")
         ledger.count(source, f"with a known {name}", self.labeled.sum(), "patients")
         ledger.count(source, f"kept with an unknown {name}", (~self.labeled).sum(), "patients")
 
 
-def read_target(lookup: Lookup, name: str, label_format: LabelFormat) -> Target:
-    """Return a value for each of the table's keys."""
-    return Target(
-        label_format.kind,
-        lookup.by_key(name, label_format.read(lookup.rows[name])),
-        label_format.classes,
-    )
+def read_target(lookup: Lookup, name: str, label_format: LabelFormat, rows: Integers) -> Target:
+    """Return a column's outcome for these positions among the lookup's keys; -1 is unknown."""
+    values = lookup.by_key(name, label_format.read(lookup.rows[name]))
+    return Target(label_format.kind, take_or_missing(values, rows), label_format.classes)
 
 
-def find_stating_columns(outcomes: Sequence[str], names: Sequence[str]) -> list[str]:
-    """Return those of a table's columns that say what these outcomes are."""
-    stating = (form.format(name) for name in outcomes for form in (STATED_KIND, STATED_POSITIVE))
-    keys = set(map(name_key, names))
-    return [name for name in stating if name_key(name) in keys]
+def name_survival_columns(outcome: str) -> tuple[str, str]:
+    """Return the columns in which a written cohort keeps an outcome's event and its time."""
+    return f"event of {outcome}", f"time of {outcome}"
+
+
+def find_format_columns(outcomes: Sequence[str], header: Sequence[str]) -> list[str]:
+    """Return the format columns of these outcomes that a table has."""
+    columns = (form.format(name) for name in outcomes for form in (KIND_COLUMN, POSITIVE_COLUMN))
+    keys = set(map(name_key, header))
+    return [column for column in columns if name_key(column) in keys]
+
+
+def find_label_formats(
+    lookups: Blocks[Lookup], names: list[str], kind: Any, positive: Any, source: str
+) -> dict[str, LabelFormat]:
+    """Return how to read each outcome: as the user says, or else as its format columns do."""
+    formats = {}
+    for name in names:
+        stated_kind = kind
+        stated_positive = positive
+        if kind is None and positive is None:
+            stated_kind = _read_constant(lookups, KIND_COLUMN.format(name))
+            stated_positive = _read_constant(lookups, POSITIVE_COLUMN.format(name))
+        columns = lookups.map(Lookup.get_column, name)
+        place = f"{source}: column {name!r}"
+        formats[name] = LabelFormat.find(columns, stated_kind, stated_positive, place)
+    return formats
+
+
+def _read_constant(lookups: Blocks[Lookup], column: str) -> str | None:
+    """Return the one value of a format column, or None if the table lacks it."""
+    return min(lookups.sum(_count_values, column), default=None)
+
+
+def _count_values(lookup: Lookup, column: str) -> Counter[str]:
+    return Spellings.count(lookup.rows[column]).all if column in lookup.scan.columns else Counter()
 
 
 def read_code_labels(
@@ -156,4 +186,4 @@ def read_code_labels(
         raise TableError(f"{lookup.scan.name} shares no {mode} with the events.")
     place = f"{lookup.scan.name}: column {target!r}"
     label_format = LabelFormat.find(Local(lookup.rows[target]), kind, positive, place)
-    return read_target(lookup, target, label_format).take(rows)
+    return read_target(lookup, target, label_format, rows)

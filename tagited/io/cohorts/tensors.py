@@ -13,7 +13,6 @@ from ..._tables import Labelled, TableError, name_key, pad
 from ..._tensor import (
     BLANK,
     CountTensor,
-    Entries,
     Origin,
     Tally,
     drop_unused_codes,
@@ -26,23 +25,24 @@ from ..._tensor import (
     split_unpaired,
 )
 from ..._types import Integers, Mask
-from .._account import OTHER_DATES, Ledger
+from .._account import SURPLUS_DATE, Ledger
 from ..cells import Chunk, Found, Numbering, Reading, RowReader, Scan
 from .cohort import Cohort
 from .notes import Notes
 
-Part = tuple[str, ...]  # its code modes
-EXCLUDED = "the code map excludes the {}"
+Part = tuple[str, ...]  # the names of its code modes
+EXCLUDED_BY_MAP = "the code map excludes the {}"
 
 
 def add_events(
     tally: Tally, rows: Chunk, keys: list[NDArray], found: Found, counts: NDArray | None = None
 ) -> None:
-    """Add the events whose rows are still in play, after their rows' `keys`."""
+    """Add the kept rows' events. `keys`, the tally's first columns, and `counts` are by row."""
     weights = found.counts if counts is None else found.counts * counts[found.rows]
-    entries: Entries = [*(key[found.rows] for key in keys), *found.codes, weights]
-    if not (kept := rows.kept[found.rows]).all():
-        select(entries, kept)
+    entries = [key[found.rows] for key in keys] + [*found.codes, weights]
+    is_kept = rows.kept[found.rows]
+    if not is_kept.all():
+        select(entries, is_kept)
     tally.add(entries[:-1], entries[-1])
 
 
@@ -59,181 +59,199 @@ class TensorBuilder:
         notes: Notes | None = None,
     ) -> None:
         self.modes = list(modes)
-        if isinstance(modes, str) or len(set(map(name_key, modes))) < max(len(self.modes), 2):
+        n_distinct = len(set(map(name_key, modes)))
+        if isinstance(modes, str) or n_distinct < max(len(self.modes), 2):
             raise ValueError(f"modes must name the patient and then each code once, not {modes!r}.")
         if min_patients < 1:
             raise ValueError(f"min_patients must be at least 1, not {min_patients}.")
         self.min_patients = min_patients
         self.groupings = (notes or Notes()).plan_groupings(self.modes[1:], rollup, systems)
-        stated = {grouping.system for grouping in self.groupings.values()}
+        self.systems = {mode: each.system for mode, each in self.groupings.items() if each.system}
         self.ledger = Ledger()
-        self.reading = Reading(self.ledger, progress, sorted(filter(None, stated)))
+        self.reading = Reading(self.ledger, progress, sorted(set(self.systems.values())))
         self.numberings = {mode: Numbering() for mode in modes}
         self.patients = self.numberings[self.modes[0]]
         self.tallies: dict[Part, Tally] = {}
-        self.origin = Origin()  # what all the parts share
-        self.verbatim_modes = set[str]()
-        self._labelled: dict[str, list[Labelled]] = {}
-        self._n_dropped = defaultdict[str, float](float)  # events, by the mode that lost its code
-        self._members = self._expelled = np.empty(0, bool)
+        self.origin = Origin()  # the fields that all the parts share
+        self.verbatim_modes: set[str] = set()
+        self._labelled: dict[str, list[Labelled]] = {}  # has a key for each mode that is grouped
+        self._n_dropped: dict[str, float] = defaultdict(float)  # events, by the code that they lost
+        self._is_member = np.empty(0, bool)
+        self._removed = np.empty(0, int)
 
-    def start(self, reader: RowReader, scan: Scan, is_paired: bool = False) -> None:
+    @property
+    def is_member(self) -> Mask:
+        """Which of the numbered patients get a row in the tensor. Set an element to add one."""
+        self._is_member = pad(self._is_member, len(self.patients), False)
+        return self._is_member
+
+    def start_table(self, reader: RowReader, scan: Scan) -> None:
+        """Resolve the reader's ranges of columns, and make a tally for each of its new parts."""
         reader.widen(scan)
         if scan.table.verbatim:
             self.verbatim_modes.update(reader.columns)
-        for part in [] if is_paired else reader.parts:
+        for part in reader.parts:
             self.tallies.setdefault(part, Tally(1 + len(part)))
 
-    def add(
-        self, rows: Chunk, patients: NDArray, found: Iterable[tuple[Part, Found]], count: str | None
+    def add_rows(
+        self, rows: Chunk, patients: NDArray, reader: RowReader, count: str | None
     ) -> None:
+        """Add a chunk's events to the tallies, weighted by the column `count` if there is one."""
+        found = reader.read(rows, self.numberings)
         counts = None
         if count:
+            column = rows[count]
             if rows.unpaired.any():  # an outer join leaves their count empty
-                has_count = rows[count].read_numbers()[rows[count].indices] > 0
+                has_count = column.read_numbers()[column.indices] > 0
                 rows.kept &= has_count | ~rows.unpaired
-            counts = rows[count].read_counts()
+            counts = column.read_counts()
             rows.leave_out(counts == 0, f"{count} is 0")
-        for part, events in found:
+        for part, events in zip(reader.parts, found, strict=True):
             add_events(self.tallies[part], rows, [patients], events, counts)
 
-    def members(self) -> Mask:
-        """Return which patients get a row in the tensor."""
-        self._members = pad(self._members, len(self.patients), False)
-        return self._members
-
-    def admit(self, patients: NDArray, rows: Chunk | None = None) -> None:
-        self.members()[patients if rows is None or rows.kept.all() else patients[rows.kept]] = True
-
-    def expel(self, patients: Integers, cause: str) -> None:
+    def remove_patients(self, patients: Integers, cause: str) -> None:
         """Take some members out of the cohort, before their codes count for anything."""
-        self._expelled = pad(self._expelled, len(self.patients), False)
-        self._expelled[patients] = True
-        self.members()[patients] = False
+        self._removed = np.append(self._removed, patients)
+        self.is_member[patients] = False
         self.ledger.leave_out("cohort", cause, len(patients), unit="patients")
         for tally in self.tallies.values():
-            tally.keep(self.members())
+            tally.keep(self.is_member)
 
-    def group(self, tally: Tally, modes: Sequence[str], first: int) -> None:
-        """Spell and roll up the codes, from the tally's column `first` on, once all are known."""
-        for axis, mode in enumerate(modes, first):
+    def group_codes(self, tally: Tally, modes: Sequence[str], first_axis: int) -> None:
+        """Standardise and roll up a full tally's codes, whose columns start at `first_axis`."""
+        for axis, mode in enumerate(modes, first_axis):
             grouping = self.groupings[mode]
-            given = self.numberings[mode].to_array()
-            used = np.flatnonzero(tally.used(axis, len(given)) & (given != BLANK))
-            codes = given[used].tolist()
-            groups = np.full(len(given), BLANK, object)
+            labels = self.numberings[mode].to_array()
+            used = np.flatnonzero(tally.used(axis, len(labels)) & (labels != BLANK))
+            codes = labels[used].tolist()
+            groups = np.full(len(labels), BLANK, object)
             groups[used] = grouping.find_groups(codes, mode in self.verbatim_modes)
             self._labelled[mode] = [code for code in codes if isinstance(code, Labelled)]
-            # The account has dealt with the events that lack a code.
-            paired = {n: self.numberings[m].to_array() != BLANK for n, m in enumerate(modes, first)}
-            if unlisted := grouping.find_unlisted(codes):
-                is_unlisted = np.isin(np.arange(len(given)), used[unlisted])
-                what = f"with a {mode} that is not in the code map, and so stays as it is"
-                self.ledger.count(
-                    "codes", what, tally.find(paired | {axis: is_unlisted})[1], "events"
-                )
-            if BLANK in groups[used]:
-                patients, n_events = tally.find(paired | {axis: paired[axis] & (groups == BLANK)})
-                self._n_dropped[mode] += n_events
-                self.ledger.leave_out("codes", EXCLUDED.format(mode), n_events, patients, "events")
-            self.numberings[mode] = Numbering()
-            places = self.numberings[mode].add(groups)
-            if len(modes) == 1:  # no other code is left to count
-                places[groups == BLANK] = -1
-            if (places != np.arange(len(places))).any():
-                tally.renumber(axis, places)
 
-    def explain_empty(self, what: str, remark: str = "") -> TableError:
-        """Return the refusal of a result without events, which names the last step to take any."""
+            # Count only the events with all their codes: the account has the others already.
+            has_code = {
+                other_axis: self.numberings[other].to_array() != BLANK
+                for other_axis, other in enumerate(modes, first_axis)
+            }
+            if unlisted := grouping.find_unlisted(codes):
+                is_unlisted = np.isin(np.arange(len(labels)), used[unlisted])
+                _, n_events = tally.find(has_code | {axis: is_unlisted})
+                what = f"with a {mode} that is not in the code map, and so stays as it is"
+                self.ledger.count("codes", what, n_events, "events")
+            if BLANK in groups[used]:
+                has_code[axis] &= groups == BLANK
+                patients, n_events = tally.find(has_code)
+                self._n_dropped[mode] += n_events
+                cause = EXCLUDED_BY_MAP.format(mode)
+                self.ledger.leave_out("codes", cause, n_events, patients, "events")
+
+            self.numberings[mode] = Numbering()
+            numbers = self.numberings[mode].add(groups)
+            if len(modes) == 1:  # without this code, nothing is left of an event
+                numbers[groups == BLANK] = -1
+            if (numbers != np.arange(len(numbers))).any():
+                tally.renumber(axis, numbers)
+
+    def explain_empty(self, what: str, remark: str) -> TableError:
+        """Return the error for a result without events. It names the last step that dropped any."""
         account = self.ledger.close()
-        causes = [cause for cause in account.left_out if cause != OTHER_DATES]
+        causes = [cause for cause in account.left_out if cause != SURPLUS_DATE]
         step = f" The last were left out because: {causes[-1]}." if causes else ""
         return TableError(f"{what} has no events.{step} {remark}".rstrip() + f"\n{account}")
 
-    def finish(self, once: bool = False) -> Cohort:
-        """Return the members' tensor. With `once`, every count is 1."""
+    def finish(self, binary: bool = False) -> Cohort:
+        """Return the cohort of the members. With `binary`, every count is 1."""
         pa.default_memory_pool().release_unused()  # the sort below is the peak
-        members = self.members()
-        expelled = pad(self._expelled, len(members), False)
-        ids, places = self.patients.sort(members)
-        numbers = np.flatnonzero(members)[np.argsort(places[members])]
+        is_member = self.is_member
+        ids, patient_rows = self.patients.sort(is_member)
+        # The number of each row's patient, by which the ledger knows them.
+        patients = np.flatnonzero(is_member)[np.argsort(patient_rows[is_member])]
         for part, tally in self.tallies.items():
-            if part[0] not in self._labelled:  # paired tables were grouped before they paired
-                self.group(tally, part, first=1)
-        X = join_parts([self._build(part, ids, places, numbers, once) for part in self.tallies])
+            if part[0] not in self._labelled:  # paired tables were grouped before they were paired
+                self.group_codes(tally, part, first_axis=1)
+        parts = []
+        for part in self.tallies:
+            X = self._blank_rare_codes(self._build_part(part, ids, patient_rows, binary), patients)
+            X = drop_unused_codes(split_unpaired(X))
+            parts.append(self._record_origin(X))
+        X = join_parts(parts)
 
-        eventless = ~expelled
-        eventless[numbers] = X.all_events == 0
-        n_removed = (~members & ~expelled).sum()
-        self.ledger.count("tensor", "removed by the steps above", n_removed, "patients")
-        self.ledger.count("tensor", "kept", len(X), "patients")
-        self.ledger.count("tensor", "kept with no event", eventless[numbers].sum(), "patients")
-        unpaired = (part._unpaired.counts.sum() for part in X.parts if part._unpaired)
+        is_eventless = np.ones(len(is_member), bool)
+        is_eventless[self._removed] = False
+        is_eventless[patients] = X.all_events == 0
+        count = self.ledger.count
+        count("tensor", "removed by the steps above", is_eventless[~is_member].sum(), "patients")
+        count("tensor", "kept", len(X), "patients")
+        count("tensor", "kept with no event", is_eventless[patients].sum(), "patients")
+        n_unpaired = sum(part._unpaired.counts.sum() for part in parts if part._unpaired)
         what = "set aside for lack of a code; the default method still counts the other codes"
-        self.ledger.count("tensor", what, sum(unpaired), "events")
-        if len(X.parts) > 1:
+        count("tensor", what, n_unpaired, "events")
+        if len(parts) > 1:
             names = ", ".join(map(" × ".join, self.tallies))
             self.ledger.note("tensor", f"its parts, which are not paired, are {names}")
-        rules = {m: r for part in X.parts for m, r in (part._origin.rollups or {}).items()}
-        rollup = {mode: rules[mode][-1] for mode in rules if self.groupings[mode].rules}
-        return Cohort(X, self.ledger.close(eventless), rollup)
+        rollups = Notes.from_tensor(X).rollups
+        rollup = {mode: rules[-1] for mode, rules in rollups.items() if self.groupings[mode].rules}
+        return Cohort(X, self.ledger.close(is_eventless), rollup)
 
-    def _build(
-        self, part: Part, ids: NDArray, patient_places: NDArray, numbers: NDArray, once: bool
+    def _build_part(
+        self, part: Part, ids: NDArray, patient_rows: NDArray, binary: bool
     ) -> CountTensor:
-        labels, places = zip(*(self.numberings[mode].sort() for mode in part), strict=True)
-        entries = self.tallies[part].finish([patient_places, *places])
+        """Turn a part's tally into a tensor with sorted labels, among which BLANK may be."""
+        labels = [ids]
+        positions = [patient_rows]
+        for mode in part:
+            codes, code_positions = self.numberings[mode].sort()
+            labels.append(codes)
+            positions.append(code_positions)
+        entries = self.tallies[part].finish(positions)
         counts = entries.pop()
-        if once:
+        if binary:
             counts[:] = 1
-        coords = np.empty((len(counts), len(entries)), np.int32)
-        for axis in range(len(entries)):  # each column is freed as it is copied
+        coords = np.empty((len(counts), len(labels)), np.int32)
+        for axis in range(len(labels)):  # each column is freed as it is copied
             coords[:, axis] = entries.pop(0)
-        X = CountTensor(coords, counts, labels=[ids, *labels], modes=[self.modes[0], *part])
-        del coords, counts
-        X = drop_unused_codes(split_unpaired(self._blank_rare_codes(X, numbers)))
-        rollups = {}
-        for mode, codes in zip(part, X._code_labels, strict=True):
-            rollups[mode] = self.groupings[mode].trim(codes)
-            n_twins = len(codes) - len(set(map(str.casefold, codes)))
-            what = f"of {mode} kept apart from another that differs only in letter case"
-            self.ledger.count("tensor", what, n_twins, "codes")
-        n_dropped = sum(self._n_dropped[mode] for mode in part)
-        origin = replace(
-            self.origin,
-            rollups={mode: rules for mode, rules in rollups.items() if rules},
-            dropped_share=float(n_dropped / (n_dropped + X.counts.sum() or 1)),
-            systems={mode: system for mode in part if (system := self.groupings[mode].system)},
-            labelled=self._labelled,
-            is_verbatim=not self.verbatim_modes.isdisjoint(part),
-        )
-        return X._with(_origin=origin)
+        return CountTensor(coords, counts, labels=labels, modes=[self.modes[0], *part])
 
-    def _blank_rare_codes(self, X: CountTensor, patient_numbers: NDArray) -> CountTensor:
-        """Leaving out one code can make another rare, so repeat until every code has enough."""
+    def _blank_rare_codes(self, X: CountTensor, patients: NDArray) -> CountTensor:
+        """Relabel as BLANK the codes that fewer than `min_patients` patients have."""
         if self.min_patients == 1:
             return X
-        is_kept = [labels != BLANK for labels in X._code_labels]
-        paired = restrict(X, is_kept)
-        n_entries = -1
-        while n_entries != paired.nnz:
-            n_entries = paired.nnz
+        masks = [labels != BLANK for labels in X._code_labels]
+        paired = restrict(X, masks)
+        previous_nnz = -1
+        while paired.nnz != previous_nnz:  # leaving out one code can make another rare
+            previous_nnz = paired.nnz
             for axis, mode in enumerate(X.modes[1:]):
-                n_patients = np.bincount(
-                    margin(paired, axis + 1).codes[:, 0], minlength=len(is_kept[axis])
-                )
-                is_kept[axis] &= n_patients >= self.min_patients
-                is_rare = ~is_kept[axis][paired.codes[:, axis]]
+                is_kept = masks[axis]
+                codes = margin(paired, axis + 1).codes[:, 0]  # once for each patient who has it
+                is_kept &= np.bincount(codes, minlength=len(is_kept)) >= self.min_patients
+                is_rare = ~is_kept[paired.codes[:, axis]]
                 n_events = paired.counts[is_rare].sum()
                 self._n_dropped[mode] += n_events
                 cause = f"fewer than {self.min_patients} patients have the {mode}"
-                patients = patient_numbers[paired._entry_rows[is_rare]]
-                self.ledger.leave_out("tensor", cause, n_events, patients, "events")
+                affected = patients[paired._entry_rows[is_rare]]
+                self.ledger.leave_out("tensor", cause, n_events, affected, "events")
                 paired = keep_entries(paired, ~is_rare)
-        return regroup(
-            X,
-            [
-                np.where(kept, labels, BLANK)
-                for kept, labels in zip(is_kept, X._code_labels, strict=True)
-            ],
+        pairs = zip(masks, X._code_labels, strict=True)
+        return regroup(X, [np.where(is_kept, labels, BLANK) for is_kept, labels in pairs])
+
+    def _record_origin(self, X: CountTensor) -> CountTensor:
+        """Return a part with the `Origin` by which a model reads new patients in the same way."""
+        modes = X.modes[1:]
+        rollups = {}
+        for mode, codes in zip(modes, X._code_labels, strict=True):
+            if rules := self.groupings[mode].trim(codes):
+                rollups[mode] = rules
+            n_case_variants = len(codes) - len(set(map(str.casefold, codes)))
+            what = f"of {mode} kept apart from another that differs only in letter case"
+            self.ledger.count("tensor", what, n_case_variants, "codes")
+        n_dropped = sum(self._n_dropped[mode] for mode in modes)
+        origin = replace(
+            self.origin,
+            rollups=rollups,
+            dropped_share=float(n_dropped / (n_dropped + X.counts.sum() or 1)),
+            systems={mode: self.systems[mode] for mode in modes if mode in self.systems},
+            labelled=self._labelled,
+            is_verbatim=not self.verbatim_modes.isdisjoint(modes),
         )
+        return X._with(_origin=origin)

@@ -1,7 +1,7 @@
-"""Each patient's index time, and the periods in which they were observed.
+"""Each patient's index time, and the dating of rows against it.
 
-Times count wherever both sides have them, and otherwise days do. One rule gives both: a row
-without a time of day stands at its midnight, and an index without one at the end of its day.
+Times of day count wherever both a row and the index have one, and otherwise whole days do. One
+rule gives both: a row without a time stands at midnight, and an index without one at the day's end.
 """
 
 from dataclasses import dataclass, replace
@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._types import Integers
-from .._account import OTHER_DATES, OUTSIDE
+from .._account import SURPLUS_DATE, Ledger
 from ..cells import (
     DAY,
     FOREVER,
@@ -19,7 +19,6 @@ from ..cells import (
     Chunk,
     Numbering,
     Reading,
-    Scan,
     Times,
     day_end,
     find_first_rows,
@@ -30,37 +29,49 @@ from .design import Dates
 
 @dataclass(frozen=True)
 class Timeline:
-    """The index of each numbered patient, and last that of everyone else."""
+    """Some patients' index times, and the settings with which their dated tables are read.
 
+    `index` has a time for each of the `ids`, and then one for every other patient.
+    """
+
+    ids: NDArray
     index: Times
     zone: str | None
+    reading: Reading
 
     @classmethod
-    def read(cls, dates: Any, patients: Numbering, zone: str | None, reading: Reading) -> Self:
-        if not isinstance(dates, Dates):
-            index = read_date_argument(dates, "index date", zone)
-        else:
-            rows = Scan(dates.table, [dates.patient, dates.date], "index date", reading).read_all()
-            ids = rows.read_keys(dates.patient, patients, events=True)
+    def read(cls, dates: Any, numbering: Numbering, zone: str | None, reading: Reading) -> Self:
+        """Read one date for all, or a `Dates` table, whose patients are added to the numbering."""
+        if isinstance(dates, Dates):
+            rows = dates._scan("index date", reading).read_all()
+            patients = rows.read_keys(dates.patient, numbering, events=True)
             rows.scan.check()
             times = rows.read_times(dates.date, zone, with_clock=True)
             rows.leave_out(times.local == NO_DATE, f"no {dates.date}")
-            chosen = choose_rows(rows, dates, ids, times.local)
+            chosen = choose_rows(rows, dates, patients, times.local)
             for row in chosen[times.spans[chosen] > 0]:
                 rows[dates.date].fail(row, "has no day, which an index date needs")
-            index = Times.missing(len(patients) + 1).put(ids[chosen], times.take(chosen))
+            index = Times.missing(len(numbering) + 1).put(patients[chosen], times.take(chosen))
+        else:
+            index = read_date_argument(dates, "index date", zone)
         is_whole_day = ~index.timed & (index.local != NO_DATE)
         local = np.where(is_whole_day, day_end(index.local), index.local)
-        return cls(index._replace(local=local), zone)
+        return cls(numbering.to_array(), index._replace(local=local), zone, reading)
 
-    def of(self, patients: NDArray) -> Times:
-        return self.index.of(patients)
+    @property
+    def index_times(self) -> Integers:
+        """The index of each of the `ids`, in microseconds on its local clock."""
+        return self.index.local[:-1]
 
-    def among(self, patients: NDArray) -> Self:
-        """Return the timeline in which these patients have the numbers from 0."""
-        return replace(self, index=self.of(np.append(patients, -1)))
+    def select(self, patients: NDArray, ids: NDArray) -> Self:
+        """Return the timeline of the patients with these numbers and ids, renumbered from 0."""
+        return replace(self, ids=ids, index=self.index.of(np.append(patients, -1)))
+
+    def with_new_ledger(self) -> Self:
+        return replace(self, reading=replace(self.reading, ledger=Ledger()))
 
     def read_times(self, rows: Chunk, column: str) -> Times:
+        """Parse a column. Times of day are slow to parse, so only if they can matter."""
         return rows.read_times(column, self.zone, bool(self.zone or self.index.timed.any()))
 
     def date_rows(self, rows: Chunk, column: str, index: Times) -> Times:
@@ -70,79 +81,15 @@ class Timeline:
         return times
 
 
-def read_follow_up_ends(
-    dates: Any, ids: NDArray, timeline: Timeline, opens: int, reading: Reading
-) -> Integers:
-    """Return the last moment at which each patient's outcome would have been recorded."""
-    if not isinstance(dates, Dates):
-        end = read_date_argument(dates, "follow-up end", timeline.zone)
-        return _close(end, timeline.of(np.arange(len(ids))))
-    rows, patients, index = read_members_rows(dates, ids, timeline, "follow-up end", reading)
-    if dates.start:
-        first_days, ends = read_periods(rows, dates, patients, index, timeline)
-        rows.leave_out(first_days > (index.local + opens) // DAY + 1, "the period starts too late")
-    else:
-        ends = _read_ends(rows, dates, index, timeline)
-    chosen = choose_rows(rows, dates, patients, ends, latest=dates.pick != "first")
-    by_patient = np.full(len(ids), NO_DATE)
-    by_patient[patients[chosen]] = ends[chosen]
-    return by_patient
-
-
-def read_members_rows(
-    dates: Dates, ids: NDArray, timeline: Timeline, role: str, reading: Reading
-) -> tuple[Chunk, Integers, Times]:
-    """Return a table's rows for these patients, with each row's patient and index."""
-    columns = [dates.patient, dates.date, *filter(None, [dates.start])]
-    rows = Scan(dates.table, columns, role, reading).read_all()
-    patients = rows.read_keys(dates.patient, Numbering.of(ids))
-    rows.scan.check()
-    rows.leave_out(patients >= len(ids), OUTSIDE)
-    return rows, patients, timeline.of(patients)
-
-
-def read_periods(
-    rows: Chunk, dates: Dates, patients: NDArray, index: Times, timeline: Timeline
-) -> tuple[Integers, Integers]:
-    """Return the first day of the unbroken run of periods that each is part of, and its own end."""
-    ends = _read_ends(rows, dates, index, timeline)
-    first_days = timeline.read_times(rows, str(dates.start)).on_clock_of(index).last // DAY
-    rows.leave_out((ends == FOREVER) & (first_days == NO_DATE // DAY), "no period")
-
-    order = np.flatnonzero(rows.kept)[np.lexsort([first_days[rows.kept], patients[rows.kept]])]
-    shifts = patients[order].astype(np.int64) << 32  # so that no run reaches the next patient
-    reach = np.maximum.accumulate(ends[order] // DAY + shifts)
-    begins_run = np.append(True, (first_days[order] + shifts)[1:] > reach[:-1] + 1)[: len(order)]
-    first_days[order] = first_days[order][begins_run][np.cumsum(begins_run) - 1]
-    return first_days, ends
-
-
-def _read_ends(rows: Chunk, dates: Dates, index: Times, timeline: Timeline) -> Integers:
-    ends = _close(timeline.read_times(rows, dates.date).on_clock_of(index), index)
-    if dates.empty == "missing":
-        rows.leave_out(ends == FOREVER, f"no {dates.date}")
-    elif dates.pick and not (dates.start or dates.empty):
-        for row in np.flatnonzero(rows.kept & (ends == FOREVER)):
-            cause = "may mean that follow-up goes on, or be a gap. Set empty to open or missing"
-            rows[dates.date].fail(row, cause)
-    return ends
-
-
-def _close(ends: Times, index: Times) -> Integers:
-    """An empty end is one that has not come yet."""
-    moments = np.where(ends.timed & index.timed, ends.local, day_end(ends.local))
-    return np.where(ends.local == NO_DATE, FOREVER, moments)
-
-
 def choose_rows(
     rows: Chunk, dates: Dates, patients: NDArray, times: NDArray, latest: bool = False
 ) -> Integers:
-    """Return each patient's row with the earliest or the latest time."""
+    """Return each patient's row with the earliest time, or with the latest."""
     chosen = np.flatnonzero(rows.kept)
-    if not (dates.pick or dates.start):
-        closed = chosen[times[chosen] < FOREVER]
-        find_first_rows(rows[dates.patient], patients, rows[dates.date], times // DAY, closed)
+    if not (dates.pick or dates.start):  # refuse a patient with two different days
+        dated = chosen[times[chosen] < FOREVER]
+        find_first_rows(rows[dates.patient], patients, rows[dates.date], times // DAY, dated)
     chosen = chosen[np.argsort(-times[chosen] if latest else times[chosen])]
-    chosen = chosen[np.unique(patients[chosen], return_index=True)[1]]
-    rows.scan.ledger.leave_out(rows.scan.title, OTHER_DATES, rows.kept.sum() - len(chosen))
-    return chosen
+    _, firsts = np.unique(patients[chosen], return_index=True)
+    rows.scan.ledger.leave_out(rows.scan.title, SURPLUS_DATE, len(chosen) - len(firsts))
+    return chosen[firsts]

@@ -1,0 +1,93 @@
+"""When each patient's observation began, and when their follow-up ended."""
+
+from typing import Any
+
+import numpy as np
+
+from ..._types import Integers
+from .._account import NOT_IN_COHORT
+from ..cells import DAY, FOREVER, NO_DATE, Chunk, Numbering, Times, day_end, read_date_argument
+from .design import Dates
+from .timeline import Timeline, choose_rows
+
+
+def read_observation_starts(dates: Dates, timeline: Timeline) -> Integers:
+    """Return the day from which each patient was observed without a break until their index."""
+    rows, patients, index = _read_rows(dates, timeline, "start of observation")
+    index_days = index.local // DAY
+    if dates.start:
+        days, ends = _read_periods(rows, dates, patients, index, timeline)
+        rows.leave_out(ends // DAY < index_days, "the period ends before the index date")
+    else:
+        days = timeline.date_rows(rows, dates.date, index).last // DAY
+    rows.leave_out(days > index_days, "it starts after the index date")
+    latest = dates.pick == "last" and not dates.start
+    chosen = choose_rows(rows, dates, patients, days * DAY, latest)
+    by_patient = np.full(len(timeline.ids), FOREVER // DAY)
+    by_patient[patients[chosen]] = days[chosen]
+    return by_patient
+
+
+def read_follow_up_ends(dates: Any, timeline: Timeline, gap: int) -> Integers:
+    """Return the last moment at which each patient's outcome would have been recorded."""
+    if not isinstance(dates, Dates):
+        end = read_date_argument(dates, "follow-up end", timeline.zone)
+        return _find_last_moments(end, timeline.index)[:-1]
+    rows, patients, index = _read_rows(dates, timeline, "follow-up end")
+    if dates.start:
+        first_days, ends = _read_periods(rows, dates, patients, index, timeline)
+        rows.leave_out(first_days > (index.local + gap) // DAY + 1, "the period starts too late")
+    else:
+        ends = _read_ends(rows, dates, index, timeline)
+    chosen = choose_rows(rows, dates, patients, ends, latest=dates.pick != "first")
+    by_patient = np.full(len(timeline.ids), NO_DATE)
+    by_patient[patients[chosen]] = ends[chosen]
+    return by_patient
+
+
+def _read_rows(dates: Dates, timeline: Timeline, role: str) -> tuple[Chunk, Integers, Times]:
+    """Return a table's rows for the timeline's patients, with each row's patient and index."""
+    rows = dates._scan(role, timeline.reading, dates.start).read_all()
+    patients = rows.read_keys(dates.patient, Numbering.of(timeline.ids))
+    rows.scan.check()
+    rows.leave_out(patients >= len(timeline.ids), NOT_IN_COHORT)
+    return rows, patients, timeline.index.of(patients)
+
+
+def _read_periods(
+    rows: Chunk, dates: Dates, patients: Integers, index: Times, timeline: Timeline
+) -> tuple[Integers, Integers]:
+    """Return for each period the first day of its unbroken run of periods, and its last moment."""
+    ends = _read_ends(rows, dates, index, timeline)
+    first_days = timeline.read_times(rows, str(dates.start)).on_clock_of(index).last // DAY
+    rows.leave_out((ends == FOREVER) & (first_days == NO_DATE // DAY), "no period")
+
+    kept = np.flatnonzero(rows.kept)
+    order = kept[np.lexsort([first_days[kept], patients[kept]])]
+    sorted_days = first_days[order]
+    shifts = patients[order].astype(np.int64) << 32  # so that no run reaches the next patient
+    covered_until = np.maximum.accumulate(ends[order] // DAY + shifts)
+    begins_run = np.ones(len(order), bool)
+    begins_run[1:] = (sorted_days + shifts)[1:] > covered_until[:-1] + 1
+    first_days[order] = sorted_days[begins_run][begins_run.cumsum() - 1]
+    return first_days, ends
+
+
+def _read_ends(rows: Chunk, dates: Dates, index: Times, timeline: Timeline) -> Integers:
+    """Return each row's last moment, and treat the empty ones as `dates.empty` says."""
+    times = timeline.read_times(rows, dates.date).on_clock_of(index)
+    ends = _find_last_moments(times, index)
+    if dates.empty == "missing":
+        rows.leave_out(ends == FOREVER, f"no {dates.date}")
+    elif dates.pick and not (dates.start or dates.empty):
+        for row in np.flatnonzero(rows.kept & (ends == FOREVER)):
+            rows[dates.date].fail(
+                row, "may mean that follow-up goes on, or be a gap. Set empty to open or missing"
+            )
+    return ends
+
+
+def _find_last_moments(ends: Times, index: Times) -> Integers:
+    """Return each end's time, or its day's end if times do not count; FOREVER if it is empty."""
+    moments = np.where(ends.timed & index.timed, ends.local, day_end(ends.local))
+    return np.where(ends.local == NO_DATE, FOREVER, moments)
