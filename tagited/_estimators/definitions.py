@@ -17,7 +17,7 @@ from .._tables import (
     column_values,
     find_columns,
     is_named,
-    matching_codes,
+    match_codes,
     name_key,
     split_columns,
     text_of,
@@ -128,7 +128,7 @@ def _read_columns(table: Any) -> list[list[str]]:
 
 def _match_codes(codes: list[str], mode: CodeMode) -> list[list[int]]:
     """Return the places of each code or pattern. A full code finds its group in a roll-up."""
-    places = matching_codes(codes, mode.labels, mode.system)
+    places = match_codes(codes, mode.labels, mode.system)
     is_pattern = np.array(["*" in code for code in codes], bool) & (places < 0)
     unmatched = np.flatnonzero((places < 0) & ~is_pattern)
     origin = Origin(rollups={}, is_verbatim=mode.system is not None)
@@ -161,7 +161,7 @@ def _check_for_damage(codes: list[str], mode: CodeMode) -> None:
     if (
         is_ambiguous
         or not mode.system
-        or (matching_codes(damaged, mode.labels, mode.system) < 0).any()
+        or (match_codes(damaged, mode.labels, mode.system) < 0).any()
     ):
         raise ValueError(
             f"{message} Others may have turned into different codes. Open the file with its column "

@@ -15,12 +15,12 @@ from scipy.special import betainc
 from .._small_groups import SMALLEST_GROUP
 from .._tables import (
     NUMBER,
+    canonical_key,
     encode,
     encode_objects,
     is_missing,
     is_named,
-    likeness,
-    matching_codes,
+    match_codes,
     name_key,
     texts,
 )
@@ -153,7 +153,7 @@ class Covariate:
         is_known = ~is_missing(column)
         if column.dtype != object and is_known.any() and not any(map(NUMBER.fullmatch, known)):
             raise ValueError(f"Covariate {self.name!r} held text in training, but holds numbers.")
-        return np.where(is_known, matching_codes(spell_truths(cells), known)[indices], -1)
+        return np.where(is_known, match_codes(spell_truths(cells), known)[indices], -1)
 
     def _read_numbers(self, column: NDArray) -> Floats:
         missing = is_missing(column)
@@ -269,7 +269,7 @@ def _learn_categories(name: str, stats: ColumnStats) -> Covariate | None:
     spellings = dict[str, str]()
     sizes = Counter[str]()
     for value, size in sorted(stats.values.items(), key=lambda item: (-item[1], item[0])):
-        sizes[spellings.setdefault(likeness(value), value)] += size
+        sizes[spellings.setdefault(canonical_key(value), value)] += size
     common = {value: size for value, size in sorted(sizes.items()) if size >= SMALLEST_GROUP}
     if len(sizes) >= max(MANY_VALUES, 0.8 * sizes.total()) and not common:  # ids, or notes
         raise ValueError(

@@ -14,7 +14,7 @@ from scipy.sparse import coo_array
 
 from .._checks import check_number
 from .._files import replacing
-from .._tables import checked_labels, text_of
+from .._tables import check_labels, text_of
 from .._types import FilePath, Label, Position, Share
 from .counting import Counting
 from .covariates import Covariate, list_contrasts
@@ -287,7 +287,7 @@ def _write_mode(mode: CodeMode) -> ModeEntry:
 
 def _read_mode(entry: ModeEntry, shares: NDArray) -> CodeMode:
     named = [code for code in entry.codes or () if code is not None]
-    checked_labels(np.array(named, object), len(named), entry.name)
+    check_labels(np.array(named, object), len(named), entry.name)
     codes = None if entry.codes is None else np.array(entry.codes, object)
     return CodeMode(entry.name, len(shares), codes, entry.rollup, system=entry.system)
 

@@ -13,17 +13,17 @@ from .._tables import (
     ICD_SHAPE,
     CodeIndex,
     Rule,
+    apply_rules,
     check_codes,
     find_names,
     has_map,
     is_grouper_group,
-    matching_codes,
+    match_codes,
     positions_of,
     refuse_other_points,
-    rolled_up,
     spell,
     texts,
-    trimmed,
+    trim_rules,
 )
 from .._tensor import Origin, Storage, code_axes, split_by_part
 from .._types import Integers, Mask
@@ -75,7 +75,7 @@ class CodeMode(Value):
         if self.codes is None:
             return replace(self, rare=None, ignores_rare=False)
         codes = np.where(self.unsaved, np.array(None), self.codes)
-        rollup = trimmed(self.rollup, codes[~self.unsaved], self.system)
+        rollup = trim_rules(self.rollup, codes[~self.unsaved], self.system)
         return type(self)(self.name, self.size, codes, rollup, system=self.system)
 
     def describe(self, descriptions: Mapping[Any, Any]) -> list[str]:
@@ -85,7 +85,7 @@ class CodeMode(Value):
         """
         if isinstance(descriptions.get(self.name), Mapping):
             descriptions = descriptions[self.name]
-        places = matching_codes(self.labels, list(descriptions), self.system)
+        places = match_codes(self.labels, list(descriptions), self.system)
         if self.system is None or (places >= 0).any():
             return np.array([*texts(descriptions.values()), ""], object)[places].tolist()
         # The groups of a user's map may be spelled like codes, and mean something else.
@@ -129,9 +129,9 @@ class CodeMode(Value):
         if rules := self.rollup[len(applied) :] or prefix:
             spelled = spell(codes, rules, system)
             check_codes(spelled, rules, system, mode, origin.is_verbatim or bool(applied))
-            groups = rolled_up(spelled, rules, system)
+            groups = apply_rules(spelled, rules, system)
             rolled = index.matching(groups)
-            as_icd_10 = index.matching(rolled_up(labels, rules, system, icd_9=False))
+            as_icd_10 = index.matching(apply_rules(labels, rules, system, icd_9=False))
             rolled = np.where(rolled >= 0, rolled, as_icd_10)
             # A reader says which rules it has applied. Other codes may have been grouped by hand.
             if origin.rollups is not None or (rolled >= 0).sum() > (places >= 0).sum():
@@ -256,7 +256,7 @@ class Vocabulary(Value):
         found = {
             mode.name: start + place
             for mode, start in zip(self.code_modes, self.starts, strict=False)
-            for place in matching_codes([code], mode.labels, mode.system).tolist()
+            for place in match_codes([code], mode.labels, mode.system).tolist()
             if place >= 0 and mode.name in names
         }
         if not found:

@@ -12,8 +12,8 @@ from .._tables import (
     UNKNOWN,
     CodeIndex,
     Flags,
+    canonical_key,
     is_concept_column,
-    likeness,
     listed,
     split_code,
     texts,
@@ -56,7 +56,7 @@ class Source:
 
     def _read_flag(self, column: str, flags: Flags) -> str:
         yes = compress(MARKS, MARKS.values()) if flags.yes is None else listed(flags.yes)
-        spellings = [likeness(mark) + ending for mark in yes for ending in ("", ".0")]
+        spellings = [canonical_key(mark) + ending for mark in yes for ending in ("", ".0")]
         text = f"LOWER({self.text(column, UNKNOWN)})"
         count = double(text) if flags.counted and flags.yes is None else 0
         return (

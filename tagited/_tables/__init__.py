@@ -34,12 +34,12 @@ from .icd import (
 from .joins import (
     MANY_PATIENTS,
     CodeIndex,
-    checked_labels,
+    canonical_key,
+    check_labels,
     count_shared,
     differ_by_case,
-    likeness,
-    matching_codes,
-    matching_ids,
+    match_codes,
+    match_ids,
     may_differ_by_case,
     positions_of,
     refuse_other_points,
@@ -57,8 +57,8 @@ from .keys import (
     UNMAPPED,
     Labelled,
     Role,
+    clean_text,
     clean_texts,
-    cleaned,
     is_concept_column,
     is_named,
     listed,
@@ -71,18 +71,18 @@ from .keys import (
 )
 from .numerals import is_numeral
 from .outcomes import FLAGS, THE_REST, Kind, LabelFormat
-from .pandas_index import ids_in_index, is_default_index
+from .pandas_index import find_ids_in_index, is_default_index
 from .rollup import (
     CODE_SHAPE,
     SEVERAL_CODES,
     Grouping,
     RollUp,
     Rule,
+    apply_rules,
     check_codes,
-    checked_rollup,
+    check_rollup,
     has_map,
     plan_groupings,
-    rolled_up,
     spell,
-    trimmed,
+    trim_rules,
 )

@@ -12,7 +12,7 @@ from .._blocks import Blocks
 from .._types import Floats
 from .column import Column
 from .errors import TableError
-from .joins import likeness
+from .joins import canonical_key
 from .keys import MISSING, UNKNOWN, Labelled, name_key, sorted_keys
 from .numerals import is_numeral
 
@@ -75,7 +75,7 @@ class Spellings:
 
     def find_classes(self) -> tuple[str, ...]:
         """Return the sorted classes, each under one of its spellings: F and f are one."""
-        names = {likeness(text): text for text in sorted(self.all, reverse=True)}
+        names = {canonical_key(text): text for text in sorted(self.all, reverse=True)}
         classes = [names[form] for form in sorted_keys(set(names))]
         return tuple(re.sub(r"^(-?\d+)\.0+$", r"\1", name) for name in classes)  # 2.0 is 2
 
@@ -101,8 +101,10 @@ def read_covariate(column: Column, categories: tuple[str, ...] | None) -> NDArra
     """Return each row's number or NaN, or else its category or None."""
     if categories is None:
         return read_measurements(column, "text")
-    names = {likeness(name): name for name in categories}
-    values = [None if text in MISSING else names.get(likeness(text), text) for text in column.texts]
+    names = {canonical_key(name): name for name in categories}
+    values = [
+        None if text in MISSING else names.get(canonical_key(text), text) for text in column.texts
+    ]
     return np.array(values, object)[column.indices]
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from .._types import Floats
 from .column import Column
 from .errors import shorten
-from .joins import likeness
+from .joins import canonical_key
 from .keys import NUMBER, UNKNOWN, Labelled, listed, text_of
 from .numerals import is_numeral
 from .outcomes import FLAGS
@@ -34,7 +34,7 @@ class Flags:
 
         The values of `yes` that the column holds are removed from `unseen`.
         """
-        forms = list(map(likeness, column.texts))
+        forms = list(map(canonical_key, column.texts))
         marks = np.array([MARKS.get(form, np.nan) for form in forms], float)
         marks[column.is_among(UNKNOWN)] = 0
         is_other = np.isnan(marks)
@@ -46,12 +46,12 @@ class Flags:
                 is_number[i] = True
 
         if self.yes is not None:
-            wanted = set(map(likeness, listed(self.yes)))
+            wanted = set(map(canonical_key, listed(self.yes)))
             is_yes = np.array(
                 [form in wanted or numbers.get(i) in wanted for i, form in enumerate(forms)], bool
             )
             seen = {*forms, *numbers.values()}
-            unseen -= {value for value in unseen if likeness(value) in seen}
+            unseen -= {value for value in unseen if canonical_key(value) in seen}
             # A plain yes in other words, or a word for the number, must not pass for a no.
             wants_plain_yes = any(map(MARKS.get, wanted))
             may_mean_yes = (marks == 1) & wants_plain_yes

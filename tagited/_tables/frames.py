@@ -17,7 +17,7 @@ from .keys import (
     LOST_DIGITS,
     LOST_DIGITS_ADVICE,
     Role,
-    cleaned,
+    clean_text,
     is_null,
     name_key,
     read_keys,
@@ -173,7 +173,7 @@ def column_values(column: Any) -> NDArray:
     if all(isinstance(value, Number | np.bool) for value in values):
         numbers = np.array(values)
         return numbers.astype(float) if numbers.dtype == object else numbers
-    return _as_objects(text if cleaned(text) else None for text in texts(values))
+    return _as_objects(text if clean_text(text) else None for text in texts(values))
 
 
 def _as_series(values: Any) -> nw.Series | None:

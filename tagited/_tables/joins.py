@@ -1,6 +1,6 @@
 """Matching the keys of two sources, which may spell one value in several ways.
 
-A key's *form* is what its spellings have in common, such as its `likeness`.
+A key's *form* is what its spellings have in common, such as its `canonical_key`.
 """
 
 import re
@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 from .._types import Integers
 from .errors import TableError
 from .icd import ICD_SHAPE, standardise
-from .keys import NUMBER, cleaned, texts
+from .keys import NUMBER, clean_text, texts
 
 # A few patients may all be absent from a table of events. If this many are, the ids do not match.
 MANY_PATIENTS = 20
@@ -25,7 +25,7 @@ _WHOLE_NUMBER = re.compile(r"\+?0*([0-9]+|[0-9]{1,3}(,[0-9]{3})+)(\.0+)?")
 _COMPACT_CODE = re.compile(r"[A-Za-z0-9.*]{1,7}")
 
 
-def checked_labels(labels: ArrayLike, size: int, mode: str) -> NDArray:
+def check_labels(labels: ArrayLike, size: int, mode: str) -> NDArray:
     """Return a read-only copy of one mode's labels, which must name each index once."""
     array = np.array(labels)
     if array.shape != (size,):
@@ -55,7 +55,7 @@ class CodeIndex:
         return np.array([self._positions.get(text, -1) for text in texts(wanted)], np.intp)
 
     def matching(self, wanted: Any) -> Integers:
-        """See `matching_codes`."""
+        """See `match_codes`."""
         wanted = texts(wanted)
         positions = self.positions(wanted)
         unmatched = np.flatnonzero(positions < 0).tolist()
@@ -88,7 +88,7 @@ class CodeIndex:
         is_regular, padding, width = self._number_style
         is_other_regular, other_padding, other_width = _find_number_style(wanted)
         padding_fits = max(padding, other_padding) in (0, max(width, other_width))
-        return likeness if is_regular and is_other_regular and padding_fits else _fold
+        return canonical_key if is_regular and is_other_regular and padding_fits else _fold
 
     def _index_by(self, to_form: Callable[[str], str]) -> dict[str, int]:
         """Return the position of each known key by its form, or -1 if several have that form."""
@@ -105,7 +105,7 @@ def positions_of(wanted: Any, known: Any) -> Integers:
     return CodeIndex(known).positions(wanted)
 
 
-def likeness(key: str) -> str:
+def canonical_key(key: str) -> str:
     """Return what a key's spellings have in common: 0098, 98.0 and 98 are "98", and P1 is "p1"."""
     if key.isdigit():
         return key.lstrip("0") or "0"
@@ -114,7 +114,7 @@ def likeness(key: str) -> str:
     return number[1].replace(",", "") if number else key
 
 
-def matching_codes(wanted: Any, known: Any, system: str | None = None) -> Integers:
+def match_codes(wanted: Any, known: Any, system: str | None = None) -> Integers:
     """Return each code's or category's position among the known ones, or -1.
 
     One that is not there takes the only one that differs from it in letter case, unless the case
@@ -153,7 +153,7 @@ def refuse_other_points(unmatched: Iterable[str], known: Iterable[str], what: st
             )
 
 
-def matching_ids(ids: Any, others: Any, source: str, strict: bool = False) -> Integers:
+def match_ids(ids: Any, others: Any, source: str, strict: bool = False) -> Integers:
     """Return each id's position among those of another source, or -1.
 
     Ids that are spelled differently are joined if nothing is ambiguous, and else refused. In a
@@ -166,7 +166,7 @@ def matching_ids(ids: Any, others: Any, source: str, strict: bool = False) -> In
     if not strict and (rows >= 0).all():
         return rows
     all_ids = {*ids, *others}
-    if len(set(map(likeness, all_ids))) == len(all_ids):  # no id has a second spelling
+    if len(set(map(canonical_key, all_ids))) == len(all_ids):  # no id has a second spelling
         return rows
 
     in_cohort = _group_spellings(ids)
@@ -206,7 +206,7 @@ def count_shared(ids: Any, others: Any, rows: Integers, source: str) -> int:
 
 def _fold(key: str) -> str:
     """Return a key's form regardless of letter case."""
-    return cleaned(key).casefold()
+    return clean_text(key).casefold()
 
 
 def _standardise_code(system: str, code: str) -> str:
@@ -219,10 +219,10 @@ def _is_mixed_case(text: str) -> bool:
 
 
 def _group_spellings(ids: Iterable[str]) -> dict[str, set[str]]:
-    """Return the ids by their `likeness`."""
+    """Return the ids by their `canonical_key`."""
     spellings = defaultdict(set)
     for key in ids:
-        spellings[likeness(key)].add(key)
+        spellings[canonical_key(key)].add(key)
     return spellings
 
 

@@ -108,7 +108,7 @@ def texts(cells: Any) -> list[str]:
     return [cell if type(cell) is str else text_of(cell) for cell in cells]
 
 
-def cleaned(text: str) -> str:
+def clean_text(text: str) -> str:
     """Remove what saving a file adds to a value, and nothing that could tell two codes apart."""
     if not text.isascii():
         text = re.sub(r"[^\S\r\n\t]", " ", unicodedata.normalize("NFC", text))
@@ -116,13 +116,13 @@ def cleaned(text: str) -> str:
 
 
 def clean_texts(cells: Any) -> list[str]:
-    """Return the `cleaned` text of each cell of a list or an array."""
+    """Return the `clean_text` of each cell of a list or an array."""
     # The ASCII case is inlined for speed.
-    return [text.strip(_BLANKS) if text.isascii() else cleaned(text) for text in texts(cells)]
+    return [text.strip(_BLANKS) if text.isascii() else clean_text(text) for text in texts(cells)]
 
 
 def read_keys(spellings: Sequence[str], column: str, role: Role) -> tuple[list[str], NDArray]:
-    """Return the key of each of a column's `cleaned` cells, and 0 or the reason why it has none."""
+    """Return the key of each of a column's cleaned cells, and 0 or the reason why it has none."""
     header = name_key(column)
     is_concept = role == "code" and is_concept_column(column)
     no_key = UNKNOWN if is_concept else _NO_KEY[role]

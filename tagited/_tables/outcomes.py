@@ -15,7 +15,7 @@ from .._blocks import Blocks
 from .column import Column
 from .covariates import Spellings, read_covariate, read_measurements
 from .errors import TableError, shorten
-from .joins import likeness
+from .joins import canonical_key
 from .keys import UNKNOWN, Labelled, text_of
 
 Kind = Literal["binary", "multiclass", "numeric"]
@@ -84,7 +84,7 @@ class LabelFormat:
             if self.kind == "numeric":
                 return values
             return np.where(np.isnan(values), np.nan, values == float(self.classes[1]))
-        to_form = _to_flag_form if self.cells == "flags" else likeness
+        to_form = _to_flag_form if self.cells == "flags" else canonical_key
         by_form = {to_form(name): value for value, name in enumerate(self.classes)}
         values = np.array([by_form.get(to_form(text), np.nan) for text in column.texts], float)
         is_other = np.isnan(values) & ~column.is_among(UNKNOWN)
@@ -108,14 +108,14 @@ def _classify_cells(
     """
     if spellings.numerals and spellings.labels:  # a label then only describes one of the numbers
         return "numbers"
-    flags = {FLAGS.get(likeness(text)) for text in known}
+    flags = {FLAGS.get(canonical_key(text)) for text in known}
     if flags and None not in flags:
         return "flags"
     words = spellings.words.keys() - UNKNOWN
     if spellings.numerals and not words:
         return "numbers"
     if positive is not None:
-        is_odd_word = positive in words and likeness(positive) not in FLAGS
+        is_odd_word = positive in words and canonical_key(positive) not in FLAGS
         if is_odd_word or kind == "binary":
             return "words"
     if {0, 1} <= flags:
@@ -149,13 +149,13 @@ def _binarise(
 
 def _spell_flag(known: set[str], value: int) -> str:
     """Return the column's spelling of no (0) or of yes (1)."""
-    spellings = [text for text in known if FLAGS.get(likeness(text)) == value]
+    spellings = [text for text in known if FLAGS.get(canonical_key(text)) == value]
     return re.sub(r"\.0+$", "", min(spellings, default=str(value)))
 
 
 def _to_flag_form(name: str) -> str:
-    """Return "1" for any word for yes, "0" for any word for no, and else the `likeness`."""
-    form = likeness(name)
+    """Return "1" for any word for yes, "0" for any word for no, and else the `canonical_key`."""
+    form = canonical_key(name)
     return str(FLAGS.get(form, form))
 
 
@@ -212,8 +212,8 @@ def _refuse_singletons(spellings: Spellings, place: str) -> None:
     """Refuse a class of one patient: it cannot be learned, and may be a private note."""
     sizes = Counter[str]()
     for text, count in spellings.all.items():
-        sizes[likeness(text)] += count
-    singletons = [text for text in spellings.all if sizes[likeness(text)] == 1]
+        sizes[canonical_key(text)] += count
+    singletons = [text for text in spellings.all if sizes[canonical_key(text)] == 1]
     if singletons and sizes.total() >= 100:
         raise TableError(
             f"{place} has {shorten(min(singletons))!r} only once. If that stands for unknown, set "

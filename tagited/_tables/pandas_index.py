@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .errors import TableError
-from .joins import likeness
+from .joins import canonical_key
 from .keys import NUMBER, clean_texts, name_key, texts
 
 
@@ -15,7 +15,7 @@ def is_default_index(index: Any) -> bool:
     return index.name is None and getattr(index, "step", 0) == 1 and not index.start
 
 
-def ids_in_index(table: Any, ids: NDArray, mode: str) -> list[str] | None:
+def find_ids_in_index(table: Any, ids: NDArray, mode: str) -> list[str] | None:
     """Return the level of a table's index that shares keys with `ids`, or None to go by position.
 
     A level that is named like the mode is tried first.
@@ -27,13 +27,13 @@ def ids_in_index(table: Any, ids: NDArray, mode: str) -> list[str] | None:
         return None
     levels.sort(key=lambda level: name_key(str(level.name)) != name_key(mode))
     id_texts = texts(ids)
-    forms = set(map(likeness, id_texts))
+    forms = set(map(canonical_key, id_texts))
     unmatched = []
     for level in levels:
         values = level.to_numpy()
         keys = clean_texts(values)
         may_number_rows = level.dtype.kind in "iu" and level.name in (None, "index")
-        is_shared = not forms.isdisjoint(map(likeness, keys))
+        is_shared = not forms.isdisjoint(map(canonical_key, keys))
         if is_shared and not (may_number_rows and _are_row_numbers(values, id_texts)):
             return keys
         if not may_number_rows:

@@ -7,8 +7,8 @@ from typing import Any
 
 from .errors import TableError
 from .icd import GROUPERS, ICD_9, check_systems, load_groups, split_code, standardise
-from .joins import matching_codes, refuse_other_points, remove_point
-from .keys import Labelled, cleaned, text_of, texts
+from .joins import match_codes, refuse_other_points, remove_point
+from .keys import Labelled, clean_text, text_of, texts
 
 # The length of a prefix, or a map from code to group in which None leaves the code out.
 Rule = int | Mapping[str, str | None]
@@ -41,7 +41,7 @@ class Grouping:
         spelled = spell(codes, self.rules, system)
         check_codes(spelled, self.rules, system, self.mode, verbatim)
         is_icd_9 = any(map(_ONLY_ICD_9.match, spelled)) or not any(map(_ONLY_ICD_10.match, spelled))
-        groups = rolled_up(spelled, self.rules, system, is_icd_9)
+        groups = apply_rules(spelled, self.rules, system, is_icd_9)
         if not (system or verbatim):
             # I11.0 beside I110 is harmless only if both go to one group.
             group_of = dict(zip(spelled, groups, strict=True))
@@ -63,7 +63,7 @@ class Grouping:
 
     def trim(self, kept: Any) -> tuple[Rule, ...]:
         """Return all the rules, earlier ones first, `trimmed` to the kept groups."""
-        return trimmed([*self.earlier, *self.rules], kept, self.system)
+        return trim_rules([*self.earlier, *self.rules], kept, self.system)
 
 
 def plan_groupings(
@@ -81,14 +81,14 @@ def plan_groupings(
             if systems.setdefault(mode, system) != system:
                 raise ValueError(f"{rule} groups {system}, but {mode!r} is {systems[mode]}.")
             rollup[mode] = load_groups(system)
-    rules = {mode: (rule,) for mode, rule in checked_rollup(rollup, modes).items()}
+    rules = {mode: (rule,) for mode, rule in check_rollup(rollup, modes).items()}
     return {
         mode: Grouping(mode, systems.get(mode), rules.get(mode, ()), earlier.get(mode, ()))
         for mode in modes
     }
 
 
-def checked_rollup(rollup: Mapping[str, Any] | None, code_modes: Sequence[str]) -> RollUp:
+def check_rollup(rollup: Mapping[str, Any] | None, code_modes: Sequence[str]) -> RollUp:
     """Return the roll-up with its codes cleaned as a table's cells are."""
     checked: dict[str, Rule] = {}
     for mode, rule in (rollup or {}).items():
@@ -96,7 +96,7 @@ def checked_rollup(rollup: Mapping[str, Any] | None, code_modes: Sequence[str]) 
             raise ValueError(f"The roll-up names {mode!r}, but the code modes are {[*code_modes]}.")
         if isinstance(rule, Mapping):
             checked[mode] = {
-                cleaned(text_of(code)): cleaned(text_of(group)) or None
+                clean_text(text_of(code)): clean_text(text_of(group)) or None
                 for code, group in rule.items()
             }
         elif isinstance(rule, int) and not isinstance(rule, bool) and rule > 0:
@@ -137,7 +137,7 @@ def _choose_number_or_label(cell: Labelled, rule: Rule | None, system: str | Non
 
 def _find_unlisted(codes: list[str], code_map: Any, system: str | None) -> list[int]:
     """Return the positions of the codes that match no key of a map."""
-    positions = matching_codes(codes, code_map, system)
+    positions = match_codes(codes, code_map, system)
     return [i for i, position in enumerate(positions) if position < 0]
 
 
@@ -157,7 +157,7 @@ def check_codes(
             raise TableError(f"{mode} {code!r} {SEVERAL_CODES}, or else set `verbatim`.")
 
 
-def rolled_up(
+def apply_rules(
     codes: Any, rules: Sequence[Rule], system: str | None = None, icd_9: bool = True
 ) -> list[str]:
     """Apply the rules in turn, and return each code's group, or "" if it is left out.
@@ -171,7 +171,7 @@ def rolled_up(
             groups = [_take_prefix(code, rule, system, icd_9) for code in groups]
         else:
             targets = list(rule.values())
-            for i, position in enumerate(matching_codes(groups, rule, system).tolist()):
+            for i, position in enumerate(match_codes(groups, rule, system).tolist()):
                 if position >= 0:
                     groups[i] = targets[position] or ""
             system = None  # the groups of a map are not the system's codes
@@ -190,7 +190,7 @@ def _take_prefix(code: str, length: int, system: str | None, icd_9: bool) -> str
     return code[:length].rstrip()
 
 
-def trimmed(rules: Sequence[Rule], kept: Any, system: str | None = None) -> tuple[Rule, ...]:
+def trim_rules(rules: Sequence[Rule], kept: Any, system: str | None = None) -> tuple[Rule, ...]:
     """Return rules that send the same codes to the `kept` groups, and name no other group."""
     result = list(rules)
     for step, rule in enumerate(rules):
@@ -198,9 +198,9 @@ def trimmed(rules: Sequence[Rule], kept: Any, system: str | None = None) -> tupl
             codes = sorted(rule)
             groups = [rule[code] for code in codes]
             later = rules[step + 1 :]
-            is_kept = matching_codes(rolled_up(groups, later), kept) >= 0
+            is_kept = match_codes(apply_rules(groups, later), kept) >= 0
             # A code that is spelled like a kept group, but belongs to another, must not join it.
-            looks_kept = matching_codes(rolled_up(codes, later), kept, system) >= 0
+            looks_kept = match_codes(apply_rules(codes, later), kept, system) >= 0
             result[step] = {
                 code: groups[i] if is_kept[i] else None
                 for i, code in enumerate(codes)

@@ -7,12 +7,12 @@ import numpy as np
 from .._tables import (
     LOST_DIGITS,
     LOST_DIGITS_ADVICE,
-    checked_labels,
+    check_labels,
     clean_texts,
     count_shared,
-    ids_in_index,
-    matching_codes,
-    matching_ids,
+    find_ids_in_index,
+    match_codes,
+    match_ids,
     name_key,
     read_keys,
     texts,
@@ -28,7 +28,7 @@ def pop_ids(X: Storage, table: Any, columns: dict[str, Any], mode: int = 0) -> A
         if name_key(column) == name_key(name):
             return columns.pop(column)
     if X.labels is not None and (mode or X._origin.has_ids):
-        return ids_in_index(table, X.labels[mode], name)
+        return find_ids_in_index(table, X.labels[mode], name)
     index = getattr(table, "index", None)
     return np.asarray(index) if getattr(index, "name", None) == name else None
 
@@ -48,11 +48,11 @@ def match_rows(
     if (reasons == LOST_DIGITS).any():
         raise ValueError(f"{source}: {ids[reasons.argmin()]} {LOST_DIGITS_ADVICE}.")
     present = np.flatnonzero(reasons == 0)
-    keys = checked_labels([keys[i] for i in present], len(present), name).tolist()
+    keys = check_labels([keys[i] for i in present], len(present), name).tolist()
     if mode:
-        rows = matching_codes(labels, keys, X._origin.systems.get(name))
+        rows = match_codes(labels, keys, X._origin.systems.get(name))
     else:
-        rows = matching_ids(labels, keys, source)
+        rows = match_ids(labels, keys, source)
     if must_share:
         count_shared(labels, keys, rows, source)
     return np.append(present, -1)[rows]

@@ -13,8 +13,8 @@ from .._blocks import Local
 from .._tables import (
     MANY_PATIENTS,
     Column,
+    check_labels,
     check_systems,
-    checked_labels,
     column_values,
     encode,
     find_categories,
@@ -23,7 +23,7 @@ from .._tables import (
     is_named,
     is_row_number,
     listed,
-    matching_ids,
+    match_ids,
     plan_groupings,
     read_covariate,
     read_entries,
@@ -99,7 +99,7 @@ class CountTensor(Storage):
                 raise ValueError(
                     f"labels must be {self.ndim} arrays, one per mode, not {len(labels)}."
                 )
-            self.labels = tuple(map(checked_labels, labels, self.shape, self.modes))
+            self.labels = tuple(map(check_labels, labels, self.shape, self.modes))
         self.covariates = {}
         vars(self).update(vars(self._with_coords(coords, counts)))
 
@@ -191,8 +191,8 @@ class CountTensor(Storage):
 
     def reindex(self, patient_ids: ArrayLike) -> Self:
         """Return a row for each id, in the order given. An id with no events gets an empty row."""
-        ids = checked_labels(patient_ids, np.size(patient_ids), self.modes[0])
-        return take_rows(self, matching_ids(ids, self.ids, "The tensor"), ids)
+        ids = check_labels(patient_ids, np.size(patient_ids), self.modes[0])
+        return take_rows(self, match_ids(ids, self.ids, "The tensor"), ids)
 
     def __getitem__(self, key: Any) -> Self:
         """Select patients by position, slice or mask."""
@@ -228,7 +228,7 @@ def as_tensor(X: Any) -> CountTensor:
     mode = getattr(index, "name", None) or "row"
     ids = np.asarray(index) if has_ids else np.arange(shape[0])  # a patient may have several rows
     return CountTensor(coords, counts, shape, modes=[mode, "mode_1"])._with(
-        labels=(ids, checked_labels(names, len(names), "mode_1")),
+        labels=(ids, check_labels(names, len(names), "mode_1")),
         _origin=Origin(is_wide=True, has_ids=has_ids),
     )
 

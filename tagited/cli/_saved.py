@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from .._estimators import load
 from .._model import FittedTask, Model
-from .._tables import FLAGS, THE_REST, MissingColumnError, check_systems, matching_codes
+from .._tables import FLAGS, THE_REST, MissingColumnError, check_systems, match_codes
 from ..io import Cohort, Target
 from ._console import note
 from ._inputs import Inputs
@@ -140,7 +140,7 @@ def _spell_as_model(task: FittedTask, target: Target) -> NDArray:
         raise ValueError(f"{task.name} has other classes than the model's, {task.spellings}.")
     places = np.nan_to_num(target.values).astype(int) if target.kind == "binary" else None
     if places is None:
-        places = matching_codes(target.values, task.spellings)
+        places = match_codes(target.values, task.spellings)
         if (strange := (places < 0) & target.labeled).any():
             value = target.values[strange.argmax()]
             raise ValueError(f"{task.name} holds {value!r}, but its classes are {task.spellings}.")

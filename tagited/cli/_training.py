@@ -7,7 +7,7 @@ from typing import Any
 
 from .._tables import check_systems
 from .._tensor import CountTensor
-from ..io import Cohort, ends_of
+from ..io import Cohort, split_column_range
 from ._console import note
 from ._inputs import Inputs
 from ._options import check_needs, names, pick, value_for
@@ -65,7 +65,9 @@ class TrainingInputs(Inputs):
         for mode, columns in found.items():
             by_mode = layout["flags" if mode in layout["flags"] else "columns"]
             # A range that goes by position is spelled out: another file may have another order.
-            ranges = [ends_of(name) for name in by_mode.get(mode, [mode]) if ".." in name]
+            ranges = [
+                split_column_range(name) for name in by_mode.get(mode, [mode]) if ".." in name
+            ]
             if mode in layout["flags"] or min(map(len, ranges), default=2) < 2:
                 by_mode[mode] = [f"{name}..{name}" if ".." in name else name for name in columns]
         return layout | {

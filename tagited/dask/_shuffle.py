@@ -15,7 +15,7 @@ import pandas as pd
 import pyarrow as pa
 from distributed import Client, Future
 
-from .._tables import find_columns, likeness
+from .._tables import canonical_key, find_columns
 from .._types import Integers
 from ..io import Table, as_table, find_partition_keys, is_table_file, refuse_logged_table
 
@@ -83,7 +83,7 @@ def shuffle(
 
 def assign_blocks(ids: Iterable[str], n_blocks: int) -> Integers:
     """Return each patient's block. 007 and 7 share one, so that a join can see both."""
-    keys = np.array(list(map(likeness, ids)), object)
+    keys = np.array(list(map(canonical_key, ids)), object)
     return pd.util.hash_array(keys, categorize=False) % np.uint64(n_blocks)
 
 

@@ -23,6 +23,7 @@ with requires_extra("tables"):
     )
 
 __all__ = [
+    "Account",
     "Cohort",
     "Dates",
     "Events",
@@ -31,8 +32,10 @@ __all__ = [
     "Outcome",
     "Persons",
     "SameVisit",
+    "Step",
     "Table",
     "TableError",
+    "Target",
     "WithinDays",
     "build_cohort",
     "read_code_labels",
@@ -45,7 +48,7 @@ __all__ = [
 
 # Internal: the names below are for tagited's other packages, and may change in any release.
 from ._account import Account, Step
-from ._table import as_table, ends_of
+from ._table import as_table, split_column_range
 from .cells import Columns, Lookup, Numbering, RowChoice, Scan, has_column
 from .cohorts import (
     EXCLUDED_BY_MAP,

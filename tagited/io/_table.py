@@ -72,7 +72,7 @@ def as_table(source: Any) -> Table:
     return source if isinstance(source, Table) else Table(source)
 
 
-def ends_of(name: str, any_range: bool = False) -> tuple[str, ...]:
+def split_column_range(name: str, any_range: bool = False) -> tuple[str, ...]:
     """Split a range of columns such as "dx1..dx25" into its ends. Any other name comes back alone.
 
     R puts .. in single names too, so the ends must differ in one number, unless `any_range`. A
@@ -82,12 +82,12 @@ def ends_of(name: str, any_range: bool = False) -> tuple[str, ...]:
         return (single[1],)
     first, _, last = name.partition("..")
     ends = first, last
-    if first and last and (any_range or numbered_between(ends, ends)):
+    if first and last and (any_range or find_numbered_columns(ends, ends)):
         return ends
     return (name,)
 
 
-def numbered_between(ends: Sequence[str], names: Sequence[str]) -> list[str]:
+def find_numbered_columns(ends: Sequence[str], names: Sequence[str]) -> list[str]:
     """Return the names in a numbered range: for the ends dx1 and dx25, dx7 but not poa7 or dx26.
 
     Unless the ends differ in exactly one number, there are none.
@@ -116,12 +116,12 @@ def _split_numbers(name: str) -> list[Any]:
     return [int(piece) if i % 2 else name_key(piece) for i, piece in enumerate(pieces)]
 
 
-def needed(ends: Sequence[str], by_number: bool = True) -> Sequence[str]:
+def list_required_ends(ends: Sequence[str], by_number: bool = True) -> Sequence[str]:
     """Return the ends of a range that a file must have.
 
     Of a numbered range that is only the first, as one year's file may have fewer such columns.
     """
-    is_numbered = by_number and len(ends) > 1 and numbered_between(ends, ends)
+    is_numbered = by_number and len(ends) > 1 and find_numbered_columns(ends, ends)
     return ends[:1] if is_numbered else ends
 
 
@@ -129,7 +129,7 @@ def is_path(source: Any) -> bool:
     return isinstance(source, str | os.PathLike)
 
 
-def name_of(table: Table, role: str) -> str:
+def describe_table(table: Table, role: str) -> str:
     """Return what messages and the account call a table."""
     first, *others = table.sources or [None]
     if not is_path(first):

@@ -486,3 +486,11 @@ def test_weights_costs_and_times_agree_with_one_machine(loss, client):
     assert_allclose(
         on_cluster.fit(model, spread, name, times=times, weight="w").coef_, expected, atol=1e-6
     )
+
+
+def test_large_arguments_of_successive_steps_stay_apart(client):
+    blocks = client.scatter([1, 2], hash=False)
+    steps = [
+        _blocks.map_blocks(lambda n, big: n * big[0], blocks, big=np.full(10**5, k)) for k in (1, 2)
+    ]
+    assert client.gather(steps) == [[1, 2], [2, 4]]

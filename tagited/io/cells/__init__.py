@@ -6,4 +6,4 @@ from .numbering import Numbering, expand_spans
 from .scan import Chunk, Reading, Scan
 from .times import DAY, FOREVER, NO_DATE, Times, day_end, find_zone, read_date_argument
 from .visits import match_visits, read_visits
-from .wide import Columns, Found, RowReader
+from .wide import Columns, EventFinder, Found

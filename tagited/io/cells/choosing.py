@@ -20,7 +20,7 @@ from ..._tables import (
     TableError,
     differ_by_case,
     listed,
-    matching_codes,
+    match_codes,
     may_differ_by_case,
     name_key,
     pad,
@@ -109,7 +109,7 @@ class Condition:
             found = list(map(by_casefold.get, folded))
         else:
             values = [*by_casefold.values(), None]  # position -1 means no match
-            found = [values[i] for i in matching_codes(folded, list(by_casefold)).tolist()]
+            found = [values[i] for i in match_codes(folded, list(by_casefold)).tolist()]
         matches = [(i, value, keys[i]) for i, value in enumerate(found) if value is not None]
 
         for value in self.keys:

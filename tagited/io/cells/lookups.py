@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ..._tables import Column, Role, TableError, is_missing, matching_ids, texts
+from ..._tables import Column, Role, TableError, is_missing, match_ids, texts
 from ..._types import Integers
-from .._table import ends_of, needed
+from .._table import list_required_ends, split_column_range
 from .numbering import Numbering
 from .scan import Scan
 
@@ -43,7 +43,7 @@ class Lookup:
 
     def find(self, ids: NDArray) -> Integers:
         """Return the position of each id in `keys`, or -1."""
-        return matching_ids(ids, self.keys, self.scan.name)
+        return match_ids(ids, self.keys, self.scan.name)
 
     def by_key(self, name: str, values: NDArray) -> NDArray:
         """Reduce `values` from one per row to one per key, and refuse two that differ.
@@ -90,7 +90,9 @@ def read_code_map(table: Any, code: str = "code", value: str = "description") ->
 
 def has_column(table: Any, column: str, beside: Sequence[str]) -> bool:
     """Return whether a table has a column. Those `beside` it are needed to find the header."""
-    return all(map(Scan(table, beside, "given").has, needed(ends_of(column))))
+    return all(
+        map(Scan(table, beside, "given").has, list_required_ends(split_column_range(column)))
+    )
 
 
 def read_columns(table: Any, columns: Sequence[str]) -> pa.Table:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._tables import count_shared, likeness, matching_ids, sort_order
+from ..._tables import canonical_key, count_shared, match_ids, sort_order
 from ..._types import Integers, Mask
 
 
@@ -41,19 +41,19 @@ class IdJoin:
     def __init__(self, earlier: list[str]) -> None:
         self.earlier = earlier
         self.seen = set[str]()
-        self._by_likeness = {likeness(key): key for key in earlier}
+        self._by_likeness = {canonical_key(key): key for key in earlier}
         if len(self._by_likeness) < len(earlier):  # 98 and 0098 are two patients, so match exactly
             self._by_likeness = {}
 
     def respell(self, ids: list[str]) -> list[str]:
         """Return the ids as the earlier tables spell them. `check` says whether that was safe."""
         self.seen.update(ids)
-        return [self._by_likeness.get(likeness(key), key) for key in ids]
+        return [self._by_likeness.get(canonical_key(key), key) for key in ids]
 
     def check(self, source: str, must_share: bool) -> None:
         """Refuse an ambiguous join and, with `must_share`, one that matches no id."""
         seen = sorted(self.seen)
-        rows = matching_ids(self.earlier, seen, source, strict=True)
+        rows = match_ids(self.earlier, seen, source, strict=True)
         if must_share:
             count_shared(self.earlier, seen, rows, source)
 

@@ -33,7 +33,13 @@ from ..._tables import (
 )
 from ..._types import Integers, Mask
 from .._account import Ledger
-from .._table import as_table, ends_of, is_path, needed, numbered_between
+from .._table import (
+    as_table,
+    find_numbered_columns,
+    is_path,
+    list_required_ends,
+    split_column_range,
+)
 from ..formats import Batch, Sources
 from .choosing import RowChoice
 from .encoding import encode_batches
@@ -72,8 +78,8 @@ class Scan:
         self.reading = reading or Reading()
         self.ledger = self.reading.ledger
         self.columns = [*columns]
-        ends = {name: ends_of(name) for name in [*self.table.where, *self.table.without]}
-        in_conditions = chain.from_iterable(map(needed, ends.values()))
+        ends = {name: split_column_range(name) for name in [*self.table.where, *self.table.without]}
+        in_conditions = chain.from_iterable(map(list_required_ends, ends.values()))
         self.sources = Sources(self.table, [*columns, *in_conditions], role)
         self.name = self.sources.name
         # A table that serves twice, as Synthea's encounters do, gets an account for each use.
@@ -145,14 +151,14 @@ class Scan:
         """
         if len(ends) == 1:
             return [*ends]
-        required = needed(ends, by_number)
+        required = list_required_ends(ends, by_number)
         is_numbered = len(required) == 1
         found = dict[str, str]()  # by `name_key`
         outside = set[str]()
         for names in self.sources.list_headers():
             positions = find_columns(required, names, self.name).values()
             if is_numbered:
-                inside = numbered_between(ends, names)
+                inside = find_numbered_columns(ends, names)
             else:
                 inside = names[min(positions) : max(positions) + 1]
             found = {name_key(name): name for name in inside if name_key(name)} | found
@@ -366,7 +372,7 @@ def _split_list(text: str, separator: str) -> list[str]:
 
 def _covers(key: str, name: str) -> bool:
     """Whether `key`, a column's name or a range such as dx1..dx25, includes the column `name`."""
-    ends = ends_of(key)
+    ends = split_column_range(key)
     if len(ends) > 1:
-        return bool(numbered_between(ends, [name]))
+        return bool(find_numbered_columns(ends, [name]))
     return is_named(key, [name])

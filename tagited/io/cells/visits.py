@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..._tables import LOST_DIGITS, LOST_DIGITS_ADVICE, Column, matching_ids, read_keys
+from ..._tables import LOST_DIGITS, LOST_DIGITS_ADVICE, Column, match_ids, read_keys
 from ..._types import Integers
 from .scan import Chunk
 
@@ -32,13 +32,13 @@ def read_visits(rows: Chunk, name: str) -> pa.Array:
 
 
 def match_visits(keys: pa.Array, known: pa.Array, source: str) -> Integers:
-    """Return each key's first position in `known`, or -1, by the rules of `matching_ids`."""
+    """Return each key's first position in `known`, or -1, by the rules of `match_ids`."""
     positions = pc.index_in(keys, known).fill_null(-1).to_numpy().copy()
     unmatched = keys.filter(positions < 0)
     if not len(unmatched):
         return positions
 
-    # Only the ids that resemble an unmatched one, as 0098 does 98, need `matching_ids`.
+    # Only the ids that resemble an unmatched one, as 0098 does 98, need `match_ids`.
     forms = _normalise(unmatched)
     known_forms = _normalise(known)
     if forms.equals(unmatched) and known_forms.equals(known):
@@ -48,7 +48,7 @@ def match_visits(keys: pa.Array, known: pa.Array, source: str) -> Integers:
         rows = np.asarray(pc.is_in(_normalise(keys), known_forms.filter(is_similar)))
         ours = keys.filter(rows).dictionary_encode()
         theirs = known.filter(is_similar).unique()
-        found = matching_ids(ours.dictionary.to_pylist(), theirs.to_pylist(), source, strict=True)
+        found = match_ids(ours.dictionary.to_pylist(), theirs.to_pylist(), source, strict=True)
         positions[rows] = np.append(pc.index_in(theirs, known), -1)[found][ours.indices]
     return positions
 
@@ -65,5 +65,5 @@ def _cast_to_text(column: Column) -> pa.Array:
 
 
 def _normalise(keys: pa.Array) -> pa.Array:
-    """Return the ids in lower case and without leading zeros, much as `likeness` does."""
+    """Return the ids in lower case and without leading zeros, much as `canonical_key` does."""
     return pc.utf8_ltrim(pc.utf8_lower(keys), "0")

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from ..._tables import EMPTY, UNKNOWN, UNMAPPED, Column, Flags, TableError, listed, name_key
 from ..._tensor import BLANK
 from ..._types import Integers, Mask
-from .._table import ends_of, needed
+from .._table import list_required_ends, split_column_range
 from .numbering import Numbering, expand_spans
 from .scan import Chunk, Scan
 
@@ -29,7 +29,7 @@ class Found(NamedTuple):
     counts: NDArray
 
 
-class RowReader:
+class EventFinder:
     """Finds the events in one table's rows, for each of the `parts` that its modes make."""
 
     def __init__(
@@ -52,7 +52,9 @@ class RowReader:
             raise ValueError(f"parts must have each of {[*columns]} once, not {parts!r}.")
         # Until `widen` is called, a range is represented by the ends that a file must have.
         self.columns = {
-            mode: [name for slot in slots for name in needed(slot, mode not in self.flags)]
+            mode: [
+                name for slot in slots for name in list_required_ends(slot, mode not in self.flags)
+            ]
             for mode, slots in self.slots.items()
         }
 
@@ -146,11 +148,11 @@ class RowReader:
 def _list_slots(mode: str, columns: Columns) -> list[tuple[str, ...]]:
     """Return each column's name, or the two ends of a range."""
     if isinstance(columns, str):
-        return [ends_of(columns)]
+        return [split_column_range(columns)]
     names = listed(columns.columns if isinstance(columns, Flags) else columns)
     if not names:
         raise ValueError(f"The mode {mode!r} needs a column.")
-    return [ends_of(name, any_range=True) for name in names]
+    return [split_column_range(name, any_range=True) for name in names]
 
 
 def _find_fillers(column: Column, ids: Integers) -> Mask:

@@ -15,13 +15,13 @@ from ..._tables import (
     LabelFormat,
     RollUp,
     TableError,
+    canonical_key,
     count_shared,
     find_categories,
     is_named,
     is_row_number,
-    likeness,
     listed,
-    matching_ids,
+    match_ids,
     name_key,
     positions_of,
     read_covariate,
@@ -199,7 +199,7 @@ class Cohort:
         """
         if self.targets or self.X.covariates:
             raise ValueError("Join the side matrix first, as it may add patients.")
-        rows = matching_ids(self.ids, side.ids, "The side matrix", strict=True)
+        rows = match_ids(self.ids, side.ids, "The side matrix", strict=True)
         n_shared = count_shared(self.ids, side.ids, rows, "The side matrix")
         ids, _ = self._merge_ids(side.ids, rows)
         n_added = len(ids) - len(self.ids)
@@ -246,8 +246,8 @@ class Cohort:
         """
         added = np.setdiff1d(np.arange(len(other_ids)), rows)
         if len(self.barred):
-            barred = set(map(likeness, self.barred))
-            added = added[[likeness(key) not in barred for key in other_ids[added]]]
+            barred = set(map(canonical_key, self.barred))
+            added = added[[canonical_key(key) not in barred for key in other_ids[added]]]
         if self.is_closed or not len(added):
             return self.ids, rows
         ids = np.append(self.ids, other_ids[added])

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ..._tables import RollUp, is_named, trimmed
+from ..._tables import RollUp, is_named, trim_rules
 from ..._tensor import CountTensor, Origin, join_parts, merge_unpaired
 from ..._types import Mask
-from ..cells import Chunk, Columns, RowChoice, RowReader, Scan
+from ..cells import Chunk, Columns, EventFinder, RowChoice, Scan
 from .cohort import Cohort
 from .notes import Notes
 from .tensors import Part, TensorBuilder
@@ -98,7 +98,7 @@ def _count_rows(
     patient = columns.pop(builder.modes[0])
     if not isinstance(patient, str):
         raise ValueError(f"The patient's id must be one column, not {patient!r}.")
-    reader = RowReader(columns, parts)
+    reader = EventFinder(columns, parts)
     key_columns = [patient, *reader.named]
     if count is not None and is_named(count, key_columns):
         raise ValueError(f"Column {count!r} cannot be both a mode and the count.")
@@ -125,7 +125,7 @@ def _count_rows(
     return scan, filled_modes
 
 
-def _find_filled_modes(rows: Chunk, is_chosen: Mask, reader: RowReader) -> set[Part]:
+def _find_filled_modes(rows: Chunk, is_chosen: Mask, reader: EventFinder) -> set[Part]:
     """Return each combination of modes that some chosen row has codes for."""
     is_filled = np.column_stack(
         [is_chosen & ~rows.are_empty(names, is_chosen) for names in reader.columns.values()]
@@ -196,5 +196,5 @@ def trim_rollup(rollup: RollUp, X: CountTensor) -> RollUp:
     for part in X.parts:
         for mode, codes in zip(part.modes, part.labels or (), strict=True):
             if mode in rollup:
-                [result[mode]] = trimmed([rollup[mode]], codes, part._origin.systems.get(mode))
+                [result[mode]] = trim_rules([rollup[mode]], codes, part._origin.systems.get(mode))
     return result

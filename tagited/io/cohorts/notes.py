@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from ..._tables import Grouping, Rule, TableError, checked_rollup, name_key, plan_groupings
+from ..._tables import Grouping, Rule, TableError, check_rollup, name_key, plan_groupings
 from ..._tensor import CountTensor
 from ..._types import FilePath
 from .._table import as_table, is_path
@@ -62,7 +62,7 @@ class Notes:
             notes = cls(**json.loads(path.read_bytes()))
             rollups = {}
             for mode, rules in rename(notes.rollups).items():
-                rollups[mode] = tuple(checked_rollup({mode: rule}, modes)[mode] for rule in rules)
+                rollups[mode] = tuple(check_rollup({mode: rule}, modes)[mode] for rule in rules)
             return cls(rollups, bool(notes.is_closed), rename(notes.systems))
         except (ValueError, AttributeError, TypeError) as error:
             raise TableError(f"{path} is not a cohort's notes: {error}") from error

@@ -11,8 +11,8 @@ from ..cells import (
     FOREVER,
     NO_DATE,
     Chunk,
+    EventFinder,
     Numbering,
-    RowReader,
     Scan,
     Times,
     find_first_rows,
@@ -36,7 +36,7 @@ class Observer:
 
     def count_events(self, tables: Sequence[Events]) -> None:
         """Add tables that are not paired to the builder."""
-        readers = [RowReader(events.code_columns) for events in tables]
+        readers = [EventFinder(events.code_columns) for events in tables]
         parts = {part for reader in readers for part in reader.parts}
         if sum(map(len, parts)) > len(self.builder.modes) - 1:
             raise ValueError(
@@ -47,7 +47,7 @@ class Observer:
             for rows, patients, _, _ in self.read_window(scan, events):
                 self.builder.add_rows(rows, patients, reader, events.count)
 
-    def open_table(self, events: Events, reader: RowReader, extra_column: str | None) -> Scan:
+    def open_table(self, events: Events, reader: EventFinder, extra_column: str | None) -> Scan:
         """Return the scan of a table of events, for which the builder is then ready."""
         date_column = events.date if events.dated_by is None else events.visit
         columns = list(filter(None, [events.patient, date_column, *reader.named, extra_column]))

@@ -12,7 +12,7 @@ from ..._progress import Progress
 from ..._tables import TableError
 from ..._tensor import BLANK, Entries, Tally, merge
 from ..._types import Integers
-from ..cells import DAY, RowReader, expand_spans, match_visits, read_visits
+from ..cells import DAY, EventFinder, expand_spans, match_visits, read_visits
 from .design import Events, SameVisit, WithinDays
 from .observing import Observer, pack_keys
 from .tensors import add_events
@@ -59,7 +59,7 @@ def _read_sides(
     visit_ids = []
     for events in tables:
         modes = list(events.code_columns)
-        reader = RowReader(events.code_columns, [modes])
+        reader = EventFinder(events.code_columns, [modes])
         visit = events.visit if isinstance(rule, SameVisit) else None
         scan = observer.open_table(events, reader, visit)
         tally = Tally(2 + len(modes))

@@ -16,7 +16,7 @@ from ..._tables import (
     Spellings,
     TableError,
     is_missing,
-    matching_codes,
+    match_codes,
     name_key,
     refuse_other_points,
     shorten,
@@ -179,7 +179,7 @@ def read_code_labels(
         raise ValueError(f"The tensor has no labelled mode {mode!r}.")
     lookup = Lookup(Scan(table, [mode, target], "code labels"), mode, "code").check()
     codes = X.labels[X.modes.index(mode)]
-    rows = matching_codes(codes, lookup.keys, X._origin.systems.get(mode))
+    rows = match_codes(codes, lookup.keys, X._origin.systems.get(mode))
     if not lookup.scan.table.verbatim:
         refuse_other_points(texts(codes[rows < 0]), lookup.keys, f"{mode}, with its labels,")
     if (rows < 0).all():

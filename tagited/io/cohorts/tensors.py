@@ -26,7 +26,7 @@ from ..._tensor import (
 )
 from ..._types import Integers, Mask
 from .._account import SURPLUS_DATE, Ledger
-from ..cells import Chunk, Found, Numbering, Reading, RowReader, Scan
+from ..cells import Chunk, EventFinder, Found, Numbering, Reading, Scan
 from .cohort import Cohort
 from .notes import Notes
 
@@ -85,7 +85,7 @@ class TensorBuilder:
         self._is_member = pad(self._is_member, len(self.patients), False)
         return self._is_member
 
-    def start_table(self, reader: RowReader, scan: Scan) -> None:
+    def start_table(self, reader: EventFinder, scan: Scan) -> None:
         """Resolve the reader's ranges of columns, and make a tally for each of its new parts."""
         reader.widen(scan)
         if scan.table.verbatim:
@@ -94,7 +94,7 @@ class TensorBuilder:
             self.tallies.setdefault(part, Tally(1 + len(part)))
 
     def add_rows(
-        self, rows: Chunk, patients: NDArray, reader: RowReader, count: str | None
+        self, rows: Chunk, patients: NDArray, reader: EventFinder, count: str | None
     ) -> None:
         """Add a chunk's events to the tallies, weighted by the column `count` if there is one."""
         found = reader.read(rows, self.numberings)

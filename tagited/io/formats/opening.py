@@ -14,7 +14,7 @@ import pyarrow as pa
 from ..._checks import requires_extra
 from ..._files import INSIDE
 from ..._tables import MissingColumnError, TableError, find_columns, name_key, shorten
-from .._table import Table, is_path, name_of
+from .._table import Table, describe_table, is_path
 from .frames import open_arrow_file, open_frame
 from .source import Batch, Source
 from .stored import Stored, find_partition_keys, list_files, match_paths
@@ -36,7 +36,7 @@ class Sources:
     def __init__(self, table: Table, wanted: Sequence[str], role: str) -> None:
         if not table.sources:
             raise ValueError(f"The list of the {role} tables is empty.")
-        self.name = name_of(table, role)
+        self.name = describe_table(table, role)
         self.optional = set[str]()  # columns that count as empty in a file that lacks them
         self.notes = list[str]()
         self.n_blank_rows = 0

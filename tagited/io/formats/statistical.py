@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyreadstat
 
-from ..._tables import Labelled, TableError, cleaned, encode_objects, text_of
+from ..._tables import Labelled, TableError, clean_text, encode_objects, text_of
 from .source import Batch, Cells, Source
 from .stored import Stored
 
@@ -101,7 +101,7 @@ def _convert(values: list, name: str, metadata: Any) -> Cells:
         if is_monthly and text_of(cell):
             cells[i] = str(np.datetime64("1960-01") + int(cell))  # Stata counts from 1960
         elif labels and cell in labels:
-            cells[i] = Labelled(cell, cleaned(labels[cell]))
+            cells[i] = Labelled(cell, clean_text(labels[cell]))
         elif column.type == pa.float32() and cell is not None:
             cells[i] = np.float32(cell)
     return cells, indices

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from ..._files import from_cell
-from ..._tables import TableError, cleaned, shorten
+from ..._tables import TableError, clean_text, shorten
 from .source import MAX_ROWS_ABOVE_HEADER, Batch, Cells, Source, count_names
 from .stored import Stored
 
@@ -62,7 +62,7 @@ class TextSource(Source):
             text = head.decode(self.encoding, "replace")  # only to find the header
         except LookupError as error:
             raise TableError(f"{stored} cannot be read: {error}.") from error
-        if not cleaned(text):
+        if not clean_text(text):
             raise TableError(f"{stored} is empty.")
         if not encoding and self.encoding not in UNICODE:
             self.notes = [f"read as {self.encoding}; if its letters look wrong, name its encoding"]
@@ -244,7 +244,11 @@ def _find_header(text: str, wanted: Sequence[str]) -> tuple[str, int, list[str]]
                 n_names = count_names(cells, wanted)
                 rank = n_names, n_filled, -reader.line_num
                 if rank > best_rank:
-                    best = separator, reader.line_num, [cleaned(cell).strip('"') for cell in cells]
+                    best = (
+                        separator,
+                        reader.line_num,
+                        [clean_text(cell).strip('"') for cell in cells],
+                    )
                     best_rank = rank
                 if n_names == n_wanted and n_filled > 1:
                     break
