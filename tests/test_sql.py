@@ -85,7 +85,7 @@ def linked():
     new = events[events.id < X.ids[150]].copy()
     for column, value in [("rx", "new"), ("rx", "other"), ("dx", "new"), ("rx", None), ("dx", "")]:
         new.loc[rng.random(len(new)) < 0.04, column] = value
-    new["dx"] = new.dx.replace({"Asthma": " ASTHMA "})
+    new["dx"] = new.dx.replace({"Asthma": " ASTHMA\t"})
     new.loc[len(events)] = ["nobody", None, None, None]
     new_facts = facts[3:200].copy()
     new_facts.loc[10:12, "age"] = [999, 105, -300]
@@ -157,6 +157,7 @@ ICD_10 = ["I50.9", "i509", "I5022", "E87.6", "E876", "E11.9", "E119", "J45.909",
         (ICD_9, {"systems": {"dx": "ICD-9-CM"}}),
         (ICD_9, {"systems": {"dx": "ICD-9-CM"}, "rollup": {"dx": 3}}),
         (ICD_9, {"rollup": {"dx": "CCS"}}),
+        (["2766", "276.6", "4280", "2874"], {"rollup": {"dx": "CCS"}}),  # it lacks some of these
         (ICD_9, {"rollup": {"dx": 3}}),
         (ICD_10, {"systems": {"dx": "ICD-10-CM"}, "rollup": {"dx": 4}}),
         (ICD_10[2:], {"rollup": {"dx": 3}}),
@@ -207,6 +208,16 @@ def plain_model():
 def test_other_dialects_parse_as_one_select(dialect):
     [query] = sqlglot.parse(plain_model().to_sql("warehouse.events", dialect), dialect)
     assert query.named_selects == ["id", "score"]
+
+
+def test_sqlite_gives_no_score_for_a_number_that_it_would_misread():
+    events, facts, *_ = linked()
+    facts = facts.assign(age=facts.age.astype(str))
+    facts.loc[1, "age"] = "69,000"
+    connection = connect("sqlite", {"events": events, "facts": facts})
+    scores = dict(connection.execute(plain_model().to_sql("events", "sqlite", covariates="facts")))
+    connection.close()
+    assert [name for name, score in scores.items() if score is None] == [facts.id[1]]
 
 
 def test_the_query_names_no_rare_code():

@@ -30,7 +30,7 @@ class Preferences:
     class_weights: Mapping[str, Any] = field(default_factory=dict)  # by outcome
 
     def choose_tasks(self, targets: Mapping[str, Any], modes: Mapping[str, int]) -> dict[str, Task]:
-        """Return a task for each `Target`. `modes` has those that label codes."""
+        """Return a task for each `Target`. `modes` gives the mode of each that labels codes."""
         tasks = {}
         for name, target in targets.items():
             loss = self._choose_loss(name, target)
@@ -38,14 +38,15 @@ class Preferences:
             horizon = self.horizon if loss == "survival" else None
             tasks[name] = Task(loss, modes.get(name, 0), weights, horizon=horizon)
         losses = {task.loss for task in tasks.values()}
-        for option, is_idle in {
+        has_weights = any(task.class_weights for task in tasks.values())
+        unused_options = {
             f"`loss` {self.loss}": self.loss and self.loss not in losses,
             "`horizon`": self.horizon and "survival" not in losses,
             "`log_target`": self.log_target and "quadratic" not in losses,
-            "`class_weight`": self.class_weights
-            and not any(t.class_weights for t in tasks.values()),
-        }.items():
-            if is_idle:
+            "`class_weight`": self.class_weights and not has_weights,
+        }
+        for option, is_unused in unused_options.items():
+            if is_unused:
                 kinds = ", ".join(f"{name} is {target.kind}" for name, target in targets.items())
                 raise ValueError(f"{option} fits none of the outcomes: {kinds}. See `kind`.")
         return tasks
@@ -71,17 +72,19 @@ class Preferences:
             if target.follow_up is None:
                 raise ValueError(f"`loss` survival needs the times of {name}: give `time` COL.")
             return "survival"
-        is_class = self.loss in ("log", "hinge") or self.method == "joint" or self.class_weights
-        if target.is_censored and not is_class:
+        needs_classes = self.loss in ("log", "hinge") or self.method == "joint"
+        if target.is_censored and not needs_classes and not self.class_weights.get(name):
             return "survival"
         return "hinge" if self.loss == "hinge" else "log"
 
     def _choose_numeric_loss(self, name: str, values: Floats) -> str:
-        """Costs get Tweedie's. One refund must not change the model in silence."""
-        is_free = not (self.loss == "quadratic" or self.log_target or self.method == "joint")
-        if not (self.loss == "tweedie" or (is_free and is_skewed(values[values >= 0]))):
-            return "quadratic"
-        if n_negative := (values < -ROUNDING_ERROR * abs(values.mean())).sum():
+        """Choose Tweedie's loss for skewed amounts. If one is negative, that is an error."""
+        if self.loss != "tweedie":
+            needs_quadratic = self.loss == "quadratic" or self.log_target or self.method == "joint"
+            if needs_quadratic or not is_skewed(values[values >= 0]):
+                return "quadratic"
+        n_negative = (values < -ROUNDING_ERROR * abs(values.mean())).sum()
+        if n_negative:
             raise ValueError(
                 f"{name} is an amount, but {n_negative:,} of its values are negative, down to "
                 f"{values.min():g}. Correct them or, to keep them, give `loss` quadratic."

@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import compress
 from typing import Any, NamedTuple, Self
@@ -24,6 +25,7 @@ from .._tables import (
     texts,
 )
 from .._tensor import Origin
+from .._types import Integers, Mask
 from .labels import is_table
 
 COLUMNS = "phenotype", "mode", "code"
@@ -60,12 +62,19 @@ class Definitions:
             chosen = list(compress(listings, is_of_mode))
             codes = [listing.code for listing in chosen]
             _check_for_damage(codes, mode)
-            for listing, places in zip(chosen, _match_codes(codes, mode), strict=True):
+            matches = _match_codes(codes, mode)
+            _warn_of_widening(codes, matches, mode)
+            for listing, places in zip(chosen, matches, strict=True):
                 if places and listing.numbers:
                     raise ValueError(
                         f"The code {listing.code!r} is in several modes: give its mode."
                     )
                 listing.numbers.extend(start + place for place in places)
+        modes = [mode.name for mode in vocabulary.code_modes]
+        absent = {mode for _, mode, _ in rows if mode and not is_named(mode, modes)}
+        if absent:
+            message = f"The definitions name the modes {sorted(absent)}, but the data has {modes}."
+            warnings.warn(message, DefinitionsWarning, 5)
         if not any(listing.numbers for listing in listings):
             raise ValueError(
                 "The definitions have none of the data's codes. Its modes and first codes are "
@@ -117,8 +126,10 @@ def _read_columns(table: Any) -> list[list[str]]:
     if not is_table(table):
         from ..io import has_column, read_columns
 
-        has_modes = has_column(table, "mode", beside=["phenotype", "code"])
-        table = read_columns(table, ["code", "phenotype", *["mode"] * has_modes]).to_pydict()
+        names = ["code", "phenotype"]
+        if has_column(table, "mode", beside=names):
+            names.append("mode")
+        table = read_columns(table, names).to_pydict()
     columns = split_columns(table)
     if not is_named("mode", columns):
         columns["mode"] = [""] * len(next(iter(columns.values()), ()))
@@ -129,18 +140,55 @@ def _read_columns(table: Any) -> list[list[str]]:
 def _match_codes(codes: list[str], mode: CodeMode) -> list[list[int]]:
     """Return the places of each code or pattern. A full code finds its group in a roll-up."""
     places = match_codes(codes, mode.labels, mode.system)
-    is_pattern = np.array(["*" in code for code in codes], bool) & (places < 0)
-    unmatched = np.flatnonzero((places < 0) & ~is_pattern)
+    unmatched = np.flatnonzero(places < 0)
     origin = Origin(rollups={}, is_verbatim=mode.system is not None)
-    places[unmatched] = mode.roll_up([codes[i] for i in unmatched], origin, mode.name)[1]
-    found = [[place] * (place >= 0) for place in places.tolist()]
-    ignored = "." if mode.system else ""
-    labels = [label.replace(ignored, "") for label in texts(mode.labels)]
-    for i in np.flatnonzero(is_pattern):
-        pattern = re.escape(codes[i].replace(ignored, "")).replace(r"\*", ".*")
-        fits = map(re.compile(pattern, re.IGNORECASE).fullmatch, labels)
-        found[i] = list(compress(range(mode.size), fits))
+    full = [i for i in unmatched if "*" not in codes[i]]
+    places[full] = mode.roll_up([codes[i] for i in full], origin, mode.name)[1]
+    found = [[place] if place >= 0 else [] for place in places.tolist()]
+    patterns = [i for i in unmatched if "*" in codes[i]]
+    if not patterns:
+        return found
+
+    # A pattern is for the codes of the records: under a map, its keys and the codes that it lacks.
+    maps = [rule for rule in mode.rollup if isinstance(rule, Mapping)]
+    groups = {group for rule in maps for group in rule.values()}
+    labels = texts(mode.labels)
+    raw_codes = [*(maps[0] if maps else ()), *(label for label in labels if label not in groups)]
+    raw_places = _find_groups(raw_codes, mode)
+    for i in patterns:
+        is_match = _match_pattern(codes[i], raw_codes, mode)
+        matches = raw_places[is_match & (raw_places >= 0)]
+        if not len(matches):  # it may be for the groups
+            matches = np.flatnonzero(_match_pattern(codes[i], labels, mode))
+        if not len(matches):  # or longer than a prefix
+            matches = _find_groups([codes[i].rstrip("*.")], mode)
+        found[i] = sorted(set(matches.tolist()) - {-1})
     return found
+
+
+def _find_groups(codes: list[str], mode: CodeMode) -> Integers:
+    return mode.roll_up(codes, Origin(rollups={}, is_verbatim=True), mode.name)[1]
+
+
+def _match_pattern(pattern: str, codes: list[str], mode: CodeMode) -> Mask:
+    """In a stated system, points do not count."""
+    ignored = "." if mode.system else ""
+    regex = re.compile(re.escape(pattern.replace(ignored, "")).replace(r"\*", ".*"), re.IGNORECASE)
+    return np.array([bool(regex.fullmatch(code.replace(ignored, ""))) for code in codes], bool)
+
+
+def _warn_of_widening(codes: list[str], matches: list[list[int]], mode: CodeMode) -> None:
+    """Name the listed codes that a roll-up has made into something broader."""
+    if not mode.rollup:
+        return
+    widened = []
+    for code, places in zip(codes, matches, strict=True):
+        groups = texts(mode.labels[places])
+        if not _match_pattern(code, groups, mode).all():
+            widened.append(f"{code} ({', '.join(groups[:3])})")
+    if widened:
+        message = f"{mode.name} is rolled up, so each of these codes stands for its whole group"
+        warnings.warn(f"{message}: {_list_some(widened)}.", DefinitionsWarning, 6)
 
 
 def _check_for_damage(codes: list[str], mode: CodeMode) -> None:

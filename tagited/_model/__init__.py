@@ -51,4 +51,4 @@ from .scoring import (
     project_mode,
 )
 from .sparse import NO_CODE, SparseProjection, number_parts, project_codes_sparsely
-from .vocabulary import CodeMode, Vocabulary
+from .vocabulary import PATIENT_MODE, CodeMode, Vocabulary

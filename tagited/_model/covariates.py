@@ -64,7 +64,7 @@ class Covariate:
     def columns(self) -> list[str]:
         """The names of its features."""
         names = [f"{self.name}={category}" for category in self.categories or ()] or [self.name]
-        return names + [f"{self.name} missing"] * self.flags_missing
+        return [*names, f"{self.name} missing"] if self.flags_missing else names
 
     @property
     def training_range(self) -> Floats:
@@ -105,7 +105,7 @@ class Covariate:
             features = [(values - self.mean) / self.scale]
         else:
             features = list(self._find_categories(column) == np.c_[: len(self.categories)])
-        return features + [is_missing(column)] * self.flags_missing
+        return [*features, is_missing(column)] if self.flags_missing else features
 
     def is_held(self, column: NDArray) -> Mask:
         """Find the values outside the accepted range."""

@@ -27,6 +27,7 @@ from .vocabulary import CodeMode, Vocabulary
 
 FORMAT_VERSION = 3
 MAX_UNPACKED_BYTES = 2**30
+NPY_PREFIX_BYTES = 1024  # at most, before an array's data
 MAX_HEADER_BYTES = 2**27  # parsed JSON takes many times its size
 
 Owner = TypeVar("Owner")
@@ -46,7 +47,7 @@ class Passes(msgspec.Struct):
 
 
 class Header(msgspec.Struct):
-    """All that is no array. msgspec checks each type and bound when a file is read."""
+    """Everything but the arrays. msgspec checks each type and bound when a file is read."""
 
     patient: str
     parts: list[Annotated[list[ModeEntry], msgspec.Meta(min_length=1)]]
@@ -69,8 +70,8 @@ class Header(msgspec.Struct):
     n_defined: Position = 0
 
 
-def save_model(model: Model, owner: dict[str, Any], path: FilePath) -> None:
-    """Write what may be shared of a model. `owner` is JSON data about its estimator."""
+def save_model(model: Model, estimator_entries: dict[str, Any], path: FilePath) -> None:
+    """Write what may be shared of a model, with JSON data about its estimator."""
     model = model.shareable()
     vocabulary = model.vocabulary
     head = model.head
@@ -97,7 +98,11 @@ def save_model(model: Model, owner: dict[str, Any], path: FilePath) -> None:
         record.n_patients,
         record.n_defined,
     )
-    entries = owner | {"format": FORMAT_VERSION} | msgspec.to_builtins(header, enc_hook=_to_json)
+    entries = (
+        estimator_entries
+        | {"format": FORMAT_VERSION}
+        | msgspec.to_builtins(header, enc_hook=_to_json)
+    )
     text = json.dumps(entries, default=_to_json).encode()
     if len(text) > MAX_HEADER_BYTES:
         raise ValueError(
@@ -153,7 +158,8 @@ class _Arrays(dict[str, NDArray]):
         _require(
             size <= MAX_UNPACKED_BYTES, f"it is above the limit of {MAX_UNPACKED_BYTES:,} bytes"
         )
-        size = archive.getinfo("header.npy").file_size - 1024
+        _require("header.npy" in archive.namelist(), "it has no header")
+        size = archive.getinfo("header.npy").file_size - NPY_PREFIX_BYTES
         _require(size <= MAX_HEADER_BYTES, f"its header is above the limit of {MAX_HEADER_BYTES:,}")
 
     def __missing__(self, name: str) -> NDArray:
@@ -161,17 +167,21 @@ class _Arrays(dict[str, NDArray]):
         with self.archive.open(f"{name}.npy") as file:
             return np.lib.format.read_array(file)
 
-    def take(self, name: str, *shape: Any, least: float = -np.inf, gaps: bool = False) -> NDArray:
-        """In the shape, None is any length. With `gaps`, a value may be NaN."""
+    def take(
+        self, name: str, *shape: Any, minimum: float = -np.inf, allow_nan: bool = False
+    ) -> NDArray:
+        """Return an array, with its values and its shape checked. None is any length."""
         found, dtype = (self[name].shape, self[name].dtype) if name in self else self._peek(name)
         fits = len(found) == len(shape) and all(map(lambda a, b: a in (None, b), shape, found))
         _require(fits and dtype == np.float64, f"{name} is {dtype} of shape {found}, not {shape}")
         array = self[name]
-        is_valid = (abs(array) < 1e100) & (array >= least) | gaps & np.isnan(array)
-        _require(is_valid.all(), f"{name} has a negative, NaN or infinite entry")
+        is_valid = (abs(array) < 1e100) & (array >= minimum) | allow_nan & np.isnan(array)
+        _require(is_valid.all(), f"{name} has a negative, NaN or huge entry")
         return array
 
     def _peek(self, name: str) -> tuple[tuple[int, ...], np.dtype]:
+        """Return an array's shape and type, without unpacking it."""
+        _require(f"{name}.npy" in self.archive.namelist(), f"it has no {name}")
         member = self.archive.getinfo(f"{name}.npy")
         with self.archive.open(member) as file:
             np.lib.format.read_magic(file)
@@ -183,7 +193,7 @@ class _Arrays(dict[str, NDArray]):
 
     def take_matrix(self, name: str, *shape: int) -> coo_array:
         """SciPy refuses an entry outside the shape."""
-        rows, columns, values = self.take(name, 3, None, least=0)
+        rows, columns, values = self.take(name, 3, None, minimum=0)
         _require(values.all(), f"{name} has an entry that is zero")
         return coo_array((values, (rows.astype(int), columns.astype(int))), shape)
 
@@ -196,14 +206,13 @@ def _restore(header: Header, arrays: _Arrays) -> Model:
     for entries in header.parts:
         for entry in entries:
             number = len(shares) + 1
-            shares.append(
-                arrays.take(f"shares_{number}", entry.codes and len(entry.codes), least=0)
-            )
+            n_codes = None if entry.codes is None else len(entry.codes)
+            shares.append(arrays.take(f"shares_{number}", n_codes, minimum=0))
             factors.append(arrays.take_matrix(f"factor_{number}", len(shares[-1]), rank).tocsc())
         parts.append(tuple(map(_read_mode, entries, shares[-len(entries) :])))
     sums = np.concatenate([factor.sum(axis=0) for factor in factors])
     _require(np.allclose(sums[sums > 0], 1), "a factor's columns do not sum to one")
-    _require(rank or header.passes, "it has no phenotypes")
+    _require(rank > 0 or header.passes is not None, "it has no phenotypes")
     is_whole = len(header.count_columns) == len(header.counts_rows) == len(parts)
     _require(is_whole and max(header.counting.crossed, default=0) < len(parts), "it lacks a part")
     vocabulary = Vocabulary(
@@ -215,10 +224,10 @@ def _restore(header: Header, arrays: _Arrays) -> Model:
         vocabulary,
         header.counting,
         factors,
-        arrays.take("weights", n_parts, rank, least=0),
+        arrays.take("weights", n_parts, rank, minimum=0),
         shares,
         header.phenotype_names,
-        arrays.take("prevalence", rank, least=0, gaps=True),
+        arrays.take("prevalence", rank, minimum=0, allow_nan=True),
         np.zeros(rank, bool),
         header.projection_prior,
         _restore_head(header, arrays, vocabulary),
@@ -238,7 +247,7 @@ def _restore(header: Header, arrays: _Arrays) -> Model:
 def _restore_head(header: Header, arrays: _Arrays, vocabulary: Vocabulary) -> Head:
     for task in header.outcomes:
         _require(task.mode < len(vocabulary.modes), "an outcome has no mode")
-        _require(LOSSES[task.loss].has_times == bool(task.baseline), "an outcome has no hazard")
+        _require(LOSSES[task.loss].has_times == bool(task.baseline), "an outcome's hazard is amiss")
         if task.baseline:
             steps = np.diff([task.baseline.times, task.baseline.hazards])
             _require((steps >= 0).all(), "a baseline hazard falls")
@@ -256,8 +265,8 @@ def _restore_head(header: Header, arrays: _Arrays, vocabulary: Vocabulary) -> He
         arrays.take("coef", n_outputs, n_columns),
         arrays.take("intercept", n_outputs),
         arrays.take("effects", n_outputs, rank),
-        arrays.take("intervals", n_outputs, n_effects, 2, gaps=True),
-        arrays.take("member_levels", n_outputs, rank, least=0, gaps=True),
+        arrays.take("intervals", n_outputs, n_effects, 2, allow_nan=True),
+        arrays.take("member_levels", n_outputs, rank, minimum=0, allow_nan=True),
         arrays.take("volume_means", len(volume)),
         header.length_power,
         header.has_patient_weights,
@@ -269,8 +278,8 @@ def _restore_projection(
 ) -> SparseProjection | None:
     if passes is None:
         return None
-    priors = arrays.take("priors", None, least=1e-100)
-    lone_codes, counts_repeats = arrays.take("lone", 2, rank, least=NO_CODE)
+    priors = arrays.take("priors", None, minimum=1e-100)
+    lone_codes, counts_repeats = arrays.take("lone", 2, rank, minimum=NO_CODE)
     _require(len(priors) >= rank and (lone_codes < n_codes).all(), "its projection does not fit")
     lifts = arrays.take_matrix("lifts", n_codes, len(priors)).tocsr()
     return SparseProjection(

@@ -88,6 +88,7 @@ def _contributions(scoring: Scoring, k: int) -> csr_array:
 def _rank_terms(contributions: csr_array, top: int) -> list[list]:
     """Return the row, the column and the value of each row's largest positive terms, in order."""
     terms = contributions.maximum(0).tocoo()
+    terms.eliminate_zeros()
     order = np.lexsort((-terms.data, terms.row))
     order = order[np.arange(len(order)) - terms.row.searchsorted(terms.row) < top]
     return [array[order].tolist() for array in (terms.row, terms.col, terms.data)]

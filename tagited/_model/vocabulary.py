@@ -29,6 +29,8 @@ from .._tensor import Origin, Storage, code_axes, split_by_part
 from .._types import Integers, Mask
 from .layout import Layout
 
+PATIENT_MODE = 0  # the code modes follow, from 1
+
 
 class Value:
     """A frozen dataclass that is pickled without whatever it has cached."""
@@ -208,6 +210,11 @@ class Vocabulary(Value):
     @cached_property
     def code_modes(self) -> list[CodeMode]:
         return list(chain(*self.parts))
+
+    @property
+    def ignores_rare(self) -> bool:
+        """Whether the fit leaves out what could identify a patient. All modes agree on that."""
+        return self.code_modes[0].ignores_rare
 
     @property
     def modes(self) -> tuple[str, ...]:

@@ -20,7 +20,7 @@ from .sparse.assembly import assemble_sparse
 from .sparse.cooccurrence import Cooccurrence, count_cooccurrence
 from .sparse.definitions import Defined, impose_definitions
 from .sparse.discovery import find_cards
-from .sparse.risks import estimate_risks
+from .sparse.risks import estimate_code_effects
 from .sparse.selection import select_phenotypes
 from .sparse.training import Training, read_training
 
@@ -35,7 +35,7 @@ def fit_model(
     if empty := [mode.name for mode in vocabulary.code_modes if not mode.size]:
         raise ValueError(f"X has no events to fit in {empty[0]!r}, which has no codes.")
     supervision = Supervision.learn(records, vocabulary, requests)
-    needs_whole = supervision.code_tasks or (settings.has_start and not settings.is_sparse)
+    needs_whole = supervision.code_tasks or (settings.skips_search and not settings.is_sparse)
     blocks = records if needs_whole else in_blocks(records, settings)
     if settings.is_sparse:
         training = read_training(blocks, vocabulary, supervision, settings)
@@ -49,13 +49,13 @@ def fit_sparse(training: Training, cooccurrence: Cooccurrence, settings: Setting
     """The default: cards of codes that meet, and lone codes for the risk that those miss."""
     refit = partial(fit_sparse, training, cooccurrence)
     log = Log(settings)
-    risks = estimate_risks(training, settings.guidance)
-    cards = find_cards(training, cooccurrence, risks, settings, log)
+    code_effects = estimate_code_effects(training, settings.guidance)
+    cards = find_cards(training, cooccurrence, code_effects, settings, log)
     defined = Defined.of(training, settings)
     if settings.definitions:
         training, cards = impose_definitions(defined, cards, training, settings, log)
-    selection = select_phenotypes(training, cards, defined, risks, settings)
-    record = log.record(training.n_patients, risks.guidance)
+    selection = select_phenotypes(training, cards, defined, code_effects, settings)
+    record = log.record(training.n_patients, code_effects.guidance)
     model, loadings = assemble_sparse(training, selection, defined, settings, record)
     return Fit(model, loadings, lambda settings: refit(settings).model)
 

@@ -191,10 +191,15 @@ def _add_scores(steps: Steps, model: Model, source: Source) -> None:
     features = [f"LN(1 + {size})" for size in sizes]
     features.append(f"{SCANTINESS} / (1 + {sizes[0]})")
     features += [f"SQRT(1 + {size})" for size in sizes[1:]]
+    # SQLite would read 69,000 as 69. The factor `readable` makes such a patient's score NULL.
+    checks = ["1 = 1"]
     for n, covariate in enumerate(head.covariates):
         features += _encode(covariate, f"covariate_{n}")
+        if covariate.categories is None:
+            text = f"LOWER(COALESCE(covariate_{n}, ''))"
+            checks.append(f"(TRIM({text}, '0123456789.+-e') = '' OR {text} IN ('true', 'false'))")
     scale = f"POWER(1 + {' + '.join(sizes[1:])}, {-head.length_power})"
-    scores = []
+    scores = [f"CASE WHEN {' AND '.join(checks)} THEN 1 END AS readable"]
     for k in outputs:
         terms = map("{!r} * ({})".format, head.coef[k, model.rank :].tolist(), features)
         total = _add_up([literal(head.intercept[k]), f"{scale} * COALESCE(effect_{k}, 0)", *terms])
@@ -221,10 +226,13 @@ def _encode(covariate: Covariate, text: str) -> list[str]:
         features = []
         for category in spell_truths(covariate.categories):
             spellings = [category, *(word for word in TRUTHS if TRUTHS[word] == category)]
-            spellings += [f"{category}.0"] * category.isdecimal()
+            if category.isdecimal():
+                spellings.append(f"{category}.0")
             options = ", ".join(f"UPPER({literal(spelling)})" for spelling in spellings)
             features.append(f"CASE WHEN UPPER({text}) IN ({options}) THEN 1 ELSE 0 END")
-    return features + [f"CASE WHEN {text} IS NULL THEN 1 ELSE 0 END"] * covariate.flags_missing
+    if covariate.flags_missing:
+        features.append(f"CASE WHEN {text} IS NULL THEN 1 ELSE 0 END")
+    return features
 
 
 def _list_predictions(head: Head) -> dict[str, str]:
@@ -249,7 +257,7 @@ def _list_predictions(head: Head) -> dict[str, str]:
         columns["score" if len(head.outputs) == 1 else f"score: {output.name}"] = value
         if task.is_logged:
             columns[f"typical({task.name})"] = f"GREATEST({growths[k]} - 1, 0)"
-    return columns
+    return {name: f"readable * ({value})" for name, value in columns.items()}
 
 
 def _add_up(terms: list[str]) -> str:

@@ -20,6 +20,7 @@ from .._tables import (
 )
 from .text import Steps, double, identifier, literal, literals, table_name
 
+BLANKS = " \t\r\n\N{NO-BREAK SPACE}"
 ICD_9_CAUSES = [f"E{number:03}" for number in (*range(31), *range(800, 1000))]
 
 
@@ -38,7 +39,7 @@ class Source:
 
     def text(self, column: str, empty: Iterable[str]) -> str:
         """Return a column's trimmed text, or NULL if that stands for an empty cell."""
-        text = f"TRIM(CAST({identifier(column)} AS TEXT))"
+        text = f"TRIM(CAST({identifier(column)} AS TEXT), {literal(BLANKS)})"
         return (
             f"CASE WHEN {text} NOT IN {literals(sorted({*empty, *self.missing}))} THEN {text} END"
         )
@@ -103,6 +104,8 @@ def _add_numbers(steps: Steps, model: Model, mode: CodeMode, distinct: str) -> s
     """Add (raw, number): each spelling in the table, rolled up and looked up."""
     position = model.vocabulary.code_modes.index(mode)
     name = f"mode_{position}"
+    numbered = enumerate(texts(mode.labels), model.vocabulary.starts[position])
+    known = {code: number for number, code in compress(numbered, model.usable[position])}
     system = mode.system
     code = _standardise("raw", system) if system else "raw"
     codes = steps.add(f"{name}_codes", f"SELECT raw, {code} AS code FROM ({distinct}) AS spellings")
@@ -110,15 +113,15 @@ def _add_numbers(steps: Steps, model: Model, mode: CodeMode, distinct: str) -> s
         if isinstance(rule, int):
             select = f"SELECT raw, {_cut(rule, system, mode)} AS code FROM {codes}"
         else:
-            groups = ((code, group or "") for code, group in rule.items())
-            lookup = _add_lookup(steps, f"{name}_map_{step}", dict(groups), "", system)
+            # A code that the map lacks stays as the model spells it, with its point.
+            groups = {code: code for code in known if system and split_code(code, system)}
+            groups |= {code: group or "" for code, group in rule.items()}
+            lookup = _add_lookup(steps, f"{name}_map_{step}", groups, "", system)
             select = (
                 f"SELECT raw, NULLIF(COALESCE(meaning, code), '') AS code FROM {codes} {lookup}"
             )
             system = None
         codes = steps.add(f"{name}_groups_{step}", select)
-    numbered = enumerate(texts(mode.labels), model.vocabulary.starts[position])
-    known = {code: number for number, code in compress(numbered, model.usable[position])}
     lookup = _add_lookup(steps, f"{name}_known", known, -1, system)
     return steps.add(
         name,

@@ -44,14 +44,12 @@ class Steps(list[str]):
     def add_values(self, name: str, rows: Iterable[Iterable[Any]], **blank: Any) -> str:
         """Add a table of constants. `blank` names the columns, and gives a row that joins none."""
         values = ", ".join(map(literals, [blank.values(), *rows]))
+        table = f"(VALUES {values})"
+        names = [f"column{n + 1}" for n in range(len(blank))]  # as SQLite calls them
+        if self.dialect != "sqlite":
+            table += f" AS tagited_{name}_values({', '.join(names)})"
         columns = (
-            f"{double(column)} AS {column}" if isinstance(value, float) else column
-            for column, value in blank.items()
+            f"{double(given) if isinstance(blank[column], float) else given} AS {column}"
+            for given, column in zip(names, blank, strict=True)
         )
-        table = f"tagited_{name}_values"
-        heading = f"{table}({', '.join(blank)})"
-        if self.dialect == "sqlite":  # It can name the columns of VALUES only in this way.
-            self.append(f"{heading} AS (VALUES {values})")
-        else:
-            table = f"(VALUES {values}) AS {heading}"
         return self.add(name, f"SELECT {', '.join(columns)} FROM {table}")

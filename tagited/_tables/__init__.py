@@ -18,7 +18,7 @@ from .frames import (
     find_columns,
     is_categorical,
     named_columns,
-    read_entries,
+    read_coordinates,
     split_columns,
 )
 from .icd import (

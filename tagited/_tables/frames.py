@@ -78,11 +78,11 @@ def is_categorical(values: Any) -> bool:
 
 
 def encode(values: Any) -> tuple[NDArray, NDArray]:
-    """Return a column's distinct cells, and each row's position among them."""
+    """Factorise a column: return its distinct cells, and each row's position among them."""
     series = _as_series(values)
     if series is None:
         array = _as_vector(values)
-        if array.dtype.kind in "biufM" and not np.ma.is_masked(array):
+        if array.dtype.kind in "biufmM" and not np.ma.is_masked(array):
             return np.unique(np.asarray(array), return_inverse=True)
         return encode_objects(array.tolist())
     dtype = series.dtype
@@ -101,7 +101,7 @@ def encode(values: Any) -> tuple[NDArray, NDArray]:
 
 
 def encode_objects(cells: Iterable[Any]) -> tuple[NDArray, NDArray]:
-    """Do `encode` for Python objects, which keep the order of their first appearance."""
+    """Factorise Python objects, which keep the order of their first appearance."""
     positions: dict[Any, int] = {}
     try:
         indices = [positions.setdefault(cell, len(positions)) for cell in cells]
@@ -110,7 +110,7 @@ def encode_objects(cells: Iterable[Any]) -> tuple[NDArray, NDArray]:
     return _as_objects(positions), np.array(indices, np.int32)
 
 
-def read_entries(
+def read_coordinates(
     frame: Any, modes: Sequence[str], count: str | None
 ) -> tuple[Integers, NDArray, list[NDArray]]:
     """Return coordinates (entries, modes), counts (entries,) and each mode's sorted labels."""
@@ -132,7 +132,7 @@ def read_entries(
     if not kept.all():
         coords = coords[kept]
         counts = counts[kept]
-        for mode in range(1, len(modes)):  # drop the codes that no entry has now, but no patient
+        for mode in range(1, len(modes)):  # Drop the unused codes, and keep every patient.
             used, coords[:, mode] = np.unique(coords[:, mode], return_inverse=True)
             labels[mode] = labels[mode][used]
     return coords, counts, labels
@@ -169,6 +169,8 @@ def column_values(column: Any) -> NDArray:
     array = _as_vector(column) if series is None else _as_objects(series.to_list())
     if array.dtype.kind in "biufc" and not np.ma.is_masked(array):
         return np.asarray(array)
+    if array.dtype.kind in "mM":
+        array = _as_objects(texts(array))
     values = [np.nan if is_null(value) else value for value in array.tolist()]
     if all(isinstance(value, Number | np.bool) for value in values):
         numbers = np.array(values)

@@ -22,6 +22,8 @@ MANY_PATIENTS = 20
 
 _WHOLE_NUMBER = re.compile(r"\+?0*([0-9]+|[0-9]{1,3}(,[0-9]{3})+)(\.0+)?")
 # As in Read's codes, of which XaAbc and XaABc, or 44q3. and 44Q3., are different ones.
+# As in ICD, and unlike in Read, whose codes have five characters and points only at the end.
+_DIAGNOSIS = re.compile(r"[A-Za-z]\d\d(\d|\.\d+)?")
 _COMPACT_CODE = re.compile(r"[A-Za-z0-9.*]{1,7}")
 
 
@@ -127,6 +129,8 @@ def match_codes(wanted: Any, known: Any, system: str | None = None) -> Integers:
 def may_differ_by_case(first: str, second: str) -> bool:
     """Whether two spellings differ only in letter case, and could be two codes. Words cannot."""
     if first == second or first.lower() != second.lower() or not _COMPACT_CODE.fullmatch(first):
+        return False
+    if _DIAGNOSIS.fullmatch(first):
         return False
     return _is_mixed_case(first) or _is_mixed_case(second) or not first.replace("*", "").isalpha()
 

@@ -101,8 +101,8 @@ def texts(cells: Any) -> list[str]:
     if isinstance(cells, np.ndarray):
         if cells.dtype.kind in "iu":
             return list(map(str, cells.tolist()))
-        if cells.dtype.kind == "M":
-            cells = cells.astype("datetime64[us]")  # nanoseconds would be listed as integers
+        if cells.dtype.kind in "mM":  # nanoseconds would be listed as integers
+            cells = cells.astype(f"{cells.dtype.kind}8[us]")
         if cells.dtype not in (np.float16, np.float32):  # as doubles, they would gain digits
             cells = cells.tolist()
     return [cell if type(cell) is str else text_of(cell) for cell in cells]

@@ -25,8 +25,8 @@ from .._tables import (
     listed,
     match_ids,
     plan_groupings,
+    read_coordinates,
     read_covariate,
-    read_entries,
     split_columns,
     take_or_missing,
 )
@@ -110,7 +110,7 @@ class CountTensor(Storage):
         `modes` names the patient's column, then the codes'. Each mode's labels come out sorted,
         with numbers in the order of their values.
         """
-        coords, counts, labels = read_entries(frame, modes, count)
+        coords, counts, labels = read_coordinates(frame, modes, count)
         origin = Origin(count=count, counts_rows=not count)
         return cls(coords, counts, labels=labels, modes=modes)._with(_origin=origin)
 

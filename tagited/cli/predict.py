@@ -57,7 +57,8 @@ def run(args: Namespace) -> None:
             )
     rows = np.arange(X.shape[mode])
     if args.members:
-        name = f"phenotype {args.members}" if args.members.isdecimal() else args.members
+        is_number = args.members.isdecimal() and args.members not in model.names
+        name = f"phenotype {args.members}" if is_number else args.members
         check_choice("--members", name, model.names)
         rows = find_members(scoring.loadings)[:, [model.names.index(name)]].nonzero()[0]
     if is_ranked := args.ranked or args.top:

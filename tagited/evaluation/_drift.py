@@ -41,6 +41,8 @@ def measure_phenotype_drift(scoring: Scoring) -> list[Drift]:
 
 def measure_code_drift(scoring: Scoring) -> list[Drift]:
     """Return the known codes of each mode whose shares moved most, on a square-root scale."""
+    if len(scoring.X) < SMALLEST_GROUP:  # the codes left out would be those that they have
+        return []
     model = scoring.model
     totals = scoring.code_totals
     n_patients = (sum_by_person(scoring.X._persons, totals) > 0).sum(axis=0)

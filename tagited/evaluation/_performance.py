@@ -207,6 +207,10 @@ def _compare(
     labels = labels[is_known]
     if labels.shortfall:
         return []
+    # The AUC of a flag that few patients have would give their outcomes away.
+    counts = np.unique(other_scores[is_known], return_counts=True)[1]
+    if is_small(counts.sum() - counts.max()):
+        return []
 
     def estimate(scores: NDArray) -> dict[str, Estimate]:
         estimates = _estimate_discrimination(labels, scores)

@@ -1,6 +1,6 @@
 """Validating a fitted model on new patients. Nothing is refitted."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -196,6 +196,7 @@ def validate(
             if is_of_patients:
                 for subgroups in partitions:
                     by_group |= _measure_subgroups(subgroups, labels, measure)
+                    remarks += _name_left_out(subgroups, by_group, output)
         name = output.name
         if output.task.horizon != model.model_.head.outputs[k].task.horizon:
             name += f" by {output.task.horizon:g}"
@@ -256,10 +257,26 @@ def _measure_subgroups(
     if len(rest.rows):
         parts.append(measure(rest))
     shared = [name for name in parts[0].metrics if all(name in part.metrics for part in parts)]
+    compared = set.intersection(*({row[:2] for row in part.comparisons} for part in parts))
     return {
-        group: replace(performance, metrics={name: performance.metrics[name] for name in shared})
+        group: replace(
+            performance,
+            metrics={name: performance.metrics[name] for name in shared},
+            comparisons=[row for row in performance.comparisons if row[:2] in compared],
+        )
         for group, performance in by_group.items()
     }
+
+
+def _name_left_out(subgroups: dict[str, Mask], shown: Collection[str], output: Output) -> list[str]:
+    """Return a remark on the subgroups without figures, but for those too small even to name."""
+    names = [
+        name
+        for name, mask in subgroups.items()
+        if name not in shown and mask.sum() >= SMALLEST_GROUP
+    ]
+    remark = f"For {output.title}, left out to protect a small group: {', '.join(names)}."
+    return [remark] if names else []
 
 
 def _read_columns(X: CountTensor, table: Any, kind: str) -> dict[str, NDArray]:

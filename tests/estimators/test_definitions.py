@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+import warnings
 from functools import cache
 
 import numpy as np
@@ -13,6 +14,7 @@ from sklearn.base import clone
 from sklearn.metrics import roc_auc_score
 
 from tagited import CountTensor, DefinitionsWarning, TaGiTeDClassifier, TaGiTeDRegressor, load
+from tagited.io import read_events
 from tagited.report import build_report
 
 
@@ -184,3 +186,37 @@ def test_a_list_of_diagnoses_alone_works_on_linked_counts():
 def test_bad_definitions_are_named(table, message):
     with pytest.raises(ValueError, match=message):
         TaGiTeDClassifier(definitions=table).fit(*icd_patients())
+
+
+@pytest.mark.parametrize(
+    ("rule", "pattern", "expected", "is_widened"),
+    [
+        ("CCSR", "I*", {"CIR007", "CIR019"}, True),
+        ("CCSR", "INJ*", {"INJ006"}, False),
+        (3, "I50.2*", {"I50"}, True),
+        (3, "I*", {"I10", "I50"}, False),
+    ],
+)
+def test_a_pattern_finds_the_groups_of_its_codes(rule, pattern, expected, is_widened):
+    rng = np.random.default_rng(0)
+    events = {"id": np.arange(600) // 2, "dx": rng.choice(["I10", "I50.22", "S72.001A"], 600)}
+    X = read_events(events, ["id", "dx"], systems={"dx": "ICD-10-CM"}, rollup={"dx": rule}).X
+    model = TaGiTeDClassifier(definitions={"phenotype": ["mine"], "code": [pattern]})
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        [card] = model.fit(X, np.arange(300) % 2).phenotypes()
+    assert any("whole group" in str(each.message) for each in caught) == is_widened
+    assert {code.code for code in card.codes["dx"]} == expected
+
+
+def test_an_edit_leaves_the_weights_of_other_cards_alone():
+    cohort = demo(2000)
+    model = TaGiTeDClassifier().fit(cohort.X, cohort.y_binary)
+    rows = [
+        (card.name, mode, code.code)
+        for card in model.phenotypes(top=100)
+        for mode, codes in card.codes.items()
+        for code in codes
+    ]
+    table = pd.DataFrame(rows[1:], columns=["phenotype", "mode", "code"])
+    edited = TaGiTeDClassifier(definitions=table).fit(cohort.X, cohort.y_binary)
+    assert_allclose(edited.factors_[1][:, 1:], model.factors_[1][:, 1:])

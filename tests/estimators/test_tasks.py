@@ -1,5 +1,7 @@
 """Labels of every kind, covariates and side matrices."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -10,6 +12,7 @@ from sklearn.metrics import r2_score, roc_auc_score
 from sklearn.model_selection import cross_val_score
 
 from tagited import CountTensor, PoissonCP, TaGiTeD, TaGiTeDClassifier, TaGiTeDRegressor, Task, load
+from tagited._estimators.choices import Preferences
 
 QUICK = {"n_components": 3, "max_iter": 4, "random_state": 0}
 METHODS = pytest.mark.parametrize("method", ["projected", "joint"])
@@ -219,3 +222,11 @@ def test_any_number_of_parts_share_the_patients(tmp_path):
     sparse = TaGiTeDRegressor().fit(X, np.log1p(factors[0][:, 0]))
     assert sparse.score(X, np.log1p(factors[0][:, 0])) > 0.75
     assert all(factor.any() for factor in sparse.code_factors_.values())
+
+
+def test_one_outcomes_class_weights_leave_anothers_loss_alone():
+    plain = SimpleNamespace(kind="binary", is_censored=False)
+    censored = SimpleNamespace(kind="binary", is_censored=True)
+    preferences = Preferences(class_weights={"stay": "balanced"})
+    tasks = preferences.choose_tasks({"stay": plain, "death": censored}, {})
+    assert [task.loss for task in tasks.values()] == ["log", "survival"]

@@ -53,3 +53,23 @@ def test_the_characteristics_give_no_small_count(model):
     cells = [cell for row in table if "ward" in row[0] for cell in row]
     assert any("1,500" in cell for cell in cells)
     assert not any(cell.startswith(("4 ", "1,496")) or "rare" in cell for cell in cells)
+
+
+def test_another_score_gives_no_small_group_away(model):
+    is_man = X.covariates["sex"] == X.covariates["sex"][0]
+    is_known = is_man | (np.arange(len(X)) < 6)
+    others = {"flag": np.arange(len(X)) < 2, "age": np.where(is_known, X.covariates["age"], np.nan)}
+    metrics = validate(model, X, Y, groups=X.covariates["sex"], others=others).metrics
+    compared = {(row.group, row.metric) for row in metrics if " of " in row.metric}
+    assert compared == {("all", "AUC of age")}
+
+
+def test_the_drift_of_a_few_patients_names_no_code(model):
+    assert {row.kind for row in validate(model, X[:3]).drift} == {"phenotype"}
+
+
+def test_a_subgroup_that_is_left_out_is_named(model):
+    groups = np.array(["east"] * 2000 + ["west"] * 980 + ["north"] * 17 + ["tiny"] * 3)
+    remarks = " ".join(validate(model, X, Y, groups=groups).remarks)
+    assert "north" in remarks
+    assert "tiny" not in remarks

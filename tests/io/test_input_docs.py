@@ -249,7 +249,9 @@ def test_claims():
     deaths = [None, None, pd.Timestamp("2024-03-01"), *[None] * 9]
     members.assign(died=deaths).to_excel("members.xlsx", index=False)
     # Only SAS writes its own format, so its transport format stands in.
-    pyreadstat.write_xport(members.assign(filled=pd.Timestamp("2023-05-02"), drug="x"), "fills.xpt")
+    pyreadstat.write_xport(
+        members.assign(filled=pd.Timestamp("2023-05-02").as_unit("ns"), drug="x"), "fills.xpt"
+    )
     starts = ["2023-01-01"] * 10 + ["2023-01-02", "2023-01-01"]
     members.assign(**{"from": starts, "to": ""}).to_csv("enrolment.csv", index=False)
     recipe("Claims", "sas7bdat", "xpt")

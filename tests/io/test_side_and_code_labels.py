@@ -1,4 +1,3 @@
-import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
@@ -19,7 +18,7 @@ def test_a_side_matrix_joins_by_id_and_loses_no_patient():
 def test_code_labels_join_by_code():
     X = read_events(EVENTS, ["id", "dx"]).X
     table = {"dx": ["Z00", "I10", "E11"], "chronic": ["no", "no", "yes"]}
-    assert_array_equal(read_code_labels(table, X, "dx", "chronic").values, [1, 0, np.nan])
+    assert_array_equal(read_code_labels(table, X, "dx", "chronic").values, [1, 0, 0])
     partial = read_code_labels({"dx": ["E11"], "chronic": ["yes"]}, X, "dx", "chronic")
     assert partial.labeled.tolist() == [True, False, False]
     with pytest.raises(TableError, match="shares no dx"):

@@ -7,6 +7,7 @@ from cohorts import crossed_table
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tagited import TaGiTeDClassifier
+from tagited._tensor.count_tensor import CountTensor
 from tagited.io import Events, SameVisit, Table, TableError, build_cohort, read_events
 
 MODES = ["id", "dx", "rx"]
@@ -113,3 +114,10 @@ def test_whole_months_in_any_type(months):
         {"id": [1, 2], "dx": ["a", "b"], "day": months}, patient="id", date="day", codes="dx"
     )
     assert build_cohort(events, index_date="2020-12-31", observation_days=366).ids.tolist() == ["1"]
+
+
+@pytest.mark.parametrize("unit", ["M8[ns]", "m8[ns]", "M8[D]"])
+def test_numpys_dates_are_no_numbers(unit):
+    X = CountTensor([[0, 0], [1, 0]], [1, 1])
+    with pytest.raises(ValueError, match="dates or durations"):
+        X.with_covariates({"when": np.array([10**4, 2 * 10**4]).astype(unit)})

@@ -93,7 +93,7 @@ def find_seeds(
             raise ValueError(f"The seed {name!r} must be a list of codes, not {codes!r}.")
         numbers = list(map(vocabulary.find, codes))
         for code in compress(codes, ~is_usable[numbers]):
-            few = f", or fewer than {SMALLEST_GROUP} patients" * settings.fits_only_shareable
+            few = f", or fewer than {SMALLEST_GROUP} patients" if vocabulary.ignores_rare else ""
             raise ValueError(f"The code {code!r} of the seed {name!r} has no events{few}.")
         seeds.append(np.unique(numbers))
     return seeds

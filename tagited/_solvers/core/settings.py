@@ -84,7 +84,7 @@ class Settings:
         return bool(np.any(self.min_weight)) and not self.is_sparse
 
     @property
-    def has_start(self) -> bool:
+    def skips_search(self) -> bool:
         """Whether the fit begins from a matrix for every mode: the user's, or a random one."""
         return self.init is not None or self.solver == "mu"
 

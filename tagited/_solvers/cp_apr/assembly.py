@@ -9,6 +9,7 @@ from scipy.sparse import csc_array
 
 from ..._blocks import Local
 from ..._model import (
+    PATIENT_MODE,
     Features,
     Model,
     Trial,
@@ -33,7 +34,7 @@ from .shard import Shard
 def assemble(
     problem: Problem, state: State, strength: float = 0, trials: Sequence[Trial] = ()
 ) -> tuple[Model, Callable[[], Floats] | None]:
-    """Return the model and the loadings: the seeded first, the free by weight, the background."""
+    """Return the model, and a way to get its patients' loadings if they are in this process."""
     structure = problem.structure
     supervision = problem.supervision
     rank = state.rank
@@ -44,16 +45,19 @@ def assemble(
         state = problem.projection(state)
     summary = PhenotypeStats(*state.shards.sum(_summarise, rank, prior))
     # Emptying a phenotype that is one patient's may make another theirs, so it is repeated.
-    while problem.vocabulary.code_modes[0].ignores_rare and summary.dominated.any():
+    while problem.vocabulary.ignores_rare and summary.dominated.any():
         state = problem.projection(State(state.shards, state.stack * ~summary.dominated))
         summary = PhenotypeStats(*state.shards.sum(_summarise, rank, prior))
 
     n_seeds = len(structure.seeds)
     n_special = structure.n_special
     free = n_special + np.argsort(-summary.events[n_special:], kind="stable")
-    order = np.r_[:n_seeds, free, n_seeds:n_special].astype(np.intp)
+    # Seeded phenotypes come first, then the others by weight, and then any background.
+    order = np.concatenate([np.arange(n_seeds), free, np.arange(n_seeds, n_special)]).astype(
+        np.intp
+    )
     names = name_phenotypes(list(map(str, problem.settings.seeds or {})), n_seeds + len(free))
-    head = supervision.head(_heads(problem, state), order, summary.member_features)
+    head = supervision.build_head(_heads(problem, state), order, summary.member_features)
     if strength:  # the phenotypes have seen the labels
         head = replace(head, intervals=np.full_like(head.intervals, np.nan))
 
@@ -92,7 +96,7 @@ def patient_design(shard: Shard, rank: int, prior: float) -> Design:
 
 
 def patient_prior(problem: Problem, rank: int) -> Prior:
-    return Prior(np.append(np.zeros(rank, np.intp), 1 + problem.supervision.other_groups))
+    return Prior(np.append(np.zeros(rank, np.intp), 1 + problem.supervision.penalty_groups))
 
 
 def code_events(problem: Problem, state: State, task: CodeTask) -> Floats:
@@ -111,9 +115,9 @@ def _heads(problem: Problem, state: State) -> dict[int, list[OutputHead]]:
         task.mode: fit_code_heads(code_events(problem, state, task), task.targets, task.terms)
         for task in supervision.code_tasks
     }
-    if terms := supervision.terms(0):
+    if terms := supervision.terms(PATIENT_MODE):
         designs = state.shards.map(patient_design, state.rank, problem.projection_prior)
-        heads[0] = fit_heads(
+        heads[PATIENT_MODE] = fit_heads(
             designs, terms, patient_prior(problem, state.rank), supervision.contrasts
         )
     return heads

@@ -8,7 +8,15 @@ from numpy.typing import NDArray
 
 from ..._blocks import Blocks, Local
 from ..._kernels import thread_count
-from ..._model import Counting, Layout, Vocabulary, check_size, record_sizes, split_scale
+from ..._model import (
+    PATIENT_MODE,
+    Counting,
+    Layout,
+    Vocabulary,
+    check_size,
+    record_sizes,
+    split_scale,
+)
 from ..._small_groups import SMALLEST_GROUP
 from ..._tensor import narrow, restrict
 from ..._types import Mask
@@ -28,24 +36,27 @@ def set_up(
     records: Blocks[Records], vocabulary: Vocabulary, supervision: Supervision, settings: Settings
 ) -> tuple[Problem, State]:
     check_size(settings.rank or 1, n_codes=vocabulary.layout.n_codes)
-    if settings.has_start and len(vocabulary.parts) > 1:
+    if settings.skips_search and len(vocabulary.parts) > 1:
         raise ValueError('A side matrix needs solver="auto" and init=None.')
     counting = Counting()
-    if settings.method == "projected" and supervision.terms(0):
+    if settings.method == "projected" and supervision.terms(PATIENT_MODE):
         counting = Counting(volume=vocabulary.volume, has_roots=True)
     supervision = supervision.with_volume(counting, vocabulary)
 
     tensors = records.map(tensor_of)
-    patients = tensors.sum(count_patients)
-    vocabulary = mark_rare_codes(tensors, vocabulary, patients, settings.fits_only_shareable)
-    is_screened = vocabulary.code_modes[0].ignores_rare
-    usable = [counts >= (SMALLEST_GROUP if is_screened else 1) for counts in patients]
+    patients_per_code = tensors.sum(count_patients)
+    vocabulary = mark_rare_codes(
+        tensors, vocabulary, patients_per_code, settings.fits_only_shareable
+    )
+    usable = [
+        counts >= (SMALLEST_GROUP if vocabulary.ignores_rare else 1) for counts in patients_per_code
+    ]
     # A start, and labels on codes, have a row for every declared code.
-    keeps_all = settings.has_start or supervision.code_tasks or not all(map(np.any, usable))
+    keeps_all = settings.skips_search or supervision.code_tasks or not all(map(np.any, usable))
     fitted = [np.ones_like(mask) for mask in usable] if keeps_all else usable
     sizes = iter(int(mask.sum()) for mask in fitted)
     layout = Layout(tuple(tuple(next(sizes) for _ in shape) for shape in vocabulary.layout.shapes))
-    ceiling = event_ceiling(tensors, settings.rank) if is_screened else np.inf
+    ceiling = event_ceiling(tensors, settings.rank) if vocabulary.ignores_rare else np.inf
     shards = records.map(
         _make_shard,
         usable,
@@ -58,14 +69,14 @@ def set_up(
     )
 
     n_patients, n_nonzeros, events = shards.sum(_count_shard)
+    # Each declared code's row in the stack, or -1, which is where the seeds are looked up.
     rows = np.full(sum(map(len, fitted)), -1)
     rows[np.concatenate(fitted)] = np.concatenate([np.r_[span] for span in layout.spans])
     has_events = np.split((rows >= 0) & (events[rows] > 0), np.cumsum(list(map(len, fitted)))[:-1])
     seeds = tuple(rows[codes] for codes in find_seeds(vocabulary, settings, has_events))
     rank = settings.rank or _supported_rank(shards, layout, settings, n_nonzeros, len(seeds))
-    check_size(
-        rank, n_codes=vocabulary.layout.n_codes, n_patients=n_patients * isinstance(shards, Local)
-    )
+    n_here = n_patients if isinstance(shards, Local) else 0  # a cluster spreads the loadings
+    check_size(rank, n_codes=vocabulary.layout.n_codes, n_patients=n_here)
     structure = _make_structure(layout, events, seeds, rank, n_nonzeros, settings)
     problem = Problem(
         settings,
@@ -101,7 +112,7 @@ def _make_shard(
     if counting.volume != "none":
         sizes = record_sizes(given if counting.volume == "all" else X)
         volume = counting.volume_terms(sizes)
-    covariates = supervision.other_features(X, volume)
+    covariates = supervision.dense_features(X, volume)
     return replace(shard, covariates=covariates, targets=supervision.patient_targets(records))
 
 
@@ -150,7 +161,7 @@ def _make_start(problem: Problem, shards: Blocks[Shard], rank: int) -> State:
     layout = problem.structure.layout
     if not problem.n_nonzeros:  # every code is rare, so every phenotype is empty
         return State(shards.map(start_loadings, rank, np.float64), np.zeros((layout.n_codes, rank)))
-    if not settings.has_start:
+    if not settings.skips_search:
         return search(problem, shards, rank)
     sizes = [problem.n_patients, *(size for shape in layout.shapes for size in shape)]
     if settings.init is None:

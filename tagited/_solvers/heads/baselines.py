@@ -10,6 +10,7 @@ from ..._blocks import Local
 from ..._kernels import Rows, one_blas_thread, thread_count
 from ..._model import (
     LENGTH_POWER,
+    PATIENT_MODE,
     Counting,
     Expectations,
     Features,
@@ -63,9 +64,9 @@ class CodeBaseline:
         bare = Local(Design.of_dense(features.dense, response, n_threads))
         losses = []
         coefs = []
-        for k, term in enumerate(supervision.terms(0)):
+        for k, term in enumerate(supervision.terms(PATIENT_MODE)):
             base = fit_ridge(
-                bare, k, term.loss.probabilistic, Prior(model.supervision.other_groups)
+                bare, k, term.loss.probabilistic, Prior(model.supervision.penalty_groups)
             )
             coefs.append(_add_codes(design, k, base) if len(codes) else base.coef)
             loss = base.loss
@@ -80,7 +81,7 @@ class CodeBaseline:
         sizes = record_sizes(X, matrices)
         totals = stack_margins(matrices, X)
         presence = Rows.of_sparse(totals[:, self.codes].sign())
-        others = self.supervision.other_features(X, COUNTING.volume_terms(sizes))
+        others = self.supervision.dense_features(X, COUNTING.volume_terms(sizes))
         return Features(presence.scaled(length_scales(sizes, LENGTH_POWER)), others)
 
     def predict(self, X: CountTensor) -> Expectations:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ..._blocks import Blocks, Local
 from ..._kernels import Rows, one_blas_thread, thread_count
-from ..._model import Features, Model, read_patients
+from ..._model import PATIENT_MODE, Features, Model, read_patients
 from ..core.assembly import PhenotypeStats, summarise
 from ..core.records import Records
 from .design import Design, LossTerm, Response
@@ -55,10 +55,10 @@ def refit_head(model: Model, records: Records, requests: Mapping[str, Task]) -> 
     n_threads = thread_count(model.n_threads, X.nnz)
     designs = Local(Design.of(features, supervision.patient_targets(records), n_threads))
     rank = len(model.names)
-    prior = Prior(np.append(np.zeros(rank, np.intp), 1 + supervision.other_groups))
+    prior = Prior(np.append(np.zeros(rank, np.intp), 1 + supervision.penalty_groups))
     if isinstance(loadings, Rows) and rank:
-        prior = replace(prior, structure=kinship_precision(Local(loadings)))
-    heads = fit_heads(designs, supervision.terms(0), prior, supervision.contrasts)
+        prior = replace(prior, kinship=kinship_precision(Local(loadings)))
+    heads = fit_heads(designs, supervision.terms(PATIENT_MODE), prior, supervision.contrasts)
     levels = PhenotypeStats(*summarise(loadings, features, X._persons)).member_features
-    head = supervision.head({0: heads}, np.arange(rank), levels)
+    head = supervision.build_head({PATIENT_MODE: heads}, np.arange(rank), levels)
     return replace(model, head=replace(head, length_power=model.head.length_power))

@@ -34,7 +34,7 @@ class Prior:
     groups: Integers  # for each feature but the constant: its group's number, or FIXED
     variances: Floats | None = None  # of the FIXED features, in order
     # The first features' precision matrix, up to their group's factor, if they are correlated
-    structure: Floats | None = None
+    kinship: Floats | None = None
 
     def penalty(self, ridges: NDArray, dispersion: float) -> Floats:
         """Return Λ, from each group's ridge."""
@@ -42,9 +42,9 @@ class Prior:
         if self.variances is not None:
             diagonal[np.flatnonzero(self.groups == FIXED)] = dispersion / self.variances
         penalty = np.diag(diagonal)
-        if self.structure is not None:
-            size = len(self.structure)
-            penalty[:size, :size] = diagonal[0] * self.structure
+        if self.kinship is not None:
+            size = len(self.kinship)
+            penalty[:size, :size] = diagonal[0] * self.kinship
         return penalty
 
     def sum_by_group(self, values: NDArray) -> NDArray:
@@ -138,7 +138,7 @@ def _mackay_update(
     # The trace of (H + Λ)⁻¹ Λ, from one triangle. Λ links only the features of one group.
     traces = 2 * np.einsum("ij,ij->i", inverse, penalty) - inverse.diagonal() * penalty.diagonal()
     freedom = prior.sum_by_group(1 - traces)
-    freedom[0] += PRIOR_FREEDOM * (prior.structure is not None)
+    freedom[0] += PRIOR_FREEDOM * (prior.kinship is not None)
     squares = prior.sum_by_group(coef * (penalty @ coef))
     return freedom / np.maximum(squares, 1e-100), (1 - traces).sum()
 

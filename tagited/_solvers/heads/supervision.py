@@ -11,6 +11,7 @@ from ..._blocks import Blocks
 from ..._checks import check_choice
 from ..._model import (
     LOSSES,
+    PATIENT_MODE,
     ColumnStats,
     Counting,
     Covariate,
@@ -65,10 +66,10 @@ class Supervision:
             TaskEncoder.learn(name, task, modes[name], *labels[name])
             for name, task in requests.items()
         ]
-        covariates = learn_covariates(columns) if 0 in modes.values() else []
+        covariates = learn_covariates(columns) if PATIENT_MODE in modes.values() else []
         supervision = cls(encoders, covariates, total_weight / n_weighted if n_weighted else None)
         code_tasks = []
-        for mode in sorted(set(modes.values()) - {0}):
+        for mode in sorted(set(modes.values()) - {PATIENT_MODE}):
             X, outcomes, _ = records.only("A task on a code mode")
             targets = supervision._targets(mode, outcomes, np.arange(X.shape[mode]))
             code_tasks.append(CodeTask(mode, supervision.terms(mode), targets, X))
@@ -78,7 +79,7 @@ class Supervision:
         return replace(self, volume_steps=counting.volume_steps(vocabulary))
 
     @property
-    def other_groups(self) -> Integers:
+    def penalty_groups(self) -> Integers:
         """A number for each column after the phenotypes. Those with the same one share a ridge."""
         sizes = [len(self.volume_steps), *(len(each.columns) for each in self.covariates)]
         return np.repeat(np.arange(len(sizes)), sizes)
@@ -91,19 +92,19 @@ class Supervision:
     def terms(self, mode: int) -> list[LossTerm]:
         return [term for each in self._of_mode(mode) for term in each.terms(len(self.encoders))]
 
-    def other_features(self, X: CountTensor, volume: NDArray) -> Floats:
+    def dense_features(self, X: CountTensor, volume: NDArray) -> Floats:
         return np.hstack(
             [volume[:, : len(self.volume_steps)], encode_covariates(self.covariates, X)]
         )
 
     def patient_targets(self, records: Records) -> Response:
-        targets = self._targets(0, records.outcomes, records.tensor._persons)
+        targets = self._targets(PATIENT_MODE, records.outcomes, records.tensor._persons)
         if records.weights is None or self.mean_weight is None:
             return targets
         scales = records.weights[:, None] / self.mean_weight
         return replace(targets, weights=targets.weights * scales)
 
-    def head(
+    def build_head(
         self,
         heads: Mapping[int, Sequence[OutputHead]],
         order: NDArray,
@@ -136,7 +137,7 @@ class Supervision:
             intercept[k] = shift + factor * head.coef[-1]
             deviations = np.sqrt(head.moments.variances[order])
             effects[k] = coef[k, :rank] * deviations
-            if encoder.task.mode:  # codes have no volume, members or intervals
+            if encoder.task.mode != PATIENT_MODE:  # codes have no volume, members or intervals
                 continue
             volume_means = head.moments.means[rank:][: len(volume_means)]
             member_levels[k] = member_features[order] / np.where(deviations, deviations, np.nan)
@@ -165,12 +166,10 @@ class Supervision:
     def _targets(self, mode: int, outcomes: Mapping[str, NDArray], persons: NDArray) -> Response:
         columns = [each.encode(outcomes[each.task.name]) for each in self._of_mode(mode)]
         nothing = np.empty((len(persons), 0))
+        values = np.hstack([nothing, *(values for values, _ in columns)])
+        weights = np.hstack([nothing, *(weights for _, weights in columns)])
         # An output's column is read at a time.
-        values, weights = (
-            np.asfortranarray(np.hstack(arrays))
-            for arrays in zip((nothing, nothing), *columns, strict=True)
-        )
-        return Response(values, weights, persons)
+        return Response(np.asfortranarray(values), np.asfortranarray(weights), persons)
 
 
 def _summaries(
@@ -189,12 +188,16 @@ def _summaries(
             )
         check_choice("loss", task.loss, LOSSES)
         loss = LOSSES[task.loss]
+        is_of_patients = modes[name] == PATIENT_MODE
         times = np.empty(0)
-        if loss.has_times and not modes[name]:
+        if loss.has_times and is_of_patients:
             times = np.ma.getdata(column)[~is_missing(column) & (weights > 0)]
+            # The time of a competing event is imaginary: see `_survival.py`.
             column = np.where(is_missing(column), np.nan, np.real(column) + np.imag(column))
         _check_labels(name, column, loss.has_classes)
-        summary = ColumnStats.of(column, loss.has_classes, None if modes[name] else records.weights)
+        summary = ColumnStats.of(
+            column, loss.has_classes, records.weights if is_of_patients else None
+        )
         labels[name] = summary, FollowUp.of(times)
     columns = summarise_covariates(X)
     n_weighted = 0 if records.weights is None else int(np.count_nonzero(weights))

@@ -1,7 +1,7 @@
 """The baseline hazard of a time to event: constant on pieces, so that blocks can add up its sums.
 
-A label is a signed time, as in the metrics. No edge of a piece, and no horizon, is one patient's
-own time: it has two digits, or many patients share it.
+A label is a signed time, as `_survival.py` defines it. No edge of a piece, and no horizon, is one
+patient's time: it is rounded to two digits, or many patients share it.
 """
 
 from collections import Counter
@@ -28,11 +28,11 @@ BIN_DIGITS = 4
 class FollowUp:
     """A histogram of times, which adds up across blocks. Its keys are the bins' upper ends."""
 
-    exits: Counter[float]
+    exits: Counter[float]  # how many patients' follow-up ended in the bin, for any reason
     events: Counter[float]
     competing: Counter[float]
     total_times: Counter[float]
-    latest: Counter[float]
+    latest: Counter[float]  # the bin's greatest time
 
     @classmethod
     def of(cls, labels: NDArray) -> Self:
@@ -69,7 +69,7 @@ class FollowUp:
             self._reached_by(max(SMALLEST_GROUP, FOLLOWED_SHARE * self.exits.total()))
         )
 
-    def first_baseline(self, horizon: float) -> Baseline:
+    def initial_baseline(self, horizon: float) -> Baseline:
         """Return a constant hazard, on pieces that have enough events each."""
         end = max(self._edge(self._reached_by(SMALLEST_GROUP)), horizon)
         times = np.array(sorted(self.events))
@@ -98,14 +98,14 @@ class FollowUp:
         censored = np.array([self.exits[end] for end in bins]) - uncensored
         chances = censoring_survival(np.append(ends, -ends), np.append(uncensored, censored), ends)
         # If the last patient's time is an event's, the others would have been followed on.
-        last = chances[-1] * (not censored[-1])
+        last = 0 if censored[-1] else chances[-1]
         return Censoring(np.append(ends, 2 * ends[-1]), np.append(chances, max(last, 1e-300)))
 
     def _reached_by(self, n_patients: float) -> float:
         """Return the last bin to which so many were followed, or else the very last."""
         ends = sorted(self.exits, reverse=True)
         place = np.cumsum([self.exits[end] for end in ends]).searchsorted(n_patients)
-        return ends[place % len(ends)]
+        return ends[place] if place < len(ends) else ends[0]
 
     def _is_shared(self, end: float) -> bool:
         """Whether a bin holds one time, and many patients."""
@@ -122,8 +122,8 @@ def refit_baseline(designs: Blocks[Design], k: int, loss: Loss, coef: NDArray) -
     if not isinstance(loss, Hazard):
         return loss
     events, exposures = designs.sum(_events_and_exposures, k, loss, coef)
-    steps = np.maximum(events, 1e-6) / np.maximum(exposures, 1e-100)
-    hazards = np.append(0, steps.cumsum()).tolist()
+    increments = np.maximum(events, 1e-6) / np.maximum(exposures, 1e-100)
+    hazards = np.append(0, increments.cumsum()).tolist()
     return replace(loss, baseline=Baseline(loss.baseline.times, hazards))
 
 
@@ -148,9 +148,9 @@ def _events_and_exposures(
     weights = design.targets.weights[:, k]
     rates = loss.inverse_link(design.times(coef))
     edges = np.array(loss.baseline.times)
-    steps = np.maximum(rates * np.diff(loss.baseline.hazards)[pieces], 1e-6)
+    increments = np.maximum(rates * np.diff(loss.baseline.hazards)[pieces], 1e-6)
     # The expected share of its piece that had passed when an event came is 1/x − 1/(eˣ − 1).
-    until_event = (1 - 1 / exprel(steps)) / steps
+    until_event = (1 - 1 / exprel(increments)) / increments
     shares = np.where(has_event, until_event, (survived - edges[pieces]) / np.diff(edges)[pieces])
     events, ending, partial = (
         np.bincount(pieces, weights * values, len(edges) - 1)

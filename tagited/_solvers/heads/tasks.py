@@ -68,7 +68,7 @@ class TaskEncoder:
             horizon = times.default_horizon() if task.horizon is None else task.horizon
             what = f"Within the follow-up of {name}, its horizon"
             check_number(what, horizon, min(1e-9, times.longest), times.longest)
-            baseline = times.first_baseline(float(horizon))
+            baseline = times.initial_baseline(float(horizon))
             fitted = FittedTask(name, task.loss, mode, baseline=baseline, horizon=float(horizon))
             return cls(fitted, censoring=times.censoring())
         if loss.is_nonnegative and (

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._blocks import Blocks, Local
-from ..._model import Features, Trial
+from ..._model import PATIENT_MODE, Features, Trial
 from ..core.log import Iterate
 from ..core.records import uniform_hashes
 from ..cp_apr.assembly import code_events, patient_design, patient_prior
@@ -44,7 +44,7 @@ def guided_steps(
     structure = problem.structure
     losses = [CodeLoss(task, structure, state.stack, strength) for task in code_tasks]
     structure = replace(structure, penalties=(*structure.penalties, *losses))
-    if terms := problem.supervision.terms(0):
+    if terms := problem.supervision.terms(PATIENT_MODE):
         return joint_steps(problem, structure, state, terms, strength)
     return em_steps(problem, structure, state)
 
@@ -64,7 +64,9 @@ def choose_strength(problem: Problem, state: State) -> Choice:
 
     best_loss, baseline = _validate(problem, state, training, held_out)
     choice = Choice(0.0, first, [Trial(0.0, best_loss, 0.0)])
-    for strength in PATIENT_STRENGTHS if problem.supervision.terms(0) else CODE_STRENGTHS:
+    for strength in (
+        PATIENT_STRENGTHS if problem.supervision.terms(PATIENT_MODE) else CODE_STRENGTHS
+    ):
         steps = guided_steps(problem, state, strength, training)
         state = problem.log.run("trial", steps, TRIAL_LENGTH)
         loss, fit = _validate(problem, state, training, held_out)
@@ -89,7 +91,7 @@ def _validate(
         features = Features.of(events, None, events[:, :0])
         training, hidden = (Local(Design.of(features, each)) for each in (task.targets, targets))
         total += _relative_loss(training, hidden, task.terms, Prior(np.zeros(state.rank, np.intp)))
-    if terms := problem.supervision.terms(0):
+    if terms := problem.supervision.terms(PATIENT_MODE):
         arguments = patient_design, state.rank, problem.projection_prior
         total += _relative_loss(
             state.shards.map(*arguments),

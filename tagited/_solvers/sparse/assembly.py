@@ -11,7 +11,7 @@ from scipy.special import ndtri
 
 from ..._blocks import Local
 from ..._kernels import Rows
-from ..._model import NO_CODE, FitRecord, Head, Model, SparseProjection
+from ..._model import NO_CODE, PATIENT_MODE, FitRecord, Head, Model, SparseProjection
 from ..._tables import pad
 from ..._types import Floats, Integers
 from ..core.assembly import PhenotypeStats, name_phenotypes
@@ -77,15 +77,17 @@ def _assemble_head(
         task.mode: fit_code_heads(code_loadings(task, selection.loaded), task.targets, task.terms)
         for task in supervision.code_tasks
     }
-    heads[0] = [
+    heads[PATIENT_MODE] = [
         finish_head(selection.designs, k, term, selection.posteriors[k], supervision.contrasts)
-        for k, term in enumerate(supervision.terms(0))
+        for k, term in enumerate(supervision.terms(PATIENT_MODE))
     ]
     # Effects that were chosen for being large get wider intervals, at the level 1 − 0.05 × share.
     lone = selection.phenotypes.lone
     sizes = [selection.phenotypes.cards.n_cards, len(lone.codes)]
     chosen_shares = np.repeat([selection.chosen_share, lone.chosen_share], sizes)
-    head = supervision.head(heads, order, stats.member_features, -ndtri(0.025 * chosen_shares))
+    head = supervision.build_head(
+        heads, order, stats.member_features, -ndtri(0.025 * chosen_shares)
+    )
     return replace(head, length_power=selection.length_power)
 
 

@@ -57,16 +57,22 @@ def impose_definitions(
     is_edited = (is_same.sum(axis=1) == 0) & (sizes > 0)
     edited = listed.multiply(is_edited)
 
-    starts = found.events @ is_same.T + edited.multiply(training.code_events[:, None])
+    unedited = found.events @ is_same.T
+    starts = unedited + edited.multiply(training.code_events[:, None])
     is_free = edited.sum(axis=1) == 0  # by code
     others = found.only(is_same.sum(axis=0) == 0).events.multiply(is_free[:, None])
     cards = Cards(found.events, listed).with_events(hstack([starts, others]))
     if not is_edited.any():
         return training, cards
-    if _lacks_linked_mode(edited, training):
+    is_recounted = _lacks_linked_mode(edited, training)
+    if is_recounted:
         training = training.counted_by_code()
-    cards = log.run("fit", learn_weights(cards, training, settings))
-    return training, raise_to_bounds(cards, training, settings)
+    learned = log.run("fit", learn_weights(cards, training, settings))
+    learned = raise_to_bounds(learned, training, settings)
+    if is_recounted:
+        return training, learned
+    relearned = learned.events[:, : len(sizes)].multiply(is_edited)
+    return training, cards.with_events(hstack([unedited + relearned, others]))
 
 
 def _lacks_linked_mode(cards: csr_array, training: Training) -> bool:

@@ -8,7 +8,7 @@ from ..core.settings import Settings
 from .cards import Cards
 from .cooccurrence import Cooccurrence
 from .groups import add_backgrounds, add_guests, add_linked_guests, find_homes, merge_twins
-from .risks import Risks
+from .risks import CodeEffects
 from .seeds import plant_seeds
 from .training import Training
 from .weights import (
@@ -24,11 +24,15 @@ ROUNDS = 2  # of merging twins and finding linked guests
 
 
 def find_cards(
-    training: Training, cooccurrence: Cooccurrence, risks: Risks, settings: Settings, log: Log
+    training: Training,
+    cooccurrence: Cooccurrence,
+    code_effects: CodeEffects,
+    settings: Settings,
+    log: Log,
 ) -> Cards:
     """Return groups of codes that meet. Those of a single code are no phenotypes."""
     if settings.init is None:
-        homes = find_homes(cooccurrence, risks)
+        homes = find_homes(cooccurrence, code_effects)
         cards = add_backgrounds(
             add_guests(homes, training, cooccurrence), homes, training, cooccurrence
         )

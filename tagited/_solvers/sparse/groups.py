@@ -10,7 +10,7 @@ from ... import _kernels as kernels
 from ..._kernels import Rows
 from .cards import Cards, one_card_each
 from .cooccurrence import Cooccurrence, poisson_evidence
-from .risks import Risks
+from .risks import CodeEffects
 from .training import Training
 
 LEAST_LIFT = 1.5  # observed / expected, from which two groups may merge
@@ -23,7 +23,7 @@ PURE_SHARE = 0.8  # of the most companions that a code of the same home has
 TWIN_OVERLAP = 0.6  # the Bhattacharyya coefficient from which two cards merge
 
 
-def find_homes(cooccurrence: Cooccurrence, risks: Risks) -> Cards:
+def find_homes(cooccurrence: Cooccurrence, code_effects: CodeEffects) -> Cards:
     """Return the groups, with entries of 1. A code that meets no other is in none."""
     rule = {
         "least_gain": cooccurrence.threshold,
@@ -31,8 +31,8 @@ def find_homes(cooccurrence: Cooccurrence, risks: Risks) -> Cards:
         "dilution": DILUTION,
         "veto": VETO,
     }
-    effects = risks.effects
-    precisions = risks.guidance * risks.precisions
+    effects = code_effects.effects
+    precisions = code_effects.guidance * code_effects.precisions
     if not effects.size:  # equal risks veto nothing
         precisions = effects = np.ones((len(effects), 1))
     excess = Rows.of_sparse(cooccurrence.excess)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from ... import _kernels as kernels
 from ..._blocks import Blocks
 from ..._kernels import Rows
-from ..._model import LENGTH_POWER, Features, Loss, length_scales
+from ..._model import LENGTH_POWER, PATIENT_MODE, Features, Loss, length_scales
 from ..._types import Floats
 from ..heads.code_ridge import fit_code_ridge
 from ..heads.design import Design
@@ -18,11 +18,11 @@ from .training import Block, Training
 
 CODE_RIDGE = 70  # the prior on a code's effect is worth so many patients with that code
 MARGIN_NATS = 2  # added to the test's thresholds, so that noise guides about 3% of the time
-# The most that one patient adds to a code's χ². Or a rare label would give away their codes.
+# The most that one patient adds to a code's χ². Otherwise a rare label would reveal their codes.
 PATIENT_CHI2 = 3
 
 
-class Risks(NamedTuple):
+class CodeEffects(NamedTuple):
     """Without guidance, the arrays have no column."""
 
     guidance: float
@@ -50,36 +50,38 @@ class Candidates(NamedTuple):
 
 
 class Scores(NamedTuple):
-    """Score tests, of shape (kinds of feature, codes). By chance, score² is about information."""
+    """Score tests, of shape (kinds of feature, codes). Under the null, E[score²] = information."""
 
     score: Floats
     information: Floats
 
 
-def estimate_risks(training: Training, guidance: float | str) -> Risks:
+def estimate_code_effects(training: Training, guidance: float | str) -> CodeEffects:
     """Fit a ridge model on all codes, unless the labels are not to guide the cards."""
-    terms = training.supervision.terms(0)
+    terms = training.supervision.terms(PATIENT_MODE)
     nothing = np.empty((training.n_codes, 0))
     if guidance == 0 or not terms or not training.n_codes:
-        return Risks(0.0, nothing, nothing)
+        return CodeEffects(0.0, nothing, nothing)
     candidates = training.blocks.map(_candidates)
     designs = candidates.map(design_of)
-    prior = Prior(training.supervision.other_groups)
-    bases = [fit_ridge(designs, k, term.loss.probabilistic, prior) for k, term in enumerate(terms)]
-    if guidance == "auto" and not _any_code_predicts(training, candidates, bases):
-        return Risks(0.0, nothing, nothing)
+    prior = Prior(training.supervision.penalty_groups)
+    null_models = [
+        fit_ridge(designs, k, term.loss.probabilistic, prior) for k, term in enumerate(terms)
+    ]
+    if guidance == "auto" and not _any_code_predicts(training, candidates, null_models):
+        return CodeEffects(0.0, nothing, nothing)
 
     designs, squares = candidates.step(_with_codes)
     effects = []
     precisions = []
-    for k, base in enumerate(bases):
+    for k, base in enumerate(null_models):
         ridge = CODE_RIDGE * base.mean_curvature * squares / training.code_patients.sum()
         start = np.append(np.zeros(training.n_codes), base.coef)
         coef, information = fit_code_ridge(designs, k, base, ridge, start)
         effects.append(coef[: training.n_codes])
         precisions.append((information + ridge) / base.dispersion)
     strength = 1.0 if guidance == "auto" else float(guidance)
-    return Risks(strength, np.column_stack(effects), np.column_stack(precisions))
+    return CodeEffects(strength, np.column_stack(effects), np.column_stack(precisions))
 
 
 def score_codes(
@@ -90,9 +92,9 @@ def score_codes(
     scores, information, squares, products = sums
     # Project out what the code's cards could take over.
     explained = products**2 / head.curvatures[cards.codes[:, 0]]
-    left = information - np.array([cards.sums_by_row(each) for each in explained])
-    left = np.maximum(left, squares / (PATIENT_CHI2 * head.dispersion))
-    return Scores(scores / head.dispersion, left / head.dispersion + 1e-100)
+    residual = information - np.array([cards.sums_by_row(each) for each in explained])
+    residual = np.maximum(residual, squares / (PATIENT_CHI2 * head.dispersion))
+    return Scores(scores / head.dispersion, residual / head.dispersion + 1e-100)
 
 
 def design_of(candidates: Candidates) -> Design:
@@ -100,16 +102,16 @@ def design_of(candidates: Candidates) -> Design:
 
 
 def _any_code_predicts(
-    training: Training, candidates: Blocks[Candidates], bases: Sequence[Posterior]
+    training: Training, candidates: Blocks[Candidates], null_models: Sequence[Posterior]
 ) -> bool:
     """Test whether any code adds to volume and the covariates, by Benjamini–Hochberg."""
     evidence = []  # about −log p, for each output and code
-    for k, base in enumerate(bases):
+    for k, base in enumerate(null_models):
         test = score_codes(training, candidates, k, base, Rows.empty(training.n_codes))
         evidence.append((test.score**2 / (2 * test.information)).max(axis=0))
-    falling = np.sort(evidence, axis=None)[::-1]
-    thresholds = np.log(len(falling) / np.arange(1, len(falling) + 1)) + MARGIN_NATS
-    return bool((falling > thresholds).any())
+    sorted_evidence = np.sort(evidence, axis=None)[::-1]
+    thresholds = np.log(len(sorted_evidence) / np.arange(1, len(sorted_evidence) + 1)) + MARGIN_NATS
+    return bool((sorted_evidence > thresholds).any())
 
 
 def _candidates(block: Block) -> Candidates:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ..._blocks import Blocks
 from ..._kernels import NumberedRows, Rows, thread_count
-from ..._model import Counting, Vocabulary, keep_known, number_parts, record_sizes
+from ..._model import PATIENT_MODE, Counting, Vocabulary, keep_known, number_parts, record_sizes
 from ..._small_groups import SMALLEST_GROUP
 from ..._tables import pad
 from ..._tensor import CountTensor, code_axes, margins, merge_unpaired, stack_margins
@@ -100,10 +100,10 @@ def read_training(
     counting = choose_counting(RecordStats(*shape), vocabulary, n_in_use, settings)
     tensors = tallied.map(_tensor)
     vocabulary = mark_rare_codes(tensors, vocabulary, patients, settings.fits_only_shareable)
-    if not supervision.terms(0):
+    if not supervision.terms(PATIENT_MODE):
         counting = replace(counting, volume="none")
     supervision = supervision.with_volume(counting, vocabulary)
-    least = SMALLEST_GROUP if vocabulary.code_modes[0].ignores_rare else 1
+    least = SMALLEST_GROUP if vocabulary.ignores_rare else 1
     used = [counts >= least for counts in patients]
     ceiling = np.inf if counting.repeats == "once" else event_ceiling(tensors, None)
     blocks, (n_patients, code_events, n_cells, n_events, n_repeated) = tallied.step(
@@ -165,7 +165,7 @@ def _make_block(
         [p for n, p in enumerate(parts) if X.parts[n].ndim > 2 and n not in counting.crossed],
         totals,
         sizes,
-        supervision.other_features(X, counting.volume_terms(sizes)),
+        supervision.dense_features(X, counting.volume_terms(sizes)),
         supervision.patient_targets(records),
         X.ids,
         n_threads,
