@@ -143,13 +143,13 @@ def list_strangers(report: Findings) -> list[str]:
     lines = []
     for card in report.cards:
         labels = [
-            code.label
+            f"{code.code} ({code.description})" if code.description else code.label
             for mode, codes in card.phenotype.codes.items()
             for code in codes
             if (mode, code.code) in card.meeting.strangers
         ]
         if labels and card.is_defined:
-            lines.append(f"{card.phenotype.heading}: {'; '.join(labels)}")
+            lines.append(f"{card.phenotype.name}: {'; '.join(labels)}")
     return lines
 
 

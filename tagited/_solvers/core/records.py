@@ -17,7 +17,7 @@ from ..._types import Floats, Integers, Mask
 from .settings import Settings
 
 # A block has at least so many nonzeros, which hide the cost of its calls and of its sums by code.
-BLOCK_NONZEROS = 400_000
+BLOCK_NONZEROS = 800_000
 BLOCK_NONZEROS_PER_CODE = 100
 DENSE_BLOCK_FACTOR = 5  # dense phenotypes have larger sums
 
