@@ -93,7 +93,8 @@ def coverage(n_samples: int) -> Iterator[tuple[str, ...]]:
         truth = measured(task, 400_000 if n_samples > 10 else 4000)
         samples = [measured(task, 2000) for _ in range(n_samples)]
         for name, (value, *_) in truth.items():
-            covered = np.mean([each[name].low <= value <= each[name].high for each in samples])
+            shown = [each[name] for each in samples if name in each]  # small groups are withheld
+            covered = np.mean([low <= value <= high for _, low, high in shown] or [np.nan])
             yield task.name, name, f"{covered:.0%}"
 
 

@@ -158,3 +158,23 @@ def test_covariates_by_position_need_a_row_each(labelled):
 def test_side_matrix_joins_by_id_and_follows_selection(labelled):
     side = CountTensor([[0, 0], [1, 1]], [7, 9], labels=[["c", "a"], ["p", "q"]])
     assert dense(labelled.with_side(side)[[2, 1, 0]].side).tolist() == [[7, 0], [0, 0], [0, 9]]
+
+
+def test_a_mistyped_covariate_is_refused():
+    X = CountTensor([[0, 0], [1, 0]], [1, 1])
+    with pytest.raises(ValueError, match="no column 'zipp'"):
+        X.with_covariates({"zip": [2139, 10001]}, text="zipp")
+
+
+def test_every_part_of_a_side_is_added():
+    first, second, third = (
+        CountTensor([[0, 0], [1, 0]], [n, n], modes=["id", mode])
+        for n, mode in enumerate(["dx", "rx", "lab"], 1)
+    )
+    parts = first.with_side(second.with_side(third)).parts
+    assert [part.events[0] for part in parts] == [1, 2, 3]
+
+
+def test_a_wide_arrow_table_names_its_codes():
+    table = pytest.importorskip("pyarrow").table({"I10": [1, 0], "E11": [2, 3]})
+    assert as_tensor(table).labels[1].tolist() == ["I10", "E11"]

@@ -192,7 +192,7 @@ def _warn_of_widening(codes: list[str], matches: list[list[int]], mode: CodeMode
 
 
 def _check_for_damage(codes: list[str], mode: CodeMode) -> None:
-    """A spreadsheet makes 38.9 of 038.9, and 250.1 of 250.10, which may be another code."""
+    """Find codes that a spreadsheet took for numbers: 038.9 as 38.9, or 250.10 as 250.1."""
     labels = set(texts(mode.labels))
     sources = defaultdict(list)  # the labels that turn into each number
     for label in sorted(filter(NUMBER.fullmatch, labels)):

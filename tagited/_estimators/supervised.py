@@ -14,6 +14,7 @@ from .._blocks import Blocks
 from .._checks import check_choice, check_whole, requires_extra
 from .._model import (
     LOSSES,
+    PATIENT_MODE,
     Explanation,
     Model,
     Reason,
@@ -63,7 +64,7 @@ class Supervised(Estimator):
         X = as_tensor(X)
         columns = read_labels(X, y, labeled, self._task_names(), self._find_task)
         modes = [Vocabulary.of(X).mode_number(self._find_task(name).mode) for name in columns]
-        if sample_weight is not None and all(modes):
+        if sample_weight is not None and PATIENT_MODE not in modes:
             raise ValueError("sample_weight weighs patients, but every task is on codes.")
         return self._fit_tensor(X, columns, read_weights(X, y, sample_weight))
 
@@ -87,7 +88,7 @@ class Supervised(Estimator):
         return copy.deepcopy(self)._set_model(refitted)
 
     def explain(self, X: Any, output: str | None = None) -> Explanation:
-        """Split each score into a part per phenotype, then per term of volume, then per covariate.
+        """Split each score into contributions: by phenotype, term of volume and covariate.
 
         The score is the log-odds of a class, the predicted value (for "tweedie", its logarithm) or
         the log hazard. A model with several outputs needs one of `output_names_`.
@@ -162,7 +163,7 @@ class Supervised(Estimator):
         return self._tasks_for(self._task_names() or [name]).get(name, Task())
 
     def _fitted_tasks(self) -> dict[str, Task]:
-        """Return tasks under which other patients' labels mean what those of the fit did."""
+        """Return the tasks, with the horizon and the positive class fixed as they were fitted."""
         return {
             fitted.name: replace(
                 task := self._find_task(fitted.name),
@@ -230,7 +231,7 @@ class TaGiTeDClassifier(ClassifierMixin, Supervised):
 
     @property
     def classes_(self) -> NDArray | list[NDArray]:
-        """For several tasks: their numbers if all are 0 or 1, and else a list of their classes."""
+        """For several tasks: their indices if y is multilabel, or else a list of their classes."""
         classes = [np.array(task.classes) for task in self._model.head.tasks]
         if self._is_multilabel:
             return np.arange(len(classes))

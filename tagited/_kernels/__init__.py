@@ -1,7 +1,7 @@
 """The compiled kernels. They trust their input: they neither validate nor print."""
 
 from ._design import gram, matvec, mirror, rmatvec, sampled_gram
-from ._dispatch import describe_build, one_blas_thread, thread_count
+from ._dispatch import binds_threads, describe_build, one_blas_thread, thread_count
 from ._margins import distinct_codes, multiplicities, totals_by_code
 from ._passes import (
     FLOORS,

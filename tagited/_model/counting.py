@@ -19,7 +19,7 @@ Repeats = Literal["all", "damped", "once"]
 # Risk bends over a record's first few events. The term SCANTINESS / (1 + events) lets the head
 # follow that. It is bounded, and varies about as much as the other terms.
 SCANTINESS = 3.0
-LENGTH_POWER = 0.5  # the usual one, for `length_scales`
+LENGTH_POWER = 0.5  # the default exponent of `length_scales`
 STRATA_PER_DOUBLING = 3
 
 
@@ -28,8 +28,10 @@ class Counting:
     """The defaults take the counts as given, and leave volume out."""
 
     repeats: Repeats = "all"
-    crossed: tuple[Position, ...] = ()  # the parts whose pairs are no real links
-    # Which codes count towards volume. A table that lost codes before the fit must lose them after.
+    crossed: tuple[
+        Position, ...
+    ] = ()  # the parts whose pairs are a cross product, and not observed
+    # Which codes count towards volume. If training codes were filtered, only the known do.
     volume: Literal["none", "all", "known"] = "none"
     by_code: bool = False  # whether each mode counts by itself even where the links are real
     has_roots: bool = False  # whether volume has the root of each mode's distinct codes
@@ -53,7 +55,7 @@ class Counting:
         return join_parts(list(map(self._count_repeats, parts)))
 
     def volume_steps(self, vocabulary: Vocabulary) -> dict[str, tuple[str, float]]:
-        """Return each term of volume, with the change whose effect is shown, and its words."""
+        """Return {term of volume: (label, size)} of the step whose effect is shown."""
         if self.volume == "none":
             return {}
         distinct = [f"distinct {mode.name}" for mode in vocabulary.code_modes]
@@ -80,7 +82,7 @@ class Counting:
     def _count_repeats(self, part: Tensor) -> Tensor:
         if self.repeats != "once" or part.ndim == 2:
             return part._with(counts=self.damp(part.counts))
-        # In format 2, a diagnosis with three drugs is more than one fact, and less than three.
+        # Only for models of file format 2: cells that share a code each count for less.
         repeats = kernels.multiplicities(part._rows, part.shape[1:], 1)
         return part._with(counts=repeats ** (-1 / (part.ndim - 1)))
 

@@ -87,17 +87,24 @@ def _add_loadings(steps: Steps, model: Model, cells: list[str]) -> None:
     steps.add_values("lifts", entries, listed=0, phenotype=0, lift=0.0, prior=0.0)
     choices = steps.add("choices", *_list_choices(model, cells))
 
-    kept = "patient, part, cell, phenotype, lift, prior, events"
     by_cell = "OVER (PARTITION BY patient, part, cell)"
-    # A cell with one choice is settled from the start.
+    counted = steps.add("counted", f"SELECT *, COUNT(*) {by_cell} AS n_choices FROM {choices}")
+    # A cell with one choice is settled, and only adds to the prior of the others.
+    settled = steps.add(
+        "settled",
+        f"SELECT patient, phenotype, SUM(events) AS share FROM {counted} WHERE n_choices = 1 "
+        "GROUP BY patient, phenotype",
+    )
     shares = steps.add(
         "shares",
-        f"SELECT {kept}, CASE COUNT(*) {by_cell} WHEN 1 THEN events ELSE 0 END AS share "
-        f"FROM {choices}",
+        "SELECT patient, part, cell, phenotype, lift, prior + COALESCE(share, 0) AS prior, events, "
+        f"{double(0)} AS share FROM {counted} LEFT JOIN {settled} USING (patient, phenotype) "
+        "WHERE n_choices > 1",
     )
+    kept = "patient, part, cell, phenotype, lift, prior, events"
     others = "SUM(share) OVER (PARTITION BY patient, phenotype) - share"
-    passes = [(f"lift * ({others} + prior)", projection.step)] * projection.n_passes
-    passes[0] = passes[0][0], 1
+    passes = [("lift * prior", 1.0)]
+    passes += [(f"lift * ({others} + prior)", projection.step)] * (projection.n_passes - 1)
     passes.append((f"GREATEST(share - {projection.least_share} * MAX(share) {by_cell}, 0)", 1))
     for number, (odds, step) in enumerate(passes):
         odds = steps.add(f"odds_{number}", f"SELECT {kept}, share, {odds} AS odds FROM {shares}")
@@ -110,7 +117,8 @@ def _add_loadings(steps: Steps, model: Model, cells: list[str]) -> None:
     lone_codes = steps.add_values("lone", entries, listed=0, phenotype=-1, most=0.0)
     steps.add(
         "loadings",
-        f"SELECT patient, phenotype, SUM(share) AS loading FROM {shares} "
+        f"SELECT patient, phenotype, SUM(share) AS loading FROM (SELECT patient, phenotype, share "
+        f"FROM {shares} UNION ALL SELECT * FROM {settled}) AS all_shares "
         f"WHERE phenotype < {model.rank} GROUP BY patient, phenotype",
         f"SELECT patient, phenotype, LEAST(events, most) FROM tagited_totals "
         f"JOIN {lone_codes} ON listed = code WHERE phenotype >= 0",

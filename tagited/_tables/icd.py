@@ -15,7 +15,7 @@ from .._checks import requires_extra
 ICD_9 = "ICD-9-CM"
 ICD_10 = "ICD-10-CM"
 GROUPERS = {"CCS": ICD_9, "CCSR": ICD_10}
-# A category, and what follows its point. A spreadsheet makes 38.9 of 038.9.
+# A category, and what follows its decimal point. Spreadsheets turn 038.9 into 38.9.
 _PARTS = {
     ICD_9: re.compile(r"(E\d{3}|V\d\d|\d{3}|\d\d?(?=\.|$))\.?(\d{0,2})"),
     ICD_10: re.compile(r"([A-Z]\d[0-9A-Z]|QA\d)\.?([0-9A-Z]{0,4})"),

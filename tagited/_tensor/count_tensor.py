@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import reduce
 from typing import Any, Self
 
 import narwhals.stable.v2 as nw
@@ -115,7 +116,7 @@ class CountTensor(Storage):
         return cls(coords, counts, labels=labels, modes=modes)._with(_origin=origin)
 
     def code_totals(self) -> csr_array:
-        """Return each patient's total for each code, with the code modes side by side."""
+        """Return each patient's total for each code of the first part, its modes side by side."""
         return stack_margins(margins(join_parts([self])))
 
     def with_covariates(
@@ -126,11 +127,14 @@ class CountTensor(Storage):
         `table` is a frame, a mapping of columns or an array; columns hold numbers or text and may
         have missing values. Rows are joined by id if a column has the patient mode's name, or a
         pandas index holds the ids (a patient without a row gets missing values), and by position
-        otherwise. A frame's saved row numbers are left out. `text` names the columns that hold
-        categories, and `numeric` those that hold numbers, however they look.
+        otherwise. A saved index column, such as `Unnamed: 0`, is left out. `text` names the
+        columns to treat as categories, and `numeric` those to treat as numbers.
         """
         source = "The table of covariates"
         columns = split_columns(table)
+        for name in [*listed(text), *listed(numeric)]:
+            if not is_named(name, columns):
+                raise ValueError(f"{source} has no column {name!r}, only {list(columns)}.")
         ids = pop_ids(self, table, columns)
         n_rows = len(self) if ids is None else len(ids)
         rows = np.arange(n_rows) if ids is None else match_rows(self, column_values(ids), source)
@@ -152,7 +156,7 @@ class CountTensor(Storage):
     def with_systems(self, systems: Mapping[str, str]) -> Self:
         """Return this tensor with the system of some modes stated, as `{"dx": "ICD-10-CM"}`.
 
-        Their codes are spelled in capitals and with the point, and a model names them.
+        Their codes get capitals and a decimal point, and a model looks up their descriptions.
         """
         if self.labels is None:
             raise ValueError("The tensor has no labels to state a system of.")
@@ -166,6 +170,9 @@ class CountTensor(Storage):
         CountTensor and both have labels, or a frame with ids as `with_covariates` finds them, and
         by position otherwise.
         """
+        if isinstance(matrix, CountTensor) and len(matrix.parts) > 1:
+            parts = [join_parts([part]) for part in matrix.parts]
+            return reduce(type(self).with_side, parts, self)
         ids = None
         if hasattr(matrix, "columns"):
             frame = nw.from_native(matrix, eager_only=True)
@@ -219,7 +226,8 @@ def as_tensor(X: Any) -> CountTensor:
     if isinstance(X, CountTensor):
         return X
     coords, counts, shape = array_entries(X)
-    names = list(getattr(X, "columns", []))
+    frame = nw.from_native(X, pass_through=True)
+    names = list(getattr(frame, "columns", []))
     if not names or names == list(range(len(names))):
         return CountTensor(coords, counts, shape)
     # The columns of a wide frame are codes, and must be matched by name like any others.

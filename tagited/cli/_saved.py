@@ -46,7 +46,9 @@ class SavedInputs(Inputs):
         outcomes = [task.name for task in tasks]
         columns = args.target or outcomes
         if not tasks or any(task.mode for task in tasks):
-            raise ValueError("The model must predict outcomes of patients, and no others.")
+            raise ValueError(
+                "The model must predict outcomes of patients, and have no task on codes."
+            )
         if len(columns) != len(tasks):
             raise ValueError(f"--target needs a column for each of {outcomes}.")
         if args.horizon is not None and not any(task.baseline for task in tasks):
@@ -57,9 +59,7 @@ class SavedInputs(Inputs):
         by_column = list(zip(columns, tasks, strict=True))
         for column, task in by_column:
             cohort = self._with_target(cohort, task, column, columns)
-        labels = {
-            task.name: _spell_as_model(task, cohort.targets[name]) for name, task in by_column
-        }
+        labels = {task.name: _encode_labels(task, cohort.targets[name]) for name, task in by_column}
         return self._with_covariates(cohort), labels
 
     def _with_target(
@@ -73,7 +73,7 @@ class SavedInputs(Inputs):
             time = saved
         kind: Any = "multiclass" if task.classes else "numeric"
         if task.baseline:
-            kind = None if time else "binary"  # beside a time, its events may be 0, 1 and 2
+            kind = None if time else "binary"  # with a time, 2 may stand for a competing event
         elif len(task.spellings) == 2:
             kind = "binary"
             if not FLAGS.get(task.spellings[1].lower()):  # a file may spell a plain yes in any way
@@ -90,7 +90,7 @@ class SavedInputs(Inputs):
         if n_first < 1:
             raise ValueError(f"The model takes --side only for {parts[1:]}.")
         try:
-            cohort = self._read_table(args.events, parts[:n_first], args.count or counts[0])
+            cohort = self._read_table(args.events, parts[:n_first], counts[0], args.count)
         except MissingColumnError as error:
             advice = f" If they are in other files, give --side for each of {parts[1:]}."
             raise MissingColumnError(f"{error}{advice * (n_first > 1)}") from None
@@ -104,9 +104,13 @@ class SavedInputs(Inputs):
             cohort = cohort.with_side(self._read_table(path, [parts[n]], counts[n]))
         return cohort
 
-    def _read_table(self, paths: Any, parts: list[list[str]], count: str | None) -> Cohort:
+    def _read_table(
+        self, paths: Any, parts: list[list[str]], saved: str | None, given: str | None = None
+    ) -> Cohort:
+        """Read some parts. Their column of counts is the one `given`, or else the `saved` one."""
         table = self.patient_table(paths)
-        is_absent = count != "" and not (self.args.count or self.has_column(table, count))
+        count = given or saved
+        is_absent = count != "" and not (given or self.has_column(table, count))
         if is_absent and self.has_column(table, "count"):
             count = "count"  # as `cohort` writes it
             note(f"{table.sources[0]}: adding up the column count")
@@ -128,7 +132,7 @@ class SavedInputs(Inputs):
         return cohort
 
 
-def _spell_as_model(task: FittedTask, target: Target) -> NDArray:
+def _encode_labels(task: FittedTask, target: Target) -> NDArray:
     if task.baseline:
         if target.follow_up is None:
             raise ValueError(f"{task.name} is a time to event: name its times with --time COL.")

@@ -4,12 +4,17 @@ import numpy as np
 import pytest
 from cohorts import similarities
 from numpy.testing import assert_allclose, assert_array_equal
+from threadpoolctl import threadpool_limits
 
 from tagited import PoissonCP, TaGiTeDClassifier
 from tagited._blocks import Local
+from tagited._kernels import _dispatch
+from tagited._model.vocabulary import Vocabulary
 from tagited._solvers import Records
 from tagited._solvers.core import records
+from tagited._solvers.heads.supervision import Supervision
 from tagited._solvers.sparse import discovery
+from tagited._solvers.sparse.training import read_training
 from tagited.datasets import demo_cohort
 
 
@@ -65,3 +70,14 @@ def test_a_sampled_search_finds_the_same_cards_in_any_blocks_and_order(monkeypat
     use_small_blocks(monkeypatch)
     reversed_ = TaGiTeDClassifier(guidance=0).fit(demo.X[::-1], demo.y_binary[::-1])
     assert_allclose(reversed_.factors_[1], sampled.factors_[1], atol=1e-8)
+
+
+def test_blocks_and_their_kernels_keep_within_one_limit_on_threads(monkeypatch):
+    use_small_blocks(monkeypatch)
+    monkeypatch.setattr(_dispatch, "NONZEROS_PER_THREAD", 1)
+    demo = demo_cohort(1500)
+    settings = TaGiTeDClassifier()._settings()
+    with threadpool_limits(2, "openmp"):
+        blocks = records.in_blocks(Local(Records(demo.X, {})), settings)
+        training = read_training(blocks, Vocabulary.of(demo.X), Supervision(), settings)
+    assert blocks.n_threads * training.blocks.blocks[0].n_threads <= 2

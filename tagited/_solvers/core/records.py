@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._blocks import Blocks, Local
-from ..._kernels import thread_count
+from ..._kernels import binds_threads, thread_count
 from ..._model import Layout, Vocabulary
 from ..._small_groups import SMALLEST_GROUP
 from ..._tensor import CountTensor
@@ -62,7 +62,9 @@ def in_blocks(records: Blocks[Records], settings: Settings) -> Blocks[Records]:
     chosen = allowed[ends[allowed].searchsorted(np.arange(1, n_blocks) * n_nonzeros / n_blocks)]
     cuts = np.unique([0, *(chosen + 1), len(X)])
     blocks = (whole.rows(slice(start, stop)) for start, stop in pairwise(cuts))
-    n_threads = thread_count(settings.n_threads, n_nonzeros) if settings.is_sparse else 1
+    if not settings.is_sparse or binds_threads():  # a pinned thread's children share its core
+        return Local(*blocks)
+    n_threads = thread_count(settings.n_threads, n_nonzeros)
     return Local(*blocks, n_threads=n_threads)
 
 

@@ -21,9 +21,9 @@ from .structure import Structure
 SEARCH_LOADING_PRIOR = 2.0
 SEARCH_CODE_PRIOR = 0.5
 LOADING_PRIOR_SHARE = 0.7  # of an average loading, at most; or short records would be drowned
-# The search starts with so many components beyond the rank, or doubles a low rank up to a limit.
+# The search starts with so many components beyond the rank, or triples a low rank up to a limit.
 SPARE = 8
-MOST_DOUBLED = 40
+MOST_TRIPLED = 50
 ROUGH_TOLS = 3  # a pass that gains less than this many times `tol` ends its run of passes
 # A trial tries a split per component, so a high rank needs few trials: this many splits in all.
 SPLITS = 300
@@ -54,7 +54,7 @@ def spectral_start(problem: Problem, shards: Blocks[Shard], spectrum: Spectrum, 
 def search(problem: Problem, shards: Blocks[Shard], rank: int) -> State:
     """Return a start from which EM does not stall with two phenotypes sharing a component."""
     sample, structure = _sample_patients(problem, shards, rank)
-    width = max(rank + SPARE, min(2 * rank, MOST_DOUBLED))
+    width = max(rank + SPARE, min(3 * rank, MOST_TRIPLED))
     spectrum = Spectrum.of(sample, structure.layout, width, problem.settings.quick_dtype)
     grown = spectral_start(replace(problem, structure=structure), sample, spectrum, width)
     steps = search_steps(problem, _loosen(structure), grown, rank)

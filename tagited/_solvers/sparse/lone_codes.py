@@ -10,10 +10,11 @@ from ..._types import Floats, Integers, Mask
 from .risks import Scores
 
 LEAST_GAIN = 0.25  # in nats, that a lone code must be expected to add
+LEAST_Z = 2  # a smaller z-score of presence counts as this
 REPEATS_MARGIN = 1  # standard errors by which a code's total must beat its presence
-# Codes that meet are each credited with the same missed risk, so each gets only this share of it.
+# Co-occurring codes are each credited with the same missed risk, so each gets only this share.
 VARIANCE_SHARE = 1 / 3
-# The prior is a mixture of Gaussians with these variances, over that of a typical code's estimate.
+# The prior is a mixture of Gaussians with these variances, in median sampling variances.
 GRID = np.append(0, 2.0 ** np.arange(-6, 8))
 NULL_CODES = 10  # pseudo-counts for an effect of zero
 EM_STEPS = 60
@@ -22,7 +23,7 @@ EM_STEPS = 60
 class LoneCodes(NamedTuple):
     codes: Integers
     counts_repeats: Mask
-    variances: Floats  # (codes, outputs), of the priors; NaN if like the cards'
+    variances: Floats  # (codes, outputs), of the priors; NaN to use the cards' variance
     chosen_share: float = 1.0  # of the candidates, if the labels chose among them
 
     @classmethod
@@ -34,13 +35,15 @@ class LoneCodes(NamedTuple):
         return LoneCodes(self.codes[rows], self.counts_repeats[rows], self.variances[rows], share)
 
 
-def choose_lone_codes(tests: Sequence[Scores], given: Integers, least: int, most: int) -> LoneCodes:
-    """Return the `given` codes and then those that gain most: from `least` to `most` in all.
+def choose_lone_codes(
+    tests: Sequence[Scores], forced: Integers, min_codes: int, max_codes: int
+) -> LoneCodes:
+    """Return the `forced` codes and then the most useful: from `min_codes` to `max_codes`.
 
     `tests` has each output's score tests, of presence and then of the log total, if any.
     """
     z_scores = np.max([abs(test.score) / np.sqrt(test.information) for test in tests], axis=0)
-    counts_repeats = z_scores[-1] > np.maximum(z_scores[0], 2) + REPEATS_MARGIN
+    counts_repeats = z_scores[-1] > np.maximum(z_scores[0], LEAST_Z) + REPEATS_MARGIN
     gains = np.zeros(len(counts_repeats))
     variances = []
     for test in tests:
@@ -49,20 +52,20 @@ def choose_lone_codes(tests: Sequence[Scores], given: Integers, least: int, most
         gains += (shrinkage * score) ** 2 * information / 2
         # A Gaussian prior of this variance has the same posterior mean.
         variances.append(shrinkage / np.maximum(1 - shrinkage * information, 1e-6) + 1e-100)
-    gains[given] = np.inf
-    n_chosen = np.clip((gains > LEAST_GAIN).sum(), least, most)
-    codes = put_first(given, np.argsort(-gains, kind="stable"))[:n_chosen]
+    gains[forced] = np.inf
+    n_chosen = np.clip((gains > LEAST_GAIN).sum(), min_codes, max_codes)
+    codes = put_first(forced, np.argsort(-gains, kind="stable"))[:n_chosen]
     priors = VARIANCE_SHARE * np.column_stack(variances)[codes]
     return LoneCodes(codes, counts_repeats[codes], priors, len(codes) / len(gains))
 
 
-def put_first(given: Integers, order: Integers) -> Integers:
+def put_first(forced: Integers, order: Integers) -> Integers:
     """Move some items to the front of an order."""
-    return np.append(given, order[~np.isin(order, given)])
+    return np.append(forced, order[~np.isin(order, forced)])
 
 
 def _shrinkage(score: NDArray, information: NDArray) -> Floats:
-    """Fit the mixture prior by EM, and return each effect's posterior mean over its score."""
+    """Fit the mixture prior by EM, and return each effect's posterior mean / its score."""
     informative = information[information > 1e-50]
     grid = GRID / np.median(informative) if len(informative) else GRID
     inflations = 1 + np.outer(information, grid)

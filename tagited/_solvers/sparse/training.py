@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._blocks import Blocks
-from ..._kernels import NumberedRows, Rows, thread_count
+from ..._kernels import TINY, NumberedRows, Rows, thread_count
 from ..._model import PATIENT_MODE, Counting, Vocabulary, keep_known, number_parts, record_sizes
 from ..._small_groups import SMALLEST_GROUP
 from ..._tables import pad
@@ -35,6 +35,7 @@ class Block:
     others: Floats  # the head's features after the phenotypes
     targets: Response
     ids: NDArray
+    cap_scales: Floats  # by which `events` scales down the heaviest patients
     n_threads: int
 
     @property
@@ -95,7 +96,10 @@ class Tallied(NamedTuple):
 def read_training(
     records: Blocks[Records], vocabulary: Vocabulary, supervision: Supervision, settings: Settings
 ) -> Training:
-    tallied, (patients, shape) = records.step(_tally, settings.n_threads, records.n_threads)
+    n_threads = settings.n_threads
+    if records.n_threads > 1:  # OpenMP's limit is this thread's, so the others cannot look it up
+        n_threads = thread_count(n_threads) // records.n_threads
+    tallied, (patients, shape) = records.step(_tally, n_threads)
     n_in_use = sum(map(np.count_nonzero, patients))
     counting = choose_counting(RecordStats(*shape), vocabulary, n_in_use, settings)
     tensors = tallied.map(_tensor)
@@ -125,10 +129,9 @@ def read_training(
     )
 
 
-def _tally(records: Records, n_threads: int | None, n_at_once: int) -> tuple[Tallied, tuple]:
+def _tally(records: Records, n_threads: int | None) -> tuple[Tallied, tuple]:
     X = merge_unpaired(records.tensor)
-    n_nonzeros = sum(part.nnz for part in X.parts)
-    n_threads = max(thread_count(n_threads, n_at_once * n_nonzeros) // n_at_once, 1)
+    n_threads = thread_count(n_threads, sum(part.nnz for part in X.parts))
     matrices = margins(X, n_threads)
     sizes = [part.shape[axis] for part, axis in code_axes(records.tensor)]
     patients = [counts[: sizes[mode]] for mode, counts in enumerate(count_patients(X, matrices))]
@@ -154,8 +157,11 @@ def _make_block(
     numbers = np.where(is_used, is_used.cumsum(dtype=np.int32) - 1, -1)
     places = np.split(numbers, np.cumsum(list(map(len, used)))[:-1])
     cells = events = counting.count(X, matrices)
+    cap_scales = np.ones(len(X))
     if counting.repeats != "once":
-        events = cap_patients(replace(counting, repeats="all").count(X, matrices), ceiling)
+        uncapped = replace(counting, repeats="all").count(X, matrices)
+        events = cap_patients(uncapped, ceiling)
+        cap_scales = events.all_events / np.maximum(uncapped.all_events, TINY)
     parts = number_parts(X.parts, places)
     totals = Rows.of_sparse(stack_margins(matrices)[:, np.flatnonzero(is_used)])
     sizes = record_sizes(X, keep_known(matrices, used) if counting.volume == "known" else matrices)
@@ -168,6 +174,7 @@ def _make_block(
         supervision.dense_features(X, counting.volume_terms(sizes)),
         supervision.patient_targets(records),
         X.ids,
+        cap_scales,
         n_threads,
     )
     code_events = [
@@ -187,4 +194,5 @@ def _make_block(
 def _count_by_code(block: Block, counting: Counting) -> Block:
     [(totals, numbers)] = block.all_totals
     cells = totals.with_counts(counting.damp(totals.counts))
-    return replace(block, cells=[(cells, numbers)], events=block.all_totals)
+    events = totals.scaled(block.cap_scales)
+    return replace(block, cells=[(cells, numbers)], events=[(events, numbers)])

@@ -53,13 +53,14 @@ def learn_weights(
         events = np.zeros(cards.events.nnz)
         if cards.events.nnz:
             events = cells.sum(_entry_events, cards.projection(training).table)
-        if share < 1:
-            prior = SAMPLE_PRIOR * unit
-            events = cards.events.data * (events + prior) / (share * cards.events.data + prior)
+        events /= share
         if settings.distinctness:
-            shares = events / training.code_events[cards.entry_codes]
-            events = events * shares**settings.distinctness
+            events *= (events / training.code_events[cards.entry_codes]) ** settings.distinctness
         events = np.maximum(events - SHRINKAGE * np.sqrt(events * unit), unit * cards.is_seed)
+        if share < 1:
+            expected = share * cards.events.data
+            trust = expected / (expected + SAMPLE_PRIOR * unit)
+            events = trust * events + (1 - trust) * cards.events.data
         total = max(events.sum(), unit)
         moved_share = abs(events - cards.events.data).sum() / total
         cards = _prune(cards.with_entries(events), training)

@@ -51,7 +51,7 @@ MAX_CHUNK_CELLS = 1 << 25
 # These extend the negative numbers by which `read_keys` says why a cell gives no key.
 LINE_BREAK = LOST_DIGITS - 1
 UNREAD = LINE_BREAK - 1
-# Names have spaces too, so between spaces each item must look like a code of one ICD revision.
+# Drug names contain spaces too, so each item between spaces must look like an ICD code.
 _ICD_SHAPES = r"([A-Z]\d\d(\.?\d\w{0,3})?)", r"(\d{3}(\.?\d\d?)?)"
 CODE_LIST = re.compile(
     rf"{CODE_SHAPE}(\s*[,;|]\s*{CODE_SHAPE})+[,;|]?"
@@ -170,7 +170,9 @@ class Scan:
                     "the files. List the columns instead."
                 )
         if not found:
-            raise TableError(f"{self.name} spells {ends[0]} otherwise. Give the range as it does.")
+            raise TableError(
+                f"{self.name} spells {ends[0]} otherwise. Use its header's exact names."
+            )
         if is_numbered:
             self.sources.optional.update(found.values())
             if name_key(ends[1]) not in found:
@@ -294,7 +296,7 @@ class Chunk:
         return empty
 
     def number(self, column: Column, numbering: Numbering, role: Role) -> Integers:
-        """Return each row's number in the numbering, or the negative reason why it has none."""
+        """Return each row's number in the numbering, or a negative error code."""
         use = column.name, role
         # Ids that the numbering holds already are an earlier table's, to which this one joins.
         if use not in self.scan.cell_numbers and role != "code" and numbering:
@@ -317,7 +319,7 @@ class Chunk:
         return numbers.take(column.indices)
 
     def _number_cells(self, column: Column, numbering: Numbering, role: Role) -> Integers:
-        """Add each cell's key to the numbering, and return its number or its negative reason."""
+        """Add each cell's key to the numbering, and return its number or an error code."""
         keys, numbers = read_keys(column.texts, column.name, role)
         if not self.scan.table.verbatim:
             numbers[["\n" in key or "\r" in key for key in keys]] = LINE_BREAK

@@ -105,7 +105,7 @@ def build_cohort(
         modes = list(dict.fromkeys(modes))
     builder = TensorBuilder([tables[0].patient, *modes], rollup, systems, min_patients, progress)
     timeline = Timeline.read(index_date, builder.patients, timezone, builder.reading)
-    builder.is_member[:] = timeline.index_times != NO_DATE
+    builder.is_in_cohort[:] = timeline.index_times != NO_DATE
     observer = Observer(builder, timeline, observation_days)
     if pairing is None:
         observer.count_events(tables)

@@ -61,7 +61,7 @@ def read_events(
     builder = TensorBuilder(modes, rollup, systems, min_patients, progress, notes)
     scan, filled_modes = _count_rows(builder, table, modes, count, parts)
     scan.check()
-    unchosen = builder.patients.to_array()[~builder.is_member]
+    unchosen = builder.patients.to_array()[~builder.is_in_cohort]
     has_codes = filled_modes or any(any(builder.numberings[mode]) for mode in builder.modes[1:])
     cohort = replace(builder.finish(), is_closed=notes.is_closed, unchosen=unchosen)
     # Patients to score may be given by their ids alone or, in stated parts, lack a whole mode.
@@ -118,7 +118,7 @@ def _count_rows(
     for rows in scan:
         patients = rows.read_keys(patient, builder.patients, events=True)
         is_chosen = rows.kept.copy()
-        builder.is_member[patients[is_chosen]] = True
+        builder.is_in_cohort[patients[is_chosen]] = True
         builder.add_rows(rows, patients, reader, count)
         if not (rows.kept & ~rows.unpaired).any():
             filled_modes |= _find_filled_modes(rows, is_chosen, reader)

@@ -48,7 +48,7 @@ class Observer:
                 self.builder.add_rows(rows, patients, reader, events.count)
 
     def open_table(self, events: Events, reader: EventFinder, extra_column: str | None) -> Scan:
-        """Return the scan of a table of events, for which the builder is then ready."""
+        """Open a table of events, register it with the builder, and return its scan."""
         date_column = events.date if events.dated_by is None else events.visit
         columns = list(filter(None, [events.patient, date_column, *reader.named, extra_column]))
         scan = Scan(events.table, columns, " and ".join(events.code_columns), self.builder.reading)
@@ -58,7 +58,7 @@ class Observer:
     def read_window(
         self, scan: Scan, events: Events
     ) -> Iterator[tuple[Chunk, Integers, Times, Times]]:
-        """Yield chunks that keep only the window's rows, and each row's patient, time and index."""
+        """Yield each chunk's rows in the window, with their patients, times and index dates."""
         numbering = self.builder.patients
         visits = None if events.dated_by is None else VisitTimes(events, self.timeline, numbering)
         earliest = FOREVER
@@ -84,7 +84,7 @@ class Observer:
             rows.leave_out(last <= opening, "before the observation window")
             is_partial = (last > index.local) | (times.local <= opening)
             rows.leave_out(is_partial, "its month or year is only partly in the observation window")
-            self.builder.is_member[patients[rows.kept]] = True
+            self.builder.is_in_cohort[patients[rows.kept]] = True
             yield rows, patients, times, index
         scan.check()
         if earliest <= latest:
@@ -93,7 +93,7 @@ class Observer:
 
     def list_members(self) -> tuple[Integers, Timeline]:
         """Return the numbers of the patients who are in the cohort so far, and their timeline."""
-        members = np.flatnonzero(self.builder.is_member)
+        members = np.flatnonzero(self.builder.is_in_cohort)
         return members, self.timeline.select(members, self.builder.patients.to_array()[members])
 
 

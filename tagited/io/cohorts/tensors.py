@@ -80,7 +80,7 @@ class TensorBuilder:
         self._removed = np.empty(0, int)
 
     @property
-    def is_member(self) -> Mask:
+    def is_in_cohort(self) -> Mask:
         """Which of the numbered patients get a row in the tensor. Set an element to add one."""
         self._is_member = pad(self._is_member, len(self.patients), False)
         return self._is_member
@@ -112,10 +112,10 @@ class TensorBuilder:
     def remove_patients(self, patients: Integers, cause: str) -> None:
         """Take some members out of the cohort, before their codes count for anything."""
         self._removed = np.append(self._removed, patients)
-        self.is_member[patients] = False
+        self.is_in_cohort[patients] = False
         self.ledger.leave_out("cohort", cause, len(patients), unit="patients")
         for tally in self.tallies.values():
-            tally.keep(self.is_member)
+            tally.keep(self.is_in_cohort)
 
     def group_codes(self, tally: Tally, modes: Sequence[str], first_axis: int) -> None:
         """Standardise and roll up a full tally's codes, whose columns start at `first_axis`."""
@@ -162,10 +162,10 @@ class TensorBuilder:
     def finish(self, binary: bool = False) -> Cohort:
         """Return the cohort of the members. With `binary`, every count is 1."""
         pa.default_memory_pool().release_unused()  # the sort below is the peak
-        is_member = self.is_member
-        ids, patient_rows = self.patients.sort(is_member)
+        is_in_cohort = self.is_in_cohort
+        ids, patient_rows = self.patients.sort(is_in_cohort)
         # The number of each row's patient, by which the ledger knows them.
-        patients = np.flatnonzero(is_member)[np.argsort(patient_rows[is_member])]
+        patients = np.flatnonzero(is_in_cohort)[np.argsort(patient_rows[is_in_cohort])]
         for part, tally in self.tallies.items():
             if part[0] not in self._labelled:  # paired tables were grouped before they were paired
                 self.group_codes(tally, part, first_axis=1)
@@ -176,11 +176,11 @@ class TensorBuilder:
             parts.append(self._record_origin(X))
         X = join_parts(parts)
 
-        is_eventless = np.ones(len(is_member), bool)
+        is_eventless = np.ones(len(is_in_cohort), bool)
         is_eventless[self._removed] = False
         is_eventless[patients] = X.all_events == 0
         count = self.ledger.count
-        count("tensor", "removed by the steps above", is_eventless[~is_member].sum(), "patients")
+        count("tensor", "removed by the steps above", is_eventless[~is_in_cohort].sum(), "patients")
         count("tensor", "kept", len(X), "patients")
         count("tensor", "kept with no event", is_eventless[patients].sum(), "patients")
         n_unpaired = sum(part._unpaired.counts.sum() for part in parts if part._unpaired)
