@@ -101,8 +101,7 @@ def _count_novelty(scoring: Scoring, for_head: bool) -> Novelty:
     n_ignored = 0.0
     if unknown_shares.any():
         is_listed = [numbers >= 0 for numbers in scoring.alignment.numbers]
-        ignored = events - restrict(scoring.tensor, is_listed).all_events
-        n_ignored = ignored[ignored > 1e-12 * events].sum()  # and not just added in another order
+        n_ignored = scoring.count_events_beyond(restrict(scoring.tensor, is_listed))
     covariates = scoring.model.head.covariates if for_head else ()
     columns = covariate_columns(covariates, scoring.X)
     return Novelty(

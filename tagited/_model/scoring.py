@@ -133,6 +133,12 @@ class Scoring:
             events, None, np.zeros((len(events), len(self.model.head.other_columns)))
         )
 
+    def count_events_beyond(self, kept: CountTensor) -> float:
+        """Return how many of the events a restricted tensor, such as `known`, lacks."""
+        events = self.tensor.all_events
+        lost = events - kept.all_events
+        return float(lost[lost > 1e-12 * events].sum())  # and not just added in another order
+
     @cached_property
     def scores(self) -> dict[str, Floats]:
         """By task, (rows, outputs): the log-odds, the log hazards or the linear predictions."""

@@ -136,8 +136,7 @@ def _note_losses(account: Account, scoring: Scoring) -> None:
     if scoring.model.sparse and any(part._unpaired for part in scoring.X.parts):
         note("Where a row lacks one code, its others still count.")
     events = scoring.tensor.all_events
-    unknown = events - scoring.known.all_events
-    n_unknown = unknown[unknown > 1e-12 * events].sum()
+    n_unknown = scoring.count_events_beyond(scoring.known)
     share = n_unknown / (events.sum() or 1)
     note(
         f"Events with unknown codes, ignored: {n_unknown:,.10g} of {events.sum():,.10g} "

@@ -203,7 +203,7 @@ def validate(
         assessments.append(Assessment(name, output, len(labels.rows), by_group, labels.shortfall))
 
     n_events = scoring.tensor.all_events.sum()
-    n_unknown = max(float(n_events - scoring.known.all_events.sum()), 0)
+    n_unknown = scoring.count_events_beyond(scoring.known)
     return Validation(
         len(X),
         assessments,

@@ -71,10 +71,6 @@ class Design:
     def of_dense(cls, columns: NDArray, targets: Response, n_threads: int = 1) -> Self:
         return cls.of(Features(Rows.empty(len(columns)), columns), targets, n_threads)
 
-    @property
-    def n_features(self) -> int:
-        return self.sparse.n_codes + self.dense.shape[1]
-
     def times(self, coef: NDArray) -> Floats:
         scores = kernels.matvec(self.sparse, coef[: self.sparse.n_codes], self.n_threads)
         scores += self.dense @ coef[self.sparse.n_codes :]

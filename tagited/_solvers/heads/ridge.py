@@ -118,8 +118,11 @@ def fit_ridge(
 
         if not isinstance(loss, Quadratic):
             staleness += np.sqrt(2 * abs(gain) / max(expansion.total_curvature, TINY))
-        hessian = expansion.hessian if staleness < STALE_SCORES else None
-        staleness *= hessian is not None
+        if staleness < STALE_SCORES:
+            hessian = expansion.hessian
+        else:
+            hessian = None
+            staleness = 0.0
         if tunes_ridges:
             factors, total_freedom = _mackay_update(prior, penalty, invert(factor), coef)
             ridges = np.clip(ridges * dispersion * factors, *np.outer(PENALTY_RANGE, weak_ridges))

@@ -47,7 +47,7 @@ def assemble_sparse(
     lone = one_card_each(phenotypes.lone.codes, 1, training.n_codes)
     events = hstack([phenotypes.cards.events, lone], format="csr")[:, order]
     factors, code_shares, mode_events = _split_by_mode(training, events)
-    parts = training.counting.layout(training.vocabulary.layout).part_of_mode
+    parts = training.layout.part_of_mode
     part_events = np.zeros((max(parts) + 1, phenotypes.rank))
     np.maximum.at(part_events, parts, mode_events)
     model = Model(

@@ -121,7 +121,7 @@ def _take_cards(
 ) -> tuple[Components, Blocks[ProjectedBlock]]:
     """Take the `at_most` largest cards of several codes, and project the patients on them.
 
-    If even a lone phenotype for every code would not make up the `at_least`, empty cards do.
+    If even a lone phenotype for every code would give fewer than `at_least`, add empty cards.
     """
     cards = cards.only((cards.sizes > 1) | cards.is_seeded)
     no_lone = LoneCodes.unguided(

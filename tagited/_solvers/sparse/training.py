@@ -10,7 +10,15 @@ from numpy.typing import NDArray
 
 from ..._blocks import Blocks
 from ..._kernels import TINY, NumberedRows, Rows, thread_count
-from ..._model import PATIENT_MODE, Counting, Vocabulary, keep_known, number_parts, record_sizes
+from ..._model import (
+    PATIENT_MODE,
+    Counting,
+    Layout,
+    Vocabulary,
+    keep_known,
+    number_parts,
+    record_sizes,
+)
 from ..._small_groups import SMALLEST_GROUP
 from ..._tables import pad
 from ..._tensor import CountTensor, code_axes, margins, merge_unpaired, stack_margins
@@ -73,10 +81,14 @@ class Training:
         return np.repeat(np.arange(len(self.used)), [mask.sum() for mask in self.used])
 
     @cached_property
+    def layout(self) -> Layout:
+        """That of the counted tensor, over all the declared codes."""
+        return self.counting.layout(self.vocabulary.layout)
+
+    @cached_property
     def codes_per_cell(self) -> Integers:
         """For each code, how many codes each of its cells has."""
-        shapes = self.counting.layout(self.vocabulary.layout).shapes
-        return np.array([len(shape) for shape in shapes for _ in shape])[self.modes]
+        return np.array([len(shape) for shape in self.layout.shapes for _ in shape])[self.modes]
 
     def counted_by_code(self) -> "Training":
         """Return these patients with each mode counting by itself."""
