@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 from sklearn.metrics import r2_score, roc_auc_score
+from sklearn.metrics.pairwise import cosine_similarity
 from threadpoolctl import threadpool_limits
 
 from tagited import CountTensor, TaGiTeDClassifier, TaGiTeDRegressor, UnknownCodesWarning
 from tagited._kernels import Rows
-from tagited._model import cosines_by_mode
 from tagited.datasets import planted_cohort, planted_tensor
-from tagited.report._meeting import meets_its_card
+from tagited.report._cooccurrence import cooccurs_with_card
 
 from .cohorts import Cohort, load_cohorts
 from .rivals import boosting, lasso, ridge
@@ -64,8 +64,10 @@ def one_split(cohort: Cohort, seed: int, has_classes: bool) -> dict[str, float]:
             figures[name] = accuracy(y[test], scores_of(rival, features[test]))
 
     cards = model.model_.code_weights
-    meeting = cards.copy()
-    meeting.data *= meets_its_card(cards, Rows.of_sparse(model._read(new).code_totals.sign()), 1)
+    cooccurrence = cards.copy()
+    cooccurrence.data *= cooccurs_with_card(
+        cards, Rows.from_sparse(model._read(new).code_totals.sign()), 1
+    )
     is_lone = cards.max(axis=0).toarray() >= 0.9
     effects = effect_shares(model)
     halves = cohort._replace(training_share=0.5).split(seed)
@@ -73,7 +75,7 @@ def one_split(cohort: Cohort, seed: int, has_classes: bool) -> dict[str, float]:
     return figures | {
         "Rank": model.n_components_,
         "Leading": np.sort(effects)[::-1].cumsum().searchsorted(0.8) + 1,
-        "Clean": effects @ (is_lone | (meeting.sum(axis=0) >= 0.9)),
+        "Clean": effects @ (is_lone | (cooccurrence.sum(axis=0) >= 0.9)),
         "Lone": effects @ is_lone,
         "Replicated": effect_shares(first) @ have_partners(first, second),
     }
@@ -88,7 +90,7 @@ def effect_shares(model: Any) -> np.ndarray:
 def have_partners(model: Any, other: Any) -> np.ndarray:
     """Whether each phenotype's cosine is above 0.8, in the best one-to-one matching."""
     ours, theirs = (np.vstack(list(each.code_factors_.values())) for each in (model, other))
-    cosines = cosines_by_mode([ours], [theirs])[0]
+    cosines = cosine_similarity(ours.T, theirs.T)
     matching = linear_sum_assignment(cosines, maximize=True)
     return np.isin(np.arange(len(cosines)), matching[0][cosines[matching] > 0.8])
 

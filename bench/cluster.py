@@ -22,7 +22,7 @@ from sklearn.metrics import roc_auc_score
 
 import tagited.dask
 from tagited import CountTensor, PoissonCP, TaGiTeDClassifier
-from tagited._tables.joins import positions_of
+from tagited._tables.joins import find_positions
 from tagited._tensor.operations import recode
 from tagited.datasets import planted_cohort, planted_tensor
 
@@ -40,7 +40,7 @@ BYTES_PER_SECOND = 1.25e9
 
 def with_codes(X, labels):
     """Return X over other vocabularies, one per code mode, without the codes that those lack."""
-    places = list(map(positions_of, X.labels[1:], labels))
+    places = list(map(find_positions, X.labels[1:], labels))
     return recode(X, places, [np.array(codes) for codes in labels])
 
 

@@ -11,7 +11,8 @@ from sklearn.model_selection import GridSearchCV
 
 from tagited import CountTensor
 from tagited._model import length_scales, record_sizes
-from tagited._tensor import margins, stack_margins
+from tagited._tensor import stack_margins
+from tagited._tensor.operations import compute_margins
 
 BOOSTING = {"learning_rate": 0.04, "num_leaves": 10, "colsample_bytree": 0.2, "reg_lambda": 10}
 MAX_ROUNDS = 3000
@@ -22,7 +23,7 @@ def linear_features(X: CountTensor) -> scipy.sparse.csr_array:
     """Which codes each patient has, each less in a long record, and volume, penalised less."""
     sizes = record_sizes(X)
     volume = np.column_stack([np.log1p(sizes), 3 / (1 + sizes[:, 0])])
-    presence = stack_margins(margins(X)).sign()
+    presence = stack_margins(compute_margins(X)).sign()
     codes = presence.multiply(length_scales(sizes, 0.5)[:, None]).tocsr()
     codes *= 1.5 / np.sqrt(np.mean(codes.data**2))
     return scipy.sparse.hstack([codes, 10 * (volume - volume.mean(axis=0))], format="csr")
@@ -72,5 +73,5 @@ class Boosting:
 
 def boosting(X: CountTensor, has_classes: bool) -> tuple[Boosting, scipy.sparse.csr_matrix]:
     """Return the model, and its features: every code's total, and volume."""
-    features = scipy.sparse.hstack([stack_margins(margins(X)), np.log1p(record_sizes(X))])
+    features = scipy.sparse.hstack([stack_margins(compute_margins(X)), np.log1p(record_sizes(X))])
     return Boosting(has_classes), scipy.sparse.csr_matrix(features, dtype=np.float32)

@@ -18,7 +18,8 @@ from tagited import CountTensor, PoissonCP, TaGiTeDClassifier
 from tagited import _kernels as kernels
 from tagited._kernels._dispatch import compiled
 from tagited._model import Layout
-from tagited._tensor import as_tensor, margins, stack_margins
+from tagited._tensor import as_tensor, stack_margins
+from tagited._tensor.operations import compute_margins
 from tagited.evaluation import validate
 from tagited.report import build_report
 
@@ -64,7 +65,7 @@ def against_pyttb(small: CountTensor, X: CountTensor, y: np.ndarray) -> list[tup
 
 def against_nmf(cohort: Cohort) -> tuple[str, ...]:
     """Fit each patient's totals by code, at rank 20."""
-    matrix = stack_margins(margins(cohort.X))
+    matrix = stack_margins(compute_margins(cohort.X))
     X = as_tensor(matrix)
     nmf = NMF(20, solver="mu", beta_loss="kullback-leibler", random_state=0)
     their_seconds, loadings = timed(nmf.fit_transform, matrix)
@@ -104,9 +105,9 @@ def claims(n_patients: int, n_codes: int, rank: int) -> list[str]:
 def pass_seconds(X: CountTensor, rank: int, dtype: type = np.float32) -> float:
     """Time one pass, which updates every mode, on one thread."""
     rng = np.random.default_rng(0)
-    layout = Layout.of(X)
-    factors = kernels.padded(layout.normalised(rng.random((layout.n_codes, rank))), dtype)
-    loadings = kernels.padded(np.ones((len(X), rank)), dtype)
+    layout = Layout.from_tensor(X)
+    factors = kernels.pad_rank(layout.normalise(rng.random((layout.n_codes, rank))), dtype)
+    loadings = kernels.pad_rank(np.ones((len(X), rank)), dtype)
     return best_time(partial(kernels.apportion, layout.rows(X), factors, loadings, 0.1, 1))
 
 
@@ -138,7 +139,7 @@ def limits(X: CountTensor) -> list[tuple[str, ...]]:
     x, y = np.ones((2, 2**15), np.float32)
     most_flops = 2e9 / best_time(lambda: sgemm(1, square, square))
     most_bytes = 3 * x.nbytes * 2000 / best_time(lambda: [saxpy(x, y) for _ in range(2000)])
-    rate = X.nnz * kernels.padded(np.ones((1, RANK)), np.float32).size / pass_seconds(X, RANK)
+    rate = X.nnz * kernels.pad_rank(np.ones((1, RANK)), np.float32).size / pass_seconds(X, RANK)
     pairs = [("GFLOP/s", FLOPS * rate, most_flops), ("GB/s", 4 * WORDS * rate, most_bytes)]
     return [
         (unit, f"{ours / 1e9:.0f}", f"{most / 1e9:.0f}", f"{ours / most:.0%}")

@@ -10,8 +10,8 @@ from sklearn.model_selection import GridSearchCV
 
 from tagited import TaGiTeDRegressor, TaGiTeDSurvival
 from tagited._model import FittedTask
-from tagited._survival import events_by
-from tagited.evaluation._performance import Labels, Performance
+from tagited._survival import binarise_at
+from tagited.evaluation._performance import KnownOutcomes, Performance
 
 from .cohorts import Cohort, load_cohorts
 from .rivals import linear_features
@@ -45,7 +45,7 @@ def survival(cohort: Cohort) -> list[str]:
         ours, *theirs = (
             concordance_index_censored(y.event[test], y.time[test], s)[0] for s in scores
         )
-        happened, weights = events_by(
+        happened, weights = binarise_at(
             horizon, np.where(events, times, -times)[test], np.ones(len(test))
         )
         risks = model.predict_risk(X[test], [horizon]).mean(), np.average(happened, weights=weights)
@@ -86,8 +86,8 @@ def coverage(n_samples: int) -> Iterator[tuple[str, ...]]:
         else:  # lognormal, as skewed as a year's expense
             predictions = np.exp(0.6 * scores)
             labels = predictions * rng.lognormal(-0.72, 1.2, n)
-        outcomes = Labels(task.outputs[0], np.arange(n), labels, np.ones(n), np.arange(n))
-        return Performance.of(outcomes, predictions, [0.2]).metrics
+        outcomes = KnownOutcomes(task.outputs[0], np.arange(n), labels, np.ones(n), np.arange(n))
+        return Performance.measure(outcomes, predictions, [0.2]).metrics
 
     for task in (FittedTask("A class", "log", 0, [0, 1]), FittedTask("A cost", "tweedie", 0)):
         truth = measured(task, 400_000 if n_samples > 10 else 4000)

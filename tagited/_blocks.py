@@ -12,10 +12,11 @@ Sums = TypeVar("Sums")
 
 
 class Blocks(ABC, Generic[Block]):
-    """An immutable collection. Functions go to the blocks, and only small sums come back.
+    """A cohort cut into blocks of patients, in this process or on a cluster: map and reduce.
 
-    The functions must be pure. A trial is then undone by keeping the old collection, and a block
-    that a cluster loses can be computed again.
+    Each method calls `function(block, *arguments)` on every block. The function must be pure, and
+    the collection is immutable. So a solver undoes a trial by keeping the old collection, and a
+    cluster can compute a lost block again.
     """
 
     n_threads = 1  # how many blocks this process works on at once
@@ -24,22 +25,22 @@ class Blocks(ABC, Generic[Block]):
     def step(
         self, function: Callable[..., tuple[Other, Any]], *arguments: Any
     ) -> tuple["Blocks[Other]", Any]:
-        """Return the new blocks, and their sums added up in block order by `add_up`."""
+        """Map and sum at once. The function returns a new block and a term of the sum."""
 
     @abstractmethod
     def map(self, function: Callable[..., Other], *arguments: Any) -> "Blocks[Other]":
-        """Return the new blocks."""
+        """Return the collection of the function's results."""
 
     @abstractmethod
     def sum(self, function: Callable[..., Sums], *arguments: Any) -> Sums:
-        """Return the blocks' sums, added up in block order by `add_up`."""
+        """Return the `add_up` of the function's results, in block order."""
 
     def sum_jointly(self, function: Callable[..., Sums], *arguments: Any) -> Sums:
-        """Like `sum`, for a function of several blocks, which adds them up better itself."""
+        """Like `sum`, but the function takes a list of all the blocks that share a process."""
         return self.sum(lambda block: function([block], *arguments))
 
-    def only(self, purpose: str) -> Block:
-        """Return the only block, for work that reads the tensor code by code."""
+    def get_only(self, purpose: str) -> Block:
+        """Return the only block. If there are several, raise an error that names `purpose`."""
         raise ValueError(f"{purpose} needs the whole tensor on one machine.")
 
 
@@ -71,8 +72,8 @@ class Local(Blocks[Block]):
     def sum_jointly(self, function: Callable[..., Sums], *arguments: Any) -> Sums:
         return function(self.blocks, *arguments)
 
-    def only(self, purpose: str) -> Block:
-        return self.blocks[0] if len(self.blocks) == 1 else super().only(purpose)
+    def get_only(self, purpose: str) -> Block:
+        return self.blocks[0] if len(self.blocks) == 1 else super().get_only(purpose)
 
     def _apply(self, function: Callable[..., Other], arguments: tuple) -> Iterator[Other]:
         if self.n_threads == 1:
@@ -83,12 +84,14 @@ class Local(Blocks[Block]):
             yield from pool.map(lambda block: function(block, *arguments), self.blocks)
 
 
-def add_up(parts: Iterable[Any]) -> Any:
-    """Add numbers or arrays as they come; tuples, lists and dicts are added place by place."""
-    return reduce(_added, parts)
+def add_up(terms: Iterable[Any]) -> Any:
+    """Add numbers or arrays in order. Tuples, lists and dicts of them are added item by item."""
+    return reduce(_add, terms)
 
 
-def _added(total: Any, part: Any) -> Any:
-    if type(total) is dict:
-        return {key: _added(total[key], part[key]) for key in total}
-    return tuple(map(_added, total, part)) if isinstance(total, tuple | list) else total + part
+def _add(total: Any, term: Any) -> Any:
+    if type(total) is dict:  # not a Counter, which has its own sum
+        return {key: _add(total[key], term[key]) for key in total}
+    if isinstance(total, tuple | list):
+        return tuple(map(_add, total, term))
+    return total + term

@@ -33,11 +33,11 @@ def html_table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
         texts = (f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in cells)
         return "<tr>" + "".join(f"<{tag}>{escape(text)}</{tag}>" for text in texts) + "</tr>"
 
-    head = format_row("th", header)
+    header_row = format_row("th", header)
     body = "".join(format_row("td", row) for row in rows[:SHOWN_ROWS])
     rest = f"<p>and {len(rows) - SHOWN_ROWS:,} more</p>" if len(rows) > SHOWN_ROWS else ""
     # Jupyter would typeset what stands between two dollar signs.
-    return f'<table class="tex2jax_ignore mathjax_ignore">{head}{body}</table>{rest}'
+    return f'<table class="tex2jax_ignore mathjax_ignore">{header_row}{body}</table>{rest}'
 
 
 def ensure_axes(axes: Any, **figure: Any) -> Any:

@@ -1,6 +1,5 @@
 """Writing files: whole or not at all, and CSV that a spreadsheet shows as it is."""
 
-import csv
 import glob
 import os
 import re
@@ -8,11 +7,10 @@ import secrets
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from numbers import Real
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any, TextIO
 
-import numpy as np
 from numpy.typing import NDArray
 
 from ._types import FilePath
@@ -27,9 +25,8 @@ _MARKED = re.compile(f"{_CELL_START}'{_FORMULA}")
 _NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?")
 
 _NEEDS_QUOTES = re.compile(r'[",\r\n]')
-_SPECIAL = re.compile(
-    r"""[";,\t\r\n]|^[ '=+\-@＝＋－＠]"""
-)  # text without these is written as it is
+# Text without these is written as it is.
+_SPECIAL = re.compile(r"""[";,\t\r\n]|^[ '=+\-@＝＋－＠]""")
 LINES_PER_WRITE = 1 << 14
 INSIDE = "::"  # in a path, between a workbook or a zip and its sheet or member
 
@@ -40,7 +37,7 @@ Writer = Callable[[Path], object]
 def replacing(path: FilePath, has_ids: bool = False) -> Iterator[Path]:
     """Yield a path to write to, which takes the place of `path` only if the block succeeds.
 
-    An existing file keeps its permissions. A new one that `has_ids` is for its owner alone.
+    An existing file keeps its permissions. A new one that `has_ids` is readable only by its owner.
     """
     path = Path(path).resolve()
     if _DRAFT_PREFIX.match(path.name):  # the caller is replacing it already
@@ -69,7 +66,7 @@ def replacing(path: FilePath, has_ids: bool = False) -> Iterator[Path]:
 def write_folder(
     folder: FilePath, writers: Mapping[str, Writer], with_ids: Collection[str] = ()
 ) -> None:
-    """Do `write_all` by names within a folder, which is made if need be."""
+    """Call `write_all` on files that are named relative to a folder, which is created if needed."""
     for name in writers:
         Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
     paths = {Path(folder, name): write for name, write in writers.items()}
@@ -77,7 +74,7 @@ def write_folder(
 
 
 def write_all(writers: Mapping[Path, Writer], with_ids: Collection[Path] = ()) -> None:
-    """Replace the files only once all of them are complete."""
+    """Run each path's writer on a draft, and replace the files only once all are complete."""
     if folders := [path for path in writers if path.is_dir()]:
         raise IsADirectoryError(f"Cannot write {folders[0]}: it is a folder.")
     with ExitStack() as stack:
@@ -86,7 +83,7 @@ def write_all(writers: Mapping[Path, Writer], with_ids: Collection[Path] = ()) -
 
 
 def as_cell(text: str) -> str:
-    """Mark would-be formulas as text. A signed number is none, so such an id still joins."""
+    """Put an apostrophe before what a spreadsheet would run as a formula, but not before -12."""
     return text if _NUMBER.fullmatch(text) else _UNMARKED.sub(r"\1'", text)
 
 
@@ -96,18 +93,29 @@ def from_cell(text: str) -> str:
 
 
 def write_csv(file: TextIO, rows: Iterable[Iterable[Any]]) -> None:
-    """Write text as text, floats in full, and NaN as an empty cell."""
-    # The csv module quotes a carriage return only if its lines end with one.
-    lines = SimpleNamespace(write=lambda line: file.write(line[:-2] + "\n"))
-    csv.writer(lines).writerows(map(_cell, row) for row in rows)
+    file.writelines(",".join(map(to_csv_field, row)) + "\n" for row in rows)
+
+
+def to_csv_field(value: Any) -> str:
+    """Return a number in full, nothing for None or NaN, and text escaped and quoted as needed."""
+    if isinstance(value, Real | None):
+        return "" if value is None or value != value else str(value)
+    text = str(value)
+    if text.isalnum() or not _SPECIAL.search(text):
+        return text
+    cell = as_cell(text).replace('"', '""')
+    return f'"{cell}"' if _NEEDS_QUOTES.search(cell) else cell
 
 
 def write_columns(file: TextIO, columns: Sequence[tuple[str, NDArray]]) -> None:
-    """Write named columns as `write_csv` would, and several times sooner."""
-    write_csv(file, [[name for name, _ in columns]])
-    for start in range(0, len(columns[0][1]), LINES_PER_WRITE):
-        pieces = (values[start : start + LINES_PER_WRITE] for _, values in columns)
-        fields = (map(str, p.tolist()) if p.dtype.kind in "if" else csv_fields(p) for p in pieces)
+    """Write (name, values) columns as CSV. For numbers this is several times faster than by row."""
+    names, arrays = zip(*columns, strict=True)
+    write_csv(file, [names])
+    for start in range(0, len(arrays[0]), LINES_PER_WRITE):
+        fields = []
+        for array in arrays:
+            to_field: Any = str if array.dtype.kind in "if" else to_csv_field
+            fields.append(map(to_field, array[start : start + LINES_PER_WRITE].tolist()))
         file.write("\n".join(map(",".join, zip(*fields, strict=True))) + "\n")
 
 
@@ -121,22 +129,6 @@ def csv_writer(rows: Iterable[Iterable[Any]]) -> Writer:
 
 def text_writer(text: object) -> Writer:
     return lambda path: path.write_text(f"{text}\n", encoding="utf-8")
-
-
-def csv_fields(values: Iterable[Any]) -> NDArray:
-    """Return each value as `write_csv` would write it."""
-    texts = [str(value) for value in values]
-    for i, text in enumerate(texts):
-        if not text.isalnum() and _SPECIAL.search(text):
-            cell = as_cell(text).replace('"', '""')
-            texts[i] = f'"{cell}"' if _NEEDS_QUOTES.search(cell) else cell
-    return np.array(texts, object)
-
-
-def _cell(value: Any) -> Any:
-    if isinstance(value, str):
-        return as_cell(value)
-    return value if value == value else ""
 
 
 def _clear_drafts(path: Path) -> None:

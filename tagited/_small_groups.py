@@ -18,27 +18,28 @@ def is_small(counts: ArrayLike) -> Mask:
     return np.greater(counts, 0) & np.less(counts, SMALLEST_GROUP)
 
 
-def exact(count: float) -> str:
+def format_count(count: float) -> str:
+    """Return a count as text, or "fewer than 11"."""
     return FEW if is_small(count) else f"{count:,.0f}"
 
 
-def rounded(count: float, total: int) -> str:
-    """Return a count so that no difference from it, or from the exact `total`, is exact."""
+def format_rounded(count: float, total: int) -> str:
+    """Return a count rounded to 20, so that subtracting it from another reveals no small group."""
     if total < 2 * SMALLEST_GROUP:  # two groups of "fewer than 11" in 20 are 10 each
         return WITHHELD
     if count < SMALLEST_GROUP:
-        return exact(count)
+        return format_count(count)
     # Near the total, the direction of the rounding would narrow down the few who are missing.
     if abs(count - total) < SMALLEST_GROUP:
         return f"about {total:,}"
-    return f"about {_nearest(count):,}"
+    return f"about {_round_count(count):,}"
 
 
-def _nearest(count: float) -> int:
+def _round_count(count: float) -> int:
     return ROUNDING * round(count / ROUNDING)
 
 
-def partition(counts: Sequence[int], must_round: Any = False) -> list[str]:
+def format_partition(counts: Sequence[int], must_round: Any = False) -> list[str]:
     """Return the sizes of groups that add up to a known total: exact only if none is small."""
     total = sum(counts)
     if total < len(counts) * SMALLEST_GROUP:
@@ -46,15 +47,16 @@ def partition(counts: Sequence[int], must_round: Any = False) -> list[str]:
     if must_round or is_small(counts).any():
         # Each rounded by itself, the large groups could leave room for only one small count. So
         # the largest is shown as what the others, as they are shown, leave of the total.
-        shown = [count if count < SMALLEST_GROUP else _nearest(count) for count in counts]
+        shown = [count if count < SMALLEST_GROUP else _round_count(count) for count in counts]
         largest = int(np.argmax(counts))
         others = sum(count for count in shown if count >= SMALLEST_GROUP) - shown[largest]
         shown[largest] = max(total - others, SMALLEST_GROUP)
-        return [rounded(count, total) for count in shown]
-    return [f"{count:,} ({percent(count / total)})" for count in counts]
+        return [format_rounded(count, total) for count in shown]
+    return [f"{count:,} ({format_percent(count / total)})" for count in counts]
 
 
-def percent(share: float) -> str:
+def format_percent(share: float) -> str:
+    """Return a share as a whole percentage, which is 0% or 100% only if it is exactly so."""
     if np.isnan(share):
         return WITHHELD
     return "<1%" if 0 < share < 0.005 else ">99%" if 0.995 <= share < 1 else f"{share:.0%}"

@@ -1,7 +1,7 @@
-"""Times to event as one column of signed times, and their weights under censoring.
+"""Times to event, encoded as one column so that they travel like any other outcome.
 
-A signed time's size says when follow-up ended, and its direction how: t for the event, −t for
-censoring, and −ti (imaginary) for a competing event. NaN is unknown.
+A *signed time* is t for the event at time t, −t for censoring at t, and the imaginary −ti for a
+competing event at t. Its absolute value is always the time. NaN is unknown.
 """
 
 import numpy as np
@@ -13,7 +13,8 @@ from ._types import Floats, Mask
 COMPETING = 2  # as an event's number, beside 0 for censored and 1 for the event
 
 
-def signed_times(events: NDArray, times: NDArray, name: str) -> NDArray:
+def to_signed_times(events: NDArray, times: NDArray, name: str) -> NDArray:
+    """Encode events (0, 1 or 2) and times as signed times. `name` is for the error message."""
     is_unknown = is_missing(events) | is_missing(times)
     events = np.where(is_unknown, 0, events)
     times = np.where(is_unknown, 0, times)
@@ -23,14 +24,15 @@ def signed_times(events: NDArray, times: NDArray, name: str) -> NDArray:
             f"In {name}, the event must be true or false, or 0 if censored, 1 for the event and 2 "
             "for a competing one; and the time must be finite and at least 0."
         )
-    directions = np.array([-1, 1, -1j] if (events == COMPETING).any() else [-1, 1])
-    times = np.where(events, np.maximum(times, 1e-300), times)  # an event at 0 keeps its direction
-    return np.where(is_unknown, np.nan, directions[events.astype(int)] * times)
+    signs = np.array([-1, 1, -1j] if (events == COMPETING).any() else [-1, 1])  # by event
+    times = np.where(events, np.maximum(times, 1e-300), times)  # an event at 0 must keep its sign
+    return np.where(is_unknown, np.nan, signs[events.astype(int)] * times)
 
 
-def event_pairs(times: NDArray) -> NDArray:
-    """Undo `signed_times`, into a structured array."""
-    pairs = np.empty(len(times), [("event", int), ("time", float)])
+def from_signed_times(times: NDArray) -> NDArray:
+    """Decode signed times into a structured array with the fields "event" and "time"."""
+    event_type = int if np.iscomplexobj(times) else bool  # scikit-survival needs bool
+    pairs = np.empty(len(times), [("event", event_type), ("time", float)])
     pairs["event"] = (times.real > 0) + COMPETING * is_competing(times)
     pairs["time"] = abs(times)
     return pairs
@@ -43,15 +45,15 @@ def is_competing(times: NDArray) -> Mask:
 def censoring_survival(times: NDArray, weights: NDArray, until: NDArray) -> Floats:
     """Kaplan–Meier estimate of P(censoring time ≥ t) at each t in `until`, for IPCW."""
     is_censored = (times.real <= 0) & ~is_competing(times)
-    levels, places = np.unique(abs(times), return_inverse=True)
-    ending = np.bincount(places, weights)
-    censored = np.bincount(places, weights * is_censored)
+    distinct, inverse = np.unique(abs(times), return_inverse=True)
+    ending = np.bincount(inverse, weights)
+    censored = np.bincount(inverse, weights * is_censored)
     at_risk = ending[::-1].cumsum()[::-1] - ending + censored  # at a tie the events come first
     survival = np.cumprod(1 - censored / np.maximum(at_risk, 1e-300))
-    return np.append(1, survival)[levels.searchsorted(until)]
+    return np.append(1, survival)[distinct.searchsorted(until)]
 
 
-def events_by(horizon: float, times: NDArray, weights: NDArray) -> tuple[NDArray, NDArray]:
+def binarise_at(horizon: float, times: NDArray, weights: NDArray) -> tuple[NDArray, NDArray]:
     """Return who had the event by a time, and inverse probability of censoring weights (IPCW).
 
     The weighted mean is the Aalen–Johansen cumulative incidence.

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from tagited import CountTensor
-from tagited._tables.joins import positions_of
+from tagited._tables.joins import find_positions
 from tagited._tensor.operations import recode, recount
 from tagited.datasets import demo_cohort
 
@@ -83,7 +83,7 @@ def grouped(n, n_groups, n_codes, seed=0):
 
 def with_codes(X, labels):
     """Return X over other vocabularies, one per code mode, without the codes that those lack."""
-    places = list(map(positions_of, X.labels[1:], labels))
+    places = list(map(find_positions, X.labels[1:], labels))
     return recode(X, places, [np.array(codes) for codes in labels])
 
 

@@ -52,7 +52,7 @@ def data():
     cohort = planted_cohort(1_100, seed=0)
     coords = cohort.X.coords % [len(cohort.X), 30, 40]  # few codes make for many blocks
     X = CountTensor(coords, cohort.X.counts, (len(cohort.X), 30, 40))
-    assert len(Layout.of(X).rows(X).bounds) > 4
+    assert len(Layout.from_tensor(X).rows(X).bounds) > 4
     return X, cohort.y_binary
 
 
@@ -279,7 +279,7 @@ def test_ctrl_c_stops_long_work(run):
         # One pass of many seconds, over so many codes that their sums make a single block.
         wide = tagited.CountTensor(rng.integers(20_000, size=(10**6, 3)), np.ones(10**6))
         table, starts = rng.random((40_000, 16)), rng.random((20_000, 16))
-        rows = Layout.of(wide).rows(wide)
+        rows = Layout.from_tensor(wide).rows(wide)
         interrupt(lambda: kernels.project(rows, table, starts, 0.1, np.nan, 200, 1))
     """
     assert run(script, OMP_NUM_THREADS="1") == ["True"] * 3

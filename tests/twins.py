@@ -52,7 +52,7 @@ def likelihood(rows, stack, loadings):
     return by_row(rows, rows.counts * np.log(means(rows, stack, loadings)))
 
 
-def margin(rows, mode, values):
+def compute_margin(rows, mode, values):
     """A dense (rows, codes) matrix of the values' sums."""
     sums = np.zeros((len(rows), rows.n_codes))
     np.add.at(sums, (owners(rows), rows.codes[:, mode]), values)
@@ -158,7 +158,9 @@ def assign(cells, lifts, priors, n_passes, step, least_share):
     return events.sum(axis=0), by_entry
 
 
-def merge_codes(excess, profiles, risks, precisions, least_gain, least_lift, dilution, veto):
+def merge_codes(
+    excess, profiles, risks, precisions, least_gain, least_lift, misfit_weight, most_risk_gap
+):
     """Try every pair of groups afresh at each step."""
     expected = profiles @ profiles.T
     np.fill_diagonal(expected, 0)
@@ -175,11 +177,13 @@ def merge_codes(excess, profiles, risks, precisions, least_gain, least_lift, dil
 
     def priority(a, b):
         lost = evidence(a, b) + evidence(a, a) + evidence(b, b) - evidence(a + b, a + b)
-        gain, (o, e) = evidence(a, b) - dilution * lost, meetings(a, b)
+        gain, (o, e) = evidence(a, b) - misfit_weight * lost, meetings(a, b)
         sums = [precisions[group].sum(axis=0) for group in (a, b)]
         means = [(risks * precisions)[g].sum(axis=0) / s for g, s in zip((a, b), sums, strict=True)]
         chi2, n = ((means[0] - means[1]) ** 2 / (1 / sums[0] + 1 / sums[1])).sum(), risks.shape[1]
-        is_allowed = gain > least_gain and o >= least_lift * e and chi2 - n <= veto * (2 * n) ** 0.5
+        is_allowed = (
+            gain > least_gain and o >= least_lift * e and chi2 - n <= most_risk_gap * (2 * n) ** 0.5
+        )
         return is_allowed * gain / expected[a + b].sum()
 
     while len(groups) > 1:

@@ -14,5 +14,5 @@ from .labels import (
     take_or_mask,
 )
 from .loading import load
-from .supervised import Supervised, TaGiTeD, TaGiTeDClassifier, TaGiTeDRegressor, side_by_side
+from .supervised import Supervised, TaGiTeD, TaGiTeDClassifier, TaGiTeDRegressor, stack_or_vector
 from .survival import TaGiTeDSurvival

@@ -33,10 +33,10 @@ from .._model import (
     split_scale,
 )
 from .._solvers import Records, Settings, Task, fit_model
-from .._tensor import CountTensor, as_tensor
+from .._tensor import PATIENT_MODE, CountTensor, as_tensor
 from .._types import FilePath, Floats
 from .definitions import tabulate_definitions
-from .parameters import documented, packed
+from .parameters import add_parameter_docs, pack_parameters
 
 # A file never sets these: `init` has patient rows, and the others belong to one run.
 UNSAVED_PARAMETERS = {"init": None, "n_threads": None, "verbose": False, "allow_drift": False}
@@ -86,7 +86,8 @@ class Estimator(TransformerMixin, BaseEstimator):
         fit = fit_model(records, vocabulary, tasks, replace(self._settings(), **changes))
         self.metadata_: dict[str, Any] = {}
         self._set_model(fit.model, fit.loadings)
-        if stages := [stage for stage, stop in self.stops_ if stop == "max_iter"]:
+        stages = [stage for stage, stop in self.stops_ if stop == "max_iter"]
+        if stages:
             message = f"The stage {stages[-1]!r} stopped at max_iter={self.max_iter}, short of tol."
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
         return self
@@ -151,7 +152,8 @@ class Estimator(TransformerMixin, BaseEstimator):
         """
         mode = self._model.vocabulary.mode_number(mode)
         tensor = as_tensor(X)
-        if mode:
+        is_on_codes = mode != PATIENT_MODE
+        if is_on_codes:
             loadings = project_mode(self._model, tensor, mode)
         else:
             loadings = as_dense(self._read(tensor, for_head=False).loadings)
@@ -161,7 +163,7 @@ class Estimator(TransformerMixin, BaseEstimator):
         import pandas as pd
 
         # scikit-learn keeps this index. Its own would be that of X's rows, whatever the mode.
-        index = getattr(X, "index", None) if not mode and hasattr(X, "columns") else None
+        index = getattr(X, "index", None) if hasattr(X, "columns") and not is_on_codes else None
         if index is None and tensor.labels is not None:
             index = pd.Index(tensor.labels[mode], name=tensor.modes[mode])
         return pd.DataFrame(loadings, index)
@@ -190,7 +192,7 @@ class Estimator(TransformerMixin, BaseEstimator):
         `descriptions` maps codes to text, or each mode's name to such a mapping.
         """
         check_whole("top", top, 0)
-        return list_phenotypes(self._model, {} if descriptions is None else dict(descriptions), top)
+        return list_phenotypes(self._model, descriptions, top)
 
     def rename_phenotypes(self, names: Mapping[str, str]) -> Self:
         """Give phenotypes new names, as in {"phenotype 3": "Heart failure"}, with no refit."""
@@ -210,14 +212,15 @@ class Estimator(TransformerMixin, BaseEstimator):
         parameters = self.get_params(deep=False) | UNSAVED_PARAMETERS
         if parameters.get("definitions") is not None:
             parameters["definitions"] = tabulate_definitions(model.shareable())
-        parameters["seeds"] = _without_rare_codes(self._settings().seeds, model.vocabulary)
+        parameters["seeds"] = _drop_rare_seeds(self._settings().seeds, model.vocabulary)
         if self.dtype is not None:
             parameters["dtype"] = model.dtype
         if not isinstance(self.random_state, int | np.integer):
             parameters["random_state"] = None
+        # A user's subclass is saved as the class of ours that it derives from.
         kind = next(kind for kind in type(self).__mro__ if kind.__module__.startswith(__package__))
-        owner = {"estimator": kind.__name__, "parameters": packed(parameters)}
-        save_model(model, owner | {"metadata": self.metadata_}, path)
+        header = {"estimator": kind.__name__, "parameters": pack_parameters(parameters)}
+        save_model(model, header | {"metadata": self.metadata_}, path)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -230,6 +233,7 @@ class Estimator(TransformerMixin, BaseEstimator):
 
     @property
     def _model(self) -> Model:
+        """The fitted model, with the present `n_threads` and `allow_drift`."""
         check_is_fitted(self)
         model = self.model_
         if (model.n_threads, model.allow_drift) == (self.n_threads, self.allow_drift):
@@ -237,19 +241,20 @@ class Estimator(TransformerMixin, BaseEstimator):
         return replace(model, n_threads=self.n_threads, allow_drift=self.allow_drift)
 
     def _read(self, X: Any, for_head: bool = True, warn: bool = True) -> Scoring:
+        """Return the `Scoring` of new patients, after checking them for drift."""
         return read_patients(self._model, as_tensor(X), for_head, warn)
 
     def _fit_tensor(
         self, X: CountTensor, outcomes: dict[str, NDArray], weights: NDArray | None = None
     ) -> Self:
-        if not self._settings().is_sparse:
-            check_size(self._settings().rank or 1, n_patients=len(X))
-        return self._fit_blocks(
-            Local(Records(X, outcomes, weights)), Vocabulary.of(X), self._tasks_for(list(outcomes))
-        )
+        settings = self._settings()
+        if not settings.is_sparse:
+            check_size(settings.rank or 1, n_patients=len(X))
+        records = Local(Records(X, outcomes, weights))
+        return self._fit_blocks(records, Vocabulary.from_tensor(X), self._tasks_for(list(outcomes)))
 
 
-@documented
+@add_parameter_docs
 class PoissonCP(Estimator):
     """Nonnegative CP decomposition of a count tensor by Poisson likelihood.
 
@@ -272,7 +277,8 @@ class PoissonCP(Estimator):
         return held_back_likelihood(self._read(X, for_head=False, warn=False))
 
 
-def _without_rare_codes(seeds: Mapping[str, Sequence] | None, vocabulary: Vocabulary) -> Any:
+def _drop_rare_seeds(seeds: Mapping[str, Sequence] | None, vocabulary: Vocabulary) -> Any:
+    """Return the seeds without the codes that a file may not name."""
     unsaved = np.concatenate([mode.unsaved for mode in vocabulary.code_modes])
     kept = {
         name: [code for code in codes if not unsaved[vocabulary.find(code)]]

@@ -66,6 +66,7 @@ class Preferences:
         return np.log1p(target.values) if self.is_logged(task) else target.values
 
     def _choose_loss(self, name: str, target: Any) -> str:
+        """Unless told otherwise, an event with incomplete follow-up gets the survival loss."""
         if target.kind == "numeric":
             return self._choose_numeric_loss(name, known_values(target.values))
         if self.loss == "survival" or name in self.timed:

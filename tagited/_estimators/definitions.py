@@ -5,7 +5,6 @@ import warnings
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import compress
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -19,10 +18,9 @@ from .._tables import (
     find_columns,
     is_named,
     match_codes,
-    name_key,
     split_columns,
-    text_of,
-    texts,
+    to_text,
+    to_texts,
 )
 from .._tensor import Origin
 from .._types import Integers, Mask
@@ -37,29 +35,30 @@ class Listing(NamedTuple):
     """One row of the definitions."""
 
     phenotype: str
+    mode: str  # "" for any
     code: str
     numbers: list[int]  # of the vocabulary's codes that it stands for
 
 
 @dataclass(frozen=True)
 class Definitions:
+    """A user's table of phenotypes and their codes, matched to a vocabulary."""
+
     listings: list[Listing]
 
     @classmethod
     def read(cls, table: Any, vocabulary: Vocabulary) -> Self:
-        """Match a table's codes. A row without a mode may be of any."""
-        rows = [row for row in zip(*_read_columns(table), strict=True) if row[0] or row[2]]
-        spellings = dict[str, str]()
+        """Read a table of definitions, and find each row's codes in the vocabulary."""
+        names = dict[str, str]()  # a phenotype keeps the letter case of its first row
         listings = []
-        for name, _, code in rows:
-            if not name:
+        for name, mode_name, code in zip(*_read_columns(table), strict=True):
+            if name:
+                name = names.setdefault(name.casefold(), name)
+                listings.append(Listing(name, mode_name, code, []))
+            elif code:
                 raise ValueError(f"In the definitions, the code {code!r} has no phenotype.")
-            listings.append(Listing(spellings.setdefault(name.casefold(), name), code, []))
         for mode, start in zip(vocabulary.code_modes, vocabulary.starts, strict=False):
-            is_of_mode = [
-                bool(code) and name_key(name) in ("", name_key(mode.name)) for _, name, code in rows
-            ]
-            chosen = list(compress(listings, is_of_mode))
+            chosen = [row for row in listings if row.code and is_named(row.mode, ["", mode.name])]
             codes = [listing.code for listing in chosen]
             _check_for_damage(codes, mode)
             matches = _match_codes(codes, mode)
@@ -71,14 +70,14 @@ class Definitions:
                     )
                 listing.numbers.extend(start + place for place in places)
         modes = [mode.name for mode in vocabulary.code_modes]
-        absent = {mode for _, mode, _ in rows if mode and not is_named(mode, modes)}
+        absent = {row.mode for row in listings if not is_named(row.mode, ["", *modes])}
         if absent:
             message = f"The definitions name the modes {sorted(absent)}, but the data has {modes}."
-            warnings.warn(message, DefinitionsWarning, 5)
+            warnings.warn(message, DefinitionsWarning, stacklevel=5)
         if not any(listing.numbers for listing in listings):
             raise ValueError(
                 "The definitions have none of the data's codes. Its modes and first codes are "
-                f"{ {mode.name: texts(mode.labels[:3]) for mode in vocabulary.code_modes} }."
+                f"{ {mode.name: to_texts(mode.labels[:3]) for mode in vocabulary.code_modes} }."
             )
         return cls(listings)
 
@@ -91,10 +90,11 @@ class Definitions:
         return codes
 
     def warn_of_lacking(self, model: Model) -> None:
+        """Warn of the listed codes that the fit could not use."""
         is_usable = np.concatenate(model.usable)
         lacking = [
             f"{code} ({phenotype})"
-            for phenotype, code, numbers in self.listings
+            for phenotype, _, code, numbers in self.listings
             if code and not is_usable[numbers].any()
         ]
         if lacking:
@@ -102,7 +102,7 @@ class Definitions:
                 f"The data lacks these listed codes, or fewer than {SMALLEST_GROUP} patients have "
                 f"them, so they are left out: {_list_some(lacking)}.",
                 DefinitionsWarning,
-                5,
+                stacklevel=5,
             )
 
 
@@ -111,14 +111,14 @@ class DefinitionsWarning(UserWarning):
 
 
 def tabulate_definitions(model: Model) -> dict[str, list]:
-    """Return the columns that define a model's defined phenotypes."""
+    """Return the columns that define a model's defined phenotypes. An empty one has a blank row."""
+    n_codes = model.vocabulary.starts[-1]
+    phenotypes = list_phenotypes(model, None, top=n_codes)[: model.record.n_defined]
     rows = []
-    for phenotype in list_phenotypes(model, {}, model.vocabulary.starts[-1])[
-        : model.record.n_defined
-    ]:
-        listed = [(mode, text_of(c.code)) for mode, codes in phenotype.codes.items() for c in codes]
-        rows += [(phenotype.name, *code) for code in listed or [("", "")]]
-    return dict(zip(COLUMNS, map(list, zip(*rows, strict=True)), strict=True))
+    for phenotype in phenotypes:
+        pairs = [(mode, to_text(c.code)) for mode, codes in phenotype.codes.items() for c in codes]
+        rows += [(phenotype.name, mode, code) for mode, code in pairs or [("", "")]]
+    return {name: [row[i] for row in rows] for i, name in enumerate(COLUMNS)}
 
 
 def _read_columns(table: Any) -> list[list[str]]:
@@ -134,7 +134,8 @@ def _read_columns(table: Any) -> list[list[str]]:
     if not is_named("mode", columns):
         columns["mode"] = [""] * len(next(iter(columns.values()), ()))
     places = find_columns(COLUMNS, list(columns), "The table of definitions").values()
-    return [clean_texts(column_values([*columns.values()][place])) for place in places]
+    values = list(columns.values())
+    return [clean_texts(column_values(values[place])) for place in places]
 
 
 def _match_codes(codes: list[str], mode: CodeMode) -> list[list[int]]:
@@ -152,7 +153,7 @@ def _match_codes(codes: list[str], mode: CodeMode) -> list[list[int]]:
     # A pattern is for the codes of the records: under a map, its keys and the codes that it lacks.
     maps = [rule for rule in mode.rollup if isinstance(rule, Mapping)]
     groups = {group for rule in maps for group in rule.values()}
-    labels = texts(mode.labels)
+    labels = to_texts(mode.labels)
     raw_codes = [*(maps[0] if maps else ()), *(label for label in labels if label not in groups)]
     raw_places = _find_groups(raw_codes, mode)
     for i in patterns:
@@ -167,11 +168,12 @@ def _match_codes(codes: list[str], mode: CodeMode) -> list[list[int]]:
 
 
 def _find_groups(codes: list[str], mode: CodeMode) -> Integers:
+    """Return the position of each code's group among the mode's codes, or -1."""
     return mode.roll_up(codes, Origin(rollups={}, is_verbatim=True), mode.name)[1]
 
 
 def _match_pattern(pattern: str, codes: list[str], mode: CodeMode) -> Mask:
-    """In a stated system, points do not count."""
+    """Return which codes match a pattern with *. In a stated system, decimal points are ignored."""
     ignored = "." if mode.system else ""
     regex = re.compile(re.escape(pattern.replace(ignored, "")).replace(r"\*", ".*"), re.IGNORECASE)
     return np.array([bool(regex.fullmatch(code.replace(ignored, ""))) for code in codes], bool)
@@ -183,41 +185,40 @@ def _warn_of_widening(codes: list[str], matches: list[list[int]], mode: CodeMode
         return
     widened = []
     for code, places in zip(codes, matches, strict=True):
-        groups = texts(mode.labels[places])
+        groups = to_texts(mode.labels[places])
         if not _match_pattern(code, groups, mode).all():
             widened.append(f"{code} ({', '.join(groups[:3])})")
     if widened:
         message = f"{mode.name} is rolled up, so each of these codes stands for its whole group"
-        warnings.warn(f"{message}: {_list_some(widened)}.", DefinitionsWarning, 6)
+        warnings.warn(f"{message}: {_list_some(widened)}.", DefinitionsWarning, stacklevel=6)
 
 
 def _check_for_damage(codes: list[str], mode: CodeMode) -> None:
     """Find codes that a spreadsheet took for numbers: 038.9 as 38.9, or 250.10 as 250.1."""
-    labels = set(texts(mode.labels))
+    labels = set(to_texts(mode.labels))
     sources = defaultdict(list)  # the labels that turn into each number
     for label in sorted(filter(NUMBER.fullmatch, labels)):
-        sources[text_of(float(label))].append(label)
-    numbers = {code: sources[code.replace(",", ".")] for code in codes if code not in labels}
-    damaged = [code for code in numbers if numbers[code] or SCIENTIFIC.fullmatch(code)]
+        sources[to_text(float(label))].append(label)
+    originals = {code: sources[code.replace(",", ".")] for code in codes if code not in labels}
+    damaged = [code for code in originals if originals[code] or SCIENTIFIC.fullmatch(code)]
     if not damaged:
         return
-    named = _list_some(
-        [f"{code} ({' or '.join(numbers[code]) or 'digits lost'})" for code in damaged]
-    )
+    guesses = [f"{code} ({' or '.join(originals[code]) or 'digits lost'})" for code in damaged]
+    named = _list_some(guesses)
     message = f"A spreadsheet seems to have taken these codes of {mode.name} for numbers: {named}."
     is_ambiguous = any(len(sources[code]) > 1 for code in codes)
-    if (
-        is_ambiguous
-        or not mode.system
-        or (match_codes(damaged, mode.labels, mode.system) < 0).any()
-    ):
+    is_recoverable = mode.system and (match_codes(damaged, mode.labels, mode.system) >= 0).all()
+    if is_ambiguous or not is_recoverable:
         raise ValueError(
             f"{message} Others may have turned into different codes. Open the file with its column "
             "of codes as text. For all the codes that start alike, write a * after the start."
         )
-    warnings.warn(f"{message} In {mode.system} each can be only one code.", DefinitionsWarning, 6)
+    warnings.warn(
+        f"{message} In {mode.system} each can be only one code.", DefinitionsWarning, stacklevel=6
+    )
 
 
 def _list_some(items: list[str]) -> str:
+    """Join the first few items for a message."""
     rest = f", and {len(items) - NAMED_CODES:,} more" if len(items) > NAMED_CODES else ""
     return ", ".join(items[:NAMED_CODES]) + rest

@@ -15,9 +15,9 @@ Class = TypeVar("Class", bound=type)
 
 PARAMETERS = """\
 n_components : int or "auto"
-    The number of phenotypes. In the default method "auto" takes every group of codes that meet
-    and each lone code that helps, and a number keeps the most useful. For dense phenotypes it
-    includes any background, and "auto" takes up to about 50.
+    The number of phenotypes. In the default method "auto" takes every cluster of codes that
+    co-occur and each lone code that helps, and a number keeps the most useful. For dense phenotypes
+    it includes any background, and "auto" takes up to about 50.
 tasks : {name: Task, or the name of a loss}
     For example {"stay": "log", "expense": "quadratic", "chronic": Task("log", "diagnosis")}.
 loss : str
@@ -31,7 +31,7 @@ horizon : float, optional
 mode : int or str
     The position or name of the mode whose rows are labelled; 0 is the patient.
 method : "projected" or "joint"
-    "projected" is the default method: sparse phenotypes of codes that meet, and a head on the
+    "projected" is the default method: sparse phenotypes of codes that co-occur, and a head on the
     loadings that a new patient would get. "joint" is the paper's method: dense phenotypes, with
     the loss on the training patients' own rows.
 repeats : "auto", "once", "damped" or "all"
@@ -125,10 +125,11 @@ repeats_, pairs_ : str
 """
 
 
-def documented(estimator: Class) -> Class:
+def add_parameter_docs(estimator: Class) -> Class:
     """Put the descriptions of an estimator's parameters and attributes after its summary."""
     names = {field.name for field in dataclasses.fields(estimator)}
-    entries = [e for e in re.split(r"(?m)^(?=\w)", PARAMETERS) if e.partition(" ")[0] in names]
+    all_entries = re.split(r"(?m)^(?=\w)", PARAMETERS)  # each starts on an unindented line
+    entries = [entry for entry in all_entries if entry.partition(" ")[0] in names]
     attributes = ATTRIBUTES + (SUPERVISED_ATTRIBUTES if "guidance" in names else "")
     summary, mark, examples = inspect.cleandoc(estimator.__doc__ or "").partition("\n\nExamples")
     sections = f"Parameters\n----------\n{''.join(entries)}\nAttributes\n----------\n{attributes}"
@@ -136,20 +137,21 @@ def documented(estimator: Class) -> Class:
     return estimator
 
 
-def packed(value: Any) -> Any:
+def pack_parameters(value: Any) -> Any:
     """Return JSON data that keeps tasks, and the types of a mapping's keys."""
     if isinstance(value, Task):
-        return {"task": packed(vars(value))}
+        return {"task": pack_parameters(vars(value))}
     if isinstance(value, Mapping):
-        return {"items": [[key, packed(item)] for key, item in value.items()]}
+        return {"items": [[key, pack_parameters(item)] for key, item in value.items()]}
     if isinstance(value, list | tuple | set | np.ndarray):
-        return [packed(item) for item in value]
+        return [pack_parameters(item) for item in value]
     return value
 
 
-def unpacked(value: Any) -> Any:
+def unpack_parameters(value: Any) -> Any:
+    """Undo `pack_parameters`."""
     if isinstance(value, dict) and "task" in value:
-        return Task(**unpacked(value["task"]))
+        return Task(**unpack_parameters(value["task"]))
     if isinstance(value, dict):
-        return {key: unpacked(item) for key, item in value["items"]}
+        return {key: unpack_parameters(item) for key, item in value["items"]}
     return value

@@ -14,7 +14,6 @@ from .._blocks import Blocks
 from .._checks import check_choice, check_whole, requires_extra
 from .._model import (
     LOSSES,
-    PATIENT_MODE,
     Explanation,
     Model,
     Reason,
@@ -24,13 +23,13 @@ from .._model import (
     probabilities,
 )
 from .._solvers import Records, Task, refit_head
-from .._tables import listed
-from .._tensor import as_tensor
+from .._tables import as_text_list
+from .._tensor import PATIENT_MODE, as_tensor
 from .._types import Floats
 from .base import Estimator
 from .definitions import Definitions
 from .labels import read_labels, read_records, read_weights
-from .parameters import documented
+from .parameters import add_parameter_docs
 
 
 @dataclass(eq=False, repr=False)
@@ -63,7 +62,9 @@ class Supervised(Estimator):
             raise ValueError(f"{name} requires y to be passed, but the target y is None.")
         X = as_tensor(X)
         columns = read_labels(X, y, labeled, self._task_names(), self._find_task)
-        modes = [Vocabulary.of(X).mode_number(self._find_task(name).mode) for name in columns]
+        modes = [
+            Vocabulary.from_tensor(X).mode_number(self._find_task(name).mode) for name in columns
+        ]
         if sample_weight is not None and PATIENT_MODE not in modes:
             raise ValueError("sample_weight weighs patients, but every task is on codes.")
         return self._fit_tensor(X, columns, read_weights(X, y, sample_weight))
@@ -107,9 +108,7 @@ class Supervised(Estimator):
         Printing a reason gives it in words. `descriptions` are as for `phenotypes`.
         """
         check_whole("top", top, 1)
-        return list_reasons(
-            self._read(X), output, top, {} if descriptions is None else dict(descriptions)
-        )
+        return list_reasons(self._read(X), output, top, descriptions)
 
     def to_sql(
         self,
@@ -137,22 +136,21 @@ class Supervised(Estimator):
         loadings : whether to add a column for each phenotype
         """
         with requires_extra("sql"):
-            from .._sql import Source, write_query
-        source = Source(table, covariates, columns or {}, count, listed(missing))
-        return write_query(self._model, source, dialect, loadings)
+            from .._sql import Tables, write_query
+        tables = Tables(table, covariates, columns or {}, count, as_text_list(missing))
+        return write_query(self._model, tables, dialect, loadings)
 
     def predict_risk(
         self, X: Any, times: ArrayLike | None = None, task: str | None = None
     ) -> Floats:
         """Return (patients, times): the probability of a survival task's event by each time."""
-        timed = {fitted.name: fitted for fitted in self._model.head.tasks if fitted.baseline}
+        timed = {fitted.name: fitted for fitted in self._model.head.tasks if fitted.is_survival}
         if task is None and len(timed) == 1:
             [task] = timed
         check_choice("The survival task", task, timed)
         fitted = timed[str(task)]
-        return fitted.risks(
-            self._scores(X)[fitted.name], fitted.horizon if times is None else times
-        )
+        scores = self._scores(X)[fitted.name]
+        return fitted.risks(scores, fitted.horizon if times is None else times)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -164,14 +162,13 @@ class Supervised(Estimator):
 
     def _fitted_tasks(self) -> dict[str, Task]:
         """Return the tasks, with the horizon and the positive class fixed as they were fitted."""
-        return {
-            fitted.name: replace(
-                task := self._find_task(fitted.name),
-                horizon=task.horizon or fitted.horizon,
-                positive=fitted.classes and fitted.classes[-1],
-            )
-            for fitted in self._model.head.tasks
-        }
+        tasks = {}
+        for fitted in self._model.head.tasks:
+            task = self._find_task(fitted.name)
+            positive = fitted.classes[-1] if fitted.classes else None
+            horizon = task.horizon or fitted.horizon
+            tasks[fitted.name] = replace(task, horizon=horizon, positive=positive)
+        return tasks
 
     def _fit_blocks(
         self,
@@ -212,10 +209,10 @@ class Supervised(Estimator):
         columns = list(read_labels(X, y, None, None, lambda _: task).values())
         if any(map(np.ma.is_masked, columns)):
             raise ValueError(f"y has no label for some {X.modes[task.mode]!r} of X.")
-        return side_by_side(columns), read_weights(X, y, sample_weight, task.mode)
+        return stack_or_vector(columns), read_weights(X, y, sample_weight, task.mode)
 
 
-@documented
+@add_parameter_docs
 @dataclass(eq=False, repr=False)
 class TaGiTeDClassifier(ClassifierMixin, Supervised):
     """Supervised Poisson CP decomposition for two or more classes, and one or more tasks."""
@@ -239,14 +236,14 @@ class TaGiTeDClassifier(ClassifierMixin, Supervised):
 
     def decision_function(self, X: Any) -> Floats:
         """Return the log-odds of the second class, or a column per output if there are several."""
-        return side_by_side(list(self._scores(X).values()))
+        return stack_or_vector(list(self._scores(X).values()))
 
     def predict(self, X: Any) -> NDArray:
         """Return the likeliest class, with a column per task if there are several."""
         columns = list(self._predictions(X).values())
         if len({column.dtype.kind == "U" for column in columns}) > 1:
             columns = [column.astype(object) for column in columns]
-        return side_by_side(columns)
+        return stack_or_vector(columns)
 
     def predict_proba(self, X: Any) -> Floats | list[Floats]:
         """Return a column for each of `classes_`; if that is a list, an array for each task."""
@@ -271,7 +268,7 @@ class TaGiTeDClassifier(ClassifierMixin, Supervised):
         return len(tasks) > 1 and all(task.classes == [0, 1] for task in tasks)
 
 
-@documented
+@add_parameter_docs
 @dataclass(eq=False, repr=False)
 class TaGiTeDRegressor(RegressorMixin, Supervised):
     """Supervised Poisson CP decomposition for numbers, or for amounts such as cost."""
@@ -286,7 +283,7 @@ class TaGiTeDRegressor(RegressorMixin, Supervised):
 
     def predict(self, X: Any) -> Floats:
         """Return the predicted values, with a column per task if there are several."""
-        return side_by_side(list(self._predictions(X).values()))
+        return stack_or_vector(list(self._predictions(X).values()))
 
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
         """Return R²."""
@@ -298,7 +295,7 @@ class TaGiTeDRegressor(RegressorMixin, Supervised):
         return tags
 
 
-@documented
+@add_parameter_docs
 @dataclass(eq=False, repr=False)
 class TaGiTeD(Supervised):
     """The general model: each task has its own loss, mode and head.
@@ -333,7 +330,7 @@ class TaGiTeD(Supervised):
 
     def decision_function(self, X: Any) -> dict[str, Floats]:
         """Return each task's log-odds or predicted values."""
-        return {name: side_by_side([scores]) for name, scores in self._scores(X).items()}
+        return {name: stack_or_vector([scores]) for name, scores in self._scores(X).items()}
 
     def predict_proba(self, X: Any) -> dict[str, Floats]:
         """Return, for each task with classes, a column for each of `classes_[name]`."""
@@ -341,7 +338,7 @@ class TaGiTeD(Supervised):
         return {name: probabilities(scores[name]) for name in self.classes_}
 
 
-def side_by_side(columns: list[NDArray]) -> NDArray:
+def stack_or_vector(columns: list[NDArray]) -> NDArray:
     """Return a matrix, or a vector if there is only one column."""
     matrix = np.column_stack(columns)
     return matrix[:, 0] if matrix.shape[1] == 1 else matrix

@@ -9,11 +9,11 @@ from numpy.typing import ArrayLike
 from .._metrics import concordance
 from .._solvers import Task
 from .._types import Floats
-from .parameters import documented
-from .supervised import Supervised, side_by_side
+from .parameters import add_parameter_docs
+from .supervised import Supervised, stack_or_vector
 
 
-@documented
+@add_parameter_docs
 @dataclass(eq=False, repr=False)
 class TaGiTeDSurvival(Supervised):
     """Supervised Poisson CP decomposition for a time to event, with proportional hazards.
@@ -32,7 +32,7 @@ class TaGiTeDSurvival(Supervised):
 
     def predict(self, X: Any) -> Floats:
         """Return the log hazard, with a column per task if there are several."""
-        return side_by_side(list(self._predictions(X).values()))
+        return stack_or_vector(list(self._predictions(X).values()))
 
     def predict_proba(self, X: Any) -> Floats:
         """Return (patients, 2): the probabilities of no event and of one, by the horizon."""
@@ -42,6 +42,6 @@ class TaGiTeDSurvival(Supervised):
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
         """Return Harrell's concordance."""
         times, weights = self._scored_labels(X, y, sample_weight)
-        return concordance(
-            times, self.predict(X), np.ones(len(times)) if weights is None else weights
-        ).value
+        if weights is None:
+            weights = np.ones(len(times))
+        return concordance(times, self.predict(X), weights).value

@@ -7,11 +7,11 @@ from ._passes import (
     FLOORS,
     apportion,
     likelihood,
+    matmul,
     multiplicative,
     project,
     proximal,
-    times,
-    transposed_times,
+    rmatmul,
 )
 from ._phenotypes import (
     NumberedRows,
@@ -23,5 +23,5 @@ from ._phenotypes import (
     sampled_product,
     sparse_loadings,
 )
-from ._rows import Rows, padded
-from ._stacks import TINY, divergence, normalised_sum
+from ._rows import Rows, pad_rank
+from ._stacks import TINY, add_and_normalise, divergence

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from .._types import Floats
 from ._dispatch import compiled
-from ._passes import adding_to, busy_threads
+from ._passes import busy_threads, sum_in_waves
 from ._rows import Rows, waves
 
 
@@ -21,7 +21,7 @@ def rmatvec(rows: Rows, vector: NDArray, n_threads: int, is_squared: bool = Fals
     total = np.zeros((rows.n_codes, 1))
     if len(rows.counts):
         vector = np.ascontiguousarray(vector)
-        for wave, sums in adding_to(total, np.float64, rows.bounds, n_threads):
+        for wave, sums in sum_in_waves(total, np.float64, rows.bounds, n_threads):
             threads = busy_threads(wave, n_threads)
             compiled.design.rmatvec(rows, vector, is_squared, sums, wave, threads)
     return total[:, 0]
@@ -54,6 +54,6 @@ def sampled_gram(
         # The 8 keeps threads off each other's cache lines.
         scratch = np.zeros((busy_threads(left.bounds, n_threads), right.n_codes + 8))
         weights = np.ascontiguousarray(weights)
-        for wave, sums in adding_to(total, np.float64, left.bounds, n_threads):
+        for wave, sums in sum_in_waves(total, np.float64, left.bounds, n_threads):
             compiled.design.sampled_gram(pattern, left, right, weights, sums, wave, scratch)
     return total[:, 0]

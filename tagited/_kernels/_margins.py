@@ -12,14 +12,14 @@ from ._rows import Rows
 
 def distinct_codes(rows: Rows, mode: int, size: int, n_threads: int) -> NDArray[np.int64]:
     """Return (rows,): how many codes each row has."""
-    return _multiplicities(rows, mode, size, np.empty(0), n_threads)
+    return _count_multiplicities(rows, mode, size, np.empty(0), n_threads)
 
 
 def multiplicities(rows: Rows, sizes: Sequence[int], n_threads: int) -> Floats:
     """Return (nonzeros,): the product over the modes of how often its row has a nonzero's code."""
     products = np.ones(len(rows.counts))
     for mode, size in enumerate(sizes):
-        _multiplicities(rows, mode, size, products, n_threads)
+        _count_multiplicities(rows, mode, size, products, n_threads)
     return products
 
 
@@ -30,14 +30,16 @@ def totals_by_code(rows: Rows, mode: int, size: int, n_threads: int) -> Rows:
     totals = np.empty(starts[-1])
     if len(codes):
         entries = rows.indptr, rows.codes[:, mode], rows.counts
-        tallies = _tallies(rows, size, n_threads)
+        tallies = _allocate_tallies(rows, size, n_threads)
         compiled.margins.totals(*entries, starts, codes, totals, tallies, rows.fine_bounds)
-    return Rows.of_matrix(starts, codes, totals, size)
+    return Rows.from_arrays(starts, codes, totals, size)
 
 
-def _multiplicities(rows: Rows, mode: int, size: int, out: NDArray, n_threads: int) -> NDArray:
+def _count_multiplicities(
+    rows: Rows, mode: int, size: int, out: NDArray, n_threads: int
+) -> NDArray:
     distinct = np.zeros(len(rows), np.int64)
-    tallies = _tallies(rows, size, n_threads)
+    tallies = _allocate_tallies(rows, size, n_threads)
     if len(rows.counts):
         codes = rows.codes[:, mode]
         bounds = rows.fine_bounds
@@ -45,6 +47,6 @@ def _multiplicities(rows: Rows, mode: int, size: int, out: NDArray, n_threads: i
     return distinct
 
 
-def _tallies(rows: Rows, size: int, n_threads: int) -> Floats:
+def _allocate_tallies(rows: Rows, size: int, n_threads: int) -> Floats:
     # The 8 keeps threads off each other's cache lines.
     return np.zeros((min(n_threads, len(rows.fine_bounds)), size + 8))

@@ -50,8 +50,8 @@ def apportion(
     events = np.zeros(stack.shape)
     previous = loadings if previous is None else previous
     floor = FLOORS[stack.dtype]
-    scratch = _scratch(stack, rows.bounds, n_threads)
-    for wave, sums in adding_to(events, stack.dtype, rows.bounds, n_threads):
+    scratch = _allocate_scratch(stack, rows.bounds, n_threads)
+    for wave, sums in sum_in_waves(events, stack.dtype, rows.bounds, n_threads):
         compiled.phi.apportion(
             rows, stack, floor, loadings, previous, momentum, prior, updated, sums, wave, scratch
         )
@@ -62,25 +62,25 @@ def likelihood(rows: Rows, stack: NDArray, loadings: NDArray, n_threads: int) ->
     """Return each row's Σ x log m."""
     likelihoods = np.empty(len(rows))
     floor = FLOORS[stack.dtype]
-    scratch = _scratch(stack, rows.fine_bounds, n_threads)
+    scratch = _allocate_scratch(stack, rows.fine_bounds, n_threads)
     for wave in waves(rows.fine_bounds, n_threads):
         compiled.phi.likelihood(rows, stack, floor, loadings, likelihoods, wave, scratch)
     return likelihoods
 
 
-def times(rows: Rows, stack: NDArray, n_threads: int) -> NDArray:
+def matmul(rows: Rows, stack: NDArray, n_threads: int) -> NDArray:
     """Return the product of a matrix, as rows with one mode, and the stack."""
     products = aligned_empty((len(rows), stack.shape[1]), stack.dtype)
     for wave in waves(rows.fine_bounds, n_threads):
-        compiled.sparse.times(rows, stack, products, wave, busy_threads(wave, n_threads))
+        compiled.sparse.matmul(rows, stack, products, wave, busy_threads(wave, n_threads))
     return products
 
 
-def transposed_times(rows: Rows, values: NDArray, n_threads: int) -> Floats:
+def rmatmul(rows: Rows, values: NDArray, n_threads: int) -> Floats:
     """Return the product of that matrix's transpose and an array by row."""
     total = np.zeros((rows.n_codes, values.shape[1]))
-    for wave, sums in adding_to(total, values.dtype, rows.bounds, n_threads):
-        compiled.sparse.transposed_times(rows, values, sums, wave, busy_threads(wave, n_threads))
+    for wave, sums in sum_in_waves(total, values.dtype, rows.bounds, n_threads):
+        compiled.sparse.rmatmul(rows, values, sums, wave, busy_threads(wave, n_threads))
     return total
 
 
@@ -100,7 +100,7 @@ def multiplicative(
     updated, phi = (aligned_empty(loadings.shape, stack.dtype) for _ in range(2))
     violations = np.empty((len(rows), n_sweeps), stack.dtype)
     floor = floor or FLOORS[stack.dtype]
-    scratch = _scratch(stack, rows.fine_bounds, n_threads, CODE_ROW_CACHE_BYTES)
+    scratch = _allocate_scratch(stack, rows.fine_bounds, n_threads, CODE_ROW_CACHE_BYTES)
     for wave in waves(rows.fine_bounds, n_threads):
         compiled.multiplicative.update(
             rows, stack, floor, loadings, n_updates, updated, phi, violations, wave, scratch
@@ -121,7 +121,7 @@ def project(
     """Return the loadings that solve b = b * Φ + prior, within about `tol` in √(Σ error² / b)."""
     loadings = aligned_empty(starts.shape, stack.dtype)
     floor = FLOORS[stack.dtype]
-    scratch = _scratch(stack, rows.fine_bounds, n_threads)
+    scratch = _allocate_scratch(stack, rows.fine_bounds, n_threads)
     for wave in waves(rows.fine_bounds, n_threads):
         compiled.project.project(
             rows,
@@ -166,7 +166,7 @@ def proximal(
     return updated
 
 
-def adding_to(
+def sum_in_waves(
     total: Floats, dtype: DTypeLike, bounds: NDArray[np.int64], n_threads: int
 ) -> Iterator[tuple[NDArray[np.int64], NDArray]]:
     """Yield each wave with room for its blocks' sums, and then add those to `total` in order."""
@@ -188,7 +188,7 @@ def busy_threads(bounds: NDArray[np.int64], n_threads: int) -> int:
     return max(min(n_threads, len(bounds) - 1), 1)
 
 
-def _scratch(
+def _allocate_scratch(
     stack: NDArray, bounds: NDArray[np.int64], n_threads: int, n_bytes: int = ROW_CACHE_BYTES
 ) -> NDArray:
     n_vectors = max(n_bytes // (stack.shape[1] * stack.itemsize), MIN_SCRATCH_VECTORS)

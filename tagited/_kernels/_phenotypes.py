@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from .._types import Floats
 from ._dispatch import compiled
-from ._passes import adding_to, busy_threads
+from ._passes import busy_threads, sum_in_waves
 from ._rows import BLOCK_WORK_PER_CODE, MIN_BLOCK_WORK, Rows, split_work, waves
 
 # A part's cells, and for each of its codes a row of a `SparseTable`, or -1.
@@ -39,7 +39,7 @@ def sparse_loadings(
         for wave in waves(_patient_bounds(parts, 0), n_threads)
         if n_shown
     ]
-    return _joined(pieces, lengths, n_shown)
+    return _join_pieces(pieces, lengths, n_shown)
 
 
 def entry_events(parts: Sequence[NumberedRows], table: SparseTable, n_threads: int) -> Floats:
@@ -47,7 +47,7 @@ def entry_events(parts: Sequence[NumberedRows], table: SparseTable, n_threads: i
     total = np.zeros((len(table.lifts.counts), 1))
     if len(total):
         bounds = _patient_bounds(parts, len(table.lifts))
-        for wave, sums in adding_to(total, np.float64, bounds, n_threads):
+        for wave, sums in sum_in_waves(total, np.float64, bounds, n_threads):
             compiled.assign.entry_events(parts, table, sums, wave, busy_threads(wave, n_threads))
     return total[:, 0]
 
@@ -61,7 +61,7 @@ class PairIndex(NamedTuple):
     positions: NDArray[np.uint32]  # of the entries, code by code
 
     @classmethod
-    def of(cls, rows: Rows) -> Self:
+    def from_rows(cls, rows: Rows) -> Self:
         codes = rows.codes[:, 0].copy()
         codes[rows.indptr[1:][np.diff(rows.indptr) > 0] - 1] ^= -1
         by_code = rows.with_counts(np.arange(len(codes), dtype=np.uint32)).matrix.tocsc()
@@ -80,7 +80,7 @@ def cooccurrence(indexes: Sequence[PairIndex], codes: range, n_threads: int) -> 
         compiled.pairs.cooccurrence(indexes, lengths, wave, busy_threads(wave, n_threads))
         for wave in waves(bounds, n_threads)
     ]
-    return _joined(pieces, lengths[codes.start : codes.stop], n_codes)
+    return _join_pieces(pieces, lengths[codes.start : codes.stop], n_codes)
 
 
 def sampled_product(pattern: Rows, left: NDArray, right: NDArray, n_threads: int) -> Floats:
@@ -96,12 +96,12 @@ def merge_codes(
     excess: Rows, profiles: NDArray, risks: NDArray, precisions: NDArray, rule: Mapping[str, float]
 ) -> NDArray[np.int32]:
     """Return for each code the first code of its group. `merge.hpp` explains the arguments."""
-    homes = np.arange(len(excess), dtype=np.int32)
+    clusters = np.arange(len(excess), dtype=np.int32)
     if len(excess.counts):
         sizes = profiles @ profiles.sum(axis=0) - (profiles**2).sum(axis=1)
         sums = [np.array(array, order="C") for array in (profiles, risks * precisions, precisions)]
-        compiled.merge.merge(excess, sums[0], sums[1], sums[2], sizes, dict(rule), homes)
-    return homes
+        compiled.merge.merge(excess, sums[0], sums[1], sums[2], sizes, dict(rule), clusters)
+    return clusters
 
 
 def _patient_bounds(parts: Sequence[NumberedRows], n_codes: int) -> NDArray[np.int64]:
@@ -109,7 +109,7 @@ def _patient_bounds(parts: Sequence[NumberedRows], n_codes: int) -> NDArray[np.i
     return split_work(indptr, max(BLOCK_WORK_PER_CODE * n_codes, MIN_BLOCK_WORK))
 
 
-def _joined(pieces: list[tuple[NDArray, NDArray]], lengths: NDArray, n_columns: int) -> Rows:
+def _join_pieces(pieces: list[tuple[NDArray, NDArray]], lengths: NDArray, n_columns: int) -> Rows:
     columns = np.concatenate([np.empty(0, np.int32), *(piece[0] for piece in pieces)])
     values = np.concatenate([np.empty(0), *(piece[1] for piece in pieces)])
-    return Rows.of_matrix(np.append(0, lengths.cumsum()), columns, values, n_columns)
+    return Rows.from_arrays(np.append(0, lengths.cumsum()), columns, values, n_columns)

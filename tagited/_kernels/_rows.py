@@ -34,7 +34,7 @@ class Rows:
     n_codes: int
 
     @classmethod
-    def of_matrix(cls, indptr: NDArray, codes: NDArray, counts: NDArray, n_codes: int) -> "Rows":
+    def from_arrays(cls, indptr: NDArray, codes: NDArray, counts: NDArray, n_codes: int) -> "Rows":
         """Return the rows of a matrix in SciPy's CSR form."""
         column = codes.astype(np.int32, copy=False)[:, None]
         return cls(
@@ -42,25 +42,25 @@ class Rows:
         )
 
     @classmethod
-    def of_sparse(cls, matrix: scipy.sparse.csr_array) -> "Rows":
+    def from_sparse(cls, matrix: scipy.sparse.csr_array) -> "Rows":
         values = matrix.data.astype(np.float64, copy=False)
-        return cls.of_matrix(matrix.indptr, matrix.indices, values, matrix.shape[1])
+        return cls.from_arrays(matrix.indptr, matrix.indices, values, matrix.shape[1])
 
     @classmethod
     def empty(cls, n_rows: int) -> "Rows":
         """Return a matrix with no columns."""
-        return cls.of_matrix(np.zeros(n_rows + 1, np.int64), np.empty(0), np.empty(0), 0)
+        return cls.from_arrays(np.zeros(n_rows + 1, np.int64), np.empty(0), np.empty(0), 0)
 
     def with_counts(self, counts: Floats) -> "Rows":
         return Rows(self.indptr, self.codes, counts, self.offsets, self.n_codes)
 
-    def scaled(self, scales: Floats) -> "Rows":
+    def scale_rows(self, scales: Floats) -> "Rows":
         """Multiply each row by its scale."""
         counts = scales.repeat(np.diff(self.indptr))
         counts *= self.counts
         return self.with_counts(counts)
 
-    def only(self, is_kept: Mask) -> "Rows":
+    def select(self, is_kept: Mask) -> "Rows":
         """Return some of the rows."""
         lengths = np.diff(self.indptr)
         entries = np.flatnonzero(is_kept.repeat(lengths))
@@ -134,7 +134,7 @@ def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray:
     return buffer[start : start + size].view(dtype).reshape(shape)
 
 
-def padded(matrix: NDArray, dtype: DTypeLike, fill: float = 0) -> NDArray:
+def pad_rank(matrix: NDArray, dtype: DTypeLike, fill: float = 0) -> NDArray:
     """Copy a matrix with one column per component into the layout that kernels take."""
     n_rows, rank = matrix.shape
     result = aligned_empty((n_rows, padded_width(rank, dtype)), dtype)

@@ -11,7 +11,7 @@ MIN_THREADED_ENTRIES = 100_000  # below this, threads cost more to wake than the
 TINY = np.finfo(np.float64).tiny
 
 
-def normalised_sum(
+def add_and_normalise(
     first: Floats,
     second: Floats,
     edges: NDArray[np.int64],

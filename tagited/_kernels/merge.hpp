@@ -1,6 +1,6 @@
 // Agglomerative clustering of codes, the best pair of groups first.
 //
-// Two groups are expected to meet profile·profile times, and meet that often plus their excess.
+// Two groups co-occur profile·profile times by chance, and in fact that often plus their excess.
 #pragma once
 
 #include <algorithm>
@@ -18,8 +18,8 @@ namespace {
 struct MergeRule {
     double least_gain;  // in nats
     double least_lift;
-    double dilution;  // how many times it counts that one lift fits worse than several did
-    double veto;      // the largest standardised χ² between the groups' risks
+    double misfit_weight;  // how many times it counts that one lift fits worse than several did
+    double most_risk_gap;      // the largest standardised χ² between the groups' risks
 };
 
 // Merging adds up the rows of these arrays in place.
@@ -33,14 +33,14 @@ struct Sums {
 };
 
 class Merger {
-    struct Meetings {
+    struct Cooccurrences {
         double observed = 0, expected = 0;
 
-        Meetings operator+(Meetings other) const {
+        Cooccurrences operator+(Cooccurrences other) const {
             return {observed + other.observed, expected + other.expected};
         }
 
-        // The Poisson log-likelihood ratio for meeting more often than expected.
+        // The Poisson log-likelihood ratio for co-occurring more often than expected.
         double evidence() const {
             if (observed <= expected) return 0;
             return observed * std::log(observed / expected) - observed + expected;
@@ -49,7 +49,7 @@ class Merger {
     struct Neighbour { int32_t code; double excess; };
     struct Group {
         std::vector<Neighbour> neighbours;
-        Meetings within;
+        Cooccurrences within;
         double evidence = 0;  // of `within`
         int merged_at = 0;
     };
@@ -57,7 +57,7 @@ class Merger {
         double priority;
         int32_t a, b;
         int made_at;
-        Meetings between;
+        Cooccurrences between;
 
         bool operator<(const Candidate& other) const {
             return std::tie(priority, a, b) < std::tie(other.priority, other.a, other.b);
@@ -74,10 +74,10 @@ class Merger {
 
   public:
     // `excess` is symmetric. Stores for each code the first code of its group.
-    void run(Entries excess, int32_t n_codes, Sums sums_, MergeRule rule_, int32_t* homes) {
+    void run(Entries excess, int32_t n_codes, Sums sums_, MergeRule rule_, int32_t* clusters) {
         sums = sums_;
         rule = rule_;
-        parents = homes;
+        parents = clusters;
         std::iota(parents, parents + n_codes, 0);
         groups.resize(n_codes);
         excesses.resize(n_codes);
@@ -93,7 +93,7 @@ class Merger {
             if (std::max(groups[best.a].merged_at, groups[best.b].merged_at) <= best.made_at)
                 merge(std::min(best.a, best.b), std::max(best.a, best.b), best.between);
         }
-        for (int32_t code = 0; code < n_codes; ++code) homes[code] = find(code);
+        for (int32_t code = 0; code < n_codes; ++code) clusters[code] = find(code);
     }
 
   private:
@@ -107,18 +107,18 @@ class Merger {
         const double* profile = sums.profiles + int64_t(a) * sums.n_strata;
         const double* other = sums.profiles + int64_t(b) * sums.n_strata;
         double expected = std::inner_product(profile, profile + sums.n_strata, other, 0.0);
-        Meetings between = {expected + neighbour.excess, expected};
+        Cooccurrences between = {expected + neighbour.excess, expected};
         if (between.observed < rule.least_lift * expected) return;
         double evidence = between.evidence();
-        if (evidence <= rule.least_gain || is_vetoed(a, b)) return;
+        if (evidence <= rule.least_gain || differ_in_risk(a, b)) return;
         double apart = evidence + groups[a].evidence + groups[b].evidence;
         double together = (between + groups[a].within + groups[b].within).evidence();
-        double gain = evidence - rule.dilution * (apart - together);
+        double gain = evidence - rule.misfit_weight * (apart - together);
         if (gain > rule.least_gain)
             candidates.push({gain / (sums.sizes[a] + sums.sizes[b]), a, b, n_merges, between});
     }
 
-    bool is_vetoed(int32_t a, int32_t b) const {
+    bool differ_in_risk(int32_t a, int32_t b) const {
         const int n = sums.n_outputs;
         double chi2 = 0;
         for (int64_t k = 0, i = int64_t(a) * n, j = int64_t(b) * n; k < n; ++k, ++i, ++j) {
@@ -126,14 +126,14 @@ class Merger {
                 - sums.weighted_risks[j] / sums.precisions[j];
             chi2 += gap * gap / (1 / sums.precisions[i] + 1 / sums.precisions[j]);
         }
-        return chi2 - n > rule.veto * std::sqrt(2.0 * n);
+        return chi2 - n > rule.most_risk_gap * std::sqrt(2.0 * n);
     }
 
     static void add_row(double* matrix, int width, int64_t to, int64_t from) {
         for (int k = 0; k < width; ++k) matrix[to * width + k] += matrix[from * width + k];
     }
 
-    void merge(int32_t a, int32_t b, Meetings between) {
+    void merge(int32_t a, int32_t b, Cooccurrences between) {
         parents[b] = a;
         groups[a].merged_at = groups[b].merged_at = ++n_merges;
         groups[a].within = groups[a].within + groups[b].within + between;

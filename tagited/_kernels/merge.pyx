@@ -1,4 +1,4 @@
-"""Groups of codes that meet, by `merge.hpp`."""
+"""Clusters of codes that co-occur, by `merge.hpp`."""
 
 from libc.stdint cimport int32_t
 
@@ -9,8 +9,8 @@ cdef extern from "merge.hpp" nogil:
     cdef struct MergeRule:
         double least_gain
         double least_lift
-        double dilution
-        double veto
+        double misfit_weight
+        double most_risk_gap
 
     cdef struct Sums:
         double* profiles
@@ -21,7 +21,7 @@ cdef extern from "merge.hpp" nogil:
         int n_outputs
 
     cdef cppclass Merger:
-        void run(Entries excess, int32_t n_codes, Sums, MergeRule, int32_t* homes) except +
+        void run(Entries excess, int32_t n_codes, Sums, MergeRule, int32_t* clusters) except +
 
 
 def merge(
@@ -31,7 +31,7 @@ def merge(
     double[:, ::1] precisions,
     double[::1] sizes,
     dict rule,
-    int32_t[::1] homes,
+    int32_t[::1] clusters,
 ):
     """Store for each code the first code of its group. The other arrays are overwritten."""
     cdef Entries entries = entries_of(excess, 0)
@@ -46,4 +46,4 @@ def merge(
     )
     cdef Merger merger
     with nogil:
-        merger.run(entries, homes.shape[0], sums, c_rule, &homes[0])
+        merger.run(entries, clusters.shape[0], sums, c_rule, &clusters[0])

@@ -10,17 +10,17 @@ from libc.string cimport memset
 from tagited._kernels.row cimport Entries, Row, entries_of, real
 
 
-def times(
+def matmul(
     rows, const real[:, ::1] stack, real[:, ::1] out, const int64_t[::1] bounds, int n_threads
 ):
     """Store each row's Σ x stack[code]."""
     cdef Entries entries = entries_of(rows, 0)
     cdef Py_ssize_t block
     for block in prange(bounds.shape[0] - 1, nogil=True, schedule="dynamic", num_threads=n_threads):
-        times_block(entries, stack, out, bounds[block], bounds[block + 1])
+        matmul_block(entries, stack, out, bounds[block], bounds[block + 1])
 
 
-cdef void times_block(
+cdef void matmul_block(
     Entries entries, const real[:, ::1] stack, real[:, ::1] out, Py_ssize_t start, Py_ssize_t stop
 ) noexcept nogil:
     cdef Row[real] row
@@ -31,7 +31,7 @@ cdef void times_block(
         row.weighted_sum(&out[p, 0])
 
 
-def transposed_times(
+def rmatmul(
     rows,
     const real[:, ::1] values,
     real[:, :, ::1] block_sums,

@@ -17,8 +17,8 @@ from .covariates import (
     encode_covariates,
     learn_covariates,
     list_contrasts,
-    spell_truths,
     summarise_covariates,
+    truths_to_digits,
 )
 from .drift import DriftWarning, UnknownCodesWarning, check_drift, list_drifts, read_patients
 from .explanations import Explanation, explain
@@ -26,17 +26,25 @@ from .file import load_model, save_model
 from .head import Features, FittedTask, Head, Output, probabilities
 from .layout import (
     Layout,
-    cosines_by_mode,
+    normalise_factor,
     project_codes,
     projection_tol,
     rows_by_mode,
     split_scale,
-    with_unit_columns,
-    without_prior,
+    subtract_prior,
 )
 from .likelihood import held_back_likelihood, log_likelihood, mix_bits
-from .losses import LOSSES, MAX_LOG_MEAN, Baseline, Censoring, Hazard, Logistic, Loss, Quadratic
-from .model import FitRecord, Iteration, Model, Trial, check_size
+from .losses import (
+    LOSSES,
+    MAX_LOG_MEAN,
+    BaselineHazard,
+    Censoring,
+    Hazard,
+    Logistic,
+    Loss,
+    Quadratic,
+)
+from .model import FitRecord, Iteration, Model, Trial, check_size, normalise_columns
 from .phenotypes import Code, Effect, Phenotype, Phenotypes, list_phenotypes
 from .reasons import Reason, list_reasons
 from .scoring import (
@@ -51,4 +59,4 @@ from .scoring import (
     project_mode,
 )
 from .sparse import NO_CODE, SparseProjection, number_parts, project_codes_sparsely
-from .vocabulary import PATIENT_MODE, CodeMode, Vocabulary
+from .vocabulary import CodeMode, Descriptions, Vocabulary

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _kernels as kernels
-from .._tensor import Storage, Tensor, join_parts, margins, restrict, split_by_part
+from .._tensor import Storage, Tensor, compute_margins, join_parts, restrict, split_by_part
 from .._types import Floats, Integers, Mask, Position
 from .layout import Layout
 from .vocabulary import Vocabulary
@@ -25,12 +25,11 @@ STRATA_PER_DOUBLING = 3
 
 @dataclass(frozen=True)
 class Counting:
-    """The defaults take the counts as given, and leave volume out."""
+    """How a tensor is transformed before it is fitted or scored. The defaults change nothing."""
 
     repeats: Repeats = "all"
-    crossed: tuple[
-        Position, ...
-    ] = ()  # the parts whose pairs are a cross product, and not observed
+    # The parts whose pairs are a cross product, and not observed links.
+    crossed: tuple[Position, ...] = ()
     # Which codes count towards volume. If training codes were filtered, only the known do.
     volume: Literal["none", "all", "known"] = "none"
     by_code: bool = False  # whether each mode counts by itself even where the links are real
@@ -47,15 +46,15 @@ class Counting:
             shapes += [(size,) for size in shape] if self.splits(part) else [shape]
         return Layout(tuple(shapes))
 
-    def count(self, X: Tensor, matrices: Sequence[Tensor]) -> Tensor:
-        """Return X as it is counted. `matrices` are its margins."""
+    def count(self, X: Tensor, margins: Sequence[Tensor]) -> Tensor:
+        """Return X with its repeats damped, and the parts that `splits` replaced by margins."""
         parts = list[Tensor]()
-        for number, part_margins in enumerate(split_by_part(X, matrices)):
+        for number, part_margins in enumerate(split_by_part(X, margins)):
             parts += part_margins if self.splits(number) else [X.parts[number]]
         return join_parts(list(map(self._count_repeats, parts)))
 
     def volume_steps(self, vocabulary: Vocabulary) -> dict[str, tuple[str, float]]:
-        """Return {term of volume: (label, size)} of the step whose effect is shown."""
+        """Return each term of volume, with the name and the size of the change that is reported."""
         if self.volume == "none":
             return {}
         distinct = [f"distinct {mode.name}" for mode in vocabulary.code_modes]
@@ -73,7 +72,7 @@ class Counting:
         return np.hstack([np.log1p(sizes), SCANTINESS / (1 + sizes[:, :1]), roots])
 
     def damp(self, counts: Floats) -> Floats:
-        """Return what cells of one code count for."""
+        """Return what each count is worth under `repeats`: x, log2(1 + x) or 1."""
         if self.repeats == "damped":
             return np.log1p(counts) / np.log(2)
         # One shared number takes no memory.
@@ -87,23 +86,22 @@ class Counting:
         return part._with(counts=repeats ** (-1 / (part.ndim - 1)))
 
 
-def record_sizes(X: Storage, matrices: Sequence[Storage] = ()) -> Floats:
+def record_sizes(X: Storage, margins: Sequence[Storage] = ()) -> Floats:
     """Return (patients, 1 + code modes): the events, and each mode's distinct codes.
 
-    `matrices` are X's margins, which may lack some codes. A part's events are then those of its
+    `margins` are X's margins, which may lack some codes. A part's events are then those of its
     fullest mode.
     """
-    matrices = matrices or margins(X)
+    margins = margins or compute_margins(X)
     events = sum(
-        reduce(np.maximum, [matrix.events for matrix in part])
-        for part in split_by_part(X, matrices)
+        reduce(np.maximum, [margin.events for margin in part]) for part in split_by_part(X, margins)
     )
-    return np.column_stack([events, *(np.diff(matrix.indptr) for matrix in matrices)])
+    return np.column_stack([events, *(np.diff(margin.indptr) for margin in margins)])
 
 
-def keep_known(matrices: Sequence[Tensor], usable: Sequence[Mask]) -> list[Tensor]:
+def keep_known(margins: Sequence[Tensor], usable: Sequence[Mask]) -> list[Tensor]:
     """Return margins with only the usable codes."""
-    return [restrict(matrix, [mask]) for matrix, mask in zip(matrices, usable, strict=True)]
+    return [restrict(margin, [mask]) for margin, mask in zip(margins, usable, strict=True)]
 
 
 def length_scales(sizes: NDArray, power: float) -> Floats:
@@ -112,5 +110,5 @@ def length_scales(sizes: NDArray, power: float) -> Floats:
 
 
 def length_strata(lengths: NDArray) -> Integers:
-    """Stratify records by length. How often two codes meet by chance is found within strata."""
+    """Return each record's stratum of length, within which chance co-occurrence is estimated."""
     return (STRATA_PER_DOUBLING * np.log2(np.maximum(lengths, 1))).astype(np.intp)

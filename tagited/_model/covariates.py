@@ -16,13 +16,12 @@ from .._small_groups import SMALLEST_GROUP
 from .._tables import (
     NUMBER,
     canonical_key,
-    encode,
-    encode_objects,
+    factorise,
     is_missing,
     is_named,
     match_codes,
     name_key,
-    texts,
+    to_texts,
 )
 from .._tensor import CountTensor, Storage
 from .._types import Finite, Floats, Integers, Label, Mask, NonNegative, Positive
@@ -63,7 +62,9 @@ class Covariate:
     @property
     def columns(self) -> list[str]:
         """The names of its features."""
-        names = [f"{self.name}={category}" for category in self.categories or ()] or [self.name]
+        names = [self.name]
+        if self.categories:
+            names = [f"{self.name}={category}" for category in self.categories]
         return [*names, f"{self.name} missing"] if self.flags_missing else names
 
     @property
@@ -72,7 +73,7 @@ class Covariate:
 
     @property
     def accepted_range(self) -> tuple[float, float]:
-        """A value outside it is scored as the nearer end of the training range."""
+        """The values that are scored as they are. Others are clipped to the training range."""
         slack = self.scale * (ABSURD_DEVIATIONS if self.extrapolates else 1e-6)
         factor = ABSURD_FACTOR if self.extrapolates else 1
         low, high = self.training_range
@@ -104,11 +105,12 @@ class Covariate:
             values = np.where(self.is_held(column), values.clip(*self.training_range), values)
             features = [(values - self.mean) / self.scale]
         else:
-            features = list(self._find_categories(column) == np.c_[: len(self.categories)])
+            positions = self._find_categories(column)
+            features = [positions == position for position in range(len(self.categories))]
         return [*features, is_missing(column)] if self.flags_missing else features
 
     def is_held(self, column: NDArray) -> Mask:
-        """Find the values outside the accepted range."""
+        """Return which rows are outside the accepted range, and so are clipped."""
         if self.categories is not None:
             return np.zeros(len(column), bool)
         values = self._read_numbers(column)
@@ -126,7 +128,7 @@ class Covariate:
             # Another unit multiplies the values. A later year only goes a little past them.
             is_outlier &= (low < high) & (abs(values - self.mean) > abs(self.mean) / 4)
             is_outlier |= (values > 0) & (values < self.floor)
-        return len(column), int(is_outlier.sum()), Counter(texts(column[is_outlier][:1000]))
+        return len(column), int(is_outlier.sum()), Counter(to_texts(column[is_outlier][:1000]))
 
     def describe_drift(self, n_known: int, n_outliers: int, examples: Counter[str]) -> str | None:
         """Say if a batch seems to be in other units, or to have other names for its categories."""
@@ -141,28 +143,28 @@ class Covariate:
         if self.covers_most and len(examples) > 1 and exceeds_rate(n_outliers, n_known, 0.8):
             return (
                 f"Covariate {self.name!r} holds {shown}, but in training it held "
-                f"{', '.join(texts(self.categories)[:10])}. Spell them alike."
+                f"{', '.join(to_texts(self.categories)[:10])}. Spell them alike."
             )
         return None
 
     def _find_categories(self, column: NDArray) -> Integers:
-        cells, indices = (
-            encode_objects(column.tolist()) if column.dtype == object else encode(column)
-        )
-        known = spell_truths(self.categories)
+        """Return each row's position among the categories, or -1."""
+        cells, indices = factorise(column)
+        known = truths_to_digits(self.categories)
         is_known = ~is_missing(column)
         if column.dtype != object and is_known.any() and not any(map(NUMBER.fullmatch, known)):
             raise ValueError(f"Covariate {self.name!r} held text in training, but holds numbers.")
-        return np.where(is_known, match_codes(spell_truths(cells), known)[indices], -1)
+        return np.where(is_known, match_codes(truths_to_digits(cells), known)[indices], -1)
 
     def _read_numbers(self, column: NDArray) -> Floats:
+        """Return each row's number, with the mean where it is missing."""
         missing = is_missing(column)
         if column.dtype == object:
             if not {text.lower() for text in column[~missing]} <= TRUTHS.keys():
                 raise ValueError(
                     f"Covariate {self.name!r} held numbers in training, but holds text."
                 )
-            column = np.array(spell_truths(column), object)
+            column = np.array(truths_to_digits(column), object)
         return np.where(missing, self.mean, column).astype(float)
 
 
@@ -171,8 +173,8 @@ class ColumnStats:
     """What one column holds, in a form that adds up across blocks."""
 
     missing: int
-    values: Counter
-    count: float = 0
+    values: Counter  # the weight of each category, or the rows of each of the three least numbers
+    count: float = 0  # the total weight of the numbers
     mean: float = 0.0
     squares: float = 0.0  # about the mean
     least: float = np.inf
@@ -180,10 +182,10 @@ class ColumnStats:
     n_positive: int = 0
 
     @classmethod
-    def of(
+    def from_column(
         cls, column: NDArray, as_categories: bool, weights: NDArray | None = None
     ) -> "ColumnStats":
-        """Rows count by their weights, if they have any."""
+        """Summarise a column as categories or as numbers. A row with weight 0 counts as missing."""
         weights = np.ones(len(column), int) if weights is None else weights
         is_known = ~is_missing(column) & (weights > 0)
         known = np.ma.getdata(column)[is_known]
@@ -192,8 +194,8 @@ class ColumnStats:
         if as_categories or not len(known):
             sizes = Counter[Any]()
             if known.dtype != object:  # which need not be sortable
-                known, places = np.unique(known, return_inverse=True)
-                weights = np.bincount(places, weights).astype(weights.dtype)
+                known, inverse = np.unique(known, return_inverse=True)
+                weights = np.bincount(inverse, weights).astype(weights.dtype)
             for value, weight in zip(known.tolist(), weights.tolist(), strict=True):
                 sizes[value] += weight
             return cls(missing, sizes)
@@ -202,16 +204,25 @@ class ColumnStats:
         levels, counts = np.unique(known, return_counts=True)
         values = Counter(dict(zip(levels[:3].tolist(), counts[:3].tolist(), strict=True)))
         mean = np.average(known, weights=weights)
-        moments = weights.sum().item(), mean, (weights * (known - mean) ** 2).sum()
-        return cls(missing, values, *moments, levels[0], levels[-1], int((known > 0).sum()))
+        return cls(
+            missing,
+            values,
+            count=weights.sum().item(),
+            mean=mean,
+            squares=(weights * (known - mean) ** 2).sum(),
+            least=levels[0],
+            most=levels[-1],
+            n_positive=int((known > 0).sum()),
+        )
 
     @property
     def scale(self) -> float:
+        """The standard deviation, or 1 if the column is constant."""
         spread = np.sqrt(self.squares / self.count)
         return float(spread) if spread > 1e-12 * abs(self.mean) else 1.0
 
     def __add__(self, other: "ColumnStats") -> "ColumnStats":
-        """Chan's update of the mean and the squares."""
+        """Pool two summaries, by Chan's formulas for the mean and the sum of squares."""
         count = self.count + other.count
         gap = other.mean - self.mean
         share = other.count / (count or 1)
@@ -229,21 +240,22 @@ class ColumnStats:
 
 def summarise_covariates(X: Storage) -> dict[str, ColumnStats]:
     return {
-        name: ColumnStats.of(column, column.dtype == object)
+        name: ColumnStats.from_column(column, column.dtype == object)
         for name, column in X.covariates.items()
     }
 
 
 def learn_covariates(columns: Mapping[str, ColumnStats]) -> list[Covariate]:
     """Return the covariates that enough patients have to learn from."""
-    learned = (
-        _learn_number(name, stats) if stats.count else _learn_categories(name, stats)
-        for name, stats in columns.items()
-    )
-    return list(filter(None, learned))
+    covariates = []
+    for name, stats in columns.items():
+        learn = _learn_number if stats.count else _learn_categories
+        covariates.append(learn(name, stats))
+    return [covariate for covariate in covariates if covariate is not None]
 
 
 def _learn_number(name: str, stats: ColumnStats) -> Covariate | None:
+    """Return a numeric covariate, or None if too few patients have it."""
     is_binary = len(stats.values) == 2
     if (min(stats.values.values()) if is_binary else stats.count) < SMALLEST_GROUP:
         return None
@@ -260,11 +272,13 @@ def _learn_number(name: str, stats: ColumnStats) -> Covariate | None:
     )
 
 
-def spell_truths(values: Any) -> list[str]:
-    return [TRUTHS.get(text.lower(), text) for text in texts(values)]
+def truths_to_digits(values: Any) -> list[str]:
+    """Return the values as text, with "1" for true and "0" for false."""
+    return [TRUTHS.get(text.lower(), text) for text in to_texts(values)]
 
 
 def _learn_categories(name: str, stats: ColumnStats) -> Covariate | None:
+    """Return a covariate with the categories that enough patients have, or None if none does."""
     # F and f are one category, under the commoner spelling.
     spellings = dict[str, str]()
     sizes = Counter[str]()
@@ -313,5 +327,6 @@ def covariate_columns(covariates: Sequence[Covariate], X: Storage) -> list[NDArr
 
 
 def encode_covariates(covariates: Sequence[Covariate], X: CountTensor) -> Floats:
+    """Return the covariates' features, of shape (patients, columns)."""
     encoded = map(Covariate.encode, covariates, covariate_columns(covariates, X))
     return np.column_stack([np.empty((len(X), 0)), *chain.from_iterable(encoded)])

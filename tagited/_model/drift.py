@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from .._blocks import Blocks, Local
-from .._tables import texts
+from .._tables import to_texts
 from .._tensor import CountTensor, restrict
-from .covariates import Covariate, covariate_columns, exceeds_rate
+from .covariates import covariate_columns, exceeds_rate
 from .model import Model
 from .scoring import Scoring
 
@@ -22,8 +22,8 @@ class UnknownCodesWarning(UserWarning):
     """Some events have a code that the model was not fitted with."""
 
 
-class Novelty(NamedTuple):
-    """What is new to a model in some patients, as sums that add up across blocks."""
+class NoveltyCounts(NamedTuple):
+    """Counts of unknown codes and of outlying covariates, which add up across blocks."""
 
     n_patients: int  # with any event
     unknown_shares: float  # Σ over them of the share of their events that have an unknown code
@@ -38,27 +38,30 @@ def read_patients(
 ) -> Scoring:
     """Return the scoring of new patients, after `check_drift`."""
     scoring = Scoring(model, X)
-    if not for_head or any(task.mode == 0 for task in model.head.tasks):
+    if not for_head or not all(task.is_on_codes for task in model.head.tasks):
         check_drift(model, Local(scoring), for_head, warn)
     return scoring
 
 
 def check_drift(model: Model, scorings: Blocks[Scoring], for_head: bool, warn: bool = True) -> None:
-    """Refuse a batch that seems coded otherwise, and warn of what is lost in scoring it."""
-    novelty = Novelty(*scorings.sum(_count_novelty, for_head))
+    """Refuse a batch that seems coded otherwise than the training data.
+
+    The covariates are checked only `for_head`. With `warn`, unknown codes raise a warning.
+    """
+    novelty = NoveltyCounts(*scorings.sum(_count_novelty, for_head))
     drifts = _describe_drifts(model, scorings, novelty)
     if drifts and not model.allow_drift:
         raise ValueError(
             f"{drifts[0]} If the data is right, set allow_drift=True or give --allow-drift."
         )
     for message in drifts + _describe_held(model, novelty):
-        warnings.warn(message, DriftWarning, 5)
+        warnings.warn(message, DriftWarning, stacklevel=5)
     if novelty.n_ignored and warn:
         warnings.warn(
             f"{novelty.n_ignored:,.10g} of {novelty.n_events:,.10g} events have a code that "
             "the model does not know, and are in no phenotype.",
             UnknownCodesWarning,
-            5,
+            stacklevel=5,
         )
 
 
@@ -69,9 +72,12 @@ def list_drifts(scoring: Scoring) -> list[str]:
     return _describe_drifts(model, Local(scoring), novelty) + _describe_held(model, novelty)
 
 
-def _describe_drifts(model: Model, scorings: Blocks[Scoring], novelty: Novelty) -> list[str]:
-    pairs = zip(model.head.covariates, novelty.outliers, strict=False)
-    drifts = [drift for covariate, counts in pairs if (drift := covariate.describe_drift(*counts))]
+def _describe_drifts(model: Model, scorings: Blocks[Scoring], novelty: NoveltyCounts) -> list[str]:
+    """Return a message for each sign of other units, categories or codes."""
+    drifts = []
+    for covariate, counts in zip(model.head.covariates, novelty.outliers, strict=False):
+        if drift := covariate.describe_drift(*counts):
+            drifts.append(drift)
     expected = model.vocabulary.unknown_share
     is_unlike = exceeds_rate(novelty.unknown_shares, novelty.n_patients, expected)
     if is_unlike and any(map(np.any, model.usable)):
@@ -85,7 +91,8 @@ def _describe_drifts(model: Model, scorings: Blocks[Scoring], novelty: Novelty) 
     return drifts
 
 
-def _describe_held(model: Model, novelty: Novelty) -> list[str]:
+def _describe_held(model: Model, novelty: NoveltyCounts) -> list[str]:
+    """Return a message for each covariate that was clipped to its training range."""
     return [
         f"For {count:,} patients, covariate {covariate.name!r} is too far outside its range in "
         "training, and is scored as the nearer end of that range."
@@ -94,7 +101,7 @@ def _describe_held(model: Model, novelty: Novelty) -> list[str]:
     ]
 
 
-def _count_novelty(scoring: Scoring, for_head: bool) -> Novelty:
+def _count_novelty(scoring: Scoring, for_head: bool) -> NoveltyCounts:
     events = scoring.tensor.all_events
     has_events = events > 0
     unknown_shares = 1 - scoring.known.all_events[has_events] / events[has_events]
@@ -103,23 +110,23 @@ def _count_novelty(scoring: Scoring, for_head: bool) -> Novelty:
         is_listed = [numbers >= 0 for numbers in scoring.alignment.numbers]
         n_ignored = scoring.count_events_beyond(restrict(scoring.tensor, is_listed))
     covariates = scoring.model.head.covariates if for_head else ()
-    columns = covariate_columns(covariates, scoring.X)
-    return Novelty(
+    pairs = list(zip(covariates, covariate_columns(covariates, scoring.X), strict=True))
+    return NoveltyCounts(
         len(unknown_shares),
         unknown_shares.sum(),
         n_ignored,
         events.sum(),
-        list(map(Covariate.count_outliers, covariates, columns)),
-        list(map(np.count_nonzero, map(Covariate.is_held, covariates, columns))),
+        outliers=[covariate.count_outliers(column) for covariate, column in pairs],
+        n_held=[int(covariate.is_held(column).sum()) for covariate, column in pairs],
     )
 
 
 def _count_unknown_codes(scoring: Scoring) -> Counter[str]:
     """Count the patients who have each code that the fit did not know."""
     patients = Counter[str]()
-    for matrix, is_usable in zip(scoring.margins, scoring.alignment.is_usable, strict=True):
-        codes = matrix.codes[~is_usable[matrix.codes]]
+    for margin, is_usable in zip(scoring.margins, scoring.alignment.is_usable, strict=True):
+        codes = margin.codes[~is_usable[margin.codes]]
         patients.update(
-            f"{matrix.modes[1]} {code!r}" for code in texts(matrix._code_labels[0][codes])
+            f"{margin.modes[1]} {code!r}" for code in to_texts(margin._code_labels[0][codes])
         )
     return patients

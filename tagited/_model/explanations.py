@@ -10,16 +10,16 @@ from .._types import Floats
 from .scoring import Scoring, as_dense
 
 
-class _Parts(NamedTuple):
+class _Fields(NamedTuple):
     contributions: Floats
     intercept: float
     names: list[str]
 
 
-class Explanation(_Parts):
+class Explanation(_Fields):
     """A score is `intercept + contributions.sum(axis=1)`; `names` says what each column is."""
 
-    ids: NDArray  # of the rows
+    ids: NDArray  # of the rows. It is no field, so that the result unpacks into three.
 
     def to_frame(self) -> Any:
         return make_frame(self.names, self.contributions, self.ids)
@@ -27,18 +27,16 @@ class Explanation(_Parts):
     def plot(self, row: int | None = None, axes: Any = None) -> Any:
         """Draw one row's contributions above the mean row's, or else each column's spread."""
         if row is None:
-            return bar_plot(
-                self.names, self.contributions.std(axis=0), "Spread of contribution", axes
-            )
+            spreads = self.contributions.std(axis=0)
+            return bar_plot(self.names, spreads, "Spread of contribution", axes)
         excess = self.contributions[row] - self.contributions.mean(axis=0)
         return bar_plot(self.names, excess, "Contribution, less the mean", axes)
 
     def _repr_html_(self) -> str:
         columns = np.argsort(-self.contributions.std(axis=0), kind="stable")[:8]
         rows = zip(self.ids[:SHOWN_ROWS], self.contributions[:, columns].tolist(), strict=False)
-        return html_table(
-            ["", *(self.names[i] for i in columns)], [[i, *cells] for i, cells in rows]
-        )
+        header = ["", *(self.names[i] for i in columns)]
+        return html_table(header, [[row_id, *cells] for row_id, cells in rows])
 
 
 def explain(scoring: Scoring, output: str | None) -> Explanation:
@@ -46,10 +44,10 @@ def explain(scoring: Scoring, output: str | None) -> Explanation:
     model = scoring.model
     k = model.head.find_output(output)
     mode = model.head.outputs[k].task.mode
-    features = scoring.features_of(mode)
+    features = scoring.get_features(mode)
     contributions = np.hstack([as_dense(features.sparse), features.dense])
     contributions *= model.head.coef[k]
     names = model.names + model.head.other_columns
     explanation = Explanation(contributions, float(model.head.intercept[k]), names)
-    explanation.ids = scoring.X._code_labels[mode - 1] if mode else scoring.X.ids
+    explanation.ids = scoring.X._get_labels(mode)
     return explanation

@@ -14,7 +14,7 @@ from scipy.sparse import coo_array
 
 from .._checks import check_number
 from .._files import replacing
-from .._tables import check_labels, text_of
+from .._tables import check_labels, to_text
 from .._types import FilePath, Label, Position, Share
 from .counting import Counting
 from .covariates import Covariate, list_contrasts
@@ -33,7 +33,9 @@ MAX_HEADER_BYTES = 2**27  # parsed JSON takes many times its size
 Owner = TypeVar("Owner")
 
 
-class ModeEntry(msgspec.Struct):
+class SavedMode(msgspec.Struct):
+    """A `CodeMode` in the header. The name of a rare code is None."""
+
     name: str
     codes: list[Label | None] | None
     rollup: tuple[Annotated[int, msgspec.Meta(gt=0)] | dict[str, str | None], ...]
@@ -41,6 +43,8 @@ class ModeEntry(msgspec.Struct):
 
 
 class Passes(msgspec.Struct):
+    """The constants of a `SparseProjection`, so that a later release scores as this one did."""
+
     n_passes: Annotated[int, msgspec.Meta(ge=1, le=100)]
     step: Annotated[float, msgspec.Meta(ge=0.01, le=1)]
     least_share: Annotated[float, msgspec.Meta(ge=0, le=0.99)]
@@ -50,7 +54,7 @@ class Header(msgspec.Struct):
     """Everything but the arrays. msgspec checks each type and bound when a file is read."""
 
     patient: str
-    parts: list[Annotated[list[ModeEntry], msgspec.Meta(min_length=1)]]
+    parts: list[Annotated[list[SavedMode], msgspec.Meta(min_length=1)]]
     count_columns: tuple[str | None, ...]
     counts_rows: tuple[bool, ...]
     unknown_share: Share
@@ -70,7 +74,7 @@ class Header(msgspec.Struct):
     n_defined: Position = 0
 
 
-def save_model(model: Model, estimator_entries: dict[str, Any], path: FilePath) -> None:
+def save_model(model: Model, estimator_header: dict[str, Any], path: FilePath) -> None:
     """Write what may be shared of a model, with JSON data about its estimator."""
     model = model.shareable()
     vocabulary = model.vocabulary
@@ -78,32 +82,24 @@ def save_model(model: Model, estimator_entries: dict[str, Any], path: FilePath) 
     sparse = model.sparse
     record = model.record
     header = Header(
-        vocabulary.patient,
-        [list(map(_write_mode, part)) for part in vocabulary.parts],
-        vocabulary.count_columns,
-        vocabulary.counts_rows,
-        vocabulary.unknown_share,
-        model.counting,
-        model.names,
-        model.prior,
-        Passes(sparse.n_passes, sparse.step, sparse.least_share) if sparse else None,
-        head.length_power,
-        head.has_patient_weights,
-        list(head.tasks),
-        list(head.covariates),
-        record.history,
-        record.stops,
-        record.guidance,
-        record.trials,
-        record.n_patients,
-        record.n_defined,
+        patient=vocabulary.patient,
+        parts=[list(map(_write_mode, part)) for part in vocabulary.parts],
+        count_columns=vocabulary.count_columns,
+        counts_rows=vocabulary.counts_rows,
+        unknown_share=vocabulary.unknown_share,
+        counting=model.counting,
+        phenotype_names=model.names,
+        projection_prior=model.prior,
+        passes=Passes(sparse.n_passes, sparse.step, sparse.least_share) if sparse else None,
+        length_power=head.length_power,
+        has_patient_weights=head.has_patient_weights,
+        outcomes=list(head.tasks),
+        covariates=list(head.covariates),
+        **{name: value for name, value in record._asdict().items() if name != "objectives"},
     )
-    entries = (
-        estimator_entries
-        | {"format": FORMAT_VERSION}
-        | msgspec.to_builtins(header, enc_hook=_to_json)
-    )
-    text = json.dumps(entries, default=_to_json).encode()
+    contents = msgspec.to_builtins(header, enc_hook=_to_json)
+    contents |= estimator_header | {"format": FORMAT_VERSION}
+    text = json.dumps(contents, default=_to_json).encode()
     if len(text) > MAX_HEADER_BYTES:
         raise ValueError(
             f"The codes and metadata are above the limit of {MAX_HEADER_BYTES:,} bytes."
@@ -171,11 +167,18 @@ class _Arrays(dict[str, NDArray]):
         self, name: str, *shape: Any, minimum: float = -np.inf, allow_nan: bool = False
     ) -> NDArray:
         """Return an array, with its values and its shape checked. None is any length."""
-        found, dtype = (self[name].shape, self[name].dtype) if name in self else self._peek(name)
-        fits = len(found) == len(shape) and all(map(lambda a, b: a in (None, b), shape, found))
+        if name in self:  # a migration has made it
+            found = self[name].shape
+            dtype = self[name].dtype
+        else:
+            found, dtype = self._peek(name)
+        sizes = zip(shape, found, strict=False)
+        fits = len(found) == len(shape) and all(wanted in (None, size) for wanted, size in sizes)
         _require(fits and dtype == np.float64, f"{name} is {dtype} of shape {found}, not {shape}")
         array = self[name]
-        is_valid = (abs(array) < 1e100) & (array >= minimum) | allow_nan & np.isnan(array)
+        is_valid = (abs(array) < 1e100) & (array >= minimum)
+        if allow_nan:
+            is_valid |= np.isnan(array)
         _require(is_valid.all(), f"{name} has a negative, NaN or huge entry")
         return array
 
@@ -192,24 +195,25 @@ class _Arrays(dict[str, NDArray]):
         return shape, dtype
 
     def take_matrix(self, name: str, *shape: int) -> coo_array:
-        """SciPy refuses an entry outside the shape."""
+        """Return a matrix that was saved by `to_triplets`. SciPy checks its indices."""
         rows, columns, values = self.take(name, 3, None, minimum=0)
         _require(values.all(), f"{name} has an entry that is zero")
         return coo_array((values, (rows.astype(int), columns.astype(int))), shape)
 
 
 def _restore(header: Header, arrays: _Arrays) -> Model:
+    """Return the model, after checking that the header and the arrays fit each other."""
     rank = len(header.phenotype_names)
     shares = list[NDArray]()
     factors = []
     parts = []
-    for entries in header.parts:
-        for entry in entries:
+    for modes in header.parts:
+        for mode in modes:
             number = len(shares) + 1
-            n_codes = None if entry.codes is None else len(entry.codes)
+            n_codes = None if mode.codes is None else len(mode.codes)
             shares.append(arrays.take(f"shares_{number}", n_codes, minimum=0))
             factors.append(arrays.take_matrix(f"factor_{number}", len(shares[-1]), rank).tocsc())
-        parts.append(tuple(map(_read_mode, entries, shares[-len(entries) :])))
+        parts.append(tuple(map(_read_mode, modes, shares[-len(modes) :])))
     sums = np.concatenate([factor.sum(axis=0) for factor in factors])
     _require(np.allclose(sums[sums > 0], 1), "a factor's columns do not sum to one")
     _require(rank > 0 or header.passes is not None, "it has no phenotypes")
@@ -219,36 +223,36 @@ def _restore(header: Header, arrays: _Arrays) -> Model:
         header.patient, tuple(parts), header.count_columns, header.counts_rows, header.unknown_share
     )
     n_parts = len(header.counting.layout(vocabulary.layout).shapes)
-    objectives = arrays.take("objective_history", None)
+    record = FitRecord(
+        history=header.history,
+        stops=header.stops,
+        objectives=arrays.take("objective_history", None),
+        guidance=header.guidance,
+        trials=header.trials,
+        n_patients=header.n_patients,
+        n_defined=min(header.n_defined, rank),
+    )
     return Model(
         vocabulary,
         header.counting,
         factors,
-        arrays.take("weights", n_parts, rank, minimum=0),
-        shares,
-        header.phenotype_names,
-        arrays.take("prevalence", rank, minimum=0, allow_nan=True),
-        np.zeros(rank, bool),
-        header.projection_prior,
-        _restore_head(header, arrays, vocabulary),
-        FitRecord(
-            header.history,
-            header.stops,
-            objectives,
-            header.guidance,
-            header.trials,
-            header.n_patients,
-            min(header.n_defined, rank),
-        ),
-        _restore_projection(header.passes, arrays, vocabulary.starts[-1], rank),
+        weights=arrays.take("weights", n_parts, rank, minimum=0),
+        code_shares=shares,
+        names=header.phenotype_names,
+        prevalence=arrays.take("prevalence", rank, minimum=0, allow_nan=True),
+        dominated=np.zeros(rank, bool),
+        prior=header.projection_prior,
+        head=_restore_head(header, arrays, vocabulary),
+        record=record,
+        sparse=_restore_projection(header.passes, arrays, vocabulary.starts[-1], rank),
     )
 
 
 def _restore_head(header: Header, arrays: _Arrays, vocabulary: Vocabulary) -> Head:
     for task in header.outcomes:
         _require(task.mode < len(vocabulary.modes), "an outcome has no mode")
-        _require(LOSSES[task.loss].has_times == bool(task.baseline), "an outcome's hazard is amiss")
-        if task.baseline:
+        _require(LOSSES[task.loss].has_times == task.is_survival, "an outcome's hazard is amiss")
+        if task.baseline is not None:
             steps = np.diff([task.baseline.times, task.baseline.hazards])
             _require((steps >= 0).all(), "a baseline hazard falls")
             check_number("an outcome's horizon", task.horizon, 0, task.baseline.times[-1])
@@ -262,14 +266,14 @@ def _restore_head(header: Header, arrays: _Arrays, vocabulary: Vocabulary) -> He
         header.outcomes,
         volume,
         header.covariates,
-        arrays.take("coef", n_outputs, n_columns),
-        arrays.take("intercept", n_outputs),
-        arrays.take("effects", n_outputs, rank),
-        arrays.take("intervals", n_outputs, n_effects, 2, allow_nan=True),
-        arrays.take("member_levels", n_outputs, rank, minimum=0, allow_nan=True),
-        arrays.take("volume_means", len(volume)),
-        header.length_power,
-        header.has_patient_weights,
+        coef=arrays.take("coef", n_outputs, n_columns),
+        intercept=arrays.take("intercept", n_outputs),
+        effects=arrays.take("effects", n_outputs, rank),
+        intervals=arrays.take("intervals", n_outputs, n_effects, 2, allow_nan=True),
+        member_levels=arrays.take("member_levels", n_outputs, rank, minimum=0, allow_nan=True),
+        volume_means=arrays.take("volume_means", len(volume)),
+        length_power=header.length_power,
+        has_patient_weights=header.has_patient_weights,
     )
 
 
@@ -287,26 +291,28 @@ def _restore_projection(
     )
 
 
-def _write_mode(mode: CodeMode) -> ModeEntry:
+def _write_mode(mode: CodeMode) -> SavedMode:
     codes = None
     if mode.codes is not None:
-        codes = [c if isinstance(c, Label | None) else text_of(c) for c in mode.codes.tolist()]
-    return ModeEntry(mode.name, codes, cast(Any, mode.rollup), cast(Any, mode.system))
+        codes = [c if isinstance(c, Label | None) else to_text(c) for c in mode.codes.tolist()]
+    return SavedMode(mode.name, codes, cast(Any, mode.rollup), cast(Any, mode.system))
 
 
-def _read_mode(entry: ModeEntry, shares: NDArray) -> CodeMode:
-    named = [code for code in entry.codes or () if code is not None]
-    check_labels(np.array(named, object), len(named), entry.name)
-    codes = None if entry.codes is None else np.array(entry.codes, object)
-    return CodeMode(entry.name, len(shares), codes, entry.rollup, system=entry.system)
+def _read_mode(saved: SavedMode, shares: NDArray) -> CodeMode:
+    named = [code for code in saved.codes or () if code is not None]
+    check_labels(np.array(named, object), len(named), saved.name)
+    codes = None if saved.codes is None else np.array(saved.codes, object)
+    return CodeMode(saved.name, len(shares), codes, saved.rollup, system=saved.system)
 
 
 def _require(condition: Any, fault: str) -> None:
+    """Raise the error that `load_model` reports as the file's fault."""
     if not condition:
         raise ValueError(f"{fault}.")
 
 
 def _to_json(value: Any) -> Any:
+    """Convert NumPy's values, which json cannot write."""
     if not hasattr(value, "tolist"):
         raise TypeError(f"A {type(value).__name__} cannot be saved: use JSON data in its place.")
     return value.tolist()

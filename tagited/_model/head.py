@@ -13,11 +13,12 @@ from scipy.special import expit, log_expit, softmax
 from .. import _kernels as kernels
 from .._checks import check_choice
 from .._kernels import Rows
-from .._tables import is_missing, text_of
+from .._tables import is_missing, to_text
+from .._tensor import PATIENT_MODE
 from .._types import Floats, Label, NonNegative, Position
 from .covariates import Covariate, list_contrasts
-from .losses import LOSSES, Baseline
-from .vocabulary import Value
+from .losses import LOSSES, BaselineHazard
+from .vocabulary import FrozenValue
 
 
 @dataclass(frozen=True)
@@ -31,14 +32,23 @@ class FittedTask:
     class_names: list[str] | None = None  # how users spell the classes, if not as their values
     is_weighted: bool = False  # whether class weights have shifted the probabilities
     is_logged: bool = False  # whether the fit was to log1p of the outcome
-    baseline: Baseline | None = None  # of a time to event
+    baseline: BaselineHazard | None = None  # of a time to event
     horizon: NonNegative | None = None  # the time by which its risk is stated
+
+    @property
+    def is_survival(self) -> bool:
+        return self.baseline is not None
+
+    @property
+    def is_on_codes(self) -> bool:
+        """Whether it labels the codes of a mode, and not patients."""
+        return self.mode != PATIENT_MODE
 
     @property
     def spellings(self) -> list[str]:
         """The classes as users spell them."""
         values = self.classes or ()
-        return self.class_names or [text_of(c) if isinstance(c, float) else str(c) for c in values]
+        return self.class_names or [to_text(c) if isinstance(c, float) else str(c) for c in values]
 
     @property
     def outputs(self) -> list["Output"]:
@@ -52,12 +62,12 @@ class FittedTask:
     def predictions(self, scores: NDArray) -> NDArray:
         """Return the likeliest classes, values or log hazards, from (rows, outputs) scores."""
         if self.classes is None:
-            return scores[:, 0] if self.baseline else self.expectations(scores)[:, 0]
+            return scores[:, 0] if self.is_survival else self.expectations(scores)[:, 0]
         return np.array(self.classes)[probabilities(scores).argmax(axis=1)]
 
     def expectations(self, scores: NDArray) -> Floats:
         """Return (rows, outputs): each class's probability, the value, or the horizon's risk."""
-        if self.baseline:
+        if self.is_survival:
             return self.risks(scores, self.horizon)
         if self.classes is None:
             return LOSSES[self.loss].inverse_link(scores)
@@ -81,7 +91,7 @@ class FittedTask:
 
 @dataclass(frozen=True)
 class Output:
-    """One score of an task: a number, or the log-odds of the class `label`."""
+    """One score of a task: a number, or the log-odds of the class `label`."""
 
     task: FittedTask
     name: str
@@ -95,7 +105,7 @@ class Output:
     @property
     def is_risk(self) -> bool:
         """Whether its expectation is a probability."""
-        return self.is_class or self.task.baseline is not None
+        return self.is_class or self.task.is_survival
 
     @property
     def title(self) -> str:
@@ -120,14 +130,16 @@ class Features(NamedTuple):
     dense: Floats
 
     @classmethod
-    def of(cls, loadings: Rows | NDArray, scales: NDArray | None, others: NDArray) -> Self:
+    def from_loadings(
+        cls, loadings: Rows | NDArray, scales: NDArray | None, others: NDArray
+    ) -> Self:
         """Take log1p of the loadings, with each row scaled if they are sparse."""
         if not isinstance(loadings, Rows):
             return cls(Rows.empty(len(others)), np.hstack([np.log1p(loadings), others]))
         logs = loadings.with_counts(np.log1p(loadings.counts))
-        return cls(logs if scales is None else logs.scaled(scales), others)
+        return cls(logs if scales is None else logs.scale_rows(scales), others)
 
-    def times(self, coef: NDArray) -> Floats:
+    def matvec(self, coef: NDArray) -> Floats:
         """Multiply by coefficients. Unlike BLAS's, no row's sum depends on its batch."""
         n_sparse = self.sparse.n_codes
         dense = np.einsum("pf,f->p", self.dense, coef[n_sparse:])
@@ -135,7 +147,7 @@ class Features(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Head(Value):
+class Head(FrozenValue):
     """A linear model on log1p of the loadings, volume and the covariates. It may be empty."""
 
     tasks: Sequence[FittedTask]
@@ -178,7 +190,7 @@ class Head(Value):
     def scores(self, task: FittedTask, features: Features) -> Floats:
         """Return (rows, the task's outputs)."""
         rows = [k for k, output in enumerate(self.outputs) if output.task.name == task.name]
-        return np.column_stack([self.intercept[k] + features.times(self.coef[k]) for k in rows])
+        return np.column_stack([self.intercept[k] + features.matvec(self.coef[k]) for k in rows])
 
 
 def probabilities(scores: NDArray) -> Floats:

@@ -1,11 +1,15 @@
 """The stack: all the code factors in one matrix, with a row per code and a column per component.
 
-Kernels see one tensor, however many parts there are. The parts' first code modes lie end to end,
-and sum to one together, so a component's events are split among the parts. A part with fewer modes
-than another points, in those that it lacks, at a row of ones.
+The kernels see a single tensor, however many parts there are. Its n-th code axis holds the n-th
+modes of all the parts, end to end. For the parts diagnosis × medicine and procedure, the rows are:
+
+    axis 0:  diagnoses, procedures    one segment: a component's events are split among the parts
+    axis 1:  medicines                one segment
+             a row of ones            one segment: the "medicine" of every procedure
+
+A *span* is the rows of one mode. A *segment* is a run of rows whose columns sum to one.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -16,7 +20,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from .. import _kernels as kernels
 from .._kernels import TINY, Rows
-from .._tensor import CountTensor
+from .._tensor import PATIENT_MODE, CountTensor
 from .._types import Floats, Integers
 
 # The projection stops at this error in √(Σ error² / b), so in standard errors of a Poisson count.
@@ -34,23 +38,26 @@ class Layout:
     shapes: tuple[tuple[int, ...], ...]
 
     @classmethod
-    def of(cls, X: CountTensor) -> Self:
+    def from_tensor(cls, X: CountTensor) -> Self:
         return cls(tuple(part.shape[1:] for part in X.parts))
 
     @cached_property
     def _starts(self) -> Integers:
-        """(parts + 1, slots): the first row of each part's n-th mode, and then of the next slot."""
+        """(parts + 1, axes): the first row of each part on each axis, and then the axis's end."""
         starts = np.zeros((len(self.shapes) + 1, max(map(len, self.shapes))), np.int64)
         row = 0
-        for slot in range(starts.shape[1]):
-            lacking = [part for part, shape in enumerate(self.shapes) if len(shape) <= slot]
+        for axis in range(starts.shape[1]):
+            lacking = []
             for part, shape in enumerate(self.shapes):
-                if part not in lacking:
-                    starts[part, slot] = row
-                    row = row + shape[slot]
-            starts[lacking, slot] = row  # their row of ones
-            row = row + bool(lacking)
-            starts[-1, slot] = row
+                if axis < len(shape):
+                    starts[part, axis] = row
+                    row += shape[axis]
+                else:
+                    lacking.append(part)
+            if lacking:
+                starts[lacking, axis] = row  # their row of ones
+                row += 1
+            starts[-1, axis] = row
         return starts
 
     @cached_property
@@ -61,6 +68,11 @@ class Layout:
             for starts, shape in zip(self._starts.tolist(), self.shapes, strict=False)
             for start, size in zip(starts, shape, strict=False)
         ]
+
+    @cached_property
+    def code_rows(self) -> NDArray[np.int32]:
+        """The row of each code, mode after mode."""
+        return np.concatenate([np.arange(s.start, s.stop, dtype=np.int32) for s in self.spans])
 
     @cached_property
     def edges(self) -> NDArray[np.int64]:
@@ -75,17 +87,12 @@ class Layout:
     def n_codes(self) -> int:
         return int(self.edges[-1])
 
-    def segment_sums(self, stack: NDArray) -> NDArray:
-        """Return, for each entry, its column's sum within its segment."""
-        sums = [stack[start:stop].sum(axis=0) for start, stop in pairwise(self.edges)]
-        return np.repeat(sums, np.diff(self.edges), axis=0)
+    def normalise(self, stack: NDArray) -> NDArray:
+        return kernels.add_and_normalise(stack, stack, self.edges, n_threads=1, weights=(1, 0))
 
-    def normalised(self, stack: NDArray) -> NDArray:
-        return kernels.normalised_sum(stack, stack, self.edges, n_threads=1, weights=(1, 0))
-
-    def completed(self, stack: NDArray) -> NDArray:
+    def complete(self, stack: NDArray) -> NDArray:
         """Return the normalised stack, from one whose rows of ones are not yet filled in."""
-        return self.normalised(self.stacked([stack[span] for span in self.spans]))
+        return self.normalise(self.stack_factors([stack[span] for span in self.spans]))
 
     def component_events(self, code_events: NDArray) -> NDArray:
         """Return (rank,) from (codes, rank). Each event has one code in the first segment."""
@@ -95,7 +102,7 @@ class Layout:
         """Return (parts, rank): how each component's events are split among the parts."""
         return np.array([stack[a:b].sum(axis=0) for a, b in pairwise(self._starts[:, 0])])
 
-    def stacked(self, factors: list[NDArray], part_shares: NDArray | None = None) -> NDArray:
+    def stack_factors(self, factors: list[NDArray], part_shares: NDArray | None = None) -> NDArray:
         """Return the stack of one (codes, rank) matrix per span."""
         stack = np.ones((self.n_codes, factors[0].shape[1]))
         for span, factor in zip(self.spans, factors, strict=True):
@@ -116,8 +123,8 @@ class Layout:
         for part, starts in zip(X.parts, self._starts, strict=False):
             lengths = np.diff(part.indptr)
             places = np.repeat(free - part.indptr[:-1], lengths) + np.arange(part.nnz)
-            for slot, shift in enumerate(starts - offsets):
-                codes[places, slot] = shift + (part.codes[:, slot] if slot < part.ndim - 1 else 0)
+            codes[places] = starts - offsets
+            codes[places, : part.ndim - 1] += part.codes
             counts[places] = part.counts
             free = free + lengths
         return Rows(indptr, codes, counts, offsets, self.n_codes)
@@ -125,16 +132,15 @@ class Layout:
 
 def rows_by_mode(X: CountTensor, mode: int) -> Rows:
     """Return the first part's entries by the rows of one mode, over a stack of the other modes."""
-    if mode == 0:
+    if mode == PATIENT_MODE:
         return X._rows
-    offsets = np.cumsum([0, *(X.shape[:mode] + X.shape[mode + 1 :])[:-1]], dtype=np.int64)
-    row_codes = X.codes[:, mode - 1]
-    order = np.argsort(
-        row_codes.astype(np.min_scalar_type(X.shape[mode])), kind="stable"
-    )  # a radix sort
-    indptr = np.append(0, np.cumsum(np.bincount(row_codes, minlength=X.shape[mode]))).astype(
-        np.int64
-    )
+    other_sizes = X.shape[:mode] + X.shape[mode + 1 :]
+    offsets = np.cumsum([0, *other_sizes[:-1]], dtype=np.int64)
+    # In a narrow type, NumPy's stable sort is a radix sort.
+    row_codes = X.codes[:, mode - 1].astype(np.min_scalar_type(X.shape[mode]))
+    order = np.argsort(row_codes, kind="stable")
+    lengths = np.bincount(row_codes, minlength=X.shape[mode])
+    indptr = np.append(0, lengths.cumsum(dtype=np.int64))
     codes = np.ascontiguousarray(np.delete(X.coords, mode, axis=1).take(order, axis=0))
     # These rows are never summed by code, so their blocks may be as small as any.
     return Rows(indptr, codes, X.counts[order], offsets, n_codes=0)
@@ -148,7 +154,7 @@ def project(
     rows: Rows, padded_stack: NDArray, rank: int, prior: float, n_threads: int | None
 ) -> Floats:
     """Return (rows, rank): each row's events by component, solved alone and from the same start."""
-    starts = kernels.padded(np.broadcast_to(1.0, (len(rows), rank)), padded_stack.dtype, fill=1)
+    starts = kernels.pad_rank(np.broadcast_to(1.0, (len(rows), rank)), padded_stack.dtype, fill=1)
     loadings = kernels.project(
         rows,
         padded_stack,
@@ -159,10 +165,10 @@ def project(
         kernels.thread_count(n_threads, len(rows.counts)),
         MAX_NEWTON_STEPS if padded_stack.dtype == np.float64 else 0,  # they need the digits
     )
-    return without_prior(loadings, rank, prior)
+    return subtract_prior(loadings, rank, prior)
 
 
-def without_prior(loadings: NDArray, rank: int, prior: float) -> Floats:
+def subtract_prior(loadings: NDArray, rank: int, prior: float) -> Floats:
     """Return the events by component that padded loadings hold beyond their prior."""
     return np.maximum(loadings[:, :rank] - loadings.dtype.type(prior), 0, dtype=np.float64)
 
@@ -178,9 +184,8 @@ def project_codes(
     """Return (codes, rank): one mode's events by component, given the other modes' factors."""
     others = factors[:mode] + factors[mode + 1 :]
     stack = np.vstack([factor / np.maximum(factor.sum(axis=0), TINY) for factor in others])
-    return project(
-        rows_by_mode(X, mode), kernels.padded(stack, dtype), stack.shape[1], prior, n_threads
-    )
+    rank = stack.shape[1]
+    return project(rows_by_mode(X, mode), kernels.pad_rank(stack, dtype), rank, prior, n_threads)
 
 
 def split_scale(matrix: NDArray) -> tuple[NDArray, NDArray]:
@@ -189,16 +194,7 @@ def split_scale(matrix: NDArray) -> tuple[NDArray, NDArray]:
     return scale, np.where(scale > 0, matrix / np.maximum(scale, TINY), 1 / max(len(matrix), 1))
 
 
-def with_unit_columns(factor: NDArray, code_events: NDArray) -> Floats:
+def normalise_factor(factor: NDArray, code_events: NDArray) -> Floats:
     """Return columns that sum to one. An empty phenotype's holds the codes' overall shares."""
     factor = np.where(factor.any(axis=0), factor, code_events[:, None])
     return factor / np.maximum(factor.sum(axis=0), TINY)
-
-
-def cosines_by_mode(first: Sequence[NDArray], second: Sequence[NDArray]) -> Floats:
-    """Return (modes, first's columns, second's columns), from two lists of factors."""
-    units = (
-        [factor / np.maximum(np.linalg.norm(factor, axis=0), TINY) for factor in factors]
-        for factors in (first, second)
-    )
-    return np.array([ours.T @ theirs for ours, theirs in zip(*units, strict=True)])

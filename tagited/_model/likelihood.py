@@ -10,13 +10,13 @@ from .. import _kernels as kernels
 from .._tensor import CountTensor, join_parts, recount
 from .._types import Integers
 from .counting import Counting
-from .layout import with_unit_columns
+from .layout import normalise_factor
 from .model import Model
 from .scoring import Scoring, as_dense
 
 
 def log_likelihood(scoring: Scoring) -> float:
-    """Return Σ x log m − m per known event, with each patient's own loadings."""
+    """Return Σ x log m − m per known event, with each patient's projected loadings."""
     model = _as_plain_cp(scoring.model)
     X = _known_events(scoring)
     loadings = as_dense(Scoring(model, X).loadings)
@@ -30,11 +30,13 @@ def held_back_likelihood(scoring: Scoring) -> float:
     """
     model = _as_plain_cp(scoring.model)
     X = _known_events(scoring)
-    halves = list(map(join_parts, zip(*map(_split_in_halves, X.parts), strict=True)))
+    firsts, seconds = zip(*map(_split_in_halves, X.parts), strict=True)
+    halves = join_parts(firsts), join_parts(seconds)
     total = 0.0
     for shown, hidden in (halves, halves[::-1]):
-        mixes = (as_dense(Scoring(model, shown).loadings) + model.prior) * model.weights.any(axis=0)
-        total += _sum_log_rates(model, hidden, mixes / mixes.sum(axis=1, keepdims=True))
+        loadings = as_dense(Scoring(model, shown).loadings) + model.prior
+        loadings *= model.weights.any(axis=0)  # an empty phenotype gets no prior
+        total += _sum_log_rates(model, hidden, loadings / loadings.sum(axis=1, keepdims=True))
     return total / X.all_events.sum()
 
 
@@ -46,7 +48,7 @@ def mix_bits(keys: Integers) -> Integers:
 
 
 def _known_events(scoring: Scoring) -> CountTensor:
-    """Return them without labels, so that they are matched by position from here on."""
+    """Return the events with known codes, without labels so that they are matched by position."""
     X = scoring.aligned
     if not X.all_events.any():
         raise ValueError("X has no event with codes that the model knows.")
@@ -60,7 +62,7 @@ def _as_plain_cp(model: Model) -> Model:
         return replace(model, counting=Counting(), weights=weights)
     # Sparse phenotypes alone give most cells a rate of zero, so a background joins them.
     factors = [
-        csc_array(np.column_stack([with_unit_columns(factor, shares), shares]))
+        csc_array(np.column_stack([normalise_factor(factor, shares), shares]))
         for factor, shares in zip(model.dense_factors, model.code_shares, strict=True)
     ]
     return replace(
@@ -76,19 +78,28 @@ def _as_plain_cp(model: Model) -> Model:
 def _sum_log_rates(model: Model, X: CountTensor, loadings: NDArray) -> float:
     """Return Σ x log m."""
     stack = replace(model, dtype="float64").padded_stack
-    padded = kernels.padded(loadings, float, fill=1)
+    padded = kernels.pad_rank(loadings, float, fill=1)
     n_threads = kernels.thread_count(model.n_threads, X.nnz)
     return float(kernels.likelihood(model.layout.rows(X), stack, padded, n_threads).sum())
 
 
 def _split_in_halves(X: CountTensor) -> tuple[CountTensor, CountTensor]:
-    """Toss a coin for each event. The coins hash the patient's record, and not the batch."""
-    cells: Integers = np.ones(X.nnz, np.uint64)
+    """Thin the counts binomially into two tensors, by a fair coin for each event.
+
+    The coins are the bits of a hash of the cell and of its patient's whole record. So a patient is
+    split in the same way in any batch.
+    """
+    cell_hashes: Integers = np.ones(X.nnz, np.uint64)
     for codes in X.codes.T:
-        cells = mix_bits(cells + codes.astype(np.uint64))
-    running = np.append(np.uint64(0), np.cumsum(mix_bits(cells + X.counts.view(np.uint64))))
-    coins = mix_bits(cells + np.diff(running[X.indptr])[X._entry_rows])
-    n_coins = np.minimum(np.ceil(X.counts), 64)  # past 64 events, their spread is scaled up
-    excess = np.bitwise_count(coins >> (64 - n_coins).astype(np.uint64)) - n_coins / 2
-    first = X.counts / 2 + excess * np.minimum(X.counts / n_coins, np.sqrt(X.counts / n_coins))
+        cell_hashes = mix_bits(cell_hashes + codes.astype(np.uint64))
+    running_sums = np.append(
+        np.uint64(0), mix_bits(cell_hashes + X.counts.view(np.uint64)).cumsum()
+    )
+    record_hashes = np.diff(running_sums[X.indptr])
+    coins = mix_bits(cell_hashes + record_hashes[X._entry_rows])
+    n_coins = np.minimum(np.ceil(X.counts), 64)
+    excess_heads = np.bitwise_count(coins >> (64 - n_coins).astype(np.uint64)) - n_coins / 2
+    # Past 64 events, the excess is scaled by the root so as to keep a binomial's variance.
+    events_per_coin = X.counts / n_coins
+    first = X.counts / 2 + excess_heads * np.minimum(events_per_coin, np.sqrt(events_per_coin))
     return recount(X, first), recount(X, X.counts - first)

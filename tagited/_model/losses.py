@@ -78,15 +78,12 @@ class Hinge(ClassLoss):
     has_margins = True
 
     def derivatives(self, targets: NDArray, scores: NDArray) -> Derivatives:
-        up, down = (_softplus((1 - sign * scores) / HINGE_CORNER) for sign in (1, -1))
-        return (
-            (targets * up[0] + (1 - targets) * down[0]) * HINGE_CORNER,
-            (1 - targets) * down[1] - targets * up[1],
-            (targets * up[2] + (1 - targets) * down[2]) / HINGE_CORNER,
-        )
+        signs = 2 * targets - 1
+        value, slope, curvature = _softplus((1 - signs * scores) / HINGE_CORNER)
+        return value * HINGE_CORNER, -signs * slope, curvature / HINGE_CORNER
 
     def value(self, targets: NDArray, scores: NDArray) -> NDArray:
-        return targets * np.maximum(1 - scores, 0) + (1 - targets) * np.maximum(1 + scores, 0)
+        return np.maximum(1 - (2 * targets - 1) * scores, 0)
 
     @property
     def probabilistic(self) -> Loss:
@@ -138,7 +135,7 @@ class Tweedie(LogLinkLoss):
 
 
 @dataclass(frozen=True)
-class Baseline:
+class BaselineHazard:
     """The cumulative hazard at a score of zero, which is linear between its times."""
 
     times: list[NonNegative]
@@ -150,20 +147,20 @@ class Baseline:
 
 @dataclass(frozen=True, eq=False)
 class Censoring:
-    """Kaplan and Meier's G(t): the chance of not being censored before t."""
+    """The Kaplan–Meier estimate of G(t) = P(censoring time ≥ t), as a step function."""
 
     ends: Floats  # of the intervals on which it is constant
-    chances: Floats
+    survival: Floats
 
     def shares_after(self, times: NDArray, edges: NDArray) -> Floats:
         """Return (times, pieces): the expected share of each piece followed after each time."""
         knots = np.append(0, self.ends)
-        areas = np.append(0, np.cumsum(self.chances * np.diff(knots)))  # ∫ G, from 0 to each knot
+        areas = np.append(0, np.cumsum(self.survival * np.diff(knots)))  # ∫ G, from 0 to each knot
         until_time = np.interp(times, knots, areas)
         until_edge = np.interp(edges, knots, areas)
         followed = np.diff(np.maximum(until_edge, until_time[:, None]))
-        chances = self.chances[self.ends[:-1].searchsorted(times)]
-        return followed / np.outer(chances, np.diff(edges))
+        survival = self.survival[self.ends[:-1].searchsorted(times)]
+        return followed / np.outer(survival, np.diff(edges))
 
 
 @dataclass(frozen=True)
@@ -179,12 +176,15 @@ class Hazard(LogLinkLoss):
     as in Fine and Gray (1999). So 1 − exp(−r H₀) is the cumulative incidence.
     """
 
-    baseline: Baseline
+    baseline: BaselineHazard
     censoring: Censoring | None = None  # needed only with competing events
     has_times = True
 
     def encode(self, signed_times: NDArray) -> Floats:
-        """Return real targets. Competing events lie below −2 × the baseline's end."""
+        """Return signed times as real targets, with follow-up cut at the baseline's end, T.
+
+        An event at t is t, censoring is −t, and a competing event is −t − 2T.
+        """
         end = self.baseline.times[-1]
         times = np.where(signed_times.real > end, -end, signed_times.real.clip(min=-end))
         return np.where(signed_times.imag, signed_times.imag.clip(min=-end) - 2 * end, times)
@@ -218,7 +218,7 @@ class Hazard(LogLinkLoss):
         return value, exposures - odds, exposures + odds * (odds + steps - 1)
 
     def link(self, means: NDArray) -> NDArray:
-        """The baseline has the constant."""
+        """Return zeros: the baseline hazard plays the part of the intercept."""
         return np.zeros_like(means)
 
 
@@ -227,7 +227,7 @@ LOSSES: dict[str, Loss] = {
     "hinge": Hinge(),
     "quadratic": Quadratic(),
     "tweedie": Tweedie(),
-    "survival": Hazard(Baseline([0, 1], [0, 1])),  # a fit gives it its own baseline
+    "survival": Hazard(BaselineHazard([0, 1], [0, 1])),  # a fit gives it its own baseline
 }
 
 

@@ -25,19 +25,19 @@ def to_triplets(matrix: Any) -> Floats:
 
 
 def _from_format_1(header: dict[str, Any], arrays: dict[str, Any]) -> None:
-    """Format 1 had one optional side matrix, and the command line kept its facts as metadata."""
+    """Format 1 had one optional side matrix, and the command line kept its data as metadata."""
     patient, *modes = header["modes"]
-    facts = header["metadata"] if "classes" in header["metadata"] else {}
-    rollup = facts.get("rollup", {})
-    entries = [
+    cli_data = header["metadata"] if "classes" in header["metadata"] else {}
+    rollup = cli_data.get("rollup", {})
+    code_modes = [
         {"name": name, "codes": codes, "rollup": [rollup[name]] if name in rollup else []}
         for name, codes in zip(modes, header["codes"], strict=True)
     ]
-    parts = [entries]
+    parts = [code_modes]
     weights = [arrays["weights"]]
     with suppress(KeyError):
         weights.append(arrays["side_weights"])
-        parts = [entries[:-1], entries[-1:]]
+        parts = [code_modes[:-1], code_modes[-1:]]
         arrays[f"factor_{len(modes)}"] = arrays["side_factor"]
     for n in range(1, len(modes) + 1):  # its factors explained each code's events
         events = weights[-1 if n == len(modes) else 0]
@@ -49,13 +49,14 @@ def _from_format_1(header: dict[str, Any], arrays: dict[str, Any]) -> None:
         arrays["coef"] = arrays["effects"] = np.empty((0, len(weights[0])))
         arrays["intercept"] = np.empty(0)
     for outcome in header["outcomes"]:
-        outcome["class_names"] = facts.get("classes", {}).get(outcome["name"])
-        outcome["is_logged"] = outcome["name"] in facts.get("logged", ())
+        outcome["class_names"] = cli_data.get("classes", {}).get(outcome["name"])
+        outcome["is_logged"] = outcome["name"] in cli_data.get("logged", ())
     n_outputs, rank = arrays["effects"].shape
     covariates = msgspec.convert(header["covariates"], list[Covariate])
     n_effects = rank + len(list_contrasts({}, covariates)[0])
     arrays["intervals"] = np.full((n_outputs, n_effects, 2), np.nan)
-    counts = [facts[key] or "" if key in facts else None for key in ("count", "side_count")]
+    # A saved None meant that rows were counted, which is now "".
+    counts = [(cli_data[key] or "") if key in cli_data else None for key in ("count", "side_count")]
     header.update(
         patient=patient,
         parts=parts,

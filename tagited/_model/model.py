@@ -15,9 +15,9 @@ from .._tensor import Storage
 from .._types import Floats, Integers, Mask
 from .counting import Counting
 from .head import Head
-from .layout import Layout, split_scale, with_unit_columns
+from .layout import Layout, normalise_factor, split_scale
 from .sparse import SparseProjection
-from .vocabulary import CodeMode, Match, Value, Vocabulary
+from .vocabulary import CodeMode, FrozenValue, Match, Vocabulary
 
 MAX_CODE_ENTRIES = 10**8  # rank × codes, of dense phenotypes
 MAX_PATIENT_ENTRIES = 2 * 10**9  # rank × patients, of dense loadings in one process
@@ -65,7 +65,7 @@ class Alignment(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Model(Value):
+class Model(FrozenValue):
     """Phenotypes, and a head that predicts from them. It holds nothing about any one patient."""
 
     vocabulary: Vocabulary
@@ -87,7 +87,7 @@ class Model(Value):
 
     def __post_init__(self) -> None:
         for factor in self.factors:
-            factor.sum_duplicates()  # or SciPy would note on first use that it has none
+            factor.sum_duplicates()  # SciPy would do so on first use, and so change a frozen value
         head = self.head
         for array in (self.weights, self.prevalence, head.coef, head.intercept, head.effects):
             array.flags.writeable = False
@@ -102,7 +102,7 @@ class Model(Value):
 
     @cached_property
     def layout(self) -> Layout:
-        """That of the counted tensor, in which crossed modes are parts of their own."""
+        """The layout of the tensor as it is counted, in which a crossed mode is a separate part."""
         return self.counting.layout(self.vocabulary.layout)
 
     @cached_property
@@ -115,8 +115,8 @@ class Model(Value):
     @cached_property
     def padded_stack(self) -> NDArray:
         """The dense factors as the kernels take them."""
-        stack = self.layout.stacked(self.dense_factors, split_scale(self.weights)[1])
-        return kernels.padded(stack * self.weights.any(axis=0), self.dtype)
+        stack = self.layout.stack_factors(self.dense_factors, split_scale(self.weights)[1])
+        return kernels.pad_rank(stack * self.weights.any(axis=0), self.dtype)
 
     @cached_property
     def usable(self) -> list[Mask]:
@@ -139,21 +139,24 @@ class Model(Value):
 
     @property
     def _factors_and_events(self) -> Iterable[tuple[csc_array, Floats]]:
+        """Each code mode's factor, and its part's events by phenotype."""
         return zip(self.factors, self.weights[self.layout.part_of_mode], strict=True)
 
     def align(self, X: Storage) -> Alignment:
-        """Match X's codes. Slices of one tensor share their labels, so the last answer is kept."""
+        """Match X's codes to the model's."""
+        # Slices of one tensor share their label arrays, so the last result is cached by identity.
         shared = [item for part in X.parts for item in (part._origin, *(part.labels or ())[1:])]
         key = X.all_modes, [part.shape[1:] for part in X.parts], list(map(id, shared))
-        latest = vars(self).get("_latest")
-        if latest and latest[0] == key:
-            return latest[1]
+        cached_key, alignment, _ = vars(self).get("_last_alignment", (None, None, None))
+        if cached_key == key:
+            return alignment
         alignment = Alignment(self.vocabulary.match(X), [], [])
         for mode, match in enumerate(alignment.matches):
             numbers = np.where(match.places < 0, -1, match.places + self.vocabulary.starts[mode])
             alignment.numbers.append(numbers.astype(np.int32))
             alignment.is_usable.append(np.append(self.usable[mode], False)[match.places])
-        vars(self)["_latest"] = key, alignment, shared  # which keeps their ids from being reused
+        # Holding `shared` keeps its ids from being reused.
+        vars(self)["_last_alignment"] = key, alignment, shared
         return alignment
 
     def with_names(self, names: Mapping[str, str]) -> Self:
@@ -167,7 +170,7 @@ class Model(Value):
         return replace(self, names=new)
 
     def with_task(self, name: str, **changes: Any) -> Self:
-        """Return this model with more known about one task, such as its `class_names`."""
+        """Return this model with some fields of one task changed, such as its `class_names`."""
         tasks = [
             replace(task, **changes) if task.name == name else task for task in self.head.tasks
         ]
@@ -185,7 +188,7 @@ class Model(Value):
             if self.sparse:
                 factors[mode] = normalise_columns(kept)
             else:
-                factors[mode] = csc_array(with_unit_columns(kept.toarray(), kept @ weights[part]))
+                factors[mode] = csc_array(normalise_factor(kept.toarray(), kept @ weights[part]))
             weights[part] *= kept.sum(axis=0)
         return replace(
             self,
@@ -208,6 +211,7 @@ def normalise_columns(matrix: Any) -> csc_array:
 
 
 def check_size(rank: int, n_codes: int = 0, n_patients: int = 0) -> None:
+    """Refuse a dense matrix of codes or of patients by rank that would be too large."""
     sizes = {"codes": (n_codes, MAX_CODE_ENTRIES), "patients": (n_patients, MAX_PATIENT_ENTRIES)}
     for name, (size, limit) in sizes.items():
         if size * rank > limit:

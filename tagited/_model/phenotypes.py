@@ -1,7 +1,7 @@
 """Phenotypes for people: the paper's Table 4."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -10,6 +10,7 @@ import numpy as np
 
 from .._display import bar_plot, html_table, make_frame
 from .model import Model
+from .vocabulary import Descriptions
 
 TITLE_SHARE = 0.5  # of its mode's heaviest code, which a code in a title must weigh
 
@@ -41,11 +42,11 @@ class Phenotype:
 
     Attributes
     ----------
-    share : its part of all the phenotypes' events
-    prevalence : the part of training patients who have it; NaN if that would reveal 1 to 10
+    share : its fraction of all the phenotypes' events
+    prevalence : the fraction of training patients who have it; NaN if that would reveal 1 to 10
     member_effects : by output, the change in the score for a typical member, against none
     effects, intervals : the same for one standard deviation, which is what it adds to a cohort
-    mode_shares : the part of its events that have a code of each mode
+    mode_shares : the fraction of its events that have a code of each mode
     counts_repeats : whether it is a single code, of which every repeat counts
     """
 
@@ -62,19 +63,28 @@ class Phenotype:
     @property
     def title(self) -> str:
         """Two of its heaviest codes: those that are rarest elsewhere, from two modes if it can."""
-        weights = {
-            (mode, code): self.mode_shares.get(mode, 1) * code.weight
+        heavy = [
+            (mode, code, self.mode_shares.get(mode, 1) * code.weight)
             for mode, codes in self.codes.items()
             for code in codes
             if code.weight >= TITLE_SHARE * codes[0].weight
+        ]
+        heaviest = max((weight for _, _, weight in heavy), default=0)
+        # A code's merit is its term in the Kullback–Leibler divergence from the whole cohort.
+        merits = {
+            (mode, code): weight * np.log(code.lift)
+            for mode, code, weight in heavy
+            if weight >= TITLE_SHARE**2 * heaviest
         }
-        least = TITLE_SHARE**2 * max(weights.values(), default=0)
-        candidates = [key for key in weights if weights[key] >= least]
-        candidates.sort(key=lambda key: -weights[key] * np.log(key[1].lift))
-        seconds = sorted(candidates[1:], key=lambda key: key[0] == candidates[0][0])
-        chosen = sorted(candidates[:1] + seconds[:1], key=lambda key: [*self.codes].index(key[0]))
-        title = " · ".join(code.label for _, code in chosen)
-        return f"{title}, repeated" if self.counts_repeats and title else title
+        if not merits:
+            return ""
+        first, *others = sorted(merits, key=merits.__getitem__, reverse=True)
+        of_other_modes = [(mode, code) for mode, code in others if mode != first[0]]
+        chosen = [first, *(of_other_modes or others)[:1]]
+        title = " · ".join(
+            code.label for name in self.codes for mode, code in chosen if mode == name
+        )
+        return f"{title}, repeated" if self.counts_repeats else title
 
     @property
     def has_given_name(self) -> bool:
@@ -102,7 +112,8 @@ class Phenotype:
         lines = [f"{self.name}: {', '.join(facts)}"]
         for mode, codes in self.codes.items():
             texts = [f"{code.label} {code.weight:.0%}" for code in codes]
-            lines += [f"  {mode}: {', '.join(texts)}"] if texts else []
+            if texts:
+                lines.append(f"  {mode}: {', '.join(texts)}")
         return "\n".join(lines)
 
 
@@ -117,14 +128,15 @@ class Phenotypes(list[Phenotype]):
     def rows(
         self, least_weight: float = 0, outputs: Sequence[str] | None = None
     ) -> Iterator[list[Any]]:
+        """Yield a header, which may name other `outputs`, and a row for each card's code."""
         header = ["phenotype", "mode", *Code._fields, "share", "prevalence"]
         yield [*header, *_effect_columns(outputs or self._outputs)]
         for phenotype in self:
             facts = [phenotype.share, phenotype.prevalence, *_effect_cells(phenotype)]
             for mode, codes in phenotype.codes.items():
-                yield from (
-                    [phenotype.name, mode, *c, *facts] for c in codes if c.weight >= least_weight
-                )
+                for code in codes:
+                    if code.weight >= least_weight:
+                        yield [phenotype.name, mode, *code, *facts]
 
     def plot(self, output: str | None = None, axes: Any = None) -> Any:
         """Draw the largest effects on an output, by default the first; without one, the shares."""
@@ -160,7 +172,7 @@ def by_effect(phenotypes: Iterable[Phenotype]) -> list[Phenotype]:
     return sorted(phenotypes, key=lambda each: -abs(next(iter(each.effects.values()), each.share)))
 
 
-def list_phenotypes(model: Model, descriptions: Mapping[Any, Any], top: int) -> Phenotypes:
+def list_phenotypes(model: Model, descriptions: Descriptions, top: int) -> Phenotypes:
     """Return each phenotype with its `top` codes in each mode."""
     modes = [mode.name for mode in model.vocabulary.code_modes]
     codes = [_list_codes(model, mode, descriptions, top) for mode in range(len(modes))]
@@ -169,31 +181,29 @@ def list_phenotypes(model: Model, descriptions: Mapping[Any, Any], top: int) -> 
     mode_shares = model.weights[model.layout.part_of_mode] / np.maximum(events, 1e-300)
     head = model.head
     outputs = [output.name for output in head.outputs]
-    per_sd = np.dstack([head.effects, head.intervals[:, : model.rank]])
+    per_sd = np.dstack([head.effects, head.intervals[:, : model.rank]])  # (outputs, rank, 3)
     per_member = per_sd * head.member_levels[:, :, None]
 
-    def keyed(keys: list[str], values: Iterable[Any]) -> dict[str, Any]:
+    def to_dict(keys: list[str], values: Iterable[Any]) -> dict[str, Any]:
         return dict(zip(keys, values, strict=True))
 
     return Phenotypes(
         Phenotype(
             name,
-            float(shares[r]),
-            float(model.prevalence[r]),
-            keyed(outputs, per_sd[:, r, 0].tolist()),
-            keyed(modes, (by_phenotype[r] for by_phenotype in codes)),
-            keyed(outputs, map(tuple, per_sd[:, r, 1:].tolist())),
-            keyed(modes, mode_shares[:, r].tolist()),
-            keyed(outputs, map(Effect._make, per_member[:, r].tolist())),
-            bool(model.sparse and model.sparse.counts_repeats[r]),
+            share=float(shares[r]),
+            prevalence=float(model.prevalence[r]),
+            effects=to_dict(outputs, per_sd[:, r, 0].tolist()),
+            codes=to_dict(modes, (by_phenotype[r] for by_phenotype in codes)),
+            intervals=to_dict(outputs, map(tuple, per_sd[:, r, 1:].tolist())),
+            mode_shares=to_dict(modes, mode_shares[:, r].tolist()),
+            member_effects=to_dict(outputs, map(Effect._make, per_member[:, r].tolist())),
+            counts_repeats=bool(model.sparse and model.sparse.counts_repeats[r]),
         )
         for r, name in enumerate(model.names)
     )
 
 
-def _list_codes(
-    model: Model, mode: int, descriptions: Mapping[Any, Any], top: int
-) -> list[list[Code]]:
+def _list_codes(model: Model, mode: int, descriptions: Descriptions, top: int) -> list[list[Code]]:
     """Return each phenotype's heaviest codes in one mode."""
     code_mode = model.vocabulary.code_modes[mode]
     labels = code_mode.labels.tolist()
@@ -203,7 +213,8 @@ def _list_codes(
     has_events = (model.weights[model.layout.part_of_mode[mode]] > 0) | bool(model.sparse)
     found = []
     for r, (start, stop) in enumerate(pairwise(factor.indptr)):
-        order = start + np.argsort(-factor.data[start:stop], kind="stable")[: top * has_events[r]]
+        n_listed = top if has_events[r] else 0
+        order = start + np.argsort(-factor.data[start:stop], kind="stable")[:n_listed]
         entries = zip(factor.indices[order].tolist(), factor.data[order].tolist(), strict=True)
         found.append([Code(labels[i], names[i], w, w / overall[i]) for i, w in entries])
     return found

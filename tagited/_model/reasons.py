@@ -2,17 +2,16 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array, hstack
 
-from .._tables import text_of
+from .._tables import to_text
 from .covariates import covariate_columns
 from .phenotypes import list_phenotypes
 from .scoring import Scoring
-from .vocabulary import CodeMode
+from .vocabulary import CodeMode, Descriptions
 
 VOLUME = "volume"
 CODES_PER_REASON = 4
@@ -25,13 +24,13 @@ NOUNS = {
 }
 
 
-class _Term(NamedTuple):
+class _Fields(NamedTuple):
     name: str
     contribution: float
     codes: list[str]
 
 
-class Reason(_Term):
+class Reason(_Fields):
     """A phenotype, a covariate or volume; what it adds to a score; and the patient's codes on it.
 
     Its `text`, which printing shows, is for people. A phenotype is compared with not having it,
@@ -48,15 +47,15 @@ class Reason(_Term):
 
 
 def list_reasons(
-    scoring: Scoring, output: str | None, top: int, descriptions: Mapping[Any, Any]
+    scoring: Scoring, output: str | None, top: int, descriptions: Descriptions
 ) -> list[list[Reason]]:
     """Return for each patient the terms that raise their score most."""
     model = scoring.model
     k = model.head.find_output(output)
-    if model.head.outputs[k].task.mode:
+    if model.head.outputs[k].task.is_on_codes:
         raise ValueError("Reasons are given for patients, but this output is for codes.")
     names = [*model.names, VOLUME, *model.head.other_columns[len(model.head.volume_steps) :]]
-    patients, columns, values = _rank_terms(_contributions(scoring, k), top)
+    patients, columns, values = _rank_terms(_compute_contributions(scoring, k), top)
     wording = _Wording(scoring, descriptions)
     reasons: list[list[Reason]] = [[] for _ in range(len(scoring.X))]
     for patient, column, value in zip(patients, columns, values, strict=True):
@@ -68,19 +67,22 @@ def list_reasons(
         else:
             text = wording.describe_covariate(patient, names[column])
         if text:
-            reasons[patient].append(Reason(names[column], value, codes))
-            reasons[patient][-1].text = text
+            reason = Reason(names[column], value, codes)
+            reason.text = text
+            reasons[patient].append(reason)
     return reasons
 
 
-def _contributions(scoring: Scoring, k: int) -> csr_array:
+def _compute_contributions(scoring: Scoring, k: int) -> csr_array:
     """Return (patients, terms): the phenotypes, all of volume as one term, and the covariates."""
     head = scoring.model.head
     sparse, dense = scoring.features
     terms = dense * head.coef[k, sparse.n_codes :]
-    first = scoring.model.rank - sparse.n_codes
-    phenotypes, volume, covariates = np.hsplit(terms, [first, first + len(head.volume_steps)])
-    average = head.volume_means @ head.coef[k, scoring.model.rank :][: len(head.volume_steps)]
+    rank = scoring.model.rank
+    n_volume = len(head.volume_steps)
+    n_dense = rank - sparse.n_codes  # of the phenotypes: none or all
+    phenotypes, volume, covariates = np.hsplit(terms, [n_dense, n_dense + n_volume])
+    average = head.volume_means @ head.coef[k, rank : rank + n_volume]
     others = np.column_stack([phenotypes, volume.sum(axis=1) - average, covariates])
     return hstack([sparse.matrix.multiply(head.coef[k, : sparse.n_codes]), others], format="csr")
 
@@ -90,14 +92,15 @@ def _rank_terms(contributions: csr_array, top: int) -> list[list]:
     terms = contributions.maximum(0).tocoo()
     terms.eliminate_zeros()
     order = np.lexsort((-terms.data, terms.row))
-    order = order[np.arange(len(order)) - terms.row.searchsorted(terms.row) < top]
+    rank_in_row = np.arange(len(order)) - terms.row.searchsorted(terms.row)
+    order = order[rank_in_row < top]
     return [array[order].tolist() for array in (terms.row, terms.col, terms.data)]
 
 
 class _Wording:
     """Puts the terms of some patients' scores into words."""
 
-    def __init__(self, scoring: Scoring, descriptions: Mapping[Any, Any]) -> None:
+    def __init__(self, scoring: Scoring, descriptions: Descriptions) -> None:
         self.scoring = scoring
         model = scoring.model
         modes = model.vocabulary.code_modes
@@ -105,6 +108,7 @@ class _Wording:
         self.phenotypes = list_phenotypes(model, descriptions, model.vocabulary.starts[-1])
         self.headings = [phenotype.heading for phenotype in self.phenotypes]
         numbers = {code: number for number, code in enumerate(model.vocabulary.all_codes)}
+        # For each phenotype, {the number of each of its codes: (mode, Code)}.
         self.cards = [
             {
                 numbers[mode, code.code]: (mode, code)
@@ -115,13 +119,9 @@ class _Wording:
             for phenotype in self.phenotypes
         ]
         covariates = model.head.covariates
-        self.numbers = {
-            covariate.name: column
-            for covariate, column in zip(
-                covariates, covariate_columns(covariates, scoring.X), strict=True
-            )
-            if covariate.categories is None
-        }
+        numeric = [covariate for covariate in covariates if covariate.categories is None]
+        names = [covariate.name for covariate in numeric]
+        self.numeric_columns = dict(zip(names, covariate_columns(numeric, scoring.X), strict=True))
 
     def describe_phenotype(self, patient: int, phenotype: int) -> tuple[str, list[str]]:
         """Return the words, and the patient's codes on the card.
@@ -130,9 +130,11 @@ class _Wording:
         of its diagnoses, or else two of its codes and one of each mode.
         """
         totals = self.scoring.code_totals
-        has = set(totals.indices[totals.indptr[patient] : totals.indptr[patient + 1]].tolist())
+        patient_codes = set(
+            totals.indices[totals.indptr[patient] : totals.indptr[patient + 1]].tolist()
+        )
         card = self.cards[phenotype]
-        found = [card[number] for number in card if number in has]
+        found = [card[number] for number in card if number in patient_codes]
         modes = {mode for mode, _ in found}
         has_diagnosis = any(self.nouns[mode][0] == "diagnosis" for mode in modes)
         has_each_mode = len(found) > 1 and modes == {mode for mode, _ in card.values()}
@@ -142,20 +144,20 @@ class _Wording:
             text = self.headings[phenotype]
         elif has_diagnosis or has_each_mode:
             text = f"{self.headings[phenotype]}: {text}"
-        return text, [text_of(code.code) for code in shown]
+        return text, [to_text(code.code) for code in shown]
 
     def describe_volume(self, patient: int) -> str:
         """Return words such as "14 diagnoses and 11 medicines"."""
         counts = Counter[tuple[str, str]]()
         for nouns, count in zip(self.nouns.values(), self.scoring.sizes[patient, 1:], strict=True):
             counts[nouns] += int(count)
-        *firsts, last = (f"{count} {nouns[count != 1]}" for nouns, count in counts.items())
+        *firsts, last = (f"{n} {one if n == 1 else many}" for (one, many), n in counts.items())
         return " and ".join(filter(None, [", ".join(firsts), last]))
 
     def describe_covariate(self, patient: int, name: str) -> str:
-        if name not in self.numbers:
+        if name not in self.numeric_columns:
             return name.replace("=", ": ", 1)
-        value = self.numbers[name][patient]
+        value = self.numeric_columns[name][patient]
         return f"{name}: {value if isinstance(value, str) else format(value, '.6g')}"
 
 

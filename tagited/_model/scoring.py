@@ -11,9 +11,10 @@ from .. import _kernels as kernels
 from .._kernels import Rows
 from .._tables import pad
 from .._tensor import (
+    PATIENT_MODE,
     CountTensor,
+    compute_margins,
     join_parts,
-    margins,
     merge_unpaired,
     recode,
     restrict,
@@ -28,8 +29,8 @@ from .layout import project, project_codes
 from .model import Alignment, Model, check_size
 from .sparse import number_parts, project_codes_sparsely
 
-# A member of a phenotype owes it half an event. Dense phenotypes all take a little of a long
-# record, so there it must also be a tenth of the patient's events.
+# A patient is a member of a phenotype from this loading. Dense phenotypes all take a little of a
+# long record, so their loading must also be this share of the patient's events.
 MEMBER_EVENTS = 0.5
 DENSE_MEMBER_SHARE = 0.1
 
@@ -50,7 +51,7 @@ class Scoring:
 
     @cached_property
     def _counted_events(self) -> CountTensor:
-        """Sparse phenotypes can also use the events that lack a code."""
+        """The events that the model reads. Sparse phenotypes also use those that lack a code."""
         return merge_unpaired(self.X) if self.model.sparse else self.X
 
     @cached_property
@@ -59,7 +60,7 @@ class Scoring:
 
     @cached_property
     def tensor(self) -> CountTensor:
-        """The events, with their codes moved as the alignment says."""
+        """Those events, with their codes in the model's order and the unknown ones last."""
         parts = list(self._counted_events.parts)
         for n, matches in enumerate(split_by_part(self.X, self.alignment.matches)):
             moves, labels, _, is_unmoved = zip(*matches, strict=True)
@@ -74,7 +75,7 @@ class Scoring:
 
     @cached_property
     def aligned(self) -> CountTensor:
-        """Those events, over the model's own codes."""
+        """The known events, with their codes numbered as in the model."""
         places = split_by_part(self.X, (match.places for match in self.alignment.matches))
         labels = split_by_part(self.X, (mode.labels for mode in self.model.vocabulary.code_modes))
         parts = map(recode, self.known.parts, places, labels)
@@ -82,7 +83,7 @@ class Scoring:
 
     @cached_property
     def margins(self) -> list[CountTensor]:
-        return margins(self.tensor, self.n_threads)
+        return compute_margins(self.tensor, self.n_threads)
 
     @cached_property
     def code_totals(self) -> csr_array:
@@ -111,7 +112,7 @@ class Scoring:
             totals = number_parts(self.margins, self.alignment.numbers)
             return model.sparse.project(cells, totals, self.n_threads)
         check_size(model.rank, n_patients=len(self.X))
-        counted = model.counting.count(self.aligned, margins(self.aligned, self.n_threads))
+        counted = model.counting.count(self.aligned, compute_margins(self.aligned, self.n_threads))
         rows = model.layout.rows(counted)
         rows = rows.with_counts(np.ascontiguousarray(rows.counts))
         return project(rows, model.padded_stack, model.rank, model.prior, model.n_threads)
@@ -122,28 +123,29 @@ class Scoring:
         head = self.model.head
         volume = self.model.counting.volume_terms(self.sizes)
         others = np.hstack([volume, encode_covariates(head.covariates, self.X)])
-        return Features.of(self.loadings, length_scales(self.sizes, head.length_power), others)
+        return Features.from_loadings(
+            self.loadings, length_scales(self.sizes, head.length_power), others
+        )
 
-    def features_of(self, mode: int) -> Features:
+    def get_features(self, mode: int) -> Features:
         """Return what the head reads of each patient, or of each of X's codes in a mode."""
-        if not mode:
+        if mode == PATIENT_MODE:
             return self.features
         events = project_mode(self.model, self.X, mode)
-        return Features.of(
-            events, None, np.zeros((len(events), len(self.model.head.other_columns)))
-        )
+        n_others = len(self.model.head.other_columns)  # codes have no volume or covariates
+        return Features.from_loadings(events, None, np.zeros((len(events), n_others)))
 
     def count_events_beyond(self, kept: CountTensor) -> float:
         """Return how many of the events a restricted tensor, such as `known`, lacks."""
         events = self.tensor.all_events
         lost = events - kept.all_events
-        return float(lost[lost > 1e-12 * events].sum())  # and not just added in another order
+        return float(lost[lost > 1e-12 * events].sum())  # more than rounding error
 
     @cached_property
     def scores(self) -> dict[str, Floats]:
         """By task, (rows, outputs): the log-odds, the log hazards or the linear predictions."""
         head = self.model.head
-        features = {mode: self.features_of(mode) for mode in {task.mode for task in head.tasks}}
+        features = {mode: self.get_features(mode) for mode in {task.mode for task in head.tasks}}
         return {task.name: head.scores(task, features[task.mode]) for task in head.tasks}
 
     @cached_property
@@ -156,30 +158,38 @@ class Scoring:
 
 
 def project_mode(model: Model, X: CountTensor, mode: int) -> Floats:
-    """Return (codes, rank): project the patients by the known codes, then all codes by them."""
-    size = model.vocabulary.parts[0][mode - 1].size
-    identity = [np.arange(n) for n in X.shape[1:]]
-    known = X
-    if X.labels is None:  # the codes past the model's are new
-        resized = [*identity[: mode - 1], np.arange(size), *identity[mode:]]
-        known = recode(
-            X, [pad(r, len(i), -1) for r, i in zip(resized, identity, strict=True)], resized
-        )
-    scoring = Scoring(model, known._with(_unpaired=None))
+    """Return (codes, rank): the events by phenotype of each of X's codes in one mode.
+
+    The patients are projected by their known codes, and then every code by its patients' loadings.
+    """
+    scoring = Scoring(model, _with_model_size(model, X, mode)._with(_unpaired=None))
     patients = scoring.loadings
-    if not (n_events := as_sparse(patients).sum()):
+    n_events = as_sparse(patients).sum()
+    if not n_events:
         return np.zeros((X.shape[mode], model.rank))
     if isinstance(patients, Rows):
         events = project_codes_sparsely(X, mode, patients)
     else:
+        # The other modes are numbered as in the model, and this one stays as it is.
         places = [match.places[match.moves] for match in scoring.alignment.matches[: X.ndim - 1]]
         labels = [code_mode.labels for code_mode in model.vocabulary.parts[0]]
-        places[mode - 1] = labels[mode - 1] = identity[mode - 1]
+        places[mode - 1] = labels[mode - 1] = np.arange(X.shape[mode])
         factors = [patients, *model.dense_factors[: X.ndim - 1]]
         tensor = recode(X, places, labels)
         events = project_codes(tensor, mode, factors, model.prior, model.dtype, model.n_threads)
     # A code's events grow with the cohort; the head knows them at the training cohort's size.
     return events * (model.weights.sum() / n_events)
+
+
+def _with_model_size(model: Model, X: CountTensor, mode: int) -> CountTensor:
+    """Drop the new codes of one mode of a tensor without labels: those past the model's last."""
+    if X.labels is not None:
+        return X
+    labels = list(X._code_labels)
+    places = list(X._code_labels)
+    labels[mode - 1] = np.arange(model.vocabulary.parts[0][mode - 1].size)
+    places[mode - 1] = pad(labels[mode - 1], X.shape[mode], -1)
+    return recode(X, places, labels)
 
 
 def as_dense(loadings: Loadings) -> Floats:

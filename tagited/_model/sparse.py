@@ -12,24 +12,24 @@ from scipy.sparse import csr_array, vstack
 
 from .. import _kernels as kernels
 from .._kernels import NumberedRows, Rows, SparseTable
-from .._tensor import CountTensor, Storage, margin
+from .._tensor import CountTensor, Storage, compute_margin
 from .._types import Floats, Integers, Mask
-from .vocabulary import Value
+from .vocabulary import FrozenValue
 
 NO_CODE = -1
 
 
 @dataclass(frozen=True, eq=False)
-class SparseProjection(Value):
-    """Codes are numbered across all the modes, side by side.
+class SparseProjection(FrozenValue):
+    """What gives a patient's loadings on sparse phenotypes. Codes are numbered across all modes.
 
-    Cells are split among the columns of `lifts`. Those past the rank are not shown, and take the
-    events that belong on no card that is. A lone phenotype takes no part in that, and reads its
-    code directly.
+    Each cell's events are split among the columns of `lifts`. The columns past the rank are hidden
+    cards, which take the events that fit no phenotype. The column of a lone code is empty: its
+    loading is read directly from the patient's total for that code.
     """
 
     lifts: csr_array  # (codes, columns)
-    priors: Floats  # (columns,): events added to each loading while cells choose
+    priors: Floats  # (columns,): events added to each loading while cells are split
     lone_codes: Integers  # (rank,): a lone phenotype's code, or NO_CODE
     counts_repeats: Mask  # (rank,): whether its loading is that code's total, or 1
     n_passes: int = 4
@@ -42,11 +42,12 @@ class SparseProjection(Value):
         lone = np.flatnonzero(self.lone_codes != NO_CODE)
         entries = np.ones(len(lone)), (self.lone_codes[lone], lone)
         direct = csr_array(entries, self.lifts.shape)
-        rows = Rows.of_sparse(vstack([self.lifts, direct], format="csr"))
+        rows = Rows.from_sparse(vstack([self.lifts, direct], format="csr"))
         return SparseTable(rows, self.priors, self.n_passes, self.step, self.least_share)
 
     @cached_property
     def _ceilings(self) -> Floats:
+        """(rank,): the limit on each loading, which is 1 for a lone code that counts once."""
         return np.where((self.lone_codes == NO_CODE) | self.counts_repeats, np.inf, 1)
 
     def project(
@@ -56,7 +57,8 @@ class SparseProjection(Value):
         parts = list(cells)
         if (self.lone_codes != NO_CODE).any():
             n_codes = self.lifts.shape[0]
-            parts += [(rows, np.where(at < 0, at, at + n_codes)) for rows, at in totals]
+            for rows, numbers in totals:  # these look up the lower half of `table`
+                parts.append((rows, np.where(numbers < 0, numbers, numbers + n_codes)))
         loadings = kernels.sparse_loadings(parts, self.table, len(self.lone_codes), n_threads)
         np.minimum(loadings.counts, self._ceilings.take(loadings.codes[:, 0]), out=loadings.counts)
         return loadings
@@ -81,4 +83,6 @@ def number_parts(tensors: Sequence[CountTensor], places: Sequence[NDArray]) -> l
 def project_codes_sparsely(X: Storage, mode: int, loadings: Rows) -> Floats:
     """Return (codes, rank): each code's events, split as its patients' events are."""
     per_event = 1 / np.maximum(loadings.sums_by_row(loadings.counts), kernels.TINY)
-    return (margin(X, mode)._rows.matrix.T @ loadings.scaled(per_event).matrix).toarray()
+    return (
+        compute_margin(X, mode)._rows.matrix.T @ loadings.scale_rows(per_event).matrix
+    ).toarray()

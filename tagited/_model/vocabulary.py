@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from .._small_groups import SMALLEST_GROUP
 from .._tables import (
     ICD_SHAPE,
     CodeIndex,
@@ -16,33 +17,35 @@ from .._tables import (
     apply_rules,
     check_codes,
     find_names,
+    find_positions,
     has_map,
     is_grouper_group,
     match_codes,
-    positions_of,
     refuse_other_points,
-    spell,
-    texts,
+    to_code_texts,
+    to_texts,
     trim_rules,
 )
-from .._tensor import Origin, Storage, code_axes, split_by_part
+from .._tensor import BLANK, Origin, Storage, code_axes, split_by_part
 from .._types import Integers, Mask
 from .layout import Layout
 
-PATIENT_MODE = 0  # the code modes follow, from 1
+# From code to text, or from each mode's name to such a mapping.
+Descriptions = Mapping[Any, Any] | None
 
 
-class Value:
-    """A frozen dataclass that is pickled without whatever it has cached."""
+class FrozenValue:
+    """A base for frozen dataclasses, whose cached properties are then not pickled."""
 
     def __getstate__(self: Any) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
 
 class Match(NamedTuple):
-    """One mode of a tensor, with its codes in the model's order and its synonyms merged.
+    """How to renumber one mode of a tensor: into the model's order, with synonyms merged.
 
-    So no sum over a patient's codes depends on the batch. Unknown codes stay, after the others.
+    Unknown codes are kept, after the others. In this order a patient's sums do not depend on which
+    other patients are in the batch.
     """
 
     moves: Integers  # each given code's new position
@@ -52,7 +55,7 @@ class Match(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class CodeMode(Value):
+class CodeMode(FrozenValue):
     """One mode of codes, such as the diagnoses."""
 
     name: str
@@ -80,25 +83,23 @@ class CodeMode(Value):
         rollup = trim_rules(self.rollup, codes[~self.unsaved], self.system)
         return type(self)(self.name, self.size, codes, rollup, system=self.system)
 
-    def describe(self, descriptions: Mapping[Any, Any]) -> list[str]:
-        """Return each code's description, or else its name in the stated system, or "".
-
-        `descriptions` maps codes to text, or each mode's name to such a mapping.
-        """
+    def describe(self, descriptions: Descriptions) -> list[str]:
+        """Return each code's description, or else its name in the stated system, if any."""
+        descriptions = {} if descriptions is None else dict(descriptions)  # it may be a series
         if isinstance(descriptions.get(self.name), Mapping):
             descriptions = descriptions[self.name]
         places = match_codes(self.labels, list(descriptions), self.system)
         if self.system is None or (places >= 0).any():
-            return np.array([*texts(descriptions.values()), ""], object)[places].tolist()
+            return np.array([*to_texts(descriptions.values()), ""], object)[places].tolist()
         # The groups of a user's map may be spelled like codes, and mean something else.
         maps = [rule for rule in self.rollup if isinstance(rule, Mapping)]
         groups = {group for rule in maps for code, group in rule.items() if group != code}
-        codes = [c if c not in groups or is_grouper_group(c) else "" for c in texts(self.labels)]
-        return find_names(codes, self.system)
+        unnamed = {group for group in groups if group and not is_grouper_group(group)}
+        return find_names(["" if c in unnamed else c for c in to_texts(self.labels)], self.system)
 
     def match(self, part: Storage, axis: int) -> Match:
         """Match one axis of a tensor: by label if both have labels, and else by position."""
-        labels = part._code_labels[axis - 1]
+        labels = part._get_labels(axis)
         if part.labels is None or self.codes is None:
             if len(labels) != self.size:
                 raise ValueError(
@@ -106,32 +107,38 @@ class CodeMode(Value):
                     f"as input, in mode {self.name!r}. Give both tensors the same shape, or labels "
                     "to match their codes by."
                 )
-            return Match(np.arange(self.size), labels, np.arange(self.size), True)
+            return Match(np.arange(self.size), labels, np.arange(self.size), is_unmoved=True)
         groups, places = self.roll_up(labels, part._origin, part.modes[axis])
-        keys = np.where(places >= 0, places, self.size + positions_of(groups, groups))
+        # Sort by position in the model. An unknown group goes after those, by its first code.
+        keys = np.where(places >= 0, places, self.size + find_positions(groups, groups))
         _, firsts, moves = np.unique(keys, return_index=True, return_inverse=True)
         places = np.where(places >= 0, places, self._all.positions(groups))  # the rare ones too
         if part._origin.is_wide:
             self._check_columns(places)
-        if len(firsts) == len(keys) and (np.diff(keys[keys < self.size]) > 0).all():
-            return Match(np.arange(len(keys)), labels, places, True)
-        return Match(moves, labels[firsts], places[firsts], False)
+        is_in_order = (np.diff(keys[keys < self.size]) > 0).all()
+        if is_in_order and len(firsts) == len(keys):
+            return Match(np.arange(len(keys)), labels, places, is_unmoved=True)
+        return Match(moves, labels[firsts], places[firsts], is_unmoved=False)
 
     def roll_up(self, labels: Any, origin: Origin, mode: str) -> tuple[list[str], Integers]:
-        """Return some labels after the rules that they have not had yet, and their places."""
+        """Apply the model's roll-up to some labels, less the rules that their reader has applied.
+
+        Return their groups, and the position of each among the model's codes, or -1.
+        """
         applied = (origin.rollups or {}).get(mode, ())
         system = None if has_map(applied) else self.system or origin.systems.get(mode)
         index = self._index if system == self.system else CodeIndex(self.known_labels, system)
         labelled = {code.label: code for code in origin.labelled.get(mode, ())}
-        codes = [labelled.get(label, label) for label in texts(labels)]
-        given = spell(codes, (), system)
+        codes = [labelled.get(label, label) for label in to_texts(labels)]
+        given = to_code_texts(codes, (), system)
         places = index.matching(given)
         # A prefix may be taken again: the model's codes say if E876 is ICD-9's, or ICD-10's E87.
         prefix = tuple(rule for rule in self.rollup[-1:] if isinstance(rule, int))
-        if rules := self.rollup[len(applied) :] or prefix:
-            spelled = spell(codes, rules, system)
-            check_codes(spelled, rules, system, mode, origin.is_verbatim or bool(applied))
-            groups = apply_rules(spelled, rules, system)
+        rules = self.rollup[len(applied) :] or prefix
+        if rules:
+            as_text = to_code_texts(codes, rules, system)
+            check_codes(as_text, rules, system, mode, origin.is_verbatim or bool(applied))
+            groups = apply_rules(as_text, rules, system)
             rolled = index.matching(groups)
             as_icd_10 = index.matching(apply_rules(labels, rules, system, icd_9=False))
             rolled = np.where(rolled >= 0, rolled, as_icd_10)
@@ -141,13 +148,14 @@ class CodeMode(Value):
                 places = rolled
         if not (system or origin.is_verbatim or self._has_both_spellings):
             unknown = compress(given, (places < 0) & (self._all.positions(given) < 0))
-            known = texts(self.known_labels)
+            known = to_texts(self.known_labels)
             refuse_other_points(unknown, known, f"{mode}, with the model's codes,")
-        return given, np.where(list(map(bool, given)), places, -1)
+        is_excluded = [group == BLANK for group in given]  # by a code map
+        return given, np.where(is_excluded, -1, places)
 
     @cached_property
     def known_labels(self) -> NDArray:
-        """A fitted model must match as the loaded one will, so without the codes it ignores."""
+        """The labels, with None for each that the fit ignored, as a loaded model has them."""
         return self.shareable().labels if self.ignores_rare else self.labels
 
     @cached_property
@@ -161,7 +169,7 @@ class CodeMode(Value):
     @cached_property
     def _has_both_spellings(self) -> bool:
         """Whether some of the codes have a point and others lack one, so that it may matter."""
-        codes = filter(ICD_SHAPE.fullmatch, texts(self.known_labels))
+        codes = filter(ICD_SHAPE.fullmatch, to_texts(self.known_labels))
         return len({"." in code for code in codes}) > 1
 
     def _check_columns(self, places: Integers) -> None:
@@ -177,7 +185,7 @@ class CodeMode(Value):
 
 
 @dataclass(frozen=True, eq=False)
-class Vocabulary(Value):
+class Vocabulary(FrozenValue):
     """The name of the patients' mode, and each part's code modes."""
 
     patient: str
@@ -187,7 +195,7 @@ class Vocabulary(Value):
     unknown_share: float  # of a new patient's events, how many may be expected to be unknown
 
     @classmethod
-    def of(cls, X: Storage) -> Self:
+    def from_tensor(cls, X: Storage) -> Self:
         modes = [
             CodeMode(
                 part.modes[axis],
@@ -215,6 +223,11 @@ class Vocabulary(Value):
     def ignores_rare(self) -> bool:
         """Whether the fit leaves out what could identify a patient. All modes agree on that."""
         return self.code_modes[0].ignores_rare
+
+    @property
+    def min_patients(self) -> int:
+        """How many patients a code needs for the fit to use it."""
+        return SMALLEST_GROUP if self.ignores_rare else 1
 
     @property
     def modes(self) -> tuple[str, ...]:
@@ -260,12 +273,11 @@ class Vocabulary(Value):
         if isinstance(code, tuple | list) and len(code) == 2:
             name, code = code
             names = [name if name in names else self.modes[self.mode_number(name)]]
-        found = {
-            mode.name: start + place
-            for mode, start in zip(self.code_modes, self.starts, strict=False)
-            for place in match_codes([code], mode.labels, mode.system).tolist()
-            if place >= 0 and mode.name in names
-        }
+        found = {}
+        for mode, start in zip(self.code_modes, self.starts, strict=False):
+            [place] = match_codes([code], mode.labels, mode.system).tolist()
+            if place >= 0 and mode.name in names:
+                found[mode.name] = start + place
         if not found:
             raise ValueError(f"The code {code!r} is not in the tensor.")
         if len(found) > 1:

@@ -4,7 +4,7 @@ from .core.privacy import sum_by_person
 from .core.records import Records
 from .core.settings import MAX_RANK, Settings
 from .fit import fit_model
-from .heads.baselines import CodeBaseline
+from .heads.baselines import CodeBaselines
 from .heads.refit import refit_head
 from .heads.survival import round_down
 from .heads.tasks import ROUNDING_ERROR, Task

@@ -8,35 +8,36 @@ from .._kernels import one_blas_thread
 from .._model import LOSSES, Vocabulary
 from .core.assembly import Fit
 from .core.log import Log
-from .core.records import Records, in_blocks
+from .core.records import Records, cut_into_blocks
 from .core.settings import Settings
 from .cp_apr.assembly import assemble
 from .cp_apr.descent import descend, thin
 from .cp_apr.start import set_up
 from .heads.supervision import Supervision
 from .heads.tasks import Task
-from .paper.strength import Choice, choose_strength, guided_steps
+from .paper.strength import StrengthChoice, choose_strength, guided_steps
 from .sparse.assembly import assemble_sparse
 from .sparse.cooccurrence import Cooccurrence, count_cooccurrence
-from .sparse.definitions import Defined, impose_definitions
+from .sparse.definitions import DefinedPhenotypes, impose_definitions
 from .sparse.discovery import find_cards
 from .sparse.risks import estimate_code_effects
 from .sparse.selection import select_phenotypes
-from .sparse.training import Training, read_training
+from .sparse.training import TrainingData, read_training
 
 
 @one_blas_thread
 def fit_model(
     records: Blocks[Records],
     vocabulary: Vocabulary,
-    requests: Mapping[str, Task],
+    tasks: Mapping[str, Task],
     settings: Settings,
 ) -> Fit:
+    """Fit the method that the settings name. Without `tasks`, the fit is unsupervised."""
     if empty := [mode.name for mode in vocabulary.code_modes if not mode.size]:
         raise ValueError(f"X has no events to fit in {empty[0]!r}, which has no codes.")
-    supervision = Supervision.learn(records, vocabulary, requests)
+    supervision = Supervision.learn(records, vocabulary, tasks)
     needs_whole = supervision.code_tasks or (settings.skips_search and not settings.is_sparse)
-    blocks = records if needs_whole else in_blocks(records, settings)
+    blocks = records if needs_whole else cut_into_blocks(records, settings)
     if settings.is_sparse:
         training = read_training(blocks, vocabulary, supervision, settings)
         return fit_sparse(training, count_cooccurrence(training), settings)
@@ -45,13 +46,13 @@ def fit_model(
 
 
 @one_blas_thread
-def fit_sparse(training: Training, cooccurrence: Cooccurrence, settings: Settings) -> Fit:
-    """The default: cards of codes that meet, and lone codes for the risk that those miss."""
+def fit_sparse(training: TrainingData, cooccurrence: Cooccurrence, settings: Settings) -> Fit:
+    """The default: cards of co-occurring codes, and lone codes for the risk that those miss."""
     refit = partial(fit_sparse, training, cooccurrence)
     log = Log(settings)
     code_effects = estimate_code_effects(training, settings.guidance)
     cards = find_cards(training, cooccurrence, code_effects, settings, log)
-    defined = Defined.of(training, settings)
+    defined = DefinedPhenotypes.from_settings(training, settings)
     if settings.definitions:
         training, cards = impose_definitions(defined, cards, training, settings, log)
     selection = select_phenotypes(training, cards, defined, code_effects, settings)
@@ -84,11 +85,11 @@ def fit_paper(
         state = descend(problem, state)
     problem, state = thin(problem, state)
     if not problem.n_nonzeros:
-        choice = Choice(0.0, state, [])
+        choice = StrengthChoice(0.0, state, [])
     elif settings.guidance == "auto":
         choice = choose_strength(problem, state)
     else:
-        choice = Choice(float(settings.guidance), state, [])
+        choice = StrengthChoice(float(settings.guidance), state, [])
     state = choice.state
     if choice.strength:
         steps = guided_steps(problem, state, choice.strength, supervision.code_tasks)

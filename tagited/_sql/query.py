@@ -8,36 +8,45 @@ import numpy as np
 import sqlglot
 
 from .._checks import check_choice
-from .._model import MAX_LOG_MEAN, NO_CODE, SCANTINESS, TRUTHS, Covariate, Head, Model, spell_truths
+from .._model import (
+    MAX_LOG_MEAN,
+    NO_CODE,
+    SCANTINESS,
+    TRUTHS,
+    Covariate,
+    Head,
+    Model,
+    truths_to_digits,
+)
 from .._tables import MAX_COUNT, MISSING, UNKNOWN
-from .source import Source, add_cells
-from .text import Steps, double, identifier, literal, literals, table_name
+from .tables import Tables, add_cells
+from .text import CommonTables, double, identifier, literal, literals, table_name
 
 
-def write_query(model: Model, source: Source, dialect: str, with_loadings: bool) -> str:
+def write_query(model: Model, tables: Tables, dialect: str, with_loadings: bool) -> str:
     """Return one SELECT. Like a saved model, it names no rare code."""
     model = model.shareable()
     vocabulary = model.vocabulary
     for is_refused, reason in (
         (not model.sparse, "its phenotypes are dense, and need a solver. Fit the default method"),
-        (any(task.mode for task in model.head.tasks), "it has a task on codes"),
+        (any(task.is_on_codes for task in model.head.tasks), "it has a task on codes"),
         (any(mode.codes is None for mode in vocabulary.code_modes), "its codes have no labels"),
     ):
         if is_refused:
             raise ValueError(f"The model cannot be written exactly in SQL: {reason}.")
-    for mode in source.columns:
+    for mode in tables.columns:
         check_choice("A mode in columns", mode, [vocabulary.patient, *dict(vocabulary.all_codes)])
 
-    steps = Steps(dialect)
-    cells = [add_cells(steps, model, source, part) for part in range(len(vocabulary.parts))]
-    _add_totals(steps, model, cells)
-    _add_loadings(steps, model, cells)
-    _add_scores(steps, model, source)
+    ctes = CommonTables(dialect)
+    cells = [add_cells(ctes, model, tables, part) for part in range(len(vocabulary.parts))]
+    _add_totals(ctes, model, cells)
+    _add_loadings(ctes, model, cells)
+    _add_scores(ctes, model, tables)
     columns = {vocabulary.patient: "tagited_scores.patient", **_list_predictions(model.head)}
     joins = ""
     if with_loadings and model.rank:
         sums = (f"SUM(CASE phenotype WHEN {r} THEN loading END) AS l{r}" for r in range(model.rank))
-        wide = steps.add(
+        wide = ctes.add(
             "wide", f"SELECT patient, {', '.join(sums)} FROM tagited_loadings GROUP BY patient"
         )
         joins = f"LEFT JOIN {wide} ON {wide}.patient = tagited_scores.patient"
@@ -45,7 +54,7 @@ def write_query(model: Model, source: Source, dialect: str, with_loadings: bool)
             raise ValueError(f"A phenotype is named like the column {min(taken)!r}: rename it.")
         columns |= {name: f"COALESCE(l{r}, 0)" for r, name in enumerate(model.names)}
     selected = ", ".join(f"{value} AS {identifier(name)}" for name, value in columns.items())
-    query = f"WITH {', '.join(steps)} SELECT {selected} FROM tagited_scores {joins}"
+    query = f"WITH {', '.join(ctes)} SELECT {selected} FROM tagited_scores {joins}"
     level = sqlglot.ErrorLevel.RAISE
     try:
         return sqlglot.transpile(query, write=dialect, pretty=True, unsupported_level=level)[0]
@@ -53,10 +62,10 @@ def write_query(model: Model, source: Source, dialect: str, with_loadings: bool)
         raise ValueError(f"The model cannot be written in {dialect}: {error}") from None
 
 
-def _add_totals(steps: Steps, model: Model, cells: list[str]) -> None:
+def _add_totals(ctes: CommonTables, model: Model, cells: list[str]) -> None:
     """Add each patient's total for each code, and their `record_sizes`."""
     axes = [(n, axis) for n, part in enumerate(model.vocabulary.parts) for axis in range(len(part))]
-    steps.add(
+    ctes.add(
         "totals",
         *(
             f"SELECT patient, {mode} AS mode, code_{axis} AS code, SUM(events) AS events "
@@ -71,31 +80,31 @@ def _add_totals(steps: Steps, model: Model, cells: list[str]) -> None:
         distinct.append(f"SUM(CASE mode WHEN {mode} THEN 1 ELSE 0 END) AS size_{mode + 1}")
     events = " + ".join(f"GREATEST(0, {', '.join(sums)})" for sums in by_part.values())
     known = "WHERE code >= 0" if model.counting.volume == "known" else ""
-    steps.add(
+    ctes.add(
         "sizes",
         f"SELECT patient, {events} AS size_0, {', '.join(distinct)} FROM tagited_totals {known} "
         "GROUP BY patient",
     )
 
 
-def _add_loadings(steps: Steps, model: Model, cells: list[str]) -> None:
+def _add_loadings(ctes: CommonTables, model: Model, cells: list[str]) -> None:
     """Add (patient, phenotype, loading), by the passes of `assign.hpp`."""
     projection = model.sparse
     assert projection
     lifts = projection.lifts.tocoo()
     entries = zip(*lifts.coords, lifts.data, projection.priors[lifts.col], strict=True)
-    steps.add_values("lifts", entries, listed=0, phenotype=0, lift=0.0, prior=0.0)
-    choices = steps.add("choices", *_list_choices(model, cells))
+    ctes.add_values("lifts", entries, listed=0, phenotype=0, lift=0.0, prior=0.0)
+    choices = ctes.add("choices", *_list_choices(model, cells))
 
     by_cell = "OVER (PARTITION BY patient, part, cell)"
-    counted = steps.add("counted", f"SELECT *, COUNT(*) {by_cell} AS n_choices FROM {choices}")
+    counted = ctes.add("counted", f"SELECT *, COUNT(*) {by_cell} AS n_choices FROM {choices}")
     # A cell with one choice is settled, and only adds to the prior of the others.
-    settled = steps.add(
+    settled = ctes.add(
         "settled",
         f"SELECT patient, phenotype, SUM(events) AS share FROM {counted} WHERE n_choices = 1 "
         "GROUP BY patient, phenotype",
     )
-    shares = steps.add(
+    shares = ctes.add(
         "shares",
         "SELECT patient, part, cell, phenotype, lift, prior + COALESCE(share, 0) AS prior, events, "
         f"{double(0)} AS share FROM {counted} LEFT JOIN {settled} USING (patient, phenotype) "
@@ -107,15 +116,15 @@ def _add_loadings(steps: Steps, model: Model, cells: list[str]) -> None:
     passes += [(f"lift * ({others} + prior)", projection.step)] * (projection.n_passes - 1)
     passes.append((f"GREATEST(share - {projection.least_share} * MAX(share) {by_cell}, 0)", 1))
     for number, (odds, step) in enumerate(passes):
-        odds = steps.add(f"odds_{number}", f"SELECT {kept}, share, {odds} AS odds FROM {shares}")
+        odds = ctes.add(f"odds_{number}", f"SELECT {kept}, share, {odds} AS odds FROM {shares}")
         moved = f"share + {step} * (events * odds / SUM(odds) {by_cell} - share)"
-        shares = steps.add(f"shares_{number}", f"SELECT {kept}, {moved} AS share FROM {odds}")
+        shares = ctes.add(f"shares_{number}", f"SELECT {kept}, {moved} AS share FROM {odds}")
 
     lone = np.flatnonzero(projection.lone_codes != NO_CODE)
     ceilings = np.where(projection.counts_repeats, MAX_COUNT, 1)
     entries = zip(projection.lone_codes[lone], lone, ceilings[lone], strict=True)
-    lone_codes = steps.add_values("lone", entries, listed=0, phenotype=-1, most=0.0)
-    steps.add(
+    lone_codes = ctes.add_values("lone", entries, listed=0, phenotype=-1, most=0.0)
+    ctes.add(
         "loadings",
         f"SELECT patient, phenotype, SUM(share) AS loading FROM (SELECT patient, phenotype, share "
         f"FROM {shares} UNION ALL SELECT * FROM {settled}) AS all_shares "
@@ -165,35 +174,35 @@ def _list_choices(model: Model, cells: list[str]) -> Iterator[str]:
     )
 
 
-def _add_scores(steps: Steps, model: Model, source: Source) -> None:
+def _add_scores(ctes: CommonTables, model: Model, tables: Tables) -> None:
     """Add (patient, score_0, ...): each output's linear predictor."""
     head = model.head
     outputs = range(len(head.outputs))
     rows = ((r, *coef) for r, coef in enumerate(head.coef.T[: model.rank]))
-    steps.add_values("coef", rows, numbered=-1, **{f"coef_{k}": 0.0 for k in outputs})
+    ctes.add_values("coef", rows, numbered=-1, **{f"coef_{k}": 0.0 for k in outputs})
     sums = ", ".join(f"SUM(coef_{k} * LN(1 + loading)) AS effect_{k}" for k in outputs)
-    steps.add(
+    ctes.add(
         "effects",
         f"SELECT patient, {sums} FROM tagited_loadings "
         "JOIN tagited_coef ON numbered = phenotype GROUP BY patient",
     )
 
-    patient = source.column(model.vocabulary.patient)
-    patients = steps.add(
+    patient = tables.column(model.vocabulary.patient)
+    patients = ctes.add(
         "patients",
-        f"SELECT DISTINCT {patient} AS patient FROM {table_name(source.table)} "
+        f"SELECT DISTINCT {patient} AS patient FROM {table_name(tables.table)} "
         f"WHERE {patient} IS NOT NULL",
     )
     joined = ["tagited_sizes", "tagited_effects"]
     if head.covariates:
         values = (
-            f"MAX({source.text(covariate.name, MISSING if covariate.categories else UNKNOWN)}) "
+            f"MAX({tables.text(covariate.name, MISSING if covariate.categories else UNKNOWN)}) "
             f"AS covariate_{n}"
             for n, covariate in enumerate(head.covariates)
         )
-        table = table_name(source.covariate_table or source.table)
+        table = table_name(tables.covariate_table or tables.table)
         select = f"SELECT {patient} AS patient, {', '.join(values)} FROM {table} GROUP BY {patient}"
-        joined.append(steps.add("covariates", select))
+        joined.append(ctes.add("covariates", select))
 
     sizes = [double(f"COALESCE(size_{n}, 0)") for n in range(len(model.factors) + 1)]
     features = [f"LN(1 + {size})" for size in sizes]
@@ -213,7 +222,7 @@ def _add_scores(steps: Steps, model: Model, source: Source) -> None:
         total = _add_up([literal(head.intercept[k]), f"{scale} * COALESCE(effect_{k}, 0)", *terms])
         scores.append(f"{total} AS score_{k}")
     joins = (f"LEFT JOIN {table} ON {table}.patient = {patients}.patient" for table in joined)
-    steps.add(
+    ctes.add(
         "scores",
         f"SELECT {patients}.patient, {', '.join(scores)} FROM {patients} {' '.join(joins)}",
     )
@@ -232,7 +241,7 @@ def _encode(covariate: Covariate, text: str) -> list[str]:
         features = [f"(CASE {outside} ELSE {value} END - {covariate.mean}) / {covariate.scale}"]
     else:
         features = []
-        for category in spell_truths(covariate.categories):
+        for category in truths_to_digits(covariate.categories):
             spellings = [category, *(word for word in TRUTHS if TRUTHS[word] == category)]
             if category.isdecimal():
                 spellings.append(f"{category}.0")
@@ -255,7 +264,7 @@ def _list_predictions(head: Head) -> dict[str, str]:
     for k, output in enumerate(head.outputs):
         task = output.task
         value = f"score_{k}" if task.loss == "quadratic" else growths[k]
-        if task.baseline:
+        if task.baseline is not None:
             value = f"1 - EXP(-LEAST({value} * {task.baseline.at(task.horizon or 0)}, 700))"
         elif len(task.outputs) > 1:
             rivals = [chances[j] for j, other in enumerate(head.outputs) if other.task is task]

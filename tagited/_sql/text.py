@@ -30,7 +30,7 @@ def double(expression: Any) -> str:
     return f"CAST({expression} AS DOUBLE)"
 
 
-class Steps(list[str]):
+class CommonTables(list[str]):
     """The common table expressions of a query, in order."""
 
     def __init__(self, dialect: str) -> None:

@@ -3,7 +3,7 @@
 from .arrays import is_missing, known_values, pad, take_or_missing
 from .column import MAX_COUNT, Column, Notation
 from .covariates import (
-    Spellings,
+    TextCounts,
     find_categories,
     is_row_number,
     read_covariate,
@@ -13,8 +13,8 @@ from .errors import MissingColumnError, TableError, shorten
 from .flags import MARKS, Flags
 from .frames import (
     column_values,
-    encode,
-    encode_objects,
+    factorise,
+    factorise_objects,
     find_columns,
     is_categorical,
     named_columns,
@@ -38,10 +38,10 @@ from .joins import (
     check_labels,
     count_shared,
     differ_by_case,
+    find_positions,
     match_codes,
     match_ids,
     may_differ_by_case,
-    positions_of,
     refuse_other_points,
 )
 from .keys import (
@@ -57,17 +57,17 @@ from .keys import (
     UNMAPPED,
     Labelled,
     Role,
+    as_text_list,
     clean_text,
     clean_texts,
     is_concept_column,
     is_named,
-    listed,
     name_key,
     read_keys,
+    sort_keys,
     sort_order,
-    sorted_keys,
-    text_of,
-    texts,
+    to_text,
+    to_texts,
 )
 from .numerals import is_numeral
 from .outcomes import FLAGS, THE_REST, Kind, LabelFormat
@@ -83,6 +83,6 @@ from .rollup import (
     check_rollup,
     has_map,
     plan_groupings,
-    spell,
+    to_code_texts,
     trim_rules,
 )

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from .._types import Floats, Integers, Mask
 from .errors import TableError, shorten
-from .keys import NUMBER, UNKNOWN, Labelled, clean_texts, is_null, text_of
+from .keys import NUMBER, UNKNOWN, Labelled, clean_texts, is_null, to_text
 from .numerals import find_decimal_marks, strip_numeral
 
 # Sums of counts, and their ratios to small rates, must stay inside float32.
@@ -37,7 +37,7 @@ class Column:
     ----------
     cells : (n_cells,) numbers, datetime64 or objects
     indices : (n_rows,) each row's position in `cells`
-    places : for each run of rows, the name of its source and the row numbers that a user sees
+    locations : for each run of rows, the name of its source and the row numbers that a user sees
     kept : (n_rows,) the rows that the reader has not dropped. Only those can be refused.
     zone : the time zone of datetime64 cells, which are then in UTC
     """
@@ -45,13 +45,13 @@ class Column:
     name: str
     cells: NDArray
     indices: NDArray
-    places: Sequence[tuple[str, Sequence[int]]]
+    locations: Sequence[tuple[str, Sequence[int]]]
     kept: Mask
     notation: Notation = field(default_factory=Notation)
     zone: str | None = None
 
     @classmethod
-    def of(cls, name: str, cells: NDArray, indices: NDArray, source: str) -> Self:
+    def from_cells(cls, name: str, cells: NDArray, indices: NDArray, source: str) -> Self:
         """Return a whole column of a frame."""
         rows = range(1, len(indices) + 1)
         return cls(name, cells, indices, [(source, rows)], np.ones(len(rows), bool))
@@ -63,7 +63,7 @@ class Column:
             return clean_texts(self.cells)
         except UnicodeError as error:
             raise TableError(
-                f"{self.places[0][0]}: column {self.name!r} holds bytes that are not UTF-8. "
+                f"{self.locations[0][0]}: column {self.name!r} holds bytes that are not UTF-8. "
                 "Decode them first."
             ) from error
 
@@ -85,7 +85,7 @@ class Column:
         subset = replace(self, cells=self.cells[used])
         return np.array(subset.texts, object)[inverse]
 
-    def without(self, missing: Sequence[str]) -> Self:
+    def blank_out(self, missing: Sequence[str]) -> Self:
         """Return this column with an empty cell for each of these values, in any type."""
         cells = self.cells
         numbers = [float(text) for text in missing if _UNPADDED_NUMBER.fullmatch(text)]
@@ -183,7 +183,7 @@ class Column:
 
     def locate(self, row: int) -> str:
         """Return a row's source and number, for a message."""
-        for source, numbers in self.places:
+        for source, numbers in self.locations:
             if row < len(numbers):
                 return f"{source}, row {numbers[row]}"
             row -= len(numbers)
@@ -198,4 +198,4 @@ def _get_number(cell: Any) -> float | None:
         return cell.number
     if not isinstance(cell, Number | np.bool) or is_null(cell):
         return None
-    return float(text_of(cell) if isinstance(cell, np.float32) else cell)  # type: ignore[arg-type]
+    return float(to_text(cell) if isinstance(cell, np.float32) else cell)  # type: ignore[arg-type]

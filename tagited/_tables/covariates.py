@@ -13,7 +13,7 @@ from .._types import Floats
 from .column import Column
 from .errors import TableError
 from .joins import canonical_key
-from .keys import MISSING, UNKNOWN, Labelled, name_key, sorted_keys
+from .keys import MISSING, UNKNOWN, Labelled, name_key, sort_keys
 from .numerals import is_numeral
 
 # A column with more distinct numbers is a measurement, so a block need not send them all.
@@ -29,7 +29,7 @@ _NO_ANSWER = re.compile(r"-[0-9]+|77+|88+|9+[789]")
 
 
 @dataclass(frozen=True)
-class Spellings:
+class TextCounts:
     """How many kept rows hold each text that is not missing. Those of blocks can be summed."""
 
     numerals: Counter[str]
@@ -54,29 +54,29 @@ class Spellings:
                 counts.words[text] += size
         return counts
 
-    def __add__(self, other: "Spellings") -> "Spellings":
-        return Spellings(
+    def __add__(self, other: "TextCounts") -> "TextCounts":
+        return TextCounts(
             self.numerals + other.numerals, self.labels + other.labels, self.words + other.words
         )
 
     @property
-    def all(self) -> Counter[str]:
+    def non_missing(self) -> Counter[str]:
         """The counts of all three kinds, without the labels that stand for a missing value."""
         labels = Counter({text: n for text, n in self.labels.items() if text not in MISSING})
         return self.numerals + labels + self.words
 
-    def refuse_times(self, place: str, option: str) -> None:
+    def refuse_times(self, subject: str, option: str) -> None:
         """Refuse a column of dates or durations. `option` is what a user sets to allow them."""
         if self.words and all(map(_DATE_OR_DURATION.fullmatch, self.words)):
             raise TableError(
-                f"{place} holds dates or durations, such as {min(self.words)}. Make them numbers, "
-                f"such as days; or if they are classes, set `{option}`."
+                f"{subject} holds dates or durations, such as {min(self.words)}. Make them "
+                f"numbers, such as days; or if they are classes, set `{option}`."
             )
 
     def find_classes(self) -> tuple[str, ...]:
         """Return the sorted classes, each under one of its spellings: F and f are one."""
-        names = {canonical_key(text): text for text in sorted(self.all, reverse=True)}
-        classes = [names[form] for form in sorted_keys(set(names))]
+        names = {canonical_key(text): text for text in sorted(self.non_missing, reverse=True)}
+        classes = [names[form] for form in sort_keys(set(names))]
         return tuple(re.sub(r"^(-?\d+)\.0+$", r"\1", name) for name in classes)  # 2.0 is 2
 
 
@@ -89,12 +89,12 @@ def find_categories(
     """
     if is_numeric:
         return None
-    spellings = columns.sum(Spellings.count)
+    counts = columns.sum(TextCounts.count)
     if not is_text:
-        spellings.refuse_times(f"Covariate {name!r}", "text")
-    are_words = spellings.all and not spellings.numerals
-    are_padded = any(map(_PADDED.fullmatch, spellings.numerals))
-    return spellings.find_classes() if is_text or are_words or are_padded else None
+        counts.refuse_times(f"Covariate {name!r}", "text")
+    are_words = counts.non_missing and not counts.numerals
+    are_padded = any(map(_PADDED.fullmatch, counts.numerals))
+    return counts.find_classes() if is_text or are_words or are_padded else None
 
 
 def read_covariate(column: Column, categories: tuple[str, ...] | None) -> NDArray:

@@ -1,4 +1,4 @@
-"""A column that stands for one code. What is neither plainly yes nor no is never guessed."""
+"""Columns that each stand for one code. A cell that is not plainly yes or no is refused."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,7 +10,7 @@ from .._types import Floats
 from .column import Column
 from .errors import shorten
 from .joins import canonical_key
-from .keys import NUMBER, UNKNOWN, Labelled, listed, text_of
+from .keys import NUMBER, UNKNOWN, Labelled, as_text_list, to_text
 from .numerals import is_numeral
 from .outcomes import FLAGS
 
@@ -29,24 +29,25 @@ class Flags:
     yes: Any = None
     counted: bool = False
 
-    def read(self, column: Column, unseen: set[str]) -> Floats:
+    def _read(self, column: Column, unseen: set[str]) -> Floats:
         """Return (n_rows,): how often each row has the column's code.
 
         The values of `yes` that the column holds are removed from `unseen`.
         """
         forms = list(map(canonical_key, column.texts))
+        # By cell: 1 for a word that plainly means yes, 0 for no or nothing, and NaN for any other.
         marks = np.array([MARKS.get(form, np.nan) for form in forms], float)
         marks[column.is_among(UNKNOWN)] = 0
         is_other = np.isnan(marks)
         is_number = np.array(list(map(is_numeral, column.texts)), bool)
         numbers = {}  # of the labelled cells, by position
         for i, cell in enumerate(column.cells.tolist()):
-            if isinstance(cell, Labelled) and text_of(cell.number):
-                numbers[i] = text_of(cell.number)
+            if isinstance(cell, Labelled) and to_text(cell.number):
+                numbers[i] = to_text(cell.number)
                 is_number[i] = True
 
         if self.yes is not None:
-            wanted = set(map(canonical_key, listed(self.yes)))
+            wanted = set(map(canonical_key, as_text_list(self.yes)))
             is_yes = np.array(
                 [form in wanted or numbers.get(i) in wanted for i, form in enumerate(forms)], bool
             )

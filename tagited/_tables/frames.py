@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from .._types import Integers
 from .column import Column
 from .errors import MissingColumnError, TableError, shorten
-from .joins import positions_of
+from .joins import find_positions
 from .keys import (
     EMPTY,
     LOST_DIGITS,
@@ -21,8 +21,8 @@ from .keys import (
     is_null,
     name_key,
     read_keys,
-    sorted_keys,
-    texts,
+    sort_keys,
+    to_texts,
 )
 
 
@@ -77,14 +77,14 @@ def is_categorical(values: Any) -> bool:
     return series.dtype in (nw.Categorical, nw.Enum)
 
 
-def encode(values: Any) -> tuple[NDArray, NDArray]:
+def factorise(values: Any) -> tuple[NDArray, NDArray]:
     """Factorise a column: return its distinct cells, and each row's position among them."""
     series = _as_series(values)
     if series is None:
         array = _as_vector(values)
         if array.dtype.kind in "biufmM" and not np.ma.is_masked(array):
             return np.unique(np.asarray(array), return_inverse=True)
-        return encode_objects(array.tolist())
+        return factorise_objects(array.tolist())
     dtype = series.dtype
     if dtype.is_float() or (dtype.is_integer() and not series.null_count()):
         return np.unique(series.to_numpy(), return_inverse=True)
@@ -97,10 +97,10 @@ def encode(values: Any) -> tuple[NDArray, NDArray]:
         words = series.unique().to_list()
         indices = series.replace_strict(words, list(range(len(words))), return_dtype=nw.Int32)
         return _as_objects(words), indices.to_numpy()
-    return encode_objects(series.to_list())
+    return factorise_objects(series.to_list())
 
 
-def encode_objects(cells: Iterable[Any]) -> tuple[NDArray, NDArray]:
+def factorise_objects(cells: Iterable[Any]) -> tuple[NDArray, NDArray]:
     """Factorise Python objects, which keep the order of their first appearance."""
     positions: dict[Any, int] = {}
     try:
@@ -120,7 +120,7 @@ def read_coordinates(
     names = list(table)
     wanted = [*modes, count] if count else modes
     columns = {
-        name: Column.of(name, *encode(table[names[position]]), "The frame")
+        name: Column.from_cells(name, *factorise(table[names[position]]), "The frame")
         for name, position in find_columns(wanted, names, "The frame").items()
     }
     encoded = [_encode_keys(columns[name], "code" if i else "id") for i, name in enumerate(modes)]
@@ -146,8 +146,8 @@ def _encode_keys(column: Column, role: Role) -> tuple[NDArray, NDArray]:
         reasons == EMPTY,
         "is no value. Drop such rows, or use tagited.io.read_events, which leaves them out",
     )
-    labels = sorted_keys({keys[i] for i in np.flatnonzero(reasons == 0).tolist()})
-    positions = positions_of(keys, labels).astype(np.int32)
+    labels = sort_keys({keys[i] for i in np.flatnonzero(reasons == 0).tolist()})
+    positions = find_positions(keys, labels).astype(np.int32)
     cells = column.cells[reasons == 0].tolist()
     # Numbers stay numbers, so that they index the user's other tables.
     if all(isinstance(cell, Number) and not isinstance(cell, bool) for cell in cells):
@@ -170,12 +170,12 @@ def column_values(column: Any) -> NDArray:
     if array.dtype.kind in "biufc" and not np.ma.is_masked(array):
         return np.asarray(array)
     if array.dtype.kind in "mM":
-        array = _as_objects(texts(array))
+        array = _as_objects(to_texts(array))
     values = [np.nan if is_null(value) else value for value in array.tolist()]
     if all(isinstance(value, Number | np.bool) for value in values):
         numbers = np.array(values)
         return numbers.astype(float) if numbers.dtype == object else numbers
-    return _as_objects(text if clean_text(text) else None for text in texts(values))
+    return _as_objects(text if clean_text(text) else None for text in to_texts(values))
 
 
 def _as_series(values: Any) -> nw.Series | None:

@@ -16,7 +16,7 @@ ICD_9 = "ICD-9-CM"
 ICD_10 = "ICD-10-CM"
 GROUPERS = {"CCS": ICD_9, "CCSR": ICD_10}
 # A category, and what follows its decimal point. Spreadsheets turn 038.9 into 38.9.
-_PARTS = {
+_PATTERNS = {
     ICD_9: re.compile(r"(E\d{3}|V\d\d|\d{3}|\d\d?(?=\.|$))\.?(\d{0,2})"),
     ICD_10: re.compile(r"([A-Z]\d[0-9A-Z]|QA\d)\.?([0-9A-Z]{0,4})"),
 }
@@ -25,7 +25,7 @@ ICD_SHAPE = re.compile(r"(?i)(\d{3}|[EV]\d{2,3})\.?\d{1,2}|[A-Z]\d[0-9A-Z]\.?[0-
 
 def check_systems(systems: Mapping[str, str] | None, modes: Sequence[str]) -> dict[str, str]:
     """Return the stated systems under their standard names."""
-    names = {name.replace("-", ""): name for name in _PARTS}
+    names = {name.replace("-", ""): name for name in _PATTERNS}
     checked = {}
     for mode, system in (systems or {}).items():
         if mode not in modes:
@@ -39,8 +39,8 @@ def check_systems(systems: Mapping[str, str] | None, modes: Sequence[str]) -> di
 
 def split_code(code: str, system: str) -> tuple[str, str] | None:
     """Return a code's category and the rest, or None if it has not the system's shape."""
-    parts = _PARTS[system].fullmatch(code.upper())
-    return (parts[1].zfill(3), parts[2]) if parts else None
+    match = _PATTERNS[system].fullmatch(code.upper())
+    return (match[1].zfill(3), match[2]) if match else None
 
 
 def standardise(code: str, system: str) -> str:
@@ -49,8 +49,8 @@ def standardise(code: str, system: str) -> str:
     >>> [standardise(code, ICD_9) for code in ("0389", "38.9", "e8497", "250", "other")]
     ['038.9', '038.9', 'E849.7', '250', 'other']
     """
-    parts = split_code(code, system)
-    return ".".join(filter(None, parts)) if parts else code
+    pieces = split_code(code, system)
+    return ".".join(filter(None, pieces)) if pieces else code
 
 
 def is_grouper_group(code: str) -> bool:

@@ -15,15 +15,15 @@ from numpy.typing import ArrayLike, NDArray
 from .._types import Integers
 from .errors import TableError
 from .icd import ICD_SHAPE, standardise
-from .keys import NUMBER, clean_text, texts
+from .keys import NUMBER, clean_text, to_texts
 
 # A few patients may all be absent from a table of events. If this many are, the ids do not match.
 MANY_PATIENTS = 20
 
 _WHOLE_NUMBER = re.compile(r"\+?0*([0-9]+|[0-9]{1,3}(,[0-9]{3})+)(\.0+)?")
-# As in Read's codes, of which XaAbc and XaABc, or 44q3. and 44Q3., are different ones.
-# As in ICD, and unlike in Read, whose codes have five characters and points only at the end.
+# An ICD code, whose case means nothing. Read's have five characters, and points only at the end.
 _DIAGNOSIS = re.compile(r"[A-Za-z]\d\d(\d|\.\d+)?")
+# A code whose case may matter: in Read's system XaAbc and XaABc, or 44q3. and 44Q3., differ.
 _COMPACT_CODE = re.compile(r"[A-Za-z0-9.*]{1,7}")
 
 
@@ -32,9 +32,9 @@ def check_labels(labels: ArrayLike, size: int, mode: str) -> NDArray:
     array = np.array(labels)
     if array.shape != (size,):
         raise ValueError(f"Mode {mode!r} has size {size}, but its labels have shape {array.shape}.")
-    names = texts(array)
+    names = to_texts(array)
     if len(set(names)) < size:
-        is_repeated = positions_of(names, names) != np.arange(size)
+        is_repeated = find_positions(names, names) != np.arange(size)
         repeated = names[is_repeated.argmax()]
         raise ValueError(f"Mode {mode!r} has the label {repeated!r} more than once.")
     if size and isinstance(array[0], bytes):
@@ -47,18 +47,18 @@ class CodeIndex:
     """Known keys, hashed once to be searched many times."""
 
     def __init__(self, known: Any, system: str | None = None) -> None:
-        self._texts = texts(known)
+        self._texts = to_texts(known)
         self._positions = {text: i for i, text in enumerate(self._texts)}
         self._standardise = partial(_standardise_code, system) if system else None
         self._form_positions: dict[Callable, dict[str, int]] = {}
 
     def positions(self, wanted: Any) -> Integers:
-        """See `positions_of`."""
-        return np.array([self._positions.get(text, -1) for text in texts(wanted)], np.intp)
+        """Return each key's position by its exact text, or -1."""
+        return np.array([self._positions.get(text, -1) for text in to_texts(wanted)], np.intp)
 
     def matching(self, wanted: Any) -> Integers:
-        """See `match_codes`."""
-        wanted = texts(wanted)
+        """Return each key's position by the rules of `match_codes`, or -1."""
+        wanted = to_texts(wanted)
         positions = self.positions(wanted)
         unmatched = np.flatnonzero(positions < 0).tolist()
         if not unmatched:
@@ -86,7 +86,10 @@ class CodeIndex:
         return _find_number_style(self._texts)
 
     def _choose_form(self, wanted: list[str]) -> Callable[[str], str]:
-        """Ignore leading zeros only if each side is regular, and any padding fits every number."""
+        """Return the function that gives a key's form.
+
+        It drops leading zeros only if both sides write their numbers in one regular way.
+        """
         is_regular, padding, width = self._number_style
         is_other_regular, other_padding, other_width = _find_number_style(wanted)
         padding_fits = max(padding, other_padding) in (0, max(width, other_width))
@@ -102,7 +105,7 @@ class CodeIndex:
         return self._form_positions[to_form]
 
 
-def positions_of(wanted: Any, known: Any) -> Integers:
+def find_positions(wanted: Any, known: Any) -> Integers:
     """Return each wanted key's position among the known ones, or -1. 250 finds "250"."""
     return CodeIndex(known).positions(wanted)
 
@@ -164,9 +167,9 @@ def match_ids(ids: Any, others: Any, source: str, strict: bool = False) -> Integ
     table with a row per patient, 7 beside 007 is another patient. In one with many rows it could
     be the same, and `strict` refuses that too.
     """
-    ids = texts(ids)
-    others = texts(others)
-    rows = positions_of(ids, others)
+    ids = to_texts(ids)
+    others = to_texts(others)
+    rows = find_positions(ids, others)
     if not strict and (rows >= 0).all():
         return rows
     all_ids = {*ids, *others}
@@ -194,7 +197,7 @@ def match_ids(ids: Any, others: Any, source: str, strict: bool = False) -> Integ
                 f"{min(ours - theirs or ours)!r}. They may be one or two, as {example} are both "
                 "in use. Save all tables with the ids as text, spelled alike."
             )
-    return positions_of([respelled.get(key, key) for key in ids], others) if respelled else rows
+    return find_positions([respelled.get(key, key) for key in ids], others) if respelled else rows
 
 
 def count_shared(ids: Any, others: Any, rows: Integers, source: str) -> int:
@@ -239,11 +242,11 @@ def _find_number_style(codes: list[str]) -> tuple[bool, int, int]:
     padding : the width to which leading zeros fill them, or 0
     width : the most digits before a point
     """
-    parts = [code.partition(".") for code in codes if NUMBER.fullmatch(code)]
-    widths = {len(whole) for whole, _, _ in parts}
-    fractions = {fraction for _, _, fraction in parts if fraction}
+    numerals = [code.partition(".") for code in codes if NUMBER.fullmatch(code)]
+    widths = {len(whole) for whole, _, _ in numerals}
+    fractions = {fraction for _, _, fraction in numerals if fraction}
     are_whole = len(fractions) < 2 and not "".join(fractions).strip("0")
     width = max(widths, default=0)
-    if any(whole[0] == "0" and len(whole) > 1 for whole, _, _ in parts):
+    if any(whole[0] == "0" and len(whole) > 1 for whole, _, _ in numerals):
         return are_whole and len(widths) == 1, width, width
     return are_whole, 0, width

@@ -15,8 +15,12 @@ from .._types import Integers
 
 # What a column holds. A code stays as typed; in an id, 501.0 is 501 and NULL is missing.
 Role = Literal["code", "id", "visit"]
-# Why a cell gives no key.
-EMPTY, UNMAPPED, HEADER, TOTAL, LOST_DIGITS = range(-1, -6, -1)
+# Why a cell gives no key. These are negative, so that one array can hold them and keys' numbers.
+EMPTY = -1
+UNMAPPED = -2  # OMOP's concept 0
+HEADER = -3  # the column's name, repeated
+TOTAL = -4  # a row of totals
+LOST_DIGITS = -5
 LOST_DIGITS_ADVICE = "has lost digits to a spreadsheet or a float. Export the column again, as text"
 
 
@@ -70,10 +74,10 @@ def is_null(cell: Any) -> bool:
     return cell is None or not (isinstance(same, bool | np.bool) and same)
 
 
-def text_of(cell: Any) -> str:
+def to_text(cell: Any) -> str:
     """Return a cell as a text file would hold it, whatever its type: 250.0 is "250", None "".
 
-    >>> [text_of(cell) for cell in (b"E11", Decimal("9201.000"), 250.5, float("nan"))]
+    >>> [to_text(cell) for cell in (b"E11", Decimal("9201.000"), 250.5, float("nan"))]
     ['E11', '9201', '250.5', '']
     """
     if isinstance(cell, str):
@@ -96,8 +100,8 @@ def text_of(cell: Any) -> str:
     return str(cell)
 
 
-def texts(cells: Any) -> list[str]:
-    """Return `text_of` each cell of a list or an array."""
+def to_texts(cells: Any) -> list[str]:
+    """Return `to_text` each cell of a list or an array."""
     if isinstance(cells, np.ndarray):
         if cells.dtype.kind in "iu":
             return list(map(str, cells.tolist()))
@@ -105,7 +109,7 @@ def texts(cells: Any) -> list[str]:
             cells = cells.astype(f"{cells.dtype.kind}8[us]")
         if cells.dtype not in (np.float16, np.float32):  # as doubles, they would gain digits
             cells = cells.tolist()
-    return [cell if type(cell) is str else text_of(cell) for cell in cells]
+    return [cell if type(cell) is str else to_text(cell) for cell in cells]
 
 
 def clean_text(text: str) -> str:
@@ -118,18 +122,18 @@ def clean_text(text: str) -> str:
 def clean_texts(cells: Any) -> list[str]:
     """Return the `clean_text` of each cell of a list or an array."""
     # The ASCII case is inlined for speed.
-    return [text.strip(_BLANKS) if text.isascii() else clean_text(text) for text in texts(cells)]
+    return [text.strip(_BLANKS) if text.isascii() else clean_text(text) for text in to_texts(cells)]
 
 
-def read_keys(spellings: Sequence[str], column: str, role: Role) -> tuple[list[str], NDArray]:
+def read_keys(cells: Sequence[str], column: str, role: Role) -> tuple[list[str], NDArray]:
     """Return the key of each of a column's cleaned cells, and 0 or the reason why it has none."""
     header = name_key(column)
     is_concept = role == "code" and is_concept_column(column)
     no_key = UNKNOWN if is_concept else _NO_KEY[role]
     keeps_zeros = role == "code" and not is_concept  # 250.0 and 250.00 are different codes
-    keys = list(spellings)
+    keys = list(cells)
     reasons = np.zeros(len(keys), np.int32)
-    for i, key in enumerate(spellings):
+    for i, key in enumerate(cells):
         if key.isdigit() and key != "0":  # a shortcut for the common case
             continue
         as_float = _FLOAT.fullmatch(key)
@@ -178,11 +182,11 @@ def sort_order(keys: Sequence[str]) -> Integers:
     """
     order = _argsort(keys)
     by_text = [keys[i] for i in order.tolist()]
-    slots = np.flatnonzero([key.isdecimal() or bool(NUMBER.fullmatch(key)) for key in by_text])
-    numerals = [by_text[slot] for slot in slots.tolist()]
+    positions = np.flatnonzero([key.isdecimal() or bool(NUMBER.fullmatch(key)) for key in by_text])
+    numerals = [by_text[position] for position in positions.tolist()]
     # An int is exact for long ids, but Python refuses to parse a very long one.
     values = [float(key) if "." in key or len(key) > 100 else int(key) for key in numerals]
-    order[slots] = order[slots][_argsort(values)]
+    order[positions] = order[positions][_argsort(values)]
     return order
 
 
@@ -191,13 +195,13 @@ def _argsort(values: Sequence[Any]) -> Integers:
     return np.array(sorted(range(len(values)), key=values.__getitem__), np.intp)
 
 
-def sorted_keys(keys: set[str]) -> NDArray:
+def sort_keys(keys: set[str]) -> NDArray:
     """Return the keys in `sort_order`, as an object array."""
     unsorted = list(keys)
     return np.array(unsorted, object)[sort_order(unsorted)]
 
 
-def listed(values: Any) -> list[str]:
+def as_text_list(values: Any) -> list[str]:
     """Return an option that takes one value or several as a list of text."""
     if hasattr(values, "to_pylist"):
         values = values.to_pylist()

@@ -13,13 +13,14 @@ from numpy.typing import NDArray
 
 from .._blocks import Blocks
 from .column import Column
-from .covariates import Spellings, read_covariate, read_measurements
+from .covariates import TextCounts, read_covariate, read_measurements
 from .errors import TableError, shorten
 from .joins import canonical_key
-from .keys import UNKNOWN, Labelled, text_of
+from .keys import UNKNOWN, Labelled, to_text
 
 Kind = Literal["binary", "multiclass", "numeric"]
-Cells = Literal["numbers", "flags", "words", "one against the rest"]
+# What the cells hold, which decides how they are read.
+Coding = Literal["numbers", "flags", "words", "one against the rest"]
 
 FLAGS = dict.fromkeys(["1", "yes", "y", "true", "t", "positive", "case"], 1)
 FLAGS |= dict.fromkeys(["0", "no", "n", "false", "f", "negative", "control"], 0)
@@ -36,59 +37,59 @@ class LabelFormat:
 
     kind: Kind
     classes: tuple[str, ...] = ()
-    cells: Cells = "numbers"
+    coding: Coding = "numbers"
 
     @classmethod
-    def find(cls, columns: Blocks[Column], kind: Any, positive: Any, place: str) -> Self:
-        """Infer the format from the cells and the user's options. `place` starts each message."""
+    def find(cls, columns: Blocks[Column], kind: Any, positive: Any, subject: str) -> Self:
+        """Infer the format from the cells and the user's options. `subject` starts each message."""
         if kind not in (None, *get_args(Kind)):
             raise ValueError(f"kind must be one of {get_args(Kind)}, not {kind!r}.")
         if positive is not None:
             if kind not in (None, "binary"):
                 raise ValueError(f"A {kind} target has no positive class.")
-            positive = text_of(positive)
-        spellings = columns.sum(Spellings.count)
-        known = spellings.all.keys() - UNKNOWN
-        if not (known or spellings.labels or (kind == "multiclass" and spellings.words)):
-            raise TableError(f"{place} has no values.")
+            positive = to_text(positive)
+        counts = columns.sum(TextCounts.count)
+        known = counts.non_missing.keys() - UNKNOWN
+        if not (known or counts.labels or (kind == "multiclass" and counts.words)):
+            raise TableError(f"{subject} has no values.")
         if kind == "numeric":
             return cls(kind)
         if kind == "multiclass":
-            return cls(kind, spellings.find_classes(), "words")
+            return cls(kind, counts.find_classes(), "words")
 
-        spellings.refuse_times(place, "kind")
+        counts.refuse_times(subject, "kind")
         must_infer = kind is None and positive is None
-        cells = _classify_cells(spellings, known, kind, positive)
-        if cells == "flags":
-            classes: tuple[str, ...] = _spell_flag(known, 0), _spell_flag(known, 1)
-        elif cells == "numbers":
-            classes = _find_levels(columns, kind, must_infer, place)
+        coding = _choose_coding(counts, known, kind, positive)
+        if coding == "flags":
+            classes: tuple[str, ...] = _find_flag_text(known, 0), _find_flag_text(known, 1)
+        elif coding == "numbers":
+            classes = _find_levels(columns, kind, must_infer, subject)
         else:
-            classes = spellings.find_classes()
+            classes = counts.find_classes()
             if len(classes) > 2 and kind is None:
-                _refuse_singletons(spellings, place)
+                _refuse_singletons(counts, subject)
         if must_infer and len(classes) > 2:
-            return cls("numeric") if cells == "numbers" else cls("multiclass", classes, cells)
+            return cls("numeric") if coding == "numbers" else cls("multiclass", classes, coding)
 
         if positive not in classes:  # a labelled class may be named by its number or by its label
             positive = min(columns.sum(_find_aliases, positive), default=positive)
-        classes, cells = _binarise(classes, cells, positive, place)
-        return cls("binary", classes, cells)
+        classes, coding = _binarise(classes, coding, positive, subject)
+        return cls("binary", classes, coding)
 
     def read(self, column: Column) -> NDArray:
         """Return (n_rows,): each row's number or NaN; or if multiclass, its class or None."""
         if self.kind == "multiclass":
             return read_covariate(column, self.classes)
-        if self.cells == "numbers":
+        if self.coding == "numbers":
             values = read_measurements(column, "kind")
             if self.kind == "numeric":
                 return values
             return np.where(np.isnan(values), np.nan, values == float(self.classes[1]))
-        to_form = _to_flag_form if self.cells == "flags" else canonical_key
+        to_form = _to_flag_form if self.coding == "flags" else canonical_key
         by_form = {to_form(name): value for value, name in enumerate(self.classes)}
         values = np.array([by_form.get(to_form(text), np.nan) for text in column.texts], float)
         is_other = np.isnan(values) & ~column.is_among(UNKNOWN)
-        if self.cells == "one against the rest":
+        if self.coding == "one against the rest":
             values[is_other] = 0
         else:
             column.refuse(
@@ -98,21 +99,19 @@ class LabelFormat:
         return values[column.indices]
 
 
-def _classify_cells(
-    spellings: Spellings, known: set[str], kind: Any, positive: str | None
-) -> Cells:
+def _choose_coding(counts: TextCounts, known: set[str], kind: Any, positive: str | None) -> Coding:
     """Decide whether to read the cells as numbers, as yes and no, or as words.
 
     A mixed column is read as flags or numbers, so that its odd cells are refused later, unless
     `positive` shows that they are meant.
     """
-    if spellings.numerals and spellings.labels:  # a label then only describes one of the numbers
+    if counts.numerals and counts.labels:  # a label then only describes one of the numbers
         return "numbers"
     flags = {FLAGS.get(canonical_key(text)) for text in known}
     if flags and None not in flags:
         return "flags"
-    words = spellings.words.keys() - UNKNOWN
-    if spellings.numerals and not words:
+    words = counts.words.keys() - UNKNOWN
+    if counts.numerals and not words:
         return "numbers"
     if positive is not None:
         is_odd_word = positive in words and canonical_key(positive) not in FLAGS
@@ -120,37 +119,37 @@ def _classify_cells(
             return "words"
     if {0, 1} <= flags:
         return "flags"
-    return "numbers" if spellings.numerals else "words"
+    return "numbers" if counts.numerals else "words"
 
 
 def _binarise(
-    classes: tuple[str, ...], cells: Cells, positive: str | None, place: str
-) -> tuple[tuple[str, ...], Cells]:
-    """Return the negative and the positive class, and how to read the cells as those."""
+    classes: tuple[str, ...], coding: Coding, positive: str | None, subject: str
+) -> tuple[tuple[str, ...], Coding]:
+    """Return the negative and the positive class, and the coding that gives those."""
     chosen = [
         name for name in classes if positive and _to_flag_form(name) == _to_flag_form(positive)
     ]
-    if chosen and len(classes) > 2 and (cells == "words" or len(classes) < _MAX_LEVELS):
+    if chosen and len(classes) > 2 and (coding == "words" or len(classes) < _MAX_LEVELS):
         rest = [name for name in classes if name != chosen[0] and name not in UNKNOWN]
         negative = rest[0] if len(rest) == 1 else THE_REST.format(chosen[0])
-        return (negative, chosen[0]), "numbers" if cells == "numbers" else "one against the rest"
+        return (negative, chosen[0]), "numbers" if coding == "numbers" else "one against the rest"
 
-    found = f"{place} has {shorten(repr(list(classes)), 200)}"
+    found = f"{subject} has {shorten(repr(list(classes)), 200)}"
     if len(classes) != 2:
         raise TableError(f"{found}, which is not two classes.")
-    if positive is None and cells == "words":
+    if positive is None and coding == "words":
         raise TableError(f"{found}. Say which of them is the outcome: set `positive`.")
     if positive is not None and not chosen:
         raise TableError(f"{found}, so its positive class cannot be {positive!r}.")
     if chosen == [classes[0]]:
         classes = classes[::-1]
-    return classes, cells
+    return classes, coding
 
 
-def _spell_flag(known: set[str], value: int) -> str:
+def _find_flag_text(known: set[str], value: int) -> str:
     """Return the column's spelling of no (0) or of yes (1)."""
-    spellings = [text for text in known if FLAGS.get(canonical_key(text)) == value]
-    return re.sub(r"\.0+$", "", min(spellings, default=str(value)))
+    counts = [text for text in known if FLAGS.get(canonical_key(text)) == value]
+    return re.sub(r"\.0+$", "", min(counts, default=str(value)))
 
 
 def _to_flag_form(name: str) -> str:
@@ -167,7 +166,7 @@ def _list_levels(column: Column) -> Counter[float]:
 
 
 def _find_levels(
-    columns: Blocks[Column], kind: Any, must_infer: bool, place: str
+    columns: Blocks[Column], kind: Any, must_infer: bool, subject: str
 ) -> tuple[str, ...]:
     """Return a column's smallest distinct numbers as text. Only 0, or only 1, gives both."""
     levels = set(columns.sum(_list_levels))
@@ -176,11 +175,11 @@ def _find_levels(
     if levels <= {-1, 1}:
         return "-1", "1"
     if kind is None:
-        _refuse_sentinels(levels, place)
-    names = tuple(map(text_of, sorted(levels)))
+        _refuse_sentinels(levels, subject)
+    names = tuple(map(to_text, sorted(levels)))
     if must_infer and len(levels) <= 2:
         raise TableError(
-            f"{place} has only {' and '.join(names)}. If one is the outcome, set `positive`; "
+            f"{subject} has only {' and '.join(names)}. If one is the outcome, set `positive`; "
             "otherwise set `kind`."
         )
     return names
@@ -191,31 +190,31 @@ def _find_aliases(column: Column, name: str | None) -> Counter[str]:
     aliases = Counter[str]()
     for cell in column.cells.tolist():
         if isinstance(cell, Labelled):
-            names = {text_of(cell.number), cell.label}
+            names = {to_text(cell.number), cell.label}
             if name in names:
                 aliases.update(names - {name})
     return aliases
 
 
-def _refuse_sentinels(levels: set[float], place: str) -> None:
+def _refuse_sentinels(levels: set[float], subject: str) -> None:
     """Refuse a column that would be binary, but for numbers that often stand for no answer."""
     for pair in ({0, 1}, {1, 2}, {-1, 1}):
-        others = [text_of(level) for level in sorted(levels - pair)]
+        others = [to_text(level) for level in sorted(levels - pair)]
         if pair < levels and all(map(_SENTINEL.fullmatch, others)):
             raise TableError(
-                f"{place} is {min(pair)} or {max(pair)}, but for {', '.join(others)}. "
+                f"{subject} is {min(pair)} or {max(pair)}, but for {', '.join(others)}. "
                 "If that stands for unknown, set `missing`; otherwise set `kind`."
             )
 
 
-def _refuse_singletons(spellings: Spellings, place: str) -> None:
+def _refuse_singletons(counts: TextCounts, subject: str) -> None:
     """Refuse a class of one patient: it cannot be learned, and may be a private note."""
     sizes = Counter[str]()
-    for text, count in spellings.all.items():
+    for text, count in counts.non_missing.items():
         sizes[canonical_key(text)] += count
-    singletons = [text for text in spellings.all if sizes[canonical_key(text)] == 1]
+    singletons = [text for text in counts.non_missing if sizes[canonical_key(text)] == 1]
     if singletons and sizes.total() >= 100:
         raise TableError(
-            f"{place} has {shorten(min(singletons))!r} only once. If that stands for unknown, set "
-            "`missing`; if it is a class, set `kind`."
+            f"{subject} has {shorten(min(singletons))!r} only once. If that stands for unknown, "
+            "set `missing`; if it is a class, set `kind`."
         )

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from .errors import TableError
 from .joins import canonical_key
-from .keys import NUMBER, clean_texts, name_key, texts
+from .keys import NUMBER, clean_texts, name_key, to_texts
 
 
 def is_default_index(index: Any) -> bool:
@@ -26,7 +26,7 @@ def find_ids_in_index(table: Any, ids: NDArray, mode: str) -> list[str] | None:
     if not levels:
         return None
     levels.sort(key=lambda level: name_key(str(level.name)) != name_key(mode))
-    id_texts = texts(ids)
+    id_texts = to_texts(ids)
     forms = set(map(canonical_key, id_texts))
     unmatched = []
     for level in levels:

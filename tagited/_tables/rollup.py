@@ -8,7 +8,7 @@ from typing import Any
 from .errors import TableError
 from .icd import GROUPERS, ICD_9, check_systems, load_groups, split_code, standardise
 from .joins import match_codes, refuse_other_points, remove_point
-from .keys import Labelled, clean_text, text_of, texts
+from .keys import Labelled, clean_text, to_text, to_texts
 
 # The length of a prefix, or a map from code to group in which None leaves the code out.
 Rule = int | Mapping[str, str | None]
@@ -33,18 +33,23 @@ class Grouping:
     system: str | None = None
     rules: tuple[Rule, ...] = ()  # the one to apply now, if any
     earlier: tuple[Rule, ...] = ()  # those that have already been applied to the codes
+    groups: Mapping[str, str] | None = None  # by code, if they were found on a cluster's client
 
     def find_groups(self, codes: Collection[str | Labelled], verbatim: bool) -> list[str]:
         """Return each code's group, or "" to leave it out. `codes` must be all the mode's."""
+        if self.groups is not None:
+            return [self.groups[str(code)] for code in codes]
         # The groups of a map are not the system's codes, however they are spelled.
         system = None if has_map(self.earlier) else self.system
-        spelled = spell(codes, self.rules, system)
-        check_codes(spelled, self.rules, system, self.mode, verbatim)
-        is_icd_9 = any(map(_ONLY_ICD_9.match, spelled)) or not any(map(_ONLY_ICD_10.match, spelled))
-        groups = apply_rules(spelled, self.rules, system, is_icd_9)
+        code_texts = to_code_texts(codes, self.rules, system)
+        check_codes(code_texts, self.rules, system, self.mode, verbatim)
+        is_icd_9 = any(map(_ONLY_ICD_9.match, code_texts)) or not any(
+            map(_ONLY_ICD_10.match, code_texts)
+        )
+        groups = apply_rules(code_texts, self.rules, system, is_icd_9)
         if not (system or verbatim):
             # I11.0 beside I110 is harmless only if both go to one group.
-            group_of = dict(zip(spelled, groups, strict=True))
+            group_of = dict(zip(code_texts, groups, strict=True))
             distinct = sorted(group_of)
             dotted = {remove_point(code): code for code in distinct if "." in code}
             separated = [
@@ -59,10 +64,12 @@ class Grouping:
         """Return the positions of the codes that the rule lacks, if it is a map."""
         if not has_map(self.rules):
             return []
-        return _find_unlisted(spell(codes, self.rules, self.system), self.rules[0], self.system)
+        return _find_unlisted(
+            to_code_texts(codes, self.rules, self.system), self.rules[0], self.system
+        )
 
     def trim(self, kept: Any) -> tuple[Rule, ...]:
-        """Return all the rules, earlier ones first, `trimmed` to the kept groups."""
+        """Return all the rules, earlier ones first, with only what leads to the kept groups."""
         return trim_rules([*self.earlier, *self.rules], kept, self.system)
 
 
@@ -96,7 +103,7 @@ def check_rollup(rollup: Mapping[str, Any] | None, code_modes: Sequence[str]) ->
             raise ValueError(f"The roll-up names {mode!r}, but the code modes are {[*code_modes]}.")
         if isinstance(rule, Mapping):
             checked[mode] = {
-                clean_text(text_of(code)): clean_text(text_of(group)) or None
+                clean_text(to_text(code)): clean_text(to_text(group)) or None
                 for code, group in rule.items()
             }
         elif isinstance(rule, int) and not isinstance(rule, bool) and rule > 0:
@@ -113,14 +120,14 @@ def has_map(rules: Sequence[Rule]) -> bool:
     return any(isinstance(rule, Mapping) for rule in rules)
 
 
-def spell(codes: Collection[Any], rules: Sequence[Rule], system: str | None) -> list[str]:
+def to_code_texts(codes: Collection[Any], rules: Sequence[Rule], system: str | None) -> list[str]:
     """Return the codes as text, in the spelling that the first rule and the system expect."""
     rule = rules[0] if rules else None
-    spelled = [
-        text_of(_choose_number_or_label(code, rule, system) if isinstance(code, Labelled) else code)
+    code_texts = [
+        to_text(_choose_number_or_label(code, rule, system) if isinstance(code, Labelled) else code)
         for code in codes
     ]
-    return [standardise(code, system) for code in spelled] if system else spelled
+    return [standardise(code, system) for code in code_texts] if system else code_texts
 
 
 def _choose_number_or_label(cell: Labelled, rule: Rule | None, system: str | None) -> float | str:
@@ -128,9 +135,9 @@ def _choose_number_or_label(cell: Labelled, rule: Rule | None, system: str | Non
     if not (rule or system):
         return cell.label
     if isinstance(rule, Mapping) and not system:
-        is_label = cell.label in rule or text_of(cell.number) not in rule
+        is_label = cell.label in rule or to_text(cell.number) not in rule
     else:
-        # Stata's `encode` keeps a code as the label. Any other label only describes the number.
+        # Stata's `factorise` keeps a code as the label. Any other label only describes the number.
         is_label = bool(re.fullmatch(CODE_SHAPE, cell.label))
     return cell.label if is_label else cell.number
 
@@ -165,7 +172,7 @@ def apply_rules(
     A code that a map lacks stays as it is. Without a system, `icd_9` says whether a code such as
     E876 is ICD-9's E-code.
     """
-    groups = texts(codes)
+    groups = to_texts(codes)
     for rule in rules:
         if isinstance(rule, int):
             groups = [_take_prefix(code, rule, system, icd_9) for code in groups]
@@ -180,8 +187,8 @@ def apply_rules(
 
 def _take_prefix(code: str, length: int, system: str | None, icd_9: bool) -> str:
     """Return a code's prefix. In a stated system, neither the point nor ICD-9's E is counted."""
-    if system and (parts := split_code(code, system)):
-        bare = "".join(parts)
+    if system and (pieces := split_code(code, system)):
+        bare = "".join(pieces)
         is_e_code = system == ICD_9 and bare[0] == "E"
         prefix = bare[: length + is_e_code]
         return standardise(prefix, system) if length >= _CATEGORY_LENGTH else prefix

@@ -5,11 +5,11 @@ from .count_tensor import CountTensor, as_tensor, describe_size
 from .leaks import refuse_leaks
 from .operations import (
     code_axes,
+    compute_margin,
+    compute_margins,
     drop_unused_codes,
     join_parts,
     keep_entries,
-    margin,
-    margins,
     merge_unpaired,
     narrow,
     recode,
@@ -20,5 +20,5 @@ from .operations import (
     split_unpaired,
     stack_margins,
 )
-from .storage import BLANK, Origin, Storage, Tensor
+from .storage import BLANK, PATIENT_MODE, Origin, Storage, Tensor
 from .tally import Entries, Tally, merge, select

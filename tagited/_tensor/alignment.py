@@ -7,6 +7,7 @@ import numpy as np
 from .._tables import (
     LOST_DIGITS,
     LOST_DIGITS_ADVICE,
+    Role,
     check_labels,
     clean_texts,
     count_shared,
@@ -15,41 +16,42 @@ from .._tables import (
     match_ids,
     name_key,
     read_keys,
-    texts,
+    to_texts,
 )
 from .._types import Integers
-from .storage import Storage
+from .storage import PATIENT_MODE, Storage
 
 
-def pop_ids(X: Storage, table: Any, columns: dict[str, Any], mode: int = 0) -> Any:
+def pop_ids(X: Storage, table: Any, columns: dict[str, Any], mode: int = PATIENT_MODE) -> Any:
     """Return the ids that come with a table: one of its `columns`, a pandas index, or None."""
     name = X.modes[mode]
     for column in columns:
         if name_key(column) == name_key(name):
             return columns.pop(column)
-    if X.labels is not None and (mode or X._origin.has_ids):
+    if X.labels is not None and (mode != PATIENT_MODE or X._origin.has_ids):
         return find_ids_in_index(table, X.labels[mode], name)
     index = getattr(table, "index", None)
     return np.asarray(index) if getattr(index, "name", None) == name else None
 
 
 def match_rows(
-    X: Storage, ids: Any, source: str, mode: int = 0, must_share: bool = True
+    X: Storage, ids: Any, source: str, mode: int = PATIENT_MODE, must_share: bool = True
 ) -> Integers:
     """Return where each of a mode's labels stands among the ids of another table, or -1."""
     name = X.modes[mode]
-    ids = texts(ids)
-    labels = texts(X._code_labels[mode - 1] if mode else X.ids)
+    ids = to_texts(ids)
+    labels = to_texts(X._get_labels(mode))
     if labels == ids:
         return np.arange(len(ids))
     if X.labels is None:
         raise ValueError(f"{source} cannot be joined by id: the tensor has no labels.")
-    keys, reasons = read_keys(clean_texts(ids), name, "code" if mode else "id")
+    role: Role = "id" if mode == PATIENT_MODE else "code"
+    keys, reasons = read_keys(clean_texts(ids), name, role)
     if (reasons == LOST_DIGITS).any():
         raise ValueError(f"{source}: {ids[reasons.argmin()]} {LOST_DIGITS_ADVICE}.")
     present = np.flatnonzero(reasons == 0)
     keys = check_labels([keys[i] for i in present], len(present), name).tolist()
-    if mode:
+    if role == "code":
         rows = match_codes(labels, keys, X._origin.systems.get(name))
     else:
         rows = match_ids(labels, keys, source)

@@ -14,16 +14,16 @@ from .._blocks import Local
 from .._tables import (
     MANY_PATIENTS,
     Column,
+    as_text_list,
     check_labels,
     check_systems,
     column_values,
-    encode,
+    factorise,
     find_categories,
     is_categorical,
     is_default_index,
     is_named,
     is_row_number,
-    listed,
     match_ids,
     plan_groupings,
     read_coordinates,
@@ -33,10 +33,10 @@ from .._tables import (
 )
 from .alignment import match_rows, pop_ids
 from .convert import array_entries
-from .entries import checked_entries
+from .entries import check_entries
 from .operations import (
+    compute_margins,
     join_parts,
-    margins,
     merge_unpaired,
     regroup,
     split_unpaired,
@@ -88,7 +88,7 @@ class CountTensor(Storage):
     ) -> None:
         if shape is None and labels is not None:
             shape = list(map(len, labels))
-        coords, counts, self.shape = checked_entries(np.asarray(coords), np.asarray(counts), shape)
+        coords, counts, self.shape = check_entries(np.asarray(coords), np.asarray(counts), shape)
         if modes is None:
             modes = ["patient", *(f"mode_{mode}" for mode in range(1, self.ndim))]
         self.modes = tuple(map(str, modes))
@@ -117,7 +117,7 @@ class CountTensor(Storage):
 
     def code_totals(self) -> csr_array:
         """Return each patient's total for each code of the first part, its modes side by side."""
-        return stack_margins(margins(join_parts([self])))
+        return stack_margins(compute_margins(join_parts([self])))
 
     def with_covariates(
         self, table: Any, *, text: str | Sequence[str] = (), numeric: str | Sequence[str] = ()
@@ -132,7 +132,7 @@ class CountTensor(Storage):
         """
         source = "The table of covariates"
         columns = split_columns(table)
-        for name in [*listed(text), *listed(numeric)]:
+        for name in [*as_text_list(text), *as_text_list(numeric)]:
             if not is_named(name, columns):
                 raise ValueError(f"{source} has no column {name!r}, only {list(columns)}.")
         ids = pop_ids(self, table, columns)
@@ -140,13 +140,13 @@ class CountTensor(Storage):
         rows = np.arange(n_rows) if ids is None else match_rows(self, column_values(ids), source)
         covariates = {}
         for name, values in columns.items():
-            column = Column.of(name, *encode(values), source)
+            column = Column.from_cells(name, *factorise(values), source)
             if len(column.indices) != n_rows:
                 raise ValueError(
                     f"Covariate {name!r} has {len(column.indices)} rows, not {n_rows}."
                 )
-            is_text = is_named(name, listed(text))
-            is_numeric = is_named(name, listed(numeric))
+            is_text = is_named(name, as_text_list(text))
+            is_numeric = is_named(name, as_text_list(numeric))
             if is_text or is_numeric or not (hasattr(table, "columns") and is_row_number(column)):
                 is_text |= is_categorical(values)
                 categories = find_categories(Local(column), name, is_text, is_numeric)

@@ -14,7 +14,7 @@ MAX_MODE_SIZE = np.iinfo(np.int32).max
 MAX_PATIENTS = 10**8  # each costs memory, even with no events
 
 
-def checked_entries(
+def check_entries(
     coords: NDArray, counts: NDArray, shape: Sequence[int] | None
 ) -> tuple[Integers, Floats, tuple[int, ...]]:
     """Return int32 coordinates, float64 counts and the shape, or name the first bad entry."""
@@ -64,7 +64,7 @@ def checked_entries(
     return coords.astype(np.int32, copy=False), counts, shape
 
 
-def canonical_entries(coords: Integers, counts: Floats) -> tuple[Integers, Floats]:
+def canonicalise_entries(coords: Integers, counts: Floats) -> tuple[Integers, Floats]:
     """Sort the entries, add up duplicates and drop zeros. The inputs are left as they are."""
     if not counts.all():
         coords = coords[counts > 0]

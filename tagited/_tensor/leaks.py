@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from .._tables import TableError, is_named, texts
+from .._tables import TableError, is_named, to_texts
 from .count_tensor import CountTensor
 
 
@@ -13,7 +13,7 @@ def refuse_leaks(outcomes: Sequence[str], X: CountTensor) -> None:
     for part in X.parts:
         features |= {f"columns of {mode}": names for mode, names in part._origin.columns.items()}
     if outcomes and X._origin.is_wide and X.labels is not None:
-        features["columns of X"] = texts(X.labels[1])
+        features["columns of X"] = to_texts(X.labels[1])
     for what, names in features.items():
         if leaked := [name for name in outcomes if is_named(name, names)]:
             raise TableError(

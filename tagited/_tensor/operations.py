@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array, hstack
 
 from .. import _kernels as kernels
-from .._tables import pad, positions_of, sorted_keys, take_or_missing
+from .._tables import find_positions, pad, sort_keys, take_or_missing
 from .._types import Floats, Integers, Mask
 from .storage import BLANK, Storage, Tensor
 
@@ -25,10 +25,10 @@ def code_axes(X: Tensor) -> list[tuple[Tensor, int]]:
     return [(part, axis) for part in X.parts for axis in range(1, part.ndim)]
 
 
-def margin(part: Tensor, axis: int, n_threads: int = 1) -> Tensor:
+def compute_margin(part: Tensor, axis: int, n_threads: int = 1) -> Tensor:
     """Return the matrix of each patient's total for each code of one mode."""
     size = part.shape[axis]
-    matrix = part._with(
+    margin = part._with(
         shape=(len(part), size),
         modes=(part.modes[0], part.modes[axis]),
         labels=part.labels and (part.ids, part.labels[axis]),
@@ -38,18 +38,18 @@ def margin(part: Tensor, axis: int, n_threads: int = 1) -> Tensor:
     )
     if part.ndim > 2:
         totals = kernels.totals_by_code(part._rows, axis - 1, size, n_threads)
-        matrix = matrix._with_entries(np.diff(totals.indptr), totals.codes, totals.counts)
-    return keep_entries(matrix, matrix.codes[:, 0] < size - 1) if part._has_blanks else matrix
+        margin = margin._with_entries(np.diff(totals.indptr), totals.codes, totals.counts)
+    return keep_entries(margin, margin.codes[:, 0] < size - 1) if part._has_blanks else margin
 
 
-def margins(X: Tensor, n_threads: int = 1) -> list[Tensor]:
-    """Return the `margin` of each code mode of each part."""
-    return [margin(part, axis, n_threads) for part, axis in code_axes(X)]
+def compute_margins(X: Tensor, n_threads: int = 1) -> list[Tensor]:
+    """Return the `compute_margin` of each code mode of each part."""
+    return [compute_margin(part, axis, n_threads) for part, axis in code_axes(X)]
 
 
-def stack_margins(matrices: Sequence[Storage], X: Storage | None = None) -> csr_array:
+def stack_margins(margins: Sequence[Storage], X: Storage | None = None) -> csr_array:
     """Return margins side by side: all their codes, or those that X had before a merge."""
-    blocks = [matrix._rows.matrix for matrix in matrices]
+    blocks = [margin._rows.matrix for margin in margins]
     for mode, (part, axis) in enumerate(() if X is None else code_axes(X)):
         if blocks[mode].shape[1] > part.shape[axis]:
             blocks[mode] = blocks[mode][:, : part.shape[axis]]
@@ -101,8 +101,8 @@ def recode(part: Tensor, places: Sequence[NDArray], labels: Sequence[NDArray]) -
 
 def regroup(part: Tensor, groups: Sequence[Iterable[str]]) -> Tensor:
     """Give each mode's codes new labels, which come out sorted. Codes with the same one add up."""
-    labels = [sorted_keys(set(names)) for names in groups]
-    return recode(part, list(map(positions_of, groups, labels)), labels)
+    labels = [sort_keys(set(names)) for names in groups]
+    return recode(part, list(map(find_positions, groups, labels)), labels)
 
 
 def find_usable_entries(part: Storage, usable: Sequence[Mask]) -> Mask:
@@ -164,7 +164,7 @@ def _merge_unpaired(part: Tensor) -> Tensor:
         np.array([*dict.fromkeys(filter(None, chain(*both))), BLANK], object)
         for both in zip(part._code_labels, unpaired._code_labels, strict=True)
     ]
-    unpaired = recode(unpaired, list(map(positions_of, unpaired._code_labels, labels)), labels)
+    unpaired = recode(unpaired, list(map(find_positions, unpaired._code_labels, labels)), labels)
     coords = np.vstack([part.coords, unpaired.coords])
     merged = _relabel(part, labels)._with_coords(coords, np.append(part.counts, unpaired.counts))
     return merged._with(_unpaired=None, _has_blanks=True)

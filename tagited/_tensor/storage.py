@@ -10,10 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._kernels import Rows
-from .._tables import Labelled, Rule, positions_of
+from .._tables import Labelled, Rule, find_positions
 from .._types import Floats, Integers
-from .entries import canonical_entries
+from .entries import canonicalise_entries
 
+PATIENT_MODE = 0  # the code modes follow, from 1
 BLANK = ""  # the label of a code that an event lacks
 
 
@@ -22,10 +23,12 @@ class Origin:
     """How a tensor was made, which a model must know to read new patients in the same way."""
 
     rollups: Mapping[str, tuple[Rule, ...]] | None = None  # by mode; None unless a reader made it
-    count: str | None = None  # the column that was added up; "" if one was passed over on purpose
+    # The column that was added up. It is "" if rows were counted though a column is named "count",
+    # and None if the table had no such column, or there was no table.
+    count: str | None = None
     counts_rows: bool = False  # whether each row of a table of events counted once
     dropped_share: float = 0.0  # of the table's events: those whose codes were left out
-    columns: Mapping[str, list[str]] = field(default_factory=dict)  # by mode, if not its namesake
+    columns: Mapping[str, list[str]] = field(default_factory=dict)  # by wide mode, its columns
     is_wide: bool = False  # from a frame with a column per code
     has_ids: bool = True  # if not, the patients' labels are only row numbers
     systems: Mapping[str, str] = field(default_factory=dict)  # by mode, where the user stated one
@@ -103,7 +106,7 @@ class Storage:
         """A number for each row, which is the same for rows that have the same id."""
         if self.labels is None or len(set(self.ids.tolist())) == len(self):
             return np.arange(len(self))
-        return positions_of(self.ids, self.ids)
+        return find_positions(self.ids, self.ids)
 
     @property
     def _code_labels(self) -> tuple[NDArray, ...]:
@@ -121,6 +124,10 @@ class Storage:
         vars(tensor).update(vars(self), **attributes)
         return tensor
 
+    def _get_labels(self, mode: int) -> NDArray:
+        """Return one mode's labels, or its positions if the tensor has no labels."""
+        return np.arange(self.shape[mode]) if self.labels is None else self.labels[mode]
+
     def _with_entries(self, lengths: NDArray, codes: NDArray, counts: NDArray) -> Self:
         """Return a copy with sorted entries, of which each patient has `lengths`."""
         indptr = np.append(0, lengths.cumsum())
@@ -131,7 +138,7 @@ class Storage:
 
     def _with_coords(self, coords: NDArray, counts: NDArray) -> Self:
         """Return a copy with entries that may be out of order, repeated or zero."""
-        coords, counts = canonical_entries(coords, counts)
+        coords, counts = canonicalise_entries(coords, counts)
         lengths = np.bincount(coords[:, 0], minlength=len(self))
         return self._with_entries(lengths, coords[:, 1:], counts)
 

@@ -42,22 +42,22 @@ def main(argv: Sequence[str] | None = None) -> int:
         note("tagited: interrupted")
         return 130
     except (ValueError, OSError, MemoryError, ModuleNotFoundError) as error:
-        note(f"tagited: error: {_one_line(error, args)}")
+        note(f"tagited: error: {_format_error(error, args)}")
         return 1
     return 0
 
 
-def _one_line(error: Exception, args: Namespace) -> str:
+def _format_error(error: Exception, args: Namespace) -> str:
     if isinstance(error, MemoryError):
         return f"out of memory. {error}".strip()
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}."
 
-    def spell(argument: re.Match[str]) -> str:
+    def to_option(argument: re.Match[str]) -> str:
         """The library's messages put an argument in backticks. Most have an option here."""
         return f"--{argument[1].replace('_', '-')}" if argument[1] in args else argument[0]
 
-    text = re.sub(r"`(\w+)`", spell, str(error))
+    text = re.sub(r"`(\w+)`", to_option, str(error))
     return " ".join(text.split())
 
 

@@ -2,52 +2,62 @@
 
 from argparse import Namespace
 from collections import defaultdict
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from .._tables import GROUPERS, Flags, listed
+from .._tables import GROUPERS, as_text_list
 from .._types import Floats
 from ..io import Cohort, Table, has_column, read_code_map, read_events
 from ._console import shows_progress
 from ._options import pick, value_for
+from ._schema import FileSchema
 
 
 class Inputs:
-    """`layout` is plain data on how columns hold codes, which a model keeps for later commands."""
+    """Reads the tables that a command's arguments name. `patient` is the id's column."""
 
-    def __init__(self, args: Namespace, patient: str = "", layout: Any = None) -> None:
+    def __init__(
+        self, args: Namespace, patient: str = "", schema: FileSchema | None = None
+    ) -> None:
         self.args = args
         self.patient = patient
-        self.layout = layout or {}
+        self.schema = schema or FileSchema()
 
-    def table(self, paths: str | list[str], **chosen: Any) -> Table:
+    def table(self, paths: str | list[str], **filters: Any) -> Table:
+        """Return files as a `Table`, with the command's options and the model's."""
         args = self.args
         return Table(
             paths,
-            missing=[*args.missing, *self.layout.get("missing", [])],
-            split=dict([*self.layout.get("split", []), *args.split]),
-            verbatim=args.verbatim or self.layout.get("verbatim", False),
+            missing=args.missing + self.schema.missing,
+            split=dict(self.schema.split + args.split),
+            verbatim=args.verbatim or self.schema.verbatim,
             **pick(args, "encoding quotes decimal dayfirst"),
-            **chosen,
+            **filters,
         )
 
     def has_column(self, table: Table, column: str | None) -> bool:
         return bool(column and has_column(table, column, beside=[self.patient]))
 
     def patient_table(self, paths: str | list[str]) -> Table:
-        """Return a table of patients, filtered by those of the chosen columns that it has."""
+        """Return a table of patients, with each row filter whose column it has."""
         args = self.args
-        is_events = listed(paths) == listed(args.events)
-        chosen = {"where": defaultdict(list), "without": defaultdict[str, list](list)}
-        for option, conditions in chosen.items():
-            for column, values in vars(args)[option]:
+        is_events = as_text_list(paths) == as_text_list(args.events)
+
+        def parse_filter(assignments: list[tuple[str, str]]) -> dict[str, list[str]]:
+            conditions = defaultdict[str, list](list)
+            for column, values in assignments:
                 if is_events or self.has_column(self.table(paths), column):
                     conditions[column] += values.split(",")
-        first_rows = args.first_rows and (is_events or paths not in args.side)
-        return self.table(paths, first_rows=first_rows, **chosen)
+            return conditions
+
+        return self.table(
+            paths,
+            where=parse_filter(args.where),
+            without=parse_filter(args.without),
+            first_rows=args.first_rows and (is_events or paths not in args.side),
+        )
 
     @property
     def labels(self) -> Table:
@@ -55,17 +65,17 @@ class Inputs:
 
     @property
     def choosing_columns(self) -> list[str]:
-        """The columns that rows are chosen by. Their values may be ids, so no model has them."""
+        """The columns of --where and --without."""
         return list(dict([*self.args.where, *self.args.without]))
 
     def read_events(
         self, table: Table, modes: list[str], count: str | None, **options: Any
     ) -> Cohort:
-        """One whose rows were all left out must not come back with a label. One with none may."""
+        """Read some modes. No later join adds a patient whose rows were all filtered out."""
         names = [self.patient, *modes]
         if len(set(names)) < len(names):
             raise ValueError(f"modes must name the patient and then each code once, not {names!r}.")
-        columns = describe_columns(self.layout)
+        columns = self.schema.wide_modes
         cohort = read_events(
             table,
             {name: columns.get(name, name) for name in names},
@@ -77,6 +87,7 @@ class Inputs:
         return replace(cohort, barred=cohort.unchosen)
 
     def read_rollup(self) -> dict[str, Any]:
+        """Return each mode's rule from --rollup: a prefix length, a grouper or a code map."""
         rules = dict(self.args.rollup)
         for mode, text in rules.items():
             if text.isdecimal():
@@ -90,18 +101,11 @@ class Inputs:
         return {mode: read_code_map(self.table(path)) for mode, path in paths.items() if path}
 
     def read_weights(self, cohort: Cohort) -> Floats | None:
-        if not (column := self.args.weight):
+        """Return the column of --weight, with 0 for an unlabelled patient who has none."""
+        column = self.args.weight
+        if not column:
             return None
-        weights = cohort.numbers(self.labels, column)
+        weights = cohort._read_numbers(self.labels, column)
         if any(np.isnan(weights[target.labeled]).any() for target in cohort.targets.values()):
             raise ValueError(f"Some patients have a label, but no {column}.")
         return np.nan_to_num(weights)
-
-
-def describe_columns(layout: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the columns of each wide mode, as `read_events` takes them."""
-    counted = layout.get("counted", True)  # a model that does not say took every number for a count
-    flags = layout.get("flags", {}).items()
-    return layout.get("columns", {}) | {
-        mode: Flags(columns, layout.get("yes"), counted) for mode, columns in flags
-    }

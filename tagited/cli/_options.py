@@ -8,18 +8,18 @@ from typing import Any
 
 def names(text: str) -> list[str]:
     """Parse `a,b,c`."""
-    parts = [part.strip() for part in text.split(",")]
-    if not all(parts):
+    items = [item.strip() for item in text.split(",")]
+    if not all(items):
         raise argparse.ArgumentTypeError(f"{text!r} is not a list of names with commas between")
-    return parts
+    return items
 
 
 def assignment(text: str) -> tuple[str, str]:
     """Parse `name=value`."""
-    name, _, value = (part.strip() or part for part in text.partition("="))  # a mark may be a space
+    name, _, value = text.partition("=")
     if not name.strip() or not value:
         raise argparse.ArgumentTypeError(f"{text!r} is not of the form NAME=VALUE")
-    return name, value
+    return name.strip(), value.strip() or value  # the mark of --split may be a space
 
 
 def at_least(least: int) -> Callable[[str], int]:
@@ -64,12 +64,12 @@ def weights(text: str) -> float | list[float]:
 
 
 def check_needs(args: Namespace, **needs: str) -> None:
-    """Refuse an option that would do nothing without another."""
+    """Refuse each option, as in `yes="flags"`, that is given without the one that it needs."""
     for option, needed in needs.items():
         if vars(args)[option] and not vars(args)[needed]:
             raise ValueError(f"`{option}` needs `{needed}`.")
 
 
 def pick(args: Namespace, options: str) -> dict[str, Any]:
-    """Return those of some options that were given."""
+    """Return {option: value} for those of some space-separated options that were given."""
     return {name: vars(args)[name] for name in options.split() if vars(args)[name] is not None}

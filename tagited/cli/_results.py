@@ -21,33 +21,35 @@ RESULTS = (MODEL, PHENOTYPES, LOADINGS, PAGE)
 
 
 def check_folder(args: Namespace, names: Iterable[str]) -> None:
-    """Refuse, before any long step, files that cannot be written or would replace an input."""
+    """Refuse output files that cannot be written, or that would replace one of the inputs."""
     folder: Path = args.out
     nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     if not nearest.is_dir():
         raise ValueError(f"Cannot write to {folder}: {nearest} is not a folder.")
     if not os.access(nearest, os.W_OK | os.X_OK):
         raise ValueError(f"Cannot write to {folder}: permission denied.")
-    words = (os.path.expanduser(word) for word in _words(list(vars(args).values())))  # noqa: PTH111
-    inputs = [path for word in words for path in _named_by(word.partition(INSIDE)[0])]
+    # Any argument may be an input's path, so that no option can be forgotten here.
+    inputs = [path for word in _list_words(list(vars(args).values())) for path in _expand(word)]
     for path in (folder / name for name in names):
         if path.is_dir() or (path.exists() and any(map(path.samefile, inputs))):
             what = "a folder" if path.is_dir() else "one of the inputs"
             raise ValueError(f"Cannot write {path}: it is {what}. Choose another --out.")
 
 
-def _named_by(word: str) -> list[str]:
+def _expand(word: str) -> list[str]:
+    """Return the paths that a word names, as itself or as a glob."""
+    word = os.path.expanduser(word.partition(INSIDE)[0])  # noqa: PTH111
     is_pattern = "." in word and not os.path.exists(word)  # noqa: PTH110
     return glob.glob(word if is_pattern else glob.escape(word))  # noqa: PTH207
 
 
-def _words(value: Any) -> Iterator[str]:
-    """Yield whatever in the arguments could be a path, so that no option can be forgotten."""
+def _list_words(value: Any) -> Iterator[str]:
+    """Yield every string in the parsed arguments, and the value of each NAME=VALUE."""
     if isinstance(value, str):
         yield from (value, value.partition("=")[2])
     elif isinstance(value, list | tuple):
         for item in value:
-            yield from _words(item)
+            yield from _list_words(item)
 
 
 def write_results(report: Report, folder: Path) -> None:

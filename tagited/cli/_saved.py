@@ -14,16 +14,18 @@ from ..io import Cohort, Target
 from ._console import note
 from ._inputs import Inputs
 from ._options import value_for
-
-LAYOUT = "tagited fit"  # the key, in a model's metadata, of how its files are laid out
+from ._schema import FileSchema
 
 
 class SavedInputs(Inputs):
+    """The inputs of a command that takes a saved model, which describes the files."""
+
     def __init__(self, args: Namespace) -> None:
         self.estimator = load(args.model).set_params(n_threads=args.threads)
         self.model: Model = self.estimator._model
         vocabulary = self.model.vocabulary
-        super().__init__(args, vocabulary.patient, self.estimator.metadata_.get(LAYOUT))
+        schema = FileSchema.from_metadata(self.estimator.metadata_)
+        super().__init__(args, vocabulary.patient, schema)
         self.modes = [mode.name for mode in vocabulary.code_modes]
         stated = [(mode.name, mode.system) for mode in vocabulary.code_modes if mode.system]
         args.systems = [*stated, *args.systems]
@@ -45,17 +47,17 @@ class SavedInputs(Inputs):
         tasks = self.model.head.tasks
         outcomes = [task.name for task in tasks]
         columns = args.target or outcomes
-        if not tasks or any(task.mode for task in tasks):
+        if not tasks or any(task.is_on_codes for task in tasks):
             raise ValueError(
                 "The model must predict outcomes of patients, and have no task on codes."
             )
         if len(columns) != len(tasks):
             raise ValueError(f"--target needs a column for each of {outcomes}.")
-        if args.horizon is not None and not any(task.baseline for task in tasks):
+        if args.horizon is not None and not any(task.is_survival for task in tasks):
             raise ValueError("--horizon needs a model of a time to event.")
         cohort = self._read_parts()
-        if args.weight is None and self.has_column(self.labels, self.layout.get("weight")):
-            args.weight = self.layout["weight"]
+        if args.weight is None and self.has_column(self.labels, self.schema.weight):
+            args.weight = self.schema.weight
         by_column = list(zip(columns, tasks, strict=True))
         for column, task in by_column:
             cohort = self._with_target(cohort, task, column, columns)
@@ -65,14 +67,14 @@ class SavedInputs(Inputs):
     def _with_target(
         self, cohort: Cohort, task: FittedTask, column: str, columns: list[str]
     ) -> Cohort:
+        """Join one task's labels from `column`, which is one of all the tasks' `columns`."""
         positive = value_for(column, self.args.positive, columns)
         time = value_for(column, self.args.time, columns)
-        if not time and self.has_column(
-            self.labels, saved := self.layout.get("times", {}).get(task.name)
-        ):
-            time = saved
+        saved_time = self.schema.times.get(task.name)
+        if not time and self.has_column(self.labels, saved_time):
+            time = saved_time
         kind: Any = "multiclass" if task.classes else "numeric"
-        if task.baseline:
+        if task.is_survival:
             kind = None if time else "binary"  # with a time, 2 may stand for a competing event
         elif len(task.spellings) == 2:
             kind = "binary"
@@ -82,7 +84,7 @@ class SavedInputs(Inputs):
         return cohort.with_times(self.labels, column, time) if time else cohort
 
     def _read_parts(self) -> Cohort:
-        """The events hold the model's first parts, and each --side one of its last."""
+        """Read the tensor: its first parts from the events, and one more from each --side."""
         args = self.args
         parts = [[mode.name for mode in part] for part in self.model.vocabulary.parts]
         counts = self.model.vocabulary.count_columns
@@ -92,14 +94,15 @@ class SavedInputs(Inputs):
         try:
             cohort = self._read_table(args.events, parts[:n_first], counts[0], args.count)
         except MissingColumnError as error:
-            advice = f" If they are in other files, give --side for each of {parts[1:]}."
-            raise MissingColumnError(f"{error}{advice * (n_first > 1)}") from None
+            if n_first == 1:
+                raise
+            advice = f"If they are in other files, give --side for each of {parts[1:]}."
+            raise MissingColumnError(f"{error} {advice}") from None
         if not len(cohort.X):
             raise ValueError(f"{args.events[0]} has no events, and no patients.")
-        if unchosen := [
-            c for c in self.layout.get("chosen by", []) if c not in self.choosing_columns
-        ]:
-            note(f"The model was fitted on rows chosen by {', '.join(unchosen)}. These were not.")
+        unused = [name for name in self.schema.chosen_by if name not in self.choosing_columns]
+        if unused:
+            note(f"The model was fitted on rows chosen by {', '.join(unused)}. These were not.")
         for n, path in enumerate(args.side, n_first):
             cohort = cohort.with_side(self._read_table(path, [parts[n]], counts[n]))
         return cohort
@@ -110,8 +113,9 @@ class SavedInputs(Inputs):
         """Read some parts. Their column of counts is the one `given`, or else the `saved` one."""
         table = self.patient_table(paths)
         count = given or saved
-        is_absent = count != "" and not (given or self.has_column(table, count))
-        if is_absent and self.has_column(table, "count"):
+        was_passed_over = count == ""  # the fit had a column "count", and counted rows instead
+        has_count = given or self.has_column(table, count)
+        if not (was_passed_over or has_count) and self.has_column(table, "count"):
             count = "count"  # as `cohort` writes it
             note(f"{table.sources[0]}: adding up the column count")
         return self.read_events(table, list(chain(*parts)), count, parts=parts)
@@ -127,13 +131,15 @@ class SavedInputs(Inputs):
         cohort = cohort.with_covariates(table, self.covariates, text=text, numeric=numeric)
         for covariate in covariates:
             n_known, n_outliers, _ = covariate.count_outliers(cohort.X.covariates[covariate.name])
-            if count := len(cohort.X) - n_known + n_outliers:
+            count = len(cohort.X) - n_known + n_outliers
+            if count:
                 note(f"Patients whose {covariate.name} is missing or new to the model: {count:,}")
         return cohort
 
 
 def _encode_labels(task: FittedTask, target: Target) -> NDArray:
-    if task.baseline:
+    """Return a target in the form that the task was fitted on: its classes, or its scale."""
+    if task.is_survival:
         if target.follow_up is None:
             raise ValueError(f"{task.name} is a time to event: name its times with --time COL.")
         return target.survival
@@ -142,10 +148,12 @@ def _encode_labels(task: FittedTask, target: Target) -> NDArray:
     rest = THE_REST.format(task.spellings[-1]).casefold()
     if target.classes[0].casefold() == rest != task.spellings[0].casefold():
         raise ValueError(f"{task.name} has other classes than the model's, {task.spellings}.")
-    places = np.nan_to_num(target.values).astype(int) if target.kind == "binary" else None
-    if places is None:
+    if target.kind == "binary":
+        places = np.nan_to_num(target.values).astype(int)
+    else:
         places = match_codes(target.values, task.spellings)
-        if (strange := (places < 0) & target.labeled).any():
-            value = target.values[strange.argmax()]
+        is_new = (places < 0) & target.labeled
+        if is_new.any():
+            value = target.values[is_new.argmax()]
             raise ValueError(f"{task.name} holds {value!r}, but its classes are {task.spellings}.")
     return np.ma.masked_array(np.array(task.classes)[places], ~target.labeled)

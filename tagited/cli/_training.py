@@ -1,6 +1,5 @@
 """Reading the patients that `fit` and `evaluate` learn from."""
 
-import copy
 from argparse import Namespace
 from itertools import groupby
 from typing import Any
@@ -11,9 +10,12 @@ from ..io import Cohort, split_column_range
 from ._console import note
 from ._inputs import Inputs
 from ._options import check_needs, names, pick, value_for
+from ._schema import FileSchema
 
 
 class TrainingInputs(Inputs):
+    """The inputs of a command that learns: their options describe the files."""
+
     def __init__(self, args: Namespace) -> None:
         check_needs(args, labels="target", target="labels", time="labels", weight="labels")
         check_needs(args, side="side_code", side_code="side", side_count="side")
@@ -24,12 +26,18 @@ class TrainingInputs(Inputs):
         super().__init__(args, args.modes[0])
         self.modes = [*args.modes[1:], *args.side_code]
         check_systems(dict(args.systems), self.modes)
-        self.layout = {option: self._list_columns(option) for option in ("columns", "flags")}
-        if both := self.layout["columns"].keys() & self.layout["flags"].keys():
-            raise ValueError(f"{min(both)} cannot have both --columns and --flags.")
-        self.layout |= pick(args, "yes counted split verbatim missing")
         times = {name: value_for(name, args.time, args.target) for name in args.target}
-        self.times = {name: column for name, column in times.items() if column}
+        self.schema = FileSchema(
+            columns=self._list_columns("columns"),
+            flags=self._list_columns("flags"),
+            chosen_by=self.choosing_columns,
+            times={name: column for name, column in times.items() if column},
+            **pick(args, "yes split verbatim missing weight"),
+        )
+        if args.flags:
+            self.schema.counted = args.counted
+        if both := self.schema.columns.keys() & self.schema.flags.keys():
+            raise ValueError(f"{min(both)} cannot have both --columns and --flags.")
 
     def read_cohort(self) -> Cohort:
         """Return the events with the other parts, the targets and the covariates."""
@@ -45,10 +53,9 @@ class TrainingInputs(Inputs):
             cohort = cohort.with_labels(self.labels, list(targets), **options)
         if args.covariates:
             table = self.patient_table(args.covariates)
-            cohort = cohort.with_covariates(
-                table, args.covariate_columns, **pick(args, "text numeric")
-            )
-        for name, column in self.times.items():
+            kinds = pick(args, "text numeric")
+            cohort = cohort.with_covariates(table, args.covariate_columns, **kinds)
+        for name, column in self.schema.times.items():
             cohort = cohort.with_times(self.labels, name, column)
         return cohort
 
@@ -58,26 +65,23 @@ class TrainingInputs(Inputs):
         targets = [*args["target"], *(column for _, column in args.get("code_target", []))]
         return {key: value_for(target, args[key], targets) for key in ("kind", "positive")}
 
-    def describe_layout(self, X: CountTensor) -> dict[str, Any]:
-        """Return what later commands must know to read such files."""
-        found = {mode: names for part in X.parts for mode, names in part._origin.columns.items()}
-        layout = copy.deepcopy(self.layout)
-        for mode, columns in found.items():
-            by_mode = layout["flags" if mode in layout["flags"] else "columns"]
-            # A range that goes by position is spelled out: another file may have another order.
-            ranges = [
-                split_column_range(name) for name in by_mode.get(mode, [mode]) if ".." in name
-            ]
-            if mode in layout["flags"] or min(map(len, ranges), default=2) < 2:
-                by_mode[mode] = [f"{name}..{name}" if ".." in name else name for name in columns]
-        return layout | {
-            "found": found,
-            "chosen by": self.choosing_columns,
-            "weight": self.args.weight,
-            "times": self.times,
-        }
+    def record_columns(self, X: CountTensor) -> None:
+        """Note in the schema which columns fed each wide mode of the tensor."""
+        schema = self.schema
+        for part in X.parts:
+            schema.found.update(part._origin.columns)
+        for mode, columns in schema.found.items():
+            # A range by position is listed in full, as another file may have another order.
+            # A name with two points in it is written as the range from itself to itself.
+            names = [f"{name}..{name}" if ".." in name else name for name in columns]
+            ranges = [name for name in schema.columns.get(mode, [mode]) if ".." in name]
+            if mode in schema.flags:
+                schema.flags[mode] = names
+            elif any(len(split_column_range(name)) == 1 for name in ranges):
+                schema.columns[mode] = names
 
     def _list_columns(self, option: str) -> dict[str, list[str]]:
+        """Return each mode's columns from --columns or --flags."""
         columns = dict[str, list[str]]()
         for mode, text in vars(self.args)[option]:
             if mode not in self.modes:
@@ -88,6 +92,7 @@ class TrainingInputs(Inputs):
     def _read_part(
         self, paths: Any, modes: list[str], option: str, count: str | None, rollup: dict[str, Any]
     ) -> Cohort:
+        """Read one table of events. `option` is the one that names its column of counts."""
         args = self.args
         table = self.patient_table(paths)
         parts = [[mode] for mode in modes] if args.unpaired else None

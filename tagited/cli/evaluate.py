@@ -40,7 +40,7 @@ def run(args: Namespace) -> None:
         import_module("matplotlib")  # fail now, not after the fits
 
     cohort = inputs.read_cohort()
-    preferences = Preferences(**pick(args, "loss log_target method"), timed=inputs.times)
+    preferences = Preferences(**pick(args, "loss log_target method"), timed=inputs.schema.times)
     outcomes: dict[str, tuple] = {}  # by name: y and its kind
     for name, task in preferences.choose_tasks(cohort.targets, {}).items():
         y = preferences.labels(name, cohort.targets[name], task)

@@ -14,10 +14,9 @@ from ..report import build_report
 from ._console import note, shows_progress
 from ._options import check_needs, pick, split_name, value_for
 from ._results import RESULTS, check_folder, write_results
-from ._saved import LAYOUT
 from ._training import TrainingInputs
 
-CHOICES = {
+LOSS_REMARKS = {
     "tweedie": "{} is strongly skewed, so its expected value was fitted with --loss tweedie.",
     "survival": "{} was fitted as a time to event, so patients who left early count too.",
 }
@@ -38,14 +37,13 @@ def run(args: Namespace) -> None:
         if column in targets:
             raise ValueError(f"Two outcomes are named {column!r}.")
         targets[column] = _read_code_target(inputs, X, mode, column)
-    class_weights = {
-        name: _parse_class_weights(name, target, text)
-        for name, target in targets.items()
-        if (text := value_for(name, args.class_weight, list(targets)))
-    }
+    class_weights = {}
+    for name, target in targets.items():
+        if text := value_for(name, args.class_weight, list(targets)):
+            class_weights[name] = _parse_class_weights(name, target, text)
     preferences = Preferences(
         **pick(args, "loss log_target method horizon"),
-        timed=inputs.times,
+        timed=inputs.schema.times,
         class_weights=class_weights,
     )
     modes = {column: X.modes.index(mode) for mode, column in args.code_target}
@@ -53,7 +51,7 @@ def run(args: Namespace) -> None:
     y = {name: preferences.labels(name, targets[name], tasks[name]) for name in tasks}
 
     warnings.simplefilter("ignore", ConvergenceWarning)  # the report says so, in its own words
-    model = choose_estimator(tasks, **_parameters(inputs)).fit(X, y, sample_weight=weights)
+    model = choose_estimator(tasks, **_parse_parameters(inputs)).fit(X, y, sample_weight=weights)
     for name, target in targets.items():
         classes = list(target.classes) if target.kind == "binary" else None
         is_logged = preferences.is_logged(tasks[name])
@@ -68,21 +66,19 @@ def run(args: Namespace) -> None:
         title=args.title,
         random_state=args.seed,
     )
-    layout = inputs.describe_layout(X)
-    layout["descriptions"] = {
-        mode: {
-            code.code: code.description for each in report.phenotypes for code in each.codes[mode]
-        }
-        for mode in descriptions
-    }
-    model.metadata_ = {LAYOUT: layout} if any(layout.values()) else {}
+    inputs.record_columns(X)
+    for mode in descriptions:  # only those of the cards' codes are saved
+        codes = [code for phenotype in report.phenotypes for code in phenotype.codes[mode]]
+        inputs.schema.descriptions[mode] = {code.code: code.description for code in codes}
+    model.metadata_ = inputs.schema.to_metadata()
     write_results(report, args.out)
     for name, task in tasks.items():
-        if task.loss in CHOICES and not args.loss:
-            note(CHOICES[task.loss].format(name))
+        if task.loss in LOSS_REMARKS and not args.loss:
+            note(LOSS_REMARKS[task.loss].format(name))
 
 
-def _parameters(inputs: TrainingInputs) -> dict[str, Any]:
+def _parse_parameters(inputs: TrainingInputs) -> dict[str, Any]:
+    """Return the estimator's parameters."""
     args = inputs.args
     seeds = defaultdict[str, list](list)
     for name, codes in args.phenotype:
@@ -110,18 +106,19 @@ def _read_code_target(inputs: TrainingInputs, X: CountTensor, mode: str, column:
 
 
 def _parse_class_weights(name: str, target: Target, text: str) -> dict | str:
+    """Parse "balanced" or `CLASS:WEIGHT,...`. The model numbers two classes 0 and 1."""
     if text == "balanced" or not target.classes:
         return text
     classes = [label.casefold() for label in target.classes]
     weights = {}
-    for part in text.split(","):
-        label, _, weight = part.strip().casefold().rpartition(":")
+    for item in text.split(","):
+        label, _, weight = item.strip().casefold().rpartition(":")
         try:
             place = classes.index(label)
             weights[place if target.kind == "binary" else target.classes[place]] = float(weight)
         except ValueError:
             raise ValueError(
-                f"--class-weight must be balanced or CLASS:WEIGHT, not {part!r}. "
+                f"--class-weight must be balanced or CLASS:WEIGHT, not {item!r}. "
                 f"The classes of {name} are {list(target.classes)}."
             ) from None
     return weights

@@ -22,7 +22,8 @@ from .._model import (
     project_mode,
     read_patients,
 )
-from .._types import Floats, Mask
+from .._tensor import PATIENT_MODE
+from .._types import Floats, Integers, Mask
 from ..io import Account
 from ._console import note
 from ._saved import SavedInputs
@@ -31,57 +32,65 @@ from ._saved import SavedInputs
 def run(args: Namespace) -> None:
     inputs = SavedInputs(args)
     model = replace(inputs.model, allow_drift=args.allow_drift)
-    mode = model.vocabulary.mode_number(args.mode or 0)
+    mode = model.vocabulary.mode_number(args.mode or PATIENT_MODE)
+    is_on_codes = mode != PATIENT_MODE
     outputs = [output for output in model.head.outputs if output.task.mode == mode]
     if model.head.tasks and not (outputs or args.loadings):
         modes = sorted({model.vocabulary.modes[task.mode] for task in model.head.tasks})
         raise ValueError(f"The model predicts for the modes {modes}: choose one with --mode.")
-    if (args.reasons or args.members) and mode:
+    if (args.reasons or args.members) and is_on_codes:
         raise ValueError("--reasons and --members are for patients, and not for codes.")
     if (args.reasons or args.ranked or args.top) and not outputs:
         raise ValueError("--reasons, --ranked and --top need a model that predicts for patients.")
-    if args.times and not any(output.task.baseline for output in outputs):
+    if args.times and not any(output.task.is_survival for output in outputs):
         raise ValueError("--times needs a model of a time to event.")
+
     cohort = inputs.read_unlabelled()
     X = cohort.X
     scoring = read_patients(model, X, for_head=bool(model.head.tasks))
-
-    columns = [(X.modes[mode], X._code_labels[mode - 1] if mode else X.ids)]
+    columns = [(X.modes[mode], X._get_labels(mode))]
     columns += [_predict(scoring, output) for output in outputs]
-    columns += [] if mode else _describe_records(scoring).items()
-    for output in outputs if args.times else ():
-        if output.task.baseline:
-            risks = output.task.risks(scoring.scores[output.name], args.times).T
-            columns += zip(
-                (_name_risk(output, f" by {t:g}") for t in args.times), risks, strict=True
-            )
-    rows = np.arange(X.shape[mode])
-    if args.members:
-        is_number = args.members.isdecimal() and args.members not in model.names
-        name = f"phenotype {args.members}" if is_number else args.members
-        check_choice("--members", name, model.names)
-        rows = find_members(scoring.loadings)[:, [model.names.index(name)]].nonzero()[0]
-    if is_ranked := args.ranked or args.top:
-        rows = rows[np.argsort(-columns[1][1][rows], kind="stable")][: args.top]
+    if not is_on_codes:
+        columns += _describe_records(scoring).items()
+    for output in outputs:
+        if args.times and output.task.is_survival:
+            names = [_name_risk(output, f" by {time:g}") for time in args.times]
+            risks = output.task.risks(scoring.scores[output.name], args.times)
+            columns += zip(names, risks.T, strict=True)
+
+    rows = _list_members(scoring, args.members) if args.members else np.arange(X.shape[mode])
+    is_ranked = args.ranked or args.top
+    if is_ranked:
+        _, first_scores = columns[1]
+        rows = rows[np.argsort(-first_scores[rows], kind="stable")][: args.top]
     columns = [(name, values[rows]) for name, values in columns]
     if is_ranked:
         columns.insert(1, ("rank", np.arange(len(rows)) + 1))
 
+    # Reasons and loadings are costly, so they are found only for the rows that are written.
     kept = Scoring(model, X[rows]) if is_ranked or args.members else scoring
     if args.reasons:
-        descriptions = inputs.layout.get("descriptions", {}) | inputs.read_descriptions(
-            inputs.modes
-        )
+        descriptions = inputs.schema.descriptions | inputs.read_descriptions(inputs.modes)
         for output in outputs:
-            columns += _give_reasons(kept, output.name, args.reasons, descriptions)
+            columns += _tabulate_reasons(kept, output.name, args.reasons, descriptions)
     if args.loadings or not outputs:
-        loadings = project_mode(model, X, mode)[rows] if mode else as_dense(kept.loadings)
+        loadings = project_mode(model, X, mode)[rows] if is_on_codes else as_dense(kept.loadings)
         columns += zip(model.names, loadings.T, strict=True)
-    _note_losses(cohort.account, scoring)
+    _report_left_out(cohort.account, scoring)
     write_columns(sys.stdout, columns)
 
 
+def _list_members(scoring: Scoring, name: str) -> Integers:
+    """Return the rows of a phenotype's members. A number stands for "phenotype N"."""
+    names = scoring.model.names
+    if name.isdecimal() and name not in names:
+        name = f"phenotype {name}"
+    check_choice("--members", name, names)
+    return find_members(scoring.loadings)[:, [names.index(name)]].nonzero()[0]
+
+
 def _predict(scoring: Scoring, output: Output) -> tuple[str, Floats]:
+    """Return the name and the values of an output's column."""
     values = scoring.expectations[output.key]
     if output.task.is_logged:  # undoing the logarithm gives no mean
         return f"typical({output.name})", np.expm1(values.clip(0, 700))
@@ -89,11 +98,13 @@ def _predict(scoring: Scoring, output: Output) -> tuple[str, Floats]:
 
 
 def _name_risk(output: Output, by: str = "") -> str:
+    """Return a column name such as "p(stay=yes)" or "p(died=1 by 365)"."""
     positive = output.spelling or (output.task.class_names or "01")[1]
     return f"p({output.task.name}={positive}{by})"
 
 
 def _describe_records(scoring: Scoring) -> dict[str, NDArray]:
+    """Return the columns that say how much of each record the model could use."""
     columns = {
         "events": scoring.tensor.all_events,
         "known_events": scoring.known.all_events,
@@ -102,22 +113,21 @@ def _describe_records(scoring: Scoring) -> dict[str, NDArray]:
     covariates = scoring.model.head.covariates
     if not all(covariate.categories for covariate in covariates):
         is_held = map(Covariate.is_held, covariates, covariate_columns(covariates, scoring.X))
-        columns["covariate_held"] = np.any(list(is_held), axis=0) * 1
+        columns["covariate_held"] = np.any(list(is_held), axis=0).astype(int)
     return columns
 
 
 def _has_evidence(scoring: Scoring) -> Mask:
-    """Sparse phenotypes count a known code even beside an unknown one."""
-    return (
-        np.diff(scoring.code_totals.indptr) > 0
-        if scoring.model.sparse
-        else scoring.known.all_events > 0
-    )
+    """Return which patients have an event that the model can use."""
+    if scoring.model.sparse:  # a known code counts even beside an unknown one
+        return np.diff(scoring.code_totals.indptr) > 0
+    return scoring.known.all_events > 0
 
 
-def _give_reasons(
+def _tabulate_reasons(
     scoring: Scoring, output: str, top: int, descriptions: Mapping[str, Any]
 ) -> list[tuple[str, NDArray]]:
+    """Return a column for each patient's first reason, second reason and so on."""
     cells = np.full((top, len(scoring.X)), "", object)
     for patient, reasons in enumerate(list_reasons(scoring, output, top, descriptions)):
         for place, reason in enumerate(reasons):
@@ -125,12 +135,12 @@ def _give_reasons(
     return [(f"reason {place + 1} for {output}", cells[place]) for place in range(top)]
 
 
-def _note_losses(account: Account, scoring: Scoring) -> None:
+def _report_left_out(account: Account, scoring: Scoring) -> None:
+    """Say on standard error what was left out in reading, and in scoring."""
     for step in account.steps:
         if step.cause and step.count:
-            note(
-                f"{step.unit.capitalize()} left out ({step.cause}): {step.count:,} in {step.source}"
-            )
+            unit = step.unit.capitalize()
+            note(f"{unit} left out ({step.cause}): {step.count:,} in {step.source}")
         elif step.count is None and step.source != "tensor":
             note(f"{step.source}: {step.what}")
     if scoring.model.sparse and any(part._unpaired for part in scoring.X.parts):

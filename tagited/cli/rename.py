@@ -22,27 +22,27 @@ def run(args: Namespace) -> None:
     writers: dict[str, Writer] = {MODEL: load(folder / MODEL).rename_phenotypes(names).save}
     for table, column in ((PHENOTYPES, 0), (LOADINGS, 1)):
         if (folder / table).exists():
-            writers[table] = csv_writer(_renamed_rows(folder / table, column, names))
+            writers[table] = csv_writer(_rename_rows(folder / table, column, names))
     if (folder / PAGE).exists():
 
-        def renamed(match: re.Match[str]) -> str:
+        def rename_match(match: re.Match[str]) -> str:
             new = names.get(html.unescape(match[1]))
             return match[0] if new is None else f'<span class="name given">{html.escape(new)}'
 
         page = (folder / PAGE).read_text("utf-8").removesuffix("\n")
-        writers[PAGE] = text_writer(NAME_ON_PAGE.sub(renamed, page))
+        writers[PAGE] = text_writer(NAME_ON_PAGE.sub(rename_match, page))
     write_folder(folder, writers, with_ids=[LOADINGS])
     say(f"Wrote {', '.join(writers)} to {folder}")
 
 
-def _renamed_rows(path: Path, column: int, names: Mapping[str, str]) -> Iterator[list]:
+def _rename_rows(path: Path, column: int, names: Mapping[str, str]) -> Iterator[list]:
     with path.open(newline="", encoding="utf-8") as file:
         for row in csv.reader(file):
-            cells = list(map(_value, row))
+            cells = list(map(_parse_cell, row))
             cells[column] = names.get(cells[column], cells[column])
             yield cells
 
 
-def _value(cell: str) -> Any:
+def _parse_cell(cell: str) -> Any:
     """Return what was written. A negative number with an exponent must not turn into text."""
     return float(cell) if re.fullmatch(r"-[\d.]+e[-+]\d+", cell) else from_cell(cell)

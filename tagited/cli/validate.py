@@ -46,11 +46,11 @@ def _read_columns(inputs: SavedInputs, cohort: Cohort, names: list[str], kind: s
     """Read columns, as "text" or "numeric", from the labels or else from the covariates."""
     columns = {}
     for name in names:
-        paths = filter(None, [inputs.args.labels, inputs.args.covariates])
-        tables = (
-            table for table in map(inputs.patient_table, paths) if inputs.has_column(table, name)
-        )
+        table = inputs.labels
+        if inputs.args.covariates and not inputs.has_column(table, name):
+            covariates = inputs.patient_table(inputs.args.covariates)
+            table = covariates if inputs.has_column(covariates, name) else table
         options: Any = {kind: name}
-        X = cohort.with_covariates(next(tables, inputs.labels), name, **options).X
+        X = cohort.with_covariates(table, name, **options).X
         columns[name] = X.covariates[name]
     return columns or None

@@ -13,17 +13,17 @@ from .._tables import (
     Kind,
     LabelFormat,
     TableError,
+    as_text_list,
     clean_texts,
     find_columns,
     is_named,
-    listed,
     read_keys,
 )
 from .._tensor import describe_size
 from ..io import (
     Cohort,
     Lookup,
-    RowChoice,
+    RowFilter,
     Scan,
     Table,
     find_covariate_categories,
@@ -77,7 +77,7 @@ class ClusterCohort:
         positive: str | None = None,
     ) -> Self:
         """Return this cohort with outcomes, read and joined as by `Cohort.with_labels`."""
-        names = listed(targets)
+        names = as_text_list(targets)
         table = as_dask_table(table, "labels")
         columns = names + find_format_columns(names, list_columns(table.source))
         lookups = self._read_lookups(table, columns, patient, "labels")
@@ -105,14 +105,16 @@ class ClusterCohort:
         numeric: str | Sequence[str] = (),
     ) -> Self:
         """Return this cohort with covariates, as `Cohort.with_covariates` does."""
-        names = listed(columns)
+        names = as_text_list(columns)
         table = as_dask_table(table, "covariates")
         header = list_columns(table.source)
-        text = listed(text) + list_columns(table.source.select_dtypes("category"))
+        text = as_text_list(text) + list_columns(table.source.select_dtypes("category"))
         lookups = self._read_lookups(table, names, patient, "covariates")
         categories = run_on_blocks(
             lookups,
-            lambda blocks: find_covariate_categories(blocks, names, header, text, listed(numeric)),
+            lambda blocks: find_covariate_categories(
+                blocks, names, header, text, as_text_list(numeric)
+            ),
         )
         blocks = map_blocks(Cohort._join_covariates, self.blocks, lookups, categories=categories)
         sum_blocks(_count_patients, blocks)  # so that any error is raised now
@@ -139,8 +141,8 @@ class ClusterCohort:
             _make_lookup, options=replace(table, source=None), columns=columns, role=role
         )
         lookups = build_blocks(client, read, pieces)
-        choice, n_shared = sum_blocks(_summarise_join, self.blocks, lookups)
-        choice.check(f"The table of {role}")
+        row_filter, n_shared = sum_blocks(_summarise_join, self.blocks, lookups)
+        row_filter.check(f"The table of {role}")
         if not n_shared:
             raise TableError(f"The table of {role} shares no patient with the cohort.")
         return lookups
@@ -163,9 +165,9 @@ def _make_lookup(
     return Lookup(Scan(table, columns, f"{role} block's"), columns[0])
 
 
-def _summarise_join(block: Cohort, lookup: Lookup) -> tuple[RowChoice, int]:
+def _summarise_join(block: Cohort, lookup: Lookup) -> tuple[RowFilter, int]:
     """Return what `where` and `without` found, and how many of the block's patients have a row."""
-    return lookup.scan.choice, int((lookup.find(block.ids) >= 0).sum())
+    return lookup.scan.row_filter, int((lookup.find(block.ids) >= 0).sum())
 
 
 def _count_patients(block: Cohort) -> tuple[int, dict[str, int]]:

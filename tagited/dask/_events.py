@@ -1,36 +1,39 @@
 """Reading a table of events into blocks of patients that share one vocabulary."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
 from distributed import Client, get_client
 from numpy.typing import NDArray
 
 from .._checks import check_whole
 from .._model import Vocabulary
-from .._tables import TableError, positions_of, sorted_keys
-from .._tensor import BLANK, CountTensor, Origin, join_parts, recode, regroup, split_unpaired
+from .._tables import Grouping, TableError, find_positions, sort_keys
+from .._tensor import (
+    CountTensor,
+    Origin,
+    code_axes,
+    join_parts,
+    merge_unpaired,
+    recode,
+)
 from ..io import (
-    EXCLUDED_BY_MAP,
     Account,
     Cohort,
     Columns,
-    Notes,
-    Numbering,
+    Sidecar,
     Table,
+    TensorBuilder,
     find_separate_parts,
     read_partition,
 )
 from ._blocks import map_blocks, sum_blocks
 from ._cohort import ClusterCohort
 from ._shuffle import as_dask_table, assign_blocks, build_blocks, drop_rows, shuffle
-
-Groups = dict[str, dict[str, str]]  # by mode and code; BLANK if the code is left out
 
 
 def read_events(
@@ -59,8 +62,8 @@ def read_events(
     """
     code_modes = list(modes)[1:]
     events = as_dask_table(table, "events")
-    notes = Notes.read_beside(table, code_modes)
-    groupings = notes.plan_groupings(code_modes, rollup, systems)
+    sidecar = Sidecar.read_beside(table, code_modes)
+    groupings = sidecar.plan_groupings(code_modes, rollup, systems)
     stated_systems = {mode: each.system for mode, each in groupings.items() if each.system}
     read = partial(
         read_partition, modes=modes, count=count, parts=parts, systems=[*stated_systems.values()]
@@ -76,21 +79,18 @@ def read_events(
 
     split = partial(_split_partition, read=read, n_blocks=n_blocks)
     *pieces, summaries = shuffle(client, events, summary.columns, split, n_blocks + 1)
-    blocks = build_blocks(client, _merge_pieces, pieces)
-    del pieces  # so that the workers can drop them once they are merged
+    gathered = build_blocks(client, list, pieces)
     summary = sum(client.gather(summaries), summary)
-    summary.choice.check("The table of events")
+    summary.row_filter.check("The table of events")
 
     # A code's group can depend on all the others of its mode, so the client decides it.
-    groups = {}
-    for mode, codes in sum_blocks(_list_codes, blocks).items():
-        found = groupings[mode].find_groups(list(codes), events.verbatim)
-        groups[mode] = dict(zip(codes, found, strict=True))
-    excluded = sum_blocks(_count_excluded, blocks, groups=groups)
-    blocks = map_blocks(_group_codes, blocks, groups=groups)
-    labels = {
-        mode: sorted_keys(set(codes)) for mode, codes in sum_blocks(_list_codes, blocks).items()
-    }
+    for mode, codes in sum_blocks(_list_all_codes, gathered).items():
+        groups = groupings[mode].find_groups(list(codes), events.verbatim)
+        groupings[mode] = replace(groupings[mode], groups=dict(zip(codes, groups, strict=True)))
+    blocks = map_blocks(_build_block, gathered, groupings=groupings)
+    del pieces, gathered  # so that the workers can drop them
+    n_patients, nnz, n_events, excluded, used_codes = sum_blocks(_summarise_block, blocks)
+    labels = {mode: sort_keys(set(codes)) for mode, codes in used_codes.items()}
     left_out = dict(summary.left_out + excluded)
     if not any(map(len, labels.values())):
         separate_parts = find_separate_parts(summary.filled_modes, list(modes))
@@ -113,13 +113,11 @@ def read_events(
         systems=stated_systems,
         is_verbatim=events.verbatim,
     )
-    finish = partial(_finish_block, labels=labels, origin=origin, is_closed=notes.is_closed)
-    blocks = map_blocks(finish, blocks)
-    n_patients, nnz, n_events = sum_blocks(_measure_block, blocks)
-    vocabulary = Vocabulary.of(finish(Cohort(template, Account())).X)
+    finish = partial(_finish_block, labels=labels, origin=origin, is_closed=sidecar.is_closed)
+    vocabulary = Vocabulary.from_tensor(finish(Cohort(template, Account())).X)
     blocks_per_worker = math.ceil(n_blocks / len(threads))
     return ClusterCohort(
-        blocks,
+        map_blocks(finish, blocks),
         replace(vocabulary, unknown_share=excluded.total() / (excluded.total() + n_events)),
         n_patients,
         nnz,
@@ -138,67 +136,33 @@ def _split_partition(partition: Table, read: Callable, n_blocks: int) -> list:
     return [X[blocks == k] for k in range(n_blocks)] + [summary]
 
 
-def _merge_pieces(pieces: Sequence[CountTensor]) -> Cohort:
-    """Add up tensors by their labels, which come out sorted."""
-    n_parts = len(pieces[0].parts)
-    parts = [_merge_part([X.parts[n] for X in pieces]) for n in range(n_parts)]
-    return Cohort(join_parts(parts), Account())
-
-
-def _merge_part(pieces: Sequence[CountTensor]) -> CountTensor:
-    modes = pieces[0].modes
-    counts = np.concatenate([X.counts for X in pieces])
-    coords = np.empty((len(counts), len(modes)), np.int32)
-    labels = []
-    for axis in range(len(modes)):
-        numbering = Numbering()
-        columns = []
-        for X in pieces:
-            numbers = numbering.add(X._code_labels[axis - 1] if axis else X.ids)
-            columns.append(numbers[X.codes[:, axis - 1] if axis else X._entry_rows])
-        sorted_labels, positions = numbering.sort()
-        np.concatenate([positions[column] for column in columns], out=coords[:, axis])
-        labels.append(sorted_labels)
-    return CountTensor(coords, counts, labels=labels, modes=modes)
-
-
-def _get_labels(part: CountTensor) -> list[tuple[str, NDArray]]:
-    """Return each code mode's name and labels."""
-    return list(zip(part.modes[1:], part._code_labels, strict=True))
-
-
-def _list_codes(block: Cohort) -> dict[str, Counter[str]]:
+def _list_codes(tensors: Sequence[CountTensor]) -> dict[str, Counter[str]]:
     """Return each mode's codes, in a Counter because those add up over the blocks."""
-    return {
-        mode: Counter(filter(None, codes))
-        for part in block.X.parts
-        for mode, codes in _get_labels(part)
-    }
+    codes = defaultdict[str, Counter](Counter)
+    for X in tensors:
+        for part, axis in code_axes(X):
+            codes[part.modes[axis]].update(filter(None, part._get_labels(axis)))
+    return dict(codes)
 
 
-def _count_excluded(block: Cohort, groups: Groups) -> Counter[str]:
-    """Count the events that each code map takes out of the tensor, among those with all codes."""
-    excluded: Counter[str] = Counter()
-    for part in map(split_unpaired, block.X.parts):
-        was_excluded = np.zeros(part.nnz, bool)
-        for axis, (mode, codes) in enumerate(_get_labels(part)):
-            is_excluded = np.array([groups[mode][code] == BLANK for code in codes], bool)
-            entries = is_excluded[part.codes[:, axis]]
-            cause = EXCLUDED_BY_MAP.format(mode)
-            excluded[cause] = part.counts[entries & ~was_excluded].sum().item()
-            was_excluded |= entries
-    return excluded
+def _list_all_codes(pieces: Sequence[CountTensor]) -> dict[str, Counter[str]]:
+    """Also list the codes that occur only in rows that lack another."""
+    return _list_codes(list(map(merge_unpaired, pieces)))
 
 
-def _group_codes(block: Cohort, groups: Groups) -> Cohort:
-    """Replace the codes by their groups, and set aside the events that then lack one."""
-    parts = []
-    for part in block.X.parts:
-        labels = []
-        for mode, codes in _get_labels(part):
-            labels.append([groups[mode].get(code, BLANK) for code in codes])
-        parts.append(split_unpaired(regroup(part, labels)))
-    return replace(block, X=join_parts(parts))
+def _build_block(pieces: Sequence[CountTensor], groupings: dict[str, Grouping]) -> Cohort:
+    """Add up a block's tensors from all the partitions, and roll up their codes."""
+    builder = TensorBuilder(pieces[0].all_modes)
+    builder.groupings = groupings
+    for X in pieces:
+        builder.add_tensor(X)
+    return builder.finish()
+
+
+def _summarise_block(block: Cohort) -> tuple:
+    """Return the patients, the nonzeros, the events, those excluded by cause, and the codes."""
+    X = block.X
+    return len(X), X.nnz, X.all_events.sum(), Counter(block.account.left_out), _list_codes([X])
 
 
 def _finish_block(
@@ -208,11 +172,6 @@ def _finish_block(
     parts = []
     for part in block.X.parts:
         all_codes = [labels[mode] for mode in part.modes[1:]]
-        positions = list(map(positions_of, part._code_labels, all_codes))
+        positions = list(map(find_positions, part._code_labels, all_codes))
         parts.append(recode(part, positions, all_codes)._with(_origin=origin))
     return replace(block, X=join_parts(parts), is_closed=is_closed)
-
-
-def _measure_block(block: Cohort) -> tuple[int, int, float]:
-    """Return the numbers of patients, of nonzeros and of events."""
-    return len(block.X), block.X.nnz, block.X.all_events.sum()

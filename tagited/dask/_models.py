@@ -15,8 +15,8 @@ from sklearn.utils.validation import check_is_fitted
 from .._estimators import Estimator, Supervised
 from .._model import Model, Scoring, as_dense, check_drift, probabilities
 from .._solvers import Records
-from .._survival import signed_times
-from .._tables import LabelFormat, listed
+from .._survival import to_signed_times
+from .._tables import LabelFormat, as_text_list
 from ..io import Cohort
 from ._blocks import map_blocks, run_on_blocks
 from ._cohort import ClusterCohort
@@ -45,7 +45,7 @@ def fit(
     if targets is None:
         names = [name for name in cohort.targets if name not in auxiliary]
     else:
-        names = listed(targets)
+        names = as_text_list(targets)
     if absent := [name for name in names + auxiliary if name not in cohort.targets]:
         raise ValueError(f"The cohort has no labels {absent}; it has {list(cohort.targets)}.")
     if isinstance(model, Supervised) and not names:
@@ -123,7 +123,7 @@ def _make_records(
     for name, labels in classes.items():
         values = block.targets[name].values
         if name in times:
-            values = signed_times(values, block.targets[times[name]].values, name)
+            values = to_signed_times(values, block.targets[times[name]].values, name)
         elif labels:
             typed = np.array(labels, object if isinstance(labels[0], str) else None)
             values = np.ma.masked_array(typed[(values == 1).astype(int)], np.isnan(values))
@@ -146,7 +146,7 @@ def _prepare(estimator: Estimator, cohort: ClusterCohort) -> Model:
 
 def _apply(model: Model, cohort: ClusterCohort, tabulate: Tabulate, predicts: bool) -> dd.DataFrame:
     """Start the work, and return its result as a frame with a partition for each block."""
-    if predicts and any(task.mode for task in model.head.tasks):
+    if predicts and any(task.is_on_codes for task in model.head.tasks):
         raise ValueError("A task on a code mode needs the whole tensor on one machine.")
     run_on_blocks(
         cohort.blocks, lambda blocks: check_drift(model, blocks.map(_score, model), predicts)
@@ -178,7 +178,7 @@ def _tabulate_predictions(scoring: Scoring) -> dict[str, NDArray]:
 def _tabulate_probabilities(scoring: Scoring) -> dict[str, NDArray]:
     columns = {}
     for task in scoring.model.head.tasks:
-        if task.baseline:  # a survival task
+        if task.is_survival:
             columns[f"{task.name}=1"] = scoring.expectations[task.name, None]
         if task.classes:
             by_class = probabilities(scoring.scores[task.name])

@@ -21,6 +21,6 @@ __all__ = [
 # Internal: these are for tagited.report and tagited.cli alone, and may change in any release.
 from ._characteristics import tabulate_patients
 from ._drift import Drift
-from ._performance import THRESHOLDS, Labels, Performance
-from ._study import assign_parts
+from ._performance import THRESHOLDS, KnownOutcomes, Performance
+from ._study import assign_subsets
 from ._validation import EVERYONE, MetricRow

@@ -8,27 +8,27 @@ from numpy.typing import NDArray
 
 from .._display import format_number
 from .._model import record_sizes
-from .._small_groups import SMALLEST_GROUP, WITHHELD, exact, is_small, partition
-from .._tables import is_missing, known_values, positions_of, sorted_keys, texts
+from .._small_groups import SMALLEST_GROUP, WITHHELD, format_count, format_partition, is_small
+from .._tables import find_positions, is_missing, known_values, sort_keys, to_texts
 from .._tensor import CountTensor, merge_unpaired
 from .._types import Mask
-from ._performance import Labels
+from ._performance import KnownOutcomes
 
 MAX_LEVELS = 12  # of a covariate; the rarer ones are pooled
 
 
-def tabulate_patients(X: CountTensor, all_labels: Sequence[Labels]) -> list[list[str]]:
+def tabulate_patients(X: CountTensor, all_outcomes: Sequence[KnownOutcomes]) -> list[list[str]]:
     """Return a header and rows of text. The columns follow the first outcome that is a risk."""
     size_names = ["Events in the record", *(f"Distinct {mode}" for mode in X.all_modes[1:])]
     sizes = record_sizes(merge_unpaired(X))
     variables = dict(zip(size_names, sizes.T, strict=True)) | X.covariates
     risks = []
-    for labels in all_labels:
-        output = labels.output
-        if output.task.mode:
+    for outcomes in all_outcomes:
+        output = outcomes.output
+        if output.task.is_on_codes:
             continue
         values = np.full(len(X), np.nan)
-        values[labels.rows] = labels.values.real
+        values[outcomes.rows] = outcomes.values.real
         if output.is_risk:
             risks.append(
                 {output.title: values > 0, "Without": values <= 0, "Unknown": np.isnan(values)}
@@ -41,7 +41,7 @@ def tabulate_patients(X: CountTensor, all_labels: Sequence[Labels]) -> list[list
         groups |= {name: mask for name, mask in risks[0].items() if mask.any()}
     masks = np.array(list(groups.values()))
 
-    rows = [["", *groups], ["Patients", *map(exact, masks.sum(axis=1))]]
+    rows = [["", *groups], ["Patients", *map(format_count, masks.sum(axis=1))]]
     for name, column in variables.items():
         is_numeric = column.dtype != object
         if is_numeric and (name in size_names or len(np.unique(known_values(column))) > 2):
@@ -69,13 +69,13 @@ def _describe_numbers(column: NDArray, masks: Mask) -> list[str]:
 
 def _count_levels(name: str, column: NDArray, masks: Mask) -> list[list[str]]:
     """Return a row for each category, with its count in each group. Rare ones become "other"."""
-    cells = [text or "missing" for text in texts(column)]
+    cells = [text or "missing" for text in to_texts(column)]
     common = {cell for cell, n in Counter(cells).most_common(MAX_LEVELS) if n >= SMALLEST_GROUP}
     has_rare_missing = "missing" in cells and "missing" not in common
-    levels = [*sorted_keys(common), "other or missing" if has_rare_missing else "other"]
-    numbers = positions_of(cells, levels) % len(levels)  # -1, for a rare one, becomes the last
+    levels = [*sort_keys(common), "other or missing" if has_rare_missing else "other"]
+    numbers = find_positions(cells, levels) % len(levels)  # -1, for a rare one, becomes the last
     counts = np.array([np.bincount(numbers[mask], minlength=len(levels)) for mask in masks])
     used = np.flatnonzero(counts[0])
-    by_group = [partition(row.tolist(), is_small(counts).any()) for row in counts[:, used]]
+    by_group = [format_partition(row.tolist(), is_small(counts).any()) for row in counts[:, used]]
     titles = [f"{name}: {levels[number]}" for number in used]
     return np.column_stack([titles, *by_group]).tolist()

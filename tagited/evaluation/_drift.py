@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from .._model import MEMBER_EVENTS, Scoring, as_sparse, list_phenotypes
 from .._small_groups import SMALLEST_GROUP, is_small
 from .._solvers import sum_by_person
-from .._tables import text_of
-from .._tensor import margins, stack_margins
+from .._tables import to_text
+from .._tensor import compute_margins, stack_margins
 from .._types import Floats
 
 CODES_PER_MODE = 10
@@ -32,7 +32,7 @@ def measure_phenotype_drift(scoring: Scoring) -> list[Drift]:
     training = _normalise(scoring.model.weights.sum(axis=0))
     new = _normalise(loadings.sum(axis=0))
     new[is_small(n_members) | (len(scoring.X) < SMALLEST_GROUP)] = np.nan
-    phenotypes = list_phenotypes(scoring.model.shareable(), {}, 10)
+    phenotypes = list_phenotypes(scoring.model.shareable(), None, 10)
     return [
         Drift("phenotype", phenotype.name, float(training[r]), float(new[r]), phenotype.title)
         for r, phenotype in enumerate(phenotypes)
@@ -48,8 +48,8 @@ def measure_code_drift(scoring: Scoring) -> list[Drift]:
     n_patients = (sum_by_person(scoring.X._persons, totals) > 0).sum(axis=0)
     # Count the events as the fit did.
     if not model.sparse:
-        counted = model.counting.count(scoring.aligned, margins(scoring.aligned))
-        totals = stack_margins(margins(counted))
+        counted = model.counting.count(scoring.aligned, compute_margins(scoring.aligned))
+        totals = stack_margins(compute_margins(counted))
     elif model.counting.repeats == "once":
         totals = totals.sign()
     events = totals.sum(axis=0)
@@ -57,14 +57,14 @@ def measure_code_drift(scoring: Scoring) -> list[Drift]:
     rows = []
     for n, mode in enumerate(model.vocabulary.code_modes):
         codes = slice(*model.vocabulary.starts[n : n + 2])
-        titles = mode.describe({})
+        titles = mode.describe(None)
         training = _normalise(model.code_shares[n])
         new = _normalise(events[codes])
         moves = abs(np.sqrt(new) - np.sqrt(training))
         moves[is_small(n_patients[codes]) | mode.unsaved] = 0
         for i in np.argsort(-moves, kind="stable")[:CODES_PER_MODE]:
             if moves[i]:
-                name = text_of(mode.labels[i])
+                name = to_text(mode.labels[i])
                 rows.append(Drift(mode.name, name, float(training[i]), float(new[i]), titles[i]))
     return rows
 

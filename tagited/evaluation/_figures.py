@@ -31,11 +31,11 @@ MAX_TICKS = 10
 def plot_accuracy(
     points: Sequence[Any], references: Mapping[str, float], metric: str, model: str
 ) -> Figure:
-    """Plot one downstream model's `Point`s by rank, with a level line for each reference."""
+    """Plot one downstream model's `CurvePoint`s by rank, with a level line for each reference."""
     figure = Figure((10, 4), layout="constrained")
     validation, test = figure.subplots(1, 2, sharey=True)
     _draw_curves(validation, points, "validation", "Validation folds, which choose K")
-    _draw_curves(test, points, "test", "Test part")
+    _draw_curves(test, points, "test", "Test set")
     for (name, value), dashes in zip(references.items(), ("--", ":", "-."), strict=True):
         test.axhline(value, color="black", linestyle=dashes, linewidth=1, label=name)
     validation.set_ylabel(metric)
@@ -51,7 +51,7 @@ def plot_timings(timings: Sequence[Any]) -> Figure:
     for axes, (field, title) in zip(figure.subplots(1, 2), titles.items(), strict=True):
         _draw_curves(axes, timings, field, title)
         axes.set(ylabel="Seconds", ylim=(0, 1.08 * axes.dataLim.ymax))
-    figure.suptitle("Time on the training part")
+    figure.suptitle("Time on the training set")
     figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", frameon=False)
     return figure
 

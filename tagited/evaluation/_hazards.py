@@ -14,7 +14,7 @@ from ._study import read_outcome
 
 
 @dataclass(eq=False, repr=False)
-class Hazards(BaseEstimator):
+class PoissonHazards(BaseEstimator):
     """Proportional hazards by a Poisson model, with the Nelson–Aalen hazard as the exposure.
 
     `y` is a structured array of events and times, or signed times. As in Fine and Gray's model, a

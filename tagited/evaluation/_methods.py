@@ -21,11 +21,11 @@ from .._checks import check_choice
 from .._estimators import Estimator, PoissonCP, TaGiTeDSurvival, choose_estimator, is_skewed
 from .._kernels import thread_count
 from .._solvers import Task
-from .._survival import event_pairs
+from .._survival import from_signed_times
 from .._tensor import CountTensor
 from .._types import Floats
-from ._hazards import Hazards
-from ._raw_codes import CommonCodes, Covariates, log_code_totals
+from ._hazards import PoissonHazards
+from ._raw_codes import CommonCodes, CovariateEncoder, log_code_totals
 from ._study import Study, StudyKind
 
 Options = dict[str, Any]  # parameters of the tensor models, with `random_state` among them
@@ -55,7 +55,7 @@ class Representation:
             self.transformer.fit(study.X, study.y if study.kind == "regression" else study.classes)
         else:
             self.transformer = fit_on(make_tensor_model(method, rank, options), study.X, study)
-        self.covariates = Covariates().fit(study.X)
+        self.covariates = CovariateEncoder().fit(study.X)
 
         features = self._extract(study.X)
         self.means = features.mean(axis=0)
@@ -107,7 +107,8 @@ def make_downstream_models(kind: StudyKind, options: Options, n_trees: int) -> d
     if kind == "survival":
         return {
             "PH": [
-                Hazards(PoissonRegressor(alpha=alpha, solver=solver)) for alpha in HAZARD_PENALTIES
+                PoissonHazards(PoissonRegressor(alpha=alpha, solver=solver))
+                for alpha in HAZARD_PENALTIES
             ]
         }
     # Each tree sees a fifth of the rows, so a leaf stands for 20 patients.
@@ -133,7 +134,7 @@ def logistic_penalty(cost: float) -> dict[str, float]:
 
 def fit_on(model: Any, X: Any, study: Study) -> Any:
     """Fit one of our estimators, or one of scikit-learn's, to a study's outcome and weights."""
-    y = event_pairs(study.y) if isinstance(model, TaGiTeDSurvival) else study.y
+    y = from_signed_times(study.y) if isinstance(model, TaGiTeDSurvival) else study.y
     if isinstance(model, PoissonCP) or np.ptp(study.weights) == 0:
         return model.fit(X, y)
     step = f"{model.steps[-1][0]}__" if isinstance(model, Pipeline) else ""

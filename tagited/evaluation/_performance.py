@@ -13,7 +13,7 @@ from .._metrics import Estimate, Interval
 from .._model import Output
 from .._small_groups import SMALLEST_GROUP, is_small
 from .._solvers import Records
-from .._survival import events_by
+from .._survival import binarise_at
 from .._types import Floats, Integers, Mask
 
 ROC_BINS = 40
@@ -26,7 +26,7 @@ Cutoffs = dict[str | float, float]
 
 
 @dataclass(frozen=True, eq=False)
-class Labels:
+class KnownOutcomes:
     """One output's known labels."""
 
     output: Output
@@ -36,18 +36,18 @@ class Labels:
     persons: Integers
 
     @classmethod
-    def of(cls, output: Output, records: Records) -> "Labels":
+    def from_records(cls, output: Output, records: Records) -> "KnownOutcomes":
         """Take the rows that have a label and a weight."""
         values = output.truth(records.outcomes[output.task.name])
         rows = np.arange(len(values))
-        persons = rows if output.task.mode else records.tensor._persons
+        persons = rows if output.task.is_on_codes else records.tensor._persons
         weights = records.weights
-        if weights is None or output.task.mode:  # only patients have weights
+        if weights is None or output.task.is_on_codes:  # only patients have weights
             weights = np.ones(len(values))
         return cls(output, rows, values, weights, persons)[~np.isnan(values) & (weights > 0)]
 
-    def __getitem__(self, key: NDArray) -> "Labels":
-        return Labels(
+    def __getitem__(self, key: NDArray) -> "KnownOutcomes":
+        return KnownOutcomes(
             self.output, self.rows[key], self.values[key], self.weights[key], self.persons[key]
         )
 
@@ -57,7 +57,7 @@ class Labels:
         horizon = self.output.task.horizon
         if horizon is None:
             return self.values, self.weights
-        return events_by(horizon, self.values, self.weights)
+        return binarise_at(horizon, self.values, self.weights)
 
     @cached_property
     def groups(self) -> Mask:
@@ -69,7 +69,7 @@ class Labels:
     @property
     def shortfall(self) -> str:
         """Why these labels are too few to measure anything, or "" if they are enough."""
-        unit = "codes" if self.output.task.mode else "patients"
+        unit = "codes" if self.output.task.is_on_codes else "patients"
         sizes = self.groups.sum(axis=0)
         if self.output.is_risk and sizes.min() < SMALLEST_GROUP:
             return f"it needs {SMALLEST_GROUP} {unit} with the outcome and as many without"
@@ -113,33 +113,33 @@ class Performance:
     decision: Floats | None = None
 
     @classmethod
-    def of(
+    def measure(
         cls,
-        labels: Labels,
+        outcomes: KnownOutcomes,
         predictions: NDArray,
         thresholds: Sequence[float] = (),
         seed: int = 0,
         others: Mapping[str, NDArray] | None = None,
     ) -> Self:
         """Measure predictions. They and the other scores have a value for each tensor row."""
-        predictions = predictions[labels.rows]
-        cutoffs = _choose_cutoffs(labels, predictions, thresholds)
-        estimates = _estimate_metrics(labels, predictions, cutoffs)
+        predictions = predictions[outcomes.rows]
+        cutoffs = _choose_cutoffs(outcomes, predictions, thresholds)
+        estimates = _estimate_metrics(outcomes, predictions, cutoffs)
 
         # All are resampled in one call, by keys of (other, metric, "theirs" or "gain").
         compared = []
         paired: dict[Any, Estimate] = {}
         for other, scores in (others or {}).items():
-            for metric, theirs, gain in _compare(labels, predictions, scores[labels.rows]):
+            for metric, theirs, gain in _compare(outcomes, predictions, scores[outcomes.rows]):
                 compared.append((other, metric))
                 paired[other, metric, "theirs"] = theirs
                 paired[other, metric, "gain"] = gain
-        found = metrics.intervals(estimates | paired, labels.persons, seed=seed)
+        found = metrics.intervals(estimates | paired, outcomes.persons, seed=seed)
         return cls(
             {name: found[name] for name in estimates},
             [Comparison(*key, found[*key, "theirs"], found[*key, "gain"]) for key in compared],
             [name for name in cutoffs if not isinstance(name, str)],
-            *_bin_curves(labels, predictions, cutoffs),
+            *_bin_curves(outcomes, predictions, cutoffs),
         )
 
     @property
@@ -163,49 +163,51 @@ class Performance:
         return self.interval[0] > (0 if self.metric == "R2" else 0.5)
 
 
-def _choose_cutoffs(labels: Labels, predictions: NDArray, thresholds: Sequence[float]) -> Cutoffs:
+def _choose_cutoffs(
+    outcomes: KnownOutcomes, predictions: NDArray, thresholds: Sequence[float]
+) -> Cutoffs:
     """Return the thresholds, and the risks that mark the top shares.
 
     One is left out if 1 to 10 of a class lie above it, below it, or between it and an earlier one.
     """
-    if len(thresholds) == 0 or not labels.output.is_risk:
+    if len(thresholds) == 0 or not outcomes.output.is_risk:
         return {}
     candidates: Cutoffs = {threshold: threshold for threshold in sorted(thresholds)}
-    tops = -np.quantile(-predictions, TOP_SHARES, weights=labels.weights, method="inverted_cdf")
+    tops = -np.quantile(-predictions, TOP_SHARES, weights=outcomes.weights, method="inverted_cdf")
     for share, risk in zip(TOP_SHARES, tops, strict=True):
         # With many ties, far more than the share would be flagged.
-        if np.average(predictions >= risk, weights=labels.weights) < 2 * share:
+        if np.average(predictions >= risk, weights=outcomes.weights) < 2 * share:
             candidates[f"top {share:.0%}"] = risk
 
     cutoffs = {}
-    shown_counts = [[0, 0], labels.groups.sum(axis=0)]  # by class: nobody, and everybody
+    shown_counts = [[0, 0], outcomes.groups.sum(axis=0)]  # by class: nobody, and everybody
     for name, risk in candidates.items():
-        counts = labels.groups[predictions >= risk].sum(axis=0)
+        counts = outcomes.groups[predictions >= risk].sum(axis=0)
         if counts.any() and not is_small(abs(counts - shown_counts)).any():
             cutoffs[name] = risk
             shown_counts.append(counts)
     return cutoffs
 
 
-def _estimate_discrimination(labels: Labels, scores: NDArray) -> dict[str, Estimate]:
+def _estimate_discrimination(outcomes: KnownOutcomes, scores: NDArray) -> dict[str, Estimate]:
     """Return R² for a number, and otherwise the AUC, after the concordance for a time to event."""
-    y, weights = labels.at_horizon
-    if not labels.output.is_risk:
+    y, weights = outcomes.at_horizon
+    if not outcomes.output.is_risk:
         return {"R2": metrics.r2(y, scores, weights)}
     estimates = {}
-    if labels.output.task.baseline:
-        estimates["concordance"] = metrics.concordance(labels.values, scores, labels.weights)
+    if outcomes.output.task.is_survival:
+        estimates["concordance"] = metrics.concordance(outcomes.values, scores, outcomes.weights)
     estimates["AUC"] = metrics.auc(y, scores, weights)
     return estimates
 
 
 def _compare(
-    labels: Labels, predictions: NDArray, other_scores: NDArray
+    outcomes: KnownOutcomes, predictions: NDArray, other_scores: NDArray
 ) -> list[tuple[str, Estimate, Estimate]]:
     """Return (metric, the other score's estimate, the model's gain), on rows with that score."""
     is_known = ~np.isnan(other_scores)
-    labels = labels[is_known]
-    if labels.shortfall:
+    outcomes = outcomes[is_known]
+    if outcomes.shortfall:
         return []
     # The AUC of a flag that few patients have would give their outcomes away.
     counts = np.unique(other_scores[is_known], return_counts=True)[1]
@@ -213,10 +215,10 @@ def _compare(
         return []
 
     def estimate(scores: NDArray) -> dict[str, Estimate]:
-        estimates = _estimate_discrimination(labels, scores)
-        if not labels.output.is_risk:  # a score in other units has no useful R², but can rank
-            ranks = np.unique(labels.values, return_inverse=True)[1] + 1
-            estimates["concordance"] = metrics.concordance(ranks, -scores, labels.weights)
+        estimates = _estimate_discrimination(outcomes, scores)
+        if not outcomes.output.is_risk:  # a score in other units has no useful R², but can rank
+            ranks = np.unique(outcomes.values, return_inverse=True)[1] + 1
+            estimates["concordance"] = metrics.concordance(ranks, -scores, outcomes.weights)
         return {name: estimates[name].expand(is_known) for name in estimates}
 
     ours = estimate(predictions[is_known])
@@ -225,12 +227,12 @@ def _compare(
 
 
 def _estimate_metrics(
-    labels: Labels, predictions: NDArray, cutoffs: Cutoffs
+    outcomes: KnownOutcomes, predictions: NDArray, cutoffs: Cutoffs
 ) -> dict[str, Estimate]:
     """Return every metric that suits the output, by name."""
-    y, weights = labels.at_horizon
-    output = labels.output
-    estimates = _estimate_discrimination(labels, predictions)
+    y, weights = outcomes.at_horizon
+    output = outcomes.output
+    estimates = _estimate_discrimination(outcomes, predictions)
     if output.is_risk:
         estimates["Brier score"] = metrics.squared_error(y, predictions, weights)
     else:
@@ -260,32 +262,32 @@ def _estimate_metrics(
     return estimates
 
 
-def _bin_curves(labels: Labels, predictions: NDArray, cutoffs: Cutoffs) -> list[Floats]:
+def _bin_curves(outcomes: KnownOutcomes, predictions: NDArray, cutoffs: Cutoffs) -> list[Floats]:
     """Return the calibration curve and, for a risk, the ROC and decision curves.
 
     The rows are sorted from the highest prediction down. A bin's edge is a number of rows.
     """
-    y, weights = labels.at_horizon
+    y, weights = outcomes.at_horizon
     order = np.argsort(-predictions, kind="stable")
     order = order[weights[order] > 0]
     y = y[order]
     weights = weights[order]
     predictions = predictions[order]
-    groups = labels.groups[order]
+    groups = outcomes.groups[order]
 
     counts = metrics.prefix_sums(groups)
     edges: Integers = np.flatnonzero(np.r_[True, np.diff(predictions) != 0, True])
     for risk in cutoffs.values():  # an edge near a cutoff would give a small group by subtraction
         between = abs(counts[edges] - counts[(predictions >= risk).sum()])
         edges = edges[~is_small(between).any(axis=1)]
-    if labels.output.is_risk:
+    if outcomes.output.is_risk:
         edges = bin_edges(edges, counts, ROC_BINS)
 
     # The calibration bins are unions of the ROC's, or their overlaps could be small.
     starts = bin_edges(edges, counts, CALIBRATION_BINS)[:-1]
     sums = np.add.reduceat(np.column_stack([predictions * weights, y * weights, weights]), starts)
     calibration = sums[:, :2] / sums[:, 2:]
-    if not labels.output.is_risk:
+    if not outcomes.output.is_risk:
         return [calibration]
 
     # (edges, 2): the weight of the false and of the true positives.

@@ -1,4 +1,4 @@
-"""The paper's protocol: choose on the validation part, fit on the training part, score the test."""
+"""The paper's protocol: choose on the validation set, fit on the training set, and then test."""
 
 import time
 from collections import defaultdict
@@ -26,7 +26,7 @@ from ._methods import (
     predict_scores,
 )
 from ._raw_codes import boosted_code_model, raw_code_model
-from ._results import RAW_CODES, Difference, Evaluation, Point, Score, Timing
+from ._results import RAW_CODES, CurvePoint, Difference, Evaluation, Result, Timing
 from ._study import Study, StudyKind, check_ranks
 
 Key = tuple[str, str]  # a method and a downstream model
@@ -66,12 +66,12 @@ def evaluate(
         They weigh each fit to the outcome, and each metric.
     ranks : the values of K to choose among
     n_folds : int
-        The folds of the validation part. The paper has 10, and K from 10 to 200.
+        The folds of the validation set. The paper has 10, and K from 10 to 200.
     methods : names, optional
         By default "Vec+FS", "Vec+PCA", "Vec+GMM", "CP-APR", and those that suit the outcome of
         "TaGiTeD-Log", "-Hinge", "-Quad", "-Tweedie" and "-Survival".
     n_resamples : int
-        Bootstrap resamples of the test part.
+        Bootstrap resamples of the test set.
     seed : int
         For the split, the folds, every fit and the resamples.
     progress : bool
@@ -79,7 +79,7 @@ def evaluate(
     **options
         Parameters of the tensor models, such as `method="joint"` or `n_threads`.
     """
-    study = Study.of(X, y, kind, sample_weight)
+    study = Study.from_input(X, y, kind, sample_weight)
     ranks = check_ranks(ranks)
     methods = choose_methods(study, methods, options)
     check_whole("n_resamples", n_resamples, 1, 10**6)
@@ -94,7 +94,7 @@ def evaluate(
     points = []
     timings = []
     # These two are at the rank that validates best, and the smallest of several that tie.
-    best: dict[Key, Point] = {}
+    best: dict[Key, CurvePoint] = {}
     predictions = {}
     with Progress("evaluating", len(methods) * len(ranks) * (n_folds + 1) + 3, progress) as bar:
         for method, rank in product(methods, ranks):
@@ -106,7 +106,7 @@ def evaluate(
                     method, rank, fit, held_out, options, N_TREES_IN_FOLDS
                 )
                 for model, by_setting in by_model.items():
-                    accuracies[model].append([held_out.score(scores) for scores in by_setting])
+                    accuracies[model].append([held_out.measure(scores) for scores in by_setting])
 
             bar.advance(note=note)
             by_model, timing = _fit_and_predict(method, rank, training, test, options, N_TREES)
@@ -115,7 +115,9 @@ def evaluate(
             for model, by_setting in by_model.items():
                 validated = np.mean(accuracies[model], axis=0)
                 scores = by_setting[validated.argmax()]
-                point = Point(method, model, rank, float(validated.max()), test.score(scores))
+                point = CurvePoint(
+                    method, model, rank, float(validated.max()), test.measure(scores)
+                )
                 points.append(point)
                 key = method, model
                 if key not in best or point.validation > best[key].validation:
@@ -133,7 +135,7 @@ def evaluate(
             fit_on(reference, training.X, training)
             predictions[RAW_CODES, name] = predict_scores(reference, test.X)
 
-    results, differences = _score_test_part(test, predictions, best, n_resamples, seed)
+    results, differences = _score_test_set(test, predictions, best, n_resamples, seed)
     return Evaluation(study.kind, split, n_folds, results, differences, points, timings)
 
 
@@ -165,13 +167,13 @@ def _fit_and_predict(
     return scores, Timing(method, rank, per_iteration, seconds)
 
 
-def _score_test_part(
+def _score_test_set(
     test: Study,
     predictions: dict[Key, NDArray],
-    best: dict[Key, Point],
+    best: dict[Key, CurvePoint],
     n_resamples: int,
     seed: int,
-) -> tuple[list[Score], list[Difference]]:
+) -> tuple[list[Result], list[Difference]]:
     """Return each (method, model)'s metrics, and TaGiTeD's gains over CP-APR and the raw codes."""
     estimates = {
         (key, name): metric(test.y, scores, test.weights)
@@ -192,5 +194,5 @@ def _score_test_part(
     results = []
     for key, name in estimates:
         rank = best[key].rank if key in best else None
-        results.append(Score(*key, rank, name, *found[key, name]))
+        results.append(Result(*key, rank, name, *found[key, name]))
     return results, [Difference(*pair, test.metric, *found[pair]) for pair in gains]

@@ -13,12 +13,13 @@ from sklearn import config_context
 from .._checks import check_number, check_whole
 from .._display import text_table
 from .._files import Writer, csv_writer, text_writer, write_folder
-from .._model import Scoring, cosines_by_mode, held_back_likelihood
+from .._kernels import TINY
+from .._model import Scoring, held_back_likelihood
 from .._progress import Progress
 from .._tensor import as_tensor
-from .._types import FilePath
+from .._types import FilePath, Floats
 from ._methods import SUPERVISED, fit_on, make_tensor_model, predict_scores
-from ._study import MIN_PATIENTS, Study, StudyKind, assign_parts, check_ranks
+from ._study import MIN_PATIENTS, Study, StudyKind, assign_subsets, check_ranks
 
 
 class RankSummary(NamedTuple):
@@ -90,8 +91,8 @@ def compare_ranks(
 ) -> RankComparison:
     """Fit each rank to several samples: a supervised model or, without `y`, `PoissonCP`.
 
-    Models are fitted on two thirds of the validation part of `evaluate`'s split, and scored on its
-    training part, so its test part stays unseen. The parameters are those of `evaluate`.
+    Models are fitted on two thirds of the validation set of `evaluate`'s split, and scored on its
+    training set, so its test set stays unseen. The parameters are those of `evaluate`.
     """
     ranks = check_ranks(ranks)
     check_whole("n_seeds", n_seeds, 2, 1000)
@@ -103,7 +104,7 @@ def compare_ranks(
         method = "CP-APR"
         metric = None
     else:
-        study = Study.of(X, y, kind, sample_weight)
+        study = Study.from_input(X, y, kind, sample_weight)
         method = SUPERVISED[study.kind][0]
         metric = study.metric
     split = study.split(seed)
@@ -118,14 +119,16 @@ def compare_ranks(
             for sample_seed in range(seed, seed + n_seeds):
                 bar.advance(note=f"K = {rank}")
                 # A fit is deterministic, so each seed draws another two thirds of the patients.
-                parts = assign_parts(study.X._persons[split.validation], [], (2, 1), sample_seed)
-                sample = study[split.validation[parts == 0]]
+                subsets = assign_subsets(
+                    study.X._persons[split.validation], [], (2, 1), sample_seed
+                )
+                sample = study[split.validation[subsets == 0]]
                 model = make_tensor_model(method, rank, options | {"random_state": sample_seed})
                 fit_on(model, sample.X, sample)
                 likelihoods.append(held_back_likelihood(Scoring(model.model_, held_out.X)))
                 factors.append(model.model_.dense_factors)
                 if metric:
-                    accuracies.append(held_out.score(predict_scores(model, held_out.X)))
+                    accuracies.append(held_out.measure(predict_scores(model, held_out.X)))
             matches = [factor_match(*pair) for pair in combinations(factors, 2)]
             rows.append(
                 RankSummary(
@@ -137,8 +140,13 @@ def compare_ranks(
 
 def factor_match(first: Sequence[NDArray], second: Sequence[NDArray]) -> float:
     """Pair the phenotypes of two models, and return the mean product of their modes' cosines."""
-    similarity = cosines_by_mode(first, second).prod(axis=0)
+    cosines = [_unit_columns(a).T @ _unit_columns(b) for a, b in zip(first, second, strict=True)]
+    similarity = np.prod(cosines, axis=0)
     return float(similarity[linear_sum_assignment(similarity, maximize=True)].mean())
+
+
+def _unit_columns(factor: NDArray) -> Floats:
+    return factor / np.maximum(np.linalg.norm(factor, axis=0), TINY)
 
 
 def _summarise(values: Sequence[float]) -> tuple[Any, Any]:

@@ -14,13 +14,13 @@ from sklearn.pipeline import Pipeline, make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer
 
 from .._checks import check_choice
-from .._estimators import side_by_side
+from .._estimators import stack_or_vector
 from .._metrics import METRICS
 from .._model import encode_covariates, learn_covariates, record_sizes, summarise_covariates
-from .._solvers import CodeBaseline, Records, Task
-from .._tensor import as_tensor, margins, merge_unpaired, stack_margins
+from .._solvers import CodeBaselines, Records, Task
+from .._tensor import as_tensor, compute_margins, merge_unpaired, stack_margins
 from .._types import Floats
-from ._hazards import Hazards
+from ._hazards import PoissonHazards
 from ._study import StudyKind, read_outcome
 
 MAX_DENSE_CODES = 2_000
@@ -40,7 +40,7 @@ def raw_code_model(kind: StudyKind) -> BaseEstimator:
 
 @dataclass(eq=False, repr=False)
 class _Ridge(BaseEstimator):
-    """scikit-learn's interface to `CodeBaseline`, which the report uses too."""
+    """scikit-learn's interface to `CodeBaselines`, which the report uses too."""
 
     kind: StudyKind
     with_codes: bool = True
@@ -48,7 +48,7 @@ class _Ridge(BaseEstimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         records = Records(as_tensor(X), {"y": read_outcome(y)}, sample_weight)
         tasks = {"y": Task(LOSS_OF_KIND[self.kind])}
-        self.baseline_ = CodeBaseline.fit(records, tasks, self.with_codes, None)
+        self.baselines_ = CodeBaselines.fit(records, tasks, None)
         return self
 
     def predict(self, X: Any) -> NDArray:
@@ -60,7 +60,8 @@ class _Ridge(BaseEstimator):
 
     def _predict_outputs(self, X: Any) -> Floats:
         """Return the expected values, (patients, outputs). Two classes have one output."""
-        return np.column_stack([*self.baseline_.predict(as_tensor(X)).values()])
+        with_codes, without_codes = self.baselines_.predict(as_tensor(X))
+        return np.column_stack([*(with_codes if self.with_codes else without_codes).values()])
 
 
 class _RidgeClassifier(ClassifierMixin, _Ridge):
@@ -68,18 +69,16 @@ class _RidgeClassifier(ClassifierMixin, _Ridge):
 
     @property
     def classes_(self) -> NDArray:
-        return np.array(self.baseline_.supervision.encoders[0].task.classes)
+        return np.array(self.baselines_.supervision.encoders[0].task.classes)
 
     def predict_proba(self, X: Any) -> Floats:
         probabilities = self._predict_outputs(X)
-        return (
-            np.hstack([1 - probabilities, probabilities])
-            if probabilities.shape[1] == 1
-            else probabilities
-        )
+        if probabilities.shape[1] == 1:
+            return np.hstack([1 - probabilities, probabilities])
+        return probabilities
 
     def decision_function(self, X: Any) -> Floats:
-        return side_by_side([logit(self._predict_outputs(X))])
+        return stack_or_vector([logit(self._predict_outputs(X))])
 
     def predict(self, X: Any) -> NDArray:
         return self.classes_[self.predict_proba(X).argmax(axis=1)]
@@ -91,7 +90,7 @@ class _RidgeClassifier(ClassifierMixin, _Ridge):
 def log_code_totals(X: Any) -> csr_array:
     """Return log1p of each patient's total for each code of all the parts."""
     X = as_tensor(X)
-    return stack_margins(margins(merge_unpaired(X)), X).log1p()
+    return stack_margins(compute_margins(merge_unpaired(X)), X).log1p()
 
 
 def boosted_code_model(kind: StudyKind, seed: int = 0) -> Pipeline:
@@ -114,9 +113,9 @@ def boosted_code_model(kind: StudyKind, seed: int = 0) -> Pipeline:
         random_state=seed,
     )
     if kind == "survival":
-        model = Hazards(model.set_params(loss="poisson"))
+        model = PoissonHazards(model.set_params(loss="poisson"))
     codes = make_pipeline(FunctionTransformer(log_code_totals), CommonCodes())
-    features = make_union(codes, FunctionTransformer(_measure_volume), Covariates())
+    features = make_union(codes, FunctionTransformer(_measure_volume), CovariateEncoder())
     return make_pipeline(features, model)
 
 
@@ -125,7 +124,7 @@ def _measure_volume(X: Any) -> Floats:
     return record_sizes(as_tensor(X))
 
 
-class Covariates(TransformerMixin, BaseEstimator):
+class CovariateEncoder(TransformerMixin, BaseEstimator):
     """A tensor's covariates as numbers, just as the estimators' heads read them."""
 
     def fit(self, X: Any, y: Any = None) -> Self:

@@ -18,7 +18,7 @@ MODEL_NAMES = {
 }
 
 
-class Score(NamedTuple):
+class Result(NamedTuple):
     """A test result at the rank that validation chose, with its 95% interval."""
 
     method: str
@@ -43,8 +43,8 @@ class Difference(NamedTuple):
     high: float
 
 
-class Point(NamedTuple):
-    """The accuracy at one rank: the mean over the validation folds, and on the test part."""
+class CurvePoint(NamedTuple):
+    """The accuracy at one rank: the mean over the validation folds, and on the test set."""
 
     method: str
     model: str
@@ -54,7 +54,7 @@ class Point(NamedTuple):
 
 
 class Timing(NamedTuple):
-    """A fit on the training part: the median outer iteration of its last stage, and all of it."""
+    """A fit on the training set: the median outer iteration of its last stage, and all of it."""
 
     method: str
     rank: int
@@ -69,9 +69,9 @@ class Evaluation:
     kind: StudyKind
     split: Split
     n_folds: int
-    scores: list[Score]
+    scores: list[Result]
     differences: list[Difference]
-    curves: list[Point]
+    curves: list[CurvePoint]
     timings: list[Timing]
 
     @property
@@ -88,9 +88,9 @@ class Evaluation:
 
         writers = {
             "evaluation.txt": text_writer(self),
-            "scores.csv": csv_writer([Score._fields, *self.scores]),
+            "scores.csv": csv_writer([Result._fields, *self.scores]),
             "differences.csv": csv_writer([Difference._fields, *self.differences]),
-            "curves.csv": csv_writer([Point._fields, *self.curves]),
+            "curves.csv": csv_writer([CurvePoint._fields, *self.curves]),
             "timings.csv": csv_writer([Timing._fields, *self.timings]),
         }
         references = {
@@ -145,7 +145,7 @@ class Evaluation:
         return _format_grid(f"Paired gain in {self.metric}", cells)
 
 
-def _format_interval(result: Score | Difference, sign: str = "") -> str:
+def _format_interval(result: Result | Difference, sign: str = "") -> str:
     spec = sign + ("#.5g" if result.metric == "RMSE" else ".3f")
     return f"{result.value:{spec}} [{result.low:{spec}}, {result.high:{spec}}]"
 

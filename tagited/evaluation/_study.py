@@ -1,4 +1,4 @@
-"""The labelled patients of an evaluation, and their split into parts."""
+"""The labelled patients of an evaluation, and their split into subsets."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ MIN_PER_CLASS = 20
 
 
 class Split(NamedTuple):
-    """The rows of each part."""
+    """The rows of each set."""
 
     validation: Integers
     training: Integers
@@ -48,7 +48,7 @@ class Study:
     labelled: Integers  # the rows that have an outcome and a weight
 
     @classmethod
-    def of(cls, X: Any, y: Any, kind: StudyKind | None, sample_weight: Any = None) -> Self:
+    def from_input(cls, X: Any, y: Any, kind: StudyKind | None, sample_weight: Any = None) -> Self:
         """Check the user's input, and put the outcomes and weights in the tensor's order."""
         X = as_tensor(X)
         weights = read_weights(X, y, sample_weight)
@@ -110,7 +110,7 @@ class Study:
         """The name of the metric by which choices are made."""
         return next(iter(METRICS[self.kind]))
 
-    def score(self, predictions: NDArray) -> float:
+    def measure(self, predictions: NDArray) -> float:
         return METRICS[self.kind][self.metric](self.y, predictions, self.weights).value
 
     def count_rarest_class(self, rows: Integers) -> int:
@@ -121,38 +121,38 @@ class Study:
     def split(self, seed: int) -> Split:
         """Split the labelled rows, stratified by class."""
         rows = self.labelled
-        parts = assign_parts(self.X._persons[rows], [self.classes[rows]], SPLIT_SHARES, seed)
-        return Split(*(rows[parts == part] for part in range(3)))
+        subsets = assign_subsets(self.X._persons[rows], [self.classes[rows]], SPLIT_SHARES, seed)
+        return Split(*(rows[subsets == subset] for subset in range(3)))
 
     def make_folds(self, rows: Integers, n_folds: int, seed: int) -> list[tuple["Study", "Study"]]:
         """Return the patients to fit and the patients to score in each stratified fold."""
         most = min(self.count_rarest_class(rows), len(rows) // 2)
         check_whole("For this cohort, the number of folds", n_folds, 2, most)
-        folds = assign_parts(self.X._persons[rows], [self.classes[rows]], [1] * n_folds, seed)
+        folds = assign_subsets(self.X._persons[rows], [self.classes[rows]], [1] * n_folds, seed)
         return [(self[rows[folds != fold]], self[rows[folds == fold]]) for fold in range(n_folds)]
 
 
-def assign_parts(
+def assign_subsets(
     persons: NDArray, strata: list[NDArray], shares: Sequence[int], seed: int
 ) -> NDArray:
-    """Return each row's part in a stratified split that keeps a person's rows together.
+    """Return each row's subset in a stratified split that keeps a person's rows together.
 
     This is systematic sampling. Persons are sorted by their strata, and at random within them, and
-    then take the parts in a repeating cycle, in which part i comes `shares[i]` times. So every part
+    then take the subsets in a repeating cycle, in which subset i comes `shares[i]` times. So each
     has its share of each class, and of each range of values.
     """
     rng = np.random.default_rng(seed)
     _, first_rows, persons = np.unique(persons, return_index=True, return_inverse=True)
-    sort_keys = [stratum[first_rows] for stratum in reversed(strata)]
-    order = np.lexsort([rng.random(len(first_rows)), *sort_keys])
+    keys = [stratum[first_rows] for stratum in reversed(strata)]
+    order = np.lexsort([rng.random(len(first_rows)), *keys])
 
-    # Each part's turns are spaced evenly over the cycle, which starts at a random one.
+    # Each subset's turns are spaced evenly over the cycle, which starts at a random one.
     turns = np.concatenate([(np.arange(share) + 0.5) / share for share in shares])
     cycle = np.repeat(np.arange(len(shares)), shares)[np.argsort(turns, kind="stable")]
     cycle = np.roll(cycle, rng.integers(len(cycle)))
-    parts = np.empty_like(order)
-    parts[order] = np.resize(cycle, len(order))
-    return parts[persons]
+    subsets = np.empty_like(order)
+    subsets[order] = np.resize(cycle, len(order))
+    return subsets[persons]
 
 
 def read_outcome(y: Any) -> NDArray:

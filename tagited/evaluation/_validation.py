@@ -13,14 +13,14 @@ from .._checks import check_number
 from .._display import SHOWN_ROWS, bar_plot, ensure_axes, html_table, make_frame, text_table
 from .._estimators import Supervised, is_table, read_records
 from .._model import Output, Scoring, list_drifts
-from .._small_groups import SMALLEST_GROUP, rounded
+from .._small_groups import SMALLEST_GROUP, format_rounded
 from .._solvers import round_down
 from .._tables import is_missing, is_named, known_values, split_columns
 from .._tensor import CountTensor, as_tensor
 from .._types import Mask
 from ._characteristics import tabulate_patients
 from ._drift import Drift, measure_code_drift, measure_phenotype_drift
-from ._performance import THRESHOLDS, Labels, Performance
+from ._performance import THRESHOLDS, KnownOutcomes, Performance
 
 EVERYONE = "all"
 MAX_SUBGROUPS = 200
@@ -156,7 +156,7 @@ def validate(
         check_number("horizon", horizon, 1e-9)
     X = as_tensor(X)
     fitted = model._model
-    all_labels = []
+    all_outcomes = []
     remarks = []
     if y is not None:
         records = read_records(fitted, X, y, labeled, sample_weight)
@@ -164,7 +164,9 @@ def validate(
             if task.horizon is not None:
                 task_horizon = horizon or _limit_horizon(task.horizon, records.outcomes[task.name])
                 fitted = fitted.with_task(task.name, horizon=task_horizon)
-        all_labels = [Labels.of(output, records) for output in fitted.head.outputs]
+        all_outcomes = [
+            KnownOutcomes.from_records(output, records) for output in fitted.head.outputs
+        ]
         remarks = _describe_weights(fitted.head.has_patient_weights, sample_weight is not None)
     elif any(given is not None for given in (labeled, sample_weight, groups, others)):
         raise ValueError("Subgroups, weights and other scores need labels.")
@@ -177,37 +179,41 @@ def validate(
     for name, scores in other_scores.items():
         n_known = len(known_values(scores))
         if n_known < len(X):
-            remarks.append(f"{name} is compared where known: {rounded(n_known, len(X))} patients.")
+            remarks.append(
+                f"{name} is compared where known: {format_rounded(n_known, len(X))} patients."
+            )
 
     assessments = []
-    for k, labels in enumerate(all_labels):
-        output = labels.output
-        is_of_patients = output.task.mode == 0  # subgroups and other scores do not apply to codes
+    for k, outcomes in enumerate(all_outcomes):
+        output = outcomes.output
+        is_of_patients = not output.task.is_on_codes  # codes have no subgroups or other scores
         measure = partial(
-            Performance.of,
+            Performance.measure,
             predictions=scoring.expectations[output.key],
             thresholds=thresholds,
             seed=seed,
             others=other_scores if is_of_patients else None,
         )
         by_group = {}
-        if not labels.shortfall:
-            by_group[EVERYONE] = measure(labels)
+        if not outcomes.shortfall:
+            by_group[EVERYONE] = measure(outcomes)
             if is_of_patients:
                 for subgroups in partitions:
-                    by_group |= _measure_subgroups(subgroups, labels, measure)
+                    by_group |= _measure_subgroups(subgroups, outcomes, measure)
                     remarks += _name_left_out(subgroups, by_group, output)
         name = output.name
         if output.task.horizon != model.model_.head.outputs[k].task.horizon:
             name += f" by {output.task.horizon:g}"
-        assessments.append(Assessment(name, output, len(labels.rows), by_group, labels.shortfall))
+        assessments.append(
+            Assessment(name, output, len(outcomes.rows), by_group, outcomes.shortfall)
+        )
 
     n_events = scoring.tensor.all_events.sum()
     n_unknown = scoring.count_events_beyond(scoring.known)
     return Validation(
         len(X),
         assessments,
-        tabulate_patients(X, all_labels),
+        tabulate_patients(X, all_outcomes),
         measure_phenotype_drift(scoring) + measure_code_drift(scoring),
         n_unknown / (n_events or 1),
         remarks + list_drifts(scoring),
@@ -237,14 +243,16 @@ def _limit_horizon(horizon: float, signed_times: NDArray) -> float:
 
 
 def _measure_subgroups(
-    subgroups: dict[str, Mask], labels: Labels, measure: Callable[[Labels], Performance]
+    subgroups: dict[str, Mask],
+    outcomes: KnownOutcomes,
+    measure: Callable[[KnownOutcomes], Performance],
 ) -> dict[str, Performance]:
     """Measure those subgroups of one partition that can be shown without exposing a small one."""
-    members = {name: mask[labels.rows] for name, mask in subgroups.items()}
-    shown = {name: mask for name, mask in members.items() if not labels[mask].shortfall}
+    members = {name: mask[outcomes.rows] for name, mask in subgroups.items()}
+    shown = {name: mask for name, mask in members.items() if not outcomes[mask].shortfall}
     # The rest can be had by subtraction, so the smallest subgroups join it until it is not small.
     while shown:
-        rest = labels[~np.any(list(shown.values()), axis=0)]
+        rest = outcomes[~np.any(list(shown.values()), axis=0)]
         if len(rest.rows) == 0 or not rest.shortfall:
             break
         del shown[min(shown, key=lambda name: shown[name].sum())]
@@ -252,12 +260,16 @@ def _measure_subgroups(
         return {}
 
     # Likewise, a metric is shown only if every subgroup has it, and the rest too.
-    by_group = {name: measure(labels[mask]) for name, mask in shown.items()}
-    parts = list(by_group.values())
+    by_group = {name: measure(outcomes[mask]) for name, mask in shown.items()}
+    performances = list(by_group.values())
     if len(rest.rows):
-        parts.append(measure(rest))
-    shared = [name for name in parts[0].metrics if all(name in part.metrics for part in parts)]
-    compared = set.intersection(*({row[:2] for row in part.comparisons} for part in parts))
+        performances.append(measure(rest))
+    shared = [
+        name
+        for name in performances[0].metrics
+        if all(name in each.metrics for each in performances)
+    ]
+    compared = set.intersection(*({row[:2] for row in each.comparisons} for each in performances))
     return {
         group: replace(
             performance,

@@ -15,6 +15,7 @@ with requires_extra("tables"):
         Outcome,
         Persons,
         SameVisit,
+        TensorBuilder,
         WithinDays,
         build_cohort,
         read_code_labels,
@@ -49,10 +50,9 @@ __all__ = [
 # Internal: the names below are for tagited's other packages, and may change in any release.
 from ._account import Account, Step
 from ._table import as_table, split_column_range
-from .cells import Columns, Lookup, Numbering, RowChoice, Scan, has_column
+from .cells import Columns, Lookup, RowFilter, Scan, has_column
 from .cohorts import (
-    EXCLUDED_BY_MAP,
-    Notes,
+    Sidecar,
     Target,
     find_covariate_categories,
     find_format_columns,

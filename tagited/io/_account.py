@@ -1,4 +1,4 @@
-"""The account of what was read, and of everything left out."""
+"""The account: an audit trail of the rows that were read, and of why any were left out."""
 
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -64,8 +64,8 @@ class Account:
         return "\n".join(lines)
 
 
-class Ledger:
-    """Keeps the account while tables stream past. Steps stay in the order first mentioned."""
+class AccountBuilder:
+    """Adds up the steps of an `Account` while tables are read. They keep their first order."""
 
     def __init__(self) -> None:
         self._steps: dict[tuple[str, str], Step] = {}
@@ -99,7 +99,7 @@ class Ledger:
             self._last_steps = pad(self._last_steps, patients.max() + 1, -1)
             self._last_steps[patients] = np.maximum(self._last_steps[patients], step)
 
-    def close(self, eventless: Mask | None = None) -> Account:
+    def build(self, eventless: Mask | None = None) -> Account:
         """Return the account, by source and without the steps that counted nothing.
 
         Each `eventless` patient is attributed to the last step that dropped one of their rows.

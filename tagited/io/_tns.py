@@ -13,7 +13,7 @@ from .._progress import Progress
 from .._tables import MAX_COUNT, TableError, shorten
 from .._tensor import CountTensor, Tally
 from .._types import FilePath, Floats
-from .formats import HEAD_BYTES, Stored, check_path, detect_encoding
+from .formats import SNIFF_BYTES, StoredFile, check_path, detect_encoding
 
 # One wild index could cost gigabytes: a model has a row for every index, and the tensor itself an
 # offset for every patient. Beyond these sizes, the user must confirm them with `shape`.
@@ -112,18 +112,18 @@ def _parse_entries(lines: list[str], order: int) -> Floats:
     if len(lines) == 1:
         return np.full((1, np.clip(order, 2, MAX_ORDER) + 1), np.nan)
     half = len(lines) // 2
-    head = _parse_entries(lines[:half], order)
-    if np.isnan(head[-1]).all():
-        return head
-    return np.vstack([head, _parse_entries(lines[half:], order)])
+    first_half = _parse_entries(lines[:half], order)
+    if np.isnan(first_half[-1]).all():
+        return first_half
+    return np.vstack([first_half, _parse_entries(lines[half:], order)])
 
 
 def _read_chunks(path: Path, progress: bool) -> Iterator[tuple[list[int], list[str]]]:
     """Yield row numbers and their lines, without the blank lines and the comments."""
-    stored = Stored(path)
+    stored = StoredFile(path)
     try:
         with stored.open() as file:
-            encoding = detect_encoding(file.read(HEAD_BYTES), stored)
+            encoding = detect_encoding(file.read(SNIFF_BYTES), stored)
         with stored.open() as file, Progress(f"reading {path}", None, progress, " rows") as bar:
             text = io.TextIOWrapper(file, encoding)
             stream = iter(lambda: text.readline(MAX_LINE_LENGTH), "")

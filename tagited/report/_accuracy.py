@@ -12,9 +12,10 @@ from .._blocks import Local
 from .._estimators import Supervised
 from .._metrics import Interval
 from .._model import Expectations, Model, Output, Scoring, Vocabulary
-from .._solvers import CodeBaseline, Records, fit_model
+from .._solvers import CodeBaselines, Records, fit_model
+from .._tensor import PATIENT_MODE
 from .._types import Floats, Integers, Mask
-from ..evaluation import THRESHOLDS, Labels, Performance, assign_parts
+from ..evaluation import THRESHOLDS, KnownOutcomes, Performance, assign_subsets
 from ._edits import Edits
 
 N_FOLDS = 4
@@ -63,21 +64,25 @@ class Refit(NamedTuple):
 
 
 def measure_accuracy(
-    estimator: Supervised, records: Records, scoring: Scoring, all_labels: list[Labels], seed: int
+    estimator: Supervised,
+    records: Records,
+    scoring: Scoring,
+    all_outcomes: list[KnownOutcomes],
+    seed: int,
 ) -> tuple[list[Accuracy], Refit | None]:
     """Refit the model and its baselines without a quarter of the labelled rows, and test there.
 
     If a quarter is too few for some output, each quarter is held out in turn. Return the accuracy
     for each output, and the first refit.
     """
-    modes = {labels.output.task.mode for labels in all_labels}
+    modes = {outcomes.output.task.mode for outcomes in all_outcomes}
     folds = {mode: _assign_folds(records, scoring.model, mode, seed) for mode in modes}
 
-    def take_folds(labels: Labels, n_folds: int) -> Labels:
-        return labels[folds[labels.output.task.mode][labels.rows] < n_folds]
+    def take_folds(outcomes: KnownOutcomes, n_folds: int) -> KnownOutcomes:
+        return outcomes[folds[outcomes.output.task.mode][outcomes.rows] < n_folds]
 
-    testable = [labels for labels in all_labels if not labels.shortfall]
-    is_cross_validated = any(take_folds(labels, 1).shortfall for labels in testable)
+    testable = [outcomes for outcomes in all_outcomes if not outcomes.shortfall]
+    is_cross_validated = any(take_folds(outcomes, 1).shortfall for outcomes in testable)
     n_folds = N_FOLDS if is_cross_validated else min(len(testable), 1)
     refits = []
     failure = ""
@@ -90,26 +95,29 @@ def measure_accuracy(
         failure = f"the model cannot be fitted without the held-out rows. {error}".rstrip(".")
 
     accuracies = []
-    for labels in all_labels:
-        output = labels.output
-        if why_not := failure or labels.shortfall:
+    for outcomes in all_outcomes:
+        output = outcomes.output
+        why_not = failure or outcomes.shortfall
+        if why_not:
             accuracies.append(Accuracy(output, why_not=why_not))
             continue
-        tested = take_folds(labels, n_folds)
+        tested = take_folds(outcomes, n_folds)
         predictions = _pool_predictions(refits, output, folds[output.task.mode])
         by_model = _compare_models(tested, predictions, scoring, seed)
-        accuracies.append(Accuracy(output, len(tested.rows), by_model, "", is_cross_validated))
+        accuracies.append(
+            Accuracy(output, len(tested.rows), by_model, is_cross_validated=is_cross_validated)
+        )
     return accuracies, refits[0] if refits else None
 
 
 def _assign_folds(records: Records, model: Model, mode: int, seed: int) -> Integers:
     """Return the fold of each row of a mode, or N_FOLDS for a person or a code with no label."""
     X = records.tensor
-    persons = np.arange(X.shape[mode]) if mode else X._persons
+    persons = X._persons if mode == PATIENT_MODE else np.arange(X.shape[mode])
     outputs = [output for output in model.head.outputs if output.task.mode == mode]
     truths = [output.truth(records.outcomes[output.task.name]) for output in outputs]
     has_label = ~np.isnan(truths).all(axis=0)
-    folds = assign_parts(persons, truths, [1] * N_FOLDS, seed)
+    folds = assign_subsets(persons, truths, [1] * N_FOLDS, seed)
     return np.where(np.isin(persons, persons[has_label]), folds, N_FOLDS)
 
 
@@ -118,19 +126,21 @@ def _refit(
 ) -> Refit:
     """Fit the model and its baselines without the rows that `held_out` marks in each mode."""
     X, y, weights = records
-    is_training = ~held_out.get(0, np.zeros(len(X), bool))
+    is_training = ~held_out.get(PATIENT_MODE, np.zeros(len(X), bool))
     modes = {task.name: task.mode for task in estimator.model_.head.tasks}
     # A held-out code keeps its events, which the patients need, and loses its label.
-    labels = {
-        name: np.ma.masked_array(y[name], held_out[mode]) if mode else y[name][is_training]
-        for name, mode in modes.items()
-    }
-    training = Records(X[is_training], labels, None if weights is None else weights[is_training])
+    outcomes = {}
+    for name, mode in modes.items():
+        if mode == PATIENT_MODE:
+            outcomes[name] = y[name][is_training]
+        else:
+            outcomes[name] = np.ma.masked_array(y[name], held_out[mode])
+    training = Records(X[is_training], outcomes, None if weights is None else weights[is_training])
     tasks = estimator._fitted_tasks()
     # A start that the user gave may have been fitted on the held-out rows.
     settings = replace(estimator._settings(), init=None)
 
-    fit = fit_model(Local(training), Vocabulary.of(X), tasks, settings)
+    fit = fit_model(Local(training), Vocabulary.from_tensor(X), tasks, settings)
     model = fit.model
     if edits:
         definitions = edits.apply(model)
@@ -145,17 +155,16 @@ def _refit(
     del fit  # frees its working arrays
 
     patients = np.flatnonzero(~is_training)
-    test = X if any(modes.values()) else X[patients]
+    patient_tasks = {name: task for name, task in tasks.items() if modes[name] == PATIENT_MODE}
+    test = X[patients] if len(patient_tasks) == len(tasks) else X
     n_threads = settings.n_threads
     predictions = {
         name: Scoring(replace(each, n_threads=n_threads), test).expectations
         for name, each in models.items()
     }
-    patient_tasks = {name: task for name, task in tasks.items() if not modes[name]}
     if patient_tasks:
-        for name in (RAW_CODES, NO_CODES):
-            baseline = CodeBaseline.fit(training, patient_tasks, name == RAW_CODES, n_threads)
-            predictions[name] = baseline.predict(test)
+        baselines = CodeBaselines.fit(training, patient_tasks, n_threads)
+        predictions[RAW_CODES], predictions[NO_CODES] = baselines.predict(test)
     return Refit(model, patients, predictions)
 
 
@@ -173,18 +182,18 @@ def _pool_predictions(refits: list[Refit], output: Output, folds: Integers) -> d
 
 
 def _compare_models(
-    tested: Labels, predictions: dict[str, Floats], scoring: Scoring, seed: int
+    tested: KnownOutcomes, predictions: dict[str, Floats], scoring: Scoring, seed: int
 ) -> dict[str, Performance]:
     """Measure each model, and the first against the rest. Raise if the saved model disagrees."""
     first, *others = predictions
     baselines = {name: predictions[name] for name in others}
-    performance = Performance.of(tested, predictions[first], THRESHOLDS, seed, baselines)
-    if performance.beats_chance and not tested.output.task.mode:
+    performance = Performance.measure(tested, predictions[first], THRESHOLDS, seed, baselines)
+    if performance.beats_chance and not tested.output.task.is_on_codes:
         saved = scoring.expectations[tested.output.key][tested.rows]
         refitted = predictions[first][tested.rows]
         if np.ptp(saved) and spearmanr(saved, refitted).statistic < MIN_CORRELATION:
             raise ValueError(NOT_TRAINING_DATA.format("labels"))
     by_model = {first: performance}
     for name in others:
-        by_model[name] = Performance.of(tested, predictions[name], seed=seed)
+        by_model[name] = Performance.measure(tested, predictions[name], seed=seed)
     return by_model

@@ -1,9 +1,9 @@
-"""What the page says of each phenotype: who has it, how they fared, and whether its codes meet."""
+"""What the page says of each phenotype: who has it, how they fared, and its held-out test."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress, islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,11 +11,11 @@ from scipy.sparse import csr_array
 
 from .. import _kernels as kernels
 from .._kernels import Rows
-from .._model import Phenotype, Scoring, find_members, list_phenotypes
+from .._model import Descriptions, Phenotype, Scoring, find_members, list_phenotypes
 from .._small_groups import SMALLEST_GROUP, is_small
 from .._solvers import sum_by_person
-from ..evaluation import Labels
-from ._meeting import Meeting
+from ..evaluation import KnownOutcomes
+from ._cooccurrence import CooccurrenceTest
 
 MAX_DENSE_CODES = 100  # that are listed of each mode of a dense phenotype
 # The leading cards, which the page shows in full, are the fewest with this share of the importance.
@@ -45,7 +45,7 @@ class Card:
     have_code : {mode: a share for each code}
         The share of its members who have the code. NaN if they, or the rest, are 1 to 10.
     crude : {output: Crude}, for the outcomes of patients
-    meeting : whether its codes also meet in held-out patients
+    cooccurrence : whether its codes also co-occur in held-out patients
     importance : its share of the squared effects per standard deviation, on average over outputs
     is_defined : whether the user listed its codes
     family : if it is a leading card, the number of the first of those that are related to it
@@ -55,7 +55,7 @@ class Card:
     n_members: int
     have_code: dict[str, list[float]]
     crude: dict[str, Crude]
-    meeting: Meeting
+    cooccurrence: CooccurrenceTest
     importance: float
     family: int | None
     is_defined: bool
@@ -63,9 +63,9 @@ class Card:
 
 def make_cards(
     scoring: Scoring,
-    descriptions: Mapping[Any, Any],
-    all_labels: Sequence[Labels],
-    meetings: Sequence[Meeting],
+    descriptions: Descriptions,
+    all_outcomes: Sequence[KnownOutcomes],
+    cooccurrence_tests: Sequence[CooccurrenceTest],
 ) -> list[Card]:
     """Return a card for each phenotype, in the model's order."""
     model = scoring.model
@@ -74,9 +74,9 @@ def make_cards(
     phenotypes = _list_shareable_phenotypes(scoring, descriptions)
     have_code = _compute_code_prevalence(scoring, members, phenotypes)
     crude = {
-        labels.output.name: _compute_crude_rates(members, labels)
-        for labels in all_labels
-        if not labels.output.task.mode
+        outcomes.output.name: _compute_crude_rates(members, outcomes)
+        for outcomes in all_outcomes
+        if not outcomes.output.task.is_on_codes
     }
     squares = model.head.effects**2  # (outputs, phenotypes)
     totals = squares.sum(axis=1, keepdims=True).clip(1e-300)
@@ -88,7 +88,7 @@ def make_cards(
             int(n_members[r]),
             have_code[r],
             {name: rates[r] for name, rates in crude.items()},
-            meetings[r],
+            cooccurrence_tests[r],
             float(importance[r]),
             families.get(r),
             r < model.record.n_defined,
@@ -97,9 +97,7 @@ def make_cards(
     ]
 
 
-def _list_shareable_phenotypes(
-    scoring: Scoring, descriptions: Mapping[Any, Any]
-) -> list[Phenotype]:
+def _list_shareable_phenotypes(scoring: Scoring, descriptions: Descriptions) -> list[Phenotype]:
     """Return the phenotypes without rare codes. One that a patient dominates has no codes."""
     model = scoring.model
     codes = model.vocabulary.all_codes
@@ -132,9 +130,9 @@ def _compute_code_prevalence(
     pattern = csr_array((np.arange(len(entries)), (rows, columns)), shape)
     counts = np.empty(len(entries))
     counts[pattern.data] = kernels.sampled_gram(
-        Rows.of_sparse(pattern),
-        Rows.of_sparse(has_code),
-        Rows.of_sparse(members),
+        Rows.from_sparse(pattern),
+        Rows.from_sparse(has_code),
+        Rows.from_sparse(members),
         np.ones(members.shape[0]),
         scoring.n_threads,
     )
@@ -147,14 +145,14 @@ def _compute_code_prevalence(
     ]
 
 
-def _compute_crude_rates(members: csr_array, labels: Labels) -> list[Crude]:
+def _compute_crude_rates(members: csr_array, outcomes: KnownOutcomes) -> list[Crude]:
     """Return each card's mean outcome. For a time to event, it is the IPCW risk by the horizon."""
-    if labels.shortfall:
+    if outcomes.shortfall:
         return [Crude(np.nan, np.nan)] * members.shape[1]
-    values, weights = labels.at_horizon
-    members = members[labels.rows].T
-    inside = members @ labels.groups  # (phenotypes, classes)
-    outside = labels.groups.sum(axis=0) - inside
+    values, weights = outcomes.at_horizon
+    members = members[outcomes.rows].T
+    inside = members @ outcomes.groups  # (phenotypes, classes)
+    outside = outcomes.groups.sum(axis=0) - inside
     has_small_group = np.any(is_small(inside) | is_small(outside), axis=1)
     is_withheld = has_small_group | (inside.sum(axis=1) < SMALLEST_GROUP)
     rates = members @ (weights * values) / np.where(is_withheld, np.nan, members @ weights)

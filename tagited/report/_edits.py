@@ -14,7 +14,7 @@ from .._blocks import Local
 from .._estimators import Supervised
 from .._model import Model, Vocabulary
 from .._solvers import Records, fit_model
-from ._meeting import align_weights, find_twins
+from ._cooccurrence import align_weights, find_matches
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Edits:
     @classmethod
     def find(cls, estimator: Supervised, records: Records) -> Self:
         """Fit all the records without the definitions, to see what those changed."""
-        vocabulary = Vocabulary.of(records.tensor)
+        vocabulary = Vocabulary.from_tensor(records.tensor)
         codes = vocabulary.all_codes
         model = estimator.model_
         fit = fit_model(
@@ -38,7 +38,7 @@ class Edits:
         return cls(codes, defined, align_weights(fit.model, codes))
 
     def apply(self, refit: Model) -> dict[str, frozenset[int]]:
-        """Return the refit's definitions: the edited ones, and its twins of the unedited ones.
+        """Return the refit's definitions: the edited ones, and its matches of the unedited ones.
 
         If at most half of the definitions were discovered here, they come from elsewhere, and are
         taken as they are.
@@ -49,11 +49,11 @@ class Edits:
         if 2 * len(kept) > len(self.defined):
             definitions = [codes for codes in self.defined if codes not in kept]
             weights = align_weights(refit, self.codes)
-            twins = find_twins(weights, self.discovered)
-            # A reviewer who kept most phenotypes would also have kept one that has no twin.
+            matches = find_matches(weights, self.discovered)
+            # A reviewer who kept most phenotypes would also have kept one that has no match.
             keeps_most = 2 * len(kept) > len(discovered)
-            for codes, twin in zip(_list_code_sets(weights), twins, strict=True):
-                is_kept = keeps_most if twin < 0 else discovered[twin] in kept
+            for codes, match in zip(_list_code_sets(weights), matches, strict=True):
+                is_kept = keeps_most if match < 0 else discovered[match] in kept
                 if is_kept:
                     definitions.append(codes)
         distinct = dict.fromkeys(definitions)

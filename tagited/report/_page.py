@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from .. import _small_groups
 from .._estimators import Supervised
 from .._model import FittedTask
-from .._small_groups import exact, partition, rounded
+from .._small_groups import format_count, format_partition, format_rounded
 from .._survival import is_competing
 from .._tables import is_missing, known_values
 from ..evaluation import EVERYONE, Validation
@@ -76,10 +76,10 @@ def _describe_cohort(report: Findings) -> dict[str, str]:
     """Return the numbers of patients, events and codes."""
     events = report.X.all_events
     n_patients = len(report.X)
-    facts = {"Patients": exact(n_patients), "Events": exact(events.sum())}
+    facts = {"Patients": format_count(n_patients), "Events": format_count(events.sum())}
     n_empty = int(np.sum(events == 0))
     if n_empty:
-        facts["Patients with no event"] = partition([n_empty, n_patients - n_empty])[0]
+        facts["Patients with no event"] = format_partition([n_empty, n_patients - n_empty])[0]
     for mode in report.model.model_.vocabulary.code_modes:
         facts[f"Codes of {mode.name}"] = f"{mode.size:,}"
     return facts
@@ -89,7 +89,7 @@ def _describe_outcome(task: FittedTask, column: NDArray) -> Facts:
     """Return the sizes of the groups into which an outcome divides its rows."""
     is_known = ~is_missing(column)
     n_known = is_known.sum()
-    if task.baseline:
+    if task.is_survival:
         times = task.outputs[0].truth(column)[is_known]
         names = ["with the event"]
         sizes: list[Any] = [np.sum(times.real > 0)]
@@ -109,7 +109,7 @@ def _describe_outcome(task: FittedTask, column: NDArray) -> Facts:
     if n_known < len(column):
         names.append("not known")
         sizes.append(len(column) - n_known)
-    return list(zip(names, partition(sizes), strict=True))
+    return list(zip(names, format_partition(sizes), strict=True))
 
 
 def _describe_account(report: Findings) -> list[tuple[str, Facts]]:
@@ -120,10 +120,10 @@ def _describe_account(report: Findings) -> list[tuple[str, Facts]]:
     for source, steps in groupby(all_steps, lambda step: step.source):
         facts = []
         for step in steps:
-            count = "" if step.count is None else rounded(step.count, total)
+            count = "" if step.count is None else format_rounded(step.count, total)
             text = f"{step.unit} {step.what}" if count else step.what
             if step.patients:
-                text += f" ({rounded(step.patients, total)} patients left with no event)"
+                text += f" ({format_rounded(step.patients, total)} patients left with no event)"
             facts.append((count, text))
         sources.append((PurePath(source).name, facts))
     return sources

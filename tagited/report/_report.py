@@ -14,20 +14,20 @@ from .._checks import requires_extra
 from .._estimators import Supervised, read_records
 from .._files import (
     LINES_PER_WRITE,
-    csv_fields,
     csv_writer,
     replacing,
     text_writer,
+    to_csv_field,
     write_all,
     write_csv,
 )
 from .._model import Phenotypes, Scoring, as_sparse, least_member_events
 from .._types import FilePath
-from ..evaluation import Labels, Validation, tabulate_patients
+from ..evaluation import KnownOutcomes, Validation, tabulate_patients
 from ._accuracy import NOT_TRAINING_DATA, measure_accuracy
 from ._cards import make_cards
+from ._cooccurrence import check_cooccurrence
 from ._findings import Findings
-from ._meeting import check_meetings
 from ._wording import summarise
 
 MIN_WRITTEN_WEIGHT = 0.001  # of a dense phenotype's code, in the CSV file
@@ -62,8 +62,8 @@ class Report(Findings):
         events = entries.data
         events[has_none[patients]] = 0
         is_member = events >= least_member_events(self.loadings)[patients]
-        ids = csv_fields(self.X.ids.tolist())
-        names = csv_fields([*self.model.phenotype_names_, ""])
+        ids = np.array(list(map(to_csv_field, self.X.ids.tolist())), object)
+        names = np.array([*map(to_csv_field, self.model.phenotype_names_), ""], object)
         with (
             replacing(path, has_ids=True) as draft,
             draft.open("w", newline="", encoding="utf-8") as file,
@@ -139,19 +139,18 @@ def build_report(
     if fitted.record.n_patients not in (None, len(X)) or lacks_events.sum() > len(events) / 20:
         raise ValueError(NOT_TRAINING_DATA.format("patients"))
 
-    all_labels = [Labels.of(output, records) for output in fitted.head.outputs]
-    accuracy, refit = measure_accuracy(model, records, scoring, all_labels, random_state)
+    all_outcomes = [KnownOutcomes.from_records(output, records) for output in fitted.head.outputs]
+    accuracy, refit = measure_accuracy(model, records, scoring, all_outcomes, random_state)
     has_code = scoring.code_totals[refit.held_out if refit else []].sign()
-    meetings = check_meetings(fitted, refit.model if refit else None, has_code)
-    descriptions = {} if descriptions is None else dict(descriptions)
+    cooccurrence_tests = check_cooccurrence(fitted, refit.model if refit else None, has_code)
     return Report(
         model,
         X,
         records.outcomes,
         scoring.loadings,
-        make_cards(scoring, descriptions, all_labels, meetings),
+        make_cards(scoring, descriptions, all_outcomes, cooccurrence_tests),
         accuracy,
-        tabulate_patients(X, all_labels),
+        tabulate_patients(X, all_outcomes),
         account,
         title,
         remark,

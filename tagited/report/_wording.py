@@ -8,7 +8,7 @@ from .._display import format_number
 from .._estimators import Supervised
 from .._metrics import Interval
 from .._model import Code, Effect, Output
-from .._small_groups import WITHHELD, exact, is_small, percent, rounded
+from .._small_groups import WITHHELD, format_count, format_percent, format_rounded, is_small
 from ._accuracy import UNEDITED, Accuracy
 from ._cards import Card
 from ._findings import Findings
@@ -18,14 +18,14 @@ MAX_PRINTED_CODES = 4
 # What a card shows of each mode of a dense phenotype.
 MAX_SHOWN_CODES = 6
 MIN_SHOWN_WEIGHT = 0.01
-MIN_MEETING_SHARE = 0.9  # of a card's weight, for it to pass without remark
+MIN_PASSING_SHARE = 0.9  # of a card's weight, for it to pass without remark
 
-STRANGERS = "Listed codes that do not meet their card in held-out patients"
+FAILING_CODES = "Listed codes that do not co-occur with their card in held-out patients"
 NO_PHENOTYPES = "No codes occur together beyond chance, and none predicts by itself."
 UNTESTED = {
     "single code": "A single code, which adds to any card that also lists it",
     "not found again": "Not found again without the held-out patients",
-    "too few": "Too few held-out patients to test whether its codes meet",
+    "too few": "Too few held-out patients to test whether its codes co-occur",
 }
 REPEATS = {
     "once": "repeats count once",
@@ -82,7 +82,7 @@ def format_crude(output: Output, value: float) -> str:
     if np.isnan(value):
         return WITHHELD
     if output.is_risk:
-        return f"{value:.1%}" if value < 0.1 else percent(value)
+        return f"{value:.1%}" if value < 0.1 else format_percent(value)
     return format_number(np.expm1(value) if output.task.is_logged else value)
 
 
@@ -90,7 +90,9 @@ def format_members(report: Findings, card: Card) -> str:
     """Return the number of a card's members, rounded if the other patients are 1 to 10."""
     total = len(report.X)
     n_members = card.n_members
-    return rounded(n_members, total) if is_small(total - n_members) else exact(n_members)
+    return (
+        format_rounded(n_members, total) if is_small(total - n_members) else format_count(n_members)
+    )
 
 
 def name_metric(metric: str, output: Output) -> str:
@@ -111,13 +113,13 @@ def describe_edits(accuracy: Accuracy) -> str:
     )
 
 
-def describe_meeting(card: Card) -> str:
-    verdict, share, _ = card.meeting
+def describe_cooccurrence(card: Card) -> str:
+    verdict, share, _ = card.cooccurrence
     if verdict in UNTESTED:
         return UNTESTED[verdict]
-    if share >= MIN_MEETING_SHARE:
-        return "Its codes also meet in held-out patients"
-    return f"Only {percent(share)} of it meets in held-out patients"
+    if share >= MIN_PASSING_SHARE:
+        return "Its codes also co-occur in held-out patients"
+    return f"Only {format_percent(share)} of it co-occurs in held-out patients"
 
 
 def describe_counting(model: Supervised) -> str:
@@ -138,15 +140,15 @@ def describe_guidance(model: Supervised) -> str:
     return f"{model.guidance_:.3g}{suffix}"
 
 
-def list_strangers(report: Findings) -> list[str]:
-    """Return a line for each defined card that has codes which do not meet it."""
+def list_failing_codes(report: Findings) -> list[str]:
+    """Return a line for each defined card that has codes which fail the held-out test."""
     lines = []
     for card in report.cards:
         labels = [
             f"{code.code} ({code.description})" if code.description else code.label
             for mode, codes in card.phenotype.codes.items()
             for code in codes
-            if (mode, code.code) in card.meeting.strangers
+            if (mode, code.code) in card.cooccurrence.failing_codes
         ]
         if labels and card.is_defined:
             lines.append(f"{card.phenotype.name}: {'; '.join(labels)}")
@@ -173,8 +175,8 @@ def summarise(report: Findings) -> str:
         f"Counting: {describe_counting(model)}."
     ]
     paragraphs += map(_summarise_accuracy, report.accuracy)
-    if strangers := list_strangers(report):
-        paragraphs.append("\n  ".join([f"{STRANGERS}:", *strangers]))
+    if failing_codes := list_failing_codes(report):
+        paragraphs.append("\n  ".join([f"{FAILING_CODES}:", *failing_codes]))
     paragraphs.append(_summarise_cards(report))
     return "\n\n".join(paragraphs)
 
@@ -184,7 +186,7 @@ def _summarise_accuracy(accuracy: Accuracy) -> str:
     if accuracy.why_not:
         return f"Accuracy for {output.title} could not be measured: {accuracy.why_not}."
     metric = name_metric(accuracy.performance.metric, output)
-    unit = "codes" if output.task.mode else "patients"
+    unit = "codes" if output.task.is_on_codes else "patients"
     source = "cross-validated" if accuracy.is_cross_validated else "from a second fit"
     lines = [f"Held-out {metric} for {output.title} ({accuracy.n_held_out:,} {unit}, {source}):"]
     for name, performance in accuracy.by_model.items():
@@ -212,7 +214,9 @@ def _summarise_cards(report: Findings) -> str:
             facts += ", counting repeats"
         lines.append(f"  {card.phenotype.name} ({facts})")
         for mode, codes in card.phenotype.codes.items():
-            texts = [f"{code.label} {percent(code.weight)}" for code in codes[:MAX_PRINTED_CODES]]
+            texts = [
+                f"{code.label} {format_percent(code.weight)}" for code in codes[:MAX_PRINTED_CODES]
+            ]
             if len(codes) > MAX_PRINTED_CODES:
                 texts.append(f"and {len(codes) - MAX_PRINTED_CODES} more")
             if texts:

@@ -24,7 +24,7 @@ from tagited import (
     UnknownCodesWarning,
     load,
 )
-from tagited._tensor.operations import margins, stack_margins
+from tagited._tensor.operations import compute_margins, stack_margins
 from tagited.datasets import demo_cohort
 
 distributed = pytest.importorskip("distributed")
@@ -201,7 +201,7 @@ def test_wide_rows_and_chosen_rows_are_read_as_on_one_machine(client):
     cohort = on_cluster.read_events(table, modes, rollup={"diagnosis": 3}, n_blocks=1)
     [(X, _)] = records_of(cohort)
     assert cohort.left_out == local.account.left_out
-    assert_array_equal(*(stack_margins(margins(x)).toarray() for x in (X, local.X)))
+    assert_array_equal(*(stack_margins(compute_margins(x)).toarray() for x in (X, local.X)))
 
     mistyped = io.Table(spread(claims), without={"kind": "hospise"})
     with pytest.raises(ValueError, match="no row with kind hospise"):

@@ -106,8 +106,8 @@ def test_drop_strike_add_merge_split_and_name():
 
     report = build_report(model, X, y)
     [card] = [card for card in report.cards if card.phenotype.name == grown]
-    assert ("dx", stranger) in card.meeting.strangers
-    assert "do not meet their card in held-out patients:" in str(report)
+    assert ("dx", stranger) in card.cooccurrence.failing_codes
+    assert "do not co-occur with their card in held-out patients:" in str(report)
     assert "the definitions change the held-out AUC by" in str(report)
 
 
@@ -155,21 +155,24 @@ def icd_patients():
 
 def test_a_published_list_with_patterns_and_codes_that_the_data_lacks():
     X, y = icd_patients()
-    listed = {
+    as_text_list = {
         "phenotype": ["CHF", "CHF", "Diabetes", "HIV"],
         "code": ["i50*", "I43", "E119", "B2*"],
     }
     with pytest.warns(DefinitionsWarning, match=r"left out: I43 \(CHF\), B2\* \(HIV\)\.$"):
-        model = TaGiTeDClassifier(definitions=listed).fit(X, y)
+        model = TaGiTeDClassifier(definitions=as_text_list).fit(X, y)
     assert cards_of(model) == {"CHF": {"I50.9", "I50.22"}, "Diabetes": {"E11.9"}, "HIV": set()}
     assert (model.members(X).toarray()[:, 0] == y).all()
 
 
 def test_a_list_of_diagnoses_alone_works_on_linked_counts():
     X, y = demo(2000).X, demo(2000).y_binary
-    listed = {"phenotype": ["Heart"] * 2, "code": ["Heart failure", "Edema"]}
-    model = TaGiTeDClassifier(4, definitions=listed).fit(X, y)
-    has = X.code_totals()[:, np.flatnonzero(np.isin(X.labels[1], listed["code"]))].sum(axis=1) > 0
+    as_text_list = {"phenotype": ["Heart"] * 2, "code": ["Heart failure", "Edema"]}
+    model = TaGiTeDClassifier(4, definitions=as_text_list).fit(X, y)
+    has = (
+        X.code_totals()[:, np.flatnonzero(np.isin(X.labels[1], as_text_list["code"]))].sum(axis=1)
+        > 0
+    )
     assert (model.members(X).toarray()[:, 0] == has).all()
 
 

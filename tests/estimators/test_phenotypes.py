@@ -6,7 +6,7 @@ from cohorts import as_counted, demo, similarities
 
 from tagited import PoissonCP, TaGiTeDClassifier
 from tagited._model.phenotypes import Code, Phenotype
-from tagited._solvers.core.privacy import prevalence
+from tagited._solvers.core.privacy import compute_prevalence
 from tagited.datasets import planted_cohort
 
 COHORT = demo()
@@ -35,7 +35,7 @@ def test_the_table_of_phenotypes():
 
 
 def test_prevalence_hides_groups_of_one_to_ten():
-    shares = prevalence(np.array([0, 1, 10, 11, 89, 90, 100]), 100)
+    shares = compute_prevalence(np.array([0, 1, 10, 11, 89, 90, 100]), 100)
     np.testing.assert_array_equal(shares, [0, np.nan, np.nan, 0.11, 0.89, np.nan, 1])
 
 

@@ -13,7 +13,7 @@ from sksurv.nonparametric import cumulative_incidence_competing_risks, kaplan_me
 
 from tagited import CountTensor, TaGiTeDClassifier, TaGiTeDRegressor, TaGiTeDSurvival, load
 from tagited.evaluation import evaluate, validate
-from tagited.evaluation._hazards import Hazards
+from tagited.evaluation._hazards import PoissonHazards
 from tagited.io import read_events
 from tagited.report import build_report
 
@@ -73,7 +73,7 @@ def test_fine_and_grays_coefficient_is_recovered():
     model = TaGiTeDSurvival().fit(tensor.with_covariates({"exposed": exposed}), y)
     scores = model.predict(tensor[:2].with_covariates({"exposed": [0, 1]}))
     assert scores[1] - scores[0] == pytest.approx(0.7, abs=0.07)
-    baseline = Hazards(PoissonRegressor(alpha=0)).fit(exposed[:, None], y)
+    baseline = PoissonHazards(PoissonRegressor(alpha=0)).fit(exposed[:, None], y)
     assert baseline.model_.coef_[0] == pytest.approx(0.7, abs=0.07)
 
 

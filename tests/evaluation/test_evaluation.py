@@ -43,7 +43,7 @@ def numbers():
 
 def test_the_split_is_ten_to_seven_to_three_by_class_and_skips_unlabelled_patients():
     y = np.where(np.arange(600) < 400, STAY, np.nan)
-    parts = Study.of(X, y, None).split(seed=3)
+    parts = Study.from_input(X, y, None).split(seed=3)
     assert [len(part) for part in parts] == [200, 140, 60]
     assert_array_equal(np.sort(np.concatenate(parts)), np.arange(400))
     for part in parts:
@@ -122,7 +122,9 @@ def test_test_labels_change_no_choice_and_no_prediction(numbers, monkeypatch):
 @pytest.mark.parametrize("method", [*_methods.BASELINES, "TaGiTeD-Quad"])
 def test_features_are_standardised_and_a_patients_own(method):
     options = {"random_state": 0, "max_iter": 2, "guidance": 1.0}
-    fitted = _methods.Representation(method, 4, Study.of(X[:400], COST[:400], None), options)
+    fitted = _methods.Representation(
+        method, 4, Study.from_input(X[:400], COST[:400], None), options
+    )
     features = fitted.training_features
     assert features.shape == (400, 4)
     assert_allclose(features.mean(axis=0), 0, atol=1e-9)

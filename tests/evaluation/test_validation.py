@@ -10,7 +10,7 @@ from sklearn import metrics as peers
 from sklearn.linear_model import LogisticRegression
 
 from tagited import TaGiTeDClassifier, _metrics, load
-from tagited._survival import events_by
+from tagited._survival import binarise_at
 from tagited.cli import main
 from tagited.evaluation import validate
 
@@ -56,11 +56,11 @@ def test_survival_metrics_agree_with_scikit_survival():
     signed, ones = np.where(events, times, -times), np.ones(500)
     ours = _metrics.concordance(signed, scores, ones).value
     assert ours == pytest.approx(survival.concordance_index_censored(events, times, scores)[0])
-    happened, weights = events_by(15.5, signed, ones)
+    happened, weights = binarise_at(15.5, signed, ones)
     steps, alive = estimators.kaplan_meier_estimator(events, times)
     assert np.average(happened, weights=weights) == pytest.approx(1 - alive[steps < 15.5][-1])
     y = np.rec.fromarrays([events, times + rng.random(500) / 3])
-    happened, weights = events_by(15.5, np.where(events, y.f1, -y.f1), ones)
+    happened, weights = binarise_at(15.5, np.where(events, y.f1, -y.f1), ones)
     theirs = survival.cumulative_dynamic_auc(y, y, scores, [15.5])[0][0]
     assert _metrics.auc(happened, scores, weights).value == pytest.approx(theirs)
 

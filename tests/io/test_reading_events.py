@@ -135,12 +135,12 @@ def test_western_windows_needs_no_name(saved, drug, n_plain_rows):
 @pytest.mark.parametrize("beyond", range(1, 7))
 def test_the_head_may_end_inside_a_letter(saved, monkeypatch, beyond):
     text = f"{HEADER}\n1,a,é,1\n2,a,é,1\n".encode()
-    monkeypatch.setattr(text_format, "HEAD_BYTES", text.index("é".encode()) + beyond)
+    monkeypatch.setattr(text_format, "SNIFF_BYTES", text.index("é".encode()) + beyond)
     assert read_events(saved(text), MODES).X.labels[2].tolist() == ["é"]
 
 
 def test_an_accent_beyond_the_head_is_refused_not_garbled(saved, monkeypatch):
-    monkeypatch.setattr(text_format, "HEAD_BYTES", 40)
+    monkeypatch.setattr(text_format, "SNIFF_BYTES", 40)
     path = saved(CLEAN.encode("cp1252"))
     with pytest.raises(TableError, match=r"row 2: the text is not utf-8.*encoding"):
         read_events(path, MODES)

@@ -70,7 +70,7 @@ def test_a_labelled_number_is_the_value_where_a_number_is_wanted():
     path = stata([0, 3, 99, 0], {0: "None", 99: "99 or more"})
     assert COHORT.with_labels(path, "v").targets["v"].values.tolist() == [0, 3, 99, 0]
     assert COHORT.with_covariates(path).X.covariates["v"].tolist() == [0, 3, 99, 0]
-    assert COHORT.numbers(path, "v").tolist() == [0, 3, 99, 0]
+    assert COHORT._read_numbers(path, "v").tolist() == [0, 3, 99, 0]
     assert read_events(path, {"p": "id", "c": "id"}, "v").X.events.tolist() == [0, 3, 99, 0]
     path = stata([0, 0, 0, 0], {0: "None"})
     assert COHORT.with_covariates(path, numeric="v").X.covariates["v"].tolist() == [0] * 4
@@ -117,13 +117,13 @@ def workbook(rows, change=lambda book, sheet: None):
 def test_the_decimal_mark_of_text_leaves_a_sheets_numbers_alone():
     path = workbook([["id", "v"], [1, 1.234], [2, "1.234,5"], [3, 1e-12], [4, "NA"]])
     for table in (path, Table(path, decimal=",")):
-        assert_array_equal(COHORT.numbers(table, "v"), [1.234, 1234.5, 1e-12, NAN])
+        assert_array_equal(COHORT._read_numbers(table, "v"), [1.234, 1234.5, 1e-12, NAN])
 
 
 def test_a_sheets_error_is_no_empty_cell():
     path = workbook([["id", "v"], [1]], lambda _, s: s.write_formula("B2", "=1/0", None, "#DIV/0!"))
     with pytest.raises(TableError, match="row 2: v '#DIV/0!' is not a number"):
-        COHORT.numbers(path, "v")
+        COHORT._read_numbers(path, "v")
 
 
 @pytest.mark.parametrize("n_rows", [2, 500])

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
 
-from tagited._kernels import Rows, _dispatch, _rows, padded
+from tagited._kernels import Rows, _dispatch, _rows
+from tagited._kernels._rows import pad_rank
 
 # Between them, every length of a chunk and several chunks, at 2, 4 and 8 lanes.
 RANKS = [1, 2, 3, 5, 7, 9, 13, 17, 23, 27, 31, 37, 45, 50, 57, 113, 211]
@@ -26,7 +27,7 @@ class Case:
         return self.stack.shape[1]
 
     def arguments(self, dtype):
-        return self.rows, padded(self.stack, dtype), padded(self.loadings, dtype, fill=1)
+        return self.rows, pad_rank(self.stack, dtype), pad_rank(self.loadings, dtype, fill=1)
 
 
 def draw(seed, rank, order, lengths):

@@ -35,8 +35,8 @@ def every_result(case, dtype, n_threads):
         *kernels.apportion(*arguments, 0.1, n_threads),
         kernels.likelihood(*arguments, n_threads),
         kernels.totals_by_code(rows, 0, rows.n_codes, n_threads).counts,
-        kernels.times(rows, stack, n_threads),
-        kernels.transposed_times(rows, loadings, n_threads),
+        kernels.matmul(rows, stack, n_threads),
+        kernels.rmatmul(rows, loadings, n_threads),
         *kernels.multiplicative(*arguments, 3, 2, n_threads),
         kernels.project(*arguments, 0.1, 1e-3, 50, n_threads),
         kernels.proximal(

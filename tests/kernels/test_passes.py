@@ -14,7 +14,7 @@ RTOL = {np.float32: 1e-4, np.float64: 1e-11}
 def test_attribute(case, dtype, momentum):
     previous = np.float32(case.loadings * case.rng.uniform(0.2, 3, case.loadings.shape))
     updated, events = kernels.apportion(
-        *case.arguments(dtype), 0.125, 1, kernels.padded(previous, dtype, fill=1), momentum
+        *case.arguments(dtype), 0.125, 1, kernels.pad_rank(previous, dtype, fill=1), momentum
     )
     expected = twins.apportion(case.rows, case.stack, case.loadings, 0.125, previous, momentum)
     assert_allclose(updated[:, : case.rank], expected[0], RTOL[dtype])
@@ -33,13 +33,15 @@ def test_margins_and_their_products(case, dtype):
     (rows, stack, loadings), rtol = case.arguments(dtype), RTOL[dtype]
     sizes, shared = np.diff([*rows.offsets, rows.n_codes]), np.ones(len(rows.counts))
     for mode, size in enumerate(sizes):
-        totals, cells = (twins.margin(rows, mode, each)[:, :size] for each in (rows.counts, 1))
+        totals, cells = (
+            twins.compute_margin(rows, mode, each)[:, :size] for each in (rows.counts, 1)
+        )
         margin = kernels.totals_by_code(rows, mode, size, 1)
         assert margin.matrix.has_canonical_format
         assert_array_equal(margin.matrix.toarray(), totals)
         assert_array_equal(kernels.distinct_codes(rows, mode, size, 1), (cells > 0).sum(axis=1))
-        assert_allclose(kernels.times(margin, stack, 1), totals @ stack[:size], rtol)
-        assert_allclose(kernels.transposed_times(margin, loadings, 1), totals.T @ loadings, rtol)
+        assert_allclose(kernels.matmul(margin, stack, 1), totals @ stack[:size], rtol)
+        assert_allclose(kernels.rmatmul(margin, loadings, 1), totals.T @ loadings, rtol)
         shared *= cells[twins.owners(rows), rows.codes[:, mode]]
     assert_array_equal(kernels.multiplicities(rows, sizes, 1), shared)
 
@@ -58,7 +60,7 @@ def test_multiplicative(case, dtype, n_sweeps, n_updates):
 def test_multiplicative_divides_by_no_less_than_its_floor(draw_case, dtype):
     case = draw_case(0, rank=5, order=3, lengths=[40, 40])
     floor = np.median(twins.means(case.rows, case.stack, case.loadings))
-    stack, loadings = (kernels.padded(matrix, dtype) for matrix in (case.stack, case.loadings))
+    stack, loadings = (kernels.pad_rank(matrix, dtype) for matrix in (case.stack, case.loadings))
     _, phi, violations = kernels.multiplicative(case.rows, stack, loadings, 1, 0, 1, floor)
     expected = twins.multiplicative(case.rows, case.stack, case.loadings, 1, 0, floor)
     assert_allclose(phi[:, :5], expected[1], RTOL[dtype])

@@ -30,7 +30,7 @@ def draw(name, weight, n_rows, least_share=0.1):
 
 
 def update(old, shares, labels, dtype=np.float64):
-    old, shares = (kernels.padded(matrix, dtype, fill=1) for matrix in (old, shares))
+    old, shares = (kernels.pad_rank(matrix, dtype, fill=1) for matrix in (old, shares))
     updated = kernels.proximal(old, shares, *labels, 1)
     assert (updated[:, RANK:] == 1).all()
     return np.float64(updated[:, :RANK])

@@ -25,7 +25,7 @@ def draw_parts(draw_case, seed, orders, lengths):
         parts.append((rows, places.astype(np.int32)))
         n_codes += rows.n_codes
     lifts = random_matrix(rng, (n_codes, 9), 0.4)
-    return parts, SparseTable(Rows.of_sparse(lifts), rng.random(9) + 0.01, **PASSES)
+    return parts, SparseTable(Rows.from_sparse(lifts), rng.random(9) + 0.01, **PASSES)
 
 
 @pytest.mark.parametrize("orders", [(2,), (3,), (4,), (2, 3)])
@@ -52,7 +52,7 @@ def test_assignment(draw_case, seed, orders):
 def test_products(shape):
     rng = np.random.default_rng(0)
     matrix, other = random_matrix(rng, shape, 0.3), random_matrix(rng, (shape[0], 4), 0.5)
-    rows, dense = Rows.of_sparse(matrix), matrix.toarray()
+    rows, dense = Rows.from_sparse(matrix), matrix.toarray()
     by_code, by_row = rng.normal(size=shape[1]), rng.normal(size=shape[0])
     assert_allclose(kernels.matvec(rows, by_code, 2), dense @ by_code)
     assert_allclose(kernels.rmatvec(rows, by_row, 2), by_row @ dense)
@@ -60,39 +60,43 @@ def test_products(shape):
     assert_allclose(kernels.mirror(kernels.gram(rows, by_row, 3)), dense.T * by_row @ dense)
 
     pattern = random_matrix(rng, (shape[1], 4), 0.6)
-    sampled = kernels.sampled_gram(Rows.of_sparse(pattern), rows, Rows.of_sparse(other), by_row, 2)
+    sampled = kernels.sampled_gram(
+        Rows.from_sparse(pattern), rows, Rows.from_sparse(other), by_row, 2
+    )
     assert_allclose(sampled, (dense.T * by_row @ other.toarray())[pattern.nonzero()])
     left, right = rng.random((shape[1], 5)), rng.random((4, 5))
-    sampled = kernels.sampled_product(Rows.of_sparse(pattern), left, right, 2)
+    sampled = kernels.sampled_product(Rows.from_sparse(pattern), left, right, 2)
     assert_allclose(sampled, (left @ right.T)[pattern.nonzero()])
 
     stripe = range(shape[1] // 3, shape[1])
     pairs = kernels.cooccurrence(
-        [kernels.PairIndex.of(Rows.of_sparse(half)) for half in (matrix[:9], matrix[9:])], stripe, 2
+        [kernels.PairIndex.from_rows(Rows.from_sparse(half)) for half in (matrix[:9], matrix[9:])],
+        stripe,
+        2,
     )
     assert_allclose(pairs.matrix.toarray(), np.triu(dense.T @ dense, 1)[stripe])
 
 
-@pytest.mark.parametrize("veto", [0.5, 100])
+@pytest.mark.parametrize("most_risk_gap", [0.5, 100])
 @pytest.mark.parametrize("seed", range(4))
-def test_merging(seed, veto):
+def test_merging(seed, most_risk_gap):
     rng = np.random.default_rng(seed)
     profiles, truth = rng.random((16, 3)) + 1, rng.integers(4, size=16)
     lifts = (truth == truth[:, None]) * rng.uniform(2, 6, (16, 16)) + (rng.random((16, 16)) < 0.2)
     excess = np.triu(lifts * (profiles @ profiles.T), 1)
     arguments = profiles, rng.normal(size=(16, 2)), rng.uniform(0.5, 2, (16, 2))
-    rule = {"least_gain": 5, "least_lift": 1.5, "dilution": 2, "veto": veto}
-    rows = Rows.of_sparse(scipy.sparse.csr_array(excess + excess.T))
-    homes = kernels.merge_codes(rows, *arguments, rule)
-    assert homes.tolist() == twins.merge_codes(excess + excess.T, *arguments, **rule)
-    assert 3 <= len(set(homes)) < 14
+    rule = {"least_gain": 5, "least_lift": 1.5, "misfit_weight": 2, "most_risk_gap": most_risk_gap}
+    rows = Rows.from_sparse(scipy.sparse.csr_array(excess + excess.T))
+    clusters = kernels.merge_codes(rows, *arguments, rule)
+    assert clusters.tolist() == twins.merge_codes(excess + excess.T, *arguments, **rule)
+    assert 3 <= len(set(clusters)) < 14
 
 
 def test_any_number_of_threads_gives_the_same_bits(draw_case):
     parts, table = draw_parts(draw_case, 0, (2, 3), [7, 30, 0, 12] * 800)
     matrix = random_matrix(np.random.default_rng(0), (3200, 40), 0.3)
-    rows, weights = Rows.of_sparse(matrix), np.random.default_rng(1).random(3200)
-    pattern = Rows.of_sparse(matrix[:40])
+    rows, weights = Rows.from_sparse(matrix), np.random.default_rng(1).random(3200)
+    pattern = Rows.from_sparse(matrix[:40])
 
     def results(n_threads):
         return [
@@ -102,7 +106,7 @@ def test_any_number_of_threads_gives_the_same_bits(draw_case):
             kernels.gram(rows, weights, n_threads),
             kernels.sampled_gram(pattern, rows, rows, weights, n_threads),
             kernels.cooccurrence(
-                [kernels.PairIndex.of(rows)], range(40), n_threads
+                [kernels.PairIndex.from_rows(rows)], range(40), n_threads
             ).matrix.toarray(),
         ]
 

@@ -19,7 +19,7 @@ DOLLARS, LONG = r"$\frac{a$ & {{ 7 * 7 }}", "Unbroken" * 20
 OUTCOME = "<b>stay</b> $x^$"
 
 
-def text_of(page):
+def to_text(page):
     body = re.sub(r"<style>.*?</style>|<[^>]*>", " ", page, flags=re.S)
     return " ".join(html.unescape(body).split())
 
@@ -54,7 +54,7 @@ def page(report, tmp_path_factory):
 def test_the_page_holds_no_id_rare_code_or_small_count(report, page):
     assert any(c.code == "Kuru" for p in report.model.phenotypes() for c in p.codes["diagnosis"])
     source = page.read_text("utf-8")
-    text = text_of(source)
+    text = to_text(source)
     assert "Patients 603" in text
     assert "not known fewer than 11" in text
     assert "fewer than 11 rows left out: no id" in text
@@ -69,7 +69,7 @@ def test_users_text_stays_text(report, page, tmp_path):
     source = page.read_text("utf-8")
     assert "<script" not in source
     for text in (SCRIPT, FORMULA, DOLLARS, OUTCOME):
-        assert text in text_of(source)
+        assert text in to_text(source)
     report.write_phenotypes(tmp_path / "phenotypes.csv")
     with (tmp_path / "phenotypes.csv").open(encoding="utf-8") as file:
         codes = {row["code"] for row in csv.DictReader(file)}
@@ -155,13 +155,13 @@ def test_a_card_says_who_has_it_and_how_they_fared(tmp_path):
     has = X.code_totals()[:, [list(X.labels[1]).index("Anemia")]].toarray()[:, 0] > 0
     place = [code.code for code in kidney.phenotype.codes["diagnosis"]].index("Anemia")
     assert kidney.have_code["diagnosis"][place] == pytest.approx(has[members].mean())
-    assert (kidney.meeting.verdict, kidney.meeting.share > 0.85) == ("tested", True)
+    assert (kidney.cooccurrence.verdict, kidney.cooccurrence.share > 0.85) == ("tested", True)
     assert len({card.phenotype.title for card in report.cards}) == len(report.cards)
 
     renamed = report.renamed({kidney.phenotype.name: "Kidneys"})
     renamed.write_page(tmp_path / "page.html")
     assert "Kidneys (" in str(renamed)
-    text = text_of((tmp_path / "page.html").read_text("utf-8"))
+    text = to_text((tmp_path / "page.html").read_text("utf-8"))
     assert f"Kidneys {kidney.phenotype.title} {members.sum()} patients." in text
     assert f"×{np.exp(kidney.phenotype.member_effects['y'].value):.2f}" in text
 
@@ -190,12 +190,12 @@ def test_codes_that_do_not_meet_in_held_out_patients_are_marked():
     y, model = np.arange(8000) % 2, TaGiTeDClassifier(2, method="joint", guidance=0)
     cards = build_report(model.fit(X, y), X, y).cards
     assert all(
-        card.meeting.share < 0.7 and card.meeting.strangers
+        card.cooccurrence.share < 0.7 and card.cooccurrence.failing_codes
         for card in cards
-        if card.meeting.verdict == "tested"
+        if card.cooccurrence.verdict == "tested"
     )
     cards = build_report(TaGiTeDClassifier().fit(X, y), X, y).cards
-    assert np.nanmedian([card.meeting.share for card in cards]) == pytest.approx(1)
+    assert np.nanmedian([card.cooccurrence.share for card in cards]) == pytest.approx(1)
 
 
 def test_a_small_cohort_is_cross_validated():

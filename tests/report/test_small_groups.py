@@ -5,29 +5,29 @@ import pytest
 from sklearn.metrics import r2_score, roc_auc_score
 
 from tagited._model import FittedTask
-from tagited._small_groups import partition, rounded
-from tagited.evaluation._performance import Labels, Performance, bin_edges, is_small
+from tagited._small_groups import format_partition, format_rounded
+from tagited.evaluation._performance import KnownOutcomes, Performance, bin_edges, is_small
 
 
 def measured(truth, predictions, is_class, persons):
     task = FittedTask("y", "log", 0, [0, 1]) if is_class else FittedTask("y", "quadratic", 0)
-    return Performance.of(
-        Labels(task.outputs[0], np.arange(len(truth)), truth, np.ones(len(truth)), persons),
+    return Performance.measure(
+        KnownOutcomes(task.outputs[0], np.arange(len(truth)), truth, np.ones(len(truth)), persons),
         predictions,
     )
 
 
 @pytest.mark.parametrize("total", [12, 20, 21, 22, 31, 1000, 1009, 1011])
 def test_a_partition_reads_the_same_for_any_small_group(total):
-    readings = {tuple(partition([total - few, few])) for few in range(1, 11)}
+    readings = {tuple(format_partition([total - few, few])) for few in range(1, 11)}
     assert len(readings) == 1
-    assert len({rounded(total - few, total) for few in range(11)}) == 1
+    assert len({format_rounded(total - few, total) for few in range(11)}) == 1
 
 
 def test_a_partition_is_exact_only_without_a_small_group():
-    assert partition([700, 289, 11]) == ["700 (70%)", "289 (29%)", "11 (1%)"]
-    assert partition([703, 294, 3]) == ["about 700", "about 300", "fewer than 11"]
-    assert not re.search(r"\d", "".join(partition([10, 10, 10])))
+    assert format_partition([700, 289, 11]) == ["700 (70%)", "289 (29%)", "11 (1%)"]
+    assert format_partition([703, 294, 3]) == ["about 700", "about 300", "fewer than 11"]
+    assert not re.search(r"\d", "".join(format_partition([10, 10, 10])))
 
 
 @pytest.mark.parametrize("counts", [(1, 510, 470), (10, 509, 449), (1, 70, 30), (3, 250, 250, 90)])
@@ -37,8 +37,8 @@ def test_a_small_group_cannot_be_derived_from_the_others_and_the_total(counts):
         few
         for few in range(1, 11)
         for shift in range(-20, 21)
-        if partition([few, first + shift, second + counts[0] - few - shift, *rest])
-        == partition(counts)
+        if format_partition([few, first + shift, second + counts[0] - few - shift, *rest])
+        == format_partition(counts)
     }
     assert len(alike) >= 7
 

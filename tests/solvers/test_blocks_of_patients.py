@@ -29,7 +29,9 @@ def test_blocks_give_the_same_model(kind, monkeypatch):
     demo, model = demo_cohort(1500), kind(5, random_state=0, dtype=np.float64)
     whole = model.fit(demo.X, demo.y_binary).factors_, getattr(model, "coef_", 0)
     use_small_blocks(monkeypatch)
-    assert len(records.in_blocks(Local(Records(demo.X, {})), PoissonCP()._settings()).blocks) > 2
+    assert (
+        len(records.cut_into_blocks(Local(Records(demo.X, {})), PoissonCP()._settings()).blocks) > 2
+    )
     model.fit(demo.X, demo.y_binary)
     for ours, expected in zip(model.factors_, whole[0], strict=True):
         assert_allclose(ours, expected, atol=1e-8)
@@ -40,7 +42,7 @@ def test_a_person_stays_in_one_block_and_no_entry_is_copied(monkeypatch):
     use_small_blocks(monkeypatch)
     rows = np.arange(1500).reshape(-1, 50).repeat(2, axis=0).ravel()
     X = demo_cohort(1500).X[rows]
-    blocks = records.in_blocks(
+    blocks = records.cut_into_blocks(
         Local(Records(X, {"y": rows}, rows * 2.0)), PoissonCP()._settings()
     ).blocks
     assert len(blocks) > 2
@@ -78,6 +80,6 @@ def test_blocks_and_their_kernels_keep_within_one_limit_on_threads(monkeypatch):
     demo = demo_cohort(1500)
     settings = TaGiTeDClassifier()._settings()
     with threadpool_limits(2, "openmp"):
-        blocks = records.in_blocks(Local(Records(demo.X, {})), settings)
-        training = read_training(blocks, Vocabulary.of(demo.X), Supervision(), settings)
+        blocks = records.cut_into_blocks(Local(Records(demo.X, {})), settings)
+        training = read_training(blocks, Vocabulary.from_tensor(demo.X), Supervision(), settings)
     assert blocks.n_threads * training.blocks.blocks[0].n_threads <= 2

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tagited._model import LOSSES, Baseline, Censoring, Hazard, Layout
-from tagited._solvers.cp_apr.structure import Overlap, Structure
+from tagited._model import LOSSES, BaselineHazard, Censoring, Hazard, Layout
+from tagited._solvers.cp_apr.regulariser import Overlap, Regulariser
 from tagited._solvers.heads.design import LossTerm, Response
 from tagited._solvers.heads.supervision import CodeTask
 from tagited._solvers.paper.code_tasks import CodeLoss
@@ -16,34 +16,34 @@ STEP = 1e-6
 
 
 def random_stack(rng, layout=LAYOUT):
-    return layout.normalised(rng.random((layout.n_codes, 3)) + 0.05)
+    return layout.normalise(rng.random((layout.n_codes, 3)) + 0.05)
 
 
 def random_labels(rng, n):
-    return Response(rng.random((n, 1)), rng.random((n, 1)), np.arange(n))
+    return Response(rng.random((n, 1)).round(), rng.random((n, 1)), np.arange(n))
 
 
 @pytest.mark.parametrize("name", LOSSES)
 def test_loss_derivatives(name):
-    loss, targets, scores = (
-        LOSSES[name],
-        np.random.default_rng(0).random(50),
-        np.linspace(-4, 4, 50),
-    )
+    loss = LOSSES[name]
+    scores = np.linspace(-4, 4, 50)
+    targets = np.random.default_rng(0).random(50)
+    if loss.has_classes:
+        targets = targets.round()
     if loss.has_times:
         censoring = Censoring(np.array([1.5, 3, 5]), np.array([1, 0.7, 0.2]))
-        loss = Hazard(Baseline([0, 1, 2, 4], [0, 0.1, 0.5, 0.6]), censoring)
+        loss = Hazard(BaselineHazard([0, 1, 2, 4], [0, 0.1, 0.5, 0.6]), censoring)
         targets = loss.encode(5 * targets * np.resize([1, -1, -1j], 50))
     below, at, above = (np.array(loss.derivatives(targets, scores + h)) for h in (-STEP, 0, STEP))
     np.testing.assert_allclose((above - below)[:2] / (2 * STEP), at[1:], atol=1e-6)
 
 
 def penalties(rng, stack):
-    structure = Structure(LAYOUT, np.full(LAYOUT.n_codes, 50.0), event_size=1)
+    regulariser = Regulariser(LAYOUT, np.full(LAYOUT.n_codes, 50.0), event_size=1)
     task = CodeTask(2, [LossTerm(LOSSES["log"], 1)], random_labels(rng, 15), None)
-    code_loss = CodeLoss(task, structure, stack, 2)
+    code_loss = CodeLoss(task, regulariser, stack, 2)
     code_loss.coef = rng.normal(size=code_loss.coef.shape)
-    return replace(structure, penalties=(Overlap(LAYOUT, 300, background=0), code_loss))
+    return replace(regulariser, penalties=(Overlap(LAYOUT, 300, background=0), code_loss))
 
 
 def test_penalty_slopes():
@@ -60,10 +60,10 @@ def test_penalty_slopes():
 def test_the_penalised_update_descends_and_stays_on_the_simplex(seed):
     rng = np.random.default_rng(seed)
     stack, events = random_stack(rng), rng.gamma(0.3, 30, (LAYOUT.n_codes, 3))
-    structure, values = penalties(rng, stack), []
+    regulariser, values = penalties(rng, stack), []
     for _ in range(10):
-        values.append(structure.value(stack) - (events * np.log(stack)).sum())
-        stack = structure.update(stack, events)
-        np.testing.assert_allclose(LAYOUT.segment_sums(stack), 1)
+        values.append(regulariser.value(stack) - (events * np.log(stack)).sum())
+        stack = regulariser.update(stack, events)
+        np.testing.assert_allclose(np.add.reduceat(stack, LAYOUT.edges[:-1]), 1)
     assert (np.diff(values) <= 0).all()
     assert values[-1] < values[0] - 100

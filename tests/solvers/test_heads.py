@@ -15,7 +15,7 @@ from tagited._solvers.heads.code_ridge import fit_code_ridge
 from tagited._solvers.heads.design import Design, Response
 from tagited._solvers.heads.forward import forward_gains
 from tagited._solvers.heads.newton import minimise
-from tagited._solvers.heads.ridge import Prior, fit_ridge
+from tagited._solvers.heads.ridge import RidgePrior, fit_ridge
 
 RNG = np.random.default_rng(0)
 FEATURES = RNG.random((600, 30)) * (RNG.random((600, 30)) < 0.3)
@@ -24,9 +24,9 @@ CLASSES, WEIGHTS = 1.0 * (VALUES > 0), RNG.random(600)
 
 
 def designs(y, weights=1.0, n_sparse=25):
-    sparse = Rows.of_sparse(scipy.sparse.csr_array(FEATURES[:, :n_sparse]))
-    targets = Response(y[:, None], np.broadcast_to(weights, y.shape)[:, None], np.arange(len(y)))
-    return Local(Design.of(Features(sparse, FEATURES[:, n_sparse:]), targets))
+    sparse = Rows.from_sparse(scipy.sparse.csr_array(FEATURES[:, :n_sparse]))
+    response = Response(y[:, None], np.broadcast_to(weights, y.shape)[:, None], np.arange(len(y)))
+    return Local(Design.from_features(Features(sparse, FEATURES[:, n_sparse:]), response))
 
 
 @pytest.mark.parametrize(
@@ -40,7 +40,9 @@ def test_newtons_method(loss, peer):
 
 
 def test_the_ridge_maximises_the_marginal_likelihood():
-    posterior = fit_ridge(designs(VALUES), 0, LOSSES["quadratic"], Prior(np.zeros(30, np.intp)))
+    posterior = fit_ridge(
+        designs(VALUES), 0, LOSSES["quadratic"], RidgePrior(np.zeros(30, np.intp))
+    )
     peer = BayesianRidge().fit(FEATURES, VALUES)
     assert posterior.ridges[0] == pytest.approx(peer.lambda_ / peer.alpha_, rel=0.1)
     assert posterior.dispersion == pytest.approx(1 / peer.alpha_, rel=0.02)
@@ -49,15 +51,17 @@ def test_the_ridge_maximises_the_marginal_likelihood():
 
 def test_conjugate_gradients_reach_newtons_solution():
     full, loss = designs(CLASSES), LOSSES["log"]
-    bare = Local(Design.of_dense(FEATURES[:, 25:], full.blocks[0].targets))
-    base = fit_ridge(bare, 0, loss, Prior(np.zeros(5, np.intp)))
+    bare = Local(Design.from_dense(FEATURES[:, 25:], full.blocks[0].response))
+    base = fit_ridge(bare, 0, loss, RidgePrior(np.zeros(5, np.intp)))
     coef = fit_code_ridge(full, 0, base, 2.0, np.append(np.zeros(25), base.coef)).coef
     penalty = np.diag(np.append(np.full(25, 2.0), base.penalty.diagonal()))
     assert_allclose(coef, minimise(full, 0, loss, penalty, np.zeros(31)), atol=0.05)
 
 
 def test_forward_selection_gains_what_a_refit_does():
-    posterior = fit_ridge(designs(VALUES), 0, LOSSES["quadratic"], Prior(np.zeros(30, np.intp)))
+    posterior = fit_ridge(
+        designs(VALUES), 0, LOSSES["quadratic"], RidgePrior(np.zeros(30, np.intp))
+    )
     gains = forward_gains(designs(VALUES), 0, posterior, 25, 2)
 
     def loss(chosen):

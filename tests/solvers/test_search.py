@@ -8,7 +8,8 @@ from sklearn.decomposition import NMF
 from tagited import PoissonCP
 from tagited._solvers.cp_apr import search
 from tagited._solvers.cp_apr.spectrum import top_eigenvectors
-from tagited._tensor import as_tensor, margins, stack_margins
+from tagited._tensor import as_tensor, stack_margins
+from tagited._tensor.operations import compute_margins
 from tagited.datasets import planted_tensor
 from tagited.io import read_events
 
@@ -63,7 +64,7 @@ def test_top_eigenvectors(size):
 def test_short_real_records_end_below_scikit_learns_loss():
     events = SHARED_DATA / "nhanes_rx/events.csv.gz"
     cohort = read_events(events, ["patient_id", "diagnosis", "medicine"], "count")
-    X = as_tensor(stack_margins(margins(cohort.X)))
+    X = as_tensor(stack_margins(compute_margins(cohort.X)))
     nmf = NMF(20, solver="mu", beta_loss="kullback-leibler", random_state=0)
     loadings = nmf.fit_transform(X.code_totals())
     weights = loadings.sum(axis=0) * nmf.components_.sum(axis=1)

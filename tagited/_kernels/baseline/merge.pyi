@@ -10,5 +10,5 @@ def merge(
     precisions: NDArray,
     sizes: NDArray,
     rule: dict[str, float],
-    homes: NDArray[np.int32],
+    clusters: NDArray[np.int32],
 ) -> None: ...

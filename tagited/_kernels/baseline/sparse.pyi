@@ -3,9 +3,9 @@ from numpy.typing import NDArray
 
 from .._rows import Rows
 
-def times(
+def matmul(
     rows: Rows, stack: NDArray, out: NDArray, bounds: NDArray[np.int64], n_threads: int
 ) -> None: ...
-def transposed_times(
+def rmatmul(
     rows: Rows, values: NDArray, block_sums: NDArray, bounds: NDArray[np.int64], n_threads: int
 ) -> None: ...

@@ -9,11 +9,13 @@ from numpy.typing import NDArray
 from ..._kernels import Rows
 from ..._model import MEMBER_EVENTS, Features, Model, find_members
 from ..._types import Floats, Mask
-from .privacy import Largest, sum_by_person
+from .privacy import TopValues, sum_by_person
 from .settings import Settings
 
 
 class Fit(NamedTuple):
+    """A fitted model, and what only its training data can give."""
+
     model: Model
     # Gives (patients, rank), in the model's order. None if the patients are on a cluster.
     loadings: Callable[[], Floats] | None
@@ -26,7 +28,7 @@ class PhenotypeStats(NamedTuple):
     events: Floats
     n_members: Floats
     total_member_features: Floats
-    largest: Largest  # of one person's events
+    largest: TopValues  # of one person's events
 
     @property
     def member_features(self) -> Floats:
@@ -49,11 +51,11 @@ def summarise(loadings: Rows | NDArray, features: Features, persons: NDArray) ->
         by_person = sum_by_person(persons, loadings.matrix)
         largest = np.zeros(rank)
         np.maximum.at(largest, by_person.indices, by_person.data)
-        return *(np.bincount(columns, term, rank) for term in terms), Largest(largest[None])
+        return *(np.bincount(columns, term, rank) for term in terms), TopValues(largest[None])
     members = find_members(loadings).toarray()
     terms = loadings, members, members * features.dense[:, : loadings.shape[1]]
     largest = sum_by_person(persons, loadings).max(axis=0, initial=0, keepdims=True)
-    return *(term.sum(axis=0) for term in terms), Largest(largest)
+    return *(term.sum(axis=0) for term in terms), TopValues(largest)
 
 
 def name_phenotypes(given: Collection[str], rank: int) -> list[str]:

@@ -26,6 +26,8 @@ class Iterate(NamedTuple, Generic[State]):
 
 @dataclass(frozen=True)
 class Log:
+    """Runs the stages of one fit, and records each iteration."""
+
     settings: Settings
     history: list[Iteration] = field(default_factory=list)
     stops: list[tuple[str, str]] = field(default_factory=list)
@@ -44,8 +46,8 @@ class Log:
                 if step.has_converged:
                     break
         if stage != "trial":  # whose result may be dropped
-            cut_short = "its fixed length" if length else "max_iter"
-            self.stops.append((stage, "tolerance" if step.has_converged else cut_short))
+            limit_name = "its fixed length" if length else "max_iter"
+            self.stops.append((stage, "tolerance" if step.has_converged else limit_name))
             self.objectives[:] = [iteration.objective for iteration in self.history[first:]]
         return step.state
 

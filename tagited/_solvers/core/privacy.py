@@ -10,9 +10,9 @@ from scipy.sparse import csr_array
 
 from ..._blocks import Blocks
 from ..._model import Vocabulary
-from ..._small_groups import SMALLEST_GROUP
-from ..._tensor import CountTensor, join_parts, margins, recount, restrict
-from ..._types import Floats, Integers
+from ..._small_groups import SMALLEST_GROUP, is_small
+from ..._tensor import CountTensor, compute_margins, join_parts, recount, restrict
+from ..._types import Floats, Integers, Mask
 
 # No patient's events weigh more than this share of an average phenotype's.
 HEAVIEST_SHARE = 0.1
@@ -21,18 +21,18 @@ SHARE_STEPS = 20  # the share of rare events is saved this coarsely, so it gives
 
 
 @dataclass(frozen=True)
-class Largest:
+class TopValues:
     """The few largest values of each column, in a form that adds up across blocks."""
 
     values: Floats  # (few, columns), in rising order
 
     @classmethod
-    def of(cls, matrix: NDArray, few: int) -> "Largest":
-        padded = np.vstack([np.zeros((few, matrix.shape[1])), matrix])
-        return cls(np.sort(np.partition(padded, -few, axis=0)[-few:], axis=0))
+    def from_matrix(cls, matrix: NDArray, n_kept: int) -> "TopValues":
+        padded = np.vstack([np.zeros((n_kept, matrix.shape[1])), matrix])
+        return cls(np.sort(np.partition(padded, -n_kept, axis=0)[-n_kept:], axis=0))
 
-    def __add__(self, other: "Largest") -> "Largest":
-        return self.of(np.vstack([self.values, other.values]), len(self.values))
+    def __add__(self, other: "TopValues") -> "TopValues":
+        return self.from_matrix(np.vstack([self.values, other.values]), len(self.values))
 
 
 def mark_rare_codes(
@@ -43,10 +43,8 @@ def mark_rare_codes(
 ) -> Vocabulary:
     """Return the vocabulary with its rare codes marked, and the share of events that have one."""
     rare = [counts < SMALLEST_GROUP for counts in patients]
-    has_events = [counts > 0 for counts in patients]
-    n_patients, n_rare, n_with_common = tensors.sum(
-        _rare_shares, list(map(np.logical_and, rare, has_events))
-    )
+    common = [~is_small(counts) for counts in patients]
+    n_patients, n_rare, n_with_common = tensors.sum(_sum_rare_shares, common)
     if not n_patients:
         raise ValueError("X has no events: there is nothing to decompose.")
     if not n_with_common and all(mode.codes is None for mode in vocabulary.code_modes):
@@ -56,33 +54,36 @@ def mark_rare_codes(
     rare_share = min((n_rare + np.sqrt(n_rare)) / n_patients, 1)
     known_share = (1 - rare_share) * (1 - vocabulary.unknown_share)
     unknown_share = np.ceil(round((1 - known_share) * SHARE_STEPS, 9)) / SHARE_STEPS
-    return replace(vocabulary, unknown_share=float(unknown_share)).map_modes(
+    vocabulary = replace(vocabulary, unknown_share=float(unknown_share))
+    return vocabulary.map_modes(
         lambda mode, mask: replace(mode, rare=mask, ignores_rare=ignore_rare), rare
     )
 
 
-def event_ceiling(tensors: Blocks[CountTensor], rank: int | None) -> float:
-    """Return the most events that one patient may weigh, lest they make a phenotype alone."""
-    heaviest, n_events = tensors.sum(_heaviest)
+def find_event_ceiling(tensors: Blocks[CountTensor], rank: int | None) -> float:
+    """Return a cap on each patient's events, so that no one patient makes a phenotype."""
+    heaviest, n_events = tensors.sum(_find_heaviest)
     ordinary = heaviest.values[0, 0]  # the events of the 11th heaviest patient
     n_events -= (heaviest.values - ordinary).sum()
     return max(ordinary, HEAVIEST_SHARE * n_events / (rank or USUAL_RANK)) or np.inf
 
 
-def cap_patients(X: CountTensor, ceiling: float) -> CountTensor:
-    """Scale down the few patients who have more events."""
+def find_cap_scales(X: CountTensor, ceiling: float) -> Floats:
+    """Return for each row the factor, at most 1, that brings its patient within the ceiling."""
     events = sum_by_person(X._persons, X.all_events)[X._persons]
-    if not (events > ceiling).any():
+    return ceiling / np.maximum(events, ceiling) if ceiling < np.inf else np.ones(len(X))
+
+
+def scale_patients(X: CountTensor, scales: Floats) -> CountTensor:
+    if (scales == 1).all():
         return X
-    scales = ceiling / np.maximum(events, ceiling)
     return join_parts([recount(part, part.counts * scales[part._entry_rows]) for part in X.parts])
 
 
-def prevalence(carriers: NDArray, n_patients: int) -> Floats:
+def compute_prevalence(n_members: NDArray, n_patients: int) -> Floats:
     """Return shares of the patients, or NaN where that would reveal a group of 1 to 10."""
-    groups = np.array([carriers, n_patients - carriers])
-    is_withheld = ((groups > 0) & (groups < SMALLEST_GROUP)).any(axis=0)
-    return np.where(is_withheld, np.nan, carriers / n_patients)
+    is_withheld = is_small(n_members) | is_small(n_patients - n_members)
+    return np.where(is_withheld, np.nan, n_members / n_patients)
 
 
 def sum_by_person(persons: Integers, matrix: Any) -> Any:
@@ -93,20 +94,24 @@ def sum_by_person(persons: Integers, matrix: Any) -> Any:
     return csr_array((np.ones(n), (persons, np.arange(n))), (n, n)) @ matrix
 
 
-def count_patients(X: CountTensor, matrices: Sequence[CountTensor] = ()) -> list[Integers]:
+def count_patients(X: CountTensor, margins: Sequence[CountTensor] = ()) -> list[Integers]:
     """Count the patients who have each code, in each of X's margins. Pass those if at hand."""
     persons = X._persons
-    by_person = (sum_by_person(persons, matrix._rows.matrix) for matrix in matrices or margins(X))
+    by_person = (
+        sum_by_person(persons, margin._rows.matrix) for margin in margins or compute_margins(X)
+    )
     return [np.bincount(matrix.indices, minlength=matrix.shape[1]) for matrix in by_person]
 
 
-def _rare_shares(X: CountTensor, rare: list[NDArray]) -> tuple[int, float, int]:
+def _sum_rare_shares(X: CountTensor, is_common: list[Mask]) -> tuple[int, float, int]:
+    """Return the patients with events, Σ their share of rare events, and those with common ones."""
     events = X.all_events
-    common = restrict(X, [~mask for mask in rare]).all_events
+    common = restrict(X, is_common).all_events
     shares = 1 - common[events > 0] / events[events > 0]
     return len(shares), float(shares.sum()), int(np.count_nonzero(common))
 
 
-def _heaviest(X: CountTensor) -> tuple[Largest, float]:
+def _find_heaviest(X: CountTensor) -> tuple[TopValues, float]:
+    """Return the events of a block's 11 heaviest patients, and its total."""
     events = sum_by_person(X._persons, X.all_events[:, None])
-    return Largest.of(events, SMALLEST_GROUP), float(events.sum())
+    return TopValues.from_matrix(events, SMALLEST_GROUP), float(events.sum())

@@ -1,7 +1,6 @@
 """A block of patients as the user gave them."""
 
 import zlib
-from collections.abc import Sequence
 from itertools import compress, pairwise
 from typing import NamedTuple
 
@@ -30,24 +29,24 @@ class Records(NamedTuple):
     weights: Floats | None = None  # of the patients' labels
 
     def rows(self, key: slice | NDArray) -> "Records":
-        """Select patients, where every label is a patient's."""
+        """Select some patients. There must be no task on codes."""
         outcomes = {name: column[key] for name, column in self.outcomes.items()}
         weights = None if self.weights is None else self.weights[key]
         return Records(self.tensor[key], outcomes, weights)
 
 
-def in_blocks(records: Blocks[Records], settings: Settings) -> Blocks[Records]:
+def cut_into_blocks(records: Blocks[Records], settings: Settings) -> Blocks[Records]:
     """Cut a large cohort in this process into blocks, so that no step's scratch grows with it.
 
     The default method shares the blocks out among threads. The cuts depend on the data alone.
     """
     if not isinstance(records, Local):
         return records
-    whole = records.only("Cutting")
+    whole = records.get_only("Cutting")
     X = whole.tensor
-    ends = np.sum([part.indptr[1:] for part in X.parts], axis=0)
+    ends = np.sum([part.indptr[1:] for part in X.parts], axis=0)  # the nonzeros up to each row
     n_nonzeros = int(ends.max(initial=0))
-    size = max(BLOCK_NONZEROS, BLOCK_NONZEROS_PER_CODE * Layout.of(X).n_codes)
+    size = max(BLOCK_NONZEROS, BLOCK_NONZEROS_PER_CODE * Layout.from_tensor(X).n_codes)
     if not settings.is_sparse:
         size *= DENSE_BLOCK_FACTOR
     if n_nonzeros < 2 * size:
@@ -59,7 +58,8 @@ def in_blocks(records: Blocks[Records], settings: Settings) -> Blocks[Records]:
     last_rows = np.zeros(len(X), np.intp)
     np.maximum.at(last_rows, X._persons, rows)
     allowed = np.flatnonzero(np.maximum.accumulate(last_rows[X._persons]) == rows)
-    chosen = allowed[ends[allowed].searchsorted(np.arange(1, n_blocks) * n_nonzeros / n_blocks)]
+    even_ends = np.arange(1, n_blocks) * n_nonzeros / n_blocks
+    chosen = allowed[ends[allowed].searchsorted(even_ends)]
     cuts = np.unique([0, *(chosen + 1), len(X)])
     blocks = (whole.rows(slice(start, stop)) for start, stop in pairwise(cuts))
     if not settings.is_sparse or binds_threads():  # a pinned thread's children share its core
@@ -68,12 +68,12 @@ def in_blocks(records: Blocks[Records], settings: Settings) -> Blocks[Records]:
     return Local(*blocks, n_threads=n_threads)
 
 
-def tensor_of(records: Records) -> CountTensor:
+def get_tensor(records: Records) -> CountTensor:
     return records.tensor
 
 
 def find_event_size(n_events: float, n_cells: int) -> float:
-    """Return what counts as one event: 1, or the mean count of a cell if that is less."""
+    """Return the unit of the priors: 1, or the mean count of a cell if that is less."""
     return max(n_events / n_cells, 1e-6) if n_cells > n_events else 1.0
 
 
@@ -84,11 +84,8 @@ def uniform_hashes(ids: NDArray, salt: int = 0) -> Floats:
     return keys * np.uint64(0x9E3779B97F4A7C15 * (2 * salt + 1) % 2**64) / 2.0**64
 
 
-def find_seeds(
-    vocabulary: Vocabulary, settings: Settings, usable: Sequence[Mask]
-) -> list[Integers]:
+def find_seeds(vocabulary: Vocabulary, settings: Settings, is_usable: Mask) -> list[Integers]:
     """Return each seeded phenotype's codes, numbered across the modes side by side."""
-    is_usable = np.concatenate(usable)
     seeds = []
     for name, codes in (settings.seeds or {}).items():
         if isinstance(codes, str) or not len(codes):

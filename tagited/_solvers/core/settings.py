@@ -132,7 +132,7 @@ class Settings:
             )
         return np.broadcast_to(bounds, n_modes)
 
-    def checked_start(self, sizes: Sequence[int]) -> list[Floats]:
+    def check_init(self, sizes: Sequence[int]) -> list[Floats]:
         """Return `init`, given the number of patients and the size of each code mode."""
         assert self.init is not None
         if len(self.init) != len(sizes):

@@ -10,8 +10,8 @@ from ..._blocks import Local
 from ..._model import rows_by_mode, split_scale
 from ..core.log import Iterate
 from .problem import Problem, State
+from .regulariser import Regulariser
 from .shard import poisson_term
-from .structure import Structure
 
 # The paper's constants. An entry below KAPPA_TOL that Φ would raise is stuck, and gets KAPPA more.
 KAPPA = 0.01
@@ -20,22 +20,22 @@ LEAST_MEAN = 1e-10
 
 
 def multiplicative_steps(
-    problem: Problem, structure: Structure, state: State
+    problem: Problem, regulariser: Regulariser, state: State
 ) -> Iterator[Iterate[State]]:
     """Update one mode at a time, until every mode meets its KKT conditions."""
-    shard = state.shards.only('solver="mu"')
+    shard = state.shards.get_only('solver="mu"')
     settings = problem.settings
     rank = state.rank
     rows = [rows_by_mode(shard.tensor, mode) for mode in range(shard.tensor.ndim)]
     scales, patients = split_scale(shard.loadings[:, :rank])
-    factors = [patients, *(state.stack[span] for span in structure.layout.spans)]  # (size, rank)
+    factors = [patients, *(state.stack[span] for span in regulariser.layout.spans)]  # (size, rank)
     phis = [np.zeros((1, rank))] * len(factors)
     while True:
         has_moved = False
         for mode, factor in enumerate(factors):
             stuck = (factor < KAPPA_TOL) & (phis[mode] > 1)
-            start = shard.padded((factor + KAPPA * stuck) * scales)
-            others = shard.padded(np.vstack(factors[:mode] + factors[mode + 1 :]))
+            start = shard.pad_rank((factor + KAPPA * stuck) * scales)
+            others = shard.pad_rank(np.vstack(factors[:mode] + factors[mode + 1 :]))
             sweep = partial(kernels.multiplicative, rows[mode], others, start, floor=LEAST_MEAN)
             # Each row runs all its sweeps while its π is in the cache, but the stopping rule looks
             # at all rows. If it would have fired, which is rare, they are repeated up to there.
@@ -49,13 +49,13 @@ def multiplicative_steps(
             scales, factors[mode] = split_scale(updated[:, :rank])
         loaded = shard.with_loadings(factors[0] * scales)
         stack = np.vstack(factors[1:])
-        fit = poisson_term(loaded, stack) / structure.n_events
+        fit = poisson_term(loaded, stack) / regulariser.n_events
         yield Iterate(State(Local(loaded), stack), fit, fit, not has_moved)
 
 
-def without_zeros(problem: Problem, state: State) -> State:
-    """CP-APR leaves known codes that no phenotype can produce together, and such events vanish."""
+def raise_zeros(problem: Problem, state: State) -> State:
+    """Raise the known codes' zeros a little, so that no new patient's event has a rate of zero."""
     least_rate = 1e4 * kernels.FLOORS[np.dtype(problem.settings.exact_dtype)]
-    least_entry = least_rate ** (1 / len(problem.structure.layout.spans))
-    is_known = problem.structure.code_events[:, None] > 0
+    least_entry = least_rate ** (1 / len(problem.regulariser.layout.spans))
+    is_known = problem.regulariser.code_events[:, None] > 0
     return state._replace(stack=np.maximum(state.stack, least_entry * is_known))

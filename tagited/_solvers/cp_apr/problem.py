@@ -12,8 +12,8 @@ from ..._types import Floats, Mask
 from ..core.log import Log
 from ..core.settings import Settings
 from ..heads.supervision import Supervision
+from .regulariser import Regulariser
 from .shard import Shard, convert_loadings, project_loadings
-from .structure import Structure
 
 # Events added to each projected loading. They make it unique, and smooth in the code factors.
 PROJECTION_PRIOR = 0.1
@@ -21,7 +21,7 @@ CYCLES = 10  # of the projection of training patients, which starts from their l
 
 
 class State(NamedTuple):
-    """A model in the making: the loadings, which are in the shards, and the code factors."""
+    """The parameters during a fit: the loadings, which are in the shards, and the code factors."""
 
     shards: Blocks[Shard]
     stack: Floats  # (codes, rank)
@@ -33,8 +33,10 @@ class State(NamedTuple):
 
 @dataclass(frozen=True)
 class Problem:
+    """The data's summary and the settings of a dense fit, which no iteration changes."""
+
     settings: Settings
-    structure: Structure  # a stage may work with a variant
+    regulariser: Regulariser  # a stage may work with a variant
     n_patients: int
     n_nonzeros: int
     rng: np.random.Generator
@@ -46,11 +48,10 @@ class Problem:
 
     @property
     def projection_prior(self) -> float:
-        return PROJECTION_PRIOR * self.structure.event_size
+        return PROJECTION_PRIOR * self.regulariser.event_size
 
     def projection(self, state: State) -> State:
         """Return the state with the loadings that its patients would get as new patients."""
         shards = state.shards.map(convert_loadings, state.rank, self.settings.quick_dtype)
-        return State(
-            shards.map(project_loadings, state.stack, self.projection_prior, CYCLES), state.stack
-        )
+        shards = shards.map(project_loadings, state.stack, self.projection_prior, CYCLES)
+        return State(shards, state.stack)

@@ -1,7 +1,12 @@
-"""From the spectrum to a start: with the seeded phenotypes, or near the likeliest optimum."""
+"""A split-and-merge search for a start from which EM reaches a good optimum.
+
+EM stalls where two true phenotypes share one component. The search fits too many components,
+merges the cheapest pairs down to the rank, and then tries splitting them all and merging again.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,9 +18,9 @@ from ..core.log import Iterate
 from ..core.records import uniform_hashes
 from .em import run_passes
 from .problem import Problem, State
+from .regulariser import Regulariser
 from .shard import Shard, poisson_term, project_loadings, start_loadings
 from .spectrum import Spectrum
-from .structure import Structure
 
 # Heavy priors keep entries within reach of the updates, and so smooth away shallow optima.
 SEARCH_LOADING_PRIOR = 2.0
@@ -35,29 +40,31 @@ ENOUGH_PER_COMPONENT = 10_000
 
 
 def spectral_start(problem: Problem, shards: Blocks[Shard], spectrum: Spectrum, rank: int) -> State:
-    """Return the spectrum's start, in which each seeded phenotype takes the place of its like."""
-    structure = problem.structure
+    """Return the spectrum's start, in which each seed replaces the component most like it."""
+    regulariser = problem.regulariser
     shards = shards.map(start_loadings, rank, problem.settings.quick_dtype)
-    free = spectrum.start(max(rank - structure.has_background, 1))
-    special = np.tile(structure.frequencies, structure.n_special)
-    for column, rows in enumerate(structure.seeds):
+    free = spectrum.start(max(rank - regulariser.has_background, 1))
+    special = np.tile(regulariser.frequencies, regulariser.n_special)
+    for column, rows in enumerate(regulariser.seeds):
         special[rows, column] += 1 / len(rows)
         free = np.delete(free, free[rows].sum(axis=0).argmax(), axis=1)
-    state = State(shards, structure.layout.normalised(np.hstack([special, free])[:, :rank]))
-    if not structure.seeds:
+    state = State(shards, regulariser.layout.normalise(np.hstack([special, free])[:, :rank]))
+    if not regulariser.seeds:
         return state
-    state = State(shards.map(_restrict_seeds, structure), state.stack)
-    found, stack = _settle(problem, _loosen(structure), state, _loading_prior(problem, rank))[0]
-    return State(found.map(_release_seeds), stack)
+    state = State(shards.map(_restrict_seeds, regulariser), state.stack)
+    state, _ = _run_rough_passes(
+        problem, _for_search(regulariser), state, _loading_prior(problem, rank)
+    )
+    return State(state.shards.map(_release_seeds), state.stack)
 
 
 def search(problem: Problem, shards: Blocks[Shard], rank: int) -> State:
-    """Return a start from which EM does not stall with two phenotypes sharing a component."""
-    sample, structure = _sample_patients(problem, shards, rank)
+    """Return the best start that the search finds, on a sample of the patients if they are many."""
+    sample, regulariser = _sample_patients(problem, shards, rank)
     width = max(rank + SPARE, min(3 * rank, MOST_TRIPLED))
-    spectrum = Spectrum.of(sample, structure.layout, width, problem.settings.quick_dtype)
-    grown = spectral_start(replace(problem, structure=structure), sample, spectrum, width)
-    steps = search_steps(problem, _loosen(structure), grown, rank)
+    spectrum = Spectrum.compute(sample, regulariser.layout, width, problem.settings.quick_dtype)
+    grown = spectral_start(replace(problem, regulariser=regulariser), sample, spectrum, width)
+    steps = search_steps(problem, _for_search(regulariser), grown, rank)
     found, stack = problem.log.run("search", steps, 1 + min(SPLITS // rank, MOST_TRIALS))
     if sample is shards:
         return State(found.map(_release_seeds), stack)
@@ -66,89 +73,97 @@ def search(problem: Problem, shards: Blocks[Shard], rank: int) -> State:
 
 
 def search_steps(
-    problem: Problem, structure: Structure, grown: State, rank: int
+    problem: Problem, regulariser: Regulariser, grown: State, rank: int
 ) -> Iterator[Iterate[State]]:
     """Merge a model down to the rank, then split it and merge again. Yield the likeliest so far."""
     best = Iterate(grown, np.inf, np.inf)
-    pattern = np.random.default_rng(0)  # the same at every seed
+    rng = np.random.default_rng(0)  # the same at every seed
     prior = _loading_prior(problem, rank)
-    grown = State(grown.shards.map(_restrict_seeds, structure), grown.stack)
+    grown = State(grown.shards.map(_restrict_seeds, regulariser), grown.stack)
     n_idle = 0
     while True:
-        grown, weights = _settle(problem, structure, grown, prior)
-        merged = _merge(structure, grown, weights, prior, rank)
-        state, _ = _settle(problem, structure, merged, prior)
-        objective = state.shards.sum(poisson_term, state.stack, True) / structure.n_events
+        grown, weights = _run_rough_passes(problem, regulariser, grown, prior)
+        merged = _merge(regulariser, grown, weights, prior, rank)
+        state, _ = _run_rough_passes(problem, regulariser, merged, prior)
+        objective = state.shards.sum(partial(poisson_term, rescale=True), state.stack)
+        objective /= regulariser.n_events
         has_gained = objective < best.objective - problem.settings.least_gain
         n_idle = 0 if has_gained else n_idle + rank
         if objective < best.objective:
             best = Iterate(state, objective, objective)
         yield best._replace(has_converged=n_idle >= IDLE_SPLITS)
-        grown = _split(structure, best.state, pattern)
+        grown = _split(regulariser, best.state, rng)
 
 
-def _loosen(structure: Structure) -> Structure:
-    return replace(structure, code_prior=SEARCH_CODE_PRIOR, penalties=(), n_frozen=0)
+def _for_search(regulariser: Regulariser) -> Regulariser:
+    """Return the search's variant: a heavier prior, no penalties and nothing frozen."""
+    return replace(regulariser, code_prior=SEARCH_CODE_PRIOR, penalties=(), n_frozen=0)
 
 
 def _loading_prior(problem: Problem, rank: int) -> float:
-    average = problem.structure.n_events / (problem.n_patients * rank)
-    return min(SEARCH_LOADING_PRIOR * problem.structure.event_size, LOADING_PRIOR_SHARE * average)
+    """Return the events that the search adds to each loading."""
+    average = problem.regulariser.n_events / (problem.n_patients * rank)
+    return min(SEARCH_LOADING_PRIOR * problem.regulariser.event_size, LOADING_PRIOR_SHARE * average)
 
 
-def _settle(
-    problem: Problem, structure: Structure, state: State, prior: float
+def _run_rough_passes(
+    problem: Problem, regulariser: Regulariser, state: State, prior: float
 ) -> tuple[State, NDArray]:
+    """Run EM to a loose tolerance. Also return each component's events."""
     settings = problem.settings
-    return run_passes(structure, state, settings.max_inner_iter, prior, ROUGH_TOLS * settings.tol)
+    return run_passes(regulariser, state, settings.max_inner_iter, prior, ROUGH_TOLS * settings.tol)
 
 
 def _sample_patients(
     problem: Problem, shards: Blocks[Shard], rank: int
-) -> tuple[Blocks[Shard], Structure]:
-    """Return enough patients to search on, and their structure."""
-    structure = problem.structure
+) -> tuple[Blocks[Shard], Regulariser]:
+    """Return enough patients to search on, and their regulariser."""
+    regulariser = problem.regulariser
     share = max(ENOUGH_NONZEROS, ENOUGH_PER_COMPONENT * rank) / problem.n_nonzeros
-    if share >= 1 or structure.seeds:  # a seeded phenotype may be too rare to sample
-        return shards, structure
-    sample, n_events = shards.step(_sample_shard, share, structure.layout)
-    if not 0.5 < n_events / (share * structure.n_events) < 2:  # a few patients hold most events
-        return shards, structure
-    events = structure.code_events * n_events / structure.n_events
-    return sample, replace(structure, code_events=events)
+    if share >= 1 or regulariser.seeds:  # a seeded phenotype may be too rare to sample
+        return shards, regulariser
+    sample, n_events = shards.step(_sample_shard, share, regulariser.layout)
+    if not 0.5 < n_events / (share * regulariser.n_events) < 2:  # a few patients hold most events
+        return shards, regulariser
+    events = regulariser.code_events * n_events / regulariser.n_events
+    return sample, replace(regulariser, code_events=events)
 
 
-def _split(structure: Structure, state: State, pattern: np.random.Generator) -> State:
+def _split(regulariser: Regulariser, state: State, rng: np.random.Generator) -> State:
     """Split every free component. The halves of two phenotypes drift apart."""
     shards, stack = state
-    special = structure.n_special
+    special = regulariser.n_special
     # Shares near 0 or 1 start the halves far enough apart to part within a few passes.
-    angles = pattern.random(stack[:, special:].shape, np.float32) * np.float32(np.pi / 2)
+    angles = rng.random(stack[:, special:].shape, np.float32) * np.float32(np.pi / 2)
     moved = stack[:, special:] * np.sin(angles) ** 2
     halves = np.hstack([stack[:, :special], stack[:, special:] - moved, moved])
-    return State(
-        shards.map(_halve_loadings, special, state.rank), structure.layout.normalised(halves)
-    )
+    shards = shards.map(_halve_loadings, special, state.rank)
+    return State(shards, regulariser.layout.normalise(halves))
 
 
-def _merge(structure: Structure, state: State, weights: NDArray, prior: float, rank: int) -> State:
+def _merge(
+    regulariser: Regulariser, state: State, weights: NDArray, prior: float, rank: int
+) -> State:
     """Merge the cheapest pairs until the rank is the one asked for."""
-    costs = _merge_costs(structure.layout, state, weights, prior)
-    special = structure.n_special
-    owners = np.arange(state.rank)
-    # A free component may be dropped into a special one, but only if no free one is left.
+    costs = _merge_costs(regulariser.layout, state, weights, prior)
+    special = regulariser.n_special
+    merged_into = np.arange(state.rank)
+    # A seeded or background component takes in a free one only as a last resort.
     costs[:special] = costs[:, :special] = np.finfo(float).max
     costs[np.tril_indices(state.rank)] = costs[:special, :special] = np.inf
     for _ in range(state.rank - rank):
         kept, freed = np.unravel_index(costs.argmin(), costs.shape)
-        owners[owners == freed] = kept
+        merged_into[merged_into == freed] = kept
+        # Complete linkage: the merged pair costs what the dearer of the two did.
         symmetric = np.minimum(costs[[kept, freed]], costs[:, [kept, freed]].T)
         dearer = symmetric.max(axis=0)
         costs[kept, kept + 1 :] = dearer[kept + 1 :]
         costs[:kept, kept] = dearer[:kept]
         costs[freed] = costs[:, freed] = np.inf
-    events = _pool_columns(state.stack * (weights + prior), owners)
-    return State(state.shards.map(_pool_loadings, owners), structure.layout.normalised(events))
+    events = _pool_columns(state.stack * (weights + prior), merged_into)
+    return State(
+        state.shards.map(_pool_loadings, merged_into), regulariser.layout.normalise(events)
+    )
 
 
 def _merge_costs(layout: Layout, state: State, weights: NDArray, prior: float) -> NDArray:
@@ -159,7 +174,10 @@ def _merge_costs(layout: Layout, state: State, weights: NDArray, prior: float) -
     I(z; mode) ≈ H(z) (1 − ρ) and I(z; cell) ≈ H(z) (1 − Π ρ).
     """
     roots = [np.sqrt(state.stack[span]) for span in layout.spans]
-    grams = [state.shards.sum(_root_gram, state.rank, prior), *(root.T @ root for root in roots)]
+    grams = [
+        state.shards.sum(_sum_root_gram, state.rank, prior),
+        *(root.T @ root for root in roots),
+    ]
     norms = np.sqrt([np.diag(gram) for gram in grams]) + 1e-100
     overlaps = np.array(grams) / norms[:, :, None] / norms[:, None, :]
     single = xlogy(weights, weights)
@@ -168,17 +186,17 @@ def _merge_costs(layout: Layout, state: State, weights: NDArray, prior: float) -
     return entropy * ((1 - overlaps).sum(axis=0) - 1 + overlaps.prod(axis=0))
 
 
-def _restrict_seeds(shard: Shard, structure: Structure) -> Shard:
+def _restrict_seeds(shard: Shard, regulariser: Regulariser) -> Shard:
     """Learn a seeded component only from patients who have one of its codes in each seeded mode.
 
     Left to everyone, a rare phenotype's component would drift to a common one.
     """
-    if not structure.seeds:
+    if not regulariser.seeds:
         return shard
     margins = shard.margins.rows
-    allowed = np.ones((len(shard.rows), len(structure.seeds)), bool)
-    for column, seeds in enumerate(structure.seeds):
-        for span in structure.layout.spans:
+    allowed = np.ones((len(shard.rows), len(regulariser.seeds)), bool)
+    for column, seeds in enumerate(regulariser.seeds):
+        for span in regulariser.layout.spans:
             in_mode = seeds[(span.start <= seeds) & (seeds < span.stop)]
             if len(in_mode):
                 allowed[:, column] &= margins.sums_by_row(np.isin(margins.codes[:, 0], in_mode)) > 0
@@ -193,7 +211,7 @@ def _release_seeds(shard: Shard) -> Shard:
 
 def _sample_shard(shard: Shard, share: float, layout: Layout) -> tuple[Shard, float]:
     X = shard.tensor[uniform_hashes(shard.tensor.ids) < share]
-    sample = Shard.of(X, layout, shard.n_threads)
+    sample = Shard.from_tensor(X, layout, shard.n_threads)
     return sample, float(sample.events.sum())
 
 
@@ -202,20 +220,21 @@ def _halve_loadings(shard: Shard, special: int, rank: int) -> Shard:
     return shard.with_loadings(np.hstack([shard.loadings[:, :special], halves, halves]))
 
 
-def _pool_loadings(shard: Shard, owners: NDArray) -> Shard:
-    return shard.with_loadings(_pool_columns(shard.loadings, owners))
+def _pool_loadings(shard: Shard, merged_into: NDArray) -> Shard:
+    return shard.with_loadings(_pool_columns(shard.loadings, merged_into))
 
 
-def _pool_columns(matrix: NDArray, owners: NDArray) -> NDArray:
-    """Add each column to its owner's, and keep the owners."""
-    kept, places = np.unique(owners, return_inverse=True)
+def _pool_columns(matrix: NDArray, merged_into: NDArray) -> NDArray:
+    """Add each column to the one that it is merged into, and keep only those."""
+    kept, places = np.unique(merged_into, return_inverse=True)
     pooled = matrix.take(kept, axis=1)
-    for column in np.setdiff1d(np.arange(len(owners)), kept):
+    for column in np.setdiff1d(np.arange(len(merged_into)), kept):
         pooled[:, places[column]] += matrix[:, column]
     return pooled
 
 
-def _root_gram(shard: Shard, rank: int, prior: float) -> NDArray:
+def _sum_root_gram(shard: Shard, rank: int, prior: float) -> NDArray:
+    """Return Σ √(b_r b_s) over a block's patients, for the overlaps of the components."""
     events = np.maximum(shard.loadings[:, :rank] - shard.loadings.dtype.type(prior), 0)
     roots = np.sqrt(events, dtype=np.float64)
     return roots.T @ roots

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from ... import _kernels as kernels
 from ..._model import Layout, projection_tol
-from ..._tensor import CountTensor, margins, stack_margins
+from ..._tensor import CountTensor, compute_margins, stack_margins
 from ..._types import Floats, Mask
 from ..heads.design import Response
 
@@ -24,13 +24,10 @@ class Margins:
 
     @cached_property
     def rows(self) -> kernels.Rows:
-        totals = stack_margins(margins(self.tensor, self.n_threads))
-        places = np.concatenate(
-            [np.arange(s.start, s.stop, dtype=np.int32) for s in self.layout.spans]
-        )
-        codes = places.take(totals.indices)
+        totals = stack_margins(compute_margins(self.tensor, self.n_threads))
+        codes = self.layout.code_rows.take(totals.indices)
         values = np.sqrt(totals.data, out=totals.data)
-        return kernels.Rows.of_matrix(totals.indptr, codes, values, self.layout.n_codes)
+        return kernels.Rows.from_arrays(totals.indptr, codes, values, self.layout.n_codes)
 
 
 @dataclass(frozen=True)
@@ -42,29 +39,30 @@ class Shard:
     margins: Margins
     events: Floats  # (patients,)
     n_threads: int
-    covariates: Floats  # (patients, columns), after those of volume
-    targets: Response
+    covariates: Floats  # (patients, columns): the terms of volume, and the covariates
+    response: Response
     loadings: NDArray  # (patients, rank), padded; their dtype is that of the passes
     previous: NDArray | None = None  # the loadings one pass ago, for momentum
     hidden_weights: NDArray = field(default_factory=lambda: np.empty(0))  # of held-out labels
     allowed: Mask | None = None  # who may load on each of the first components
 
     @classmethod
-    def of(cls, X: CountTensor, layout: Layout, n_threads: int | None) -> Self:
+    def from_tensor(cls, X: CountTensor, layout: Layout, n_threads: int | None) -> Self:
         """Return a shard with no labels, no covariates and no components yet."""
         rows = layout.rows(X)
         nothing = np.empty((len(X), 0))
         n_threads = kernels.thread_count(n_threads, len(rows.counts))
-        targets = Response(nothing, nothing, np.empty(0, np.intp))
+        response = Response(nothing, nothing, np.empty(0, np.intp))
         margins = Margins(X, layout, n_threads)
-        return cls(X, rows, margins, X.all_events, n_threads, nothing, targets, nothing)
+        return cls(X, rows, margins, X.all_events, n_threads, nothing, response, loadings=nothing)
 
-    def padded(self, stack: NDArray) -> NDArray:
-        return kernels.padded(stack, self.loadings.dtype)
+    def pad_rank(self, stack: NDArray) -> NDArray:
+        """Return a stack as the kernels take it, in the precision of the loadings."""
+        return kernels.pad_rank(stack, self.loadings.dtype)
 
     def with_loadings(self, loadings: NDArray, dtype: DTypeLike | None = None) -> "Shard":
-        """Return this shard with loadings that are not yet padded."""
-        padded = kernels.padded(loadings, dtype or self.loadings.dtype, fill=1)
+        """Return this shard with other loadings, which are given as (patients, rank)."""
+        padded = kernels.pad_rank(loadings, dtype or self.loadings.dtype, fill=1)
         return replace(self, loadings=padded, previous=None)
 
 
@@ -80,9 +78,9 @@ def convert_loadings(shard: Shard, rank: int, dtype: DTypeLike) -> Shard:
     return shard.with_loadings(shard.loadings[:, :rank], dtype)
 
 
-def code_events(shard: Shard) -> Floats:
+def count_code_events(shard: Shard) -> Floats:
     """Return the events of each code: the pass of a model with a single component."""
-    stack = kernels.padded(np.ones((shard.rows.n_codes, 1)), np.float64)
+    stack = kernels.pad_rank(np.ones((shard.rows.n_codes, 1)), np.float64)
     loadings = start_loadings(shard, 1, np.float64).loadings
     return kernels.apportion(shard.rows, stack, loadings, 0, shard.n_threads)[1][:, 0]
 
@@ -93,7 +91,7 @@ def apportion(
     """Update the loadings by b ← b * Φ + prior, and return the (codes, rank) events."""
     loadings, events = kernels.apportion(
         shard.rows,
-        shard.padded(stack),
+        shard.pad_rank(stack),
         shard.loadings,
         prior,
         shard.n_threads,
@@ -107,7 +105,7 @@ def apportion(
 
 def project_loadings(shard: Shard, stack: NDArray, prior: float, max_cycles: int) -> Shard:
     """Solve for the loadings with the code factors fixed, starting from the present ones."""
-    stack = shard.padded(stack)
+    stack = shard.pad_rank(stack)
     tol = projection_tol(prior)
     loadings = kernels.project(
         shard.rows, stack, shard.loadings, prior, tol, max_cycles, shard.n_threads
@@ -118,9 +116,8 @@ def project_loadings(shard: Shard, stack: NDArray, prior: float, max_cycles: int
 def poisson_term(shard: Shard, stack: NDArray, rescale: bool = False) -> float:
     """Return Σ m − x log m, with each patient's loadings scaled to their events if asked."""
     mass = np.einsum("pr->p", shard.loadings[:, : stack.shape[1]], dtype=np.float64)
-    likelihood = kernels.likelihood(
-        shard.rows, shard.padded(stack), shard.loadings, shard.n_threads
-    ).sum()
+    padded = shard.pad_rank(stack)
+    likelihood = kernels.likelihood(shard.rows, padded, shard.loadings, shard.n_threads).sum()
     if not rescale:
         return float(mass.sum() - likelihood)
     filled = (shard.events > 0) & (mass > 0)

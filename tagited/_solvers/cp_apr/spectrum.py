@@ -6,7 +6,7 @@ never formed: a product with it is a sum over blocks.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -29,7 +29,7 @@ MAX_AUTO_RANK = 56  # up to here all the groups are taken, if the next is this m
 CLEAR_GAP = 0.7
 
 
-class Scaled(NamedTuple):
+class ScaledBlock(NamedTuple):
     """A block of T."""
 
     rows: kernels.Rows
@@ -38,6 +38,8 @@ class Scaled(NamedTuple):
 
 @dataclass(frozen=True)
 class Spectrum:
+    """The top eigenpairs of Q / √(p pᵀ)."""
+
     layout: Layout
     degrees: Floats  # (codes,): p, which is 0 for a code with no events
     values: Floats  # falling; fewer than were asked for if there are few codes
@@ -45,7 +47,9 @@ class Spectrum:
     noise: float  # the largest eigenvalue that chance would give
 
     @classmethod
-    def of(cls, shards: Blocks[Shard], layout: Layout, n_vectors: int, dtype: DTypeLike) -> Self:
+    def compute(
+        cls, shards: Blocks[Shard], layout: Layout, n_vectors: int, dtype: DTypeLike
+    ) -> Self:
         blocks, (sums, diagonal) = shards.step(_scale_margins)
         used = np.flatnonzero(diagonal)
         degrees = np.maximum(sums - diagonal, 0)
@@ -53,18 +57,18 @@ class Spectrum:
         scales = np.zeros(len(degrees))
         scales[used] = degrees[used] ** -0.5
 
-        def times(vectors: NDArray) -> NDArray:
+        def multiply(vectors: NDArray) -> NDArray:
             full = np.zeros((len(degrees), vectors.shape[1]))
             full[used] = vectors * scales[used, None]
-            images = blocks.sum(_gram_times, kernels.padded(full, dtype))
+            images = blocks.sum(_multiply_by_gram, kernels.pad_rank(full, dtype))
             images = images[:, : full.shape[1]] - diagonal[:, None] * full
             return images[used] * scales[used, None]
 
-        values, vectors = top_eigenvectors(times, len(used), min(n_vectors, len(used)))
+        values, vectors = top_eigenvectors(multiply, len(used), min(n_vectors, len(used)))
         full = np.zeros((len(degrees), len(values)))
         full[used] = vectors
         # Wigner's edge: twice the root of a row's summed variance.
-        noise = 2 * np.sqrt(max(blocks.sum(_variance, scales**2), 0) / len(used))
+        noise = 2 * np.sqrt(max(blocks.sum(_sum_variance, scales**2), 0) / len(used))
         return cls(layout, degrees, values, full, float(noise))
 
     @property
@@ -72,28 +76,28 @@ class Spectrum:
         """The number of groups that stand out from chance, and are worth fitting."""
         n = max(int((self.values > self.noise).sum()), 1)
         ends_clearly = n < len(self.values) and self.values[n] < CLEAR_GAP * self.values[n - 1]
-        # With no faint group to take stray events, the weakest would. So they get their own.
+        # Add a component for the events that fit no group, or the weakest group would take them.
         return n + 1 if ends_clearly and n < MAX_AUTO_RANK else min(n, FAINT_RANK)
 
     def start(self, rank: int) -> Floats:
-        """Return a stack. Its eigenvectors are rotated as in Damle, Minden and Ying (2019)."""
+        """Return a stack, from the eigenvectors rotated as in Damle, Minden and Ying (2019)."""
         embedding = self.vectors[:, :rank] * np.sqrt(abs(self.values[:rank]))
         n_found = embedding.shape[1]
         anchors = scipy.linalg.qr(embedding.T, mode="r", pivoting=True)[1][:n_found]
         rotated = embedding @ scipy.linalg.polar(embedding[anchors].T)[0]
         groups = np.maximum(rotated, 0) ** 2 * np.sqrt(self.degrees)[:, None]
-        # A fixed pattern parts components that the margins cannot, or that outnumber the codes.
-        pattern = np.random.default_rng(0).exponential(size=(np.count_nonzero(self.degrees), rank))
-        pattern[:, :n_found] = 1 + pattern[:, :n_found] / 100
+        # Fixed noise separates components that the margins cannot, or that outnumber the codes.
+        noise = np.random.default_rng(0).exponential(size=(np.count_nonzero(self.degrees), rank))
+        noise[:, :n_found] = 1 + noise[:, :n_found] / 100
         stack = np.zeros((len(self.degrees), rank))
-        stack[self.degrees > 0] = pattern * self.degrees[self.degrees > 0, None]
-        stack = SMOOTHING * self.layout.normalised(stack)
-        stack[:, :n_found] += (1 - SMOOTHING) * self.layout.normalised(groups)
-        return self.layout.completed(stack)
+        stack[self.degrees > 0] = noise * self.degrees[self.degrees > 0, None]
+        stack = SMOOTHING * self.layout.normalise(stack)
+        stack[:, :n_found] += (1 - SMOOTHING) * self.layout.normalise(groups)
+        return self.layout.complete(stack)
 
 
 def top_eigenvectors(
-    times: Callable[[NDArray], NDArray], size: int, n_wanted: int
+    multiply: Callable[[NDArray], NDArray], size: int, n_wanted: int
 ) -> tuple[NDArray, NDArray]:
     """Return a symmetric operator's largest eigenvalues and their vectors: block Davidson.
 
@@ -106,52 +110,50 @@ def top_eigenvectors(
         basis = np.eye(size)
     else:
         basis = _orthonormalise(np.random.default_rng(0).standard_normal((size, width)))
-    images = times(basis)
+    images = multiply(basis)
     for done in range(N_ROUNDS + 1):
-        values, mixes = np.linalg.eigh(basis.T @ images)
+        values, rotation = np.linalg.eigh(basis.T @ images)
         values = values[::-1][: 2 * width]
-        mixes = mixes[:, ::-1][:, : 2 * width].copy()
-        basis = basis @ mixes
-        images = images @ mixes
+        rotation = rotation[:, ::-1][:, : 2 * width].copy()
+        basis = basis @ rotation
+        images = images @ rotation
         if is_small or done == N_ROUNDS:
             break
-        fresh = images[:, :width]
+        new_basis = images[:, :width]
         for _ in range(2):  # the second time removes what rounding left
-            fresh = _orthonormalise(fresh - basis @ (basis.T @ fresh))
-        if not fresh.size:
+            new_basis = _orthonormalise(new_basis - basis @ (basis.T @ new_basis))
+        if not new_basis.size:
             break
-        basis = np.hstack([basis, fresh])
-        images = np.hstack([images, times(fresh)])
+        basis = np.hstack([basis, new_basis])
+        images = np.hstack([images, multiply(new_basis)])
     return values[:n_wanted], basis[:, :n_wanted]
 
 
 def _orthonormalise(vectors: NDArray) -> NDArray:
-    """Several times sooner than QR, but to half the digits. Dependent directions are dropped."""
+    """Return an orthonormal basis of the columns: faster than QR, but to half the digits."""
     squares, directions = np.linalg.eigh(vectors.T @ vectors)
     kept = squares > 1e-12 * squares.max(initial=0)
     return vectors @ (directions[:, kept] / np.sqrt(squares[kept]))
 
 
-def _scale_margins(shard: Shard) -> tuple[Scaled, tuple[NDArray, NDArray]]:
+def _scale_margins(shard: Shard) -> tuple[ScaledBlock, tuple[NDArray, NDArray]]:
     """Return the block of T, and the row sums and the diagonal of TᵀT."""
     margins = shard.margins.rows
     n_threads = shard.n_threads
     sums = margins.sums_by_row(margins.counts)
     scales = np.maximum(sums - 1, 1) ** -0.5
-    rows = replace(margins, counts=margins.counts * scales.repeat(np.diff(margins.indptr)))
-    totals = kernels.transposed_times(
-        rows, kernels.padded((sums * scales)[:, None], float), n_threads
-    )
+    rows = margins.scale_rows(scales)
+    totals = kernels.rmatvec(rows, sums * scales, n_threads)
     diagonal = np.bincount(rows.codes[:, 0], rows.counts**2, rows.n_codes)
-    return Scaled(rows, n_threads), (totals[:, 0], diagonal)
+    return ScaledBlock(rows, n_threads), (totals, diagonal)
 
 
-def _gram_times(block: Scaled, vectors: NDArray) -> NDArray:
+def _multiply_by_gram(block: ScaledBlock, vectors: NDArray) -> NDArray:
     rows, n_threads = block
-    return kernels.transposed_times(rows, kernels.times(rows, vectors, n_threads), n_threads)
+    return kernels.rmatmul(rows, kernels.matmul(rows, vectors, n_threads), n_threads)
 
 
-def _variance(block: Scaled, inverse_degrees: NDArray) -> float:
+def _sum_variance(block: ScaledBlock, inverse_degrees: NDArray) -> float:
     """Return the sum of the squares of each patient's terms in Q / √(p pᵀ)."""
     terms = block.rows.counts**2 * inverse_degrees[block.rows.codes[:, 0]]
     return float(np.square(block.rows.sums_by_row(terms)).sum() - terms @ terms)

@@ -2,39 +2,38 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..._blocks import Blocks, Local
 from ..._kernels import thread_count
-from ..._model import (
-    PATIENT_MODE,
-    Counting,
-    Layout,
-    Vocabulary,
-    check_size,
-    record_sizes,
-    split_scale,
-)
-from ..._small_groups import SMALLEST_GROUP
-from ..._tensor import narrow, restrict
+from ..._model import Counting, Layout, Vocabulary, check_size, record_sizes, split_scale
+from ..._tensor import PATIENT_MODE, narrow, restrict
 from ..._types import Mask
 from ..core.log import Log
-from ..core.privacy import cap_patients, count_patients, event_ceiling, mark_rare_codes
-from ..core.records import Records, find_event_size, find_seeds, tensor_of
+from ..core.privacy import (
+    count_patients,
+    find_cap_scales,
+    find_event_ceiling,
+    mark_rare_codes,
+    scale_patients,
+)
+from ..core.records import Records, find_event_size, find_seeds, get_tensor
 from ..core.settings import Settings
 from ..heads.supervision import Supervision
 from .problem import Problem, State
+from .regulariser import Overlap, Regulariser
 from .search import search
-from .shard import Shard, code_events, start_loadings
+from .shard import Shard, count_code_events, start_loadings
 from .spectrum import MAX_AUTO_RANK, Spectrum
-from .structure import Overlap, Structure
 
 
 def set_up(
     records: Blocks[Records], vocabulary: Vocabulary, supervision: Supervision, settings: Settings
 ) -> tuple[Problem, State]:
+    """Drop the unusable codes, choose the rank, and return the problem with a first state."""
     check_size(settings.rank or 1, n_codes=vocabulary.layout.n_codes)
     if settings.skips_search and len(vocabulary.parts) > 1:
         raise ValueError('A side matrix needs solver="auto" and init=None.')
@@ -43,20 +42,18 @@ def set_up(
         counting = Counting(volume=vocabulary.volume, has_roots=True)
     supervision = supervision.with_volume(counting, vocabulary)
 
-    tensors = records.map(tensor_of)
+    tensors = records.map(get_tensor)
     patients_per_code = tensors.sum(count_patients)
     vocabulary = mark_rare_codes(
         tensors, vocabulary, patients_per_code, settings.fits_only_shareable
     )
-    usable = [
-        counts >= (SMALLEST_GROUP if vocabulary.ignores_rare else 1) for counts in patients_per_code
-    ]
+    usable = [counts >= vocabulary.min_patients for counts in patients_per_code]
     # A start, and labels on codes, have a row for every declared code.
     keeps_all = settings.skips_search or supervision.code_tasks or not all(map(np.any, usable))
     fitted = [np.ones_like(mask) for mask in usable] if keeps_all else usable
-    sizes = iter(int(mask.sum()) for mask in fitted)
-    layout = Layout(tuple(tuple(next(sizes) for _ in shape) for shape in vocabulary.layout.shapes))
-    ceiling = event_ceiling(tensors, settings.rank) if vocabulary.ignores_rare else np.inf
+    sizes = (int(mask.sum()) for mask in fitted)
+    layout = Layout(tuple(tuple(islice(sizes, len(part))) for part in vocabulary.parts))
+    ceiling = find_event_ceiling(tensors, settings.rank) if vocabulary.ignores_rare else np.inf
     shards = records.map(
         _make_shard,
         usable,
@@ -71,16 +68,16 @@ def set_up(
     n_patients, n_nonzeros, events = shards.sum(_count_shard)
     # Each declared code's row in the stack, or -1, which is where the seeds are looked up.
     rows = np.full(sum(map(len, fitted)), -1)
-    rows[np.concatenate(fitted)] = np.concatenate([np.r_[span] for span in layout.spans])
-    has_events = np.split((rows >= 0) & (events[rows] > 0), np.cumsum(list(map(len, fitted)))[:-1])
+    rows[np.concatenate(fitted)] = layout.code_rows
+    has_events = (rows >= 0) & (events[rows] > 0)
     seeds = tuple(rows[codes] for codes in find_seeds(vocabulary, settings, has_events))
     rank = settings.rank or _supported_rank(shards, layout, settings, n_nonzeros, len(seeds))
     n_here = n_patients if isinstance(shards, Local) else 0  # a cluster spreads the loadings
     check_size(rank, n_codes=vocabulary.layout.n_codes, n_patients=n_here)
-    structure = _make_structure(layout, events, seeds, rank, n_nonzeros, settings)
+    regulariser = _make_regulariser(layout, events, seeds, rank, n_nonzeros, settings)
     problem = Problem(
         settings,
-        structure,
+        regulariser,
         n_patients,
         n_nonzeros,
         settings.generator(),
@@ -103,9 +100,11 @@ def _make_shard(
     supervision: Supervision,
     n_threads: int | None,
 ) -> Shard:
+    """Return a block's usable events with its labels. `keeps_all` keeps every code's number."""
     given = records.tensor
     X = restrict(given, usable) if keeps_all else narrow(given, usable)
-    shard = Shard.of(cap_patients(X, ceiling) if ceiling < np.inf else X, layout, n_threads)
+    capped = scale_patients(X, find_cap_scales(X, ceiling)) if ceiling < np.inf else X
+    shard = Shard.from_tensor(capped, layout, n_threads)
     if not supervision.encoders:
         return shard
     volume = np.empty((len(X), 0))
@@ -113,37 +112,39 @@ def _make_shard(
         sizes = record_sizes(given if counting.volume == "all" else X)
         volume = counting.volume_terms(sizes)
     covariates = supervision.dense_features(X, volume)
-    return replace(shard, covariates=covariates, targets=supervision.patient_targets(records))
+    return replace(shard, covariates=covariates, response=supervision.make_response(records))
 
 
 def _count_shard(shard: Shard) -> tuple[int, int, NDArray]:
-    return len(shard.rows), len(shard.rows.counts), code_events(shard)
+    """Return a block's patients, its nonzeros and its events by code."""
+    return len(shard.rows), len(shard.rows.counts), count_code_events(shard)
 
 
 def _supported_rank(
     shards: Blocks[Shard], layout: Layout, settings: Settings, n_nonzeros: int, n_seeds: int
 ) -> int:
+    """Return the number of components that stand out in the spectrum."""
     rank = 1
     if n_nonzeros:
-        rank = Spectrum.of(shards, layout, MAX_AUTO_RANK + 1, settings.quick_dtype).rank
+        rank = Spectrum.compute(shards, layout, MAX_AUTO_RANK + 1, settings.quick_dtype).rank
     return max(rank, n_seeds) + settings.has_background
 
 
-def _make_structure(
+def _make_regulariser(
     layout: Layout,
     events: NDArray,
     seeds: tuple[NDArray, ...],
     rank: int,
     n_nonzeros: int,
     settings: Settings,
-) -> Structure:
+) -> Regulariser:
     n_events = float(layout.component_events(events))
     overlap = Overlap(
         layout,
         scale=settings.distinctness * n_events / rank,
         background=len(seeds) if settings.has_background else None,
     )
-    return Structure(
+    return Regulariser(
         layout,
         events,
         event_size=find_event_size(n_events, n_nonzeros),
@@ -158,7 +159,7 @@ def _make_structure(
 def _make_start(problem: Problem, shards: Blocks[Shard], rank: int) -> State:
     """Return a start from the search, or else the user's, or a random one for CP-APR."""
     settings = problem.settings
-    layout = problem.structure.layout
+    layout = problem.regulariser.layout
     if not problem.n_nonzeros:  # every code is rare, so every phenotype is empty
         return State(shards.map(start_loadings, rank, np.float64), np.zeros((layout.n_codes, rank)))
     if not settings.skips_search:
@@ -167,13 +168,11 @@ def _make_start(problem: Problem, shards: Blocks[Shard], rank: int) -> State:
     if settings.init is None:
         patients, *codes = (problem.rng.random((size, rank)) for size in sizes)
     else:
-        patients, *codes = settings.checked_start(sizes)
+        patients, *codes = settings.check_init(sizes)
     scales, factors = zip(*map(split_scale, codes), strict=True)
-    stack = layout.stacked(
-        list(factors), np.full((len(layout.shapes), rank), 1 / len(layout.shapes))
-    )
+    stack = np.vstack(factors)  # there is only one part
     if not len(patients):
         return State(shards.map(start_loadings, rank, settings.exact_dtype), stack)
-    shard = shards.only("A start for the patient factor")
+    shard = shards.get_only("A start for the patient factor")
     loadings = patients * np.prod(scales, 0)
     return State(Local(shard.with_loadings(loadings, settings.exact_dtype)), stack)

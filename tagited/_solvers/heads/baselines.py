@@ -2,15 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from itertools import islice
+from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..._blocks import Local
 from ..._kernels import Rows, one_blas_thread, thread_count
 from ..._model import (
     LENGTH_POWER,
-    PATIENT_MODE,
     Counting,
     Expectations,
     Features,
@@ -19,13 +20,12 @@ from ..._model import (
     length_scales,
     record_sizes,
 )
-from ..._tensor import CountTensor, margins, merge_unpaired, stack_margins
+from ..._tensor import PATIENT_MODE, CountTensor, compute_margins, merge_unpaired, stack_margins
 from ..._types import Floats, Integers
-from ..core.privacy import count_patients
 from ..core.records import Records
 from .code_ridge import fit_code_ridge
 from .design import Design
-from .ridge import Posterior, Prior, fit_ridge
+from .ridge import Posterior, RidgePrior, fit_ridge
 from .supervision import Supervision
 from .survival import refit_baseline
 from .tasks import Task
@@ -36,72 +36,81 @@ HAZARD_ROUNDS = 3
 COUNTING = Counting(volume="all", has_roots=True)
 
 
+class LinearModel(NamedTuple):
+    """One output's coefficients, of the codes, the dense features and the constant."""
+
+    coef: Floats
+    loss: Loss  # with its baseline hazard, if it has one
+
+
 @dataclass(frozen=True)
-class CodeBaseline:
-    """A linear model on volume, the covariates and some codes, which it knows by position."""
+class CodeBaselines:
+    """Two models on volume and the covariates, of which one also reads every code, by position."""
 
     supervision: Supervision
     codes: Integers
-    losses: Sequence[Loss] = ()  # by output
-    coef: Sequence[Floats] = ()
+    # Each has a model for each output.
+    with_codes: Sequence[LinearModel] = ()
+    without_codes: Sequence[LinearModel] = ()
 
     @classmethod
     @one_blas_thread
-    def fit(
-        cls, records: Records, tasks: Mapping[str, Task], with_codes: bool, n_threads: int | None
-    ) -> Self:
+    def fit(cls, records: Records, tasks: Mapping[str, Task], n_threads: int | None) -> Self:
         X = records.tensor
-        vocabulary = Vocabulary.of(X)
+        vocabulary = Vocabulary.from_tensor(X)
         supervision = Supervision.learn(Local(records), vocabulary, tasks)
-        codes = np.empty(0, int)
-        if with_codes:
-            codes = np.flatnonzero(np.concatenate(count_patients(X)))
-        model = cls(supervision.with_volume(COUNTING, vocabulary), codes)
-        features = model.features(X)
-        response = supervision.patient_targets(records)
-        n_threads = thread_count(n_threads, X.nnz)
-        design = Design.of(features, response, n_threads)
-        bare = Local(Design.of_dense(features.dense, response, n_threads))
-        losses = []
-        coefs = []
+        supervision = supervision.with_volume(COUNTING, vocabulary)
+        margins = compute_margins(merge_unpaired(X))
+        n_patients = np.bincount(stack_margins(margins, X).indices)  # by code
+        unfitted = cls(supervision, np.flatnonzero(n_patients))
+        features = unfitted._make_features(X, margins)
+        response = supervision.make_response(records)
+        design = Design.from_features(features, response, thread_count(n_threads, X.nnz))
+        dense_design = Local(Design.from_dense(features.dense, response, design.n_threads))
+        with_codes = []
+        without_codes = []
         for k, term in enumerate(supervision.terms(PATIENT_MODE)):
-            base = fit_ridge(
-                bare, k, term.loss.probabilistic, Prior(model.supervision.penalty_groups)
-            )
-            coefs.append(_add_codes(design, k, base) if len(codes) else base.coef)
-            loss = base.loss
-            for _ in range(HAZARD_ROUNDS):
-                loss = refit_baseline(Local(design), k, loss, coefs[-1])
-            losses.append(loss)
-        return replace(model, losses=losses, coef=coefs)
+            prior = RidgePrior(supervision.penalty_groups)
+            base = fit_ridge(dense_design, k, term.loss.probabilistic, prior)
+            base_coef = np.append(np.zeros(len(unfitted.codes)), base.coef)
+            coef = _add_codes(design, k, base, base_coef) if len(unfitted.codes) else base_coef
+            with_codes.append(_fit_hazard(design, k, base.loss, coef))
+            without_codes.append(_fit_hazard(design, k, base.loss, base_coef))
+        return replace(unfitted, with_codes=with_codes, without_codes=without_codes)
 
-    def features(self, X: CountTensor) -> Features:
-        """Which codes each patient has, scaled down in a long record; volume; and covariates."""
-        matrices = margins(merge_unpaired(X))
-        sizes = record_sizes(X, matrices)
-        totals = stack_margins(matrices, X)
-        presence = Rows.of_sparse(totals[:, self.codes].sign())
-        others = self.supervision.dense_features(X, COUNTING.volume_terms(sizes))
-        return Features(presence.scaled(length_scales(sizes, LENGTH_POWER)), others)
+    def predict(self, X: CountTensor) -> tuple[Expectations, Expectations]:
+        """Return the predictions with the codes, and those without."""
+        features = self._make_features(X, compute_margins(merge_unpaired(X)))
+        return self._predict(features, self.with_codes), self._predict(features, self.without_codes)
 
-    def predict(self, X: CountTensor) -> Expectations:
-        features = self.features(X)
-        scores = np.column_stack([features.times(coef[:-1]) + coef[-1] for coef in self.coef])
-        found = Expectations()
-        first = 0
+    def _make_features(self, X: CountTensor, margins: list[CountTensor]) -> Features:
+        """Return which codes each patient has, scaled by record length; volume; and covariates."""
+        sizes = record_sizes(X, margins)
+        presence = Rows.from_sparse(stack_margins(margins, X)[:, self.codes].sign())
+        dense = self.supervision.dense_features(X, COUNTING.volume_terms(sizes))
+        return Features(presence.scale_rows(length_scales(sizes, LENGTH_POWER)), dense)
+
+    def _predict(self, features: Features, models: Sequence[LinearModel]) -> Expectations:
+        remaining = iter(models)
+        expectations = Expectations()
         for encoder in self.supervision.encoders:
-            task = encoder.fitted(self.losses[first])
+            coefs, losses = zip(*islice(remaining, len(encoder.task.outputs)), strict=True)
+            scores = np.column_stack([features.matvec(coef[:-1]) + coef[-1] for coef in coefs])
             shift, factor = encoder.score_units
-            last = first + len(task.outputs)
-            found |= task.expectations_by_key(shift + factor * scores[:, first:last])
-            first = last
-        return found
+            expectations |= encoder.fitted(losses[0]).expectations_by_key(shift + factor * scores)
+        return expectations
 
 
-def _add_codes(design: Design, k: int, base: Posterior) -> Floats:
-    """Choose the ridge as `fit_ridge` does, with each code's degrees of freedom taken by itself."""
+def _fit_hazard(design: Design, k: int, loss: Loss, coef: NDArray) -> LinearModel:
+    """Return a model with these coefficients and, for a time to event, its baseline hazard."""
+    for _ in range(HAZARD_ROUNDS):
+        loss = refit_baseline(Local(design), k, loss, coef)
+    return LinearModel(coef, loss)
+
+
+def _add_codes(design: Design, k: int, base: Posterior, coef: NDArray) -> Floats:
+    """Fit the codes too. The ridge gets MacKay's updates, from the diagonal of the Hessian."""
     n_codes = design.sparse.n_codes
-    coef = np.append(np.zeros(n_codes), base.coef)
     ridge = FIRST_RIDGE * base.mean_curvature * np.mean(design.sparse.counts**2)
     for _ in range(RIDGE_ROUNDS):
         coef, information = fit_code_ridge(Local(design), k, base, ridge, coef)

@@ -25,6 +25,8 @@ class CodeRidge(NamedTuple):
 
 
 class Linearised(NamedTuple):
+    """A block with the loss's second derivative in each row, for products with the Hessian."""
+
     design: Design
     curvatures: Floats
 
@@ -37,8 +39,10 @@ def fit_code_ridge(
     penalty = np.append(np.full(n_codes, ridge), base.penalty.diagonal())
     tolerance = 0.0
     for _ in range(MAX_NEWTON_STEPS):
-        blocks, (value, gradient, diagonal, corner) = designs.step(_linearise, k, base.loss, coef)
-        inverse = kernels.mirror(invert(cholesky(corner + np.diag(penalty[n_codes:]))))
+        blocks, (value, gradient, diagonal, dense_block) = designs.step(
+            _linearise, k, base.loss, coef
+        )
+        inverse = kernels.mirror(invert(cholesky(dense_block + np.diag(penalty[n_codes:]))))
         gradient = gradient + penalty * coef
         step = _conjugate_gradients(blocks, penalty, diagonal + ridge, inverse, -gradient)
         step, gain = backtrack(designs, k, base.loss, diags_array(penalty), coef, step, value)
@@ -69,7 +73,7 @@ def _conjugate_gradients(
     for _ in range(MAX_GRADIENT_STEPS):
         if norm <= enough:
             break
-        image = blocks.sum(_hessian_times, direction) + penalty * direction
+        image = blocks.sum(_multiply_by_hessian, direction) + penalty * direction
         length = norm / (direction @ image)
         solution += length * direction
         residual = residual - length * image
@@ -81,12 +85,13 @@ def _conjugate_gradients(
 
 
 def _linearise(design: Design, k: int, loss: Loss, coef: NDArray) -> tuple[Linearised, tuple]:
+    """Also return the loss, its gradient, and the Hessian's diagonal and dense block."""
     values, slopes, curvatures = design.derivatives(k, loss, coef)
-    diagonal = design.transposed_times(curvatures, is_squared=True)[: design.sparse.n_codes]
-    corner = (design.dense.T * curvatures) @ design.dense
-    sums = values.sum(), design.transposed_times(slopes), diagonal, corner
+    diagonal = design.rmatvec(curvatures, is_squared=True)[: design.sparse.n_codes]
+    dense_block = (design.dense.T * curvatures) @ design.dense
+    sums = values.sum(), design.rmatvec(slopes), diagonal, dense_block
     return Linearised(design, curvatures), sums
 
 
-def _hessian_times(block: Linearised, direction: NDArray) -> NDArray:
-    return block.design.transposed_times(block.curvatures * block.design.times(direction))
+def _multiply_by_hessian(block: Linearised, direction: NDArray) -> NDArray:
+    return block.design.rmatvec(block.curvatures * block.design.matvec(direction))

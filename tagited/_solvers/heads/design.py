@@ -16,20 +16,22 @@ from ..._types import Floats, Integers, Mask
 
 @dataclass(frozen=True)
 class Response:
-    """What the scores of some rows should be."""
+    """Some rows' labels as numbers, and their weights in the loss."""
 
     values: Floats  # (rows, outputs)
     weights: Floats  # (rows, outputs), of the loss; 0 where the label is unknown
     persons: Integers  # the same number for rows that have the same id
 
     def output(self, k: int) -> Self:
+        """Return the response of output k alone."""
         return replace(self, values=self.values[:, [k]], weights=self.weights[:, [k]])
 
-    def only(self, rows: Mask) -> Self:
+    def mask_rows(self, rows: Mask) -> Self:
+        """Give every other row a weight of zero."""
         return replace(self, weights=self.weights * rows[:, None])
 
-    def balanced(self, rates: Sequence[float | None]) -> Self:
-        """Reweight the outputs that have a rate of their second class, as if it were a half."""
+    def balance_classes(self, rates: Sequence[float | None]) -> Self:
+        """Give both classes equal weight, in each output whose rate of positives is not None."""
         weights = self.weights.copy()
         for k, rate in enumerate(rates):
             if rate is not None:
@@ -42,10 +44,10 @@ class Response:
 
 
 class LossTerm(NamedTuple):
-    """One score to predict, and its share of the guidance. A class of several has its own.
+    """One output's loss, and its share of the joint method's guidance.
 
     With a rare class the hinge is least for a constant score, which ranks nobody. So a hinge output
-    has its class's `rate`, and is fitted on `Response.balanced`.
+    has its class's `rate`, and is fitted on `Response.balance_classes`.
     """
 
     loss: Loss
@@ -55,54 +57,55 @@ class LossTerm(NamedTuple):
 
 @dataclass(frozen=True)
 class Design:
-    """The features are the sparse columns and then the dense ones, of which the last is 1."""
+    """A block's matrix X and its response. X has sparse columns, then dense ones, then ones."""
 
     sparse: Rows
     dense: Floats
-    targets: Response
+    response: Response
     n_threads: int = 1
 
     @classmethod
-    def of(cls, features: Features, targets: Response, n_threads: int = 1) -> Self:
+    def from_features(cls, features: Features, response: Response, n_threads: int = 1) -> Self:
         dense = np.column_stack([features.dense, np.ones(len(features.dense))])
-        return cls(features.sparse, dense, targets, n_threads)
+        return cls(features.sparse, dense, response, n_threads)
 
     @classmethod
-    def of_dense(cls, columns: NDArray, targets: Response, n_threads: int = 1) -> Self:
-        return cls.of(Features(Rows.empty(len(columns)), columns), targets, n_threads)
+    def from_dense(cls, columns: NDArray, response: Response, n_threads: int = 1) -> Self:
+        return cls.from_features(Features(Rows.empty(len(columns)), columns), response, n_threads)
 
-    def times(self, coef: NDArray) -> Floats:
+    def matvec(self, coef: NDArray) -> Floats:
+        """Return X coef."""
         scores = kernels.matvec(self.sparse, coef[: self.sparse.n_codes], self.n_threads)
         scores += self.dense @ coef[self.sparse.n_codes :]
         return scores
 
-    def transposed_times(self, vector: NDArray, is_squared: bool = False) -> Floats:
+    def rmatvec(self, vector: NDArray, is_squared: bool = False) -> Floats:
+        """Return Xᵀ vector, with X's entries squared if asked."""
         sparse = kernels.rmatvec(self.sparse, vector, self.n_threads, is_squared)
         return np.append(sparse, vector @ (self.dense**2 if is_squared else self.dense))
 
     def gram(self, weights: NDArray) -> Floats:
         """Return Xᵀ diag(weights) X. Only its lower triangle is filled in."""
         weighted = self.dense * weights[:, None]
-        corner = weighted.T @ self.dense
+        dense_block = weighted.T @ self.dense
         n_sparse = self.sparse.n_codes
         if not n_sparse:
-            return corner
-        gram = kernels.gram(self.sparse, weights, self.n_threads, len(corner))
-        edge = kernels.transposed_times(
-            self.sparse, kernels.padded(weighted, float), self.n_threads
-        )
-        gram[n_sparse:, :n_sparse] = edge[:, : len(corner)].T
-        gram[n_sparse:, n_sparse:] = corner
+            return dense_block
+        gram = kernels.gram(self.sparse, weights, self.n_threads, len(dense_block))
+        padded = kernels.pad_rank(weighted, float)
+        cross_block = kernels.rmatmul(self.sparse, padded, self.n_threads)
+        gram[n_sparse:, :n_sparse] = cross_block[:, : len(dense_block)].T
+        gram[n_sparse:, n_sparse:] = dense_block
         return gram
 
     def derivatives(self, k: int, loss: Loss, coef: NDArray) -> list[Floats]:
         """Return each row's weighted loss on output k, and its slope and curvature in the score."""
-        terms = loss.derivatives(self.targets.values[:, k], self.times(coef))
-        return [self.targets.weights[:, k] * term for term in terms]
+        terms = loss.derivatives(self.response.values[:, k], self.matvec(coef))
+        return [self.response.weights[:, k] * term for term in terms]
 
 
 class Moments(NamedTuple):
-    """Over one output's labelled rows, by their weights."""
+    """The weighted moments of the features and of the target, over one output's labelled rows."""
 
     means: Floats  # (features,)
     variances: Floats  # (features,)
@@ -111,18 +114,18 @@ class Moments(NamedTuple):
     n_labelled: int
 
 
-def moments(designs: Blocks[Design], k: int) -> Moments:
-    sums, squares, targets, n_labelled = designs.sum(_moments, k)
+def compute_moments(designs: Blocks[Design], k: int) -> Moments:
+    sums, squares, response, n_labelled = designs.sum(_sum_moments, k)
     total = max(sums[-1], kernels.TINY)
     variances = np.maximum(squares / total - (sums / total) ** 2, 0)
-    return Moments(sums / total, variances, targets / total, total, n_labelled)
+    return Moments(sums / total, variances, response / total, total, n_labelled)
 
 
-def _moments(design: Design, k: int) -> tuple:
-    weights = design.targets.weights[:, k]
+def _sum_moments(design: Design, k: int) -> tuple:
+    weights = design.response.weights[:, k]
     return (
-        design.transposed_times(weights),
-        design.transposed_times(weights, is_squared=True),
-        float(weights @ design.targets.values[:, k]),
+        design.rmatvec(weights),
+        design.rmatvec(weights, is_squared=True),
+        float(weights @ design.response.values[:, k]),
         np.count_nonzero(weights),
     )

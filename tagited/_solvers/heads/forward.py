@@ -21,19 +21,19 @@ def forward_gains(
     precision = mirror(hessian) + posterior.penalty
     size = len(precision)
     # Of each feature, given those that are in: minus the gradient at zero, and the curvature.
-    scores = precision @ posterior.coef
+    gradient = precision @ posterior.coef
     curvatures = precision.diagonal().copy()
-    always = range(n_candidates, size)
-    factor = np.zeros((len(always) + n_steps, size))
+    forced = range(n_candidates, size)
+    factor = np.zeros((len(forced) + n_steps, size))
     gains = np.zeros(size)
-    is_out = np.ones(size, bool)
+    is_candidate = np.ones(size, bool)
     for step in range(len(factor)):
-        offers = is_out * (scores**2 / np.maximum(curvatures, 1e-100) + 1e-100)
-        pivot = always[step] if step < len(always) else int(offers.argmax())
+        next_gains = is_candidate * (gradient**2 / np.maximum(curvatures, 1e-100) + 1e-100)
+        pivot = forced[step] if step < len(forced) else int(next_gains.argmax())
         root = np.sqrt(max(curvatures[pivot], 1e-12 * precision[pivot, pivot]))
         factor[step] = (precision[pivot] - factor[:step, pivot] @ factor[:step]) / root
-        gains[pivot] = offers[pivot]
-        is_out[pivot] = False
-        scores = scores - factor[step] * scores[pivot] / root
+        gains[pivot] = next_gains[pivot]
+        is_candidate[pivot] = False
+        gradient = gradient - factor[step] * gradient[pivot] / root
         curvatures -= factor[step] ** 2
     return gains[:n_candidates] / (2 * posterior.dispersion)

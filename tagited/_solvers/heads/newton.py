@@ -15,13 +15,13 @@ from ..._model import Loss
 from ..._types import Floats
 from .design import Design
 
-MAX_NEWTON_STEPS = 100  # only rounding would reach this limit, or the next
+MAX_NEWTON_STEPS = 100  # this limit and the next are reached only through rounding error
 MAX_HALVINGS = 30
 SETTLED_DECREMENT = 1e-6  # twice the loss that a further step could still gain
 
 
 class Expansion(NamedTuple):
-    """The summed loss to second order, and the noise in it."""
+    """The summed loss to second order, and the sums that estimate its dispersion."""
 
     value: float
     gradient: Floats
@@ -44,9 +44,10 @@ class Expansion(NamedTuple):
 def expand(
     designs: Blocks[Design], k: int, loss: Loss, coef: NDArray, hessian: NDArray | None = None
 ) -> Expansion:
-    """Expand the loss at `coef`. A Hessian that is given is kept."""
+    """Return the loss's Taylor expansion at `coef`. A Hessian that is given is reused."""
     sums = designs.sum(_expand_block, k, loss, coef, hessian is None)
-    return Expansion(*sums) if hessian is None else Expansion(*sums)._replace(hessian=hessian)
+    expansion = Expansion(*sums)
+    return expansion if hessian is None else expansion._replace(hessian=hessian)
 
 
 def minimise(
@@ -94,7 +95,7 @@ def backtrack(
 
 # LAPACK reads a C array as its transpose, so to it these triangles are upper ones.
 def cholesky(matrix: NDArray) -> Floats:
-    """Return the lower factor, in place, after a jitter that rounding cannot undo."""
+    """Overwrite a matrix with its lower Cholesky factor, after a little jitter on the diagonal."""
     np.fill_diagonal(matrix, matrix.diagonal() * (1 + 1e-12) + 1e-12)
     return scipy.linalg.cholesky(matrix.T, overwrite_a=True, check_finite=False).T
 
@@ -117,17 +118,18 @@ def light_ridge(variances: NDArray) -> NDArray:
 
 
 def total_loss(design: Design, k: int, loss: Loss, coef: NDArray) -> float:
+    """Return a block's weighted loss on output k."""
     return float(design.derivatives(k, loss, coef)[0].sum())
 
 
 def _expand_block(design: Design, k: int, loss: Loss, coef: NDArray, with_hessian: bool) -> tuple:
     values, slopes, curvatures = design.derivatives(k, loss, coef)
-    by_person = np.bincount(design.targets.persons, slopes)
+    by_person = np.bincount(design.response.persons, slopes)
     return (
         values.sum(),
-        design.transposed_times(slopes),
+        design.rmatvec(slopes),
         curvatures.sum(),
         by_person @ by_person,
-        curvatures @ design.targets.weights[:, k],
+        curvatures @ design.response.weights[:, k],
         design.gram(curvatures) if with_hessian else 0,
     )

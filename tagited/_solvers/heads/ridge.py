@@ -5,7 +5,7 @@ for the penalty and φ for the dispersion, the posterior's covariance is φ (H +
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,7 @@ from ..._blocks import Blocks
 from ..._kernels import TINY
 from ..._model import Loss, Quadratic
 from ..._types import Floats, Integers
-from .design import Design, Moments, moments
+from .design import Design, Moments, compute_moments
 from .newton import Expansion, backtrack, cholesky, expand, invert, solve
 from .survival import refit_baseline
 
@@ -30,34 +30,45 @@ STALE_SCORES = 0.05  # a Hessian serves until the scores have moved so far, in r
 
 
 @dataclass(frozen=True)
-class Prior:
+class RidgePrior:
+    """The structure of a zero-mean Gaussian prior on the coefficients."""
+
     groups: Integers  # for each feature but the constant: its group's number, or FIXED
     variances: Floats | None = None  # of the FIXED features, in order
     # The first features' precision matrix, up to their group's factor, if they are correlated
-    kinship: Floats | None = None
+    similarity: Floats | None = None
+
+    @classmethod
+    def shared(cls, n_features: int) -> Self:
+        """Return the prior under which all the features have one ridge."""
+        return cls(np.zeros(n_features, np.intp))
 
     def penalty(self, ridges: NDArray, dispersion: float) -> Floats:
         """Return Λ, from each group's ridge."""
-        diagonal = np.append(np.append(ridges, 0)[self.groups], 1e-9)
+        by_feature = np.append(ridges, 0)[self.groups]  # FIXED takes the 0
+        diagonal = np.append(by_feature, 1e-9)  # the constant is nearly free
         if self.variances is not None:
             diagonal[np.flatnonzero(self.groups == FIXED)] = dispersion / self.variances
         penalty = np.diag(diagonal)
-        if self.kinship is not None:
-            size = len(self.kinship)
-            penalty[:size, :size] = diagonal[0] * self.kinship
+        if self.similarity is not None:
+            size = len(self.similarity)
+            penalty[:size, :size] = diagonal[0] * self.similarity
         return penalty
 
     def sum_by_group(self, values: NDArray) -> NDArray:
+        """Add up a value for each feature, leaving out the FIXED ones and the constant."""
         return np.bincount(self.groups - FIXED, values[:-1], 2)[1:]
 
 
 class Posterior(NamedTuple):
+    """The Laplace approximation for one output's coefficients, with the ridges that it chose."""
+
     coef: Floats
     loss: Loss  # with its baseline hazard, if it has one
-    prior: Prior
+    prior: RidgePrior
     ridges: Floats  # by group
-    weak_ridges: Floats
-    dispersion: float
+    weak_ridges: Floats  # by group: see WEAK_PRIOR_SHARE
+    dispersion: float  # φ
     curvatures: Floats  # the diagonal of H + Λ
     cost: float  # minus the log marginal likelihood, in units of the loss and up to a constant
     moments: Moments
@@ -65,7 +76,7 @@ class Posterior(NamedTuple):
 
     @property
     def mean_curvature(self) -> float:
-        """The loss's, over the labelled rows."""
+        """The mean second derivative of the loss, over the labelled rows."""
         return self.curvatures[-1] / max(self.moments.n_labelled, 1)
 
     @property
@@ -77,15 +88,15 @@ def fit_ridge(
     designs: Blocks[Design],
     k: int,
     loss: Loss,
-    prior: Prior,
+    prior: RidgePrior,
     start: Posterior | None = None,
     tunes_ridges: bool = True,
 ) -> Posterior:
     """Take Newton steps on output k, and after each update the groups' ridges.
 
-    A `start` has the same features and groups.
+    A warm `start` must have the same features and groups.
     """
-    stats = moments(designs, k)
+    stats = compute_moments(designs, k)
     if start:
         coef = start.coef
         loss = start.loss
@@ -111,7 +122,8 @@ def fit_ridge(
         step = -solve(factor, gradient)
         gain = float(-step @ gradient / 2)
         misfit = expansion.value + float(coef @ penalty @ coef) / 2 - gain
-        if (n_done or not tunes_ridges) and gain < SETTLED_NATS * dispersion:
+        are_ridges_set = n_done > 0 or not tunes_ridges
+        if are_ridges_set and gain < SETTLED_NATS * dispersion:
             coef = coef + step
             break
         coef = coef + backtrack(designs, k, loss, penalty, coef, step, expansion.value)[0]
@@ -130,22 +142,32 @@ def fit_ridge(
     curvatures = expansion.hessian.diagonal() + penalty.diagonal()
     cost = misfit + dispersion * (log_determinant - np.log(penalty.diagonal()).sum()) / 2
     return Posterior(
-        coef, loss, prior, ridges, weak_ridges, dispersion, curvatures, cost, stats, total_freedom
+        coef,
+        loss,
+        prior,
+        ridges,
+        weak_ridges,
+        dispersion,
+        curvatures,
+        cost,
+        moments=stats,
+        freedom=total_freedom,
     )
 
 
 def _mackay_update(
-    prior: Prior, penalty: NDArray, inverse: NDArray, coef: NDArray
+    prior: RidgePrior, penalty: NDArray, inverse: NDArray, coef: NDArray
 ) -> tuple[Floats, float]:
     """Return each group's degrees of freedom over its coefᵀ Λ coef, and the total degrees."""
     # The trace of (H + Λ)⁻¹ Λ, from one triangle. Λ links only the features of one group.
     traces = 2 * np.einsum("ij,ij->i", inverse, penalty) - inverse.diagonal() * penalty.diagonal()
     freedom = prior.sum_by_group(1 - traces)
-    freedom[0] += PRIOR_FREEDOM * (prior.kinship is not None)
+    freedom[0] += PRIOR_FREEDOM * (prior.similarity is not None)
     squares = prior.sum_by_group(coef * (penalty @ coef))
     return freedom / np.maximum(squares, 1e-100), (1 - traces).sum()
 
 
-def _weak_ridges(prior: Prior, stats: Moments, expansion: Expansion) -> NDArray:
+def _weak_ridges(prior: RidgePrior, stats: Moments, expansion: Expansion) -> NDArray:
+    """Return for each group the ridge at which it would explain WEAK_PRIOR_SHARE."""
     curvature = expansion.total_curvature / max(stats.n_labelled, 1)
     return (curvature * prior.sum_by_group(stats.variances) + 1e-9) / WEAK_PRIOR_SHARE

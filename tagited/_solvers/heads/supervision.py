@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -11,7 +12,6 @@ from ..._blocks import Blocks
 from ..._checks import check_choice
 from ..._model import (
     LOSSES,
-    PATIENT_MODE,
     ColumnStats,
     Counting,
     Covariate,
@@ -22,12 +22,13 @@ from ..._model import (
     list_contrasts,
     summarise_covariates,
 )
-from ..._tables import is_missing
-from ..._tensor import CountTensor
+from ..._tables import is_missing, known_values
+from ..._tensor import PATIENT_MODE, CountTensor
 from ..._types import Floats, Integers
 from ..core.records import Records
 from .design import LossTerm, Response
 from .head import OutputHead
+from .ridge import RidgePrior
 from .survival import FollowUp
 from .tasks import Task, TaskEncoder
 
@@ -40,7 +41,7 @@ class CodeTask(NamedTuple):
 
     mode: int
     terms: list[LossTerm]
-    targets: Response
+    response: Response
     tensor: CountTensor  # with the rare codes too, which are projected like new ones
 
 
@@ -50,29 +51,31 @@ class Supervision:
 
     encoders: Sequence[TaskEncoder] = ()
     covariates: Sequence[Covariate] = ()
-    mean_weight: float | None = None  # a row is one patient, and only the weights' ratios matter
+    mean_weight: float | None = None  # of `sample_weight`, which is divided by it
     volume_steps: Mapping[str, tuple[str, float]] = field(default_factory=dict)
     code_tasks: Sequence[CodeTask] = ()
 
     @classmethod
     def learn(
-        cls, records: Blocks[Records], vocabulary: Vocabulary, requests: Mapping[str, Task]
+        cls, records: Blocks[Records], vocabulary: Vocabulary, tasks: Mapping[str, Task]
     ) -> Self:
-        if not requests:
+        """Find the classes, the scales and the covariates' encoding, from sums over the blocks."""
+        if not tasks:
             return cls()
-        modes = {name: vocabulary.mode_number(task.mode) for name, task in requests.items()}
-        labels, columns, (n_weighted, total_weight) = records.sum(_summaries, requests, modes)
+        modes = {name: vocabulary.mode_number(task.mode) for name, task in tasks.items()}
+        labels, columns, (n_weighted, total_weight) = records.sum(_summarise_block, tasks, modes)
         encoders = [
             TaskEncoder.learn(name, task, modes[name], *labels[name])
-            for name, task in requests.items()
+            for name, task in tasks.items()
         ]
         covariates = learn_covariates(columns) if PATIENT_MODE in modes.values() else []
-        supervision = cls(encoders, covariates, total_weight / n_weighted if n_weighted else None)
+        mean_weight = total_weight / n_weighted if n_weighted else None
+        supervision = cls(encoders, covariates, mean_weight)
         code_tasks = []
         for mode in sorted(set(modes.values()) - {PATIENT_MODE}):
-            X, outcomes, _ = records.only("A task on a code mode")
-            targets = supervision._targets(mode, outcomes, np.arange(X.shape[mode]))
-            code_tasks.append(CodeTask(mode, supervision.terms(mode), targets, X))
+            X, outcomes, _ = records.get_only("A task on a code mode")
+            response = supervision._encode_mode(mode, outcomes, np.arange(X.shape[mode]))
+            code_tasks.append(CodeTask(mode, supervision.terms(mode), response, X))
         return replace(supervision, code_tasks=code_tasks)
 
     def with_volume(self, counting: Counting, vocabulary: Vocabulary) -> Self:
@@ -84,25 +87,31 @@ class Supervision:
         sizes = [len(self.volume_steps), *(len(each.columns) for each in self.covariates)]
         return np.repeat(np.arange(len(sizes)), sizes)
 
+    def make_prior(self, rank: int) -> RidgePrior:
+        """Return the prior of a head whose `rank` phenotypes all share the ridge of group 0."""
+        return RidgePrior(np.append(np.zeros(rank, np.intp), 1 + self.penalty_groups))
+
     @property
     def contrasts(self) -> Floats:
         """The effects to show of those columns, each as weights on them."""
         return list_contrasts(self.volume_steps, self.covariates)[1]
 
     def terms(self, mode: int) -> list[LossTerm]:
-        return [term for each in self._of_mode(mode) for term in each.terms(len(self.encoders))]
+        """Return the loss term of each output of the tasks on one mode."""
+        n_tasks = len(self.encoders)
+        return [term for encoder in self._list_encoders(mode) for term in encoder.terms(n_tasks)]
 
     def dense_features(self, X: CountTensor, volume: NDArray) -> Floats:
-        return np.hstack(
-            [volume[:, : len(self.volume_steps)], encode_covariates(self.covariates, X)]
-        )
+        """Return the features after the phenotypes: the terms of volume, and the covariates."""
+        return np.hstack([volume, encode_covariates(self.covariates, X)])
 
-    def patient_targets(self, records: Records) -> Response:
-        targets = self._targets(PATIENT_MODE, records.outcomes, records.tensor._persons)
+    def make_response(self, records: Records) -> Response:
+        """Return a block's encoded labels, with the patients' weights."""
+        response = self._encode_mode(PATIENT_MODE, records.outcomes, records.tensor._persons)
         if records.weights is None or self.mean_weight is None:
-            return targets
+            return response
         scales = records.weights[:, None] / self.mean_weight
-        return replace(targets, weights=targets.weights * scales)
+        return replace(response, weights=response.weights * scales)
 
     def build_head(
         self,
@@ -121,8 +130,9 @@ class Supervision:
         outputs = []  # each one's encoder and head
         fitted_tasks = []
         for encoder in self.encoders:
-            outputs += [(encoder, next(remaining[encoder.task.mode])) for _ in encoder.task.outputs]
-            fitted_tasks.append(encoder.fitted(outputs[-1][1].loss))
+            for head in islice(remaining[encoder.task.mode], len(encoder.task.outputs)):
+                outputs.append((encoder, head))
+            fitted_tasks.append(encoder.fitted(head.loss))
 
         coef = np.zeros((len(outputs), rank + contrasts.shape[1]))
         intercept = np.zeros(len(outputs))
@@ -137,16 +147,14 @@ class Supervision:
             intercept[k] = shift + factor * head.coef[-1]
             deviations = np.sqrt(head.moments.variances[order])
             effects[k] = coef[k, :rank] * deviations
-            if encoder.task.mode != PATIENT_MODE:  # codes have no volume, members or intervals
+            if encoder.task.is_on_codes:  # codes have no volume, members or intervals
                 continue
             volume_means = head.moments.means[rank:][: len(volume_means)]
             member_levels[k] = member_features[order] / np.where(deviations, deviations, np.nan)
             centres = np.append(effects[k], contrasts @ coef[k, rank:])
-            margins = np.append(
-                (quantiles * head.errors[:rank])[order] * deviations,
-                NORMAL_QUANTILE * head.errors[rank:],
-            )
-            intervals[k] = centres[:, None] + factor * np.outer(margins, [-1, 1])
+            phenotype_radii = (quantiles * head.errors[:rank])[order] * deviations
+            radii = np.append(phenotype_radii, NORMAL_QUANTILE * head.errors[rank:])
+            intervals[k] = centres[:, None] + factor * np.outer(radii, [-1, 1])
         return Head(
             fitted_tasks,
             self.volume_steps,
@@ -160,25 +168,28 @@ class Supervision:
             has_patient_weights=self.mean_weight is not None,
         )
 
-    def _of_mode(self, mode: int) -> list[TaskEncoder]:
+    def _list_encoders(self, mode: int) -> list[TaskEncoder]:
         return [encoder for encoder in self.encoders if encoder.task.mode == mode]
 
-    def _targets(self, mode: int, outcomes: Mapping[str, NDArray], persons: NDArray) -> Response:
-        columns = [each.encode(outcomes[each.task.name]) for each in self._of_mode(mode)]
+    def _encode_mode(
+        self, mode: int, outcomes: Mapping[str, NDArray], persons: NDArray
+    ) -> Response:
+        columns = [each.encode(outcomes[each.task.name]) for each in self._list_encoders(mode)]
         nothing = np.empty((len(persons), 0))
         values = np.hstack([nothing, *(values for values, _ in columns)])
         weights = np.hstack([nothing, *(weights for _, weights in columns)])
-        # An output's column is read at a time.
+        # In Fortran order, since one output's column is read at a time.
         return Response(np.asfortranarray(values), np.asfortranarray(weights), persons)
 
 
-def _summaries(
-    records: Records, requests: Mapping[str, Task], modes: Mapping[str, int]
+def _summarise_block(
+    records: Records, tasks: Mapping[str, Task], modes: Mapping[str, int]
 ) -> tuple[dict[str, tuple[ColumnStats, FollowUp]], dict[str, ColumnStats], tuple[int, float]]:
+    """Return the statistics of each outcome and covariate, and the weights' number and sum."""
     X = records.tensor
     labels = {}
     weights = np.ones(len(X)) if records.weights is None else records.weights
-    for name, task in requests.items():
+    for name, task in tasks.items():
         column = records.outcomes[name]
         size = X.shape[modes[name]]
         if len(column) != size:
@@ -195,17 +206,18 @@ def _summaries(
             # The time of a competing event is imaginary: see `_survival.py`.
             column = np.where(is_missing(column), np.nan, np.real(column) + np.imag(column))
         _check_labels(name, column, loss.has_classes)
-        summary = ColumnStats.of(
-            column, loss.has_classes, records.weights if is_of_patients else None
+        row_weights = records.weights if is_of_patients else None
+        labels[name] = (
+            ColumnStats.from_column(column, loss.has_classes, row_weights),
+            FollowUp.from_times(times),
         )
-        labels[name] = summary, FollowUp.of(times)
     columns = summarise_covariates(X)
     n_weighted = 0 if records.weights is None else int(np.count_nonzero(weights))
     return labels, columns, (n_weighted, float(weights.sum()))
 
 
 def _check_labels(name: str, column: NDArray, has_classes: bool) -> None:
-    known = np.ma.getdata(column)[~is_missing(column)]
+    known = known_values(column)
     if column.dtype == object and len(known) and not has_classes:
         raise ValueError(f"{name} must hold numbers, but holds the text {known[0]!r}.")
     if column.dtype.kind == "c":

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from scipy.special import exprel
 
 from ..._blocks import Blocks
-from ..._model import Baseline, Censoring, Hazard, Loss
+from ..._model import BaselineHazard, Censoring, Hazard, Loss
 from ..._small_groups import SMALLEST_GROUP
 from ..._survival import censoring_survival, is_competing
 from ..._types import Floats
@@ -35,17 +35,23 @@ class FollowUp:
     latest: Counter[float]  # the bin's greatest time
 
     @classmethod
-    def of(cls, labels: NDArray) -> Self:
+    def from_times(cls, labels: NDArray) -> Self:
         labels = labels[labels != 0]
         times = abs(labels)
         ends, bins = np.unique(_round(times, BIN_DIGITS, np.ceil), return_inverse=True)
-        columns: list[NDArray] = [
-            np.bincount(bins, values)
-            for values in (None, labels.real > 0, is_competing(labels), times)
-        ]
-        columns.append(np.zeros(len(ends)))
-        np.maximum.at(columns[-1], bins, times)
-        return cls(*(Counter(dict(zip(ends.tolist(), c.tolist(), strict=True))) for c in columns))
+        latest = np.zeros(len(ends))
+        np.maximum.at(latest, bins, times)
+
+        def to_counter(by_bin: NDArray) -> Counter[float]:
+            return Counter(dict(zip(ends.tolist(), by_bin.tolist(), strict=True)))
+
+        return cls(
+            exits=to_counter(np.bincount(bins)),
+            events=to_counter(np.bincount(bins, labels.real > 0)),
+            competing=to_counter(np.bincount(bins, is_competing(labels))),
+            total_times=to_counter(np.bincount(bins, times)),
+            latest=to_counter(latest),
+        )
 
     def __add__(self, other: Self) -> "FollowUp":
         return FollowUp(
@@ -58,6 +64,7 @@ class FollowUp:
 
     @property
     def longest(self) -> float:
+        """The longest follow-up, rounded up."""
         return float(_round(max(self.exits), 2, np.ceil))
 
     def default_horizon(self) -> float:
@@ -65,11 +72,10 @@ class FollowUp:
         end = self._reached_by(SMALLEST_GROUP)
         if self._is_shared(end):
             return self.latest[end]
-        return round_down(
-            self._reached_by(max(SMALLEST_GROUP, FOLLOWED_SHARE * self.exits.total()))
-        )
+        n_followed = max(SMALLEST_GROUP, FOLLOWED_SHARE * self.exits.total())
+        return round_down(self._reached_by(n_followed))
 
-    def initial_baseline(self, horizon: float) -> Baseline:
+    def initial_baseline(self, horizon: float) -> BaselineHazard:
         """Return a constant hazard, on pieces that have enough events each."""
         end = max(self._edge(self._reached_by(SMALLEST_GROUP)), horizon)
         times = np.array(sorted(self.events))
@@ -82,11 +88,11 @@ class FollowUp:
         done = 0
         for edge, count in zip(candidates, counts, strict=True):
             if min(count - done, n_events - count) >= enough:
-                edges = [*edges, edge]
+                edges.append(edge)
                 done = count
         edges.append(end)
         exposure = sum(count * min(time, end) for time, count in self.exits.items())
-        return Baseline(edges, (np.array(edges) * max(n_events, 1) / exposure).tolist())
+        return BaselineHazard(edges, (np.array(edges) * max(n_events, 1) / exposure).tolist())
 
     def censoring(self) -> Censoring | None:
         """Return the distribution of censoring, if competing events make it matter."""
@@ -96,10 +102,10 @@ class FollowUp:
         ends = np.array([self.latest[end] for end in bins])
         uncensored = np.array([self.events[end] + self.competing[end] for end in bins])
         censored = np.array([self.exits[end] for end in bins]) - uncensored
-        chances = censoring_survival(np.append(ends, -ends), np.append(uncensored, censored), ends)
+        survival = censoring_survival(np.append(ends, -ends), np.append(uncensored, censored), ends)
         # If the last patient's time is an event's, the others would have been followed on.
-        last = 0 if censored[-1] else chances[-1]
-        return Censoring(np.append(ends, 2 * ends[-1]), np.append(chances, max(last, 1e-300)))
+        last = 0 if censored[-1] else survival[-1]
+        return Censoring(np.append(ends, 2 * ends[-1]), np.append(survival, max(last, 1e-300)))
 
     def _reached_by(self, n_patients: float) -> float:
         """Return the last bin to which so many were followed, or else the very last."""
@@ -114,6 +120,7 @@ class FollowUp:
         return self.total_times[end] / self.exits[end] > (1 - 1e-9) * self.latest[end]
 
     def _edge(self, end: float) -> float:
+        """Return a bin's time if many patients share it, and else its end rounded up."""
         return self.latest[end] if self._is_shared(end) else float(_round(end, 2, np.ceil))
 
 
@@ -124,10 +131,11 @@ def refit_baseline(designs: Blocks[Design], k: int, loss: Loss, coef: NDArray) -
     events, exposures = designs.sum(_events_and_exposures, k, loss, coef)
     increments = np.maximum(events, 1e-6) / np.maximum(exposures, 1e-100)
     hazards = np.append(0, increments.cumsum()).tolist()
-    return replace(loss, baseline=Baseline(loss.baseline.times, hazards))
+    return replace(loss, baseline=BaselineHazard(loss.baseline.times, hazards))
 
 
 def round_down(time: float) -> float:
+    """Round down to two significant digits."""
     return float(_round(time, 2, np.floor))
 
 
@@ -144,9 +152,9 @@ def _events_and_exposures(
     design: Design, k: int, loss: Hazard, coef: NDArray
 ) -> tuple[NDArray, NDArray]:
     """Return each piece's weighted events, and its Σ weight × rate × the share of it at risk."""
-    survived, pieces, has_event = loss.locate(design.targets.values[:, k])
-    weights = design.targets.weights[:, k]
-    rates = loss.inverse_link(design.times(coef))
+    survived, pieces, has_event = loss.locate(design.response.values[:, k])
+    weights = design.response.weights[:, k]
+    rates = loss.inverse_link(design.matvec(coef))
     edges = np.array(loss.baseline.times)
     increments = np.maximum(rates * np.diff(loss.baseline.hazards)[pieces], 1e-6)
     # The expected share of its piece that had passed when an event came is 1/x − 1/(eˣ − 1).
@@ -156,6 +164,6 @@ def _events_and_exposures(
         np.bincount(pieces, weights * values, len(edges) - 1)
         for values in (has_event, rates, rates * shares)
     )
-    rows, later_shares = loss.after_competing(design.targets.values[:, k])
+    rows, later_shares = loss.after_competing(design.response.values[:, k])
     after_competing = (weights * rates)[rows] @ later_shares
     return events, ending[::-1].cumsum()[::-1] - ending + partial + after_competing

@@ -1,6 +1,7 @@
 """One outcome to predict, and how its labels become numbers."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -58,62 +59,47 @@ class TaskEncoder:
     censoring: Censoring | None = None
 
     @classmethod
-    def learn(cls, name: str, task: Task, mode: int, summary: ColumnStats, times: FollowUp) -> Self:
-        if not summary.count and not summary.values:
+    def learn(cls, name: str, task: Task, mode: int, stats: ColumnStats, times: FollowUp) -> Self:
+        """Check a task's labels by their statistics, and return its encoder."""
+        if not stats.count and not stats.values:
             raise ValueError(f"{name} has no labels: every value is missing or masked.")
+        fitted = FittedTask(name, task.loss, mode)
         loss = LOSSES[task.loss]
+        if loss.has_classes:
+            classes = _list_classes(name, stats.values, task.positive)
+            sizes = np.array([stats.values[label] for label in classes])
+            fitted = replace(fitted, classes=classes, is_weighted=bool(task.class_weights))
+            return cls(fitted, sizes, _class_weights(task.class_weights, classes, sizes))
         if loss.has_times:
-            if summary.most <= 0 or mode:
+            if stats.most <= 0 or fitted.is_on_codes:
                 raise ValueError(f"{name} needs a time for each patient, and at least one event.")
             horizon = times.default_horizon() if task.horizon is None else task.horizon
             what = f"Within the follow-up of {name}, its horizon"
             check_number(what, horizon, min(1e-9, times.longest), times.longest)
-            baseline = times.initial_baseline(float(horizon))
-            fitted = FittedTask(name, task.loss, mode, baseline=baseline, horizon=float(horizon))
+            horizon = float(horizon)
+            fitted = replace(fitted, baseline=times.initial_baseline(horizon), horizon=horizon)
             return cls(fitted, censoring=times.censoring())
-        if loss.is_nonnegative and (
-            summary.least < -ROUNDING_ERROR * abs(summary.mean)
-            or summary.n_positive < SMALLEST_GROUP
-        ):
+        has_negative = stats.least < -ROUNDING_ERROR * abs(stats.mean)
+        if loss.is_nonnegative and (has_negative or stats.n_positive < SMALLEST_GROUP):
             raise ValueError(
                 f"For loss={task.loss!r}, {name} must be at least 0, and above 0 in "
-                f"{SMALLEST_GROUP} rows. Its least value is {summary.least:g}. Correct it, or use "
+                f"{SMALLEST_GROUP} rows. Its least value is {stats.least:g}. Correct it, or use "
                 "loss='quadratic'."
             )
-        if not loss.has_classes:
-            return cls(
-                FittedTask(name, task.loss, mode),
-                None,
-                None,
-                *loss.units(summary.mean, summary.scale),
-            )
-        classes = sorted(summary.values, key=lambda label: (label == task.positive, label))
-        if len(classes) == 1:
-            raise ValueError(f"{name} has only one class, {classes[0]!r}; at least two are needed.")
-        if len(classes) > MAX_CLASSES:
-            raise ValueError(
-                f"{name} has {len(classes):,} classes, above the limit of {MAX_CLASSES}."
-            )
-        words = [label.casefold() for label in classes if isinstance(label, str)]
-        # Shorter classes, such as a and A, may really differ.
-        twins = [
-            word for word in words if words.count(word) > 1 and (len(word) > 2 or word == "no")
-        ]
-        if twins:
-            raise ValueError(f"{name} spells the class {twins[0]!r} in several letter cases.")
-        sizes = np.array([summary.values[label] for label in classes])
-        fitted = FittedTask(name, task.loss, mode, classes, is_weighted=bool(task.class_weights))
-        return cls(fitted, sizes, _class_weights(task.class_weights, classes, sizes))
+        origin, unit = loss.units(stats.mean, stats.scale)
+        return cls(fitted, origin=origin, unit=unit)
 
     @property
     def score_units(self) -> tuple[float, float]:
+        """The shift and the factor that take a fitted score back to the labels' units."""
         return LOSSES[self.task.loss].score_units(self.origin, self.unit)
 
     def terms(self, n_tasks: int) -> list[LossTerm]:
+        """Return a loss term for each output. The tasks share the guidance equally."""
         n_outputs = len(self.task.outputs)
         loss = LOSSES[self.task.loss]
         share = 1 / (n_tasks * n_outputs)
-        if self.task.baseline:
+        if self.task.baseline is not None:
             return [LossTerm(Hazard(self.task.baseline, self.censoring), share)]
         if self.class_sizes is None or not loss.has_margins:
             return [LossTerm(loss, share)] * n_outputs
@@ -129,22 +115,38 @@ class TaskEncoder:
         """Return the targets and the rows' weights, both of shape (rows, outputs)."""
         known = ~is_missing(column)
         values = np.ma.getdata(column)
-        if self.task.baseline:
+        if self.task.baseline is not None:
             times = self.task.outputs[0].truth(column)
             targets = Hazard(self.task.baseline).encode(np.where(known, times, 0))
             return targets[:, None], known[:, None].astype(float)
         if self.task.classes is None:
             targets = (np.where(known, values, self.origin).astype(float) - self.origin) / self.unit
             return targets[:, None], known[:, None].astype(float)
-        members = np.column_stack([known & (values == label) for label in self.task.classes])
-        targets = members[:, -len(self.task.outputs) :].astype(float)
-        weights = (members * self.class_weights).sum(axis=1, keepdims=True)
+        one_hot = np.column_stack([known & (values == label) for label in self.task.classes])
+        targets = one_hot[:, -len(self.task.outputs) :].astype(float)
+        weights = (one_hot * self.class_weights).sum(axis=1, keepdims=True)
         return targets, np.broadcast_to(weights, targets.shape)
+
+
+def _list_classes(name: str, labels: Collection[Any], positive: Any) -> list:
+    """Return the classes in order, but with the positive one last."""
+    classes = sorted(labels, key=lambda label: (label == positive, label))
+    if len(classes) == 1:
+        raise ValueError(f"{name} has only one class, {classes[0]!r}; at least two are needed.")
+    if len(classes) > MAX_CLASSES:
+        raise ValueError(f"{name} has {len(classes):,} classes, above the limit of {MAX_CLASSES}.")
+    words = Counter(label.casefold() for label in classes if isinstance(label, str))
+    for word, n_spellings in words.items():
+        is_word = len(word) > 2 or word == "no"  # shorter classes, such as a and A, may differ
+        if is_word and n_spellings > 1:
+            raise ValueError(f"{name} spells the class {word!r} in several letter cases.")
+    return classes
 
 
 def _class_weights(
     wanted: Mapping[Any, float] | str | None, classes: list, sizes: NDArray
 ) -> NDArray:
+    """Check the user's `class_weights`, and return a weight for each class."""
     if isinstance(wanted, str) and wanted == "balanced":
         return sizes.sum() / (len(classes) * sizes)
     if not isinstance(wanted, Mapping | None):

@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._blocks import Local
-from ..cp_apr.structure import Structure
-from ..heads.design import Design, moments
+from ..cp_apr.regulariser import Regulariser
+from ..heads.design import Design, compute_moments
 from ..heads.newton import light_ridge, minimise, total_loss
 from ..heads.supervision import CodeTask
 
@@ -14,38 +14,37 @@ class CodeLoss:
     """A penalty on the stack: the task's loss on each labelled code's events by component."""
 
     def __init__(
-        self, task: CodeTask, structure: Structure, stack: NDArray, strength: float
+        self, task: CodeTask, regulariser: Regulariser, stack: NDArray, strength: float
     ) -> None:
-        self.span = structure.layout.spans[task.mode - 1]
-        targets = task.targets.only(structure.code_events[self.span] > 0)
-        self.targets = targets.balanced([term.rate for term in task.terms])
+        self.span = regulariser.layout.spans[task.mode - 1]
+        response = task.response.mask_rows(regulariser.code_events[self.span] > 0)
+        self.response = response.balance_classes([term.rate for term in task.terms])
         self.losses = [term.loss for term in task.terms]
-        self.component_events = structure.n_events / stack.shape[1]
+        self.component_events = regulariser.n_events / stack.shape[1]
         # As for patients, a strength of one weighs a row's loss like an average row's events.
-        events_per_code = structure.n_events / len(self.targets.values)
+        events_per_code = regulariser.n_events / len(self.response.values)
         self.scales = [strength * events_per_code * term.share for term in task.terms]
         designs = Local(self._design(stack))
-        self.ridges = [light_ridge(moments(designs, k).variances) for k in range(len(task.terms))]
+        self.ridges = [
+            light_ridge(compute_moments(designs, k).variances) for k in range(len(task.terms))
+        ]
         self.coef = np.zeros((len(task.terms), stack.shape[1] + 1))
 
     def value(self, stack: NDArray) -> float:
         design = self._design(stack)
-        return sum(
-            self.scales[k] * (total_loss(design, k, self.losses[k], c) + c @ self.ridges[k] @ c / 2)
-            for k, c in enumerate(self.coef)
-        )
+        total = 0.0
+        for k, coef in enumerate(self.coef):
+            penalty = coef @ self.ridges[k] @ coef / 2
+            total += self.scales[k] * (total_loss(design, k, self.losses[k], coef) + penalty)
+        return total
 
     def slope(self, stack: NDArray) -> NDArray:
         design = self._design(stack)
-        by_feature = sum(
-            self.scales[k] * np.outer(design.derivatives(k, self.losses[k], coef)[1], coef[:-1])
-            for k, coef in enumerate(self.coef)
-        )
-        slope = np.zeros_like(stack)
-        slope[self.span] = (
-            by_feature * self.component_events / (1 + self.component_events * stack[self.span])
-        )
-        return slope
+        gradient = np.zeros_like(stack)
+        for k, coef in enumerate(self.coef):  # first in the features, log(1 + events × weight)
+            _, slopes, _ = design.derivatives(k, self.losses[k], coef)
+            gradient[self.span] += self.scales[k] * np.outer(slopes, coef[:-1])
+        return gradient * self.component_events / (1 + self.component_events * stack)
 
     def refit(self, stack: NDArray) -> None:
         designs = Local(self._design(stack))
@@ -53,4 +52,4 @@ class CodeLoss:
             self.coef[k] = minimise(designs, k, loss, self.ridges[k], self.coef[k])
 
     def _design(self, stack: NDArray) -> Design:
-        return Design.of_dense(np.log1p(self.component_events * stack[self.span]), self.targets)
+        return Design.from_dense(np.log1p(self.component_events * stack[self.span]), self.response)

@@ -2,22 +2,25 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._blocks import Blocks, Local
-from ..._model import PATIENT_MODE, Features, Trial
+from ..._blocks import Blocks
+from ..._model import Trial
+from ..._tensor import PATIENT_MODE
 from ..core.log import Iterate
 from ..core.records import uniform_hashes
-from ..cp_apr.assembly import code_events, patient_design, patient_prior
+from ..cp_apr.assembly import make_patient_design, project_task_codes
 from ..cp_apr.em import em_steps
 from ..cp_apr.problem import Problem, State
 from ..cp_apr.shard import Shard, poisson_term
 from ..heads.design import Design, LossTerm, Response
 from ..heads.newton import total_loss
-from ..heads.ridge import Prior, fit_ridge
+from ..heads.refit import make_code_design
+from ..heads.ridge import RidgePrior, fit_ridge
 from ..heads.supervision import CodeTask
 from .code_tasks import CodeLoss
 from .joint import joint_steps
@@ -30,7 +33,7 @@ MAX_LIKELIHOOD_COST = 0.4  # nats per event, so that the phenotypes still descri
 WORTHWHILE = 0.01  # a higher strength must explain this share more of the held-out loss
 
 
-class Choice(NamedTuple):
+class StrengthChoice(NamedTuple):
     """A strength, and the state to go on from."""
 
     strength: float
@@ -41,15 +44,16 @@ class Choice(NamedTuple):
 def guided_steps(
     problem: Problem, state: State, strength: float, code_tasks: Sequence[CodeTask]
 ) -> Iterator[Iterate[State]]:
-    structure = problem.structure
-    losses = [CodeLoss(task, structure, state.stack, strength) for task in code_tasks]
-    structure = replace(structure, penalties=(*structure.penalties, *losses))
+    """Return the steps of the paper's method, on the patients' tasks and these on codes."""
+    regulariser = problem.regulariser
+    losses = [CodeLoss(task, regulariser, state.stack, strength) for task in code_tasks]
+    regulariser = replace(regulariser, penalties=(*regulariser.penalties, *losses))
     if terms := problem.supervision.terms(PATIENT_MODE):
-        return joint_steps(problem, structure, state, terms, strength)
-    return em_steps(problem, structure, state)
+        return joint_steps(problem, regulariser, state, terms, strength)
+    return em_steps(problem, regulariser, state)
 
 
-def choose_strength(problem: Problem, state: State) -> Choice:
+def choose_strength(problem: Problem, state: State) -> StrengthChoice:
     """Return the strength that best predicts labels which its trial has not seen."""
     salt = int(problem.rng.spawn(1)[0].integers(2**62))
     training = []
@@ -57,21 +61,20 @@ def choose_strength(problem: Problem, state: State) -> Choice:
     for task in problem.supervision.code_tasks:
         labels = problem.vocabulary.code_modes[task.mode - 1].labels
         is_held_out = uniform_hashes(labels, salt) < HELD_OUT_SHARE
-        training.append(task._replace(targets=task.targets.only(~is_held_out)))
-        held_out.append(task.targets.only(is_held_out))
-    first = state
+        training.append(task._replace(response=task.response.mask_rows(~is_held_out)))
+        held_out.append(task.response.mask_rows(is_held_out))
+    unguided = state
     state = State(state.shards.map(_hide_labels, salt), state.stack)
 
-    best_loss, baseline = _validate(problem, state, training, held_out)
-    choice = Choice(0.0, first, [Trial(0.0, best_loss, 0.0)])
-    for strength in (
-        PATIENT_STRENGTHS if problem.supervision.terms(PATIENT_MODE) else CODE_STRENGTHS
-    ):
+    best_loss, unguided_poisson = _validate(problem, state, training, held_out)
+    choice = StrengthChoice(0.0, unguided, [Trial(0.0, best_loss, 0.0)])
+    strengths = PATIENT_STRENGTHS if problem.supervision.terms(PATIENT_MODE) else CODE_STRENGTHS
+    for strength in strengths:
         steps = guided_steps(problem, state, strength, training)
         state = problem.log.run("trial", steps, TRIAL_LENGTH)
-        loss, fit = _validate(problem, state, training, held_out)
-        choice.trials.append(Trial(strength, loss, fit - baseline))
-        if fit - baseline > MAX_LIKELIHOOD_COST:
+        loss, poisson = _validate(problem, state, training, held_out)
+        choice.trials.append(Trial(strength, loss, poisson - unguided_poisson))
+        if poisson - unguided_poisson > MAX_LIKELIHOOD_COST:
             break
         if loss < best_loss - WORTHWHILE * abs(1 - best_loss):
             restored = State(state.shards.map(_show_labels), state.stack)
@@ -86,44 +89,46 @@ def _validate(
     """Return the held-out loss relative to a constant's, and the Poisson term."""
     state = problem.projection(state)
     total = 0.0
-    for task, targets in zip(code_tasks, held_out, strict=True):
-        events = code_events(problem, state, task)
-        features = Features.of(events, None, events[:, :0])
-        training, hidden = (Local(Design.of(features, each)) for each in (task.targets, targets))
-        total += _relative_loss(training, hidden, task.terms, Prior(np.zeros(state.rank, np.intp)))
+    for task, response in zip(code_tasks, held_out, strict=True):
+        events = project_task_codes(problem, state, task)
+        training = make_code_design(events, task.response)
+        hidden = make_code_design(events, response)
+        total += _relative_loss(training, hidden, task.terms, RidgePrior.shared(state.rank))
     if terms := problem.supervision.terms(PATIENT_MODE):
-        arguments = patient_design, state.rank, problem.projection_prior
+        arguments = make_patient_design, state.rank, problem.projection_prior
         total += _relative_loss(
             state.shards.map(*arguments),
             state.shards.map(_only_hidden_labels).map(*arguments),
             terms,
-            patient_prior(problem, state.rank),
+            problem.supervision.make_prior(state.rank),
         )
-    return total, state.shards.sum(poisson_term, state.stack, True) / problem.structure.n_events
+    poisson = state.shards.sum(partial(poisson_term, rescale=True), state.stack)
+    return total, poisson / problem.regulariser.n_events
 
 
 def _relative_loss(
-    training: Blocks[Design], held_out: Blocks[Design], terms: Sequence[LossTerm], prior: Prior
+    training: Blocks[Design], held_out: Blocks[Design], terms: Sequence[LossTerm], prior: RidgePrior
 ) -> float:
+    """Fit heads on `training`, and return their mean held-out loss over a constant's."""
     total = 0.0
     for k, term in enumerate(terms):
         loss = term.loss.probabilistic
         coef = fit_ridge(training, k, loss, prior).coef
         constant = np.zeros(len(coef))
-        constant[-1:] = fit_ridge(training.map(_constant), k, loss, Prior(prior.groups[:0])).coef
-        ours, theirs = (held_out.sum(total_loss, k, loss, each) for each in (coef, constant))
-        total += term.share * ours / max(theirs, 1e-9)
+        constant[-1:] = fit_ridge(training.map(_drop_features), k, loss, RidgePrior.shared(0)).coef
+        constant_loss = held_out.sum(total_loss, k, loss, constant)
+        total += term.share * held_out.sum(total_loss, k, loss, coef) / max(constant_loss, 1e-9)
     return total
 
 
 def _hide_labels(shard: Shard, salt: int) -> Shard:
     is_held_out = uniform_hashes(shard.tensor.ids, salt) < HELD_OUT_SHARE
-    hidden = shard.targets.only(is_held_out).weights
-    return replace(shard, targets=shard.targets.only(~is_held_out), hidden_weights=hidden)
+    hidden = shard.response.mask_rows(is_held_out).weights
+    return replace(shard, response=shard.response.mask_rows(~is_held_out), hidden_weights=hidden)
 
 
 def _show_labels(shard: Shard) -> Shard:
-    return _with_weights(shard, shard.targets.weights + shard.hidden_weights)
+    return _with_weights(shard, shard.response.weights + shard.hidden_weights)
 
 
 def _only_hidden_labels(shard: Shard) -> Shard:
@@ -131,8 +136,8 @@ def _only_hidden_labels(shard: Shard) -> Shard:
 
 
 def _with_weights(shard: Shard, weights: NDArray) -> Shard:
-    return replace(shard, targets=replace(shard.targets, weights=weights))
+    return replace(shard, response=replace(shard.response, weights=weights))
 
 
-def _constant(design: Design) -> Design:
-    return Design.of_dense(design.dense[:, :0], design.targets)
+def _drop_features(design: Design) -> Design:
+    return Design.from_dense(design.dense[:, :0], design.response)

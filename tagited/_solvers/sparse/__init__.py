@@ -1,1 +1,1 @@
-"""The default method: sparse phenotypes of codes that meet, split where their risks differ."""
+"""The default method: sparse phenotypes of co-occurring codes, split where their risks differ."""

@@ -11,42 +11,46 @@ from scipy.special import ndtri
 
 from ..._blocks import Local
 from ..._kernels import Rows
-from ..._model import NO_CODE, PATIENT_MODE, FitRecord, Head, Model, SparseProjection
+from ..._model import NO_CODE, FitRecord, Head, Model, SparseProjection, normalise_columns
 from ..._tables import pad
+from ..._tensor import PATIENT_MODE
 from ..._types import Floats, Integers
 from ..core.assembly import PhenotypeStats, name_phenotypes
-from ..core.privacy import prevalence
+from ..core.privacy import compute_prevalence
 from ..core.settings import Settings
 from ..heads.head import finish_head
 from ..heads.refit import fit_code_heads
 from ..heads.supervision import Supervision
-from .cards import PRIOR, one_card_each
-from .definitions import Defined
+from .cards import PRIOR, make_singletons
+from .definitions import DefinedPhenotypes
 from .lone_codes import put_first
-from .selection import Selection, code_loadings, summarise_block
-from .training import Training
+from .selection import Selection, compute_code_loadings, summarise_block
+from .training import TrainingData
 
 
 def assemble_sparse(
-    training: Training,
+    training: TrainingData,
     selection: Selection,
-    defined: Defined,
+    defined: DefinedPhenotypes,
     settings: Settings,
     record: FitRecord,
 ) -> tuple[Model, Callable[[], Floats] | None]:
     """Return the model, and a way to get its patients' loadings if they are in this process."""
     phenotypes = selection.phenotypes
-    stats = PhenotypeStats(*selection.loaded.sum(summarise_block, selection.length_power))
+    stats = PhenotypeStats(*selection.projected.sum(summarise_block, selection.length_power))
     names = list(map(str, settings.seeds or settings.definitions or {}))
 
     # The named phenotypes come first, in the user's order, and then the others by their events.
     is_lone = pad(defined.is_lone, len(names), False)
-    named = np.where(is_lone, phenotypes.cards.n_cards + is_lone.cumsum(), (~is_lone).cumsum()) - 1
+    named = np.empty(len(names), int)  # their numbers so far: the cards precede the lone codes
+    named[~is_lone] = np.arange((~is_lone).sum())
+    named[is_lone] = phenotypes.cards.n_cards + np.arange(is_lone.sum())
     order = put_first(named, np.argsort(-stats.events, kind="stable"))
 
-    lone = one_card_each(phenotypes.lone.codes, 1, training.n_codes)
+    lone = make_singletons(phenotypes.lone.codes, 1, training.n_codes)
     events = hstack([phenotypes.cards.events, lone], format="csr")[:, order]
     factors, code_shares, mode_events = _split_by_mode(training, events)
+    # A phenotype's events are split among the parts as those of each part's fullest mode are.
     parts = training.layout.part_of_mode
     part_events = np.zeros((max(parts) + 1, phenotypes.rank))
     np.maximum.at(part_events, parts, mode_events)
@@ -57,16 +61,16 @@ def assemble_sparse(
         weights=stats.events[order] * part_events / np.maximum(part_events.sum(axis=0), 1e-300),
         code_shares=code_shares,
         names=name_phenotypes(names, phenotypes.rank),
-        prevalence=prevalence(stats.n_members, training.n_patients)[order],
+        prevalence=compute_prevalence(stats.n_members, training.n_patients)[order],
         dominated=np.zeros(phenotypes.rank, bool),
         prior=PRIOR * training.event_size,
         head=_assemble_head(training.supervision, selection, order, stats),
         record=record._replace(n_defined=len(defined.is_lone)),
         sparse=_reorder(phenotypes.projection(training), training, order),
     )
-    if not isinstance(selection.loaded, Local):
+    if not isinstance(selection.projected, Local):
         return model, None
-    blocks = [block.loadings for block in selection.loaded.blocks]
+    blocks = [block.loadings for block in selection.projected.blocks]
     return model, partial(_stack_loadings, blocks, order)
 
 
@@ -74,7 +78,7 @@ def _assemble_head(
     supervision: Supervision, selection: Selection, order: Integers, stats: PhenotypeStats
 ) -> Head:
     heads = {
-        task.mode: fit_code_heads(code_loadings(task, selection.loaded), task.targets, task.terms)
+        task.mode: fit_code_heads(compute_code_loadings(task, selection.projected), task)
         for task in supervision.code_tasks
     }
     heads[PATIENT_MODE] = [
@@ -85,21 +89,20 @@ def _assemble_head(
     lone = selection.phenotypes.lone
     sizes = [selection.phenotypes.cards.n_cards, len(lone.codes)]
     chosen_shares = np.repeat([selection.chosen_share, lone.chosen_share], sizes)
-    head = supervision.build_head(
-        heads, order, stats.member_features, -ndtri(0.025 * chosen_shares)
-    )
+    quantiles = -ndtri(0.025 * chosen_shares)
+    head = supervision.build_head(heads, order, stats.member_features, quantiles)
     return replace(head, length_power=selection.length_power)
 
 
-def _renumber_codes(matrix: csr_array, training: Training) -> csr_array:
-    """Give a matrix by code in use a row for every declared code."""
+def _renumber_codes(matrix: csr_array, training: TrainingData) -> csr_array:
+    """Spread a matrix with a row per code in use over a row per declared code."""
     entries = matrix.tocoo()
     coords = training.declared[entries.coords[0]], entries.coords[1]
     return csr_array((entries.data, coords), (sum(map(len, training.used)), matrix.shape[1]))
 
 
 def _split_by_mode(
-    training: Training, events: csr_array
+    training: TrainingData, events: csr_array
 ) -> tuple[list[csc_array], list[NDArray], list[NDArray]]:
     """Return each mode's factor, its codes' shares of all events, and each phenotype's events."""
     events = _renumber_codes(events, training)
@@ -108,18 +111,19 @@ def _split_by_mode(
     code_shares = []
     mode_events = []
     for mode, is_used in enumerate(training.used):
-        factor = events[first : first + len(is_used)].tocsc()
+        factor = events[first : first + len(is_used)]
         first += len(is_used)
         mode_events.append(factor.sum(axis=0))
-        factor.data /= mode_events[-1].repeat(np.diff(factor.indptr))
-        factors.append(factor)
+        factors.append(normalise_columns(factor))
         shares = np.zeros(len(is_used))
         shares[is_used] = training.code_events[training.modes == mode]
         code_shares.append(shares / (shares.sum() or 1))
     return factors, code_shares, mode_events
 
 
-def _reorder(projection: SparseProjection, training: Training, order: NDArray) -> SparseProjection:
+def _reorder(
+    projection: SparseProjection, training: TrainingData, order: NDArray
+) -> SparseProjection:
     """Put the phenotypes in order, and number the codes as declared."""
     columns = np.append(order, np.arange(len(order), len(projection.priors)))
     return replace(

@@ -13,20 +13,21 @@ from scipy.sparse import csr_array
 
 from ..._model import NO_CODE, SparseProjection
 from ..._types import Floats, Integers, Mask
-from .training import Training
+from .training import TrainingData
 
-PRIOR = 0.1  # events added to an average card's loading, while cells choose
+PRIOR = 0.1  # events added to an average card's loading, while cells are split
 
 
 @dataclass(frozen=True)
 class Cards:
-    """The seeded cards come first. No step takes a seed's code off its card."""
+    """A table of cards, with the seeded ones first. No step takes a seed's code off its card."""
 
     events: csr_array  # (codes, cards), with sorted and positive entries
     # (codes, seeded cards), of ones
     seeds: csr_array = field(default_factory=lambda: csr_array((0, 0)))
 
     def with_events(self, events: scipy.sparse.sparray) -> Self:
+        """Return the cards of another (codes, cards) matrix, with the same seeds."""
         events = csr_array(events)
         events.eliminate_zeros()
         events.sort_indices()
@@ -37,7 +38,8 @@ class Cards:
         entries = values, self.events.indices.copy(), self.events.indptr.copy()
         return self.with_events(csr_array(entries, self.events.shape))
 
-    def only(self, is_kept: Mask) -> Self:
+    def select(self, is_kept: Mask) -> Self:
+        """Return some of the cards."""
         return self.with_events(self.events[:, np.flatnonzero(is_kept)])
 
     @property
@@ -59,7 +61,7 @@ class Cards:
 
     @property
     def is_seed(self) -> Mask:
-        """Whether each entry is one of those."""
+        """Whether each entry is a seed."""
         codes, cards = self.seeds.nonzero()
         keys = self.entry_codes * self.n_cards + self.entry_cards
         return np.isin(keys, codes.astype(np.intp) * self.n_cards + cards)
@@ -78,12 +80,13 @@ class Cards:
         """By entry, its share of its card's events."""
         return self.events.data / self.sum_by_card(self.events.data)[self.entry_cards]
 
-    def projection(self, training: Training) -> SparseProjection:
+    def projection(self, training: TrainingData) -> SparseProjection:
         """Return the projection on these cards.
 
         A lift is a code's share of a card's cells, over its share of all cells.
         """
         codes = self.entry_codes
+        # A cell is an event of each of its codes, so dividing by their number counts it once.
         totals = self.sum_by_card(self.events.data / training.codes_per_cell[codes])
         frequencies = training.code_events / (training.code_events / training.codes_per_cell).sum()
         lifts = self.with_entries(self.events.data / totals[self.entry_cards] / frequencies[codes])
@@ -93,7 +96,7 @@ class Cards:
         return SparseProjection(lifts.events, priors, lone_codes, np.zeros(self.n_cards, bool))
 
 
-def one_card_each(codes: Integers, events: NDArray | float, n_codes: int) -> csr_array:
+def make_singletons(codes: Integers, events: NDArray | float, n_codes: int) -> csr_array:
     """Return (n_codes, cards), with a card for each of these codes."""
     entries = events * np.ones(len(codes)), (codes, np.arange(len(codes)))
     return csr_array(entries, (n_codes, len(codes)))

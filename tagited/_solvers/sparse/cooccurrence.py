@@ -18,7 +18,7 @@ from ... import _kernels as kernels
 from ..._kernels import PairIndex, Rows
 from ..._model import length_strata, mix_bits
 from ..._types import Floats, Integers
-from .training import Block, Training
+from .training import TrainingBlock, TrainingData
 
 MAX_STRATA = 48
 LISTED_NATS = 3  # a pair with less evidence is taken to be independent
@@ -30,6 +30,8 @@ STRIPE_ENTRIES = 2**23  # of codes × codes, counted at a time
 
 @dataclass(frozen=True)
 class Cooccurrence:
+    """The pairs of codes that share more patients than by chance."""
+
     excess: csr_array  # (codes, codes), symmetric: observed − expected
     profiles: Floats  # (codes, strata): expected = profiles profilesᵀ
     threshold: float  # the evidence, in nats, that is beyond chance among so many pairs
@@ -44,10 +46,12 @@ class Weighting(NamedTuple):
     scales: Floats | None = None
 
 
-def count_cooccurrence(training: Training) -> Cooccurrence:
+def count_cooccurrence(training: TrainingData) -> Cooccurrence:
+    """Count all pairs of codes, a stripe of rows at a time, and keep those with an excess."""
     n_codes = training.n_codes
     indexes, (totals, n_pairs) = training.blocks.step(_index_block, _choose_weighting(training))
-    totals = totals[:, n_pairs > 0]
+    # In a stratum, chance spreads its pairs in proportion to the product of the codes' totals.
+    totals = totals[:, n_pairs > 0]  # (codes, strata)
     n_possible = np.maximum(totals.sum(axis=0) ** 2 - (totals**2).sum(axis=0), 1e-100)
     profiles = np.ascontiguousarray(totals * np.sqrt(n_pairs[n_pairs > 0] / n_possible))
 
@@ -59,12 +63,12 @@ def count_cooccurrence(training: Training) -> Cooccurrence:
         stripe = indexes.sum_jointly(_count_stripe, codes, training.n_threads)
         n_threads = kernels.thread_count(training.n_threads, stripe.nnz)
         expected = kernels.sampled_product(
-            Rows.of_sparse(stripe), profiles[first : codes.stop], profiles, n_threads
+            Rows.from_sparse(stripe), profiles[first : codes.stop], profiles, n_threads
         )
         evidence = poisson_evidence(stripe.data, expected)
-        sure = np.flatnonzero(evidence > _bonferroni_threshold(n_codes, 0))
-        has_partner[first + stripe.indptr.searchsorted(sure, "right") - 1] = True
-        has_partner[stripe.indices[sure]] = True
+        sure_pairs = np.flatnonzero(evidence > _bonferroni_threshold(n_codes, 0))
+        has_partner[first + stripe.indptr.searchsorted(sure_pairs, "right") - 1] = True
+        has_partner[stripe.indices[sure_pairs]] = True
         stripe.data = np.where(evidence > LISTED_NATS, stripe.data - expected, 0)
         stripe.eliminate_zeros()
         stripes.append(stripe.sorted_indices())
@@ -82,12 +86,13 @@ def poisson_evidence(observed: NDArray, expected: NDArray) -> Floats:
 
 
 def _bonferroni_threshold(n_alone: int, n_with_partner: int) -> float:
-    """Correct for the pairs of codes that have no sure partner: those make false cards."""
+    """Return the evidence that a pair needs. Only codes without a sure partner make false cards."""
     n_risked = 1 + FALSE_PAIRS_PER_CODE * n_with_partner
     return max(np.log1p(n_alone**2 / n_risked), LEAST_THRESHOLD)
 
 
-def _choose_weighting(training: Training) -> Weighting | None:
+def _choose_weighting(training: TrainingData) -> Weighting | None:
+    """Return None if T is presence alone."""
     if training.counting.repeats == "once":
         return None
     totals = training.blocks.sum(_sum_totals)
@@ -98,7 +103,7 @@ def _choose_weighting(training: Training) -> Weighting | None:
     return weighting._replace(scales=sums / np.maximum(squares, kernels.TINY))
 
 
-def _weigh(block: Block, weighting: Weighting | None) -> tuple[Rows, NDArray]:
+def _weigh_block(block: TrainingBlock, weighting: Weighting | None) -> tuple[Rows, NDArray]:
     """Return a block of T, and the length of each record.
 
     T is presence, or else log1p of a code's events beyond its usual share of the record, since a
@@ -109,35 +114,35 @@ def _weigh(block: Block, weighting: Weighting | None) -> tuple[Rows, NDArray]:
         return totals.with_counts(np.ones(len(totals.counts))), np.diff(totals.indptr)
     codes = totals.codes[:, 0]
     usual = totals.with_counts(weighting.frequencies.take(codes))
-    usual = usual.scaled(totals.sums_by_row(totals.counts))
+    usual = usual.scale_rows(totals.sums_by_row(totals.counts))
     values = np.log1p(np.maximum(totals.counts - usual.counts, 0) / weighting.event_size)
     if weighting.scales is not None:
         values *= weighting.scales.take(codes)
     matrix = totals.with_counts(values).matrix.copy()
     matrix.eliminate_zeros()
-    return Rows.of_sparse(matrix), block.sizes[:, 0] / weighting.event_size
+    return Rows.from_sparse(matrix), block.sizes[:, 0] / weighting.event_size
 
 
-def _sum_totals(block: Block) -> Floats:
+def _sum_totals(block: TrainingBlock) -> Floats:
     return kernels.rmatvec(block.totals, np.ones(len(block.totals)), block.n_threads)
 
 
-def _sum_values(block: Block, weighting: Weighting) -> list[Floats]:
+def _sum_values(block: TrainingBlock, weighting: Weighting) -> list[Floats]:
     """Return the sums of T's columns, and of their squares."""
-    rows, _ = _weigh(block, weighting)
+    rows, _ = _weigh_block(block, weighting)
     ones = np.ones(len(rows))
     return [kernels.rmatvec(rows, ones, block.n_threads, squared) for squared in (False, True)]
 
 
-def _index_block(block: Block, weighting: Weighting | None) -> tuple[PairIndex, tuple]:
+def _index_block(block: TrainingBlock, weighting: Weighting | None) -> tuple[PairIndex, tuple]:
     """Index a block of T. Also return each stratum's totals by code, and its number of pairs."""
-    rows, lengths = _weigh(block, weighting)
+    rows, lengths = _weigh_block(block, weighting)
     rows, patients = _cut_long_records(rows)
     strata = np.minimum(length_strata(lengths[patients]), MAX_STRATA - 1)
     n_pairs = rows.sums_by_row(rows.counts) ** 2 - rows.sums_by_row(rows.counts**2)
     keys = strata.repeat(np.diff(rows.indptr)) * rows.n_codes + rows.codes[:, 0]
     totals = np.bincount(keys, rows.counts, MAX_STRATA * rows.n_codes).reshape(MAX_STRATA, -1).T
-    return PairIndex.of(rows), (totals, np.bincount(strata, n_pairs.clip(min=0), MAX_STRATA))
+    return PairIndex.from_rows(rows), (totals, np.bincount(strata, n_pairs.clip(min=0), MAX_STRATA))
 
 
 def _cut_long_records(rows: Rows) -> tuple[Rows, Integers]:
@@ -145,7 +150,7 @@ def _cut_long_records(rows: Rows) -> tuple[Rows, Integers]:
     is_long = np.diff(rows.indptr) > LONGEST_RECORD
     if not is_long.any():
         return rows, np.arange(len(rows))
-    long_rows = rows.only(is_long)
+    long_rows = rows.select(is_long)
     lengths = np.diff(long_rows.indptr)
     n_pieces = -(-lengths // LONGEST_RECORD)
     codes = long_rows.codes[:, 0]
@@ -155,7 +160,7 @@ def _cut_long_records(rows: Rows) -> tuple[Rows, Integers]:
     numbers = first_pieces + hashes.astype(np.int64) % n_pieces.repeat(lengths)
     pieces = csr_array((long_rows.counts, (numbers, codes)), (n_pieces.sum(), rows.n_codes))
     patients = np.append(np.flatnonzero(~is_long), np.flatnonzero(is_long).repeat(n_pieces))
-    return Rows.of_sparse(vstack([rows.only(~is_long).matrix, pieces], format="csr")), patients
+    return Rows.from_sparse(vstack([rows.select(~is_long).matrix, pieces], format="csr")), patients
 
 
 def _count_stripe(indexes: Sequence[PairIndex], codes: range, n_threads: int | None) -> csr_array:
@@ -163,7 +168,8 @@ def _count_stripe(indexes: Sequence[PairIndex], codes: range, n_threads: int | N
     return kernels.cooccurrence(indexes, codes, n_threads).matrix
 
 
-def _count_links(block: Block) -> csr_array:
+def _count_links(block: TrainingBlock) -> csr_array:
+    """Return (codes, codes): how many of a block's cells have each pair, in one order."""
     n_codes = block.totals.n_codes
     links = csr_array((n_codes + 1, n_codes + 1))  # the last stands for the codes not in use
     for cells, numbers in block.links:
@@ -172,8 +178,8 @@ def _count_links(block: Block) -> csr_array:
         ones = np.ones(len(cells.counts))
         for first, second in combinations(columns, 2):
             # A transpose sorts the cells by their first code, in linear time.
-            by_cell = Rows.of_matrix(np.arange(len(first) + 1), first, second, n_codes + 1)
+            by_cell = Rows.from_arrays(np.arange(len(first) + 1), first, second, n_codes + 1)
             by_first = by_cell.matrix.tocsc()
-            grouped = Rows.of_matrix(by_first.indptr, by_first.data, ones, n_codes + 1)
+            grouped = Rows.from_arrays(by_first.indptr, by_first.data, ones, n_codes + 1)
             links += kernels.totals_by_code(grouped, 0, n_codes + 1, block.n_threads).matrix
     return links[:n_codes, :n_codes]

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._model import Counting, Vocabulary
-from ..._tensor import CountTensor, margin, split_by_part
+from ..._tensor import CountTensor, compute_margin, split_by_part
 from ..._types import Floats
 from ..core.settings import Settings
 
@@ -30,9 +30,9 @@ class RecordStats(NamedTuple):
     by_code: NDArray  # by part, the same over each patient's codes in its first mode
 
 
-def measure_records(X: CountTensor, matrices: Sequence[CountTensor], n_threads: int) -> tuple:
-    """Return a block's terms of a `RecordStats`. `matrices` are its margins."""
-    distinct = [np.diff(matrix.indptr) for matrix in matrices]
+def measure_records(X: CountTensor, margins: Sequence[CountTensor], n_threads: int) -> tuple:
+    """Return a block's terms of a `RecordStats`. `margins` are its margins."""
+    distinct = [np.diff(margin.indptr) for margin in margins]
     cells = [np.diff(part.indptr) for part in X.parts]
     possible_cells = []
     by_code = np.zeros((len(X.parts), 3, 3))
@@ -40,8 +40,8 @@ def measure_records(X: CountTensor, matrices: Sequence[CountTensor], n_threads: 
         part = X.parts[n]
         possible_cells.append(np.maximum(counts, 1.0).prod(axis=0) @ (cells[n] > 0))
         if part.ndim > 2:
-            cells_by_code = margin(part._with(counts=np.ones(part.nnz)), 1, n_threads)
-            by_code[n] = _moments(cells_by_code.counts, split_by_part(X, matrices)[n][0].counts)
+            cells_by_code = compute_margin(part._with(counts=np.ones(part.nnz)), 1, n_threads)
+            by_code[n] = _moments(cells_by_code.counts, split_by_part(X, margins)[n][0].counts)
     all_cells = np.sum(cells, axis=0)
     return (
         np.sum(cells, axis=1),

@@ -6,11 +6,17 @@ from scipy.sparse import csr_array
 from ..core.log import Log
 from ..core.settings import Settings
 from .cards import Cards
+from .clusters import (
+    add_singletons,
+    cluster_codes,
+    merge_duplicates,
+    share_codes,
+    share_linked_codes,
+)
 from .cooccurrence import Cooccurrence
-from .groups import add_backgrounds, add_guests, add_linked_guests, find_homes, merge_twins
 from .risks import CodeEffects
 from .seeds import plant_seeds
-from .training import Training
+from .training import TrainingData
 from .weights import (
     LEAST_WEIGHT,
     SEARCH_CELLS,
@@ -24,7 +30,7 @@ ROUNDS = 2  # of merging twins and finding linked guests
 
 
 def find_cards(
-    training: Training,
+    training: TrainingData,
     cooccurrence: Cooccurrence,
     code_effects: CodeEffects,
     settings: Settings,
@@ -32,24 +38,24 @@ def find_cards(
 ) -> Cards:
     """Return groups of codes that meet. Those of a single code are no phenotypes."""
     if settings.init is None:
-        homes = find_homes(cooccurrence, code_effects)
-        cards = add_backgrounds(
-            add_guests(homes, training, cooccurrence), homes, training, cooccurrence
+        clusters = cluster_codes(cooccurrence, code_effects)
+        cards = add_singletons(
+            share_codes(clusters, training, cooccurrence), clusters, training, cooccurrence
         )
     else:
         cards = _from_start(training, settings)
     sample = sample_patients(training, max(SEARCH_CELLS, SEARCH_CELLS_PER_CODE * training.n_codes))
     for _ in range(ROUNDS):
         cards = log.run("search", learn_weights(cards, training, settings, sample))
-        cards = add_linked_guests(merge_twins(cards), training, cooccurrence)
+        cards = share_linked_codes(merge_duplicates(cards), training, cooccurrence)
     cards = plant_seeds(cards, training, cooccurrence, settings)
     cards = log.run("fit", learn_weights(cards, training, settings))
     return raise_to_bounds(cards, training, settings)
 
 
-def _from_start(training: Training, settings: Settings) -> Cards:
+def _from_start(training: TrainingData, settings: Settings) -> Cards:
     """Take the heavy codes of `init`."""
-    factors = settings.checked_start([training.n_patients, *map(len, training.used)])[1:]
+    factors = settings.check_init([training.n_patients, *map(len, training.used)])[1:]
     weights = np.vstack([factor / np.maximum(factor.sum(axis=0), 1e-300) for factor in factors])
     weights = weights[training.declared] * (weights[training.declared] >= LEAST_WEIGHT)
     shares = weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-300)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._types import Floats, Integers, Mask
-from .risks import Scores
+from .risks import ScoreTests
 
 LEAST_GAIN = 0.25  # in nats, that a lone code must be expected to add
 LEAST_Z = 2  # a smaller z-score of presence counts as this
@@ -21,6 +21,8 @@ EM_STEPS = 60
 
 
 class LoneCodes(NamedTuple):
+    """Codes that are each a phenotype, with the prior on each one's effect."""
+
     codes: Integers
     counts_repeats: Mask
     variances: Floats  # (codes, outputs), of the priors; NaN to use the cards' variance
@@ -28,6 +30,7 @@ class LoneCodes(NamedTuple):
 
     @classmethod
     def unguided(cls, codes: Integers, n_outputs: int) -> Self:
+        """Return codes that count once, and share the cards' prior."""
         return cls(codes, np.zeros(len(codes), bool), np.full((len(codes), n_outputs), np.nan))
 
     def take(self, rows: Integers) -> "LoneCodes":
@@ -36,20 +39,22 @@ class LoneCodes(NamedTuple):
 
 
 def choose_lone_codes(
-    tests: Sequence[Scores], forced: Integers, min_codes: int, max_codes: int
+    tests: Sequence[ScoreTests], forced: Integers, min_codes: int, max_codes: int
 ) -> LoneCodes:
     """Return the `forced` codes and then the most useful: from `min_codes` to `max_codes`.
 
     `tests` has each output's score tests, of presence and then of the log total, if any.
     """
-    z_scores = np.max([abs(test.score) / np.sqrt(test.information) for test in tests], axis=0)
+    # (kinds of feature, codes): the largest over the outputs.
+    z_scores = np.max([abs(test.gradient) / np.sqrt(test.information) for test in tests], axis=0)
     counts_repeats = z_scores[-1] > np.maximum(z_scores[0], LEAST_Z) + REPEATS_MARGIN
     gains = np.zeros(len(counts_repeats))
     variances = []
     for test in tests:
-        score, information = (np.where(counts_repeats, each[-1], each[0]) for each in test)
-        shrinkage = _shrinkage(score, information)
-        gains += (shrinkage * score) ** 2 * information / 2
+        gradient = np.where(counts_repeats, test.gradient[-1], test.gradient[0])
+        information = np.where(counts_repeats, test.information[-1], test.information[0])
+        shrinkage = _fit_shrinkage(gradient, information)
+        gains += (shrinkage * gradient) ** 2 * information / 2
         # A Gaussian prior of this variance has the same posterior mean.
         variances.append(shrinkage / np.maximum(1 - shrinkage * information, 1e-6) + 1e-100)
     gains[forced] = np.inf
@@ -64,12 +69,13 @@ def put_first(forced: Integers, order: Integers) -> Integers:
     return np.append(forced, order[~np.isin(order, forced)])
 
 
-def _shrinkage(score: NDArray, information: NDArray) -> Floats:
+def _fit_shrinkage(gradient: NDArray, information: NDArray) -> Floats:
     """Fit the mixture prior by EM, and return each effect's posterior mean / its score."""
     informative = information[information > 1e-50]
     grid = GRID / np.median(informative) if len(informative) else GRID
+    # (codes, grid): the likelihood of each score under each variance, relative to the largest.
     inflations = 1 + np.outer(information, grid)
-    logs = (score[:, None] ** 2 * grid / inflations - np.log(inflations)) / 2
+    logs = (gradient[:, None] ** 2 * grid / inflations - np.log(inflations)) / 2
     likelihoods = np.exp(logs - logs.max(axis=1, keepdims=True))
     mixture = np.ones(len(grid))
     null = NULL_CODES * (grid == 0)

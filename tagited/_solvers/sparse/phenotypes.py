@@ -10,13 +10,13 @@ from scipy.sparse import csr_array, hstack
 from ..._model import NO_CODE, SparseProjection
 from ..._tables import pad
 from ..._types import Integers
-from .cards import Cards, one_card_each
+from .cards import Cards, make_singletons
 from .lone_codes import LoneCodes
-from .training import Training
+from .training import TrainingData
 
 
 @dataclass(frozen=True)
-class Components:
+class SparsePhenotypes:
     """The cards, and then the lone codes.
 
     A card that is not kept goes on taking its events, or they would fall to the cards that are.
@@ -35,19 +35,21 @@ class Components:
         merits = np.where(pad(self.cards.is_seeded, self.rank, False), np.inf, merits)
         kept = np.sort(np.argsort(-merits, kind="stable")[:n_kept])
         is_shown = np.isin(np.arange(self.cards.n_cards), kept)
-        hidden = hstack([self.hidden, self.cards.only(~is_shown).events], format="csr")
+        hidden = hstack([self.hidden, self.cards.select(~is_shown).events], format="csr")
         lone = self.lone.take(kept[is_shown.sum() :] - self.cards.n_cards)
-        return replace(self, cards=self.cards.only(is_shown), lone=lone, hidden=hidden), kept
+        return replace(self, cards=self.cards.select(is_shown), lone=lone, hidden=hidden), kept
 
-    def projection(self, training: Training) -> SparseProjection:
-        """Return the projection. A code that is mostly on no card gets a hidden card of its own."""
+    def projection(self, training: TrainingData) -> SparseProjection:
+        """Return the projection. A code that is mostly off the cards gets a hidden singleton."""
         on_cards = self.cards.events.sum(axis=1) + self.hidden.sum(axis=1)
-        strays = np.flatnonzero((on_cards > 0) & (on_cards < training.code_events / 2))
+        leftover = np.flatnonzero((on_cards > 0) & (on_cards < training.code_events / 2))
         columns = [
             self.cards.events,
             csr_array((training.n_codes, len(self.lone.codes))),
             self.hidden,
-            one_card_each(strays, (training.code_events - on_cards)[strays], training.n_codes),
+            make_singletons(
+                leftover, (training.code_events - on_cards)[leftover], training.n_codes
+            ),
         ]
         table = self.cards.with_events(hstack(columns, format="csr"))
         return replace(

@@ -1,4 +1,4 @@
-"""What the labels say of each code: its risk, and how much of that a head has missed."""
+"""Each code's effect on the outcome: in a ridge model on all codes, and beyond a given head."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,12 +9,13 @@ from numpy.typing import NDArray
 from ... import _kernels as kernels
 from ..._blocks import Blocks
 from ..._kernels import Rows
-from ..._model import LENGTH_POWER, PATIENT_MODE, Features, Loss, length_scales
+from ..._model import LENGTH_POWER, Features, Loss, length_scales
+from ..._tensor import PATIENT_MODE
 from ..._types import Floats
 from ..heads.code_ridge import fit_code_ridge
 from ..heads.design import Design
-from ..heads.ridge import Posterior, Prior, fit_ridge
-from .training import Block, Training
+from ..heads.ridge import Posterior, RidgePrior, fit_ridge
+from .training import TrainingBlock, TrainingData
 
 CODE_RIDGE = 70  # the prior on a code's effect is worth so many patients with that code
 MARGIN_NATS = 2  # added to the test's thresholds, so that noise guides about 3% of the time
@@ -23,7 +24,7 @@ PATIENT_CHI2 = 3
 
 
 class CodeEffects(NamedTuple):
-    """Without guidance, the arrays have no column."""
+    """Each code's effect on each output. Without guidance, the arrays have no column."""
 
     guidance: float
     effects: Floats  # (codes, outputs), in a ridge model on all codes
@@ -34,7 +35,7 @@ class Candidates(NamedTuple):
     """A block's design, with the codes that might join it as features."""
 
     design: Design
-    block: Block
+    block: TrainingBlock
     length_power: float
 
     def presence(self) -> Rows:
@@ -46,32 +47,32 @@ class Candidates(NamedTuple):
     def log_totals(self) -> Rows:
         """The same for one that counts its repeats."""
         scales = length_scales(self.block.sizes, self.length_power)
-        return Features.of(self.block.totals, scales, self.block.others).sparse
+        return Features.from_loadings(self.block.totals, scales, self.block.others).sparse
 
 
-class Scores(NamedTuple):
-    """Score tests, of shape (kinds of feature, codes). Under the null, E[score²] = information."""
+class ScoreTests(NamedTuple):
+    """Rao's score tests, (kinds of feature, codes). Under the null, E[gradient²] = information."""
 
-    score: Floats
+    gradient: Floats
     information: Floats
 
 
-def estimate_code_effects(training: Training, guidance: float | str) -> CodeEffects:
+def estimate_code_effects(training: TrainingData, guidance: float | str) -> CodeEffects:
     """Fit a ridge model on all codes, unless the labels are not to guide the cards."""
     terms = training.supervision.terms(PATIENT_MODE)
     nothing = np.empty((training.n_codes, 0))
     if guidance == 0 or not terms or not training.n_codes:
         return CodeEffects(0.0, nothing, nothing)
-    candidates = training.blocks.map(_candidates)
-    designs = candidates.map(design_of)
-    prior = Prior(training.supervision.penalty_groups)
+    candidates = training.blocks.map(_make_candidates)
+    designs = candidates.map(get_design)
+    prior = RidgePrior(training.supervision.penalty_groups)
     null_models = [
         fit_ridge(designs, k, term.loss.probabilistic, prior) for k, term in enumerate(terms)
     ]
     if guidance == "auto" and not _any_code_predicts(training, candidates, null_models):
         return CodeEffects(0.0, nothing, nothing)
 
-    designs, squares = candidates.step(_with_codes)
+    designs, squares = candidates.step(_add_code_features)
     effects = []
     precisions = []
     for k, base in enumerate(null_models):
@@ -85,52 +86,60 @@ def estimate_code_effects(training: Training, guidance: float | str) -> CodeEffe
 
 
 def score_codes(
-    training: Training, candidates: Blocks[Candidates], k: int, head: Posterior, cards: Rows
-) -> Scores:
+    training: TrainingData,
+    candidates: Blocks[Candidates],
+    k: int,
+    posterior: Posterior,
+    cards: Rows,
+) -> ScoreTests:
     """Test each code as one more feature. `cards` has each code's columns in the head."""
-    sums = candidates.sum(_score_sums, k, head.loss, head.coef, cards, training.has_repeats)
-    scores, information, squares, products = sums
+    sums = candidates.sum(
+        _sum_tests, k, posterior.loss, posterior.coef, cards, training.has_repeats
+    )
+    gradients, information, squares, products = sums
     # Project out what the code's cards could take over.
-    explained = products**2 / head.curvatures[cards.codes[:, 0]]
+    explained = products**2 / posterior.curvatures[cards.codes[:, 0]]
     residual = information - np.array([cards.sums_by_row(each) for each in explained])
-    residual = np.maximum(residual, squares / (PATIENT_CHI2 * head.dispersion))
-    return Scores(scores / head.dispersion, residual / head.dispersion + 1e-100)
+    residual = np.maximum(residual, squares / (PATIENT_CHI2 * posterior.dispersion))
+    return ScoreTests(gradients / posterior.dispersion, residual / posterior.dispersion + 1e-100)
 
 
-def design_of(candidates: Candidates) -> Design:
+def get_design(candidates: Candidates) -> Design:
     return candidates.design
 
 
 def _any_code_predicts(
-    training: Training, candidates: Blocks[Candidates], null_models: Sequence[Posterior]
+    training: TrainingData, candidates: Blocks[Candidates], null_models: Sequence[Posterior]
 ) -> bool:
     """Test whether any code adds to volume and the covariates, by Benjamini–Hochberg."""
     evidence = []  # about −log p, for each output and code
     for k, base in enumerate(null_models):
         test = score_codes(training, candidates, k, base, Rows.empty(training.n_codes))
-        evidence.append((test.score**2 / (2 * test.information)).max(axis=0))
+        evidence.append((test.gradient**2 / (2 * test.information)).max(axis=0))
     sorted_evidence = np.sort(evidence, axis=None)[::-1]
     thresholds = np.log(len(sorted_evidence) / np.arange(1, len(sorted_evidence) + 1)) + MARGIN_NATS
     return bool((sorted_evidence > thresholds).any())
 
 
-def _candidates(block: Block) -> Candidates:
-    design = Design.of_dense(block.others, block.targets, block.n_threads)
+def _make_candidates(block: TrainingBlock) -> Candidates:
+    design = Design.from_dense(block.others, block.response, block.n_threads)
     return Candidates(design, block, LENGTH_POWER)
 
 
-def _with_codes(candidates: Candidates) -> tuple[Design, float]:
+def _add_code_features(candidates: Candidates) -> tuple[Design, float]:
+    """Return the design with each code's presence, and the sum of their squares."""
     design = candidates.design
     presence = candidates.presence()
-    with_codes = Design(presence, design.dense, design.targets, design.n_threads)
+    with_codes = Design(presence, design.dense, design.response, design.n_threads)
     return with_codes, float(presence.counts @ presence.counts)
 
 
-def _score_sums(
+def _sum_tests(
     candidates: Candidates, k: int, loss: Loss, coef: NDArray, cards: Rows, has_repeats: bool
 ) -> tuple:
+    """Return a block's sums for `score_codes`, each with a row for each kind of feature."""
     design = candidates.design
-    n_threads = candidates.design.n_threads
+    n_threads = design.n_threads
     _, slopes, curvatures = design.derivatives(k, loss, coef)
     features = [candidates.presence()]
     if has_repeats:

@@ -6,18 +6,18 @@ from scipy.sparse import csr_array, hstack
 from ..core.records import find_seeds
 from ..core.settings import Settings
 from .cards import Cards
+from .clusters import SHARED_START, share_codes
 from .cooccurrence import Cooccurrence
-from .groups import GUEST_START, add_guests
-from .training import Training
+from .training import TrainingData
 
 LEAST_SEED_WEIGHT = 0.15  # of a card that was found anyway, for it to be the seed's
 
 
 def plant_seeds(
-    cards: Cards, training: Training, cooccurrence: Cooccurrence, settings: Settings
+    cards: Cards, training: TrainingData, cooccurrence: Cooccurrence, settings: Settings
 ) -> Cards:
     """Put each seed's card first: the one that lists most of its codes, or else a new one."""
-    seed_codes = find_seeds(training.vocabulary, settings, training.used)
+    seed_codes = find_seeds(training.vocabulary, settings, np.concatenate(training.used))
     if not seed_codes:
         return cards
     is_listed = np.column_stack([np.isin(training.declared, codes) for codes in seed_codes])
@@ -30,12 +30,12 @@ def plant_seeds(
     order = []
     for seed, row in enumerate(merits):
         order.append(row.argmax() if row.any() else cards.n_cards + seed)
-        merits[:, np.arange(cards.n_cards) == order[-1]] = 0
+        merits[:, np.arange(cards.n_cards) == order[-1]] = 0  # no other seed may take it
     order += [card for card in range(cards.n_cards) if card not in order]
-    grown = add_guests(Cards(seeds), training, cooccurrence)
+    grown = share_codes(Cards(seeds), training, cooccurrence)
     events = hstack([cards.events, grown.events], format="csr")[:, order]
 
-    # A seed's code that its card lacks starts like a guest.
-    starts = csr_array(seeds.multiply(GUEST_START * training.code_events[:, None]))
-    starts.resize(events.shape)
-    return Cards(events, seeds).with_events(events + (starts - starts.multiply(events.sign())))
+    # A seed's code that its card lacks starts like a shared one.
+    initial = csr_array(seeds.multiply(SHARED_START * training.code_events[:, None]))
+    initial.resize(events.shape)
+    return Cards(events, seeds).with_events(events + (initial - initial.multiply(events.sign())))

@@ -1,29 +1,38 @@
-"""The training patients as the default method reads them. Only the codes in use are numbered."""
+"""The training patients as the default method reads them.
+
+The *declared* codes are all those of the tensor. The codes *in use* are those that enough patients
+have. Only these are numbered during the fit, with the modes side by side.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..._blocks import Blocks
-from ..._kernels import TINY, NumberedRows, Rows, thread_count
-from ..._model import (
-    PATIENT_MODE,
-    Counting,
-    Layout,
-    Vocabulary,
-    keep_known,
-    number_parts,
-    record_sizes,
-)
-from ..._small_groups import SMALLEST_GROUP
+from ..._kernels import NumberedRows, Rows, thread_count
+from ..._model import Counting, Layout, Vocabulary, keep_known, number_parts, record_sizes
 from ..._tables import pad
-from ..._tensor import CountTensor, code_axes, margins, merge_unpaired, stack_margins
+from ..._tensor import (
+    PATIENT_MODE,
+    CountTensor,
+    code_axes,
+    compute_margins,
+    merge_unpaired,
+    stack_margins,
+)
 from ..._types import Floats, Integers, Mask
-from ..core.privacy import cap_patients, count_patients, event_ceiling, mark_rare_codes
+from ..core.privacy import (
+    count_patients,
+    find_cap_scales,
+    find_event_ceiling,
+    mark_rare_codes,
+    scale_patients,
+)
 from ..core.records import Records, find_event_size
 from ..core.settings import Settings
 from ..heads.design import Response
@@ -32,7 +41,7 @@ from .counting import RecordStats, choose_counting, measure_records
 
 
 @dataclass(frozen=True)
-class Block:
+class TrainingBlock:
     """Some of the patients, in each form that a step of the fit reads."""
 
     cells: list[NumberedRows]  # as counted, which is what loadings are made of
@@ -41,7 +50,7 @@ class Block:
     totals: Rows  # (patients, codes), as given
     sizes: Floats  # as `record_sizes` gives them
     others: Floats  # the head's features after the phenotypes
-    targets: Response
+    response: Response
     ids: NDArray
     cap_scales: Floats  # by which `events` scales down the heaviest patients
     n_threads: int
@@ -52,8 +61,10 @@ class Block:
 
 
 @dataclass(frozen=True)
-class Training:
-    blocks: Blocks[Block]
+class TrainingData:
+    """The blocks of patients, and what is known of all of them."""
+
+    blocks: Blocks[TrainingBlock]
     vocabulary: Vocabulary  # all that was declared, with the rare codes marked
     used: list[Mask]  # by code mode
     counting: Counting
@@ -61,7 +72,7 @@ class Training:
     n_patients: int
     n_cells: int
     code_patients: Integers  # (codes,)
-    code_events: Floats  # (codes,), of `Block.events`
+    code_events: Floats  # (codes,), of `TrainingBlock.events`
     event_size: float  # what counts as one event: 1, unless the counts are small fractions
     has_repeats: bool
     n_threads: int | None  # as asked for
@@ -82,7 +93,7 @@ class Training:
 
     @cached_property
     def layout(self) -> Layout:
-        """That of the counted tensor, over all the declared codes."""
+        """The layout of the counted tensor, over all the declared codes."""
         return self.counting.layout(self.vocabulary.layout)
 
     @cached_property
@@ -90,13 +101,13 @@ class Training:
         """For each code, how many codes each of its cells has."""
         return np.array([len(shape) for shape in self.layout.shapes for _ in shape])[self.modes]
 
-    def counted_by_code(self) -> "Training":
+    def count_by_code(self) -> "TrainingData":
         """Return these patients with each mode counting by itself."""
         counting = replace(self.counting, by_code=True)
         return replace(self, blocks=self.blocks.map(_count_by_code, counting), counting=counting)
 
 
-class Tallied(NamedTuple):
+class BlockTotals(NamedTuple):
     """A block with its totals by code, before it is known how to count."""
 
     records: Records
@@ -107,25 +118,25 @@ class Tallied(NamedTuple):
 
 def read_training(
     records: Blocks[Records], vocabulary: Vocabulary, supervision: Supervision, settings: Settings
-) -> Training:
+) -> TrainingData:
+    """Choose how to count and which codes to use, and prepare each block."""
     n_threads = settings.n_threads
     if records.n_threads > 1:  # OpenMP's limit is this thread's, so the others cannot look it up
         n_threads = thread_count(n_threads) // records.n_threads
-    tallied, (patients, shape) = records.step(_tally, n_threads)
+    totals, (patients, record_stats) = records.step(_total_block, n_threads)
     n_in_use = sum(map(np.count_nonzero, patients))
-    counting = choose_counting(RecordStats(*shape), vocabulary, n_in_use, settings)
-    tensors = tallied.map(_tensor)
+    counting = choose_counting(RecordStats(*record_stats), vocabulary, n_in_use, settings)
+    tensors = totals.map(_get_tensor)
     vocabulary = mark_rare_codes(tensors, vocabulary, patients, settings.fits_only_shareable)
     if not supervision.terms(PATIENT_MODE):
         counting = replace(counting, volume="none")
     supervision = supervision.with_volume(counting, vocabulary)
-    least = SMALLEST_GROUP if vocabulary.ignores_rare else 1
-    used = [counts >= least for counts in patients]
-    ceiling = np.inf if counting.repeats == "once" else event_ceiling(tensors, None)
-    blocks, (n_patients, code_events, n_cells, n_events, n_repeated) = tallied.step(
+    used = [counts >= vocabulary.min_patients for counts in patients]
+    ceiling = np.inf if counting.repeats == "once" else find_event_ceiling(tensors, None)
+    blocks, (n_patients, code_events, n_cells, n_events, n_repeated) = totals.step(
         _make_block, used, counting, supervision, ceiling
     )
-    return Training(
+    return TrainingData(
         blocks,
         vocabulary,
         used,
@@ -133,61 +144,62 @@ def read_training(
         supervision,
         n_patients,
         n_cells,
-        np.concatenate(patients)[np.concatenate(used)],
-        code_events,
-        find_event_size(n_events, n_cells),
-        bool(n_repeated),
-        settings.n_threads,
+        code_patients=np.concatenate(patients)[np.concatenate(used)],
+        code_events=code_events,
+        event_size=find_event_size(n_events, n_cells),
+        has_repeats=n_repeated > 0,
+        n_threads=settings.n_threads,
     )
 
 
-def _tally(records: Records, n_threads: int | None) -> tuple[Tallied, tuple]:
+def _total_block(records: Records, n_threads: int | None) -> tuple[BlockTotals, tuple]:
+    """Return a block's margins, its patients by code, and its terms of a `RecordStats`."""
     X = merge_unpaired(records.tensor)
     n_threads = thread_count(n_threads, sum(part.nnz for part in X.parts))
-    matrices = margins(X, n_threads)
+    margins = compute_margins(X, n_threads)
     sizes = [part.shape[axis] for part, axis in code_axes(records.tensor)]
-    patients = [counts[: sizes[mode]] for mode, counts in enumerate(count_patients(X, matrices))]
-    shape = measure_records(X, matrices, n_threads)
-    return Tallied(records, X, matrices, n_threads), (patients, shape)
+    patients = [counts[: sizes[mode]] for mode, counts in enumerate(count_patients(X, margins))]
+    record_stats = measure_records(X, margins, n_threads)
+    return BlockTotals(records, X, margins, n_threads), (patients, record_stats)
 
 
-def _tensor(tallied: Tallied) -> CountTensor:
-    return tallied.tensor
+def _get_tensor(totals: BlockTotals) -> CountTensor:
+    return totals.tensor
 
 
 def _make_block(
-    tallied: Tallied,
+    block_totals: BlockTotals,
     used: Sequence[Mask],
     counting: Counting,
     supervision: Supervision,
     ceiling: float,
-) -> tuple[Block, tuple]:
-    """Count a block as chosen. Also return the sums that `Training` needs."""
-    records, X, matrices, n_threads = tallied
-    used = [pad(mask, matrices[mode].shape[1], False) for mode, mask in enumerate(used)]
+) -> tuple[TrainingBlock, tuple]:
+    """Count a block as chosen. Also return the sums that `TrainingData` needs."""
+    records, X, margins, n_threads = block_totals
+    used = [pad(mask, margins[mode].shape[1], False) for mode, mask in enumerate(used)]
     is_used = np.concatenate(used)
     numbers = np.where(is_used, is_used.cumsum(dtype=np.int32) - 1, -1)
     places = np.split(numbers, np.cumsum(list(map(len, used)))[:-1])
-    cells = events = counting.count(X, matrices)
+    cells = events = counting.count(X, margins)
     cap_scales = np.ones(len(X))
     if counting.repeats != "once":
-        uncapped = replace(counting, repeats="all").count(X, matrices)
-        events = cap_patients(uncapped, ceiling)
-        cap_scales = events.all_events / np.maximum(uncapped.all_events, TINY)
-    parts = number_parts(X.parts, places)
-    totals = Rows.of_sparse(stack_margins(matrices)[:, np.flatnonzero(is_used)])
-    sizes = record_sizes(X, keep_known(matrices, used) if counting.volume == "known" else matrices)
-    block = Block(
-        number_parts(cells.parts, places),
-        number_parts(events.parts, places),
-        [p for n, p in enumerate(parts) if X.parts[n].ndim > 2 and n not in counting.crossed],
-        totals,
-        sizes,
-        supervision.dense_features(X, counting.volume_terms(sizes)),
-        supervision.patient_targets(records),
-        X.ids,
-        cap_scales,
-        n_threads,
+        uncapped = replace(counting, repeats="all").count(X, margins)
+        cap_scales = find_cap_scales(uncapped, ceiling)
+        events = scale_patients(uncapped, cap_scales)
+    is_linked = [part.ndim > 2 and n not in counting.crossed for n, part in enumerate(X.parts)]
+    totals = Rows.from_sparse(stack_margins(margins)[:, np.flatnonzero(is_used)])
+    sizes = record_sizes(X, keep_known(margins, used) if counting.volume == "known" else margins)
+    block = TrainingBlock(
+        cells=number_parts(cells.parts, places),
+        events=number_parts(events.parts, places),
+        links=list(compress(number_parts(X.parts, places), is_linked)),
+        totals=totals,
+        sizes=sizes,
+        others=supervision.dense_features(X, counting.volume_terms(sizes)),
+        response=supervision.make_response(records),
+        ids=X.ids,
+        cap_scales=cap_scales,
+        n_threads=n_threads,
     )
     code_events = [
         np.bincount(codes, part.counts, size)
@@ -203,8 +215,8 @@ def _make_block(
     )
 
 
-def _count_by_code(block: Block, counting: Counting) -> Block:
+def _count_by_code(block: TrainingBlock, counting: Counting) -> TrainingBlock:
     [(totals, numbers)] = block.all_totals
     cells = totals.with_counts(counting.damp(totals.counts))
-    events = totals.scaled(block.cap_scales)
+    events = totals.scale_rows(block.cap_scales)
     return replace(block, cells=[(cells, numbers)], events=[(events, numbers)])

@@ -14,7 +14,7 @@ from ..core.log import Iterate
 from ..core.records import uniform_hashes
 from ..core.settings import Settings
 from .cards import Cards
-from .training import Block, Training
+from .training import TrainingBlock, TrainingData
 
 SHRINKAGE = 0.4  # a soft threshold on each entry's events, in standard errors
 LEAST_WEIGHT = 0.01  # of a code on a card
@@ -34,14 +34,14 @@ class Sample(NamedTuple):
     share: float  # of the patients
 
 
-def sample_patients(training: Training, n_cells: float = np.inf) -> Sample:
+def sample_patients(training: TrainingData, n_cells: float = np.inf) -> Sample:
     """Choose patients by a hash of their ids, or take all if that would save little."""
     share = n_cells / training.n_cells if training.n_cells > 2 * n_cells else 1.0
     return Sample(training.blocks.map(_sample_block, share), share)
 
 
 def learn_weights(
-    cards: Cards, training: Training, settings: Settings, sample: Sample | None = None
+    cards: Cards, training: TrainingData, settings: Settings, sample: Sample | None = None
 ) -> Iterator[Iterate[Cards]]:
     """Project the patients, give each entry the events that it took, and cut the slight ones.
 
@@ -68,13 +68,13 @@ def learn_weights(
         yield Iterate(cards, entropy, entropy, moved_share < ROUGHNESS * settings.least_gain)
 
 
-def raise_to_bounds(cards: Cards, training: Training, settings: Settings) -> Cards:
+def raise_to_bounds(cards: Cards, training: TrainingData, settings: Settings) -> Cards:
     """Cut the codes below `min_weight` of their mode, but not its heaviest. Lift seeds to it."""
     bounds = settings.lower_bounds(len(training.used))[training.modes[cards.entry_codes]]
     if not bounds.any():
         return cards
     events = cards.events.data
-    keys = training.modes[cards.entry_codes] * cards.n_cards + cards.entry_cards
+    keys = training.modes[cards.entry_codes] * cards.n_cards + cards.entry_cards  # a card's mode
     least = bounds * np.bincount(keys, events)[keys]
     heaviest = np.zeros(keys.max() + 1)
     np.maximum.at(heaviest, keys, events)
@@ -85,11 +85,11 @@ def raise_to_bounds(cards: Cards, training: Training, settings: Settings) -> Car
     return cards.with_entries(events)
 
 
-def _sample_block(block: Block, share: float) -> tuple[list[NumberedRows], int]:
+def _sample_block(block: TrainingBlock, share: float) -> tuple[list[NumberedRows], int]:
     if share == 1:
         return block.events, block.n_threads
     is_chosen = uniform_hashes(block.ids) < share
-    return [(rows.only(is_chosen), numbers) for rows, numbers in block.events], block.n_threads
+    return [(rows.select(is_chosen), numbers) for rows, numbers in block.events], block.n_threads
 
 
 def _entry_events(block: tuple[list[NumberedRows], int], table: SparseTable) -> Floats:
@@ -97,7 +97,7 @@ def _entry_events(block: tuple[list[NumberedRows], int], table: SparseTable) -> 
     return kernels.entry_events(cells, table, n_threads)
 
 
-def _prune(cards: Cards, training: Training) -> Cards:
+def _prune(cards: Cards, training: TrainingData) -> Cards:
     """Drop the entries, the modes of a card and the cards that have too few events."""
     events = cards.events.data
     is_kept = (cards.weights >= LEAST_WEIGHT) & (events >= LEAST_EVENTS * training.event_size)
@@ -109,4 +109,4 @@ def _prune(cards: Cards, training: Training) -> Cards:
     cards = cards.with_entries(events * (is_kept | cards.is_seed))
 
     is_large = cards.events.sum(axis=0) >= SMALLEST_GROUP * training.event_size
-    return cards.only(is_large | cards.is_seeded)
+    return cards.select(is_large | cards.is_seeded)

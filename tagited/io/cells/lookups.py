@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ..._tables import Column, Role, TableError, is_missing, match_ids, texts
+from ..._tables import Column, Role, TableError, is_missing, match_ids, to_texts
 from ..._types import Integers
 from .._table import list_required_ends, split_column_range
 from .numbering import Numbering
@@ -25,7 +25,7 @@ class Lookup:
         numbers = self.rows.read_keys(key, numbering, role)
         # Codes with value labels are numbered apart even if the labels agree, so merge by text.
         by_text = Numbering()
-        numbers = np.append(by_text.add(texts(numbering)), -1)[np.maximum(numbers, -1)]
+        numbers = np.append(by_text.add(to_texts(numbering)), -1)[np.maximum(numbers, -1)]
         is_used = np.bincount(numbers[self.rows.kept], minlength=len(by_text)) > 0
         self.keys, positions = by_text.sort(is_used)
         self._positions = np.append(positions, -1)[numbers]  # of each row's key in `keys`, or -1
@@ -35,7 +35,7 @@ class Lookup:
         """Run the scan's checks, refuse a table without rows, and return `self`."""
         self.scan.check()
         if not len(self.keys):
-            raise TableError(f"{self.scan.name} has no rows to use.\n{self.scan.ledger.close()}")
+            raise TableError(f"{self.scan.name} has no rows to use.\n{self.scan.account.build()}")
         return self
 
     def get_column(self, name: str) -> Column:

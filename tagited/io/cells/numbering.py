@@ -18,7 +18,7 @@ class Numbering(dict[Any, int]):
         return np.array([self.setdefault(key, len(self)) for key in keys], np.int32)
 
     @classmethod
-    def of(cls, keys: Iterable[Any]) -> "Numbering":
+    def from_keys(cls, keys: Iterable[Any]) -> "Numbering":
         """Return the numbering of these distinct keys by their positions."""
         return cls((key, number) for number, key in enumerate(keys))
 

@@ -25,14 +25,14 @@ from ..._tables import (
     Notation,
     Role,
     TableError,
+    as_text_list,
     find_columns,
     is_named,
-    listed,
     name_key,
     read_keys,
 )
 from ..._types import Integers, Mask
-from .._account import Ledger
+from .._account import AccountBuilder
 from .._table import (
     as_table,
     find_numbered_columns,
@@ -41,16 +41,16 @@ from .._table import (
     split_column_range,
 )
 from ..formats import Batch, Sources
-from .choosing import RowChoice
-from .encoding import encode_batches
+from .factorising import factorise_batches
+from .filters import RowFilter
 from .numbering import IdJoin, Numbering
 from .times import DateParser, Times
 
 CHUNK_ROWS = 3 << 20
 MAX_CHUNK_CELLS = 1 << 25
-# These extend the negative numbers by which `read_keys` says why a cell gives no key.
+# Two more of the negative numbers by which `read_keys` says why a cell gives no key.
 LINE_BREAK = LOST_DIGITS - 1
-UNREAD = LINE_BREAK - 1
+UNREAD = LOST_DIGITS - 2
 # Drug names contain spaces too, so each item between spaces must look like an ICD code.
 _ICD_SHAPES = r"([A-Z]\d\d(\.?\d\w{0,3})?)", r"(\d{3}(\.?\d\d?)?)"
 CODE_LIST = re.compile(
@@ -60,10 +60,10 @@ CODE_LIST = re.compile(
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadContext:
     """The account and the options that all the tables of one call share."""
 
-    ledger: Ledger = field(default_factory=Ledger)
+    account: AccountBuilder = field(default_factory=AccountBuilder)
     progress: bool = False
     systems: Sequence[str] = ()  # the stated code systems, which `where` and `without` use too
 
@@ -72,11 +72,11 @@ class Scan:
     """One pass over some columns of a table. Iterate over it for chunks, or call `read_all`."""
 
     def __init__(
-        self, source: Any, columns: Sequence[str], role: str, reading: Reading | None = None
+        self, source: Any, columns: Sequence[str], role: str, context: ReadContext | None = None
     ) -> None:
         self.table = as_table(source)
-        self.reading = reading or Reading()
-        self.ledger = self.reading.ledger
+        self.context = context or ReadContext()
+        self.account = self.context.account
         self.columns = [*columns]
         ends = {name: split_column_range(name) for name in [*self.table.where, *self.table.without]}
         in_conditions = chain.from_iterable(map(list_required_ends, ends.values()))
@@ -87,7 +87,7 @@ class Scan:
         self.notes = list[str]()
         self.unseen_marks = set[str]()  # the values of `Flags.yes` that no cell has had
         ranges = {name: self.find_range(ends[name]) for name in ends}
-        self.choice = RowChoice(self.table, ranges, self.reading.systems)
+        self.row_filter = RowFilter(self.table, ranges, self.context.systems)
         # The state of each column, which is carried from one chunk to the next.
         self.cell_numbers: dict[tuple[str, Role], dict[Any, int]] = {}
         self.joins: dict[tuple[str, Role], IdJoin] = {}
@@ -97,20 +97,20 @@ class Scan:
     @property
     def wanted(self) -> list[str]:
         """The columns to read: those asked for, and those that rows are chosen by."""
-        in_conditions = (condition.columns for condition in self.choice.conditions)
+        in_conditions = (condition.columns for condition in self.row_filter.conditions)
         return list(dict.fromkeys(chain(self.columns, *in_conditions)))
 
     def has(self, column: str) -> bool:
         return is_named(column, self.sources.names)
 
     def count(self, what: str, count: float, unit: str = "rows") -> None:
-        self.ledger.count(self.title, what, count, unit)
+        self.account.count(self.title, what, count, unit)
 
     def __iter__(self) -> Iterator["Chunk"]:
         # While one chunk is used, the next is encoded and the one after that is parsed.
         with (
             closing(self._group_batches()) as chunks,
-            Progress(f"reading {self.name}", None, self.reading.progress, " rows") as progress,
+            Progress(f"reading {self.name}", None, self.context.progress, " rows") as progress,
             ThreadPoolExecutor(1) as parser,
             ThreadPoolExecutor(1) as encoder,
         ):
@@ -136,10 +136,10 @@ class Scan:
 
     def check(self, must_share: bool = True) -> None:
         """After the last row, refuse a mistaken condition or an unsafe join, and write notes."""
-        self.choice.check(self.name)
+        self.row_filter.check(self.name)
         unseen = (f"no flag has the value {mark}" for mark in sorted(self.unseen_marks))
-        for note in chain(self.notes, self.choice.list_notes(), unseen):
-            self.ledger.note(self.title, note)
+        for note in chain(self.notes, self.row_filter.list_notes(), unseen):
+            self.account.note(self.title, note)
         for (name, _), join in self.joins.items():
             join.check(f"{self.name}, column {name!r},", must_share)
 
@@ -182,9 +182,9 @@ class Scan:
     def _finish(self) -> None:
         """Add the sources' notes and blank rows to the account."""
         for note in self.sources.notes:
-            self.ledger.note(self.title, note)
+            self.account.note(self.title, note)
         self.count("read", self.sources.n_blank_rows)
-        self.ledger.leave_out(self.title, "blank", self.sources.n_blank_rows)
+        self.account.leave_out(self.title, "blank", self.sources.n_blank_rows)
 
     def _group_batches(self) -> Generator[list[Batch]]:
         """Yield the batches of each chunk. Files that may differ in notation never share one."""
@@ -205,17 +205,17 @@ class Scan:
 
     def _encode(self, batches: list[Batch]) -> "Chunk":
         """Join batches into a chunk. Their columns are removed, to free each as it is encoded."""
-        places = [(batch.source, batch.row_numbers) for batch in batches]
-        kept = np.ones(sum(len(numbers) for _, numbers in places), bool)
+        locations = [(batch.source, batch.row_numbers) for batch in batches]
+        kept = np.ones(sum(len(numbers) for _, numbers in locations), bool)
         has_points = any(batch.has_thousands_points for batch in batches)
-        missing = listed(self.table.missing)
+        missing = as_text_list(self.table.missing)
         columns = {}
         for name in self.wanted:
-            cells, indices, zone = encode_batches([b.columns.pop(name) for b in batches], name)
+            cells, indices, zone = factorise_batches([b.columns.pop(name) for b in batches], name)
             notation = Notation(self.table.decimal, has_points)
             notation = self._notations.setdefault((name, has_points), notation)
-            column = Column(name, cells, indices, places, kept, notation, zone)
-            columns[name] = column.without(missing) if missing else column
+            column = Column(name, cells, indices, locations, kept, notation, zone)
+            columns[name] = column.blank_out(missing) if missing else column
         return Chunk(self, columns, kept)
 
 
@@ -235,37 +235,45 @@ class Chunk:
     def __getitem__(self, name: str) -> Column:
         return self.columns[name]
 
-    def leave_out(self, which: Mask, cause: str, is_unpaired: bool = False) -> None:
-        """Enter some rows in the account, and drop them from `kept` unless `is_unpaired`."""
+    def leave_out(self, which: Mask, cause: str) -> None:
+        """Drop some rows from `kept`, and count them in the account."""
+        self.kept[self._count_lost(which, cause)] = False
+
+    def set_aside(self, which: Mask, cause: str) -> None:
+        """Count some rows as lacking a code. They stay in `kept`, as their other codes count."""
+        self.unpaired[self._count_lost(which, cause)] = True
+
+    def _count_lost(self, which: Mask, cause: str) -> Integers:
+        """Return the kept rows among these, and count those that the account lacks so far."""
         rows = np.flatnonzero(which)
         rows = rows[self.kept[rows]]
         lost = rows[~self.unpaired[rows]]
-        self.kept[rows] = is_unpaired
-        self.unpaired[rows] = is_unpaired
+        self.unpaired[rows] = False
         patients = None if self._patients is None else self._patients[lost]
-        self.scan.ledger.leave_out(self.scan.title, cause, len(lost), patients)
+        self.scan.account.leave_out(self.scan.title, cause, len(lost), patients)
+        return rows
 
     def read_keys(
-        self, name: str, numbering: Numbering, role: Role = "id", events: bool = False
+        self, name: str, numbering: Numbering, role: Role = "id", tracks_patients: bool = False
     ) -> Integers:
         """Return each row's number for its id or code, and leave out the rows not to be read.
 
-        With `events`, the account will tell how many patients each later step leaves eventless.
+        With `tracks_patients`, the account says how many patients each step leaves with no event.
         """
-        ids = self.number(self[name], numbering, role)
+        ids = self.encode_keys(self[name], numbering, role)
         self.leave_out(self.are_empty(self.scan.columns, ids == EMPTY), "blank")
         self._refuse_other_headers(name, np.flatnonzero(ids == HEADER))
         self.leave_out(ids == HEADER, "the header again")
         self.leave_out(ids == TOTAL, "a row of totals")
         self.leave_out(ids < 0, f"no {name}")
-        self.choose(name, ids, events)
+        self.apply_filters(name, ids, tracks_patients)
         return ids
 
-    def choose(self, name: str, ids: Integers, events: bool = False) -> None:
+    def apply_filters(self, name: str, ids: Integers, tracks_patients: bool = False) -> None:
         """Leave out a repeated header, and the rows that the table's options do not want."""
         self.leave_out(self._find_headers(), "the header again")
-        self._patients = ids if events else None
-        for which, cause in self.scan.choice.find_unwanted(name, ids, self.kept, self.split):
+        self._patients = ids if tracks_patients else None
+        for which, cause in self.scan.row_filter.find_unwanted(name, ids, self.kept, self.split):
             self.leave_out(which, cause)
 
     def read_times(self, name: str, zone: str | None, with_clock: bool) -> Times:
@@ -295,7 +303,7 @@ class Chunk:
             empty[rows] &= self[name].take_texts(rows) == ""
         return empty
 
-    def number(self, column: Column, numbering: Numbering, role: Role) -> Integers:
+    def encode_keys(self, column: Column, numbering: Numbering, role: Role) -> Integers:
         """Return each row's number in the numbering, or a negative error code."""
         use = column.name, role
         # Ids that the numbering holds already are an earlier table's, to which this one joins.

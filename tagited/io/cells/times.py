@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ..._tables import MISSING, Column, TableError, encode
+from ..._tables import MISSING, Column, TableError, factorise
 from ..._types import Integers, Mask
 
 SECOND = 10**6
@@ -80,8 +80,8 @@ class Times(NamedTuple):
             array[rows] = values
         return self
 
-    def of(self, numbers: NDArray) -> "Times":
-        """Take the times of numbered patients or visits. Numbers out of range get the last."""
+    def take_or_last(self, numbers: NDArray) -> "Times":
+        """Like `take`, but any number that is out of range gets the last time."""
         return self.take(np.clip(numbers, -1, len(self.local) - 1))
 
     def on_clock_of(self, others: "Times") -> "Times":
@@ -119,7 +119,7 @@ def find_zone(zone: str) -> datetime.tzinfo:
 def read_date_argument(date: object, name: str, zone: str | None) -> Times:
     """Return one date that was given as the argument `name`, as `Times` of length 1."""
     with suppress(TableError):
-        column = Column.of(name, *encode([date]), name)
+        column = Column.from_cells(name, *factorise([date]), name)
         times = DateParser(None).read(column, with_clock=True).take(column.indices)
         if times.local[0] != NO_DATE and not times.spans[0]:
             return times.localise(zone)
@@ -209,18 +209,18 @@ def _find_offsets(stamps: Integers, zone: str) -> Integers:
 
 def _read_clock(text: str) -> tuple[int, int]:
     """Return the microseconds since midnight, or -1, and the offset from UTC, or NO_ZONE."""
-    parts = _CLOCK.fullmatch(text)
-    if not parts:
+    match = _CLOCK.fullmatch(text)
+    if not match:
         return -1, NO_ZONE
-    hour = int(parts["hour"] or parts["whole_hour"])
-    if parts["half"]:
-        hour = hour % 12 + (12 if parts["half"] == "pm" else 0)
-    minute = int(parts["minute"] or 0)
-    second = float((parts["second"] or "0").replace(",", "."))
+    hour = int(match["hour"] or match["whole_hour"])
+    if match["half"]:
+        hour = hour % 12 + (12 if match["half"] == "pm" else 0)
+    minute = int(match["minute"] or 0)
+    second = float((match["second"] or "0").replace(",", "."))
     clock = round((3600 * hour + 60 * minute + second) * SECOND)
-    offset = parts["offset"]
+    offset = match["offset"]
     if not offset:
-        return clock, 0 if parts["utc"] else NO_ZONE
+        return clock, 0 if match["utc"] else NO_ZONE
     sign = -1 if offset[0] == "-" else 1
     minutes = 60 * int(offset[1:3]) + int(offset[3:].lstrip(":") or 0)
     return clock, sign * minutes * 60 * SECOND
@@ -229,12 +229,12 @@ def _read_clock(text: str) -> tuple[int, int]:
 def _read_date(text: str) -> tuple[int, int, int]:
     """Return a date's midnight read day first, the same read month first, and its span."""
     text = _INFINITIES.get(text, text)
-    if parts := _EITHER_ORDER.fullmatch(text):
-        first, second, year = parts.groups()
+    if match := _EITHER_ORDER.fullmatch(text):
+        first, second, year = match.groups()
         return _find_period(year, second, first)[0], _find_period(year, first, second)[0], 0
     for form in _DATE_FORMS:
-        if parts := form.fullmatch(text):
-            start, span = _find_period(**parts.groupdict())
+        if match := form.fullmatch(text):
+            start, span = _find_period(**match.groupdict())
             return start, start, span
     return NO_DATE, NO_DATE, 0
 

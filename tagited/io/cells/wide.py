@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._tables import EMPTY, UNKNOWN, UNMAPPED, Column, Flags, TableError, listed, name_key
+from ..._tables import EMPTY, UNKNOWN, UNMAPPED, Column, Flags, TableError, as_text_list, name_key
 from ..._tensor import BLANK
 from ..._types import Integers, Mask
 from .._table import list_required_ends, split_column_range
@@ -21,7 +21,7 @@ Columns = str | Sequence[str] | Flags
 PADDING = re.compile(r"-\d+|0+|[^\w\s]+|_+|[xX]{2,}")  # what some files put in an empty slot
 
 
-class Found(NamedTuple):
+class RowEvents(NamedTuple):
     """The events of a chunk: each one's row, its codes, and how many it stands for."""
 
     rows: Any  # an array of row indices, or a slice of all rows, whether or not they are kept
@@ -38,19 +38,19 @@ class EventFinder:
         self.flags = {mode: given for mode, given in columns.items() if isinstance(given, Flags)}
         self.slots = {mode: _list_slots(mode, given) for mode, given in columns.items()}
         # The modes that have several columns, a range or flags.
-        self.wide = [
+        self.wide_modes = [
             mode
             for mode, slots in self.slots.items()
             if mode in self.flags or len(slots) > 1 or len(slots[0]) > 1
         ]
         # Nothing links a slot of one mode to a slot of another, or a flag to any other code.
-        unlinked = columns if len(self.wide) - len(self.flags) > 1 else self.flags
+        unlinked = columns if len(self.wide_modes) - len(self.flags) > 1 else self.flags
         linked = tuple(mode for mode in columns if mode not in unlinked)
         default_parts = dict.fromkeys((mode,) if mode in unlinked else linked for mode in columns)
         self.parts = [tuple(part) for part in parts or default_parts]
         if sorted(mode for part in self.parts for mode in part) != sorted(columns):
             raise ValueError(f"parts must have each of {[*columns]} once, not {parts!r}.")
-        # Until `widen` is called, a range is represented by the ends that a file must have.
+        # Until `expand_ranges` is called, a range is represented by the ends that a file must have.
         self.columns = {
             mode: [
                 name for slot in slots for name in list_required_ends(slot, mode not in self.flags)
@@ -59,13 +59,13 @@ class EventFinder:
         }
 
     @property
-    def named(self) -> list[str]:
+    def header_columns(self) -> list[str]:
         """The columns by which the header is found."""
         return [name for names in self.columns.values() for name in names]
 
-    def widen(self, scan: Scan) -> None:
+    def expand_ranges(self, scan: Scan) -> None:
         """Fill in the ranges of columns, now that the header is known."""
-        others = Counter(map(name_key, scan.columns)) - Counter(map(name_key, self.named))
+        others = Counter(map(name_key, scan.columns)) - Counter(map(name_key, self.header_columns))
         for mode, slots in self.slots.items():
             names = [n for slot in slots for n in scan.find_range(slot, mode not in self.flags)]
             uses = Counter(map(name_key, names)) + others
@@ -73,14 +73,14 @@ class EventFinder:
             if twice and len(names) > 1:
                 raise TableError(f"{scan.name}: the columns of {mode} take {twice[0]!r} twice.")
             self.columns[mode] = names
-        scan.columns = [*dict.fromkeys([*scan.columns, *self.named])]
+        scan.columns = [*dict.fromkeys([*scan.columns, *self.header_columns])]
         for flags in self.flags.values():
             if flags.yes is not None:
-                scan.unseen_marks.update(listed(flags.yes))
+                scan.unseen_marks.update(as_text_list(flags.yes))
 
-    def read(self, rows: Chunk, numberings: Mapping[str, Numbering]) -> list[Found]:
+    def read(self, rows: Chunk, numberings: Mapping[str, Numbering]) -> list[RowEvents]:
         """Return each part's events. One that lacks a linked code has BLANK in its place."""
-        if len(self.parts) == 1 and not self.wide and not rows.scan.table.split:
+        if len(self.parts) == 1 and not self.wide_modes and not rows.scan.table.split:
             return [self._read_plain(rows, numberings)]
 
         found = {}
@@ -98,58 +98,60 @@ class EventFinder:
                 lacking = np.flatnonzero(np.any(masks, axis=0) & ~has_code[mode])
                 if len(lacking):
                     blanks = numberings[mode].add([BLANK]).repeat(len(lacking))
-                    padding = Found(lacking, [blanks], np.ones(len(lacking)))
+                    padding = RowEvents(lacking, [blanks], np.ones(len(lacking)))
                     found[mode] = _concatenate([found[mode], padding])
 
         if len(self.parts) == 1:
             for mode in self.columns:
-                rows.leave_out(~has_code[mode], f"no {mode}", is_unpaired=True)
+                rows.set_aside(~has_code[mode], f"no {mode}")
         else:
-            rows.leave_out(~is_complete, f"no {' or '.join(self.columns)}", is_unpaired=True)
+            rows.set_aside(~is_complete, f"no {' or '.join(self.columns)}")
         return [reduce(_join, [found[mode] for mode in part]) for part in self.parts]
 
-    def _read_plain(self, rows: Chunk, numberings: Mapping[str, Numbering]) -> Found:
+    def _read_plain(self, rows: Chunk, numberings: Mapping[str, Numbering]) -> RowEvents:
         """Read the usual table, with one column for each mode and so one event for each row."""
         codes = {}
         for mode, [name] in self.columns.items():
             [column] = rows.split(name)
-            ids = rows.number(column, numberings[mode], "code")
-            rows.leave_out(ids == EMPTY, f"no {name}", is_unpaired=True)
-            rows.leave_out(ids == UNMAPPED, f"{name} is 0 (unmapped)", is_unpaired=True)
+            ids = rows.encode_keys(column, numberings[mode], "code")
+            rows.set_aside(ids == EMPTY, f"no {name}")
+            rows.set_aside(ids == UNMAPPED, f"{name} is 0 (unmapped)")
             if ids.min() < 0:
                 ids[ids < 0] = numberings[mode].add([BLANK])
             codes[mode] = ids
-        return Found(slice(None), [codes[mode] for mode in self.parts[0]], np.ones(len(rows), bool))
+        return RowEvents(
+            slice(None), [codes[mode] for mode in self.parts[0]], np.ones(len(rows), bool)
+        )
 
-    def _read_flags(self, rows: Chunk, mode: str, numbering: Numbering) -> Iterator[Found]:
+    def _read_flags(self, rows: Chunk, mode: str, numbering: Numbering) -> Iterator[RowEvents]:
         """Yield the events in each of a mode's columns, whose name is the code."""
         for name in self.columns[mode]:
-            counts = self.flags[mode].read(rows[name], rows.scan.unseen_marks)
+            counts = self.flags[mode]._read(rows[name], rows.scan.unseen_marks)
             filled = np.flatnonzero(rows.kept & (counts > 0))
-            yield Found(filled, [numbering.add([name]).repeat(len(filled))], counts[filled])
+            yield RowEvents(filled, [numbering.add([name]).repeat(len(filled))], counts[filled])
 
-    def _read_slots(self, rows: Chunk, mode: str, numbering: Numbering) -> Iterator[Found]:
+    def _read_slots(self, rows: Chunk, mode: str, numbering: Numbering) -> Iterator[RowEvents]:
         """Yield the events in each of a mode's columns, whose cells hold the codes."""
         scan = rows.scan
         for name in self.columns[mode]:
             for column in rows.split(name):
-                ids = rows.number(column, numbering, "code")
+                ids = rows.encode_keys(column, numbering, "code")
                 lost = {f"{mode} is 0 (unmapped)": ids == UNMAPPED}
-                if mode in self.wide and not scan.table.verbatim:
+                if mode in self.wide_modes and not scan.table.verbatim:
                     lost[f"{mode} is NA, NULL or the like"] = _find_fillers(column, ids)
                 for cause, is_lost in lost.items():
                     n_lost = (rows.kept & is_lost).sum()
-                    scan.ledger.leave_out(scan.title, cause, n_lost, unit="cells")
+                    scan.account.leave_out(scan.title, cause, n_lost, unit="cells")
                     ids[is_lost] = EMPTY
                 filled = np.flatnonzero(rows.kept & (ids >= 0))
-                yield Found(filled, [ids[filled]], np.ones(len(filled)))
+                yield RowEvents(filled, [ids[filled]], np.ones(len(filled)))
 
 
 def _list_slots(mode: str, columns: Columns) -> list[tuple[str, ...]]:
     """Return each column's name, or the two ends of a range."""
     if isinstance(columns, str):
         return [split_column_range(columns)]
-    names = listed(columns.columns if isinstance(columns, Flags) else columns)
+    names = as_text_list(columns.columns if isinstance(columns, Flags) else columns)
     if not names:
         raise ValueError(f"The mode {mode!r} needs a column.")
     return [split_column_range(name, any_range=True) for name in names]
@@ -165,15 +167,15 @@ def _find_fillers(column: Column, ids: Integers) -> Mask:
     return is_filler[column.indices] & (ids >= 0)
 
 
-def _concatenate(events: Sequence[Found]) -> Found:
+def _concatenate(events: Sequence[RowEvents]) -> RowEvents:
     """Concatenate events of one mode."""
     rows = np.concatenate([found.rows for found in events])
     codes = np.concatenate([found.codes[0] for found in events])
     counts = np.concatenate([found.counts for found in events])
-    return Found(rows, [codes], counts)
+    return RowEvents(rows, [codes], counts)
 
 
-def _join(left: Found, right: Found) -> Found:
+def _join(left: RowEvents, right: RowEvents) -> RowEvents:
     """Return every pair of a left and a right event that come from the same row."""
     order = np.argsort(right.rows, kind="stable")
     sizes = np.bincount(right.rows, minlength=left.rows.max(initial=0) + 1)
@@ -181,4 +183,4 @@ def _join(left: Found, right: Found) -> Found:
     first, positions = expand_spans(starts[left.rows], sizes[left.rows])
     second = order[positions]
     codes = [ids[first] for ids in left.codes] + [ids[second] for ids in right.codes]
-    return Found(left.rows[first], codes, left.counts[first] * right.counts[second])
+    return RowEvents(left.rows[first], codes, left.counts[first] * right.counts[second])

@@ -4,6 +4,6 @@ from .building import build_cohort
 from .cohort import Cohort, find_covariate_categories
 from .design import Dates, Events, Exclusion, Outcome, Persons, SameVisit, WithinDays
 from .events import find_separate_parts, read_events, read_partition, trim_rollup
-from .notes import Notes
+from .sidecar import Sidecar
 from .targets import Target, find_format_columns, find_label_formats, read_code_labels
-from .tensors import EXCLUDED_BY_MAP
+from .tensors import TensorBuilder

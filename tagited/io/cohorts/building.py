@@ -9,11 +9,11 @@ from .cohort import Cohort
 from .design import Dates, Events, Exclusion, Outcome, Persons, SameVisit, WithinDays, check_days
 from .eligibility import apply_exclusion, require_prior_days
 from .follow_up import read_outcome
-from .observing import Observer
 from .pairing import count_pairs
 from .persons import add_persons
 from .tensors import TensorBuilder
 from .timeline import Timeline
+from .window import WindowReader
 
 
 def build_cohort(
@@ -104,17 +104,17 @@ def build_cohort(
     if pairing is None:  # tables with the same modes add up
         modes = list(dict.fromkeys(modes))
     builder = TensorBuilder([tables[0].patient, *modes], rollup, systems, min_patients, progress)
-    timeline = Timeline.read(index_date, builder.patients, timezone, builder.reading)
+    timeline = Timeline.read(index_date, builder.patients, timezone, builder.context)
     builder.is_in_cohort[:] = timeline.index_times != NO_DATE
-    observer = Observer(builder, timeline, observation_days)
+    window = WindowReader(builder, timeline, observation_days)
     if pairing is None:
-        observer.count_events(tables)
+        window.count_events(tables)
     else:
-        count_pairs(observer, tables, pairing)
+        count_pairs(window, tables, pairing)
     if prior_days:
-        require_prior_days(observer, prior_days, observed_from)
+        require_prior_days(window, prior_days, observed_from)
     for exclusion in [exclude] if isinstance(exclude, Exclusion) else exclude:
-        apply_exclusion(observer, exclusion)
+        apply_exclusion(window, exclusion)
 
     cohort = builder.finish(binary=pairing is not None and pairing.unit == "patient")
     cohort = replace(cohort, is_closed=bool(prior_days or exclude))
@@ -122,17 +122,17 @@ def build_cohort(
     # A few patients to score may well lack a kind of event.
     if len(empty) == len(cohort.X.parts) or (empty and outcome):
         what = f"Of the cohort, {empty[0].modes[1]}" if cohort.X.all_events.any() else "The cohort"
-        raise builder.explain_empty(what, " ".join(observer.date_ranges))
+        raise builder.make_empty_error(what, " ".join(window.date_ranges))
 
-    timeline = timeline.select(builder.patients.add(cohort.ids), cohort.ids).with_new_ledger()
+    timeline = timeline.select(builder.patients.add(cohort.ids), cohort.ids).with_new_account()
     if outcome and prediction_days:
         target = read_outcome(
             outcome, competing, follow_up_end, timeline, gap_days, prediction_days
         )
-        account = cohort.account + timeline.reading.ledger.close()
+        account = cohort.account + timeline.context.account.build()
         cohort = replace(cohort, account=account, targets={outcome.name: target})
     if persons:
-        cohort = add_persons(cohort, persons, timeline.with_new_ledger())
+        cohort = add_persons(cohort, persons, timeline.with_new_account())
     return cohort
 
 

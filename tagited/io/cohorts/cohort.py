@@ -9,21 +9,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._blocks import Blocks, Local
-from ..._survival import COMPETING
+from ..._survival import COMPETING, to_signed_times
 from ..._tables import (
     Kind,
     LabelFormat,
     RollUp,
     TableError,
+    as_text_list,
     canonical_key,
     count_shared,
     find_categories,
+    find_positions,
     is_named,
     is_row_number,
-    listed,
     match_ids,
     name_key,
-    positions_of,
     read_covariate,
     read_measurements,
     sort_order,
@@ -31,7 +31,7 @@ from ..._tables import (
 )
 from ..._tensor import CountTensor, refuse_leaks
 from ..._types import FilePath, Floats, Integers
-from .._account import NOT_IN_COHORT, Account, Ledger
+from .._account import NOT_IN_COHORT, Account, AccountBuilder
 from ..cells import Lookup, Scan
 from .targets import (
     Target,
@@ -106,7 +106,7 @@ class Cohort:
             The positive class, against all others. By default yes, true, case or 1.
         """
         patient = patient or self.X.modes[0]
-        names = listed(targets)
+        names = as_text_list(targets)
         if is_named(patient, names):
             raise ValueError(f"Column {patient!r} cannot be both the id and an outcome.")
         scan = Scan(table, [patient, *names], "labels")
@@ -121,12 +121,12 @@ class Cohort:
         n_shared = count_shared(self.ids, lookup.keys, lookup.find(self.ids), scan.name)
         n_added = len(cohort.X) - len(self.X)
         scan.count("added with no event", n_added, "patients")
-        scan.ledger.leave_out(scan.title, NOT_IN_COHORT, len(lookup.keys) - n_shared - n_added)
+        scan.account.leave_out(scan.title, NOT_IN_COHORT, len(lookup.keys) - n_shared - n_added)
         for name in names:
-            cohort.targets[name].describe(name, scan.title, scan.ledger)
+            cohort.targets[name]._add_to_account(name, scan.title, scan.account)
         for name in timed:
             cohort = cohort._add_times(lookup, name, *name_survival_columns(name))
-        return replace(cohort, account=self.account + scan.ledger.close())
+        return replace(cohort, account=self.account + scan.account.build())
 
     def with_times(
         self,
@@ -145,7 +145,7 @@ class Cohort:
         lookup = self._read_lookup(table, [time, event] if event else [time], patient)
         return self._add_times(lookup, target, event, time)
 
-    def numbers(self, table: Any, column: str, patient: str | None = None) -> Floats:
+    def _read_numbers(self, table: Any, column: str, patient: str | None = None) -> Floats:
         """Return a table's column, such as weights, for these patients; NaN where it is unknown."""
         lookup = self._read_lookup(table, [column], patient)
         return read_numbers(lookup, column, lookup.find(self.ids))
@@ -175,7 +175,7 @@ class Cohort:
             Columns that hold categories, and columns that hold numbers, however they look.
         """
         patient = patient or self.X.modes[0]
-        names = [] if columns is None else listed(columns)
+        names = [] if columns is None else as_text_list(columns)
         scan = Scan(table, [patient, *names], "covariates")
         if columns is None:
             header = scan.sources.names
@@ -185,8 +185,8 @@ class Cohort:
         if not names or is_named(patient, names):
             raise TableError(f"{scan.name}: name the covariates, without the id, not {names}.")
         lookup = Lookup(scan, patient).check()
-        text = listed(text)
-        numeric = listed(numeric)
+        text = as_text_list(text)
+        numeric = as_text_list(numeric)
         if columns is None:
             typed = set(map(name_key, text + numeric))
             names = [n for n in names if name_key(n) in typed or not is_row_number(lookup.rows[n])]
@@ -203,10 +203,10 @@ class Cohort:
         n_shared = count_shared(self.ids, side.ids, rows, "The side matrix")
         ids, _ = self._merge_ids(side.ids, rows)
         n_added = len(ids) - len(self.ids)
-        ledger = Ledger()
-        ledger.count("side matrix", "added, who have only side events", n_added, "patients")
+        account = AccountBuilder()
+        account.count("side matrix", "added, who have only side events", n_added, "patients")
         n_outside = len(side.ids) - n_shared - n_added
-        ledger.leave_out("side matrix", NOT_IN_COHORT, n_outside, unit="patients")
+        account.leave_out("side matrix", NOT_IN_COHORT, n_outside, unit="patients")
         steps = tuple(
             replace(step, source="side matrix") if step.source == "tensor" else step
             for step in side.account.steps
@@ -214,7 +214,7 @@ class Cohort:
         return replace(
             self,
             X=reduce(CountTensor.with_side, side.X.parts, self.X.reindex(ids)),
-            account=self.account + Account(steps) + ledger.close(),
+            account=self.account + Account(steps) + account.build(),
             rollup={**self.rollup, **side.rollup},
         )
 
@@ -258,8 +258,8 @@ class Cohort:
         """Add a table's outcomes and its new patients. A cluster does this in each block."""
         refuse_leaks(list(formats), self.X)
         ids, rows = self._merge_ids(lookup.keys, lookup.find(self.ids))
-        old_rows = positions_of(ids, self.ids)
-        targets = {name: target.take(old_rows) for name, target in self.targets.items()}
+        old_rows = find_positions(ids, self.ids)
+        targets = {name: target._take(old_rows) for name, target in self.targets.items()}
         for name in formats:
             targets[name] = read_target(lookup, name, formats[name], rows)
         X = self.X if len(ids) == len(self.X) else self.X.reindex(ids)
@@ -285,16 +285,12 @@ class Cohort:
                 f"With a time, {event or name} must be 0 if censored, 1 for the event, or 2 for a "
                 "competing event."
             )
-        # An event at time 0 must keep its sign.
-        follow_up = np.where(events == 1, np.maximum(times, 1e-300), -times)
-        follow_up[np.isnan(events)] = np.nan
         target = Target(
             "binary",
             values=target.values if event else np.where(is_competing, 0, events),
             classes=target.classes or ("0", "1"),
-            follow_up=follow_up,
+            follow_up=to_signed_times(events, times, name),
             time_columns=columns,
-            competing=is_competing if is_competing.any() else None,
         )
         return replace(self, targets=self.targets | {name: target})
 
@@ -310,10 +306,10 @@ class Cohort:
         cohort = self._join_covariates(lookup, categories)
         n_shared = count_shared(self.ids, lookup.keys, lookup.find(self.ids), scan.name)
         joined = ", ".join(cohort.X.covariates) or "none"
-        scan.ledger.note(scan.title, f"the covariates are {joined}")
-        scan.ledger.leave_out(scan.title, NOT_IN_COHORT, len(lookup.keys) - n_shared)
+        scan.account.note(scan.title, f"the covariates are {joined}")
+        scan.account.leave_out(scan.title, NOT_IN_COHORT, len(lookup.keys) - n_shared)
         scan.count("kept without covariates", len(self.X) - n_shared, "patients")
-        return replace(cohort, account=self.account + scan.ledger.close())
+        return replace(cohort, account=self.account + scan.account.build())
 
     def _join_covariates(self, lookup: Lookup, categories: Categories) -> Self:
         """Add a table's covariates. A cluster does this in each block."""

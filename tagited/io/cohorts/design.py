@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
 from ..._checks import check_choice, check_whole
-from ..cells import Columns, Reading, Scan
+from ..cells import Columns, ReadContext, Scan
 
 MAX_DAYS = 1_000_000
 
@@ -19,9 +19,9 @@ class DatedTable:
     patient: str
     date: str
 
-    def _scan(self, role: str, reading: Reading, extra_column: str | None = None) -> Scan:
+    def _scan(self, role: str, context: ReadContext, extra_column: str | None = None) -> Scan:
         columns = [self.patient, self.date, *filter(None, [extra_column])]
-        return Scan(self.table, columns, role, reading)
+        return Scan(self.table, columns, role, context)
 
 
 @dataclass(frozen=True, eq=False)

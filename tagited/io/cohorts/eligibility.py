@@ -8,43 +8,43 @@ from ..._tables import MANY_PATIENTS, shorten
 from .._account import NOT_IN_COHORT
 from ..cells import DAY, Numbering, describe_values
 from .design import Dates, Exclusion
-from .observing import Observer
 from .periods import read_observation_starts
+from .window import WindowReader
 
 
-def require_prior_days(observer: Observer, days: int, observed_from: Dates | None) -> None:
+def require_prior_days(window: WindowReader, days: int, observed_from: Dates | None) -> None:
     """Remove the patients who were observed for fewer days, up to and including the index date."""
-    members, timeline = observer.list_members()
+    included, timeline = window.list_patients()
     if observed_from is None:
-        first_days = observer.first_times[members] // DAY
+        first_days = window.first_times[included] // DAY
     else:
         first_days = read_observation_starts(observed_from, timeline)
     days_observed = timeline.index_times // DAY - first_days + 1
     cause = f"observed for fewer than {days:,} days by the index date"
-    observer.builder.remove_patients(members[days_observed < days], cause)
+    window.builder.remove_patients(included[days_observed < days], cause)
 
 
-def apply_exclusion(observer: Observer, exclusion: Exclusion) -> None:
+def apply_exclusion(window: WindowReader, exclusion: Exclusion) -> None:
     """Remove the patients who have a row in the exclusion's table by the index date."""
-    members, timeline = observer.list_members()
-    scan = exclusion._scan("exclusion", timeline.reading)
-    numbering = Numbering.of(timeline.ids)
-    is_excluded = np.zeros(len(members), bool)
+    included, timeline = window.list_patients()
+    scan = exclusion._scan("exclusion", timeline.context)
+    numbering = Numbering.from_keys(timeline.ids)
+    is_excluded = np.zeros(len(included), bool)
     for rows in scan:
         patients = rows.read_keys(exclusion.patient, numbering)
-        rows.leave_out(patients >= len(members), NOT_IN_COHORT)
-        index = timeline.index.of(patients)
-        times = timeline.date_rows(rows, exclusion.date, index)
-        rows.leave_out(times.local > index.local, "after the index date")
+        rows.leave_out(patients >= len(included), NOT_IN_COHORT)
+        index_dates = timeline.index_dates.take_or_last(patients)
+        times = timeline.date_rows(rows, exclusion.date, index_dates)
+        rows.leave_out(times.local > index_dates.local, "after the index date")
         if exclusion.days:
-            is_old = index.local - times.last >= exclusion.days * DAY
+            is_old = index_dates.local - times.last >= exclusion.days * DAY
             rows.leave_out(is_old, f"{exclusion.days:,} days old, or more")
         is_excluded[patients[rows.kept]] = True
     # Two short lists of patients may well have none in common.
-    n_outsiders = len(numbering) - len(members)
-    scan.check(must_share=min(len(members), n_outsiders) >= MANY_PATIENTS)
+    n_outsiders = len(numbering) - len(included)
+    scan.check(must_share=min(len(included), n_outsiders) >= MANY_PATIENTS)
 
     cause = f"an earlier row in {PurePath(scan.name).name}"
     for column, values in scan.table.where.items():
         cause += f" with {column} {describe_values(column, values, exclusion.patient)}"
-    observer.builder.remove_patients(members[is_excluded], shorten(cause, 200))
+    window.builder.remove_patients(included[is_excluded], shorten(cause, 200))

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from ..._tables import RollUp, is_named, trim_rules
-from ..._tensor import CountTensor, Origin, join_parts, merge_unpaired
+from ..._tensor import CountTensor, Origin, merge_unpaired
 from ..._types import Mask
-from ..cells import Chunk, Columns, EventFinder, RowChoice, Scan
+from ..cells import Chunk, Columns, EventFinder, RowFilter, Scan
 from .cohort import Cohort
-from .notes import Notes
+from .sidecar import Sidecar
 from .tensors import Part, TensorBuilder
 
 
@@ -57,13 +57,13 @@ def read_events(
         Ids and codes are sorted text, with numbers in the order of their values. A patient whose
         rows were all left out keeps an empty row.
     """
-    notes = Notes.read_beside(table, list(modes)[1:])
-    builder = TensorBuilder(modes, rollup, systems, min_patients, progress, notes)
+    sidecar = Sidecar.read_beside(table, list(modes)[1:])
+    builder = TensorBuilder(modes, rollup, systems, min_patients, progress, sidecar)
     scan, filled_modes = _count_rows(builder, table, modes, count, parts)
     scan.check()
     unchosen = builder.patients.to_array()[~builder.is_in_cohort]
     has_codes = filled_modes or any(any(builder.numberings[mode]) for mode in builder.modes[1:])
-    cohort = replace(builder.finish(), is_closed=notes.is_closed, unchosen=unchosen)
+    cohort = replace(builder.finish(), is_closed=sidecar.is_closed, unchosen=unchosen)
     # Patients to score may be given by their ids alone or, in stated parts, lack a whole mode.
     X = merge_unpaired(cohort.X) if parts else cohort.X
     if X.all_events.any() or (not has_codes and (len(X) or parts)):
@@ -73,7 +73,7 @@ def read_events(
     separate_parts = find_separate_parts(filled_modes, builder.modes)
     if parts or not separate_parts:
         advice = "If the modes are not linked, set `parts`." if filled_modes and not parts else ""
-        raise builder.explain_empty(scan.name, advice)
+        raise builder.make_empty_error(scan.name, advice)
     return read_events(
         table,
         modes,
@@ -98,42 +98,42 @@ def _count_rows(
     patient = columns.pop(builder.modes[0])
     if not isinstance(patient, str):
         raise ValueError(f"The patient's id must be one column, not {patient!r}.")
-    reader = EventFinder(columns, parts)
-    key_columns = [patient, *reader.named]
+    finder = EventFinder(columns, parts)
+    key_columns = [patient, *finder.header_columns]
     if count is not None and is_named(count, key_columns):
         raise ValueError(f"Column {count!r} cannot be both a mode and the count.")
-    scan = Scan(table, [*key_columns, count] if count else key_columns, "events", builder.reading)
-    builder.start_table(reader, scan)
+    scan = Scan(table, [*key_columns, count] if count else key_columns, "events", builder.context)
+    builder.start_table(finder, scan)
     unused_count = "" if scan.has("count") else None
     builder.origin = Origin(
         count=count or unused_count,
         counts_rows=not count,
         columns={
             mode: names
-            for mode, names in reader.columns.items()
-            if names != [mode] or mode in reader.wide
+            for mode, names in finder.columns.items()
+            if names != [mode] or mode in finder.wide_modes
         },
     )
     filled_modes: set[Part] = set()
     for rows in scan:
-        patients = rows.read_keys(patient, builder.patients, events=True)
+        patients = rows.read_keys(patient, builder.patients, tracks_patients=True)
         is_chosen = rows.kept.copy()
         builder.is_in_cohort[patients[is_chosen]] = True
-        builder.add_rows(rows, patients, reader, count)
+        builder.add_rows(rows, patients, finder, count)
         if not (rows.kept & ~rows.unpaired).any():
-            filled_modes |= _find_filled_modes(rows, is_chosen, reader)
+            filled_modes |= _find_filled_modes(rows, is_chosen, finder)
     return scan, filled_modes
 
 
-def _find_filled_modes(rows: Chunk, is_chosen: Mask, reader: EventFinder) -> set[Part]:
+def _find_filled_modes(rows: Chunk, is_chosen: Mask, finder: EventFinder) -> set[Part]:
     """Return each combination of modes that some chosen row has codes for."""
     is_filled = np.column_stack(
-        [is_chosen & ~rows.are_empty(names, is_chosen) for names in reader.columns.values()]
+        [is_chosen & ~rows.are_empty(names, is_chosen) for names in finder.columns.values()]
     )
     # One integer for each row is much faster than `np.unique` along an axis.
-    bits = 1 << np.arange(len(reader.columns))
+    bits = 1 << np.arange(len(finder.columns))
     _, firsts = np.unique(is_filled @ bits, return_index=True)
-    return {tuple(compress(reader.columns, row)) for row in is_filled[firsts] if row.any()}
+    return {tuple(compress(finder.columns, row)) for row in is_filled[firsts] if row.any()}
 
 
 def find_separate_parts(filled_modes: set[Part], modes: list[str]) -> list[Part]:
@@ -152,14 +152,14 @@ class PartitionSummary:
 
     columns: list[str]  # those that are read
     left_out: Counter[str]
-    choice: RowChoice
+    row_filter: RowFilter
     filled_modes: set[Part]
 
     def __add__(self, other: "PartitionSummary") -> "PartitionSummary":
         return PartitionSummary(
             self.columns,
             self.left_out + other.left_out,
-            self.choice + other.choice,
+            self.row_filter + other.row_filter,
             self.filled_modes | other.filled_modes,
         )
 
@@ -171,18 +171,14 @@ def read_partition(
     parts: Sequence[Sequence[str]] | None,
     systems: Sequence[str],
 ) -> tuple[CountTensor, PartitionSummary]:
-    """Read some of a table's rows, and leave their codes as they are: grouping needs them all.
-
-    An event that lacks a code stays in the tensor, with the label BLANK.
-    """
+    """Read some of a table's rows, and leave their codes as they are: grouping needs them all."""
     builder = TensorBuilder(modes)
-    builder.reading = replace(builder.reading, systems=systems)
+    builder.context = replace(builder.context, systems=systems)
     builder.verbatim_modes.update(builder.modes)
     scan, filled_modes = _count_rows(builder, table, modes, count, parts)
     cohort = builder.finish()
-    X = join_parts([part._with(_has_blanks=False) for part in merge_unpaired(cohort.X).parts])
     left_out = Counter(cohort.account.left_out)
-    return X, PartitionSummary(scan.wanted, left_out, scan.choice, filled_modes)
+    return cohort.X, PartitionSummary(scan.wanted, left_out, scan.row_filter, filled_modes)
 
 
 def trim_rollup(rollup: RollUp, X: CountTensor) -> RollUp:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._survival import COMPETING, censoring_survival
+from ..._survival import COMPETING, censoring_survival, to_signed_times
 from ..._tables import MANY_PATIENTS
 from ..._types import Floats, Mask
 from .._account import NOT_IN_COHORT
@@ -60,7 +60,7 @@ def read_outcome(
         is_doubtful = other.has_partial & (events == 0)
         groups["with a competing event only partly in the window"] = is_doubtful
 
-    # The account counts each of the `groups` of patients. Those so far have no known outcome.
+    # The account counts each of the `groups`. The patients in those so far have no known outcome.
     is_unknown = np.any(list(groups.values()), axis=0)
     events[is_unknown] = 0
     days[is_unknown] = 0
@@ -74,22 +74,20 @@ def read_outcome(
         groups[f"with an empty {outcome.amount}"] = is_known & np.isnan(found.totals)
     else:
         is_thinned = _thin_early_events(events, days, is_fully_followed, n_days)
-        signed_days = np.where(events == 1, days, -days)
         target = Target(
             "binary",
             values=np.where(is_known & ~is_thinned, events == 1, np.nan),
             classes=("0", "1"),
-            follow_up=np.where(days == 0, np.nan, signed_days),
+            follow_up=to_signed_times(events, np.where(days, days, np.nan), outcome.name),
             time_columns=name_survival_columns(outcome.name),
-            competing=None if competing is None else is_competing,
         )
         reason = "who left early, set to unknown in the 0/1 column so that its rate is unbiased"
         groups[f"with the event {reason}"] = is_thinned & ~is_competing
         groups[f"with a competing event {reason}"] = is_thinned & is_competing
-    ledger = timeline.reading.ledger
+    account = timeline.context.account
     for what, patients in groups.items():
-        ledger.count(found.title, what, patients.sum(), "patients")
-    target.describe(outcome.name, found.title, ledger)
+        account.count(found.title, what, patients.sum(), "patients")
+    target._add_to_account(outcome.name, found.title, account)
     return target
 
 
@@ -97,8 +95,8 @@ def _find_occurrences(
     outcome: Outcome, timeline: Timeline, gap: int, length: int, role: str
 ) -> Occurrences:
     """Read a table against the window that opens `gap` microseconds after the index."""
-    scan = outcome._scan(role, timeline.reading, outcome.amount)
-    numbering = Numbering.of(timeline.ids)
+    scan = outcome._scan(role, timeline.context, outcome.amount)
+    numbering = Numbering.from_keys(timeline.ids)
     n_patients = len(timeline.ids)
     first_times = np.full(n_patients, FOREVER)
     has_partial = np.zeros(n_patients, bool)
@@ -107,10 +105,10 @@ def _find_occurrences(
     for rows in scan:
         patients = rows.read_keys(outcome.patient, numbering)
         rows.leave_out(patients >= n_patients, NOT_IN_COHORT)
-        index = timeline.index.of(patients)
-        times = timeline.date_rows(rows, outcome.date, index)
+        index_dates = timeline.index_dates.take_or_last(patients)
+        times = timeline.date_rows(rows, outcome.date, index_dates)
         # A row's first and last possible moments, counted from the window's opening.
-        first = times.local - index.local - gap
+        first = times.local - index_dates.local - gap
         last = first + times.spans
         if not (gap or outcome.amount):
             # A death dated on the day of a timed index may have come after it. Midnight is no time.

@@ -14,18 +14,20 @@ from ..._tensor import BLANK, Entries, Tally, merge
 from ..._types import Integers
 from ..cells import DAY, EventFinder, expand_spans, match_visits, read_visits
 from .design import Events, SameVisit, WithinDays
-from .observing import Observer, pack_keys
 from .tensors import add_events
+from .window import WindowReader, pack_keys
 
 MAX_PAIRS = 1_000_000_000
 PAIRS_PER_BLOCK = 1 << 21
 
 
-def count_pairs(observer: Observer, tables: Sequence[Events], rule: SameVisit | WithinDays) -> None:
+def count_pairs(
+    window: WindowReader, tables: Sequence[Events], rule: SameVisit | WithinDays
+) -> None:
     """Give the observer's builder one part, which holds the pairs of two tables' rows."""
-    builder = observer.builder
+    builder = window.builder
     modes = builder.modes[1:]
-    sides, titles = _read_sides(observer, tables, rule)
+    sides, titles = _read_sides(window, tables, rule)
     left, right = sides
     max_days = rule.days if isinstance(rule, WithinDays) else 0
     n_right_partners = _find_partners(right, left, max_days)[1]
@@ -33,12 +35,12 @@ def count_pairs(observer: Observer, tables: Sequence[Events], rule: SameVisit | 
     unpaired = n_left_partners == 0, n_right_partners == 0
     del n_right_partners
     tally = Tally(len(builder.modes))
-    _add_pairs(tally, sides, starts, n_left_partners, rule.unit, builder.reading.progress)
+    _add_pairs(tally, sides, starts, n_left_partners, rule.unit, builder.context.progress)
 
     # An entry without a partner is kept, with BLANK for the other table's codes.
     for events, title, side, is_unpaired in zip(tables, titles, sides, unpaired, strict=True):
         patients, _, *codes, counts = (column[is_unpaired] for column in side)
-        builder.ledger.leave_out(title, "nothing to pair with", counts.sum(), patients)
+        builder.account.leave_out(title, "nothing to pair with", counts.sum(), patients)
         columns = {
             mode: builder.numberings[mode].add([BLANK]).repeat(len(counts)) for mode in modes
         }
@@ -50,29 +52,29 @@ def count_pairs(observer: Observer, tables: Sequence[Events], rule: SameVisit | 
 
 
 def _read_sides(
-    observer: Observer, tables: Sequence[Events], rule: SameVisit | WithinDays
+    window: WindowReader, tables: Sequence[Events], rule: SameVisit | WithinDays
 ) -> tuple[list[Entries], list[str]]:
     """Return each table's side, with its codes rolled up, and its title in the account."""
-    builder = observer.builder
+    builder = window.builder
     tallies = []
     titles = []
     visit_ids = []
     for events in tables:
         modes = list(events.code_columns)
-        reader = EventFinder(events.code_columns, [modes])
+        finder = EventFinder(events.code_columns, [modes])
         visit = events.visit if isinstance(rule, SameVisit) else None
-        scan = observer.open_table(events, reader, visit)
+        scan = window.open_table(events, finder, visit)
         tally = Tally(2 + len(modes))
         chunk_ids: list[pa.Array] = []
-        for rows, patients, times, index in observer.read_window(scan, events):
-            [found] = reader.read(rows, builder.numberings)
+        for rows, patients, times, index_dates in window.read_window(scan, events):
+            [found] = finder.read(rows, builder.numberings)
             rows.kept &= ~rows.unpaired
             if visit:  # for now, a visit's number is its position among all the chunks' ids
                 keys = rows[visit].indices + sum(map(len, chunk_ids))
                 chunk_ids.append(read_visits(rows, visit))
             else:
                 rows.leave_out(times.spans > 0, "its date has no day to pair by")
-                keys = (index.local // DAY - times.local // DAY).astype(np.int32)
+                keys = (index_dates.local // DAY - times.local // DAY).astype(np.int32)
             add_events(tally, rows, [patients, keys], found)
         builder.group_codes(tally, modes, first_axis=2)
         tallies.append(tally)

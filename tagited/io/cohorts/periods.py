@@ -13,13 +13,13 @@ from .timeline import Timeline, choose_rows
 
 def read_observation_starts(dates: Dates, timeline: Timeline) -> Integers:
     """Return the day from which each patient was observed without a break until their index."""
-    rows, patients, index = _read_rows(dates, timeline, "start of observation")
-    index_days = index.local // DAY
+    rows, patients, index_dates = _read_rows(dates, timeline, "start of observation")
+    index_days = index_dates.local // DAY
     if dates.start:
-        days, ends = _read_periods(rows, dates, patients, index, timeline)
+        days, ends = _read_periods(rows, dates, patients, index_dates, timeline)
         rows.leave_out(ends // DAY < index_days, "the period ends before the index date")
     else:
-        days = timeline.date_rows(rows, dates.date, index).last // DAY
+        days = timeline.date_rows(rows, dates.date, index_dates).last // DAY
     rows.leave_out(days > index_days, "it starts after the index date")
     latest = dates.pick == "last" and not dates.start
     chosen = choose_rows(rows, dates, patients, days * DAY, latest)
@@ -32,13 +32,15 @@ def read_follow_up_ends(dates: Any, timeline: Timeline, gap: int) -> Integers:
     """Return the last moment at which each patient's outcome would have been recorded."""
     if not isinstance(dates, Dates):
         end = read_date_argument(dates, "follow-up end", timeline.zone)
-        return _find_last_moments(end, timeline.index)[:-1]
-    rows, patients, index = _read_rows(dates, timeline, "follow-up end")
+        return _find_last_moments(end, timeline.index_dates)[:-1]
+    rows, patients, index_dates = _read_rows(dates, timeline, "follow-up end")
     if dates.start:
-        first_days, ends = _read_periods(rows, dates, patients, index, timeline)
-        rows.leave_out(first_days > (index.local + gap) // DAY + 1, "the period starts too late")
+        first_days, ends = _read_periods(rows, dates, patients, index_dates, timeline)
+        rows.leave_out(
+            first_days > (index_dates.local + gap) // DAY + 1, "the period starts too late"
+        )
     else:
-        ends = _read_ends(rows, dates, index, timeline)
+        ends = _read_ends(rows, dates, index_dates, timeline)
     chosen = choose_rows(rows, dates, patients, ends, latest=dates.pick != "first")
     by_patient = np.full(len(timeline.ids), NO_DATE)
     by_patient[patients[chosen]] = ends[chosen]
@@ -47,19 +49,19 @@ def read_follow_up_ends(dates: Any, timeline: Timeline, gap: int) -> Integers:
 
 def _read_rows(dates: Dates, timeline: Timeline, role: str) -> tuple[Chunk, Integers, Times]:
     """Return a table's rows for the timeline's patients, with each row's patient and index."""
-    rows = dates._scan(role, timeline.reading, dates.start).read_all()
-    patients = rows.read_keys(dates.patient, Numbering.of(timeline.ids))
+    rows = dates._scan(role, timeline.context, dates.start).read_all()
+    patients = rows.read_keys(dates.patient, Numbering.from_keys(timeline.ids))
     rows.scan.check()
     rows.leave_out(patients >= len(timeline.ids), NOT_IN_COHORT)
-    return rows, patients, timeline.index.of(patients)
+    return rows, patients, timeline.index_dates.take_or_last(patients)
 
 
 def _read_periods(
-    rows: Chunk, dates: Dates, patients: Integers, index: Times, timeline: Timeline
+    rows: Chunk, dates: Dates, patients: Integers, index_dates: Times, timeline: Timeline
 ) -> tuple[Integers, Integers]:
     """Return for each period the first day of its unbroken run of periods, and its last moment."""
-    ends = _read_ends(rows, dates, index, timeline)
-    first_days = timeline.read_times(rows, str(dates.start)).on_clock_of(index).last // DAY
+    ends = _read_ends(rows, dates, index_dates, timeline)
+    first_days = timeline.read_times(rows, str(dates.start)).on_clock_of(index_dates).last // DAY
     rows.leave_out((ends == FOREVER) & (first_days == NO_DATE // DAY), "no period")
 
     kept = np.flatnonzero(rows.kept)
@@ -73,10 +75,10 @@ def _read_periods(
     return first_days, ends
 
 
-def _read_ends(rows: Chunk, dates: Dates, index: Times, timeline: Timeline) -> Integers:
+def _read_ends(rows: Chunk, dates: Dates, index_dates: Times, timeline: Timeline) -> Integers:
     """Return each row's last moment, and treat the empty ones as `dates.empty` says."""
-    times = timeline.read_times(rows, dates.date).on_clock_of(index)
-    ends = _find_last_moments(times, index)
+    times = timeline.read_times(rows, dates.date).on_clock_of(index_dates)
+    ends = _find_last_moments(times, index_dates)
     if dates.empty == "missing":
         rows.leave_out(ends == FOREVER, f"no {dates.date}")
     elif dates.pick and not (dates.start or dates.empty):
@@ -87,7 +89,7 @@ def _read_ends(rows: Chunk, dates: Dates, index: Times, timeline: Timeline) -> I
     return ends
 
 
-def _find_last_moments(ends: Times, index: Times) -> Integers:
+def _find_last_moments(ends: Times, index_dates: Times) -> Integers:
     """Return each end's time, or its day's end if times do not count; FOREVER if it is empty."""
-    moments = np.where(ends.timed & index.timed, ends.local, day_end(ends.local))
+    moments = np.where(ends.timed & index_dates.timed, ends.local, day_end(ends.local))
     return np.where(ends.local == NO_DATE, FOREVER, moments)

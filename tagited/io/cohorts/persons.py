@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..._tables import is_concept_column, is_named, listed, take_or_missing
+from ..._tables import as_text_list, is_concept_column, is_named, take_or_missing
 from ..._types import Integers
 from ..cells import DAY, NO_DATE, Lookup, Scan
 from .cohort import Cohort, read_numbers
@@ -17,12 +17,12 @@ MAX_AGE = 125
 
 def add_persons(cohort: Cohort, persons: Persons, timeline: Timeline) -> Cohort:
     """Return the cohort with the table's covariates. The timeline is that of its patients."""
-    names = listed(persons.covariates)
+    names = as_text_list(persons.covariates)
     date_column = persons.birth or persons.age_date
     if date_column and is_named(AGE, names):
         raise ValueError(f"The age at the index date is named {AGE!r}, as another covariate is.")
     columns = list(filter(None, [persons.patient, date_column, persons.age, *names]))
-    scan = Scan(persons.table, columns, "persons", timeline.reading)
+    scan = Scan(persons.table, columns, "persons", timeline.context)
     lookup = Lookup(scan, persons.patient).check()
     if date_column:
         rows = lookup.find(cohort.ids)
@@ -38,8 +38,8 @@ def add_persons(cohort: Cohort, persons: Persons, timeline: Timeline) -> Cohort:
         scan.count(f"with no {date_column}", np.isnan(ages[rows >= 0]).sum(), "patients")
         ages[is_impossible] = np.nan
         cohort = replace(cohort, X=cohort.X._with(covariates={AGE: ages}))
-    text = [*listed(persons.text), *filter(is_concept_column, names)]
-    return cohort._add_covariates(lookup, names, text, listed(persons.numeric))
+    text = [*as_text_list(persons.text), *filter(is_concept_column, names)]
+    return cohort._add_covariates(lookup, names, text, as_text_list(persons.numeric))
 
 
 def _to_yyyymmdd(times: Integers) -> Integers:

@@ -9,23 +9,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._blocks import Blocks, Local
-from ..._survival import COMPETING
+from ..._survival import from_signed_times
 from ..._tables import (
     Kind,
     LabelFormat,
-    Spellings,
     TableError,
+    TextCounts,
     is_missing,
     match_codes,
     name_key,
     refuse_other_points,
     shorten,
     take_or_missing,
-    texts,
+    to_texts,
 )
 from ..._tensor import CountTensor
-from ..._types import Floats, Integers, Mask
-from .._account import Ledger
+from ..._types import Integers, Mask
+from .._account import AccountBuilder
 from ..cells import Lookup, Scan
 
 # The format columns of a written cohort say what an outcome is, where its values alone would not.
@@ -46,20 +46,17 @@ class Target:
     classes : tuple of str
         As the table spells them. If binary, the negative class and then the positive one.
     follow_up : array of shape (patients,), optional
-        If binary: the time of the event, or minus that at which follow-up ended without one.
-        `survival` has the same for `TaGiTeDSurvival`.
+        If binary: the time of the event, or minus that at which follow-up ended without one, which
+        is imaginary if a competing event ended it. `survival` has the same in a plainer form.
     time_columns : tuple of str
         The columns that hold the follow-up, which no covariate may be.
-    competing : array of shape (patients,), optional
-        Whether it was a competing event that ended the follow-up.
     """
 
     kind: Kind
     values: NDArray
     classes: tuple[str, ...] = ()
-    follow_up: Floats | None = None
+    follow_up: NDArray | None = None
     time_columns: tuple[str, ...] = ()
-    competing: Mask | None = None
 
     @property
     def survival(self) -> NDArray:
@@ -70,13 +67,7 @@ class Target:
         """
         if self.follow_up is None:
             raise ValueError("This outcome has no times.")
-        events = self.follow_up > 0
-        if self.competing is not None:
-            events = np.where(self.competing, COMPETING, events)
-        pairs = np.empty(len(events), [("event", events.dtype), ("time", float)])
-        pairs["event"] = events
-        pairs["time"] = abs(self.follow_up)
-        return pairs
+        return from_signed_times(self.follow_up)
 
     @property
     def is_censored(self) -> bool:
@@ -97,25 +88,24 @@ class Target:
         """The positive class, if the outcome is binary."""
         return self.classes[1] if self.kind == "binary" else None
 
-    def take(self, rows: Integers) -> "Target":
+    def _take(self, rows: Integers) -> "Target":
         """Return the outcome of the patients in these rows; row -1 is unknown."""
         return replace(
             self,
             values=take_or_missing(self.values, rows),
             follow_up=None if self.follow_up is None else take_or_missing(self.follow_up, rows),
-            competing=None if self.competing is None else np.append(self.competing, False)[rows],
         )
 
-    def describe(self, name: str, source: str, ledger: Ledger) -> None:
+    def _add_to_account(self, name: str, source: str, account: AccountBuilder) -> None:
         """Add to the account what the outcome is, and how many patients have it."""
         descriptions = {
             "binary": f"binary, and the positive class is {self.positive!r}",
             "multiclass": f"one of {shorten(', '.join(map(repr, self.classes)), 200)}",
             "numeric": "numeric",
         }
-        ledger.note(source, f"{name} is {descriptions[self.kind]}")
-        ledger.count(source, f"with a known {name}", self.labeled.sum(), "patients")
-        ledger.count(source, f"kept with an unknown {name}", (~self.labeled).sum(), "patients")
+        account.note(source, f"{name} is {descriptions[self.kind]}")
+        account.count(source, f"with a known {name}", self.labeled.sum(), "patients")
+        account.count(source, f"kept with an unknown {name}", (~self.labeled).sum(), "patients")
 
 
 def read_target(lookup: Lookup, name: str, label_format: LabelFormat, rows: Integers) -> Target:
@@ -148,8 +138,8 @@ def find_label_formats(
             stated_kind = _read_constant(lookups, KIND_COLUMN.format(name))
             stated_positive = _read_constant(lookups, POSITIVE_COLUMN.format(name))
         columns = lookups.map(Lookup.get_column, name)
-        place = f"{source}: column {name!r}"
-        formats[name] = LabelFormat.find(columns, stated_kind, stated_positive, place)
+        subject = f"{source}: column {name!r}"
+        formats[name] = LabelFormat.find(columns, stated_kind, stated_positive, subject)
     return formats
 
 
@@ -159,7 +149,11 @@ def _read_constant(lookups: Blocks[Lookup], column: str) -> str | None:
 
 
 def _count_values(lookup: Lookup, column: str) -> Counter[str]:
-    return Spellings.count(lookup.rows[column]).all if column in lookup.scan.columns else Counter()
+    return (
+        TextCounts.count(lookup.rows[column]).non_missing
+        if column in lookup.scan.columns
+        else Counter()
+    )
 
 
 def read_code_labels(
@@ -181,9 +175,9 @@ def read_code_labels(
     codes = X.labels[X.modes.index(mode)]
     rows = match_codes(codes, lookup.keys, X._origin.systems.get(mode))
     if not lookup.scan.table.verbatim:
-        refuse_other_points(texts(codes[rows < 0]), lookup.keys, f"{mode}, with its labels,")
+        refuse_other_points(to_texts(codes[rows < 0]), lookup.keys, f"{mode}, with its labels,")
     if (rows < 0).all():
         raise TableError(f"{lookup.scan.name} shares no {mode} with the events.")
-    place = f"{lookup.scan.name}: column {target!r}"
-    label_format = LabelFormat.find(Local(lookup.rows[target]), kind, positive, place)
+    subject = f"{lookup.scan.name}: column {target!r}"
+    label_format = LabelFormat.find(Local(lookup.rows[target]), kind, positive, subject)
     return read_target(lookup, target, label_format, rows)

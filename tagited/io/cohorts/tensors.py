@@ -15,27 +15,27 @@ from ..._tensor import (
     CountTensor,
     Origin,
     Tally,
+    compute_margin,
     drop_unused_codes,
     join_parts,
     keep_entries,
-    margin,
+    merge_unpaired,
     regroup,
     restrict,
     select,
     split_unpaired,
 )
 from ..._types import Integers, Mask
-from .._account import SURPLUS_DATE, Ledger
-from ..cells import Chunk, EventFinder, Found, Numbering, Reading, Scan
+from .._account import SURPLUS_DATE, AccountBuilder
+from ..cells import Chunk, EventFinder, Numbering, ReadContext, RowEvents, Scan
 from .cohort import Cohort
-from .notes import Notes
+from .sidecar import Sidecar
 
 Part = tuple[str, ...]  # the names of its code modes
-EXCLUDED_BY_MAP = "the code map excludes the {}"
 
 
 def add_events(
-    tally: Tally, rows: Chunk, keys: list[NDArray], found: Found, counts: NDArray | None = None
+    tally: Tally, rows: Chunk, keys: list[NDArray], found: RowEvents, counts: NDArray | None = None
 ) -> None:
     """Add the kept rows' events. `keys`, the tally's first columns, and `counts` are by row."""
     weights = found.counts if counts is None else found.counts * counts[found.rows]
@@ -56,7 +56,7 @@ class TensorBuilder:
         systems: Mapping[str, str] | None = None,
         min_patients: int = 1,
         progress: bool = False,
-        notes: Notes | None = None,
+        sidecar: Sidecar | None = None,
     ) -> None:
         self.modes = list(modes)
         n_distinct = len(set(map(name_key, modes)))
@@ -65,10 +65,10 @@ class TensorBuilder:
         if min_patients < 1:
             raise ValueError(f"min_patients must be at least 1, not {min_patients}.")
         self.min_patients = min_patients
-        self.groupings = (notes or Notes()).plan_groupings(self.modes[1:], rollup, systems)
+        self.groupings = (sidecar or Sidecar()).plan_groupings(self.modes[1:], rollup, systems)
         self.systems = {mode: each.system for mode, each in self.groupings.items() if each.system}
-        self.ledger = Ledger()
-        self.reading = Reading(self.ledger, progress, sorted(set(self.systems.values())))
+        self.account = AccountBuilder()
+        self.context = ReadContext(self.account, progress, sorted(set(self.systems.values())))
         self.numberings = {mode: Numbering() for mode in modes}
         self.patients = self.numberings[self.modes[0]]
         self.tallies: dict[Part, Tally] = {}
@@ -76,28 +76,28 @@ class TensorBuilder:
         self.verbatim_modes: set[str] = set()
         self._labelled: dict[str, list[Labelled]] = {}  # has a key for each mode that is grouped
         self._n_dropped: dict[str, float] = defaultdict(float)  # events, by the code that they lost
-        self._is_member = np.empty(0, bool)
+        self._is_in_cohort = np.empty(0, bool)
         self._removed = np.empty(0, int)
 
     @property
     def is_in_cohort(self) -> Mask:
         """Which of the numbered patients get a row in the tensor. Set an element to add one."""
-        self._is_member = pad(self._is_member, len(self.patients), False)
-        return self._is_member
+        self._is_in_cohort = pad(self._is_in_cohort, len(self.patients), False)
+        return self._is_in_cohort
 
-    def start_table(self, reader: EventFinder, scan: Scan) -> None:
-        """Resolve the reader's ranges of columns, and make a tally for each of its new parts."""
-        reader.widen(scan)
+    def start_table(self, finder: EventFinder, scan: Scan) -> None:
+        """Resolve the finder's ranges of columns, and make a tally for each of its new parts."""
+        finder.expand_ranges(scan)
         if scan.table.verbatim:
-            self.verbatim_modes.update(reader.columns)
-        for part in reader.parts:
+            self.verbatim_modes.update(finder.columns)
+        for part in finder.parts:
             self.tallies.setdefault(part, Tally(1 + len(part)))
 
     def add_rows(
-        self, rows: Chunk, patients: NDArray, reader: EventFinder, count: str | None
+        self, rows: Chunk, patients: NDArray, finder: EventFinder, count: str | None
     ) -> None:
         """Add a chunk's events to the tallies, weighted by the column `count` if there is one."""
-        found = reader.read(rows, self.numberings)
+        found = finder.read(rows, self.numberings)
         counts = None
         if count:
             column = rows[count]
@@ -106,14 +106,22 @@ class TensorBuilder:
                 rows.kept &= has_count | ~rows.unpaired
             counts = column.read_counts()
             rows.leave_out(counts == 0, f"{count} is 0")
-        for part, events in zip(reader.parts, found, strict=True):
+        for part, events in zip(finder.parts, found, strict=True):
             add_events(self.tallies[part], rows, [patients], events, counts)
 
+    def add_tensor(self, X: CountTensor) -> None:
+        """Add the patients and the events of a tensor that was read from some other rows."""
+        for part in merge_unpaired(X).parts:
+            axes = zip(part.modes, part.labels or (), part.coords.T, strict=True)
+            numbers = [self.numberings[mode].add(labels)[indices] for mode, labels, indices in axes]
+            self.tallies.setdefault(part.modes[1:], Tally(part.ndim)).add(numbers, part.counts)
+        self.is_in_cohort[:] = True
+
     def remove_patients(self, patients: Integers, cause: str) -> None:
-        """Take some members out of the cohort, before their codes count for anything."""
+        """Take some patients out of the cohort, before their codes count for anything."""
         self._removed = np.append(self._removed, patients)
         self.is_in_cohort[patients] = False
-        self.ledger.leave_out("cohort", cause, len(patients), unit="patients")
+        self.account.leave_out("cohort", cause, len(patients), unit="patients")
         for tally in self.tallies.values():
             tally.keep(self.is_in_cohort)
 
@@ -137,13 +145,13 @@ class TensorBuilder:
                 is_unlisted = np.isin(np.arange(len(labels)), used[unlisted])
                 _, n_events = tally.find(has_code | {axis: is_unlisted})
                 what = f"with a {mode} that is not in the code map, and so stays as it is"
-                self.ledger.count("codes", what, n_events, "events")
+                self.account.count("codes", what, n_events, "events")
             if BLANK in groups[used]:
                 has_code[axis] &= groups == BLANK
                 patients, n_events = tally.find(has_code)
                 self._n_dropped[mode] += n_events
-                cause = EXCLUDED_BY_MAP.format(mode)
-                self.ledger.leave_out("codes", cause, n_events, patients, "events")
+                cause = f"the code map excludes the {mode}"
+                self.account.leave_out("codes", cause, n_events, patients, "events")
 
             self.numberings[mode] = Numbering()
             numbers = self.numberings[mode].add(groups)
@@ -152,19 +160,19 @@ class TensorBuilder:
             if (numbers != np.arange(len(numbers))).any():
                 tally.renumber(axis, numbers)
 
-    def explain_empty(self, what: str, remark: str) -> TableError:
+    def make_empty_error(self, what: str, remark: str) -> TableError:
         """Return the error for a result without events. It names the last step that dropped any."""
-        account = self.ledger.close()
+        account = self.account.build()
         causes = [cause for cause in account.left_out if cause != SURPLUS_DATE]
         step = f" The last were left out because: {causes[-1]}." if causes else ""
         return TableError(f"{what} has no events.{step} {remark}".rstrip() + f"\n{account}")
 
     def finish(self, binary: bool = False) -> Cohort:
-        """Return the cohort of the members. With `binary`, every count is 1."""
+        """Return the cohort of those who are in it. With `binary`, every count is 1."""
         pa.default_memory_pool().release_unused()  # the sort below is the peak
         is_in_cohort = self.is_in_cohort
         ids, patient_rows = self.patients.sort(is_in_cohort)
-        # The number of each row's patient, by which the ledger knows them.
+        # The number of each row's patient, by which the account knows them.
         patients = np.flatnonzero(is_in_cohort)[np.argsort(patient_rows[is_in_cohort])]
         for part, tally in self.tallies.items():
             if part[0] not in self._labelled:  # paired tables were grouped before they were paired
@@ -179,7 +187,7 @@ class TensorBuilder:
         is_eventless = np.ones(len(is_in_cohort), bool)
         is_eventless[self._removed] = False
         is_eventless[patients] = X.all_events == 0
-        count = self.ledger.count
+        count = self.account.count
         count("tensor", "removed by the steps above", is_eventless[~is_in_cohort].sum(), "patients")
         count("tensor", "kept", len(X), "patients")
         count("tensor", "kept with no event", is_eventless[patients].sum(), "patients")
@@ -188,10 +196,10 @@ class TensorBuilder:
         count("tensor", what, n_unpaired, "events")
         if len(parts) > 1:
             names = ", ".join(map(" × ".join, self.tallies))
-            self.ledger.note("tensor", f"its parts, which are not paired, are {names}")
-        rollups = Notes.from_tensor(X).rollups
+            self.account.note("tensor", f"its parts, which are not paired, are {names}")
+        rollups = Sidecar.from_tensor(X).rollups
         rollup = {mode: rules[-1] for mode, rules in rollups.items() if self.groupings[mode].rules}
-        return Cohort(X, self.ledger.close(is_eventless), rollup)
+        return Cohort(X, self.account.build(is_eventless), rollup)
 
     def _build_part(
         self, part: Part, ids: NDArray, patient_rows: NDArray, binary: bool
@@ -223,14 +231,16 @@ class TensorBuilder:
             previous_nnz = paired.nnz
             for axis, mode in enumerate(X.modes[1:]):
                 is_kept = masks[axis]
-                codes = margin(paired, axis + 1).codes[:, 0]  # once for each patient who has it
+                codes = compute_margin(paired, axis + 1).codes[
+                    :, 0
+                ]  # once for each patient who has it
                 is_kept &= np.bincount(codes, minlength=len(is_kept)) >= self.min_patients
                 is_rare = ~is_kept[paired.codes[:, axis]]
                 n_events = paired.counts[is_rare].sum()
                 self._n_dropped[mode] += n_events
                 cause = f"fewer than {self.min_patients} patients have the {mode}"
                 affected = patients[paired._entry_rows[is_rare]]
-                self.ledger.leave_out("tensor", cause, n_events, affected, "events")
+                self.account.leave_out("tensor", cause, n_events, affected, "events")
                 paired = keep_entries(paired, ~is_rare)
         pairs = zip(masks, X._code_labels, strict=True)
         return regroup(X, [np.where(is_kept, labels, BLANK) for is_kept, labels in pairs])
@@ -244,7 +254,7 @@ class TensorBuilder:
                 rollups[mode] = rules
             n_case_variants = len(codes) - len(set(map(str.casefold, codes)))
             what = f"of {mode} kept apart from another that differs only in letter case"
-            self.ledger.count("tensor", what, n_case_variants, "codes")
+            self.account.count("tensor", what, n_case_variants, "codes")
         n_dropped = sum(self._n_dropped[mode] for mode in modes)
         origin = replace(
             self.origin,

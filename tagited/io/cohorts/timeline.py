@@ -11,14 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._types import Integers
-from .._account import SURPLUS_DATE, Ledger
+from .._account import SURPLUS_DATE, AccountBuilder
 from ..cells import (
     DAY,
     FOREVER,
     NO_DATE,
     Chunk,
     Numbering,
-    Reading,
+    ReadContext,
     Times,
     day_end,
     find_first_rows,
@@ -31,52 +31,56 @@ from .design import Dates
 class Timeline:
     """Some patients' index times, and the settings with which their dated tables are read.
 
-    `index` has a time for each of the `ids`, and then one for every other patient.
+    `index_dates` has a time for each of the `ids`, and then one for every other patient.
     """
 
     ids: NDArray
-    index: Times
+    index_dates: Times
     zone: str | None
-    reading: Reading
+    context: ReadContext
 
     @classmethod
-    def read(cls, dates: Any, numbering: Numbering, zone: str | None, reading: Reading) -> Self:
+    def read(cls, dates: Any, numbering: Numbering, zone: str | None, context: ReadContext) -> Self:
         """Read one date for all, or a `Dates` table, whose patients are added to the numbering."""
         if isinstance(dates, Dates):
-            rows = dates._scan("index date", reading).read_all()
-            patients = rows.read_keys(dates.patient, numbering, events=True)
+            rows = dates._scan("index date", context).read_all()
+            patients = rows.read_keys(dates.patient, numbering, tracks_patients=True)
             rows.scan.check()
             times = rows.read_times(dates.date, zone, with_clock=True)
             rows.leave_out(times.local == NO_DATE, f"no {dates.date}")
             chosen = choose_rows(rows, dates, patients, times.local)
             for row in chosen[times.spans[chosen] > 0]:
                 rows[dates.date].fail(row, "has no day, which an index date needs")
-            index = Times.missing(len(numbering) + 1).put(patients[chosen], times.take(chosen))
+            index_dates = Times.missing(len(numbering) + 1).put(
+                patients[chosen], times.take(chosen)
+            )
         else:
-            index = read_date_argument(dates, "index date", zone)
-        is_whole_day = ~index.timed & (index.local != NO_DATE)
-        local = np.where(is_whole_day, day_end(index.local), index.local)
-        return cls(numbering.to_array(), index._replace(local=local), zone, reading)
+            index_dates = read_date_argument(dates, "index date", zone)
+        is_whole_day = ~index_dates.timed & (index_dates.local != NO_DATE)
+        local = np.where(is_whole_day, day_end(index_dates.local), index_dates.local)
+        return cls(numbering.to_array(), index_dates._replace(local=local), zone, context)
 
     @property
     def index_times(self) -> Integers:
         """The index of each of the `ids`, in microseconds on its local clock."""
-        return self.index.local[:-1]
+        return self.index_dates.local[:-1]
 
     def select(self, patients: NDArray, ids: NDArray) -> Self:
         """Return the timeline of the patients with these numbers and ids, renumbered from 0."""
-        return replace(self, ids=ids, index=self.index.of(np.append(patients, -1)))
+        return replace(
+            self, ids=ids, index_dates=self.index_dates.take_or_last(np.append(patients, -1))
+        )
 
-    def with_new_ledger(self) -> Self:
-        return replace(self, reading=replace(self.reading, ledger=Ledger()))
+    def with_new_account(self) -> Self:
+        return replace(self, context=replace(self.context, account=AccountBuilder()))
 
     def read_times(self, rows: Chunk, column: str) -> Times:
         """Parse a column. Times of day are slow to parse, so only if they can matter."""
-        return rows.read_times(column, self.zone, bool(self.zone or self.index.timed.any()))
+        return rows.read_times(column, self.zone, bool(self.zone or self.index_dates.timed.any()))
 
-    def date_rows(self, rows: Chunk, column: str, index: Times) -> Times:
+    def date_rows(self, rows: Chunk, column: str, index_dates: Times) -> Times:
         """Return the rows' times on their index's clock, and leave out the rows without one."""
-        times = self.read_times(rows, column).on_clock_of(index)
+        times = self.read_times(rows, column).on_clock_of(index_dates)
         rows.leave_out(times.local == NO_DATE, f"no {column}")
         return times
 
@@ -91,5 +95,5 @@ def choose_rows(
         find_first_rows(rows[dates.patient], patients, rows[dates.date], times // DAY, dated)
     chosen = chosen[np.argsort(-times[chosen] if latest else times[chosen])]
     _, firsts = np.unique(patients[chosen], return_index=True)
-    rows.scan.ledger.leave_out(rows.scan.title, SURPLUS_DATE, len(chosen) - len(firsts))
+    rows.scan.account.leave_out(rows.scan.title, SURPLUS_DATE, len(chosen) - len(firsts))
     return chosen[firsts]

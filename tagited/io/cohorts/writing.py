@@ -16,15 +16,15 @@ from ..._tables import (
     Column,
     LabelFormat,
     TableError,
-    encode,
+    factorise,
     is_numeral,
     name_key,
     take_or_missing,
 )
 from ..._tensor import CountTensor, merge_unpaired
 from ..._types import FilePath
-from ..formats import TABLES, TEXTS, Stored
-from .notes import Notes, locate_notes
+from ..formats import TABLES, TEXTS, StoredFile
+from .sidecar import Sidecar, locate_sidecar
 from .targets import KIND_COLUMN, POSITIVE_COLUMN, Target, name_survival_columns
 
 ROWS_PER_PIECE = 1 << 20
@@ -39,7 +39,7 @@ def write_cohort(
     labels: FilePath | None,
     covariates: FilePath | None,
 ) -> None:
-    """Write the tables and the notes, and replace older files only once all are complete."""
+    """Write the tables and the sidecar, and replace older files only once all are complete."""
     if "count" in map(name_key, X.all_modes):
         raise ValueError("A mode named 'count' would clash with the column of counts.")
     # These are generators, so a table that is not asked for costs nothing.
@@ -52,18 +52,18 @@ def write_cohort(
     if len(set(map(Path.resolve, paths))) < len(paths):
         raise ValueError(f"Two of the tables cannot both go to {paths[-1]}.")
     for path in paths:
-        if Stored(path).suffix in READ_ONLY_SUFFIXES:
+        if StoredFile(path).suffix in READ_ONLY_SUFFIXES:
             raise ValueError(f"Cannot write {path}: a cohort is written as CSV or Parquet.")
     writers: dict[Path, Writer] = {
         Path(path): partial(_write_table, pieces) for path, pieces in tables if path is not None
     }
-    notes = Notes.from_tensor(X, is_closed)
-    has_notes = notes != Notes()
-    if has_notes:
-        writers[locate_notes(events)] = text_writer(json.dumps(asdict(notes)))
+    sidecar = Sidecar.from_tensor(X, is_closed)
+    has_sidecar = sidecar != Sidecar()
+    if has_sidecar:
+        writers[locate_sidecar(events)] = text_writer(json.dumps(asdict(sidecar)))
     write_all(writers, with_ids=paths)
-    if not has_notes:
-        locate_notes(events).unlink(missing_ok=True)  # it would describe earlier events
+    if not has_sidecar:
+        locate_sidecar(events).unlink(missing_ok=True)  # it would describe earlier events
 
 
 def _tabulate_events(X: CountTensor) -> Iterator[pa.Table]:
@@ -117,7 +117,7 @@ def _tabulate_labels(X: CountTensor, targets: Mapping[str, Target]) -> Iterator[
 def _needs_format_columns(cells: np.ndarray, target: Target) -> bool:
     """Whether a reader would refuse the cells, or infer another kind or other classes."""
     try:
-        column = Column.of("", *encode(cells), "")
+        column = Column.from_cells("", *factorise(cells), "")
         inferred = LabelFormat.find(Local(column), None, None, "")
     except TableError:
         return True
@@ -142,7 +142,7 @@ def _escape_formulas(table: pa.Table) -> pa.Table:
 
 
 def _write_table(pieces: Iterator[pa.Table], path: Path) -> None:
-    stored = Stored(path)
+    stored = StoredFile(path)
     if stored.suffix == ".parquet":
         from pyarrow.parquet import ParquetWriter as TableWriter
     else:

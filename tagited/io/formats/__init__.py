@@ -3,8 +3,8 @@
 from .opening import TABLES, TEXTS, Sources
 from .source import Batch, Cells
 from .stored import (
-    NOTES_SUFFIX,
-    Stored,
+    SIDECAR_SUFFIX,
+    StoredFile,
     check_path,
     find_partition_keys,
     is_table_file,
@@ -12,4 +12,4 @@ from .stored import (
     match_paths,
     refuse_logged_table,
 )
-from .text import HEAD_BYTES, detect_encoding
+from .text import SNIFF_BYTES, detect_encoding

@@ -7,9 +7,9 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import pyarrow as pa
 
-from ..._tables import TableError, encode, is_categorical, split_columns
+from ..._tables import TableError, factorise, is_categorical, split_columns
 from .source import Batch, Cells, Source
-from .stored import Stored
+from .stored import StoredFile
 
 FRAME_ROWS = 1 << 20
 END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
@@ -29,7 +29,7 @@ def open_frame(native: Any, name: str) -> list[Source]:
     return [FrameSource(native, name)]
 
 
-def open_arrow_file(stored: Stored) -> list[Source]:
+def open_arrow_file(stored: StoredFile) -> list[Source]:
     """Read a file in Arrow's IPC file format or, if it is .arrows, in its stream format."""
     with stored.open_seekable() as file:
         if stored.suffix != ".arrows":
@@ -67,9 +67,9 @@ def _slice_column(values: Any, rows: slice) -> Cells:
     if not isinstance(values, pa.Array | pa.ChunkedArray):
         dtype = str(getattr(values, "dtype", "object")).lower()
         if dtype in ("datetime64[m]", "datetime64[y]"):  # Arrow has no whole months or years
-            return encode(np.datetime_as_string(values))
+            return factorise(np.datetime_as_string(values))
         if dtype.startswith(("object", "period")) or is_categorical(values):
-            return encode(values)
+            return factorise(values)
         is_polars = hasattr(values, "to_arrow")
         values = values.to_arrow() if is_polars else pa.array(values, from_pandas=True)
     return values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values

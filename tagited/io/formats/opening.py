@@ -17,7 +17,7 @@ from ..._tables import MissingColumnError, TableError, find_columns, name_key, s
 from .._table import Table, describe_table, is_path
 from .frames import open_arrow_file, open_frame
 from .source import Batch, Source
-from .stored import Stored, find_partition_keys, list_files, match_paths
+from .stored import StoredFile, find_partition_keys, list_files, match_paths
 from .text import NAME_THE_ENCODING, TextSource
 from .workbook import read_sheets
 
@@ -110,7 +110,7 @@ def _list_openers(table: Table, wanted: Sequence[str], role: str) -> Iterator[Op
             files = list_files(path)
             # Spark and Hive write Parquet under any name, so a folder is read as Parquet unless all
             # its files are text. A stray file is then refused, and not read as rows.
-            is_parquet = path.is_dir() and not all(Stored(f).suffix in TEXTS for f in files)
+            is_parquet = path.is_dir() and not all(StoredFile(f).suffix in TEXTS for f in files)
             for file in files:
                 identity = file.resolve(), inner
                 if identity in seen:
@@ -118,17 +118,19 @@ def _list_openers(table: Table, wanted: Sequence[str], role: str) -> Iterator[Op
                 seen.add(identity)
                 if is_parquet:
                     keys = find_partition_keys(file.relative_to(path).as_posix())
-                    yield partial(_open_parquet, Stored(file), keys)
+                    yield partial(_open_parquet, StoredFile(file), keys)
                 else:
-                    yield partial(_open, Stored(file), inner, wanted, table)
+                    yield partial(_open, StoredFile(file), inner, wanted, table)
 
 
-def _open(stored: Stored, inner: str | None, wanted: Sequence[str], table: Table) -> list[Source]:
+def _open(
+    stored: StoredFile, inner: str | None, wanted: Sequence[str], table: Table
+) -> list[Source]:
     """Open a file by its suffix. `inner` is the sheet or member that was named after `::`."""
     if stored.suffix in WORKBOOKS:
         return _choose(stored, read_sheets(stored, wanted), inner, wanted, "sheet")
     if stored.suffix == ".zip" and not stored.is_packed:
-        members = stored.list_members()
+        members = stored.list_patients()
         if not inner:  # prefer the members that are named like tables
             members = {n: m for n, m in members.items() if m.suffix in TABLES} or members
         member, _, sheet = (inner or "").partition(INSIDE)
@@ -149,14 +151,14 @@ def _open(stored: Stored, inner: str | None, wanted: Sequence[str], table: Table
     return [TextSource(stored, wanted, table.encoding, table.quotes)]
 
 
-def _open_parquet(stored: Stored, partition_keys: dict[str, str]) -> list[Source]:
+def _open_parquet(stored: StoredFile, partition_keys: dict[str, str]) -> list[Source]:
     from .parquet import ParquetSource
 
     return [ParquetSource(stored, partition_keys)]
 
 
 def _choose(
-    stored: Stored,
+    stored: StoredFile,
     openers: Mapping[str, Opener],
     inner: str | None,
     wanted: Sequence[str],

@@ -7,13 +7,13 @@ import pyarrow.parquet as pq
 
 from ..._tables import TableError
 from .source import BATCH_ROWS, Batch, Source
-from .stored import Stored
+from .stored import StoredFile
 
 
 class ParquetSource(Source):
     """A Parquet file, with a constant column for each folder `key=value` in its path."""
 
-    def __init__(self, stored: Stored, partition_keys: dict[str, str]) -> None:
+    def __init__(self, stored: StoredFile, partition_keys: dict[str, str]) -> None:
         self.stored = stored
         self.name = str(stored)
         with stored.open_seekable() as file:

@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyreadstat
 
-from ..._tables import Labelled, TableError, clean_text, encode_objects, text_of
+from ..._tables import Labelled, TableError, clean_text, factorise_objects, to_text
 from .source import Batch, Cells, Source
-from .stored import Stored
+from .stored import StoredFile
 
 READERS = {".dta": pyreadstat.read_dta, ".sas7bdat": pyreadstat.read_sas7bdat}
 # Only its display format says that a number is a date, and pyreadstat knows just the common ones.
@@ -26,7 +26,7 @@ TRANSPORT_RECORD = 80  # bytes in each record of a SAS transport file
 class StatisticalSource(Source):
     """A Stata or SAS file, which pyreadstat reads as a single batch."""
 
-    def __init__(self, stored: Stored, encoding: str | None) -> None:
+    def __init__(self, stored: StoredFile, encoding: str | None) -> None:
         self.stored = stored
         self.name = str(stored)
         self.encoding = encoding
@@ -96,9 +96,9 @@ def _convert(values: list, name: str, metadata: Any) -> Cells:
     is_monthly = re.match("%-?tm", metadata.original_variable_types[name] or "")
     if not (labels or is_monthly):
         return column
-    cells, indices = encode_objects(values)
+    cells, indices = factorise_objects(values)
     for i, cell in enumerate(cells):
-        if is_monthly and text_of(cell):
+        if is_monthly and to_text(cell):
             cells[i] = str(np.datetime64("1960-01") + int(cell))  # Stata counts from 1960
         elif labels and cell in labels:
             cells[i] = Labelled(cell, clean_text(labels[cell]))

@@ -26,7 +26,7 @@ MAX_PACKING = 300
 HARMLESS_BYTES = 1 << 28
 MAX_HELD_BYTES = 1 << 33  # of a file that can only be read whole, in memory
 PIECE_BYTES = 1 << 24
-NOTES_SUFFIX = ".notes.json"  # of the file that `Cohort.write` puts beside the events
+SIDECAR_SUFFIX = ".notes.json"  # of the file that `Cohort.write` puts beside the events
 # Hidden files, Office's lock files and macOS's resource forks.
 LITTER = re.compile(r"(^|/)(\.|~\$|__MACOSX/)[^/]*$")
 # These formats keep superseded files beside the live ones, and only a log tells them apart.
@@ -34,7 +34,7 @@ TABLE_LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi", "metadata/*.metadata.jso
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredFile:
     """A file, or one member of a zip."""
 
     path: Path
@@ -103,11 +103,11 @@ class Stored:
                 "first, or save it as CSV or Parquet."
             )
 
-    def list_members(self) -> dict[str, "Stored"]:
+    def list_patients(self) -> dict[str, "StoredFile"]:
         """Return the files in this zip that may hold a table, by name."""
         with zipfile.ZipFile(self.path) as archive:
             return {
-                member.filename: Stored(self.path, member)
+                member.filename: StoredFile(self.path, member)
                 for member in archive.infolist()
                 if member.file_size and not is_litter(member.filename)
             }
@@ -115,7 +115,7 @@ class Stored:
 
 def is_litter(path: str) -> bool:
     """Whether this is a file that a program leaves beside a table."""
-    return bool(LITTER.search(path)) or path.endswith(NOTES_SUFFIX)
+    return bool(LITTER.search(path)) or path.endswith(SIDECAR_SUFFIX)
 
 
 def is_table_file(relative_path: str) -> bool:

@@ -17,13 +17,13 @@ import pyarrow.csv
 from ..._files import from_cell
 from ..._tables import TableError, clean_text, shorten
 from .source import MAX_ROWS_ABOVE_HEADER, Batch, Cells, Source, count_names
-from .stored import Stored
+from .stored import StoredFile
 
 SEPARATORS = ",;\t|"
 UNICODE = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"]
 # Other Latin code pages are left out: chardet would often take Western text for one of them.
 CODE_PAGES = ["cp1252", "cp1251", "cp1253", "big5", "cp932", "cp949", "gb18030"]
-HEAD_BYTES = 1 << 20
+SNIFF_BYTES = 1 << 20
 BLOCK_BYTES = 1 << 21
 MAX_ROW_BYTES = 1 << 21
 NAME_THE_ENCODING = "Save it as UTF-8, or name its `encoding` (such as cp1252 for Western Windows)."
@@ -32,13 +32,13 @@ QUOTES_ADVICE = "If a quote is just a letter in this file, turn `quotes` off."
 OMOP_VOCABULARY = ["concept_name", "concept_synonym_name"]
 
 
-def detect_encoding(head: bytes, stored: Stored) -> str:
+def detect_encoding(beginning: bytes, stored: StoredFile) -> str:
     """Return the codec for a file that starts with these bytes."""
     import chardet
 
-    if len(head) == HEAD_BYTES:  # keep whole lines, as the last character may be incomplete
-        head = head[: max(head.rfind(b"\n"), head.rfind(b"\r")) + 1]
-    found = chardet.detect(head, max_bytes=HEAD_BYTES, include_encodings=UNICODE + CODE_PAGES)
+    if len(beginning) == SNIFF_BYTES:  # keep whole lines, as the last character may be incomplete
+        beginning = beginning[: max(beginning.rfind(b"\n"), beginning.rfind(b"\r")) + 1]
+    found = chardet.detect(beginning, max_bytes=SNIFF_BYTES, include_encodings=UNICODE + CODE_PAGES)
     if found["encoding"] is None:
         raise TableError(
             f"{stored} is not text in a common encoding. Give the file the suffix of its format, "
@@ -51,15 +51,15 @@ class TextSource(Source):
     """Delimited text. The header is the row with the wanted names, and sets the separator."""
 
     def __init__(
-        self, stored: Stored, wanted: Sequence[str], encoding: str | None, quotes: bool | None
+        self, stored: StoredFile, wanted: Sequence[str], encoding: str | None, quotes: bool | None
     ) -> None:
         self.stored = stored
         self.name = str(stored)
         with stored.open() as stream:
-            head = stream.read(HEAD_BYTES)
-        self.encoding = encoding or detect_encoding(head, stored)
+            beginning = stream.read(SNIFF_BYTES)
+        self.encoding = encoding or detect_encoding(beginning, stored)
         try:
-            text = head.decode(self.encoding, "replace")  # only to find the header
+            text = beginning.decode(self.encoding, "replace")  # only to find the header
         except LookupError as error:
             raise TableError(f"{stored} cannot be read: {error}.") from error
         if not clean_text(text):

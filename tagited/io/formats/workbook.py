@@ -13,12 +13,19 @@ from pathlib import Path
 from typing import Any
 
 from ..._files import INSIDE
-from ..._tables import SPREADSHEET_DIGITS, TableError, clean_texts, encode_objects, shorten, texts
+from ..._tables import (
+    SPREADSHEET_DIGITS,
+    TableError,
+    clean_texts,
+    factorise_objects,
+    shorten,
+    to_texts,
+)
 from .source import MAX_ROWS_ABOVE_HEADER, Batch, Cells, Source, count_names
-from .stored import Stored
+from .stored import StoredFile
 
 
-def read_sheets(stored: Stored, wanted: Sequence[str]) -> dict[str, Callable[[], list[Source]]]:
+def read_sheets(stored: StoredFile, wanted: Sequence[str]) -> dict[str, Callable[[], list[Source]]]:
     """Read a workbook, and return a function to open each of its sheets, by title."""
     import python_calamine  # noqa: F401, to fail here and not in the subprocess if it is absent
 
@@ -63,7 +70,7 @@ class SheetSource(Source):
         self.name = name
         self.is_hidden = is_hidden
         top_rows = list(islice(zip(*columns, strict=True), MAX_ROWS_ABOVE_HEADER + 1)) or [()]
-        n_names = [count_names(texts(row), wanted) for row in top_rows]
+        n_names = [count_names(to_texts(row), wanted) for row in top_rows]
         header = n_names.index(max(n_names))
         self.names = clean_texts(top_rows[header])
         self.columns = [column[header + 1 :] for column in columns]
@@ -79,7 +86,7 @@ class SheetSource(Source):
         yield Batch(columns, self.name, self.row_numbers, has_thousands_points=True)
 
     def _read_column(self, position: int) -> Cells:
-        cells, indices = encode_objects(self.columns[position])
+        cells, indices = factorise_objects(self.columns[position])
         for i, cell in enumerate(cells):
             if isinstance(cell, int | float) and abs(cell) >= 10**SPREADSHEET_DIGITS:
                 cells[i] = f"{cell:.14E}"  # its last digits are gone, so it must not pass for an id

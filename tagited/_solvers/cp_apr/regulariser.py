@@ -5,12 +5,13 @@ Every stack, array of events and slope here has the shape (codes, rank).
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._kernels import TINY, normalised_sum
+from ..._kernels import TINY, add_and_normalise
 from ..._model import Layout
 from ..._types import Floats, Integers
 
@@ -32,8 +33,11 @@ class Penalty(Protocol):
 
 
 @dataclass(frozen=True)
-class Structure:
-    """While a model is fitted, its seeded components come first, then the background if any."""
+class Regulariser:
+    """The priors, penalties and constraints on the stack, and the M-step that respects them.
+
+    During a fit the seeded components come first, then the background if any, then the free ones.
+    """
 
     layout: Layout
     code_events: Floats  # (codes,)
@@ -54,10 +58,11 @@ class Structure:
     @cached_property
     def frequencies(self) -> Floats:
         """The stack of a model with one component."""
-        return self.layout.normalised(self.code_events[:, None])
+        return self.layout.normalise(self.code_events[:, None])
 
     @property
     def n_special(self) -> int:
+        """The number of seeded components, and of backgrounds."""
         return len(self.seeds) + self.has_background
 
     def pseudo_events(self, stack: NDArray) -> NDArray:
@@ -94,7 +99,7 @@ class Structure:
         prior = self.pseudo_events(stack)
         if not self.penalties:
             return self.constrain(
-                normalised_sum(events, prior, self.layout.edges, self.n_threads), stack
+                add_and_normalise(events, prior, self.layout.edges, self.n_threads), stack
             )
         events = events + prior
         # The solution for linearised penalties lies downhill, but may overshoot.
@@ -109,7 +114,7 @@ class Structure:
     def extrapolate(self, stack: NDArray, previous: NDArray, momentum: float) -> NDArray:
         """Carry the last step on, but at most halve an entry."""
         weights = 1 + momentum, -momentum
-        ahead = normalised_sum(stack, previous, self.layout.edges, self.n_threads, weights, 0.5)
+        ahead = add_and_normalise(stack, previous, self.layout.edges, self.n_threads, weights, 0.5)
         return self.constrain(ahead, stack)
 
     def constrain(self, proposal: NDArray, stack: NDArray) -> NDArray:
@@ -122,10 +127,10 @@ class Structure:
         keep = stack >= self._bounds(stack)
         for span in self.layout.spans:
             keep[span] |= stack[span] == stack[span].max(axis=0)
-        return self._raise_to_bounds(self.layout.normalised(stack * keep))
+        return self._raise_to_bounds(self.layout.normalise(stack * keep))
 
     def _bounds(self, stack: NDArray) -> NDArray:
-        """Bounds are shares of a mode, which with a side matrix is less than its segment."""
+        """Return each entry's bound, as a share of its mode's total, or 0 if it has none."""
         assert self.lower_bounds is not None
         bounds = np.zeros_like(stack)
         for span in self.layout.spans:
@@ -138,22 +143,25 @@ class Structure:
         bounds = self._bounds(stack)
         stack = stack.copy()
         for span in self.layout.spans:
-            part = stack[span]
+            weights = stack[span]
             bound = bounds[span]
-            mass = part.sum(axis=0)
-            while (part < bound).any():
-                low = part <= bound
-                rest = np.maximum((part * ~low).sum(axis=0), TINY)
-                part[:] = np.where(low, bound, part * (mass - (bound * low).sum(axis=0)) / rest)
+            mass = weights.sum(axis=0)
+            while (weights < bound).any():
+                low = weights <= bound
+                rest = np.maximum((weights * ~low).sum(axis=0), TINY)
+                weights[:] = np.where(
+                    low, bound, weights * (mass - (bound * low).sum(axis=0)) / rest
+                )
         return stack
 
     def _surrogate(self, events: NDArray, stack: NDArray) -> float:
+        """Return what the M-step minimises: the penalties − Σ events × log(stack)."""
         return float(self.penalty(stack) - (events * np.log(np.maximum(stack, TINY))).sum())
 
     def _solve_linearised(self, events: NDArray, costs: NDArray) -> NDArray:
         """Minimise Σ costs × stack − events log(stack): stack = events / (costs + μ)."""
         stack = np.empty_like(events)
-        for start, stop in zip(self.layout.edges[:-1], self.layout.edges[1:], strict=True):
+        for start, stop in pairwise(self.layout.edges):
             segment = events[start:stop]
             cost = np.where(segment > 0, costs[start:stop], np.inf)
             cost = cost - np.nan_to_num(cost.min(axis=0), posinf=0)
@@ -167,7 +175,7 @@ class Structure:
                 fall = np.maximum((shares / (cost + multiplier)).sum(axis=0), TINY)
                 multiplier = multiplier + total * (total - 1) / fall
             stack[start:stop] = shares
-        return self.layout.normalised(stack)
+        return self.layout.normalise(stack)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The small JSON file beside a written cohort's events."""
+"""The sidecar: a small JSON file, NAME.notes.json, beside a written cohort's events."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -10,15 +10,15 @@ from ..._tables import Grouping, Rule, TableError, check_rollup, name_key, plan_
 from ..._tensor import CountTensor
 from ..._types import FilePath
 from .._table import as_table, is_path
-from ..formats import NOTES_SUFFIX, list_files, match_paths
+from ..formats import SIDECAR_SUFFIX, list_files, match_paths
 
 
-def locate_notes(events: FilePath) -> Path:
-    return Path(f"{Path(events).expanduser()}{NOTES_SUFFIX}")
+def locate_sidecar(events: FilePath) -> Path:
+    return Path(f"{Path(events).expanduser()}{SIDECAR_SUFFIX}")
 
 
 @dataclass
-class Notes:
+class Sidecar:
     """What a cohort's rows cannot show: its modes' roll-ups and systems, and if it is closed."""
 
     rollups: dict[str, tuple[Rule, ...]] = field(default_factory=dict)
@@ -27,27 +27,27 @@ class Notes:
 
     @classmethod
     def from_tensor(cls, X: CountTensor, is_closed: bool = False) -> Self:
-        notes = cls(is_closed=is_closed)
+        sidecar = cls(is_closed=is_closed)
         for part in X.parts:
-            notes.rollups.update(part._origin.rollups or {})
-            notes.systems.update(part._origin.systems)
-        return notes
+            sidecar.rollups.update(part._origin.rollups or {})
+            sidecar.systems.update(part._origin.systems)
+        return sidecar
 
     @classmethod
     def read_beside(cls, table: Any, modes: Sequence[str]) -> Self:
-        """Return the notes of all of a table's files, which must agree."""
+        """Return the sidecar of a table's files. If there are several, they must agree."""
         paths: list[Path] = []
         for source in filter(is_path, as_table(table).sources):
             for path in match_paths(source)[0]:
-                paths += filter(Path.is_file, map(locate_notes, list_files(path)))
-        notes, *others = [cls._read(path, modes) for path in paths] or [cls()]
+                paths += filter(Path.is_file, map(locate_sidecar, list_files(path)))
+        sidecar, *others = [cls._read(path, modes) for path in paths] or [cls()]
         for path, other in zip(paths[1:], others, strict=True):
-            if (other.rollups, other.systems) != (notes.rollups, notes.systems):
+            if (other.rollups, other.systems) != (sidecar.rollups, sidecar.systems):
                 raise TableError(
                     f"{paths[0]} and {path} record different roll-ups or systems. Build one cohort."
                 )
-            notes.is_closed |= other.is_closed
-        return notes
+            sidecar.is_closed |= other.is_closed
+        return sidecar
 
     @classmethod
     def _read(cls, path: Path, modes: Sequence[str]) -> Self:
@@ -59,16 +59,16 @@ class Notes:
             return {names[key]: value for key, value in by_key.items() if key in names}
 
         try:
-            notes = cls(**json.loads(path.read_bytes()))
+            sidecar = cls(**json.loads(path.read_bytes()))
             rollups = {}
-            for mode, rules in rename(notes.rollups).items():
+            for mode, rules in rename(sidecar.rollups).items():
                 rollups[mode] = tuple(check_rollup({mode: rule}, modes)[mode] for rule in rules)
-            return cls(rollups, bool(notes.is_closed), rename(notes.systems))
+            return cls(rollups, bool(sidecar.is_closed), rename(sidecar.systems))
         except (ValueError, AttributeError, TypeError) as error:
             raise TableError(f"{path} is not a cohort's notes: {error}") from error
 
     def plan_groupings(
         self, modes: list[str], rollup: Mapping[str, Any] | None, systems: Mapping[str, str] | None
     ) -> dict[str, Grouping]:
-        """Return each mode's `Grouping`, in which the user's roll-up follows the noted ones."""
+        """Return each mode's `Grouping`, in which the user's roll-up follows the recorded ones."""
         return plan_groupings(modes, rollup, {**self.systems, **(systems or {})}, self.rollups)

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ..._tables import TableError, encode_objects
+from ..._tables import TableError, factorise_objects
 from ..formats import Cells
 
 FIRST_DAY = np.datetime64("0001-01-01")
@@ -16,25 +16,25 @@ LAST_DAY = np.datetime64("9999-12-31")
 _UNHASHED = ("null", "halffloat", "binary_view", "decimal32", "decimal64", "run_end_encoded")
 
 
-def encode_batches(batches: Sequence[Cells], name: str) -> tuple[NDArray, NDArray, str | None]:
+def factorise_batches(batches: Sequence[Cells], name: str) -> tuple[NDArray, NDArray, str | None]:
     """Return the cells, each row's position among them, and the zone of any timestamps.
 
     Files may differ in a column's type. Each run of batches of one type is then encoded by itself,
     and the cells are Python objects.
     """
     runs = [(kind, list(run)) for kind, run in groupby(batches, _get_arrow_type)]
-    parts: list[tuple[NDArray, NDArray]] = []
+    pieces: list[tuple[NDArray, NDArray]] = []
     for kind, run in runs:
         if kind is None:
-            parts += run
+            pieces += run
         else:
-            parts.append(_encode(pa.chunked_array(run), name, is_mixed=len(runs) > 1))
-    if len(parts) == 1:
-        return *parts[0], getattr(kind, "tz", None)
+            pieces.append(_factorise(pa.chunked_array(run), name, is_mixed=len(runs) > 1))
+    if len(pieces) == 1:
+        return *pieces[0], getattr(kind, "tz", None)
 
     cells: list[object] = []
     indices = [np.empty(0, np.int32)]
-    for distinct, positions in parts:
+    for distinct, positions in pieces:
         indices.append(positions + len(cells))
         # As a Python float, the float32 250.01 would be spelled 250.00999…
         cells.extend(distinct if distinct.dtype == np.float32 else distinct.tolist())
@@ -46,14 +46,14 @@ def _get_arrow_type(batch: Cells) -> pa.DataType | None:
     return getattr(batch, "type", None)
 
 
-def _encode(column: pa.ChunkedArray, name: str, is_mixed: bool) -> tuple[NDArray, NDArray]:
+def _factorise(column: pa.ChunkedArray, name: str, is_mixed: bool) -> tuple[NDArray, NDArray]:
     """Return the cells and each row's position. `is_mixed` says that other types will join them."""
     kind = column.type
     if pa.types.is_dictionary(kind) or pa.types.is_string_view(kind):
         plain = column.cast(getattr(kind, "value_type", pa.large_string()))
-        return _encode(plain, name, is_mixed)
+        return _factorise(plain, name, is_mixed)
     if not len(column) or str(kind).startswith(_UNHASHED):
-        return encode_objects(column.to_pylist())
+        return factorise_objects(column.to_pylist())
     stored = column.cast(getattr(kind, "storage_type", kind))  # of an extension, such as UUID
     if pa.types.is_nested(stored.type):
         raise TableError(f"Column {name!r} holds {kind}, not single values. Give each item a row.")

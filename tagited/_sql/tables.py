@@ -12,20 +12,20 @@ from .._tables import (
     UNKNOWN,
     CodeIndex,
     Flags,
+    as_text_list,
     canonical_key,
     is_concept_column,
-    listed,
     split_code,
-    texts,
+    to_texts,
 )
-from .text import Steps, double, identifier, literal, literals, table_name
+from .text import CommonTables, double, identifier, literal, literals, table_name
 
 BLANKS = " \t\r\n\N{NO-BREAK SPACE}"
 ICD_9_CAUSES = [f"E{number:03}" for number in (*range(31), *range(800, 1000))]
 
 
 @dataclass(frozen=True)
-class Source:
+class Tables:
     """The arguments of `to_sql` that describe the tables."""
 
     table: str
@@ -44,19 +44,22 @@ class Source:
             f"CASE WHEN {text} NOT IN {literals(sorted({*empty, *self.missing}))} THEN {text} END"
         )
 
-    def list_slots(self, mode: str) -> list[tuple[str, str]]:
+    def list_code_columns(self, mode: str) -> list[tuple[str, str]]:
         """Return the code and its count, for each column that feeds a mode."""
         given = self.columns.get(mode, mode)
         if isinstance(given, Flags):
-            return [(literal(name), self._read_flag(name, given)) for name in listed(given.columns)]
-        empty = {"", r"\N"} if len(listed(given)) == 1 else UNKNOWN
+            return [
+                (literal(name), self._read_flag(name, given))
+                for name in as_text_list(given.columns)
+            ]
+        empty = {"", r"\N"} if len(as_text_list(given)) == 1 else UNKNOWN
         return [
             (self.text(name, {*UNKNOWN, "0"} if is_concept_column(name) else empty), "1")
-            for name in listed(given)
+            for name in as_text_list(given)
         ]
 
     def _read_flag(self, column: str, flags: Flags) -> str:
-        yes = compress(MARKS, MARKS.values()) if flags.yes is None else listed(flags.yes)
+        yes = compress(MARKS, MARKS.values()) if flags.yes is None else as_text_list(flags.yes)
         spellings = [canonical_key(mark) + ending for mark in yes for ending in ("", ".0")]
         text = f"LOWER({self.text(column, UNKNOWN)})"
         count = double(text) if flags.counted and flags.yes is None else 0
@@ -66,49 +69,49 @@ class Source:
         )
 
 
-def add_cells(steps: Steps, model: Model, source: Source, part: int) -> str:
+def add_cells(ctes: CommonTables, model: Model, tables: Tables, part: int) -> str:
     """Add (patient, code_0, ..., events). An unknown code is negative, and a lacking one NULL."""
     vocabulary = model.vocabulary
     modes = vocabulary.parts[part]
-    slots = [source.list_slots(mode.name) for mode in modes]
-    if len(modes) > 1 and max(map(len, slots)) > 1:
+    code_columns = [tables.list_code_columns(mode.name) for mode in modes]
+    if len(modes) > 1 and max(map(len, code_columns)) > 1:
         raise ValueError("SQL cannot link several columns of one mode to another mode's.")
-    count = vocabulary.count_columns[part] if source.count is None else source.count
+    count = vocabulary.count_columns[part] if tables.count is None else tables.count
     if count is None and not vocabulary.counts_rows[part]:
         count = "count"
     selects = []
-    for row in product(*slots):
+    for row in product(*code_columns):
         codes = ", ".join(f"{code} AS raw_{axis}" for axis, (code, _) in enumerate(row))
         events = f"{double(identifier(count) if count else 1)} * {row[0][1]}"
         selects.append(
-            f"SELECT {source.column(vocabulary.patient)} AS patient, {codes}, {events} AS events "
-            f"FROM {table_name(source.table)}"
+            f"SELECT {tables.column(vocabulary.patient)} AS patient, {codes}, {events} AS events "
+            f"FROM {table_name(tables.table)}"
         )
-    rows = steps.add(f"rows_{part}", *selects)
+    rows = ctes.add(f"rows_{part}", *selects)
     numbers = [f"mode_{axis}.number" for axis in range(len(modes))]
     joins = [
         "LEFT JOIN "
-        f"{_add_numbers(steps, model, mode, f'SELECT DISTINCT raw_{axis} AS raw FROM {rows}')} "
+        f"{_add_numbers(ctes, model, mode, f'SELECT DISTINCT raw_{axis} AS raw FROM {rows}')} "
         f"AS mode_{axis} ON mode_{axis}.raw = raw_{axis}"
         for axis, mode in enumerate(modes)
     ]
     codes = ", ".join(f"{number} AS code_{axis}" for axis, number in enumerate(numbers))
-    return steps.add(
+    return ctes.add(
         f"cells_{part}",
         f"SELECT patient, {codes}, SUM(events) AS events FROM {rows} {' '.join(joins)} "
         f"WHERE events > 0 GROUP BY patient, {', '.join(numbers)}",
     )
 
 
-def _add_numbers(steps: Steps, model: Model, mode: CodeMode, distinct: str) -> str:
+def _add_numbers(ctes: CommonTables, model: Model, mode: CodeMode, distinct: str) -> str:
     """Add (raw, number): each spelling in the table, rolled up and looked up."""
     position = model.vocabulary.code_modes.index(mode)
     name = f"mode_{position}"
-    numbered = enumerate(texts(mode.labels), model.vocabulary.starts[position])
+    numbered = enumerate(to_texts(mode.labels), model.vocabulary.starts[position])
     known = {code: number for number, code in compress(numbered, model.usable[position])}
     system = mode.system
     code = _standardise("raw", system) if system else "raw"
-    codes = steps.add(f"{name}_codes", f"SELECT raw, {code} AS code FROM ({distinct}) AS spellings")
+    codes = ctes.add(f"{name}_codes", f"SELECT raw, {code} AS code FROM ({distinct}) AS spellings")
     for step, rule in enumerate(mode.rollup):
         if isinstance(rule, int):
             select = f"SELECT raw, {_cut(rule, system, mode)} AS code FROM {codes}"
@@ -116,14 +119,14 @@ def _add_numbers(steps: Steps, model: Model, mode: CodeMode, distinct: str) -> s
             # A code that the map lacks stays as the model spells it, with its point.
             groups = {code: code for code in known if system and split_code(code, system)}
             groups |= {code: group or "" for code, group in rule.items()}
-            lookup = _add_lookup(steps, f"{name}_map_{step}", groups, "", system)
+            lookup = _add_lookup(ctes, f"{name}_map_{step}", groups, "", system)
             select = (
                 f"SELECT raw, NULLIF(COALESCE(meaning, code), '') AS code FROM {codes} {lookup}"
             )
             system = None
-        codes = steps.add(f"{name}_groups_{step}", select)
-    lookup = _add_lookup(steps, f"{name}_known", known, -1, system)
-    return steps.add(
+        codes = ctes.add(f"{name}_groups_{step}", select)
+    lookup = _add_lookup(ctes, f"{name}_known", known, -1, system)
+    return ctes.add(
         name,
         "SELECT raw, COALESCE(meaning, -DENSE_RANK() OVER (ORDER BY code)) AS number "
         f"FROM {codes} {lookup} WHERE code IS NOT NULL",
@@ -131,12 +134,12 @@ def _add_numbers(steps: Steps, model: Model, mode: CodeMode, distinct: str) -> s
 
 
 def _add_lookup(
-    steps: Steps, name: str, meanings: Mapping[str, Any], blank: Any, system: str | None
+    ctes: CommonTables, name: str, meanings: Mapping[str, Any], blank: Any, system: str | None
 ) -> str:
     """Add a table of meanings, and return its join on `code`: in any case, unless case matters."""
     if system:
         meanings = {"".join(split_code(code, system) or code): meanings[code] for code in meanings}
-    table = steps.add_values(name, meanings.items(), spelling="", meaning=blank)
+    table = ctes.add_values(name, meanings.items(), spelling="", meaning=blank)
     if len(set(map(str.upper, meanings))) < len(meanings) or CodeIndex(meanings).uses_case:
         return f"LEFT JOIN {table} ON spelling = code"
     return f"LEFT JOIN {table} ON UPPER(spelling) = UPPER(code)"
@@ -158,7 +161,7 @@ def _cut(length: int, system: str | None, mode: CodeMode) -> str:
     if system == ICD_9:
         longer = ICD_9_CAUSES
     elif not system and length == 3:  # the model's codes say if E876 is ICD-10's E87
-        known = set(map(str.upper, texts(mode.labels)))
+        known = set(map(str.upper, to_texts(mode.labels)))
         longer = [code for code in ICD_9_CAUSES if code in known or code[:3] not in known]
     extra = f"CASE WHEN UPPER(SUBSTRING(code, 1, 4)) IN {literals(['', *longer])} THEN 1 ELSE 0 END"
     return f"TRIM(SUBSTRING(code, 1, {length} + {extra}))"

@@ -18,8 +18,8 @@ from ..._tables import (
     Column,
     Labelled,
     TableError,
+    as_text_list,
     differ_by_case,
-    listed,
     match_codes,
     may_differ_by_case,
     name_key,
@@ -27,7 +27,7 @@ from ..._tables import (
     read_keys,
     shorten,
     standardise,
-    text_of,
+    to_text,
 )
 from ..._types import Integers, Mask
 from .._table import Table
@@ -38,7 +38,7 @@ MAX_SEEN_VALUES = 1000  # that are remembered of a column, to explain a refusal
 
 def describe_values(column: str, values: Any, key: str) -> str:
     """Return a condition's values as text for the account, which must not show ids of `key`."""
-    words = listed(values)
+    words = as_text_list(values)
     are_ids = name_key(column) == name_key(key) and not all("*" in word for word in words)
     return "one of those listed" if are_ids else shorten(" or ".join(words))
 
@@ -54,7 +54,7 @@ class Condition:
     ) -> None:
         self.name = name
         self.columns = columns
-        self.values = listed(values)
+        self.values = as_text_list(values)
         self.is_wanted = is_wanted
         self.verbatim = verbatim
         # Each value as the user typed it, by its key.
@@ -71,7 +71,7 @@ class Condition:
 
         cells = column.cells.tolist()
         labelled = [i for i, cell in enumerate(cells) if isinstance(cell, Labelled)]
-        found[labelled] |= self._match([text_of(cells[i].number) for i in labelled], systems)
+        found[labelled] |= self._match([to_text(cells[i].number) for i in labelled], systems)
 
         # An ICD code may be spelled with or without its point. In a stated system either spelling
         # matches. Otherwise the user must say whether they are one code.
@@ -151,7 +151,7 @@ class Condition:
         return [word for word in words if get_close_matches(word.casefold(), others, cutoff=0.85)]
 
 
-class RowChoice:
+class RowFilter:
     """A table's conditions. `columns` maps each one's name, which may be a range, to columns."""
 
     def __init__(
@@ -168,7 +168,7 @@ class RowChoice:
         self.n_chosen = 0
         self._has_had_row = np.empty(0, bool)  # by patient
 
-    def __add__(self, other: "RowChoice") -> "RowChoice":
+    def __add__(self, other: "RowFilter") -> "RowFilter":
         """Merge what was seen in two partitions of one table."""
         both = copy.deepcopy(self)
         both.n_chosen += other.n_chosen

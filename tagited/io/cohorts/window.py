@@ -24,7 +24,7 @@ from .tensors import TensorBuilder
 from .timeline import Timeline
 
 
-class Observer:
+class WindowReader:
     """Passes on to a `TensorBuilder` the rows that lie in their patient's observation window."""
 
     def __init__(self, builder: TensorBuilder, timeline: Timeline, days: int) -> None:
@@ -36,23 +36,25 @@ class Observer:
 
     def count_events(self, tables: Sequence[Events]) -> None:
         """Add tables that are not paired to the builder."""
-        readers = [EventFinder(events.code_columns) for events in tables]
-        parts = {part for reader in readers for part in reader.parts}
+        finders = [EventFinder(events.code_columns) for events in tables]
+        parts = {part for finder in finders for part in finder.parts}
         if sum(map(len, parts)) > len(self.builder.modes) - 1:
             raise ValueError(
                 f"Tables that share a mode must have the same modes, not {sorted(parts)}."
             )
-        for events, reader in zip(tables, readers, strict=True):
-            scan = self.open_table(events, reader, events.count)
+        for events, finder in zip(tables, finders, strict=True):
+            scan = self.open_table(events, finder, events.count)
             for rows, patients, _, _ in self.read_window(scan, events):
-                self.builder.add_rows(rows, patients, reader, events.count)
+                self.builder.add_rows(rows, patients, finder, events.count)
 
-    def open_table(self, events: Events, reader: EventFinder, extra_column: str | None) -> Scan:
+    def open_table(self, events: Events, finder: EventFinder, extra_column: str | None) -> Scan:
         """Open a table of events, register it with the builder, and return its scan."""
         date_column = events.date if events.dated_by is None else events.visit
-        columns = list(filter(None, [events.patient, date_column, *reader.named, extra_column]))
-        scan = Scan(events.table, columns, " and ".join(events.code_columns), self.builder.reading)
-        self.builder.start_table(reader, scan)
+        columns = list(
+            filter(None, [events.patient, date_column, *finder.header_columns, extra_column])
+        )
+        scan = Scan(events.table, columns, " and ".join(events.code_columns), self.builder.context)
+        self.builder.start_table(finder, scan)
         return scan
 
     def read_window(
@@ -64,37 +66,37 @@ class Observer:
         earliest = FOREVER
         latest = NO_DATE
         for rows in scan:
-            patients = rows.read_keys(events.patient, numbering, events=True)
-            index = self.timeline.index.of(patients)
-            rows.leave_out(index.local == NO_DATE, "the patient has no index date")
+            patients = rows.read_keys(events.patient, numbering, tracks_patients=True)
+            index_dates = self.timeline.index_dates.take_or_last(patients)
+            rows.leave_out(index_dates.local == NO_DATE, "the patient has no index date")
             if visits is None:
-                times = self.timeline.date_rows(rows, events.date, index)
+                times = self.timeline.date_rows(rows, events.date, index_dates)
             else:
-                times = visits.look_up(rows, patients).on_clock_of(index)
+                times = visits.look_up(rows, patients).on_clock_of(index_dates)
                 rows.leave_out(times.local == NO_DATE, f"no {events.date} for its {events.visit}")
             earliest = times.local.min(initial=earliest, where=rows.kept)
             latest = times.local.max(initial=latest, where=rows.kept)
 
             # A date that is a whole month or year runs from `times.local` to `last`.
             last = times.last
-            opening = index.local - self.days * DAY
-            rows.leave_out(times.local > index.local, "after the index date")
+            opening = index_dates.local - self.days * DAY
+            rows.leave_out(times.local > index_dates.local, "after the index date")
             self.first_times = pad(self.first_times, len(numbering), FOREVER)
             np.minimum.at(self.first_times, patients[rows.kept], last[rows.kept])
             rows.leave_out(last <= opening, "before the observation window")
-            is_partial = (last > index.local) | (times.local <= opening)
+            is_partial = (last > index_dates.local) | (times.local <= opening)
             rows.leave_out(is_partial, "its month or year is only partly in the observation window")
             self.builder.is_in_cohort[patients[rows.kept]] = True
-            yield rows, patients, times, index
+            yield rows, patients, times, index_dates
         scan.check()
         if earliest <= latest:
             start, end = np.array([earliest // DAY, latest // DAY], "datetime64[D]")
             self.date_ranges.append(f"The dates in {scan.name} run from {start} to {end}.")
 
-    def list_members(self) -> tuple[Integers, Timeline]:
+    def list_patients(self) -> tuple[Integers, Timeline]:
         """Return the numbers of the patients who are in the cohort so far, and their timeline."""
-        members = np.flatnonzero(self.builder.is_in_cohort)
-        return members, self.timeline.select(members, self.builder.patients.to_array()[members])
+        included = np.flatnonzero(self.builder.is_in_cohort)
+        return included, self.timeline.select(included, self.builder.patients.to_array()[included])
 
 
 class VisitTimes:
@@ -103,7 +105,7 @@ class VisitTimes:
     def __init__(self, events: Events, timeline: Timeline, numbering: Numbering) -> None:
         self.column = str(events.visit)
         role = f"dates of {' and '.join(events.code_columns)}"
-        scan = Scan(events.dated_by, [self.column, events.date], role, timeline.reading)
+        scan = Scan(events.dated_by, [self.column, events.date], role, timeline.context)
         # Visit ids may begin again with each patient, so the patient is part of the key if given.
         self.has_patients = scan.has(events.patient)
         if self.has_patients:
@@ -114,7 +116,7 @@ class VisitTimes:
         if self.has_patients:
             patients = rows.read_keys(events.patient, numbering)
         else:
-            rows.choose(self.column, visits.indices)
+            rows.apply_filters(self.column, visits.indices)
         self.ids = read_visits(rows, self.column)
         keys = pack_keys(patients, match_visits(self.ids, self.ids, scan.name)[visits.indices])
         scan.check()

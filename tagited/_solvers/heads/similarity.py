@@ -1,4 +1,4 @@
-"""A prior under which phenotypes of the same patients have like effects."""
+"""A graph prior, under which phenotypes that share members have similar effects."""
 
 import numpy as np
 import scipy.linalg
@@ -13,7 +13,7 @@ N_DIRECTIONS = 24
 DEGREE_FLOOR = 0.2  # of the mean degree, added to each so that rare phenotypes do not lead
 
 
-def kinship_precision(loadings: Blocks[Rows]) -> Floats:
+def similarity_precision(loadings: Blocks[Rows]) -> Floats:
     """Return (I + Z Zᵀ)⁻¹, where Z is a spectral embedding of who shares members with whom."""
     shared = kernels.mirror(loadings.sum(_shared_members))
     np.fill_diagonal(shared, 0)
@@ -37,5 +37,5 @@ def kinship_precision(loadings: Blocks[Rows]) -> Floats:
 
 def _shared_members(loadings: Rows) -> Floats:
     """Count the members of each two phenotypes. One with n phenotypes counts 1 / (n − 1)."""
-    members = Rows.of_sparse(find_members(loadings))
+    members = Rows.from_sparse(find_members(loadings))
     return kernels.gram(members, 1 / np.maximum(np.diff(members.indptr) - 1, 1), 1)
