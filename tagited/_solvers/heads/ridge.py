@@ -22,8 +22,6 @@ FIXED = -1  # the group of features whose prior variances are given
 # A group starts at the weak penalty under which it would explain this share of the variance.
 WEAK_PRIOR_SHARE = 0.1
 PENALTY_RANGE = 1e-3, 1e6  # times that
-# A gamma prior on the cards' precision adds these degrees of freedom, so noise gives no effects.
-PRIOR_FREEDOM = 2
 MAX_ROUNDS = 30
 SETTLED_NATS = 0.05
 STALE_SCORES = 0.05  # a Hessian serves until the scores have moved so far, in root mean square
@@ -162,7 +160,6 @@ def _mackay_update(
     # The trace of (H + Λ)⁻¹ Λ, from one triangle. Λ links only the features of one group.
     traces = 2 * np.einsum("ij,ij->i", inverse, penalty) - inverse.diagonal() * penalty.diagonal()
     freedom = prior.sum_by_group(1 - traces)
-    freedom[0] += PRIOR_FREEDOM * (prior.similarity is not None)
     squares = prior.sum_by_group(coef * (penalty @ coef))
     return freedom / np.maximum(squares, 1e-100), (1 - traces).sum()
 

@@ -26,8 +26,6 @@ from .weights import (
     sample_patients,
 )
 
-ROUNDS = 2  # of merging twins and finding linked guests
-
 
 def find_cards(
     training: TrainingData,
@@ -36,25 +34,27 @@ def find_cards(
     settings: Settings,
     log: Log,
 ) -> Cards:
-    """Return groups of codes that meet. Those of a single code are no phenotypes."""
+    """Return cards of codes that co-occur, with their weights. Some are singletons."""
     if settings.init is None:
         clusters = cluster_codes(cooccurrence, code_effects)
-        cards = add_singletons(
-            share_codes(clusters, training, cooccurrence), clusters, training, cooccurrence
-        )
+        cards = share_codes(clusters, training, cooccurrence)
+        cards = add_singletons(cards, clusters, training, cooccurrence)
     else:
-        cards = _from_start(training, settings)
+        cards = _make_cards_from_init(training, settings)
+
+    # Rough weights, from a sample of a large cohort, show which cards are duplicates.
     sample = sample_patients(training, max(SEARCH_CELLS, SEARCH_CELLS_PER_CODE * training.n_codes))
-    for _ in range(ROUNDS):
-        cards = log.run("search", learn_weights(cards, training, settings, sample))
-        cards = share_linked_codes(merge_duplicates(cards), training, cooccurrence)
+    cards = log.run("search", learn_weights(cards, training, settings, sample))
+    cards = merge_duplicates(cards)
+    cards = share_linked_codes(cards, training, cooccurrence)
     cards = plant_seeds(cards, training, cooccurrence, settings)
+
     cards = log.run("fit", learn_weights(cards, training, settings))
     return raise_to_bounds(cards, training, settings)
 
 
-def _from_start(training: TrainingData, settings: Settings) -> Cards:
-    """Take the heavy codes of `init`."""
+def _make_cards_from_init(training: TrainingData, settings: Settings) -> Cards:
+    """Return a card for each column of `init`, with that column's heavy codes."""
     factors = settings.check_init([training.n_patients, *map(len, training.used)])[1:]
     weights = np.vstack([factor / np.maximum(factor.sum(axis=0), 1e-300) for factor in factors])
     weights = weights[training.declared] * (weights[training.declared] >= LEAST_WEIGHT)
