@@ -55,7 +55,7 @@ def trimmed(X: CountTensor) -> CountTensor:
     used = [np.flatnonzero(np.bincount(codes)) for codes in X.codes.T]
     if tuple(map(len, used)) == X.shape[1:]:
         return X
-    return with_codes(X, [names[own] for names, own in zip(X.labels[1:], used, strict=True)])
+    return with_codes(X, [names[values] for names, values in zip(X.labels[1:], used, strict=True)])
 
 
 def write_events(X: CountTensor, folder: Path) -> None:
@@ -123,7 +123,7 @@ def agreement(args: argparse.Namespace) -> None:
                 risks = np.array([model.predict_proba(test)[:, 1] for model in (here, there)])
                 gaps = np.ptp(risks, axis=0)
                 cells[3] = f"{gaps.mean():.0e}, {gaps.max():.0e}"
-                cells[4] = ", ".join(f"{roc_auc_score(y[n:], own):.4f}" for own in risks)
+                cells[4] = ", ".join(f"{roc_auc_score(y[n:], values):.4f}" for values in risks)
             print(f"| {' | '.join(cells)} |", flush=True)
 
 

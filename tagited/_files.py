@@ -28,7 +28,7 @@ _NEEDS_QUOTES = re.compile(r'[",\r\n]')
 # Text without these is written as it is.
 _SPECIAL = re.compile(r"""[";,\t\r\n]|^[ '=+\-@＝＋－＠]""")
 LINES_PER_WRITE = 1 << 14
-INSIDE = "::"  # in a path, between a workbook or a zip and its sheet or member
+MEMBER_SEPARATOR = "::"  # in a path, between a workbook or a zip and its sheet or member
 
 Writer = Callable[[Path], object]
 

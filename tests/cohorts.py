@@ -93,7 +93,8 @@ def crossed_table(n):
 
     Every third patient has no drug.
     """
-    X, rows = demo(n).X, []
+    X = demo(n).X
+    rows = []
     for p, (start, stop) in enumerate(pairwise(X.indptr)):
         diagnoses, drugs = (X.labels[m + 1][np.unique(X.codes[start:stop, m])] for m in range(2))
         rows += product([f"p{p:04}"], diagnoses, drugs if p % 3 else [None])

@@ -9,7 +9,8 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-COLUMNS, OUTCOMES = ["id", "dx", "drug_concept_id"], ["stay", "cost", "tier"]
+COLUMNS = ["id", "dx", "drug_concept_id"]
+OUTCOMES = ["stay", "cost", "tier"]
 NUMBERS = ["id", "drug_concept_id", "n", "stay"]
 GROUPS = {
     "0389": "038",
@@ -42,7 +43,7 @@ def random_cohort(seed):
         if patient is not None and dx and drug and n:
             cells[str(patient), GROUPS[dx], str(drug)] += n
     outcomes = {str(patient): (None,) * 3 for patient in everyone}
-    outcomes |= {str(p): tuple(own) for p, *own in zip(*patients.values(), strict=True)}
+    outcomes |= {str(p): tuple(values) for p, *values in zip(*patients.values(), strict=True)}
     return events, patients, (dict(cells), outcomes)
 
 

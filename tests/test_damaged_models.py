@@ -36,7 +36,8 @@ ARRAY_DAMAGE = {
 @pytest.fixture(scope="module")
 def X():
     rng = np.random.default_rng(0)
-    dense, labels = rng.poisson(1, (60, 4, 3)), [np.arange(60), list("abcd"), list("xyz")]
+    dense = rng.poisson(1, (60, 4, 3))
+    labels = [np.arange(60), list("abcd"), list("xyz")]
     X = CountTensor(np.argwhere(dense), dense[dense > 0], labels=labels)
     covariates = {"age": rng.normal(size=60), "sex": rng.choice(["f", "m"], 60)}
     return X.with_covariates(covariates).with_side(rng.poisson(1, (60, 2)))
@@ -95,7 +96,9 @@ def with_header(arrays, header):
 
 
 def test_flipped_bytes_are_refused_or_harmless(saved, path, X):
-    rng, whole, expected = np.random.default_rng(0), saved.read_bytes(), load(saved).transform(X)
+    rng = np.random.default_rng(0)
+    whole = saved.read_bytes()
+    expected = load(saved).transform(X)
     for _ in range(200):
         data = np.frombuffer(whole, np.uint8).copy()
         data[rng.integers(len(data), size=rng.integers(1, 4))] ^= np.uint8(rng.integers(1, 256))
@@ -111,7 +114,9 @@ def test_a_file_cut_short_is_refused(saved, path, X):
 
 
 def test_odd_values_anywhere_in_the_header(arrays, path, X):
-    header, rng, refusals = json.loads(arrays["header"].tobytes()), np.random.default_rng(0), []
+    header = json.loads(arrays["header"].tobytes())
+    rng = np.random.default_rng(0)
+    refusals = []
     for *parents, key in places(header):
         for choice in rng.choice(len(ODD_VALUES) + 1, 3, replace=False):
             damaged = part = copy.deepcopy(header)

@@ -1,4 +1,4 @@
-"""The README's and the reference's examples run as written, and the pages' links lead somewhere."""
+"""The manual's examples run as written, and the pages' links lead somewhere."""
 
 import re
 from pathlib import Path
@@ -9,16 +9,24 @@ import tagited
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES_WITH_EXAMPLES = ["README.md"] + [
+    f"docs/{name}.md"
+    for name in ("inputs", "cohorts", "python", "api", "review", "sql", "validation")
+]
+EXAMPLE = re.compile(r"```python\n(.*?)```(?:\n\n```text\n(.*?)```)?", re.DOTALL)
 
 
-@pytest.mark.parametrize(
-    "page", ["README.md", "docs/api.md", "docs/review.md", "docs/sql.md", "docs/validation.md"]
-)
-def test_examples_run(page, tmp_path, monkeypatch):
+@pytest.mark.parametrize("page", PAGES_WITH_EXAMPLES)
+def test_examples_run_and_print_what_they_show(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.S)
+    examples = EXAMPLE.findall((ROOT / page).read_text("utf-8"))
     assert examples
-    exec("\n".join(examples), {})
+    names = {}
+    for code, shown in examples:
+        exec(code, names)
+        printed = capsys.readouterr().out
+        if shown:
+            assert printed == shown
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

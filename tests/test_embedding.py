@@ -181,7 +181,9 @@ def test_the_default_is_every_processor_within_the_limit():
 
 @linux_only
 def test_a_cpu_quota_limits_the_threads(tmp_path, monkeypatch):
-    quota, exists, builtin_open = tmp_path / "cpu.max", os.path.exists, open
+    quota = tmp_path / "cpu.max"
+    exists = os.path.exists
+    builtin_open = open
     quota.write_text("100000 100000\n")
 
     def redirected(path):
@@ -229,7 +231,8 @@ def test_read_only_memory_maps_are_accepted(data, expected, tmp_path, index_type
 
     X, y = data
     order = np.random.default_rng(0).permutation(X.nnz)
-    coords, counts = mapped("i", X.coords[order].astype(index_type)), mapped("x", X.counts[order])
+    coords = mapped("i", X.coords[order].astype(index_type))
+    counts = mapped("x", X.counts[order])
     result = results(MODELS["projected"], CountTensor(coords, counts, X.shape), mapped("y", y))
     assert_array_equal(result, expected["projected"])
 
@@ -242,8 +245,10 @@ def test_read_only_memory_maps_are_accepted(data, expected, tmp_path, index_type
 @pytest.mark.parametrize("name", MODELS)
 def test_inputs_are_left_as_they_were(name, index_type):
     rng = np.random.default_rng(0)
-    coords, counts = rng.integers(20, size=(2, 300), dtype=index_type), rng.poisson(2.0, 300) * 1.0
-    y, init = np.arange(20) % 2 * 1.0, [rng.random((20, 4)), rng.random((20, 4))]
+    coords = rng.integers(20, size=(2, 300), dtype=index_type)
+    counts = rng.poisson(2.0, 300) * 1.0
+    y = np.arange(20) % 2 * 1.0
+    init = [rng.random((20, 4)), rng.random((20, 4))]
     matrix = scipy.sparse.coo_array((counts, tuple(coords)))
     inputs = [coords, counts, y, *init]
     copies = [array.copy() for array in inputs]
@@ -347,7 +352,8 @@ def test_importing_and_fitting_change_no_global_state_and_load_no_extra(run):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_nothing_is_printed_unless_asked(data, capfd, name):
-    X, y = data[0][:200], data[1][:200]
+    X = data[0][:200]
+    y = data[1][:200]
     with warnings.catch_warnings(action="error"):
         warnings.filterwarnings("ignore", "The stage")  # these fits are cut short
         results(MODELS[name], X, y)

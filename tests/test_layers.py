@@ -67,11 +67,14 @@ def part_of(module):
 
 def test_imports_go_down_and_reach_no_other_packages_inner_module():
     pairs = [
-        (own, other) for own in IMPORTS for other in IMPORTS[own] if part_of(own) != part_of(other)
+        (importer, other)
+        for importer in IMPORTS
+        for other in IMPORTS[importer]
+        if part_of(importer) != part_of(other)
     ]
     assert len(pairs) > 100
     assert [pair for pair in pairs if DEPTHS[part_of(pair[1])] <= DEPTHS[part_of(pair[0])]] == []
-    assert [(own, other) for own, other in pairs if other.count(".") > 1] == []
+    assert [(importer, other) for importer, other in pairs if other.count(".") > 1] == []
 
 
 def test_the_readers_go_from_formats_to_cells_to_cohorts_through_their_front_doors():

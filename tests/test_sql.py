@@ -101,7 +101,8 @@ def tensor(events, facts, **options):
 def outcomes(X):
     cohort = demo(1200)
     rows = cohort.X.ids.searchsorted(X.ids)
-    stay, cost = cohort.y_binary[rows], cohort.y_continuous[rows]
+    stay = cohort.y_binary[rows]
+    cost = cohort.y_continuous[rows]
     timed = np.rec.fromarrays([stay > 0, 1 + rows % 300], names="event,time")
     return {"log": stay, "hinge": stay, "quadratic": cost, "tweedie": cost, "survival": timed}
 
@@ -227,7 +228,8 @@ def test_the_query_names_no_rare_code():
 
 
 def test_what_cannot_be_written_exactly_is_refused():
-    X, y = demo(300).X, demo(300).y_binary
+    X = demo(300).X
+    y = demo(300).y_binary
     for model, reason in [
         (TaGiTeDClassifier(2, method="joint", guidance=0, max_iter=1).fit(X, y), "dense"),
         (TaGiTeDClassifier().fit(X.code_totals(), y), "no labels"),

@@ -35,7 +35,8 @@ def labelled():
 @pytest.mark.parametrize("order", [2, 3, 4, 5])
 def test_duplicates_add_and_zeros_vanish(order):
     rng = np.random.default_rng(order)
-    coords, counts = rng.integers(0, 3, (200, order)), rng.integers(0, 3, 200)
+    coords = rng.integers(0, 3, (200, order))
+    counts = rng.integers(0, 3, 200)
     expected = np.zeros((3,) * order)
     np.add.at(expected, tuple(coords.T), counts)
     X = CountTensor(coords, counts, expected.shape)

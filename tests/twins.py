@@ -71,9 +71,11 @@ def multiplicative(rows, stack, loadings, n_sweeps, n_updates, floor=1e-100):
 
 def project(rows, stack, prior):
     """Minimise Σ b − Σ x log m − prior Σ log b for each row, to rounding, by Newton's method."""
-    all_products, solutions = products(rows, stack), []
+    all_products = products(rows, stack)
+    solutions = []
     for start, stop in pairwise(rows.indptr):
-        x, pi = rows.counts[start:stop], all_products[start:stop]
+        x = rows.counts[start:stop]
+        pi = all_products[start:stop]
         b = np.full(stack.shape[1], x.sum() / stack.shape[1] + prior)
         for _ in range(500):
             gradient = 1 - (x / (pi @ b)) @ pi - prior / b
@@ -106,8 +108,10 @@ def proximal_objective(b, shares, losses, coef, offsets, targets, weights):
 
 def proximal(shares, losses, coef, offsets, targets, weights):
     """One row's proximal update by a generic optimiser, with a slack for each hinge."""
-    rank, hinged = len(shares), losses == HINGE
-    signs, scale = (2 * targets - 1)[hinged], 1 + weights.sum()
+    rank = len(shares)
+    hinged = losses == HINGE
+    signs = (2 * targets - 1)[hinged]
+    scale = 1 + weights.sum()
 
     def objective(z):
         smooth = proximal_objective(
@@ -133,7 +137,9 @@ def proximal(shares, losses, coef, offsets, targets, weights):
 
 def assign(cells, lifts, priors, n_passes, step, least_share):
     """Return one patient's loadings and events by entry, from (codes, count) cells."""
-    choices, counts, codes_of = [], [], []
+    choices = []
+    counts = []
+    codes_of = []
     for codes, count in cells:
         rows = lifts[[code for code in codes if code >= 0]]
         rows = rows[rows.any(axis=1)]
@@ -141,7 +147,8 @@ def assign(cells, lifts, priors, n_passes, step, least_share):
             choices.append(rows.prod(axis=0))
             counts.append(count)
             codes_of.append([code for code in codes if code >= 0])
-    choices, counts = np.reshape(choices, (-1, len(priors))), np.reshape(counts, (-1, 1))
+    choices = np.reshape(choices, (-1, len(priors)))
+    counts = np.reshape(counts, (-1, 1))
 
     def split(odds):
         return counts * odds / odds.sum(axis=1, keepdims=True)
@@ -164,7 +171,8 @@ def merge_codes(
     """Try every pair of groups afresh at each step."""
     expected = profiles @ profiles.T
     np.fill_diagonal(expected, 0)
-    observed, groups = expected + excess, [[code] for code in range(len(excess))]
+    observed = expected + excess
+    groups = [[code] for code in range(len(excess))]
 
     def meetings(a, b):
         return [
@@ -177,10 +185,12 @@ def merge_codes(
 
     def priority(a, b):
         lost = evidence(a, b) + evidence(a, a) + evidence(b, b) - evidence(a + b, a + b)
-        gain, (o, e) = evidence(a, b) - misfit_weight * lost, meetings(a, b)
+        gain = evidence(a, b) - misfit_weight * lost
+        o, e = meetings(a, b)
         sums = [precisions[group].sum(axis=0) for group in (a, b)]
         means = [(risks * precisions)[g].sum(axis=0) / s for g, s in zip((a, b), sums, strict=True)]
-        chi2, n = ((means[0] - means[1]) ** 2 / (1 / sums[0] + 1 / sums[1])).sum(), risks.shape[1]
+        chi2 = ((means[0] - means[1]) ** 2 / (1 / sums[0] + 1 / sums[1])).sum()
+        n = risks.shape[1]
         is_allowed = (
             gain > least_gain and o >= least_lift * e and chi2 - n <= most_risk_gap * (2 * n) ** 0.5
         )

@@ -1,7 +1,6 @@
 """Reading `y`, `labeled` and `sample_weight` into columns in the order of the tensor."""
 
 from collections.abc import Callable, Mapping, Sequence
-from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -10,9 +9,17 @@ from numpy.typing import ArrayLike, NDArray
 from .._model import Model, Vocabulary
 from .._solvers import Records
 from .._survival import to_signed_times
-from .._tables import column_values, is_missing, is_named, known_values, name_key, named_columns
+from .._tables import (
+    column_values,
+    is_missing,
+    is_named,
+    known_values,
+    name_key,
+    named_columns,
+    split_columns,
+)
 from .._tensor import CountTensor, as_tensor, match_rows, pop_ids, refuse_leaks
-from .._types import Floats, Integers
+from .._types import Floats, Integers, Mask
 
 
 def read_labels(
@@ -37,29 +44,43 @@ def read_labels(
     else:
         columns = _name_array_columns(y, names, is_vector)
         ids = {}
-    masks = np.ones((1, 1), bool) if labeled is None else np.atleast_2d(np.asarray(labeled).T)
-    if masks.dtype != bool or masks.ndim != 2 or len(masks) not in (1, len(columns)):
-        raise ValueError("labeled must be True or False for each row, or for each row and task.")
+    masks = _split_masks(labeled, len(columns))
     # Each series in a mapping has its own index, which may hold the ids.
     series = {str(name): column for name, column in y.items()} if isinstance(y, Mapping) else {}
-    for (name, column), mask in zip(columns.items(), cycle(masks)):
+    for (name, column), mask in zip(columns.items(), masks, strict=True):
         mode = Vocabulary.from_tensor(X).mode_number(find_task(name).mode)
-        rows = find_rows(X, series.get(name, y), dict(ids), mode)
-        if labeled is not None:
-            mask_rows = find_rows(X, labeled, {}, mode)
-            if mask_rows is None and len(mask) != len(column):
-                raise ValueError(f"labeled has {len(mask)} rows, but {name} has {len(column)}.")
-            mask = np.ma.filled(take_or_mask(mask, rows if mask_rows is None else mask_rows), False)
-        column = take_or_mask(column, rows)
+        rows = find_rows(X, series.get(name, y), mode, ids)
+        aligned = take_or_mask(column, rows)
+        if mask is not None:
+            # The mask goes by its own ids or, if it has none, with the column.
+            mask_rows = find_rows(X, labeled, mode)
+            if mask_rows is None:
+                mask_rows = rows
+                if len(mask) != len(column):
+                    raise ValueError(f"labeled has {len(mask)} rows, but {name} has {len(column)}.")
+            is_labelled = np.ma.filled(take_or_mask(mask, mask_rows), False)
+            if not is_labelled.all():
+                aligned = np.ma.masked_array(aligned, ~is_labelled)
         # With one task a gap is more often a failed join than a choice, so it must be declared.
-        is_gap = is_missing(column) & ~np.ma.getmaskarray(column) & mask
-        if is_vector and is_gap.any():
+        gaps = np.flatnonzero(is_missing(aligned) & ~np.ma.getmaskarray(aligned))
+        if is_vector and len(gaps):
+            first = gaps[0] if rows is None else rows[gaps].min()
             raise ValueError(
-                f"Input y contains NaN or None, first in row {is_gap.argmax()}. To fit with "
-                "unlabelled rows, pass labeled=mask."
+                f"Input y contains NaN or None, first in row {first}. To fit with unlabelled rows, "
+                "pass labeled=mask."
             )
-        columns[name] = column if mask.all() else np.ma.masked_array(column, ~mask)
+        columns[name] = aligned
     return columns
+
+
+def _split_masks(labeled: ArrayLike | None, n_tasks: int) -> list[Mask | None]:
+    """Return each task's mask, from one that all share or from a column for each."""
+    if labeled is None:
+        return [None] * n_tasks
+    masks = np.atleast_2d(np.asarray(labeled).T)  # (1 or tasks, rows)
+    if masks.dtype != bool or masks.ndim != 2 or len(masks) not in (1, n_tasks):
+        raise ValueError("labeled must be True or False for each row, or for each row and task.")
+    return list(np.broadcast_to(masks, (n_tasks, masks.shape[1])))
 
 
 def _separate_ids(
@@ -100,14 +121,16 @@ def read_records(
     tasks = {task.name: task for task in model.head.tasks}
     first_task = model.head.tasks[0]
     columns = read_labels(X, y, labeled, [*tasks], lambda name: tasks.get(name, first_task))
-    if len(columns) == len(tasks) == 1 and (any_name or "y" in {*columns, *tasks}):
+    takes_any_column = any_name or "y" in columns or "y" in tasks
+    if len(columns) == len(tasks) == 1 and takes_any_column:
         columns = dict(zip(tasks, columns.values(), strict=True))
     for name, task in tasks.items():
         if len(columns.get(name, ())) != X.shape[task.mode]:
             raise ValueError(f"y needs a column {name!r} of {X.shape[task.mode]} rows.")
-        others = task.classes and set(known_values(columns[name]).tolist()) - set(task.classes)
-        if others:
-            raise ValueError(f"{name} holds {others.pop()!r}, but its classes are {task.classes}.")
+        if task.classes:
+            new = set(known_values(columns[name]).tolist()) - set(task.classes)
+            if new:
+                raise ValueError(f"{name} holds {new.pop()!r}, but its classes are {task.classes}.")
     return Records(X, columns, read_weights(X, y, sample_weight))
 
 
@@ -122,9 +145,12 @@ def read_weights(X: CountTensor, y: Any, sample_weight: Any, mode: int = 0) -> F
         raise ValueError("sample_weight must have a finite number of at least 0 for each row.")
     if not weights.any():
         raise ValueError("sample_weight must have at least one non-zero weight.")
-    rows = find_rows(X, sample_weight, {}, mode)
+    rows = find_rows(X, sample_weight, mode)
     if rows is None:
-        rows = find_rows(X, y, named_columns(y) if hasattr(y, "columns") else {}, mode)
+        columns = split_columns(y) if is_table(y) else {}
+        if isinstance(y, Mapping):  # the weights follow its first column of as many rows
+            y = next((column for column in columns.values() if len(column) == len(weights)), ())
+        rows = find_rows(X, y, mode, columns)
         size = X.shape[mode] if rows is None else len(y)
         if len(weights) != size:
             raise ValueError(f"sample_weight has {len(weights)} rows, but y has {size}.")
@@ -132,13 +158,16 @@ def read_weights(X: CountTensor, y: Any, sample_weight: Any, mode: int = 0) -> F
 
 
 def find_rows(
-    X: CountTensor, table: Any, columns: dict[str, NDArray], mode: int
+    X: CountTensor, table: Any, mode: int, columns: Mapping[str, Any] | None = None
 ) -> Integers | None:
-    """Return the table's row for each of a mode's labels, or None if the table has no ids."""
-    ids = pop_ids(X, table, columns, mode)
+    """Return the table's row for each of a mode's labels, or None if the table has no ids.
+
+    The ids are one of `columns` that is named like the mode, or else the table's pandas index.
+    """
+    ids = pop_ids(X, table, dict(columns or {}), mode)
     if ids is None or X.labels is None:
         return None
-    rows = match_rows(X, ids, "The table of labels", mode)
+    rows = match_rows(X, column_values(ids), "The table of labels", mode)
     if len(rows) == len(ids) and (rows < 0).any():
         raise ValueError(
             f"The labels have as many rows as X, but lack {(rows < 0).sum():,} of its ids. If both "
@@ -182,11 +211,11 @@ def read_times(pairs: Any, name: str) -> Any:
     if not is_time_to_event(pairs):
         raise ValueError(f"{name} must be a structured array of the event and the time.")
     if is_table(pairs):
-        return _with_signed_times(pairs, [name], lambda _: True)[name]
+        return _merge_event_and_time(pairs, name)[name]
     # The event is a field of truth values or of that name, wherever it stands, or else the first.
-    event, time = sorted(
-        pairs.dtype.names, key=lambda f: (pairs.dtype[f].kind != "b", name_key(f) != "event")
-    )
+    fields = pairs.dtype.names
+    event = max(fields, key=lambda f: (pairs.dtype[f].kind == "b", name_key(f) == "event"))
+    [time] = set(fields) - {event}
     return to_signed_times(pairs[event], pairs[time], name)
 
 
@@ -198,10 +227,7 @@ def _with_signed_times(y: Any, names: list[str], is_timed: Callable[[str], bool]
             return read_times(y, name)
         keys = {name_key(str(column)) for column in getattr(y, "columns", y)}
         if {"event", "time"} <= keys:
-            columns = {name_key(key): column for key, column in named_columns(y).items()}
-            columns[name] = to_signed_times(columns.pop("event"), columns.pop("time"), name)
-            is_pandas = hasattr(y, "assign")  # whose index may hold the ids
-            return y.iloc[:, :0].assign(**columns) if is_pandas else columns
+            return _merge_event_and_time(y, name)
     if isinstance(y, Mapping):
         timed = [key for key in y if is_timed(str(key)) and is_time_to_event(y[key])]
         if timed:
@@ -209,3 +235,11 @@ def _with_signed_times(y: Any, names: list[str], is_timed: Callable[[str], bool]
     if any(map(is_timed, names)):
         raise ValueError("A time to event must be a structured array of the event and the time.")
     return y
+
+
+def _merge_event_and_time(table: Any, name: str) -> Any:
+    """Return a table with one column of signed times in place of "event" and "time"."""
+    columns = {name_key(key): column for key, column in named_columns(table).items()}
+    columns[name] = to_signed_times(columns.pop("event"), columns.pop("time"), name)
+    is_pandas = hasattr(table, "assign")  # its index may hold the ids, and so is kept
+    return table.iloc[:, :0].assign(**columns) if is_pandas else columns

@@ -172,8 +172,8 @@ class Covariate:
 class ColumnStats:
     """What one column holds, in a form that adds up across blocks."""
 
-    missing: int
-    values: Counter  # the weight of each category, or the rows of each of the three least numbers
+    missing: float  # the weight of the rows without a value
+    values: Counter  # the weight of each category, or of each of the three least numbers
     count: float = 0  # the total weight of the numbers
     mean: float = 0.0
     squares: float = 0.0  # about the mean
@@ -185,12 +185,12 @@ class ColumnStats:
     def from_column(
         cls, column: NDArray, as_categories: bool, weights: NDArray | None = None
     ) -> "ColumnStats":
-        """Summarise a column as categories or as numbers. A row with weight 0 counts as missing."""
+        """Summarise a column as categories or as numbers. A row with weight 0 is ignored."""
         weights = np.ones(len(column), int) if weights is None else weights
+        missing = weights[is_missing(column)].sum().item()
         is_known = ~is_missing(column) & (weights > 0)
         known = np.ma.getdata(column)[is_known]
         weights = weights[is_known]
-        missing = int((~is_known).sum())
         if as_categories or not len(known):
             sizes = Counter[Any]()
             if known.dtype != object:  # which need not be sortable
@@ -201,8 +201,8 @@ class ColumnStats:
             return cls(missing, sizes)
         known = known.astype(np.float64)
         # A few distinct numbers are enough to tell a flag from a measurement.
-        levels, counts = np.unique(known, return_counts=True)
-        values = Counter(dict(zip(levels[:3].tolist(), counts[:3].tolist(), strict=True)))
+        levels = np.unique(known)
+        values = Counter({level: weights[known == level].sum() for level in levels[:3].tolist()})
         mean = np.average(known, weights=weights)
         return cls(
             missing,
@@ -239,8 +239,10 @@ class ColumnStats:
 
 
 def summarise_covariates(X: Storage) -> dict[str, ColumnStats]:
+    """Summarise each covariate. A person with several rows counts once in all."""
+    shares = X._person_shares if X.covariates else None
     return {
-        name: ColumnStats.from_column(column, column.dtype == object)
+        name: ColumnStats.from_column(column, column.dtype == object, shares)
         for name, column in X.covariates.items()
     }
 

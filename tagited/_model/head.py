@@ -131,9 +131,9 @@ class Features(NamedTuple):
 
     @classmethod
     def from_loadings(
-        cls, loadings: Rows | NDArray, scales: NDArray | None, others: NDArray
+        cls, loadings: Rows | NDArray, others: NDArray, scales: NDArray | None = None
     ) -> Self:
-        """Take log1p of the loadings, with each row scaled if they are sparse."""
+        """Return log1p of the loadings, and the other columns. `scales` are for sparse rows."""
         if not isinstance(loadings, Rows):
             return cls(Rows.empty(len(others)), np.hstack([np.log1p(loadings), others]))
         logs = loadings.with_counts(np.log1p(loadings.counts))

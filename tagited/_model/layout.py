@@ -20,6 +20,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from .. import _kernels as kernels
 from .._kernels import TINY, Rows
+from .._tables import to_shares
 from .._tensor import PATIENT_MODE, CountTensor
 from .._types import Floats, Integers
 
@@ -183,7 +184,7 @@ def project_codes(
 ) -> Floats:
     """Return (codes, rank): one mode's events by component, given the other modes' factors."""
     others = factors[:mode] + factors[mode + 1 :]
-    stack = np.vstack([factor / np.maximum(factor.sum(axis=0), TINY) for factor in others])
+    stack = np.vstack(list(map(to_shares, others)))
     rank = stack.shape[1]
     return project(rows_by_mode(X, mode), kernels.pad_rank(stack, dtype), rank, prior, n_threads)
 
@@ -196,5 +197,4 @@ def split_scale(matrix: NDArray) -> tuple[NDArray, NDArray]:
 
 def normalise_factor(factor: NDArray, code_events: NDArray) -> Floats:
     """Return columns that sum to one. An empty phenotype's holds the codes' overall shares."""
-    factor = np.where(factor.any(axis=0), factor, code_events[:, None])
-    return factor / np.maximum(factor.sum(axis=0), TINY)
+    return to_shares(np.where(factor.any(axis=0), factor, code_events[:, None]))

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csc_array
 
 from .. import _kernels as kernels
+from .._tables import to_shares
 from .._tensor import CountTensor, join_parts, recount
 from .._types import Integers
 from .counting import Counting
@@ -36,7 +37,7 @@ def held_back_likelihood(scoring: Scoring) -> float:
     for shown, hidden in (halves, halves[::-1]):
         loadings = as_dense(Scoring(model, shown).loadings) + model.prior
         loadings *= model.weights.any(axis=0)  # an empty phenotype gets no prior
-        total += _sum_log_rates(model, hidden, loadings / loadings.sum(axis=1, keepdims=True))
+        total += _sum_log_rates(model, hidden, to_shares(loadings, axis=1))
     return total / X.all_events.sum()
 
 

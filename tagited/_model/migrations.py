@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 from scipy.sparse import coo_array
 
+from .._tables import to_shares
 from .._types import Floats
 from .covariates import Covariate, list_contrasts
 
@@ -41,7 +42,7 @@ def _from_format_1(header: dict[str, Any], arrays: dict[str, Any]) -> None:
         arrays[f"factor_{len(modes)}"] = arrays["side_factor"]
     for n in range(1, len(modes) + 1):  # its factors explained each code's events
         events = weights[-1 if n == len(modes) else 0]
-        arrays[f"shares_{n}"] = arrays[f"factor_{n}"] @ events / (events.sum() or 1)
+        arrays[f"shares_{n}"] = arrays[f"factor_{n}"] @ to_shares(events)
     # A weight of zero did not yet take a phenotype out of the projection.
     arrays["weights"] = np.where(np.any(weights, axis=0), weights, 1e-300)
     if "outcomes" not in header:

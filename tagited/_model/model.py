@@ -196,7 +196,7 @@ class Model(FrozenValue):
             factors=factors,
             code_shares=[shares * ~unsaved[mode] for mode, shares in enumerate(self.code_shares)],
             weights=weights,
-            sparse=self.sparse and self.sparse.without(np.concatenate(unsaved)),
+            sparse=self.sparse.without(np.concatenate(unsaved)) if self.sparse else None,
             prevalence=np.where(self.dominated, 0, self.prevalence),
             dominated=np.zeros_like(self.dominated),
         )

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._display import bar_plot, html_table, make_frame
+from .._tables import to_shares
 from .model import Model
 from .vocabulary import Descriptions
 
@@ -177,8 +178,8 @@ def list_phenotypes(model: Model, descriptions: Descriptions, top: int) -> Pheno
     modes = [mode.name for mode in model.vocabulary.code_modes]
     codes = [_list_codes(model, mode, descriptions, top) for mode in range(len(modes))]
     events = model.weights.sum(axis=0)
-    shares = events / (events.sum() or 1)
-    mode_shares = model.weights[model.layout.part_of_mode] / np.maximum(events, 1e-300)
+    shares = to_shares(events)
+    mode_shares = to_shares(model.weights)[model.layout.part_of_mode]
     head = model.head
     outputs = [output.name for output in head.outputs]
     per_sd = np.dstack([head.effects, head.intervals[:, : model.rank]])  # (outputs, rank, 3)

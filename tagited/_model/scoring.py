@@ -124,7 +124,7 @@ class Scoring:
         volume = self.model.counting.volume_terms(self.sizes)
         others = np.hstack([volume, encode_covariates(head.covariates, self.X)])
         return Features.from_loadings(
-            self.loadings, length_scales(self.sizes, head.length_power), others
+            self.loadings, others, length_scales(self.sizes, head.length_power)
         )
 
     def get_features(self, mode: int) -> Features:
@@ -133,7 +133,7 @@ class Scoring:
             return self.features
         events = project_mode(self.model, self.X, mode)
         n_others = len(self.model.head.other_columns)  # codes have no volume or covariates
-        return Features.from_loadings(events, None, np.zeros((len(events), n_others)))
+        return Features.from_loadings(events, np.zeros((len(events), n_others)))
 
     def count_events_beyond(self, kept: CountTensor) -> float:
         """Return how many of the events a restricted tensor, such as `known`, lacks."""

@@ -21,7 +21,7 @@ from .._tables import (
     has_map,
     is_grouper_group,
     match_codes,
-    refuse_other_points,
+    refuse_dotted_and_undotted,
     to_code_texts,
     to_texts,
     trim_rules,
@@ -149,7 +149,7 @@ class CodeMode(FrozenValue):
         if not (system or origin.is_verbatim or self._has_both_spellings):
             unknown = compress(given, (places < 0) & (self._all.positions(given) < 0))
             known = to_texts(self.known_labels)
-            refuse_other_points(unknown, known, f"{mode}, with the model's codes,")
+            refuse_dotted_and_undotted(unknown, known, f"{mode}, with the model's codes,")
         is_excluded = [group == BLANK for group in given]  # by a code map
         return given, np.where(is_excluded, -1, places)
 
@@ -223,6 +223,11 @@ class Vocabulary(FrozenValue):
     def ignores_rare(self) -> bool:
         """Whether the fit leaves out what could identify a patient. All modes agree on that."""
         return self.code_modes[0].ignores_rare
+
+    @property
+    def protects_patients(self) -> bool:
+        """False only for a small array without labels, of which nothing is withheld."""
+        return self.code_modes[0].rare is not None
 
     @property
     def min_patients(self) -> int:

@@ -1,6 +1,6 @@
 """What a table's cells mean, by the same rules for files, frames and a cluster. Needs no Arrow."""
 
-from .arrays import is_missing, known_values, pad, take_or_missing
+from .arrays import is_missing, known_values, pad, take_or_missing, to_shares
 from .column import MAX_COUNT, Column, Notation
 from .covariates import (
     TextCounts,
@@ -42,7 +42,7 @@ from .joins import (
     match_codes,
     match_ids,
     may_differ_by_case,
-    refuse_other_points,
+    refuse_dotted_and_undotted,
 )
 from .keys import (
     EMPTY,

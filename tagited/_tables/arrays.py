@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from .._types import Integers, Mask
+from .._types import Floats, Integers, Mask
 
 
 def is_missing(column: NDArray) -> Mask:
@@ -29,3 +29,9 @@ def pad(array: NDArray, size: int, fill: float) -> NDArray:
     """Return a copy of an array that is extended to at least this size."""
     n_more = max(size - len(array), 0)
     return np.concatenate([array, np.full(n_more, fill, array.dtype)])
+
+
+def to_shares(values: NDArray, axis: int = 0) -> Floats:
+    """Scale to a sum of one along an axis. Where the sum is zero, the values stay zero."""
+    sums = values.sum(axis=axis, keepdims=True)
+    return values / np.where(sums, sums, 1)

@@ -148,7 +148,7 @@ def remove_point(code: str) -> str:
     return code.replace(".", "").upper()
 
 
-def refuse_other_points(unmatched: Iterable[str], known: Iterable[str], what: str) -> None:
+def refuse_dotted_and_undotted(unmatched: Iterable[str], known: Iterable[str], what: str) -> None:
     """Refuse an ICD code that is a known one but for its point. I11.0 is I110; 38.9 is not 389."""
     known_by_form = {remove_point(code): code for code in known if ICD_SHAPE.fullmatch(code)}
     for code in filter(ICD_SHAPE.fullmatch, unmatched):

@@ -5,9 +5,12 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from .._types import Mask
 from .errors import TableError
 from .icd import GROUPERS, ICD_9, check_systems, load_groups, split_code, standardise
-from .joins import match_codes, refuse_other_points, remove_point
+from .joins import match_codes, refuse_dotted_and_undotted, remove_point
 from .keys import Labelled, clean_text, to_text, to_texts
 
 # The length of a prefix, or a map from code to group in which None leaves the code out.
@@ -31,33 +34,24 @@ class Grouping:
 
     mode: str
     system: str | None = None
-    rules: tuple[Rule, ...] = ()  # the one to apply now, if any
-    earlier: tuple[Rule, ...] = ()  # those that have already been applied to the codes
-    groups: Mapping[str, str] | None = None  # by code, if they were found on a cluster's client
+    rules: tuple[Rule, ...] = ()  # to apply now: one, or none
+    applied_rules: tuple[Rule, ...] = ()  # that the codes have been through already
+    known_groups: Mapping[str, str] | None = None  # by code, if a cluster's client found them
 
     def find_groups(self, codes: Collection[str | Labelled], verbatim: bool) -> list[str]:
-        """Return each code's group, or "" to leave it out. `codes` must be all the mode's."""
-        if self.groups is not None:
-            return [self.groups[str(code)] for code in codes]
+        """Return each code's group, or "" to leave it out. `codes` must be all the mode's.
+
+        `verbatim` skips the checks for lists of codes, and for two spellings of one code.
+        """
+        if self.known_groups is not None:
+            return [self.known_groups[str(code)] for code in codes]
         # The groups of a map are not the system's codes, however they are spelled.
-        system = None if has_map(self.earlier) else self.system
+        system = None if has_map(self.applied_rules) else self.system
         code_texts = to_code_texts(codes, self.rules, system)
         check_codes(code_texts, self.rules, system, self.mode, verbatim)
-        is_icd_9 = any(map(_ONLY_ICD_9.match, code_texts)) or not any(
-            map(_ONLY_ICD_10.match, code_texts)
-        )
-        groups = apply_rules(code_texts, self.rules, system, is_icd_9)
+        groups = apply_rules(code_texts, self.rules, system, _may_be_icd_9(code_texts))
         if not (system or verbatim):
-            # I11.0 beside I110 is harmless only if both go to one group.
-            group_of = dict(zip(code_texts, groups, strict=True))
-            distinct = sorted(group_of)
-            dotted = {remove_point(code): code for code in distinct if "." in code}
-            separated = [
-                code
-                for code in distinct
-                if group_of[code] != group_of[dotted.get(code.upper(), code)]
-            ]
-            refuse_other_points(separated, dotted.values(), self.mode)
+            _refuse_parted_spellings(dict(zip(code_texts, groups, strict=True)), self.mode)
         return groups
 
     def find_unlisted(self, codes: Sequence[str | Labelled]) -> list[int]:
@@ -70,7 +64,7 @@ class Grouping:
 
     def trim(self, kept: Any) -> tuple[Rule, ...]:
         """Return all the rules, earlier ones first, with only what leads to the kept groups."""
-        return trim_rules([*self.earlier, *self.rules], kept, self.system)
+        return trim_rules([*self.applied_rules, *self.rules], kept, self.system)
 
 
 def plan_groupings(
@@ -120,6 +114,23 @@ def has_map(rules: Sequence[Rule]) -> bool:
     return any(isinstance(rule, Mapping) for rule in rules)
 
 
+def _may_be_icd_9(codes: list[str]) -> bool:
+    """True unless some code must be of ICD-10, and none must be of ICD-9."""
+    return any(map(_ONLY_ICD_9.match, codes)) or not any(map(_ONLY_ICD_10.match, codes))
+
+
+def _refuse_parted_spellings(groups: dict[str, str], mode: str) -> None:
+    """Refuse I110 beside I11.0, unless `groups` sends both to one group."""
+    codes = sorted(groups)
+    dotted = {remove_point(code): code for code in codes if "." in code}
+    parted = []
+    for code in codes:
+        with_point = dotted.get(code.upper(), code)
+        if groups[code] != groups[with_point]:
+            parted.append(code)
+    refuse_dotted_and_undotted(parted, dotted.values(), mode)
+
+
 def to_code_texts(codes: Collection[Any], rules: Sequence[Rule], system: str | None) -> list[str]:
     """Return the codes as text, in the spelling that the first rule and the system expect."""
     rule = rules[0] if rules else None
@@ -144,8 +155,7 @@ def _choose_number_or_label(cell: Labelled, rule: Rule | None, system: str | Non
 
 def _find_unlisted(codes: list[str], code_map: Any, system: str | None) -> list[int]:
     """Return the positions of the codes that match no key of a map."""
-    positions = match_codes(codes, code_map, system)
-    return [i for i, position in enumerate(positions) if position < 0]
+    return np.flatnonzero(match_codes(codes, code_map, system) < 0).tolist()
 
 
 def check_codes(
@@ -158,7 +168,7 @@ def check_codes(
     if isinstance(rule, Mapping):
         codes = [codes[i] for i in _find_unlisted(codes, rule, system)]
         if not system:
-            refuse_other_points(codes, rule, f"{mode}, with its code map,")
+            refuse_dotted_and_undotted(codes, rule, f"{mode}, with its code map,")
     for code in codes:
         if _TWO_CODES.match(code):
             raise TableError(f"{mode} {code!r} {SEVERAL_CODES}, or else set `verbatim`.")
@@ -198,19 +208,28 @@ def _take_prefix(code: str, length: int, system: str | None, icd_9: bool) -> str
 
 
 def trim_rules(rules: Sequence[Rule], kept: Any, system: str | None = None) -> tuple[Rule, ...]:
-    """Return rules that send the same codes to the `kept` groups, and name no other group."""
-    result = list(rules)
+    """Return rules that send the same codes to the `kept` groups, and name no other group.
+
+    A saved model then names no rare code. A code that a map lacks passes through as it is. So if a
+    dropped code would then fall into a kept group, it is mapped to None instead.
+    """
+    trimmed = list(rules)
     for step, rule in enumerate(rules):
         if isinstance(rule, Mapping):
             codes = sorted(rule)
             groups = [rule[code] for code in codes]
-            later = rules[step + 1 :]
-            is_kept = match_codes(apply_rules(groups, later), kept) >= 0
-            # A code that is spelled like a kept group, but belongs to another, must not join it.
-            looks_kept = match_codes(apply_rules(codes, later), kept, system) >= 0
-            result[step] = {
+            later_rules = rules[step + 1 :]
+            is_kept = _lead_to(kept, groups, later_rules, None)
+            would_fall_in = _lead_to(kept, codes, later_rules, system)
+            trimmed[step] = {
                 code: groups[i] if is_kept[i] else None
                 for i, code in enumerate(codes)
-                if is_kept[i] or looks_kept[i]
+                if is_kept[i] or would_fall_in[i]
             }
-    return tuple(result)
+    return tuple(trimmed)
+
+
+def _lead_to(kept: Any, codes: list, rules: Sequence[Rule], system: str | None) -> Mask:
+    """Return which codes the rules send to a kept group, with E876 read as of either ICD."""
+    readings = {tuple(apply_rules(codes, rules, icd_9=icd_9)) for icd_9 in (True, False)}
+    return np.any([match_codes(groups, kept, system) >= 0 for groups in readings], axis=0)

@@ -28,8 +28,8 @@ def pop_ids(X: Storage, table: Any, columns: dict[str, Any], mode: int = PATIENT
     for column in columns:
         if name_key(column) == name_key(name):
             return columns.pop(column)
-    if X.labels is not None and (mode != PATIENT_MODE or X._origin.has_ids):
-        return find_ids_in_index(table, X.labels[mode], name)
+    if X._has_ids or (X.labels is not None and mode != PATIENT_MODE):
+        return find_ids_in_index(table, X._get_labels(mode), name)
     index = getattr(table, "index", None)
     return np.asarray(index) if getattr(index, "name", None) == name else None
 

@@ -102,6 +102,7 @@ class CountTensor(Storage):
                 )
             self.labels = tuple(map(check_labels, labels, self.shape, self.modes))
         self.covariates = {}
+        # Adopt the entries of the copy that `_with_coords` returns.
         vars(self).update(vars(self._with_coords(coords, counts)))
 
     @classmethod
@@ -117,7 +118,7 @@ class CountTensor(Storage):
 
     def code_totals(self) -> csr_array:
         """Return each patient's total for each code of the first part, its modes side by side."""
-        return stack_margins(compute_margins(join_parts([self])))
+        return stack_margins(compute_margins(self._first_part))
 
     def with_covariates(
         self, table: Any, *, text: str | Sequence[str] = (), numeric: str | Sequence[str] = ()
@@ -147,10 +148,12 @@ class CountTensor(Storage):
                 )
             is_text = is_named(name, as_text_list(text))
             is_numeric = is_named(name, as_text_list(numeric))
-            if is_text or is_numeric or not (hasattr(table, "columns") and is_row_number(column)):
-                is_text |= is_categorical(values)
-                categories = find_categories(Local(column), name, is_text, is_numeric)
-                covariates[name] = take_or_missing(read_covariate(column, categories), rows)
+            may_be_index = hasattr(table, "columns") and not (is_text or is_numeric)
+            if may_be_index and is_row_number(column):
+                continue
+            is_text |= is_categorical(values)
+            categories = find_categories(Local(column), name, is_text, is_numeric)
+            covariates[name] = take_or_missing(read_covariate(column, categories), rows)
         return self._with(covariates=covariates)
 
     def with_systems(self, systems: Mapping[str, str]) -> Self:
@@ -171,7 +174,7 @@ class CountTensor(Storage):
         by position otherwise.
         """
         if isinstance(matrix, CountTensor) and len(matrix.parts) > 1:
-            parts = [join_parts([part]) for part in matrix.parts]
+            parts = [part._first_part for part in matrix.parts]
             return reduce(type(self).with_side, parts, self)
         ids = None
         if hasattr(matrix, "columns"):
@@ -182,7 +185,7 @@ class CountTensor(Storage):
         side: Any = as_tensor(matrix)
         if not all(side.shape[1:]) and side.labels is None:
             raise ValueError(f"A side matrix must have rows and columns, not shape {side.shape}.")
-        if side is matrix and all(X.labels and X._origin.has_ids for X in (self, side)):
+        if isinstance(matrix, CountTensor) and self._has_ids and matrix._has_ids:
             ids = side.ids
         if ids is not None:
             rows = match_rows(self, ids, "The side matrix", must_share=len(self) >= MANY_PATIENTS)
@@ -210,7 +213,7 @@ class CountTensor(Storage):
         rows = np.atleast_1d(np.arange(len(self))[key])
         if rows.ndim != 1:
             raise IndexError(f"Rows must be a one-dimensional selection, not shape {rows.shape}.")
-        return take_rows(self, rows, self.labels and self.ids[rows])
+        return take_rows(self, rows, self.ids[rows] if self.labels else None)
 
     def __repr__(self) -> str:
         sizes = (describe_size(part.shape, part.modes, part.nnz) for part in self.parts)
@@ -242,10 +245,11 @@ def as_tensor(X: Any) -> CountTensor:
 
 
 def _state_systems(part: Tensor, systems: Mapping[str, str]) -> Tensor:
+    """Respell one part's codes by their systems, and add up any that become equal."""
     stated = {mode: systems[mode] for mode in part.modes if mode in systems}
     if not stated:
         return part
-    part = merge_unpaired(join_parts([part]))
+    part = merge_unpaired(part._first_part)
     groupings = plan_groupings(part.modes[1:], None, stated, part._origin.rollups or {})
     groups = [
         grouping.find_groups(codes, verbatim=True)

@@ -28,14 +28,9 @@ def code_axes(X: Tensor) -> list[tuple[Tensor, int]]:
 def compute_margin(part: Tensor, axis: int, n_threads: int = 1) -> Tensor:
     """Return the matrix of each patient's total for each code of one mode."""
     size = part.shape[axis]
-    margin = part._with(
-        shape=(len(part), size),
-        modes=(part.modes[0], part.modes[axis]),
-        labels=part.labels and (part.ids, part.labels[axis]),
-        _sides=(),
-        _unpaired=None,
-        _has_blanks=False,
-    )
+    modes = part.modes[0], part.modes[axis]
+    margin = part._with(modes=modes, _sides=(), _unpaired=None, _has_blanks=False)
+    margin = margin._with_labels(part.ids, part._get_labels(axis))
     if part.ndim > 2:
         totals = kernels.totals_by_code(part._rows, axis - 1, size, n_threads)
         margin = margin._with_entries(np.diff(totals.indptr), totals.codes, totals.counts)
@@ -48,7 +43,7 @@ def compute_margins(X: Tensor, n_threads: int = 1) -> list[Tensor]:
 
 
 def stack_margins(margins: Sequence[Storage], X: Storage | None = None) -> csr_array:
-    """Return margins side by side: all their codes, or those that X had before a merge."""
+    """Return margins side by side. With X, drop the codes that `merge_unpaired` added to it."""
     blocks = [margin._rows.matrix for margin in margins]
     for mode, (part, axis) in enumerate(() if X is None else code_axes(X)):
         if blocks[mode].shape[1] > part.shape[axis]:
@@ -57,7 +52,7 @@ def stack_margins(margins: Sequence[Storage], X: Storage | None = None) -> csr_a
 
 
 def take_rows(X: Tensor, rows: Integers, ids: Any) -> Tensor:
-    """Gather patients. Row -1 is one of whom nothing is known."""
+    """Return some rows, under these ids. Row -1 gives a patient with no events or covariates."""
     starts = X.indptr[rows]
     lengths = np.where(rows < 0, 0, X.indptr[rows + 1] - starts)
     shifts = starts - (lengths.cumsum() - lengths)
@@ -69,7 +64,7 @@ def take_rows(X: Tensor, rows: Integers, ids: Any) -> Tensor:
         tensor = X._with_entries(lengths, X.codes.take(entries, axis=0), X.counts[entries])
     return tensor._with(
         shape=(len(rows), *X.shape[1:]),
-        labels=X.labels and (ids, *X.labels[1:]),
+        labels=None if X.labels is None else (ids, *X.labels[1:]),
         covariates={name: take_or_missing(column, rows) for name, column in X.covariates.items()},
         _sides=tuple(take_rows(side, rows, ids) for side in X._sides),
         _unpaired=None if X._unpaired is None else take_rows(X._unpaired, rows, ids),
@@ -77,6 +72,7 @@ def take_rows(X: Tensor, rows: Integers, ids: Any) -> Tensor:
 
 
 def keep_entries(part: Tensor, is_kept: Mask) -> Tensor:
+    """Return a part with only the entries that a mask of shape (nnz,) marks."""
     if is_kept.all():
         return part
     lengths = part._rows.sums_by_row(is_kept).astype(np.int64)
@@ -91,12 +87,12 @@ def recount(part: Tensor, counts: Floats) -> Tensor:
 def recode(part: Tensor, places: Sequence[NDArray], labels: Sequence[NDArray]) -> Tensor:
     """Move each mode's codes to their places among new labels. Place -1 drops a code's events."""
     if all(np.array_equal(place, np.arange(len(place))) for place in places):
-        return _relabel(part, labels)
+        return part._with_labels(part.ids, *labels)
     coords = part.coords
     for axis, place in enumerate(places, 1):
         coords[:, axis] = place.astype(np.int32)[coords[:, axis]]
     is_kept = (coords >= 0).all(axis=1)
-    return _relabel(part, labels)._with_coords(coords[is_kept], part.counts[is_kept])
+    return part._with_labels(part.ids, *labels)._with_coords(coords[is_kept], part.counts[is_kept])
 
 
 def regroup(part: Tensor, groups: Sequence[Iterable[str]]) -> Tensor:
@@ -134,6 +130,7 @@ def narrow(X: Tensor, usable: Sequence[Mask]) -> Tensor:
 
 
 def drop_unused_codes(part: Tensor) -> Tensor:
+    """Return a part without the codes that no entry has."""
     used = [np.zeros(size, bool) for size in part.shape[1:]]
     for mask, codes in zip(used, part.codes.T, strict=True):
         mask[codes] = True
@@ -166,14 +163,10 @@ def _merge_unpaired(part: Tensor) -> Tensor:
     ]
     unpaired = recode(unpaired, list(map(find_positions, unpaired._code_labels, labels)), labels)
     coords = np.vstack([part.coords, unpaired.coords])
-    merged = _relabel(part, labels)._with_coords(coords, np.append(part.counts, unpaired.counts))
-    return merged._with(_unpaired=None, _has_blanks=True)
-
-
-def _relabel(part: Tensor, labels: Sequence[NDArray]) -> Tensor:
-    return part._with(
-        shape=(len(part), *map(len, labels)), labels=part.labels and (part.ids, *labels)
+    merged = part._with_labels(part.ids, *labels)._with_coords(
+        coords, np.append(part.counts, unpaired.counts)
     )
+    return merged._with(_unpaired=None, _has_blanks=True)
 
 
 def _drop_codes(part: Tensor, kept: Sequence[Mask]) -> Tensor:
@@ -182,4 +175,5 @@ def _drop_codes(part: Tensor, kept: Sequence[Mask]) -> Tensor:
         return part
     places = [mask.cumsum(dtype=np.int32) - 1 for mask in kept]
     codes = np.column_stack(list(map(np.take, places, part.codes.T)))
-    return _relabel(part._with(codes=codes), list(map(np.compress, kept, part._code_labels)))
+    labels = map(np.compress, kept, part._code_labels)
+    return part._with(codes=codes)._with_labels(part.ids, *labels)

@@ -109,6 +109,24 @@ class Storage:
         return find_positions(self.ids, self.ids)
 
     @property
+    def _person_shares(self) -> Floats:
+        """For each row, 1 over its person's rows. Their sum over any rows is at most the persons.
+
+        So a rule that withholds small groups stays safe if it counts these.
+        """
+        persons = self._persons
+        return 1 / np.bincount(persons)[persons]
+
+    @property
+    def _has_ids(self) -> bool:
+        return self.labels is not None and self._origin.has_ids
+
+    @property
+    def _first_part(self) -> Self:
+        """This tensor without the other parts."""
+        return self._with(_sides=())
+
+    @property
     def _code_labels(self) -> tuple[NDArray, ...]:
         return self.labels[1:] if self.labels else tuple(map(np.arange, self.shape[1:]))
 
@@ -127,6 +145,11 @@ class Storage:
     def _get_labels(self, mode: int) -> NDArray:
         """Return one mode's labels, or its positions if the tensor has no labels."""
         return np.arange(self.shape[mode]) if self.labels is None else self.labels[mode]
+
+    def _with_labels(self, *labels: NDArray) -> Self:
+        """Return a copy of the shape that these labels give. It keeps them if it has labels."""
+        shape = tuple(map(len, labels))
+        return self._with(shape=shape, labels=None if self.labels is None else labels)
 
     def _with_entries(self, lengths: NDArray, codes: NDArray, counts: NDArray) -> Self:
         """Return a copy with sorted entries, of which each patient has `lengths`."""

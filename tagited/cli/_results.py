@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from .._checks import requires_extra
-from .._files import INSIDE, write_folder
+from .._files import MEMBER_SEPARATOR, Writer, write_folder
 from ..report import Report
 from ._console import say
 
@@ -38,7 +38,8 @@ def check_folder(args: Namespace, names: Iterable[str]) -> None:
 
 def _expand(word: str) -> list[str]:
     """Return the paths that a word names, as itself or as a glob."""
-    word = os.path.expanduser(word.partition(INSIDE)[0])  # noqa: PTH111
+    word = os.path.expanduser(word.partition(MEMBER_SEPARATOR)[0])  # noqa: PTH111
+    # A file's pattern has a suffix. A bare * is more likely a value of --where.
     is_pattern = "." in word and not os.path.exists(word)  # noqa: PTH110
     return glob.glob(word if is_pattern else glob.escape(word))  # noqa: PTH207
 
@@ -59,12 +60,17 @@ def write_results(report: Report, folder: Path) -> None:
         LOADINGS: report.write_loadings,
         PAGE: report.write_page,
     }
-    sections = report.remark, report.account or report.X, report
+    cohort_summary = report.X if report.account is None else report.account
+    sections = report.remark, cohort_summary, report
     publish(folder, writers, "\n\n".join(filter(None, map(str, sections))))
 
 
-def publish(folder: Path, writers: Mapping[str, Any], summary: str) -> None:
-    """Replace the files once all are complete, and remove any earlier one that has no writer."""
+def publish(folder: Path, writers: Mapping[str, Writer | None], summary: str) -> None:
+    """Write the files, replacing them only once all are complete, and print a summary.
+
+    A file whose writer is None is not written, nor is a page without the `report` extra. An earlier
+    file of that name is removed, as it would describe another run.
+    """
     remark = ""
     chosen = {name: write for name, write in writers.items() if write}
     try:

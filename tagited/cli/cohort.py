@@ -1,7 +1,7 @@
 """`tagited cohort`: from dated tables to the events and labels that `fit` reads."""
 
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from .._tables import Flags
 from ..io import Dates, Events, Exclusion, Outcome, Persons, SameVisit, WithinDays, build_cohort
 from ._console import say, shows_progress
 from ._inputs import Inputs
-from ._options import check_needs
+from ._options import check_needs, pick
 from ._results import check_folder
 
 FILES = ["events.csv", "labels.csv", "covariates.csv"]
@@ -29,33 +29,23 @@ def run(args: Namespace) -> None:
                 f"{args.out} holds the {path.stem} of another cohort. Choose another --out."
             )
 
-    # An option that was not given is None, and `and` passes that on.
     inputs = Inputs(args)
-    outcome = args.outcome and Outcome(
-        **_parse_table("--outcome", args.outcome, inputs, "name", "amount")
-    )
+    tables = {
+        name: parse(f"--{name.replace('_', '-')}", vars(args)[name], inputs)
+        for name, parse in PARSERS.items()
+        if vars(args)[name]
+    }
     cohort = build_cohort(
         [_parse_events(words, inputs) for words in args.events],
         pairing=_choose_pairing(args),
-        index_date=_parse_date_or_dates("--index-date", args.index_date, inputs),
-        observation_days=args.observation_days,
-        outcome=outcome,
-        competing=args.competing and Outcome(**_parse_table("--competing", args.competing, inputs)),
-        gap_days=args.gap_days,
-        prediction_days=args.prediction_days,
-        follow_up_end=args.follow_up_end
-        and _parse_date_or_dates("--follow-up-end", args.follow_up_end, inputs),
-        persons=args.persons and _parse_persons(args.persons, inputs),
-        prior_days=args.prior_days,
-        observed_from=args.observed_from
-        and _parse_dates("--observed-from", args.observed_from, inputs),
         exclude=[_parse_exclusion(words, inputs) for words in args.exclude],
-        timezone=args.timezone,
         systems=dict(args.systems),
         rollup=inputs.read_rollup(),
         progress=shows_progress(),
+        **pick(args, "observation_days gap_days prediction_days prior_days timezone"),
+        **tables,
     )
-
+    outcome = tables.get("outcome")
     args.out.mkdir(parents=True, exist_ok=True)
     cohort.write(events, labels if outcome else None, covariates if args.persons else None)
     say(f"{cohort.account}\n")
@@ -106,10 +96,15 @@ def _parse_modes(text: str) -> dict[str, list[str]]:
     return columns
 
 
-def _parse_persons(words: list[str], inputs: Inputs) -> Persons:
+def _parse_outcome(option: str, words: list[str], inputs: Inputs) -> Outcome:
+    keys = ("name", "amount") if option == "--outcome" else ()
+    return Outcome(**_parse_table(option, words, inputs, *keys))
+
+
+def _parse_persons(option: str, words: list[str], inputs: Inputs) -> Persons:
     list_keys = "covariates", "text", "numeric"
     fields = _parse_table(
-        "--persons", words, inputs, "birth", "age", "age-date", *list_keys, required=["patient"]
+        option, words, inputs, "birth", "age", "age-date", *list_keys, required=["patient"]
     )
     for key in fields.keys() & list_keys:
         fields[key] = fields[key].split(",")
@@ -162,3 +157,14 @@ def _parse_table(
         settings = " and ".join(f"{key}=COL" for key in required)
         raise ValueError(f"{option} {paths[0]} needs {settings}.")
     return {"table": inputs.table(paths, **filters), **fields}
+
+
+# By argument of `build_cohort`, what parses the option of that name.
+PARSERS: dict[str, Callable[[str, list[str], Inputs], Any]] = {
+    "index_date": _parse_date_or_dates,
+    "outcome": _parse_outcome,
+    "competing": _parse_outcome,
+    "follow_up_end": _parse_date_or_dates,
+    "persons": _parse_persons,
+    "observed_from": _parse_dates,
+}

@@ -86,7 +86,8 @@ def read_events(
     # A code's group can depend on all the others of its mode, so the client decides it.
     for mode, codes in sum_blocks(_list_all_codes, gathered).items():
         groups = groupings[mode].find_groups(list(codes), events.verbatim)
-        groupings[mode] = replace(groupings[mode], groups=dict(zip(codes, groups, strict=True)))
+        by_code = dict(zip(codes, groups, strict=True))
+        groupings[mode] = replace(groupings[mode], known_groups=by_code)
     blocks = map_blocks(_build_block, gathered, groupings=groupings)
     del pieces, gathered  # so that the workers can drop them
     n_patients, nnz, n_events, excluded, used_codes = sum_blocks(_summarise_block, blocks)

@@ -36,9 +36,12 @@ def tabulate_patients(X: CountTensor, all_outcomes: Sequence[KnownOutcomes]) -> 
         else:
             variables[output.name] = np.expm1(values) if output.task.is_logged else values
 
-    groups = {"All": np.ones(len(X), bool)}
-    if risks and not is_small([mask.sum() for mask in risks[0].values()]).any():
-        groups |= {name: mask for name, mask in risks[0].items() if mask.any()}
+    persons = np.unique(X._persons)  # one row of each
+    variables = {name: column[persons] for name, column in variables.items()}
+    by_outcome = {name: mask[persons] for name, mask in risks[0].items()} if risks else {}
+    groups = {"All": np.ones(len(persons), bool)}
+    if not is_small([mask.sum() for mask in by_outcome.values()]).any():
+        groups |= {name: mask for name, mask in by_outcome.items() if mask.any()}
     masks = np.array(list(groups.values()))
 
     rows = [["", *groups], ["Patients", *map(format_count, masks.sum(axis=1))]]

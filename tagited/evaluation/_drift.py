@@ -3,14 +3,12 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from .._model import MEMBER_EVENTS, Scoring, as_sparse, list_phenotypes
 from .._small_groups import SMALLEST_GROUP, is_small
 from .._solvers import sum_by_person
-from .._tables import to_text
+from .._tables import to_shares, to_text
 from .._tensor import compute_margins, stack_margins
-from .._types import Floats
 
 CODES_PER_MODE = 10
 
@@ -28,10 +26,11 @@ class Drift(NamedTuple):
 def measure_phenotype_drift(scoring: Scoring) -> list[Drift]:
     """Return a row for every phenotype. Its new share is NaN if it rests on a small group."""
     loadings = as_sparse(scoring.loadings)
-    n_members = (loadings >= MEMBER_EVENTS).sum(axis=0)
-    training = _normalise(scoring.model.weights.sum(axis=0))
-    new = _normalise(loadings.sum(axis=0))
-    new[is_small(n_members) | (len(scoring.X) < SMALLEST_GROUP)] = np.nan
+    shares = scoring.X._person_shares
+    n_members = shares @ (loadings >= MEMBER_EVENTS)
+    training = to_shares(scoring.model.weights.sum(axis=0))
+    new = to_shares(loadings.sum(axis=0))
+    new[is_small(n_members) | (shares.sum() < SMALLEST_GROUP)] = np.nan
     phenotypes = list_phenotypes(scoring.model.shareable(), None, 10)
     return [
         Drift("phenotype", phenotype.name, float(training[r]), float(new[r]), phenotype.title)
@@ -41,7 +40,8 @@ def measure_phenotype_drift(scoring: Scoring) -> list[Drift]:
 
 def measure_code_drift(scoring: Scoring) -> list[Drift]:
     """Return the known codes of each mode whose shares moved most, on a square-root scale."""
-    if len(scoring.X) < SMALLEST_GROUP:  # the codes left out would be those that they have
+    # Of a small group, the codes that are left out would be just those that they have.
+    if scoring.X._person_shares.sum() < SMALLEST_GROUP:
         return []
     model = scoring.model
     totals = scoring.code_totals
@@ -58,8 +58,8 @@ def measure_code_drift(scoring: Scoring) -> list[Drift]:
     for n, mode in enumerate(model.vocabulary.code_modes):
         codes = slice(*model.vocabulary.starts[n : n + 2])
         titles = mode.describe(None)
-        training = _normalise(model.code_shares[n])
-        new = _normalise(events[codes])
+        training = to_shares(model.code_shares[n])
+        new = to_shares(events[codes])
         moves = abs(np.sqrt(new) - np.sqrt(training))
         moves[is_small(n_patients[codes]) | mode.unsaved] = 0
         for i in np.argsort(-moves, kind="stable")[:CODES_PER_MODE]:
@@ -67,8 +67,3 @@ def measure_code_drift(scoring: Scoring) -> list[Drift]:
                 name = to_text(mode.labels[i])
                 rows.append(Drift(mode.name, name, float(training[i]), float(new[i]), titles[i]))
     return rows
-
-
-def _normalise(values: NDArray) -> Floats:
-    """Scale to a sum of one. Zeros stay zeros."""
-    return values / (values.sum() or 1)

@@ -60,17 +60,22 @@ class KnownOutcomes:
         return binarise_at(horizon, self.values, self.weights)
 
     @cached_property
-    def groups(self) -> Mask:
-        """(rows, groups): the classes, or all rows. No figure may count 1 to 10 of a group."""
+    def one_hot(self) -> Mask:
+        """(rows, groups): which class each row is of. For a number, all rows are one group."""
         values, weights = self.at_horizon
         classes = values[:, None] == [0, 1] if self.output.is_risk else True
         return classes & (weights[:, None] > 0)
+
+    @cached_property
+    def headcounts(self) -> Floats:
+        """(rows, groups): the same, with a person's rows adding up to 1."""
+        return self.one_hot / np.bincount(self.persons)[self.persons, None]
 
     @property
     def shortfall(self) -> str:
         """Why these labels are too few to measure anything, or "" if they are enough."""
         unit = "codes" if self.output.task.is_on_codes else "patients"
-        sizes = self.groups.sum(axis=0)
+        sizes = self.headcounts.sum(axis=0)
         if self.output.is_risk and sizes.min() < SMALLEST_GROUP:
             return f"it needs {SMALLEST_GROUP} {unit} with the outcome and as many without"
         if sizes.sum() < 2 * SMALLEST_GROUP:
@@ -180,9 +185,9 @@ def _choose_cutoffs(
             candidates[f"top {share:.0%}"] = risk
 
     cutoffs = {}
-    shown_counts = [[0, 0], outcomes.groups.sum(axis=0)]  # by class: nobody, and everybody
+    shown_counts = [[0, 0], outcomes.headcounts.sum(axis=0)]  # by class: nobody, and everybody
     for name, risk in candidates.items():
-        counts = outcomes.groups[predictions >= risk].sum(axis=0)
+        counts = outcomes.headcounts[predictions >= risk].sum(axis=0)
         if counts.any() and not is_small(abs(counts - shown_counts)).any():
             cutoffs[name] = risk
             shown_counts.append(counts)
@@ -273,9 +278,7 @@ def _bin_curves(outcomes: KnownOutcomes, predictions: NDArray, cutoffs: Cutoffs)
     y = y[order]
     weights = weights[order]
     predictions = predictions[order]
-    groups = outcomes.groups[order]
-
-    counts = metrics.prefix_sums(groups)
+    counts = metrics.prefix_sums(outcomes.headcounts[order])
     edges: Integers = np.flatnonzero(np.r_[True, np.diff(predictions) != 0, True])
     for risk in cutoffs.values():  # an edge near a cutoff would give a small group by subtraction
         between = abs(counts[edges] - counts[(predictions >= risk).sum()])
@@ -291,7 +294,7 @@ def _bin_curves(outcomes: KnownOutcomes, predictions: NDArray, cutoffs: Cutoffs)
         return [calibration]
 
     # (edges, 2): the weight of the false and of the true positives.
-    positives = metrics.prefix_sums(groups * weights[:, None])[edges]
+    positives = metrics.prefix_sums(outcomes.one_hot[order] * weights[:, None])[edges]
     inner = edges[1:-1]
     thresholds = np.minimum((predictions[inner - 1] + predictions[inner]) / 2, 0.999)
     odds = thresholds / (1 - thresholds)

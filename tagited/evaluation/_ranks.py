@@ -9,15 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 from sklearn import config_context
+from sklearn.metrics.pairwise import cosine_similarity
 
 from .._checks import check_number, check_whole
 from .._display import text_table
 from .._files import Writer, csv_writer, text_writer, write_folder
-from .._kernels import TINY
 from .._model import Scoring, held_back_likelihood
 from .._progress import Progress
 from .._tensor import as_tensor
-from .._types import FilePath, Floats
+from .._types import FilePath
 from ._methods import SUPERVISED, fit_on, make_tensor_model, predict_scores
 from ._study import MIN_PATIENTS, Study, StudyKind, assign_subsets, check_ranks
 
@@ -108,6 +108,8 @@ def compare_ranks(
         method = SUPERVISED[study.kind][0]
         metric = study.metric
     split = study.split(seed)
+    # The samples come from the validation set, so to them the training set is new.
+    persons = study.X._persons[split.validation]
     held_out = study[split.training]
 
     rows = []
@@ -118,15 +120,15 @@ def compare_ranks(
             factors = []
             for sample_seed in range(seed, seed + n_seeds):
                 bar.advance(note=f"K = {rank}")
-                # A fit is deterministic, so each seed draws another two thirds of the patients.
-                subsets = assign_subsets(
-                    study.X._persons[split.validation], [], (2, 1), sample_seed
-                )
+                # Each seed draws another two thirds of the patients.
+                subsets = assign_subsets(persons, strata=[], shares=(2, 1), seed=sample_seed)
                 sample = study[split.validation[subsets == 0]]
-                model = make_tensor_model(method, rank, options | {"random_state": sample_seed})
+                model = make_tensor_model(method, rank, {"random_state": sample_seed} | options)
                 fit_on(model, sample.X, sample)
                 likelihoods.append(held_back_likelihood(Scoring(model.model_, held_out.X)))
-                factors.append(model.model_.dense_factors)
+                # An empty phenotype holds the overall shares, and would match any other empty one.
+                is_filled = model.model_.weights.any(axis=0)
+                factors.append([factor * is_filled for factor in model.model_.dense_factors])
                 if metric:
                     accuracies.append(held_out.measure(predict_scores(model, held_out.X)))
             matches = [factor_match(*pair) for pair in combinations(factors, 2)]
@@ -140,15 +142,15 @@ def compare_ranks(
 
 def factor_match(first: Sequence[NDArray], second: Sequence[NDArray]) -> float:
     """Pair the phenotypes of two models, and return the mean product of their modes' cosines."""
-    cosines = [_unit_columns(a).T @ _unit_columns(b) for a, b in zip(first, second, strict=True)]
+    if not (first[0].size and second[0].size):
+        return np.nan
+    cosines = [cosine_similarity(a.T, b.T) for a, b in zip(first, second, strict=True)]
     similarity = np.prod(cosines, axis=0)
     return float(similarity[linear_sum_assignment(similarity, maximize=True)].mean())
 
 
-def _unit_columns(factor: NDArray) -> Floats:
-    return factor / np.maximum(np.linalg.norm(factor, axis=0), TINY)
-
-
 def _summarise(values: Sequence[float]) -> tuple[Any, Any]:
     """Return the mean and the standard deviation, or None for both if there are no values."""
-    return (float(np.mean(values)), float(np.std(values))) if values else (None, None)
+    if not values:
+        return None, None
+    return float(np.mean(values)), float(np.std(values)) if len(values) > 1 else np.nan

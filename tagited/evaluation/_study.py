@@ -19,7 +19,7 @@ from .._estimators import (
 from .._metrics import METRICS
 from .._solvers import MAX_RANK
 from .._tables import column_values, is_missing
-from .._tensor import CountTensor, as_tensor, refuse_leaks
+from .._tensor import PATIENT_MODE, CountTensor, as_tensor, refuse_leaks
 from .._types import Floats, Integers
 
 StudyKind = Literal["classification", "regression", "survival"]
@@ -59,7 +59,7 @@ class Study:
             check_choice("For a time to event, kind", kind, (None, "survival"))
             y = read_times(y, "y")
             kind = "survival"
-        values = take_or_mask(column_values(y), find_rows(X, y, {}, 0))
+        values = take_or_mask(column_values(y), find_rows(X, y, PATIENT_MODE))
         if len(values) != len(X):
             raise ValueError(f"y has {len(values):,} values for {len(X):,} patients.")
 

@@ -19,6 +19,7 @@ from .formats import SNIFF_BYTES, StoredFile, check_path, detect_encoding
 # offset for every patient. Beyond these sizes, the user must confirm them with `shape`.
 MAX_IMPLIED_SIZE = 30_000_000
 MAX_EMPTY_PATIENTS = 1_000_000
+MAX_PATIENTS_PER_ENTRY = 10
 MAX_ORDER = 64
 MAX_LINE_LENGTH = 10_000
 LINES_PER_CHUNK = 1 << 16
@@ -34,7 +35,7 @@ def read_tns(
     """
     path = check_path(path)
     chunks = _read_chunks(path, progress)
-    rows, lines = next(chunks, ([], []))
+    line_numbers, lines = next(chunks, ([], []))
     n_stated = None
     first_index = 1
     if lines and lines[0].lstrip().startswith("sptensor"):
@@ -42,24 +43,24 @@ def read_tns(
             first_index = 0
         stated_shape, n_stated = _parse_header(lines[1:4], path)
         shape = stated_shape if shape is None else shape
-        del rows[:4], lines[:4]
+        del line_numbers[:4], lines[:4]
     if not lines:  # the header was all that the first chunk had
-        rows, lines = next(chunks, ([], []))
+        line_numbers, lines = next(chunks, ([], []))
     if not lines:
         raise TableError(f"{path} has no entries.")
 
     if shape is None:
         order = len(lines[0].partition("#")[0].split()) - 1
         sizes = np.array(MAX_IMPLIED_SIZE)
-        limit = f"{MAX_IMPLIED_SIZE:,}; if so, pass `shape`"
+        limit = f"{MAX_IMPLIED_SIZE:,}; if that is right, pass `shape`"
     else:
         order = len(shape)
         sizes = np.minimum(shape, np.iinfo(np.int32).max)
         limit = f"the shape {shape}"
     tally = Tally(order)
     n_entries = 0
-    chunks = chain([(rows, lines)], chunks)
-    for rows, lines in chunks:
+    chunks = chain([(line_numbers, lines)], chunks)
+    for line_numbers, lines in chunks:
         entries = _parse_entries(lines, order)
         indices = entries[:, :-1] - first_index
         counts = entries[:, -1]
@@ -74,7 +75,9 @@ def read_tns(
         for cause, is_faulty in faults.items():
             if is_faulty.any():
                 i = is_faulty.argmax()
-                raise TableError(f"{path}, row {rows[i]}: {shorten(lines[i].strip())!r} {cause}.")
+                raise TableError(
+                    f"{path}, row {line_numbers[i]}: {shorten(lines[i].strip())!r} {cause}."
+                )
         tally.add([column.astype(np.int32) for column in indices.T], counts)
         n_entries += len(counts)
     if n_stated not in (None, n_entries):
@@ -82,10 +85,10 @@ def read_tns(
 
     *columns, counts = tally.finish()
     last_patient = columns[0][-1]
-    if shape is None and last_patient >= MAX_EMPTY_PATIENTS + 10 * len(counts):
+    if shape is None and last_patient >= MAX_EMPTY_PATIENTS + MAX_PATIENTS_PER_ENTRY * len(counts):
         raise TableError(
             f"{path} has the first index {last_patient + 1:,} but only {len(counts):,} entries; "
-            "if so, pass `shape`."
+            "if that is right, pass `shape`."
         )
     return CountTensor(np.column_stack(columns), counts, shape)
 
@@ -103,7 +106,10 @@ def _parse_header(lines: list[str], path: Path) -> tuple[list[int], int]:
 
 
 def _parse_entries(lines: list[str], order: int) -> Floats:
-    """Return a row of numbers per line. The first line that does not fit ends them, as all NaN."""
+    """Return a row of numbers for each line.
+
+    If some line does not fit, bisect to find it. Return the rows before it, and then one of NaN.
+    """
     if 2 <= order <= MAX_ORDER:
         with suppress(ValueError):
             entries = np.loadtxt(lines, ndmin=2)
@@ -132,13 +138,17 @@ def _read_chunks(path: Path, progress: bool) -> Iterator[tuple[list[int], list[s
             while lines := list(islice(stream, LINES_PER_CHUNK)):
                 lengths = list(map(len, lines))
                 if MAX_LINE_LENGTH in lengths:
-                    row = first + lengths.index(MAX_LINE_LENGTH)
-                    raise TableError(f"{path}, row {row}: the line is too long to be an entry.")
+                    line_number = first + lengths.index(MAX_LINE_LENGTH)
+                    raise TableError(
+                        f"{path}, row {line_number}: the line is too long to be an entry."
+                    )
                 n_characters += sum(lengths)
                 stored.check_unpacked(n_characters)
-                rows = [i for i, line in enumerate(lines, first) if line.partition("#")[0].strip()]
-                if rows:
-                    yield rows, [lines[row - first] for row in rows]
+                line_numbers = [
+                    i for i, line in enumerate(lines, first) if line.partition("#")[0].strip()
+                ]
+                if line_numbers:
+                    yield line_numbers, [lines[line_number - first] for line_number in line_numbers]
                 first += len(lines)
                 bar.advance(len(lines))
     except (OSError, UnicodeError, pa.ArrowInvalid) as error:

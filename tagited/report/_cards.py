@@ -14,6 +14,8 @@ from .._kernels import Rows
 from .._model import Descriptions, Phenotype, Scoring, find_members, list_phenotypes
 from .._small_groups import SMALLEST_GROUP, is_small
 from .._solvers import sum_by_person
+from .._tables import to_shares
+from .._types import Floats, Integers
 from ..evaluation import KnownOutcomes
 from ._cooccurrence import CooccurrenceTest
 
@@ -48,17 +50,22 @@ class Card:
     cooccurrence : whether its codes also co-occur in held-out patients
     importance : its share of the squared effects per standard deviation, on average over outputs
     is_defined : whether the user listed its codes
-    family : if it is a leading card, the number of the first of those that are related to it
+    family : the number of the most important card that it is related to; None unless it is leading
     """
 
     phenotype: Phenotype
     n_members: int
-    have_code: dict[str, list[float]]
+    code_prevalence: dict[str, list[float]]
     crude: dict[str, Crude]
     cooccurrence: CooccurrenceTest
     importance: float
     family: int | None
     is_defined: bool
+
+    @property
+    def is_leading(self) -> bool:
+        """Whether it is among the most important cards, which the page shows in full."""
+        return self.family is not None
 
 
 def make_cards(
@@ -70,23 +77,21 @@ def make_cards(
     """Return a card for each phenotype, in the model's order."""
     model = scoring.model
     members = find_members(scoring.loadings).astype(float)
-    n_members = members.sum(axis=0)
+    n_members = (sum_by_person(scoring.X._persons, members) > 0).sum(axis=0)
     phenotypes = _list_shareable_phenotypes(scoring, descriptions)
-    have_code = _compute_code_prevalence(scoring, members, phenotypes)
+    code_prevalence = _compute_code_prevalence(scoring, members, phenotypes)
     crude = {
         outcomes.output.name: _compute_crude_rates(members, outcomes)
         for outcomes in all_outcomes
         if not outcomes.output.task.is_on_codes
     }
-    squares = model.head.effects**2  # (outputs, phenotypes)
-    totals = squares.sum(axis=1, keepdims=True).clip(1e-300)
-    importance = np.mean(squares / totals, axis=0)
+    importance = to_shares(model.head.effects**2, axis=1).mean(axis=0)  # over the outputs
     families = _find_families(members, importance)
     return [
         Card(
             phenotype,
             int(n_members[r]),
-            have_code[r],
+            code_prevalence[r],
             {name: rates[r] for name, rates in crude.items()},
             cooccurrence_tests[r],
             float(importance[r]),
@@ -115,7 +120,7 @@ def _list_shareable_phenotypes(scoring: Scoring, descriptions: Descriptions) -> 
 def _compute_code_prevalence(
     scoring: Scoring, members: csr_array, phenotypes: Sequence[Phenotype]
 ) -> list[dict[str, list[float]]]:
-    """Return each card's `have_code`. `members` is binary, (patients, phenotypes)."""
+    """Return each card's `code_prevalence`. `members` is binary, (patients, phenotypes)."""
     positions = {code: i for i, code in enumerate(scoring.model.vocabulary.all_codes)}
     entries = [
         (positions[mode, code.code], r)
@@ -124,18 +129,11 @@ def _compute_code_prevalence(
         for code in codes
     ]
     rows, columns = np.array(entries, int).reshape(-1, 2).T
-    has_code = scoring.code_totals.sign()
-    # The pattern's values remember the order of the entries, which CSR does not keep.
-    shape = has_code.shape[1], len(phenotypes)
-    pattern = csr_array((np.arange(len(entries)), (rows, columns)), shape)
-    counts = np.empty(len(entries))
-    counts[pattern.data] = kernels.sampled_gram(
-        Rows.from_sparse(pattern),
-        Rows.from_sparse(has_code),
-        Rows.from_sparse(members),
-        np.ones(members.shape[0]),
-        scoring.n_threads,
-    )
+    # By person: who has each code, and who is a member.
+    persons = scoring.X._persons
+    has_code = sum_by_person(persons, scoring.code_totals).sign()
+    members = sum_by_person(persons, members).sign()
+    counts = _multiply_at(has_code, members, rows, columns, scoring.n_threads)
     totals = members.sum(axis=0)[columns]
     is_withheld = is_small(counts) | is_small(totals - counts) | (totals < SMALLEST_GROUP)
     shares = iter((counts / np.where(is_withheld, np.nan, totals)).tolist())
@@ -145,14 +143,33 @@ def _compute_code_prevalence(
     ]
 
 
+def _multiply_at(
+    left: csr_array, right: csr_array, rows: Integers, columns: Integers, n_threads: int
+) -> Floats:
+    """Return `(left.T @ right)[rows, columns]`, without forming the whole product."""
+    # The pattern's values remember the order of the entries, which CSR does not keep.
+    shape = left.shape[1], right.shape[1]
+    pattern = csr_array((np.arange(len(rows)), (rows, columns)), shape)
+    products = np.empty(len(rows))
+    products[pattern.data] = kernels.sampled_gram(
+        Rows.from_sparse(pattern),
+        Rows.from_sparse(left),
+        Rows.from_sparse(right),
+        np.ones(left.shape[0]),
+        n_threads,
+    )
+    return products
+
+
 def _compute_crude_rates(members: csr_array, outcomes: KnownOutcomes) -> list[Crude]:
     """Return each card's mean outcome. For a time to event, it is the IPCW risk by the horizon."""
     if outcomes.shortfall:
         return [Crude(np.nan, np.nan)] * members.shape[1]
     values, weights = outcomes.at_horizon
     members = members[outcomes.rows].T
-    inside = members @ outcomes.groups  # (phenotypes, classes)
-    outside = outcomes.groups.sum(axis=0) - inside
+    # (phenotypes, classes): the members, and the other patients.
+    inside = members @ outcomes.headcounts
+    outside = (outcomes.headcounts.sum(axis=0) - inside).round(9)
     has_small_group = np.any(is_small(inside) | is_small(outside), axis=1)
     is_withheld = has_small_group | (inside.sum(axis=1) < SMALLEST_GROUP)
     rates = members @ (weights * values) / np.where(is_withheld, np.nan, members @ weights)
@@ -172,7 +189,8 @@ def _find_families(members: csr_array, importance: NDArray) -> dict[int, int]:
     n_both = (members.T @ members).toarray()
     sizes = n_both.diagonal().clip(1)
     overlaps = n_both / np.minimum.outer(sizes, sizes)
-    overlaps *= n_both * members.shape[0] >= RELATED_LIFT * np.outer(sizes, sizes)
+    expected = np.outer(sizes, sizes) / members.shape[0]
+    overlaps[n_both < RELATED_LIFT * expected] = 0
     families: dict[int, int] = {}
     for i, card in enumerate(leading.tolist()):
         with_earlier = overlaps[i, :i]

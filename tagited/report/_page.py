@@ -25,7 +25,7 @@ Facts = list[tuple[str, str]]  # the rows of a table of two columns
 def render_report(report: Findings) -> str:
     head = report.model.model_.head
     cards = _wording.sort_cards(report)
-    leading = [card for card in cards if card.family is not None]
+    leading = [card for card in cards if card.is_leading]
     families = defaultdict(list)
     for card in leading:
         families[card.family].append(card)
@@ -34,7 +34,7 @@ def render_report(report: Findings) -> str:
         sizes = [abs(_wording.get_effect(card, output).value) for card in leading]
         largest_effects.append(max(sizes, default=0) or 1)
     names, effects = head.other_effects
-    intervals = head.intervals.swapaxes(0, 1)[len(cards) :]
+    intervals = head.intervals[:, report.model.n_components_ :].swapaxes(0, 1)  # by effect
     return _render(
         "page.html",
         title=report.title,
@@ -44,7 +44,7 @@ def render_report(report: Findings) -> str:
         leading=leading,
         families=[family for family in families.values() if len(family) > 1],
         unrelated=[family[0] for family in families.values() if len(family) == 1],
-        rest=cards[len(leading) :],
+        rest=[card for card in cards if not card.is_leading],
         anchors={card.phenotype.name: f"card-{number}" for number, card in enumerate(cards, 1)},
         largest_effects=largest_effects,
         cohort=_describe_cohort(report),
@@ -113,7 +113,7 @@ def _describe_outcome(task: FittedTask, column: NDArray) -> Facts:
 
 
 def _describe_account(report: Findings) -> list[tuple[str, Facts]]:
-    """Return each source's steps. The counts add up in many ways, so all of them are rounded."""
+    """Return what reading did to each table. The counts add up in many ways, so all are rounded."""
     sources = []
     total = len(report.X)
     all_steps = report.account.steps if report.account else ()
@@ -147,6 +147,6 @@ def _describe_settings(model: Supervised) -> dict[str, Any]:
         facts["Phenotypes with given codes"] = n_defined
     if model.seeds:
         facts["Grown from given codes"] = ", ".join(map(str, model.seeds))
-    if isinstance(model.random_state, int):
+    if isinstance(model.random_state, int | np.integer):
         facts["Random seed"] = model.random_state
     return facts

@@ -18,6 +18,7 @@ MAX_PRINTED_CODES = 4
 # What a card shows of each mode of a dense phenotype.
 MAX_SHOWN_CODES = 6
 MIN_SHOWN_WEIGHT = 0.01
+MAX_SHOWN_RATIO = 1_000_000
 MIN_PASSING_SHARE = 0.9  # of a card's weight, for it to pass without remark
 
 FAILING_CODES = "Listed codes that do not co-occur with their card in held-out patients"
@@ -40,14 +41,18 @@ def get_effect(card: Card, output: Output) -> Effect:
     A task on codes has no members, and nor has a model that an earlier release fitted.
     """
     phenotype = card.phenotype
-    if get_effect_unit(card, output):
-        return Effect(phenotype.effects[output.name], *phenotype.intervals[output.name])
-    return phenotype.member_effects[output.name]
+    if _has_member_effect(card, output):
+        return phenotype.member_effects[output.name]
+    return Effect(phenotype.effects[output.name], *phenotype.intervals[output.name])
 
 
 def get_effect_unit(card: Card, output: Output) -> str:
     """Return the suffix for what `get_effect` gives, which is empty for a typical member's."""
-    return " per SD" if np.isnan(card.phenotype.member_effects[output.name].value) else ""
+    return "" if _has_member_effect(card, output) else " per SD"
+
+
+def _has_member_effect(card: Card, output: Output) -> bool:
+    return not np.isnan(card.phenotype.member_effects[output.name].value)
 
 
 def format_effect(output: Output, change: float) -> str:
@@ -66,7 +71,9 @@ def _format_change(output: Output, change: float) -> str:
     """Return a change in a score as a difference, or as a ratio if the score is a logarithm."""
     if output.task.loss == "quadratic" and not output.task.is_logged:
         return format_number(change, "+")
-    return f"×{np.exp(min(change, 20)):,.2f}"
+    if change > np.log(MAX_SHOWN_RATIO):
+        return f"over ×{MAX_SHOWN_RATIO:,}"
+    return f"×{np.exp(change):,.2f}"
 
 
 def format_estimate(value: float) -> str:

@@ -29,7 +29,8 @@ def tagited():
     """Runs a command line in this process."""
 
     def run(command, status=0):
-        out, err = io.StringIO(), io.StringIO()
+        out = io.StringIO()
+        err = io.StringIO()
         with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
             try:
                 actual = main(shlex.split(command))
@@ -55,9 +56,11 @@ def hospital():
 @pytest.fixture(scope="session")
 def tables(hospital):
     """The demo cohort as CSV, with its labels in another order than its events."""
-    X, rng = hospital.X, np.random.default_rng(0)
+    X = hospital.X
+    rng = np.random.default_rng(0)
     ids, diagnoses, medicines = X.labels
-    cost, (age, sex) = hospital.y_continuous, X.covariates.values()
+    cost = hospital.y_continuous
+    age, sex = X.covariates.values()
     stay = np.array(["no", "yes"])[hospital.y_binary]
     tier = np.array(["low", "mid", "top"])[np.digitize(cost, np.quantile(cost, [0.4, 0.7]))]
     events = [(ids[p], diagnoses[d], medicines[m]) for p, d, m in X.coords]

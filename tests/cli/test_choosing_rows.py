@@ -12,7 +12,8 @@ FIT = "fit stays.csv --modes id,dx --columns dx=dx1..dx2 --labels labels.csv --t
 @pytest.fixture(autouse=True)
 def files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    rng, ids = np.random.default_rng(0), np.arange(200)
+    rng = np.random.default_rng(0)
+    ids = np.arange(200)
     stays = {
         "id": np.tile(ids, 2),
         "dx1": np.tile(["A", "B"], 200),

@@ -25,8 +25,8 @@ def test_edited_cards_are_fitted_as_given(tagited, cards, folder):
     tagited(f"{FIT} --definitions edited.csv --out again")
 
     again = pd.read_csv("again/phenotypes.csv", dtype=str)
-    as_text_list = [set(zip(each.phenotype, each.code, strict=True)) for each in (again, kept)]
-    assert as_text_list[0] == as_text_list[1]
+    listed = [set(zip(each.phenotype, each.code, strict=True)) for each in (again, kept)]
+    assert listed[0] == listed[1]
     assert "Without the definitions" in (folder / "again/report.html").read_text()
 
 
@@ -43,8 +43,8 @@ def test_the_members_are_as_many_as_the_page_says(tagited, cards, folder):
     name = cards.phenotype[0]
     members = tagited(f"{PREDICT} --members '{name}'").rows
     loadings = pd.read_csv("out/loadings.csv", dtype={"id": str})
-    as_text_list = loadings[(loadings.phenotype == name) & (loadings.member == 1)]
-    assert {row["id"] for row in members} == set(as_text_list.id)
+    listed = loadings[(loadings.phenotype == name) & (loadings.member == 1)]
+    assert {row["id"] for row in members} == set(listed.id)
     assert f">{len(members)} patients." in (folder / "out/report.html").read_text()
 
 

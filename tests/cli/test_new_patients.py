@@ -10,7 +10,8 @@ N = 3000
 @pytest.fixture
 def study(tagited, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    rng, ids = np.random.default_rng(0), np.arange(N) + 1
+    rng = np.random.default_rng(0)
+    ids = np.arange(N) + 1
     onsets, deaths = rng.exponential([[500], [300]], (2, N))
     days = np.minimum(onsets, deaths).clip(max=365)
     strokes = (onsets == days) + 2 * (deaths == days)

@@ -144,7 +144,8 @@ def test_an_unsupervised_fit_matches_one_machine(cohort, local, tmp_path):
 
 
 def test_the_default_method_and_choice_of_strength_match_one_machine(cohort, local):
-    stay, options = local.targets["stay"], BRIEF | {"dtype": None}
+    stay = local.targets["stay"]
+    options = BRIEF | {"dtype": None}
     expected = TaGiTeDClassifier(4, **options).fit(local.X, stay.values, stay.labeled)
     model = on_cluster.fit(TaGiTeDClassifier(4, **options), cohort, "stay")
     assert model.guidance_ == expected.guidance_ > 0
@@ -155,8 +156,10 @@ def test_the_default_method_and_choice_of_strength_match_one_machine(cohort, loc
 
 
 def test_several_tasks_with_covariates_match_one_machine(cohort, local, tables):
-    patients, names = tables[1][5:], ["age", "sex"]
-    cohort, X = cohort.with_covariates(patients, names), local.with_covariates(patients, names).X
+    patients = tables[1][5:]
+    names = ["age", "sex"]
+    cohort = cohort.with_covariates(patients, names)
+    X = local.with_covariates(patients, names).X
     options = {"tasks": {"stay": "log", "cost": "quadratic"}, "method": "joint", "guidance": 0.3}
     y = {name: target.values for name, target in local.targets.items()}
     expected = TaGiTeD(3, **options, **BRIEF).fit(X, y).predict(X)
@@ -173,7 +176,8 @@ def test_a_written_cohort_of_parts_is_fitted_as_on_one_machine(client, tables, t
     local.write(tmp_path / "events.parquet")
     local = local.with_labels(patients, "stay")
     cohort = on_cluster.read_events(tmp_path / "events.parquet", MODES, "count")
-    cohort, stay = cohort.with_labels(patients, "stay"), local.targets["stay"]
+    cohort = cohort.with_labels(patients, "stay")
+    stay = local.targets["stay"]
 
     expected = TaGiTeDClassifier(4, **BRIEF).fit(local.X, stay.values, stay.labeled)
     model = on_cluster.fit(TaGiTeDClassifier(4, **BRIEF), cohort)
@@ -181,7 +185,8 @@ def test_a_written_cohort_of_parts_is_fitted_as_on_one_machine(client, tables, t
     assert outsider not in probabilities.index
     assert_allclose(probabilities, expected.predict_proba(local.X), atol=1e-6)
 
-    parts, new = [["diagnosis"], ["medicine"]], events[:50].assign(medicine=None)
+    parts = [["diagnosis"], ["medicine"]]
+    new = events[:50].assign(medicine=None)
     risks = on_cluster.predict_proba(model, on_cluster.read_events(new, MODES, "n", parts=parts))
     X = io.read_events(new, MODES, "n", parts=parts).X
     assert_allclose(gathered(risks), model.predict_proba(X), atol=1e-9)
@@ -243,7 +248,8 @@ def test_a_local_model_is_sent_without_its_patients(cohort, local, monkeypatch):
     common = with_codes(local.X, [local.X.labels[1][5:], local.X.labels[2]])
     words = np.where(local.targets["stay"].values == 1, "yes", "no")
     model = TaGiTeDClassifier(3, guidance=0, **BRIEF).fit(common, words)
-    sent, dumps = [], _blocks.cloudpickle.dumps
+    sent = []
+    dumps = _blocks.cloudpickle.dumps
     spy = SimpleNamespace(dumps=lambda value: sent.append(dumps(value)) or sent[-1])
     monkeypatch.setattr(_blocks, "cloudpickle", spy)
     with pytest.warns(
@@ -315,7 +321,8 @@ def test_labels_and_covariates_are_read_as_on_one_machine(cohort, local, tables,
     cohort = cohort.with_labels(spread(patients), "y").with_covariates(patients, ["age", "sex"])
     local = local.with_labels(patients, "y").with_covariates(patients, ["age", "sex"])
     assert cohort.targets["y"] == 650
-    options, y = BRIEF | {"guidance": 0}, local.targets["y"]
+    options = BRIEF | {"guidance": 0}
+    y = local.targets["y"]
     model = on_cluster.fit(TaGiTeDClassifier(2, **options), cohort, "y")
     assert model.classes_.tolist() == classes
     expected = TaGiTeDClassifier(2, **options).fit(local.X, y.values, y.labeled)
@@ -389,10 +396,8 @@ def test_bad_input_is_refused(client, cohort, tables, tmp_path):
             pd.concat([patients, patients[:1].assign(stay=1 - patients.stay[:1])]), "stay"
         )
     numbered = events[:8].assign(patient=["007", *map(str, range(10, 17))])
-    labels, numbered = (
-        pd.DataFrame({"patient": [7, *range(10, 17)], "y": 1}),
-        on_cluster.read_events(numbered, MODES),
-    )
+    labels = pd.DataFrame({"patient": [7, *range(10, 17)], "y": 1})
+    numbered = on_cluster.read_events(numbered, MODES)
     assert numbered.with_labels(labels, "y").shape[0] == 8
     with pytest.raises(ValueError, match="where the cohort has '007'"):
         numbered.with_labels(pd.DataFrame({"patient": ["7", "07"], "y": 1}), "y")
@@ -414,7 +419,8 @@ def test_passes_leave_nothing_on_the_scheduler_and_no_old_state_on_a_worker(clie
         return set(client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.tasks)))
 
     def work(first):
-        blocks, before = first.map(lambda _: 0), tasks()
+        blocks = first.map(lambda _: 0)
+        before = tasks()
         for _ in range(10):
             blocks, total = blocks.step(lambda block, table: (block + 1, table), np.ones(3))
         assert total.tolist() == [2, 2, 2]
@@ -450,7 +456,8 @@ def test_a_full_disk_is_not_taken_for_a_lost_worker(cohort):
 def test_a_fit_survives_a_worker_that_dies_midway(client, cohort, local, monkeypatch):
     [victim] = client.who_has(cohort.blocks)[cohort.blocks[0].key]
     process = client.run(os.getpid, workers=[victim])[victim]
-    calls, send = [], _Dispatcher.send
+    calls = []
+    send = _Dispatcher.send
 
     def send_and_kill(dispatcher):
         calls.append(dispatcher)
@@ -471,7 +478,9 @@ def test_a_fit_survives_a_worker_that_dies_midway(client, cohort, local, monkeyp
 @pytest.mark.parametrize("loss", ["tweedie", "survival"])
 def test_weights_costs_and_times_agree_with_one_machine(loss, client):
     cohort = demo_cohort(800)
-    X, ids, rng = cohort.X, cohort.X.ids, np.random.default_rng(0)
+    X = cohort.X
+    ids = cohort.X.ids
+    rng = np.random.default_rng(0)
     columns = {mode: X.labels[n][X.coords[:, n]] for n, mode in enumerate(X.modes)}
     labels = {"patient": ids, "cost": cohort.y_continuous}
     labels["stay"] = np.where(rng.random(800) < 0.2, 2, cohort.y_binary)

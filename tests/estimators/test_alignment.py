@@ -49,7 +49,9 @@ def test_a_mask_and_the_evaluation_join_by_id_too():
 
 
 def test_a_patient_in_several_rows_is_on_one_side_of_every_split(monkeypatch):
-    twice, seen, fit = X[np.tile(np.arange(300), 2)], [], _accuracy.fit_model
+    twice = X[np.tile(np.arange(300), 2)]
+    seen = []
+    fit = _accuracy.fit_model
     model = TaGiTeDClassifier(**QUICK).fit(twice, np.tile(Y, 2))
     monkeypatch.setattr(
         _accuracy, "fit_model", lambda *a: seen.append(a[0].blocks[0].tensor.ids) or fit(*a)

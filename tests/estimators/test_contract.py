@@ -106,7 +106,9 @@ def test_fit_transform_is_fit_then_transform(fitted):
 
 def test_loadings_add_up_to_each_patients_events(fitted):
     """Sparse cards leave some events to no card, and lone codes count them again."""
-    events, loadings, sparse = as_counted(fitted, X), fitted.transform(X), fitted.model_.sparse
+    events = as_counted(fitted, X)
+    loadings = fitted.transform(X)
+    sparse = fitted.model_.sparse
     if sparse:
         on_cards = loadings[:, sparse.lone_codes < 0].sum(axis=1)
         assert (on_cards <= events + 1e-9).all()
@@ -162,7 +164,8 @@ def test_a_rank_above_every_mode_size(model):
 
 @pytest.mark.parametrize("name", ["auto", "mu", "quadratic"])
 def test_a_huge_shape_with_three_entries(name):
-    model, top = clone(MODELS[name]), 69_999
+    model = clone(MODELS[name])
+    top = 69_999
     sparse = CountTensor([[0, 0, 0, 0], [1, top, 5, top], [top] * 4], [1, 2, 3], (top + 1,) * 4)
     model.set_params(n_components=2, max_iter=1, max_inner_iter=2)
     assert_sound(model.fit(sparse, np.arange(top + 1) % 2), sparse)

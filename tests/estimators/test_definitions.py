@@ -82,10 +82,12 @@ def test_a_round_trip_through_a_spreadsheet(tmp_path):
 
 
 def test_drop_strike_add_merge_split_and_name():
-    table, before = table_of(first_fit()), cards_of(first_fit())
+    table = table_of(first_fit())
+    before = cards_of(first_fit())
     names = [name for name in before if len(before[name]) >= 9]
     dropped, struck, grown, merged, absorbed, split, renamed, *others = names
-    victim, stranger = min(before[struck]), min(before[others[0]])
+    victim = min(before[struck])
+    stranger = min(before[others[0]])
     half = set(sorted(before[split])[:5])
     table = table[table.phenotype != dropped]
     table = table[(table.phenotype != struck) | (table.code != victim)].copy()
@@ -155,24 +157,22 @@ def icd_patients():
 
 def test_a_published_list_with_patterns_and_codes_that_the_data_lacks():
     X, y = icd_patients()
-    as_text_list = {
+    listed = {
         "phenotype": ["CHF", "CHF", "Diabetes", "HIV"],
         "code": ["i50*", "I43", "E119", "B2*"],
     }
     with pytest.warns(DefinitionsWarning, match=r"left out: I43 \(CHF\), B2\* \(HIV\)\.$"):
-        model = TaGiTeDClassifier(definitions=as_text_list).fit(X, y)
+        model = TaGiTeDClassifier(definitions=listed).fit(X, y)
     assert cards_of(model) == {"CHF": {"I50.9", "I50.22"}, "Diabetes": {"E11.9"}, "HIV": set()}
     assert (model.members(X).toarray()[:, 0] == y).all()
 
 
 def test_a_list_of_diagnoses_alone_works_on_linked_counts():
-    X, y = demo(2000).X, demo(2000).y_binary
-    as_text_list = {"phenotype": ["Heart"] * 2, "code": ["Heart failure", "Edema"]}
-    model = TaGiTeDClassifier(4, definitions=as_text_list).fit(X, y)
-    has = (
-        X.code_totals()[:, np.flatnonzero(np.isin(X.labels[1], as_text_list["code"]))].sum(axis=1)
-        > 0
-    )
+    X = demo(2000).X
+    y = demo(2000).y_binary
+    listed = {"phenotype": ["Heart"] * 2, "code": ["Heart failure", "Edema"]}
+    model = TaGiTeDClassifier(4, definitions=listed).fit(X, y)
+    has = X.code_totals()[:, np.flatnonzero(np.isin(X.labels[1], listed["code"]))].sum(axis=1) > 0
     assert (model.members(X).toarray()[:, 0] == has).all()
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from cohorts import labelled
+from cohorts import demo, labelled
 
 from tagited import CountTensor, PoissonCP, TaGiTeD, TaGiTeDClassifier, TaGiTeDRegressor, load
 
@@ -40,7 +40,8 @@ def test_labels_are_joined_by_their_ids_which_are_no_task(form):
 
 
 def test_scoring_joins_by_id_too():
-    model, stays = TaGiTeDRegressor(guidance=0, **QUICK).fit(X, Y), SHUFFLED.set_index("id").stay
+    model = TaGiTeDRegressor(guidance=0, **QUICK).fit(X, Y)
+    stays = SHUFFLED.set_index("id").stay
     assert model.score(X, stays, sample_weight=stays + 1) == model.score(X, Y, Y + 1)
     with pytest.raises(ValueError, match="no label for some 'id'"):
         model.score(X, stays[1:])
@@ -131,3 +132,18 @@ def test_pandas_values_among_the_parameters_are_saved(tmp_path):
     model = PoissonCP(seeds={"s": pd.Series([250])}, **QUICK).fit(X)
     model.save(tmp_path / "model")
     assert load(tmp_path / "model").seeds == {"s": [250]}
+
+
+@pytest.mark.parametrize("has_id_column", [True, False])
+def test_weights_without_ids_follow_the_rows_of_a_mapping(has_id_column):
+    X = demo(400).X
+    y = demo(400).y_binary
+    weights = np.random.default_rng(0).uniform(0.1, 5, 400)
+    order = np.random.default_rng(1).permutation(400)
+    if has_id_column:
+        shuffled = {"patient": X.ids[order], "stay": y[order]}
+    else:
+        shuffled = {"stay": pd.Series(y[order], X.ids[order])}
+    expected = TaGiTeDClassifier().fit(X, y, sample_weight=weights)
+    model = TaGiTeDClassifier().fit(X, shuffled, sample_weight=weights[order])
+    np.testing.assert_allclose(model.coef_, expected.coef_)

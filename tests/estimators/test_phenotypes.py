@@ -21,10 +21,12 @@ def test_the_table_of_phenotypes():
     scales = (1 + (X.code_totals() > 0).sum(axis=1)) ** -model.length_power_
     frequencies = np.bincount(X.codes[:, 0], X.counts) / X.counts.sum()
     for r, phenotype in enumerate(phenotypes):
-        first, top = phenotype.codes[diagnosis][0], model.factors_[1][:, r].argmax()
+        first = phenotype.codes[diagnosis][0]
+        top = model.factors_[1][:, r].argmax()
         assert first[:3] == (X.labels[1][top], X.labels[1][top].upper(), model.factors_[1][top, r])
         assert first.lift == pytest.approx(first.weight / frequencies[top], rel=0.01)
-        members, features = loadings[:, r] >= 0.5, np.log1p(loadings[:, r]) * scales
+        members = loadings[:, r] >= 0.5
+        features = np.log1p(loadings[:, r]) * scales
         assert phenotype.prevalence == pytest.approx(members.mean(), abs=0.002)
         effect = model.coef_[0, r] * features.std()
         assert phenotype.effects == {"y": pytest.approx(effect, rel=1e-3)}
@@ -47,7 +49,8 @@ def test_prevalence_hides_groups_of_one_to_ten():
     ],
 )
 def test_every_constraint_at_once(model):
-    X, bounds = COHORT.X, [0.05, 0.03, 0.1]
+    X = COHORT.X
+    bounds = [0.05, 0.03, 0.1]
     X = X.with_side(np.random.default_rng(0).poisson(0.2, (len(X), 12)))
     seeds = {"seeded": [X.labels[1][0]]}
     settings = {"min_weight": bounds, "seeds": seeds, "distinctness": 0.5, "max_iter": 4}
@@ -64,7 +67,8 @@ def test_every_constraint_at_once(model):
 
 
 def test_every_constraint_at_once_on_sparse_cards():
-    X, bounds = COHORT.X, [0.15, 0.12]
+    X = COHORT.X
+    bounds = [0.15, 0.12]
     seeds = {"seeded": ["Heart failure", "Cardiomyopathy"]}
     model = TaGiTeDClassifier(8, min_weight=bounds, seeds=seeds, distinctness=0.5)
     model.fit(X, COHORT.y_binary)
@@ -108,3 +112,16 @@ def test_a_title_has_the_rarest_of_the_codes_that_most_members_have():
 
     assert title(1, 1) == "stroke · aspirin"
     assert title(0.9, 0.1) == "stroke · diabetes"
+
+
+def test_a_sparse_seed_meets_min_weight_or_is_refused():
+    X = demo(1000).X
+    y = demo(1000).y_binary
+    seeds = {"s": ["Edema", "Cardiomyopathy"]}  # the lighter codes of a card that has four
+    model = TaGiTeDClassifier(seeds=seeds, min_weight=0.4).fit(X, y)
+    codes = model.phenotypes()[0].codes["diagnosis"]
+    assert {code.code for code in codes} == set(seeds["s"])
+    assert min(code.weight for code in codes) >= 0.4
+    seeds["s"].append("Heart failure")
+    with pytest.raises(ValueError, match="too many codes"):
+        TaGiTeDClassifier(seeds=seeds, min_weight=0.4).fit(X, y)

@@ -12,7 +12,8 @@ from tagited import CountTensor, PoissonCP, TaGiTeDClassifier, TaGiTeDRegressor,
 from tagited.report import build_report
 
 COHORT = demo(400)
-X, Y = COHORT.X, COHORT.y_binary
+X = COHORT.X
+Y = COHORT.y_binary
 QUICK = {"max_iter": 2, "random_state": 0}
 SECRET = "see MRN 4471902"
 DEFAULT = TaGiTeDClassifier(5, guidance=3, **QUICK)
@@ -117,7 +118,8 @@ def test_a_phenotype_that_is_one_patient_is_neither_saved_nor_shown(heavy, tmp_p
 
 @pytest.mark.parametrize("patient", [10, 50, 90])
 def test_one_patients_label_makes_none_of_their_codes_a_phenotype(patient):
-    cohort, is_patient = demo(700), np.arange(700) == patient
+    cohort = demo(700)
+    is_patient = np.arange(700) == patient
     noise = np.random.default_rng(patient).normal(size=700)
     for model, y in [
         (TaGiTeDClassifier(), is_patient),

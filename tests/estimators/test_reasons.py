@@ -26,11 +26,9 @@ def tensor(records, ages):
 def model():
     """Heart disease, age and a long record all raise the risk."""
     rng = np.random.default_rng(0)
-    is_ill, ages, lengths = (
-        rng.random(4000) < 0.3,
-        rng.integers(30, 90, 4000),
-        rng.gamma(2, 3, 4000),
-    )
+    is_ill = rng.random(4000) < 0.3
+    ages = rng.integers(30, 90, 4000)
+    lengths = rng.gamma(2, 3, 4000)
     records = [
         {
             mode: [code for code in codes if ill and rng.random() < 0.7]

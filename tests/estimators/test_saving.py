@@ -33,7 +33,8 @@ CASES = {
 @pytest.fixture(params=CASES, scope="module")
 def saved(request, tmp_path_factory):
     model, X, y = CASES[request.param]
-    model, path = clone(model).fit(X, y), tmp_path_factory.mktemp("saved") / "model"
+    model = clone(model).fit(X, y)
+    path = tmp_path_factory.mktemp("saved") / "model"
     model.metadata_["mine"] = {"a": [1, "é"]}
     model.save(path)
     return model, X, path

@@ -18,7 +18,8 @@ from tagited.io import read_events
 from tagited.report import build_report
 
 COHORT = demo(6000)
-X, Y = COHORT.X, COHORT.y_binary
+X = COHORT.X
+Y = COHORT.y_binary
 SCORES = 0.5 * np.log1p(COHORT.factors[0][:, 8:12]).sum(axis=1)
 
 
@@ -60,9 +61,11 @@ def test_a_validation_shows_that_death_was_taken_for_censoring():
 
 
 def test_fine_and_grays_coefficient_is_recovered():
-    rng, n = np.random.default_rng(0), 20_000
+    rng = np.random.default_rng(0)
+    n = 20_000
     exposed = rng.integers(2, size=n)
-    rates, draws = np.exp(0.7 * exposed), rng.random(n)
+    rates = np.exp(0.7 * exposed)
+    draws = rng.random(n)
     # The incidence is 1 − (1 − 0.4 (1 − e⁻ᵗ)) ^ rate, and the others have the competing event.
     reached = (1 - (1 - draws) ** (1 / rates)) / 0.4
     times = -np.log1p(-np.where(reached < 1, reached, rng.random(n)))
@@ -78,7 +81,8 @@ def test_fine_and_grays_coefficient_is_recovered():
 
 
 def test_competing_events_reach_the_report_and_the_evaluation(tmp_path):
-    few, y = X[:1500], followed(0.25, 0.1, False)[:1500]
+    few = X[:1500]
+    y = followed(0.25, 0.1, False)[:1500]
     report = build_report(TaGiTeDSurvival().fit(few, y), few, y)
     report.write_page(tmp_path / "page.html")
     assert "with a competing event first" in (tmp_path / "page.html").read_text("utf-8")
@@ -98,7 +102,8 @@ def test_one_very_long_follow_up_changes_nothing():
 
 @pytest.mark.parametrize("kind", ["whole", "fractional", "constant", "repeated ids"])
 def test_few_intervals_exclude_a_null_effect(kind):
-    rng, excluded = np.random.default_rng(0), []
+    rng = np.random.default_rng(0)
+    excluded = []
     rows = np.arange(1500).repeat(3 if kind == "repeated ids" else 1)
     weights = {
         "whole": rng.integers(1, 101, 1500),
@@ -114,7 +119,9 @@ def test_few_intervals_exclude_a_null_effect(kind):
 
 
 def test_both_pages_say_that_a_model_is_weighted(tmp_path):
-    few, y, weights = X[:1000], Y[:1000], np.arange(1000) % 3 + 1
+    few = X[:1000]
+    y = Y[:1000]
+    weights = np.arange(1000) % 3 + 1
     TaGiTeDClassifier().fit(few, y, sample_weight=weights).save(tmp_path / "model")
     model = load(tmp_path / "model")
     build_report(model, few, y, sample_weight=weights).write_page(tmp_path / "page.html")

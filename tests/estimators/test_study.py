@@ -12,7 +12,9 @@ from tagited.evaluation import validate
 from tagited.io import Dates, Events, Outcome, build_cohort
 
 COHORT = demo(6000)
-X, Y, COSTS = COHORT.X, COHORT.y_binary, COHORT.y_continuous
+X = COHORT.X
+Y = COHORT.y_binary
+COSTS = COHORT.y_continuous
 SCORES = 0.5 * np.log1p(COHORT.factors[0][:, 8:12]).sum(axis=1)
 
 
@@ -43,7 +45,9 @@ def test_a_group_that_drops_out_more_gets_the_same_risks(tmp_path):
 
 @pytest.mark.parametrize("ends_at_the_event", [False, True])
 def test_a_cohort_that_is_not_followed_to_the_end_keeps_its_true_rate(ends_at_the_event, tmp_path):
-    rng, ids, index = np.random.default_rng(0), np.arange(4000), np.datetime64("2020-01-01")
+    rng = np.random.default_rng(0)
+    ids = np.arange(4000)
+    index = np.datetime64("2020-01-01")
     onsets, ends = (np.ceil(rng.exponential(mean, len(ids))).astype(int) for mean in (3000, 900))
     seen = onsets <= ends
     ends = np.minimum(ends, onsets) if ends_at_the_event else ends
@@ -70,7 +74,8 @@ def test_expected_cost_adds_up_in_any_unit():
         TaGiTeDRegressor(loss="tweedie", random_state=0).fit(X[:4000], unit * COSTS[:4000])
         for unit in (1, 100)
     )
-    predicted, explanation = dollars.predict(X[4000:]), dollars.explain(X[4000:])
+    predicted = dollars.predict(X[4000:])
+    explanation = dollars.explain(X[4000:])
     assert predicted.sum() == pytest.approx(COSTS[4000:].sum(), rel=0.1)
     assert_allclose(np.exp(explanation.intercept + explanation.contributions.sum(1)), predicted)
     assert_allclose(cents.predict(X[4000:]), 100 * predicted, rtol=0.01)
@@ -117,7 +122,8 @@ def test_survey_weights_reach_the_head_whatever_their_scale():
 
 
 def test_intervals_cover_the_true_effects():
-    tensor, covered = X[:1200], []
+    tensor = X[:1200]
+    covered = []
     unguided = TaGiTeDClassifier(guidance=0).fit(tensor, Y[:1200])
     features = np.log1p(unguided.transform(tensor))
     effects = np.linspace(-0.5, 0.5, features.shape[1])
@@ -126,7 +132,8 @@ def test_intervals_cover_the_true_effects():
         y = np.random.default_rng(seed).logistic(size=len(scores)) < scores
         model = TaGiTeDClassifier(random_state=seed).fit(tensor, y)
         matches = similarities(unguided.factors_, model.factors_)
-        partners, is_card = matches.argmax(axis=0), matches.max(axis=0) > 0.9
+        partners = matches.argmax(axis=0)
+        is_card = matches.max(axis=0) > 0.9
         low, high = np.transpose([each.intervals["y"] for each in model.phenotypes()])
         covered += list(((low < effects[partners]) & (effects[partners] < high))[is_card])
         assert model.guidance_ > 0
@@ -143,7 +150,8 @@ def test_a_two_valued_covariate_has_one_effect():
             .fit(X.with_covariates({"smokes": column}), y)
             .model_.head
         )
-        (names, effects), (low, high) = head.other_effects, head.intervals[0, -1]
+        names, effects = head.other_effects
+        low, high = head.intervals[0, -1]
         assert len(names) == 7
         assert low < min(effects[0, -1], 1) < max(effects[0, -1], 1) < high
 
@@ -171,7 +179,8 @@ def test_names_reasons_and_notebook_views():
 
 def test_a_horizon_is_well_followed_and_never_moved_in_silence():
     rng = np.random.default_rng(0)
-    onsets, ends = rng.exponential(1000 / np.exp(SCORES[:600])), rng.uniform(30, 700, 600)
+    onsets = rng.exponential(1000 / np.exp(SCORES[:600]))
+    ends = rng.uniform(30, 700, 600)
 
     def until(end):
         return pd.DataFrame(
@@ -191,7 +200,8 @@ def test_a_horizon_is_well_followed_and_never_moved_in_silence():
 
 
 def test_a_refit_keeps_the_outputs_and_a_few_amounts_are_refused():
-    few, logs = X[:300], np.log(COSTS[:300])
+    few = X[:300]
+    logs = np.log(COSTS[:300])
     model = TaGiTeDRegressor(2, guidance=0).fit(few, {"a": logs, "b": -logs})
     for y in ({"b": -logs, "a": logs}, np.column_stack([logs, -logs])):
         refitted = model.refit_head(few, y)

@@ -94,7 +94,8 @@ def test_class_weights_shift_the_odds(loss, guidance):
 @METHODS
 def test_covariates_add_to_the_phenotypes_and_survive_splitting(method):
     rng = np.random.default_rng(0)
-    age, sex = rng.normal(60, 10, len(X)), rng.choice(["F", "M"], len(X))
+    age = rng.normal(60, 10, len(X))
+    sex = rng.choice(["F", "M"], len(X))
     y = VALUES + age / 10 + (sex == "M") + rng.normal(0, 0.3, len(X))
     table = {"age": np.where(rng.random(len(X)) < 0.1, np.nan, age), "sex": [None, *sex[1:]]}
     model = TaGiTeDRegressor(method=method, guidance=1, **QUICK)
@@ -120,7 +121,8 @@ def test_covariates_at_prediction():
 def test_a_side_matrix_is_factorised_with_the_tensor(shape):
     X, factors = sampled(shape)
     rng = np.random.default_rng(0)
-    procedures, rates = rng.dirichlet(np.full(9, 0.2), 3).T, np.array([0.2, 1, 3])
+    procedures = rng.dirichlet(np.full(9, 0.2), 3).T
+    rates = np.array([0.2, 1, 3])
     both = X.with_side(rng.poisson(factors[0] * rates @ procedures.T))
     model = PoissonCP(3, tol=1e-6).fit(both)
     matches = similarities([*model.factors_, model.side_factor_], [*factors, procedures])
@@ -199,16 +201,18 @@ def test_explanations_add_up_to_the_score():
 
 def test_any_number_of_parts_share_the_patients(tmp_path):
     first, factors = sampled((300, 12), events=40)
-    X, planted, rng = first, [factors[1]], np.random.default_rng(5)
+    X = first
+    planted = [factors[1]]
+    rng = np.random.default_rng(5)
     for names, sizes in ((["test"], [9]), (["site", "kind"], [7, 6]), (["note"], [5])):
-        own = [rng.dirichlet(np.full(size, 0.3), 3).T for size in sizes]
-        counts = rng.poisson(dense_model([factors[0], *own]))
+        part_factors = [rng.dirichlet(np.full(size, 0.3), 3).T for size in sizes]
+        counts = rng.poisson(dense_model([factors[0], *part_factors]))
         X = X.with_side(
             CountTensor(
                 np.argwhere(counts), counts[counts > 0], counts.shape, modes=["patient", *names]
             )
         )
-        planted += own
+        planted += part_factors
     model = TaGiTeDRegressor(3, method="joint", guidance=0).fit(X, X.all_events)
     assert list(model.phenotypes()[0].codes) == ["mode_1", "test", "site", "kind", "note"]
     assert (

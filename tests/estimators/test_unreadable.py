@@ -20,7 +20,8 @@ from tagited.evaluation import validate
 from tagited.io import read_events
 
 COHORT = demo(600)
-X, Y = COHORT.X, COHORT.y_binary
+X = COHORT.X
+Y = COHORT.y_binary
 QUICK = {"max_iter": 2, "guidance": 0, "random_state": 0}
 WARD = np.arange(600) % 3 + 1
 
@@ -140,9 +141,9 @@ def test_crossed_diagnoses_count_beside_unknown_medicines():
     diagnoses = [["a", "b"] if ill else rng.choice(list("cdefghi"), 2) for ill in is_ill]
     rows = [
         (patient, diagnosis, f"m{medicine}")
-        for patient, own in enumerate(diagnoses)
+        for patient, patient_codes in enumerate(diagnoses)
         for medicine in rng.integers(9, size=rng.integers(1, 4))
-        for diagnosis in own
+        for diagnosis in patient_codes
     ]
     modes = ["id", "dx", "rx"]
     cohort = read_events(pd.DataFrame(rows, columns=modes), modes).X
@@ -167,7 +168,8 @@ def test_the_model_applies_the_roll_up_of_its_training_data(tmp_path, rule):
     table = pd.DataFrame({"id": np.arange(601) % 60, "dx": [*codes, "I10"]})
     rolled = read_events(table, ["id", "dx"], rollup={"dx": rule}).X
     PoissonCP(2).fit(rolled).save(tmp_path / "model")
-    model, table = load(tmp_path / "model"), table[table.id == 7]
+    model = load(tmp_path / "model")
+    table = table[table.id == 7]
     for raw in (read_events(table, ["id", "dx"]).X, CountTensor.from_frame(table, ["id", "dx"])):
         assert_allclose(model.transform(raw), model.transform(rolled[7]))
 

@@ -9,7 +9,8 @@ from tagited import TaGiTeDClassifier
 from tagited.evaluation import validate
 
 COHORT = demo(4000)
-X, Y = COHORT.X[1000:], COHORT.y_binary[1000:]
+X = COHORT.X[1000:]
+Y = COHORT.y_binary[1000:]
 
 
 @pytest.fixture(scope="module")

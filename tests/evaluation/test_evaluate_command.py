@@ -22,7 +22,8 @@ def files(tmp_path, monkeypatch):
     events.assign(n=cohort.X.counts).to_csv("events.csv", index=False)
     stay = np.array(["no", "yes"])[cohort.y_binary]
     labels = pd.DataFrame({"id": range(300), "../stay": stay, "cost": cohort.y_continuous})
-    labels["days"], labels["age"] = np.arange(300) % 70 + 1, cohort.X.covariates["age"]
+    labels["days"] = np.arange(300) % 70 + 1
+    labels["age"] = cohort.X.covariates["age"]
     labels[10:].to_csv("labels.csv", index=False)
 
 

@@ -2,6 +2,7 @@ import csv
 
 import numpy as np
 import pytest
+from cohorts import demo
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import r2_score, roc_auc_score, root_mean_squared_error
 
@@ -20,7 +21,9 @@ from tagited.evaluation import (
 from tagited.evaluation._study import Study
 
 COHORT = demo_cohort(600, seed=1)
-X, STAY, COST = COHORT.X.with_covariates({}), COHORT.y_binary, np.log(COHORT.y_continuous)
+X = COHORT.X.with_covariates({})
+STAY = COHORT.y_binary
+COST = np.log(COHORT.y_continuous)
 QUICK = {"n_folds": 2, "n_resamples": 50, "max_iter": 2, "guidance": 1.0}
 
 
@@ -53,7 +56,9 @@ def test_the_split_is_ten_to_seven_to_three_by_class_and_skips_unlabelled_patien
 @pytest.mark.parametrize("seed", range(5))
 def test_weighted_metrics_equal_scikit_learns_on_the_resampled_rows(seed):
     rng = np.random.default_rng(seed)
-    y, values, scores = rng.integers(2, size=80), rng.normal(size=80), rng.integers(9, size=80) / 4
+    y = rng.integers(2, size=80)
+    values = rng.normal(size=80)
+    scores = rng.integers(9, size=80) / 4
     weights = rng.integers(4, size=(3, 80))
     for ours, theirs, truth in [
         (_metrics.auc, roc_auc_score, y),
@@ -66,7 +71,8 @@ def test_weighted_metrics_equal_scikit_learns_on_the_resampled_rows(seed):
 
 def test_resamples_are_paired_and_spread_as_theory_says():
     rng = np.random.default_rng(0)
-    y, scores = rng.permutation(np.arange(1000) < 200), rng.random(1000)
+    y = rng.permutation(np.arange(1000) < 200)
+    scores = rng.random(1000)
     first = _metrics.auc(y * 1, scores, np.ones(1000))
     second = _metrics.auc(y * 1, 2 * scores, np.ones(1000))
     found = _metrics.intervals({"AUC": first, "gain": first - second}, np.arange(1000), 2500)
@@ -90,7 +96,8 @@ def test_every_method_meets_every_model_at_the_rank_that_validated_best(classes)
     for key in [("Raw codes", "linear"), ("Raw codes", "boosting"), ("TaGiTeD-Log", "own head")]:
         assert 0.6 < found[key].value <= found[key].high
     for gain in classes.differences:
-        ours, theirs = found[gain.method, gain.model], found[gain.rival_method, gain.rival_model]
+        ours = found[gain.method, gain.model]
+        theirs = found[gain.rival_method, gain.rival_model]
         assert gain.value == pytest.approx(ours.value - theirs.value)
     assert len(classes.differences) == 2 * 4 * 4
 
@@ -153,8 +160,10 @@ def outcome_of(kind, signal):
 )
 def test_every_model_gets_the_covariates_for_every_kind_of_outcome(kind, method, least):
     rng = np.random.default_rng(0)
-    age, weights = rng.normal(size=600), rng.uniform(0.5, 2, 600)
-    with_age, y = X.with_covariates({"age": age}), outcome_of(kind, age)
+    age = rng.normal(size=600)
+    weights = rng.uniform(0.5, 2, 600)
+    with_age = X.with_covariates({"age": age})
+    y = outcome_of(kind, age)
     result = evaluate(with_age, y, sample_weight=weights, ranks=[3], **QUICK)
     scores = [score for score in result.scores if score.metric == result.metric]
     assert f"TaGiTeD-{method}" in {score.method for score in scores}
@@ -166,14 +175,16 @@ def test_every_model_gets_the_covariates_for_every_kind_of_outcome(kind, method,
 def test_weights_reach_the_fits_and_the_metrics():
     age = np.random.default_rng(0).normal(size=600)
     is_heavy = np.arange(600) % 3 == 0
-    y, weights = np.where(is_heavy, age, -age), np.where(is_heavy, 1000, 1)
+    y = np.where(is_heavy, age, -age)
+    weights = np.where(is_heavy, 1000, 1)
     result = evaluate(X.with_covariates({"age": age}), y, sample_weight=weights, ranks=[2], **QUICK)
     assert min(score.value for score in result.scores if score.metric == "R2") > 0.5
 
 
 def test_the_mean_auc_equals_scikit_learns():
     rng = np.random.default_rng(0)
-    y, scores = rng.integers(3, size=90), rng.dirichlet([1] * 3, 90)
+    y = rng.integers(3, size=90)
+    scores = rng.dirichlet([1] * 3, 90)
     expected = roc_auc_score(y, scores, multi_class="ovr")
     assert _metrics.mean_auc(y, scores, np.ones(90)).value == pytest.approx(expected)
 
@@ -222,7 +233,8 @@ def test_bad_input_is_refused(y, options, message):
 
 def test_raw_code_models_learn_from_a_side_matrix_too():
     side = np.random.default_rng(0).poisson(0.5, (600, 2))
-    both, y = X.with_side(side), np.log1p(side[:, 0])
+    both = X.with_side(side)
+    y = np.log1p(side[:, 0])
     for model in (raw_code_model("regression"), boosted_code_model("regression")):
         assert model.fit(both[:400], y[:400]).score(both[400:], y[400:]) > 0.7
 
@@ -260,3 +272,11 @@ def test_comparing_ranks_never_reads_the_test_part(numbers):
     assert first.rows == compare_ranks(other, np.where(is_test, 0, COST), **options).rows
     assert first.metric == "R2"
     assert first.rows[0].accuracy > 0
+
+
+def test_one_pair_of_samples_has_no_spread_of_stability():
+    X = demo(400).X
+    y = demo(400).y_binary
+    [row] = compare_ranks(X, y, ranks=[4], n_seeds=2).rows
+    assert 0 < row.stability <= 1
+    assert np.isnan(row.stability_sd)

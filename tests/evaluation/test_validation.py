@@ -15,7 +15,9 @@ from tagited.cli import main
 from tagited.evaluation import validate
 
 COHORT = demo(4000)
-X, Y, NEW = COHORT.X, COHORT.y_binary, slice(2000, None)
+X = COHORT.X
+Y = COHORT.y_binary
+NEW = slice(2000, None)
 
 
 @pytest.fixture(scope="module")
@@ -24,11 +26,9 @@ def model():
 
 
 def test_each_metric_agrees_with_scikit_learn(model):
-    y, p, w = (
-        Y[NEW],
-        model.predict_proba(X[NEW])[:, 1],
-        np.random.default_rng(0).gamma(2, size=2000),
-    )
+    y = Y[NEW]
+    p = model.predict_proba(X[NEW])[:, 1]
+    w = np.random.default_rng(0).gamma(2, size=2000)
     found = {row.metric: row.value for row in validate(model, X[NEW], y, sample_weight=w).metrics}
     line = LogisticRegression(C=1e12, tol=1e-10).fit(
         np.log(p / (1 - p))[:, None], y, sample_weight=w
@@ -52,8 +52,10 @@ def test_survival_metrics_agree_with_scikit_survival():
     )
     rng = np.random.default_rng(0)
     scores = rng.normal(size=500).round(1)
-    times, events = np.ceil(20 * rng.exponential(np.exp(-scores))), rng.random(500) < 0.6
-    signed, ones = np.where(events, times, -times), np.ones(500)
+    times = np.ceil(20 * rng.exponential(np.exp(-scores)))
+    events = rng.random(500) < 0.6
+    signed = np.where(events, times, -times)
+    ones = np.ones(500)
     ours = _metrics.concordance(signed, scores, ones).value
     assert ours == pytest.approx(survival.concordance_index_censored(events, times, scores)[0])
     happened, weights = binarise_at(15.5, signed, ones)
@@ -120,7 +122,8 @@ def test_fit_validate_refit_and_rename(target, metric, tmp_path, monkeypatch, ca
     assert '"name given">=&lt;b&gt;ig' in (tmp_path / "fit/report.html").read_text("utf-8")
     pd.testing.assert_frame_equal(pd.read_csv("fit/loadings.csv"), before)
     run(f"refit {new} --out again")
-    old, again = load("fit/model.npz"), load("again/model.npz")
+    old = load("fit/model.npz")
+    again = load("again/model.npz")
     assert again.phenotype_names_[1] == "=<b>ig"
     np.testing.assert_array_equal(again.factors_[1], old.factors_[1])
     assert not np.allclose(again.coef_, old.coef_)
@@ -130,7 +133,9 @@ def test_fit_validate_refit_and_rename(target, metric, tmp_path, monkeypatch, ca
 def test_no_small_group_lies_between_a_threshold_and_a_point_of_the_curve():
     model = TaGiTeDClassifier(3, random_state=0).fit(X, Y)
     performance = validate(model, X, Y).assessments[0].by_group["all"]
-    found = [own.value for name, own in performance.metrics.items() if "sensitivity" in name]
+    found = [
+        interval.value for name, interval in performance.metrics.items() if "sensitivity" in name
+    ]
     gaps = abs(np.subtract.outer(found, performance.roc[:, 1]) * Y.sum()).round()
     assert found
     assert ((gaps == 0) | (gaps >= 11)).all()

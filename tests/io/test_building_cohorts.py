@@ -88,7 +88,8 @@ def test_an_index_date_for_each_patient():
 def test_pairing_matches_a_double_loop(rule, seed, monkeypatch):
     monkeypatch.setattr(pairing, "PAIRS_PER_BLOCK", 7)
     rng = np.random.default_rng(seed)
-    left, right = random_rows(rng, 80, (-25, 5)), random_rows(rng, 60, (-25, 5))
+    left = random_rows(rng, 80, (-25, 5))
+    right = random_rows(rng, 60, (-25, 5))
     units = set()
     for (i, a), (j, b) in itertools.product(enumerate(left), enumerate(right)):
         near = abs(a[1] - b[1]) <= 2 if isinstance(rule, WithinDays) else a[3] and a[3] == b[3]
@@ -169,7 +170,8 @@ def test_the_prediction_window_follows_the_gap():
 
 
 def test_short_follow_up_is_unknown_not_negative():
-    rows, ends = [("a", 7, 3), ("d", 7, 3)], dates([("a", 14), ("b", 14), ("c", 15), ("d", 99)])
+    rows = [("a", 7, 3), ("d", 7, 3)]
+    ends = dates([("a", 14), ("b", 14), ("c", 15), ("d", 99)])
     assert_array_equal(outcome_of(rows, ends).values, [1, NAN, 0, 1, NAN])
     assert_array_equal(outcome_of(rows, ends, "cost").values, [NAN, NAN, 0, 3, NAN])
     assert_array_equal(outcome_of(rows, day(14)).values, [1, NAN, NAN, 1, NAN])

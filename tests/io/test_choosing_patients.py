@@ -57,7 +57,7 @@ def test_covariates_keep_their_kind_through_a_file(tmp_path):
         tmp_path / "persons.csv"
     )
     for X in (cohort.X, again.X):
-        assert [own.dtype for own in X.covariates.values()] == [object, object, float]
+        assert [column.dtype for column in X.covariates.values()] == [object, object, float]
         assert X.covariates["site"].tolist() == ["1", "2", "3", None]
     assert len(cohort.with_covariates({"id": IDS, "smokes": [0, 1, 0, 1]}).X.covariates) == 4
 
@@ -96,7 +96,8 @@ def test_only_an_earlier_event_excludes_and_the_excluded_stay_out():
 
 
 def test_the_excluded_stay_out_of_a_written_cohort_too(tmp_path):
-    stays, labels = {"id": ["b"], "day": ["2010-01-01"]}, {"id": [*IDS, "e"], "y": [0, 1, 1, 1, 0]}
+    stays = {"id": ["b"], "day": ["2010-01-01"]}
+    labels = {"id": [*IDS, "e"], "y": [0, 1, 1, 1, 0]}
     built(exclude=Exclusion(stays, **KEYS)).write(tmp_path / "first.csv")
     cohort = read_events(tmp_path / "first.csv", built().X.modes, "count")
     assert cohort.with_labels(labels, "y").ids.tolist() == ["a", "c", "d"]

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 
 from tagited import CountTensor, PoissonCP, load
 from tagited._tables.joins import match_codes
+from tagited._tables.rollup import trim_rules
 from tagited.io import Events, Outcome, Table, TableError, build_cohort, read_events
 from tagited.io.cells import scan
 from tagited.io.formats import frames
@@ -170,3 +171,8 @@ def test_a_list_is_refused_without_a_roll_up_too_but_a_name_with_commas_is_no_li
 def test_a_diagnosis_in_lower_case_is_found_whatever_else_the_batch_has():
     assert match_codes(["i50", "I50", "e11.9", "E11.9"], ["I50", "E11.9"]).tolist() == [0, 0, 1, 1]
     assert match_codes(["a123.", "A123."], ["A123."]).tolist() == [-1, 0]  # as Read's may differ
+
+
+def test_a_trimmed_map_keeps_a_group_that_a_later_prefix_reads_as_icd_10():
+    rules = [{"hyperkalaemia": "E875", "rare": "Q999"}, 3]
+    assert trim_rules(rules, ["E87", "I10"]) == ({"hyperkalaemia": "E875"}, 3)

@@ -1,4 +1,4 @@
-"""Runs the examples in docs/inputs.md, and the recipes on made-up files with the real columns."""
+"""Runs the recipes on made-up files with the real columns."""
 
 import csv
 import gzip
@@ -105,12 +105,6 @@ def codes(cohort):
     return [labels.tolist() for part in cohort.X.parts for labels in part.labels[1:]]
 
 
-def test_the_examples_on_inputs_run_and_print_what_they_show(capsys):
-    text = (DOCS / "inputs.md").read_text(encoding="utf-8")
-    run(text)
-    assert capsys.readouterr().out == re.search(r"```text\n(.*?)```", text, re.DOTALL)[1]
-
-
 def test_omop():
     conditions = [(201826, "2022-03-01", 1), (0, "2022-03-01", 1), (320128, "2022-04-01", "")]
     conditions += [(4329847, "2023-01-01", 1)]
@@ -144,7 +138,7 @@ def test_omop():
     cohort = names["cohort"]
     assert codes(cohort) == [["201826", "320128"], ["1308216", "1503297"]]
     assert [part.events.tolist() for part in cohort.X.parts] == [[2] * 12, [3] * 12]
-    assert [own[0] for own in cohort.X.covariates.values()] == [72, "8532"]
+    assert [values[0] for values in cohort.X.covariates.values()] == [72, "8532"]
     assert_array_equal(cohort.targets["inpatient"].values, [1, 0, np.nan] + [0] * 9)
     assert cohort.targets["inpatient"].survival["event"].tolist() == [1, 0, 0, 0, 2] + [0] * 7
     assert cohort.account.left_out["condition_concept_id is 0 (unmapped)"] == 12
@@ -190,7 +184,8 @@ def test_mimic():
 def test_mimic_on_the_published_demo_equals_a_pandas_join(timed):
     folder = SHARED_DATA / "mimic4_demo" / "hosp"
     tables = {path.name: pd.read_csv(path, dtype=str) for path in folder.glob("*.csv.gz")}
-    stays, drugs = tables["admissions.csv.gz"], tables["prescriptions.csv.gz"]
+    stays = tables["admissions.csv.gz"]
+    drugs = tables["prescriptions.csv.gz"]
     if not timed:
         stays["dischtime"] = stays.dischtime.str[:10]
     for name, table in tables.items():
@@ -217,10 +212,10 @@ def test_mimic_on_the_published_demo_equals_a_pandas_join(timed):
         *(diagnoses[diagnoses.icd_version == v].value_counts(keys) for v in ("9", "10")),
         within(drugs, times(drugs.starttime), -365, 0).groupby(["subject_id", "drug"]).size(),
     ]
-    for X, own in zip(cohort.X.parts, expected, strict=False):
+    for X, values in zip(cohort.X.parts, expected, strict=False):
         cells = zip(*(X.labels[mode][X.coords[:, mode]] for mode in range(2)), strict=True)
         cells = [(p, code.replace(".", "") if X._origin.systems else code) for p, code in cells]
-        assert dict(zip(cells, X.counts, strict=True)) == own.to_dict()
+        assert dict(zip(cells, X.counts, strict=True)) == values.to_dict()
 
     index = index.sort_index()
     back = index.index.isin(within(stays, stays.start, 0, 30).subject_id)

@@ -49,7 +49,8 @@ def test_from_frame_gives_the_readers_tensor(route):
     frame = ROUTES[route](
         dict(zip([*COLUMNS, "n"], map(list, zip(*rows, strict=True)), strict=True)), None
     )
-    ours, theirs = CountTensor.from_frame(frame, COLUMNS, "n"), read_events(frame, COLUMNS, "n").X
+    ours = CountTensor.from_frame(frame, COLUMNS, "n")
+    theirs = read_events(frame, COLUMNS, "n").X
     assert_array_equal(ours.coords, theirs.coords)
     assert contents(ours, {}) == contents(theirs, {})
     assert list(map(str, ours.ids)) == theirs.ids.tolist()
@@ -108,15 +109,15 @@ def test_ids_that_lost_digits_are_refused(ids):
 JOINS = ["index", "medicines", "outcome", "follow-up", "labels", "covariates", "side", "visit"]
 
 
-def joined(join, own, others):
-    """Return what the patient and the visit `own` get, when one table spells them as `others`."""
+def joined(join, patient_id, others):
+    """Return what the patient and the visit `patient_id` get, when one table spells them as `others`."""
 
     def table(name, **columns):
-        ids = [*(others if name == join else [own]), "1000"]
-        visits = [*(others if (name, join) == ("medicines", "visit") else [own]), "1000"]
-        ids = [own] * (len(visits) - len(ids)) + ids
+        ids = [*(others if name == join else [patient_id]), "1000"]
+        visits = [*(others if (name, join) == ("medicines", "visit") else [patient_id]), "1000"]
+        ids = [patient_id] * (len(visits) - len(ids)) + ids
         return pd.DataFrame({"id": ids, "day": "2023-06-01", **columns}).assign(
-            visit=visits[: len(ids)] if len(visits) == len(ids) else own
+            visit=visits[: len(ids)] if len(visits) == len(ids) else patient_id
         )
 
     where = {"patient": "id", "date": "day"}
@@ -141,9 +142,11 @@ def joined(join, own, others):
 
 
 @pytest.mark.parametrize("join", JOINS)
-@pytest.mark.parametrize(("own", "other"), [("501", "501.0"), ("0098", "98"), ("ab7", "AB7")])
-def test_every_join_finds_another_spelling(join, own, other):
-    assert joined(join, own, [other]) == [[1, 1], [5, 5], [1, 1], [1, 1], [1, 1]]
+@pytest.mark.parametrize(
+    ("patient_id", "other"), [("501", "501.0"), ("0098", "98"), ("ab7", "AB7")]
+)
+def test_every_join_finds_another_spelling(join, patient_id, other):
+    assert joined(join, patient_id, [other]) == [[1, 1], [5, 5], [1, 1], [1, 1], [1, 1]]
 
 
 @pytest.mark.parametrize("join", JOINS)

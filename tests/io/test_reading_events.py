@@ -322,7 +322,8 @@ def test_progress_only_when_asked(saved, capsys):
 
 
 def test_mutated_files_give_a_tensor_or_a_clear_error(saved):
-    rng, n_read = np.random.default_rng(0), 0
+    rng = np.random.default_rng(0)
+    n_read = 0
     pieces = [b"", b'"', b",", b";", b"\n", b"\r", b"\0", b"\xff", b"-", b" "]
     for _ in range(150):
         data = bytearray(CLEAN.encode())

@@ -52,7 +52,9 @@ def test_a_few_entries_cannot_claim_millions_of_patients(tmp_path):
 
 
 def test_mutated_files_give_a_tensor_or_a_clear_error_in_little_memory(tmp_path):
-    rng, path, n_read = np.random.default_rng(0), tmp_path / "x.tns", 0
+    rng = np.random.default_rng(0)
+    path = tmp_path / "x.tns"
+    n_read = 0
     pieces = [b"", b"-", b"e9", b"999999999", b"9" * 30, b" ", b"\n", b"#", b"\0", b"\xff", b"inf"]
     path.write_text(CLEAN)
     read_tns(path)

@@ -50,3 +50,19 @@ def test_a_float_that_may_have_lost_digits_is_refused(dtype, too_large):
 def test_bytes_that_are_not_text_are_refused():
     with pytest.raises(TableError, match="'visit' holds bytes that are not UTF-8"):
         pair([b"V1", b"V2", b"\xff"], ["V1"])
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_visits_with_nothing_to_pair_count_the_same_in_either_table(order):
+    diagnoses = {"id": ["a"], "day": ["2023-01-01"], "visit": ["v1"], "dx": ["E11"]}
+    drugs = {"id": ["a"] * 4, "day": ["2023-01-01"] * 4, "drug": ["x"] * 4}
+    drugs["visit"] = ["v1", "v2", "v3", "v4"]
+    tables = [
+        Events(table, patient="id", date="day", codes=mode, visit="visit")
+        for table, mode in [(diagnoses, "dx"), (drugs, "drug")][::order]
+    ]
+    cohort = build_cohort(
+        tables, index_date="2023-12-31", observation_days=365, pairing=SameVisit("visit")
+    )
+    [set_aside] = [step for step in cohort.account.steps if step.what.startswith("set aside")]
+    assert set_aside.count == 3

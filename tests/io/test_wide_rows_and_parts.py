@@ -60,8 +60,9 @@ def test_wide_rows_equal_their_long_form(seed, columns, monkeypatch):
 
 
 def test_wide_rows_can_be_paired():
-    rows, where = claims(0).assign(n=1), {"patient": "id", "date": "day", "visit": "visit"}
-    tables = [Events(rows, codes=own, **where) for own in ({"dx": SLOTS}, "drug")]
+    rows = claims(0).assign(n=1)
+    where = {"patient": "id", "date": "day", "visit": "visit"}
+    tables = [Events(rows, codes=columns, **where) for columns in ({"dx": SLOTS}, "drug")]
     paired = build_cohort(tables, pairing=SameVisit("pair"), **WINDOW)
     assert cells(paired.X) == melted(rows, "drug")
 

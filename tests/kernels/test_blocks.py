@@ -29,7 +29,8 @@ def many_blocks(draw_case, monkeypatch):
 
 def every_result(case, dtype, n_threads):
     rows, stack, loadings = arguments = case.arguments(dtype)
-    rng, shape = np.random.default_rng(0), (len(rows), 3)
+    rng = np.random.default_rng(0)
+    shape = (len(rows), 3)
     labels = rng.normal(size=(3, case.rank)), rng.normal(size=shape), rng.random(shape).round()
     return [
         *kernels.apportion(*arguments, 0.1, n_threads),

@@ -24,14 +24,17 @@ def test_attribute(case, dtype, momentum):
 
 
 def test_likelihood(case, dtype):
-    arguments, rtol = (case.rows, case.stack, case.loadings), RTOL[dtype]
+    arguments = (case.rows, case.stack, case.loadings)
+    rtol = RTOL[dtype]
     likelihoods = kernels.likelihood(*case.arguments(dtype), 1)
     assert_allclose(likelihoods, twins.likelihood(*arguments), rtol, atol=10 * rtol)
 
 
 def test_margins_and_their_products(case, dtype):
-    (rows, stack, loadings), rtol = case.arguments(dtype), RTOL[dtype]
-    sizes, shared = np.diff([*rows.offsets, rows.n_codes]), np.ones(len(rows.counts))
+    rows, stack, loadings = case.arguments(dtype)
+    rtol = RTOL[dtype]
+    sizes = np.diff([*rows.offsets, rows.n_codes])
+    shared = np.ones(len(rows.counts))
     for mode, size in enumerate(sizes):
         totals, cells = (
             twins.compute_margin(rows, mode, each)[:, :size] for each in (rows.counts, 1)
@@ -48,7 +51,8 @@ def test_margins_and_their_products(case, dtype):
 
 @pytest.mark.parametrize(("n_sweeps", "n_updates"), [(1, 1), (4, 3)])
 def test_multiplicative(case, dtype, n_sweeps, n_updates):
-    steps, rtol = (n_sweeps, n_updates), RTOL[dtype]
+    steps = (n_sweeps, n_updates)
+    rtol = RTOL[dtype]
     loadings, phi, violations = kernels.multiplicative(*case.arguments(dtype), *steps, 1)
     expected = twins.multiplicative(case.rows, case.stack, case.loadings, *steps)
     assert_allclose(loadings[:, : case.rank], expected[0], rtol, atol=1e-25)

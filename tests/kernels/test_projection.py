@@ -38,11 +38,14 @@ def test_projection_meets_its_tolerance_at_any_scale(draw_case, scale):
     rows, stack, starts = case.arguments(np.float64)
     rows = replace(rows, counts=rows.counts * scale)
     loadings = kernels.project(rows, stack, starts, PRIOR, 1e-3, 500, 1, 200)[:, :20]
-    pi, means = twins.products(rows, case.stack), twins.means(rows, case.stack, loadings)
+    pi = twins.products(rows, case.stack)
+    means = twins.means(rows, case.stack, loadings)
     slopes = twins.phi(rows, case.stack, loadings) + PRIOR / loadings - 1
     for b, slope, start, stop in zip(loadings, slopes, rows.indptr, rows.indptr[1:], strict=False):
-        own = pi[start:stop] * b * (np.sqrt(rows.counts) / means)[start:stop, None]
-        step = np.linalg.solve(own.T @ own + PRIOR * np.eye(20), b * slope)  # Newton's, over b
+        scaled_pi = pi[start:stop] * b * (np.sqrt(rows.counts) / means)[start:stop, None]
+        step = np.linalg.solve(
+            scaled_pi.T @ scaled_pi + PRIOR * np.eye(20), b * slope
+        )  # Newton's, over b
         assert np.sqrt(b @ step**2) < 3e-3
 
 

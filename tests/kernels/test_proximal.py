@@ -22,7 +22,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:Values in x were outside bounds"
 def draw(name, weight, n_rows, least_share=0.1):
     """Return the shares, and the losses, coefficients, offsets, targets and weights."""
     losses = np.array(LABELS[name], np.int32)
-    rng, shape = np.random.default_rng([*losses, n_rows]), (n_rows, len(losses))
+    rng = np.random.default_rng([*losses, n_rows])
+    shape = (n_rows, len(losses))
     shares = rng.gamma(1, 3, (n_rows, RANK)) * (rng.random((n_rows, RANK)) < 0.6) + least_share
     targets = np.where(losses == QUADRATIC, rng.normal(0, 3, shape), rng.random(shape).round())
     coef = rng.normal(0, 0.5, (len(losses), RANK))
@@ -39,7 +40,7 @@ def update(old, shares, labels, dtype=np.float64):
 def assert_no_worse_than_the_optimiser(shares, labels, slack):
     losses, coef, *by_row = labels
     rivals = [
-        twins.proximal(c, losses, coef, *own) for c, *own in zip(shares, *by_row, strict=True)
+        twins.proximal(c, losses, coef, *row) for c, *row in zip(shares, *by_row, strict=True)
     ]
     ours, theirs = (
         twins.proximal_objective(b, shares, *labels)
@@ -64,7 +65,8 @@ def test_tiny_shares(name):
 @pytest.mark.parametrize("name", ["logistic", "quadratic", "three logistic", "three quadratic"])
 def test_the_gradient_of_a_smooth_objective_vanishes(name, weight):
     shares, labels = draw(name, weight, n_rows=500)
-    (losses, coef, offsets, targets, weights), b = labels, update(shares, shares, labels)
+    losses, coef, offsets, targets, weights = labels
+    b = update(shares, shares, labels)
     scores = b @ coef.T + offsets
     slopes = np.where(losses == LOGISTIC, (1 + np.tanh(scores / 2)) / 2, scores) - targets
     assert_allclose(1 + (weights * slopes) @ coef, shares / b, rtol=1e-4, atol=1e-4)

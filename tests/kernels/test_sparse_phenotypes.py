@@ -18,7 +18,9 @@ def random_matrix(rng, shape, density):
 
 def draw_parts(draw_case, seed, orders, lengths):
     """Return parts, in which some codes are unknown, and a table for them."""
-    rng, parts, n_codes = np.random.default_rng(seed), [], 0
+    rng = np.random.default_rng(seed)
+    parts = []
+    n_codes = 0
     for order in orders:
         rows = draw_case(seed + order, 1, order, lengths).rows
         places = np.where(rng.random(rows.n_codes) < 0.1, -1, n_codes + np.arange(rows.n_codes))
@@ -33,7 +35,8 @@ def draw_parts(draw_case, seed, orders, lengths):
 def test_assignment(draw_case, seed, orders):
     lengths = [0, 1, 2, 3, 0, 9, 40]
     parts, table = draw_parts(draw_case, seed, orders, lengths)
-    lifts, expected = table.lifts.matrix.toarray(), []
+    lifts = table.lifts.matrix.toarray()
+    expected = []
     for p in range(len(lengths)):
         cells = [
             (places[rows.offsets + rows.codes[j]], rows.counts[j])
@@ -51,9 +54,12 @@ def test_assignment(draw_case, seed, orders):
 @pytest.mark.parametrize("shape", [(0, 3), (5, 1), (200, 30)])
 def test_products(shape):
     rng = np.random.default_rng(0)
-    matrix, other = random_matrix(rng, shape, 0.3), random_matrix(rng, (shape[0], 4), 0.5)
-    rows, dense = Rows.from_sparse(matrix), matrix.toarray()
-    by_code, by_row = rng.normal(size=shape[1]), rng.normal(size=shape[0])
+    matrix = random_matrix(rng, shape, 0.3)
+    other = random_matrix(rng, (shape[0], 4), 0.5)
+    rows = Rows.from_sparse(matrix)
+    dense = matrix.toarray()
+    by_code = rng.normal(size=shape[1])
+    by_row = rng.normal(size=shape[0])
     assert_allclose(kernels.matvec(rows, by_code, 2), dense @ by_code)
     assert_allclose(kernels.rmatvec(rows, by_row, 2), by_row @ dense)
     assert_allclose(kernels.rmatvec(rows, by_row, 2, is_squared=True), by_row @ dense**2)
@@ -64,7 +70,8 @@ def test_products(shape):
         Rows.from_sparse(pattern), rows, Rows.from_sparse(other), by_row, 2
     )
     assert_allclose(sampled, (dense.T * by_row @ other.toarray())[pattern.nonzero()])
-    left, right = rng.random((shape[1], 5)), rng.random((4, 5))
+    left = rng.random((shape[1], 5))
+    right = rng.random((4, 5))
     sampled = kernels.sampled_product(Rows.from_sparse(pattern), left, right, 2)
     assert_allclose(sampled, (left @ right.T)[pattern.nonzero()])
 
@@ -81,7 +88,8 @@ def test_products(shape):
 @pytest.mark.parametrize("seed", range(4))
 def test_merging(seed, most_risk_gap):
     rng = np.random.default_rng(seed)
-    profiles, truth = rng.random((16, 3)) + 1, rng.integers(4, size=16)
+    profiles = rng.random((16, 3)) + 1
+    truth = rng.integers(4, size=16)
     lifts = (truth == truth[:, None]) * rng.uniform(2, 6, (16, 16)) + (rng.random((16, 16)) < 0.2)
     excess = np.triu(lifts * (profiles @ profiles.T), 1)
     arguments = profiles, rng.normal(size=(16, 2)), rng.uniform(0.5, 2, (16, 2))
@@ -95,7 +103,8 @@ def test_merging(seed, most_risk_gap):
 def test_any_number_of_threads_gives_the_same_bits(draw_case):
     parts, table = draw_parts(draw_case, 0, (2, 3), [7, 30, 0, 12] * 800)
     matrix = random_matrix(np.random.default_rng(0), (3200, 40), 0.3)
-    rows, weights = Rows.from_sparse(matrix), np.random.default_rng(1).random(3200)
+    rows = Rows.from_sparse(matrix)
+    weights = np.random.default_rng(1).random(3200)
     pattern = Rows.from_sparse(matrix[:40])
 
     def results(n_threads):

@@ -14,8 +14,10 @@ from tagited.datasets import demo_cohort
 from tagited.io import Account, Step
 from tagited.report import _accuracy, build_report
 
-SCRIPT, FORMULA = "<script>document.title='run'</script>", "=SUM(A1)"
-DOLLARS, LONG = r"$\frac{a$ & {{ 7 * 7 }}", "Unbroken" * 20
+SCRIPT = "<script>document.title='run'</script>"
+FORMULA = "=SUM(A1)"
+DOLLARS = r"$\frac{a$ & {{ 7 * 7 }}"
+LONG = "Unbroken" * 20
 OUTCOME = "<b>stay</b> $x^$"
 
 
@@ -28,12 +30,14 @@ def to_text(page):
 def report():
     """Of 603 patients, 3 have no label, and 2 have a great many events of a code of their own."""
     cohort = demo_cohort(603)
-    X, renamed = cohort.X, {"Hypertension": SCRIPT, "Metformin": FORMULA, "Lisinopril": DOLLARS}
+    X = cohort.X
+    renamed = {"Hypertension": SCRIPT, "Metformin": FORMULA, "Lisinopril": DOLLARS}
     ids, diagnoses, medicines = ([renamed.get(x, x) for x in names] for names in X.labels)
     rare = [[patient, len(diagnoses), 0] for patient in (0, 1)]
     labels = [ids, [*diagnoses, "Kuru"], medicines]
     X = CountTensor(np.r_[X.coords, rare], np.r_[X.counts, 900, 900], labels=labels, modes=X.modes)
-    y, labeled = {OUTCOME: cohort.y_binary}, np.arange(603) >= 3
+    y = {OUTCOME: cohort.y_binary}
+    labeled = np.arange(603) >= 3
     model = TaGiTeDClassifier(
         12, seeds={"rare": ["Kuru", "Anemia"]}, shareable=False, repeats="all"
     )
@@ -83,7 +87,9 @@ def test_the_page_in_a_browser(page):
         pytest.skip("Chromium is not installed")
     with api.sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        tab, requests, complaints = browser.new_page(), [], []
+        tab = browser.new_page()
+        requests = []
+        complaints = []
         tab.on("request", lambda request: requests.append(request.url))
         tab.on("console", lambda message: complaints.append(message.text))
         tab.goto(page.as_uri())
@@ -96,8 +102,10 @@ def test_the_page_in_a_browser(page):
 
 
 def test_a_report_changes_neither_the_model_nor_matplotlib(report, page, tmp_path):
-    model, X = report.model, report.X
-    before, scores = pickle.dumps(model), model.predict_proba(X)
+    model = report.model
+    X = report.X
+    before = pickle.dumps(model)
+    scores = model.predict_proba(X)
     with matplotlib.rc_context({"text.usetex": True, "lines.linewidth": 9}):
         settings = dict(matplotlib.rcParams)
         details = {"descriptions": {"Type 2 diabetes": LONG}, "account": report.account}
@@ -110,9 +118,11 @@ def test_a_report_changes_neither_the_model_nor_matplotlib(report, page, tmp_pat
 
 def test_accuracy_is_from_patients_that_no_fit_saw(monkeypatch):
     """Each patient has a code of their own, so a model that saw them would know their value."""
-    n, trained = 120, []
+    n = 120
+    trained = []
     X = CountTensor([[p, p] for p in range(n)], np.full(n, 20), labels=[range(n), range(n)])
-    y, refit = np.random.default_rng(0).normal(size=n), _accuracy.fit_model
+    y = np.random.default_rng(0).normal(size=n)
+    refit = _accuracy.fit_model
     model = TaGiTeDRegressor(20, guidance=3, random_state=0).fit(X, y)
     monkeypatch.setattr(
         _accuracy, "fit_model", lambda *a: trained.append(len(a[0].blocks[0].tensor)) or refit(*a)
@@ -145,7 +155,8 @@ def test_bad_arguments_are_named(report):
 
 def test_a_card_says_who_has_it_and_how_they_fared(tmp_path):
     cohort = demo_cohort(3000)
-    X, y = cohort.X, cohort.y_binary
+    X = cohort.X
+    y = cohort.y_binary
     model = TaGiTeDClassifier().fit(X, y)
     report = build_report(model, X, y)
     [kidney] = (card for card in report.cards if card.phenotype.title.startswith("Chronic kidney"))
@@ -154,7 +165,7 @@ def test_a_card_says_who_has_it_and_how_they_fared(tmp_path):
     assert kidney.crude["y"] == pytest.approx((y[members].mean(), y.mean()))
     has = X.code_totals()[:, [list(X.labels[1]).index("Anemia")]].toarray()[:, 0] > 0
     place = [code.code for code in kidney.phenotype.codes["diagnosis"]].index("Anemia")
-    assert kidney.have_code["diagnosis"][place] == pytest.approx(has[members].mean())
+    assert kidney.code_prevalence["diagnosis"][place] == pytest.approx(has[members].mean())
     assert (kidney.cooccurrence.verdict, kidney.cooccurrence.share > 0.85) == ("tested", True)
     assert len({card.phenotype.title for card in report.cards}) == len(report.cards)
 
@@ -187,7 +198,8 @@ def test_many_cards_lead_with_a_few_and_list_every_code(tmp_path):
 
 def test_codes_that_do_not_meet_in_held_out_patients_are_marked():
     X = grouped(8000, 20, 400)[0]
-    y, model = np.arange(8000) % 2, TaGiTeDClassifier(2, method="joint", guidance=0)
+    y = np.arange(8000) % 2
+    model = TaGiTeDClassifier(2, method="joint", guidance=0)
     cards = build_report(model.fit(X, y), X, y).cards
     assert all(
         card.cooccurrence.share < 0.7 and card.cooccurrence.failing_codes
@@ -200,6 +212,7 @@ def test_codes_that_do_not_meet_in_held_out_patients_are_marked():
 
 def test_a_small_cohort_is_cross_validated():
     cohort = demo_cohort(90)
-    X, y = cohort.X, cohort.y_binary
+    X = cohort.X
+    y = cohort.y_binary
     [accuracy] = build_report(TaGiTeDClassifier(random_state=0).fit(X, y), X, y).accuracy
     assert (accuracy.is_cross_validated, accuracy.n_held_out) == (True, 90)

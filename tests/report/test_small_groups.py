@@ -76,7 +76,8 @@ def test_scores_are_exact_and_curves_are_binned():
 
 @pytest.mark.parametrize("is_class", [True, False])
 def test_intervals_match_the_spread_between_samples(is_class):
-    rng, samples = np.random.default_rng(0), []
+    rng = np.random.default_rng(0)
+    samples = []
     for _ in range(200):
         risk = rng.beta(2, 3, 400)
         truth = rng.binomial(1, risk) if is_class else rng.normal(risk, 0.3)

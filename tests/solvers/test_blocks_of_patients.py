@@ -26,7 +26,8 @@ def use_small_blocks(monkeypatch):
 
 @pytest.mark.parametrize("kind", [PoissonCP, TaGiTeDClassifier])
 def test_blocks_give_the_same_model(kind, monkeypatch):
-    demo, model = demo_cohort(1500), kind(5, random_state=0, dtype=np.float64)
+    demo = demo_cohort(1500)
+    model = kind(5, random_state=0, dtype=np.float64)
     whole = model.fit(demo.X, demo.y_binary).factors_, getattr(model, "coef_", 0)
     use_small_blocks(monkeypatch)
     assert (

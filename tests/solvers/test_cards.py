@@ -47,7 +47,8 @@ def test_a_code_that_often_comes_alone_does_not_take_over_its_card():
 
 
 def test_noise_has_no_phenotype_and_still_has_a_model(tmp_path):
-    X, y = grouped(10_000, 0, 3000)[0], np.arange(10_000) % 5 == 0
+    X = grouped(10_000, 0, 3000)[0]
+    y = np.arange(10_000) % 5 == 0
     model = TaGiTeDClassifier().fit(X, y)
     assert model.transform(X).shape == (10_000, 0)
     model.save(tmp_path / "model")
@@ -71,7 +72,8 @@ def test_links_and_counts_part_phenotypes_that_share_codes():
 
 
 def test_records_that_hold_a_third_of_all_codes():
-    rng, truth = np.random.default_rng(0), np.zeros((200, 20))
+    rng = np.random.default_rng(0)
+    truth = np.zeros((200, 20))
     for column in truth.T:
         column[rng.choice(200, 12, replace=False)] = rng.dirichlet(np.full(12, 2))
     loadings = rng.gamma(0.5, 16, (3000, 20))
@@ -112,7 +114,8 @@ def test_a_seed_keeps_its_codes_and_gathers_their_company():
 
 
 def test_a_start_and_distinctness_shape_the_cards():
-    X, y = demo(1500).X, demo(1500).y_binary
+    X = demo(1500).X
+    y = demo(1500).y_binary
     start = PoissonCP(12).fit(X).factors_
     started = TaGiTeDClassifier(init=start, guidance=0).fit(X, y)
     assert np.median(similarities(started.factors_, start).max(axis=0)) > 0.98
@@ -124,7 +127,8 @@ def test_a_start_and_distinctness_shape_the_cards():
 
 
 def test_a_known_code_counts_beside_an_unknown_one():
-    X, y = demo(1500).X.with_covariates({}), demo(1500).y_binary
+    X = demo(1500).X.with_covariates({})
+    y = demo(1500).y_binary
     labels = [["p"], ["Heart failure", "Edema"], ["a new drug"]]
     new = CountTensor([[0, 0, 0], [0, 1, 0]], [3, 1], labels=labels, modes=X.modes)
     for repeats in ("once", "damped"):
@@ -138,7 +142,8 @@ def test_a_known_code_counts_beside_an_unknown_one():
 def golden_result(name):
     """After a deliberate change to the method, write these to golden.json."""
     if name == "linked counts":
-        X, y = demo(2000).X, demo(2000).y_binary
+        X = demo(2000).X
+        y = demo(2000).y_binary
     else:
         X, _, has = grouped(4000, 20, 400)
         y = outcome(
@@ -158,7 +163,8 @@ def golden_result(name):
 
 @pytest.mark.parametrize("name", ["linked counts", "presence"])
 def test_the_golden_result(name):
-    ours, golden = golden_result(name), json.loads(GOLDEN.read_text("utf-8"))[name]
+    ours = golden_result(name)
+    golden = json.loads(GOLDEN.read_text("utf-8"))[name]
     assert ours.pop("titles") == golden.pop("titles")
     for key, values in golden.items():
         assert_allclose(ours[key], values, rtol=1e-6, atol=1e-8, err_msg=key)

@@ -9,7 +9,8 @@ from tagited import CountTensor, PoissonCP, TaGiTeDClassifier, load
 from tagited._tensor.operations import recount
 
 COHORT = demo(3000)
-X, Y = COHORT.X.with_covariates({}), COHORT.y_binary
+X = COHORT.X.with_covariates({})
+Y = COHORT.y_binary
 
 
 def refilled(X):
@@ -56,7 +57,8 @@ def test_the_choice_can_be_overridden():
 
 def test_refills_change_volume_alone():
     model = TaGiTeDClassifier(repeats="once", guidance=0).fit(X, Y)
-    before, after = model.explain(X), model.explain(recount(X, 3 * X.counts))
+    before = model.explain(X)
+    after = model.explain(recount(X, 3 * X.counts))
     moved = np.flatnonzero((before.contributions != after.contributions).any(axis=0))
     assert [before.names[column] for column in moved] == ["volume: events", "volume: scantiness"]
 

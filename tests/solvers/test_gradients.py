@@ -48,7 +48,8 @@ def penalties(rng, stack):
 
 def test_penalty_slopes():
     rng = np.random.default_rng(0)
-    stack, direction = random_stack(rng), rng.normal(size=(LAYOUT.n_codes, 3))
+    stack = random_stack(rng)
+    direction = rng.normal(size=(LAYOUT.n_codes, 3))
     for penalty in penalties(rng, stack).penalties:
         rise = penalty.value(stack + STEP * direction) - penalty.value(stack - STEP * direction)
         assert rise / (2 * STEP) == pytest.approx(
@@ -59,8 +60,10 @@ def test_penalty_slopes():
 @pytest.mark.parametrize("seed", range(5))
 def test_the_penalised_update_descends_and_stays_on_the_simplex(seed):
     rng = np.random.default_rng(seed)
-    stack, events = random_stack(rng), rng.gamma(0.3, 30, (LAYOUT.n_codes, 3))
-    regulariser, values = penalties(rng, stack), []
+    stack = random_stack(rng)
+    events = rng.gamma(0.3, 30, (LAYOUT.n_codes, 3))
+    regulariser = penalties(rng, stack)
+    values = []
     for _ in range(10):
         values.append(regulariser.value(stack) - (events * np.log(stack)).sum())
         stack = regulariser.update(stack, events)

@@ -9,8 +9,10 @@ from sklearn.metrics import r2_score, roc_auc_score
 from tagited import CountTensor, TaGiTeDClassifier, TaGiTeDRegressor
 from tagited.datasets import planted_cohort
 
-TRAIN, TEST = slice(4000), slice(4000, None)
-X, Y = demo(3000).X.with_covariates({}), demo(3000).y_binary
+TRAIN = slice(4000)
+TEST = slice(4000, None)
+X = demo(3000).X.with_covariates({})
+Y = demo(3000).y_binary
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +31,8 @@ def supports(model):
 
 @pytest.mark.parametrize("loss", ["log", "hinge"])
 def test_the_head_is_accurate_and_calibrated(cohort, loss):
-    model, y = TaGiTeDClassifier(loss=loss), cohort.y_binary[TEST]
+    model = TaGiTeDClassifier(loss=loss)
+    y = cohort.y_binary[TEST]
     assert held_out_auc(model, cohort.X, cohort.y_binary) > 0.74
     assert model.guidance_ == 1
     scores = model.decision_function(cohort.X[TEST])
@@ -116,7 +119,8 @@ def test_a_useless_category_costs_nothing_and_a_useful_one_is_learned():
 
 @pytest.mark.parametrize("options", [{}, {"guidance": 1}, {"n_components": 5, "guidance": 1}])
 def test_with_labels_that_are_noise_few_intervals_exclude_no_effect(options):
-    (tensor, _, _), excluded = grouped(2000, 20, 400), []
+    tensor, _, _ = grouped(2000, 20, 400)
+    excluded = []
     for seed in range(10):
         y = np.random.default_rng(seed).random(2000) < 0.2
         phenotypes = TaGiTeDClassifier(**options).fit(tensor, y).phenotypes()

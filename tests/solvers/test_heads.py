@@ -20,7 +20,8 @@ from tagited._solvers.heads.ridge import RidgePrior, fit_ridge
 RNG = np.random.default_rng(0)
 FEATURES = RNG.random((600, 30)) * (RNG.random((600, 30)) < 0.3)
 VALUES = FEATURES @ RNG.normal(0, 0.5, 30) + RNG.normal(size=600)
-CLASSES, WEIGHTS = 1.0 * (VALUES > 0), RNG.random(600)
+CLASSES = 1.0 * (VALUES > 0)
+WEIGHTS = RNG.random(600)
 
 
 def designs(y, weights=1.0, n_sparse=25):
@@ -50,7 +51,8 @@ def test_the_ridge_maximises_the_marginal_likelihood():
 
 
 def test_conjugate_gradients_reach_newtons_solution():
-    full, loss = designs(CLASSES), LOSSES["log"]
+    full = designs(CLASSES)
+    loss = LOSSES["log"]
     bare = Local(Design.from_dense(FEATURES[:, 25:], full.blocks[0].response))
     base = fit_ridge(bare, 0, loss, RidgePrior(np.zeros(5, np.intp)))
     coef = fit_code_ridge(full, 0, base, 2.0, np.append(np.zeros(25), base.coef)).coef

@@ -21,7 +21,8 @@ TASKS = {
 @pytest.mark.parametrize("tasks", TASKS)
 def test_every_proposed_step_lowers_the_objective(tasks, guidance, solver, monkeypatch):
     """A step that rises would be refused, and would leave the objective as it was."""
-    sweeps, measure_objective = [], joint.measure_objective
+    sweeps = []
+    measure_objective = joint.measure_objective
     monkeypatch.setattr(
         joint, "measure_objective", lambda *a: sweeps.append(a[1]) or measure_objective(*a)
     )

@@ -10,7 +10,8 @@ from tagited import CountTensor, PoissonCP
 def dense_cp_apr(counts, factors, max_iter, tol):
     """Chi and Kolda's Algorithm 3 on a dense three-way array."""
     weights = np.prod([factor.sum(0) for factor in factors], axis=0)
-    factors, phis = [factor / factor.sum(0) for factor in factors], [0, 0, 0]
+    factors = [factor / factor.sum(0) for factor in factors]
+    phis = [0, 0, 0]
     for iteration in range(1, max_iter + 1):
         moved = False
         for n in range(3):
@@ -22,8 +23,10 @@ def dense_cp_apr(counts, factors, max_iter, tol):
                 phis[n] = unfolded / np.maximum(b @ pi.T, 1e-10) @ pi
                 if np.abs(np.minimum(b, 1 - phis[n])).max() < tol:
                     break
-                b, moved = b * phis[n], True
-            weights, factors[n] = b.sum(0), b / b.sum(0)
+                b = b * phis[n]
+                moved = True
+            weights = b.sum(0)
+            factors[n] = b / b.sum(0)
         if not moved:
             return dense_model(factors, weights), iteration
     return dense_model(factors, weights), max_iter

@@ -25,7 +25,8 @@ def recovered(model, planted):
 
 def test_the_search_finds_phenotypes_that_descent_alone_misses(small):
     start = [np.random.default_rng(0).random((size, 50)) for size in small.X.shape]
-    searched, descended = PoissonCP(50, random_state=0), PoissonCP(50, init=start)
+    searched = PoissonCP(50, random_state=0)
+    descended = PoissonCP(50, init=start)
     assert recovered(searched.fit(small.X), small) >= 48
     assert recovered(descended.fit(small.X), small) < 45
     assert poisson_loss(searched, small.X) < poisson_loss(descended, small.X) - 0.05

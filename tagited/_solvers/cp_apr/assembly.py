@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.sparse import csc_array
 
 from ..._blocks import Local
@@ -14,11 +15,11 @@ from ..._model import (
     Trial,
     normalise_factor,
     project_codes,
-    split_scale,
     subtract_prior,
 )
+from ..._tables import to_shares
 from ..._tensor import PATIENT_MODE
-from ..._types import Floats
+from ..._types import Floats, Mask
 from ..core.assembly import PhenotypeStats, name_phenotypes, summarise
 from ..core.privacy import compute_prevalence
 from ..heads.design import Design
@@ -39,21 +40,21 @@ def assemble(
     rank = state.rank
     if problem.settings.solver == "mu":
         state = raise_zeros(problem, state)
-    prior = 0.0  # that the loadings include
-    if supervision.encoders:
-        prior = problem.projection_prior
+    added = 0.0  # the prior events that the loadings include
+    if supervision.has_tasks:
+        added = problem.projection_prior
         state = problem.projection(state)
-    summary = PhenotypeStats(*state.shards.sum(_summarise, rank, prior))
+    summary = PhenotypeStats(*state.shards.sum(_summarise, rank, added))
     # Empty each phenotype that one patient dominates. That may leave them dominating another.
     while problem.vocabulary.ignores_rare and summary.dominated.any():
         state = problem.projection(State(state.shards, state.stack * ~summary.dominated))
-        summary = PhenotypeStats(*state.shards.sum(_summarise, rank, prior))
+        summary = PhenotypeStats(*state.shards.sum(_summarise, rank, added))
 
     n_seeds = len(regulariser.seeds)
-    n_special = regulariser.n_special
-    free = n_special + np.argsort(-summary.events[n_special:], kind="stable")
-    # Seeded phenotypes come first, then the others by weight, and then any background.
-    order = np.concatenate([np.arange(n_seeds), free, np.arange(n_seeds, n_special)])
+    n_reserved = regulariser.n_reserved
+    free = n_reserved + np.argsort(-summary.events[n_reserved:], kind="stable")
+    # The stack has the seeded, any background and the free. The model has the background last.
+    order = np.concatenate([np.arange(n_seeds), free, np.arange(n_seeds, n_reserved)])
     names = name_phenotypes(list(map(str, problem.settings.seeds or {})), n_seeds + len(free))
     head = supervision.build_head(_fit_all_heads(problem, state), order, summary.member_features)
     if strength:  # the phenotypes have seen the labels
@@ -61,15 +62,13 @@ def assemble(
 
     factors = []
     code_shares = []
-    for span, is_fitted in zip(regulariser.layout.spans, problem.fitted, strict=True):
-        factor = normalise_factor(state.stack[span], regulariser.code_events[span])[:, order]
-        entries = csc_array(factor)
-        rows = np.flatnonzero(is_fitted)[entries.indices]
-        factors.append(csc_array((entries.data, rows, entries.indptr), (len(is_fitted), rank)))
+    for span, is_fitted in zip(regulariser.layout.spans, problem.is_code_fitted, strict=True):
+        code_events = regulariser.code_events[span]
+        factor = normalise_factor(state.stack[span], code_events)[:, order]
+        factors.append(_restore_rows(factor, is_fitted))
         shares = np.zeros(len(is_fitted))
-        shares[is_fitted] = split_scale(regulariser.code_events[span, None])[1][:, 0]
+        shares[is_fitted] = to_shares(code_events)
         code_shares.append(shares)
-    marks_private = problem.vocabulary.code_modes[0].rare is not None  # see `mark_rare_codes`
     model = Model(
         problem.vocabulary,
         problem.counting,
@@ -78,22 +77,27 @@ def assemble(
         code_shares=code_shares,
         names=[*names, "background"] if regulariser.has_background else names,
         prevalence=compute_prevalence(summary.n_members, problem.n_patients)[order],
-        dominated=summary.dominated[order] & marks_private,
+        dominated=summary.dominated[order] & problem.vocabulary.protects_patients,
         prior=problem.projection_prior,
         head=head,
         record=problem.log.record(problem.n_patients, strength, trials),
     )
     if not isinstance(state.shards, Local):
         return model, None
-    blocks = [subtract_prior(shard.loadings, rank, prior) for shard in state.shards.blocks]
+    blocks = [subtract_prior(shard.loadings, rank, added) for shard in state.shards.blocks]
     return model, partial(np.take, np.concatenate(blocks), order, axis=1)
+
+
+def _restore_rows(factor: NDArray, is_fitted: Mask) -> csc_array:
+    """Return a factor with a row of zeros for each declared code that was not fitted."""
+    entries = csc_array(factor)
+    rows = np.flatnonzero(is_fitted)[entries.indices]
+    return csc_array((entries.data, rows, entries.indptr), (len(is_fitted), factor.shape[1]))
 
 
 def make_patient_design(shard: Shard, rank: int, prior: float) -> Design:
     """Return the design of a shard whose loadings are projections."""
-    features = Features.from_loadings(
-        subtract_prior(shard.loadings, rank, prior), None, shard.covariates
-    )
+    features = Features.from_loadings(subtract_prior(shard.loadings, rank, prior), shard.covariates)
     return Design.from_features(features, shard.response, shard.n_threads)
 
 
@@ -116,13 +120,11 @@ def _fit_all_heads(problem: Problem, state: State) -> dict[int, list[OutputHead]
     }
     if terms := supervision.terms(PATIENT_MODE):
         designs = state.shards.map(make_patient_design, state.rank, problem.projection_prior)
-        prior = supervision.make_prior(state.rank)
-        heads[PATIENT_MODE] = fit_heads(designs, terms, prior, supervision.contrasts)
+        ridge_prior = supervision.make_prior(state.rank)
+        heads[PATIENT_MODE] = fit_heads(designs, terms, ridge_prior, supervision.contrasts)
     return heads
 
 
 def _summarise(shard: Shard, rank: int, prior: float) -> tuple:
     events = subtract_prior(shard.loadings, rank, prior)
-    return summarise(
-        events, Features.from_loadings(events, None, events[:, :0]), shard.tensor._persons
-    )
+    return summarise(events, Features.from_loadings(events, events[:, :0]), shard.tensor._persons)

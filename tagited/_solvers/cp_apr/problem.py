@@ -42,7 +42,7 @@ class Problem:
     rng: np.random.Generator
     log: Log
     vocabulary: Vocabulary  # all that was declared, with the rare codes marked
-    fitted: Sequence[Mask]  # by code mode, which codes have a row in the stack
+    is_code_fitted: Sequence[Mask]  # by code mode, which codes have a row in the stack
     counting: Counting
     supervision: Supervision
 

@@ -61,8 +61,8 @@ class Regulariser:
         return self.layout.normalise(self.code_events[:, None])
 
     @property
-    def n_special(self) -> int:
-        """The number of seeded components, and of backgrounds."""
+    def n_reserved(self) -> int:
+        """The number of leading components that are seeded, or the background."""
         return len(self.seeds) + self.has_background
 
     def pseudo_events(self, stack: NDArray) -> NDArray:

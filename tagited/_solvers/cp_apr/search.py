@@ -44,11 +44,11 @@ def spectral_start(problem: Problem, shards: Blocks[Shard], spectrum: Spectrum, 
     regulariser = problem.regulariser
     shards = shards.map(start_loadings, rank, problem.settings.quick_dtype)
     free = spectrum.start(max(rank - regulariser.has_background, 1))
-    special = np.tile(regulariser.frequencies, regulariser.n_special)
+    reserved = np.tile(regulariser.frequencies, regulariser.n_reserved)
     for column, rows in enumerate(regulariser.seeds):
-        special[rows, column] += 1 / len(rows)
+        reserved[rows, column] += 1 / len(rows)
         free = np.delete(free, free[rows].sum(axis=0).argmax(), axis=1)
-    state = State(shards, regulariser.layout.normalise(np.hstack([special, free])[:, :rank]))
+    state = State(shards, regulariser.layout.normalise(np.hstack([reserved, free])[:, :rank]))
     if not regulariser.seeds:
         return state
     state = State(shards.map(_restrict_seeds, regulariser), state.stack)
@@ -132,12 +132,12 @@ def _sample_patients(
 def _split(regulariser: Regulariser, state: State, rng: np.random.Generator) -> State:
     """Split every free component. The halves of two phenotypes drift apart."""
     shards, stack = state
-    special = regulariser.n_special
+    reserved = regulariser.n_reserved
     # Shares near 0 or 1 start the halves far enough apart to part within a few passes.
-    angles = rng.random(stack[:, special:].shape, np.float32) * np.float32(np.pi / 2)
-    moved = stack[:, special:] * np.sin(angles) ** 2
-    halves = np.hstack([stack[:, :special], stack[:, special:] - moved, moved])
-    shards = shards.map(_halve_loadings, special, state.rank)
+    angles = rng.random(stack[:, reserved:].shape, np.float32) * np.float32(np.pi / 2)
+    moved = stack[:, reserved:] * np.sin(angles) ** 2
+    halves = np.hstack([stack[:, :reserved], stack[:, reserved:] - moved, moved])
+    shards = shards.map(_halve_loadings, reserved, state.rank)
     return State(shards, regulariser.layout.normalise(halves))
 
 
@@ -146,11 +146,11 @@ def _merge(
 ) -> State:
     """Merge the cheapest pairs until the rank is the one asked for."""
     costs = _merge_costs(regulariser.layout, state, weights, prior)
-    special = regulariser.n_special
+    reserved = regulariser.n_reserved
     merged_into = np.arange(state.rank)
     # A seeded or background component takes in a free one only as a last resort.
-    costs[:special] = costs[:, :special] = np.finfo(float).max
-    costs[np.tril_indices(state.rank)] = costs[:special, :special] = np.inf
+    costs[:reserved] = costs[:, :reserved] = np.finfo(float).max
+    costs[np.tril_indices(state.rank)] = costs[:reserved, :reserved] = np.inf
     for _ in range(state.rank - rank):
         kept, freed = np.unravel_index(costs.argmin(), costs.shape)
         merged_into[merged_into == freed] = kept
@@ -215,9 +215,9 @@ def _sample_shard(shard: Shard, share: float, layout: Layout) -> tuple[Shard, fl
     return sample, float(sample.events.sum())
 
 
-def _halve_loadings(shard: Shard, special: int, rank: int) -> Shard:
-    halves = shard.loadings[:, special:rank] / 2
-    return shard.with_loadings(np.hstack([shard.loadings[:, :special], halves, halves]))
+def _halve_loadings(shard: Shard, reserved: int, rank: int) -> Shard:
+    halves = shard.loadings[:, reserved:rank] / 2
+    return shard.with_loadings(np.hstack([shard.loadings[:, :reserved], halves, halves]))
 
 
 def _pool_loadings(shard: Shard, merged_into: NDArray) -> Shard:

@@ -105,13 +105,13 @@ def _make_shard(
     X = restrict(given, usable) if keeps_all else narrow(given, usable)
     capped = scale_patients(X, find_cap_scales(X, ceiling)) if ceiling < np.inf else X
     shard = Shard.from_tensor(capped, layout, n_threads)
-    if not supervision.encoders:
+    if not supervision.has_tasks:
         return shard
     volume = np.empty((len(X), 0))
     if counting.volume != "none":
         sizes = record_sizes(given if counting.volume == "all" else X)
         volume = counting.volume_terms(sizes)
-    covariates = supervision.dense_features(X, volume)
+    covariates = supervision.volume_and_covariates(X, volume)
     return replace(shard, covariates=covariates, response=supervision.make_response(records))
 
 

@@ -87,7 +87,7 @@ class CodeBaselines:
         """Return which codes each patient has, scaled by record length; volume; and covariates."""
         sizes = record_sizes(X, margins)
         presence = Rows.from_sparse(stack_margins(margins, X)[:, self.codes].sign())
-        dense = self.supervision.dense_features(X, COUNTING.volume_terms(sizes))
+        dense = self.supervision.volume_and_covariates(X, COUNTING.volume_terms(sizes))
         return Features(presence.scale_rows(length_scales(sizes, LENGTH_POWER)), dense)
 
     def _predict(self, features: Features, models: Sequence[LinearModel]) -> Expectations:

@@ -82,6 +82,10 @@ class Supervision:
         return replace(self, volume_steps=counting.volume_steps(vocabulary))
 
     @property
+    def has_tasks(self) -> bool:
+        return bool(self.encoders)
+
+    @property
     def penalty_groups(self) -> Integers:
         """A number for each column after the phenotypes. Those with the same one share a ridge."""
         sizes = [len(self.volume_steps), *(len(each.columns) for each in self.covariates)]
@@ -93,7 +97,7 @@ class Supervision:
 
     @property
     def contrasts(self) -> Floats:
-        """The effects to show of those columns, each as weights on them."""
+        """The effects to report of volume and the covariates, as weights on their columns."""
         return list_contrasts(self.volume_steps, self.covariates)[1]
 
     def terms(self, mode: int) -> list[LossTerm]:
@@ -101,7 +105,7 @@ class Supervision:
         n_tasks = len(self.encoders)
         return [term for encoder in self._list_encoders(mode) for term in encoder.terms(n_tasks)]
 
-    def dense_features(self, X: CountTensor, volume: NDArray) -> Floats:
+    def volume_and_covariates(self, X: CountTensor, volume: NDArray) -> Floats:
         """Return the features after the phenotypes: the terms of volume, and the covariates."""
         return np.hstack([volume, encode_covariates(self.covariates, X)])
 
@@ -122,7 +126,8 @@ class Supervision:
     ) -> Head:
         """Join each mode's heads, in the outcomes' units and with the phenotypes in `order`.
 
-        A phenotype's interval reaches as many standard errors each way as its quantile.
+        `member_features` has the mean feature of each phenotype's members. A phenotype's interval
+        reaches as many standard errors each way as its quantile.
         """
         rank = len(order)
         contrasts = self.contrasts
@@ -130,10 +135,12 @@ class Supervision:
         outputs = []  # each one's encoder and head
         fitted_tasks = []
         for encoder in self.encoders:
-            for head in islice(remaining[encoder.task.mode], len(encoder.task.outputs)):
-                outputs.append((encoder, head))
-            fitted_tasks.append(encoder.fitted(head.loss))
+            task_heads = list(islice(remaining[encoder.task.mode], len(encoder.task.outputs)))
+            outputs += [(encoder, head) for head in task_heads]
+            fitted_tasks.append(encoder.fitted(task_heads[0].loss))
 
+        # A head's `coef` has the phenotypes, volume, the covariates and the intercept. Its `errors`
+        # have the phenotypes and the contrasts.
         coef = np.zeros((len(outputs), rank + contrasts.shape[1]))
         intercept = np.zeros(len(outputs))
         effects = np.zeros((len(outputs), rank))
@@ -203,7 +210,7 @@ def _summarise_block(
         times = np.empty(0)
         if loss.has_times and is_of_patients:
             times = np.ma.getdata(column)[~is_missing(column) & (weights > 0)]
-            # The time of a competing event is imaginary: see `_survival.py`.
+            # For these statistics, take a competing event as censored: −ti becomes −t.
             column = np.where(is_missing(column), np.nan, np.real(column) + np.imag(column))
         _check_labels(name, column, loss.has_classes)
         row_weights = records.weights if is_of_patients else None

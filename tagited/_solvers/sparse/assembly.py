@@ -12,7 +12,7 @@ from scipy.special import ndtri
 from ..._blocks import Local
 from ..._kernels import Rows
 from ..._model import NO_CODE, FitRecord, Head, Model, SparseProjection, normalise_columns
-from ..._tables import pad
+from ..._tables import pad, to_shares
 from ..._tensor import PATIENT_MODE
 from ..._types import Floats, Integers
 from ..core.assembly import PhenotypeStats, name_phenotypes
@@ -58,7 +58,7 @@ def assemble_sparse(
         training.vocabulary,
         training.counting,
         factors,
-        weights=stats.events[order] * part_events / np.maximum(part_events.sum(axis=0), 1e-300),
+        weights=stats.events[order] * to_shares(part_events),
         code_shares=code_shares,
         names=name_phenotypes(names, phenotypes.rank),
         prevalence=compute_prevalence(stats.n_members, training.n_patients)[order],
@@ -117,7 +117,7 @@ def _split_by_mode(
         factors.append(normalise_columns(factor))
         shares = np.zeros(len(is_used))
         shares[is_used] = training.code_events[training.modes == mode]
-        code_shares.append(shares / (shares.sum() or 1))
+        code_shares.append(to_shares(shares))
     return factors, code_shares, mode_events
 
 

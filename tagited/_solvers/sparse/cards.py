@@ -16,6 +16,7 @@ from ..._types import Floats, Integers, Mask
 from .training import TrainingData
 
 PRIOR = 0.1  # events added to an average card's loading, while cells are split
+MIN_RELATIVE_SIZE = 1e-6  # so that even an empty card has a positive prior
 
 
 @dataclass(frozen=True)
@@ -55,12 +56,12 @@ class Cards:
         return self.events.indices
 
     @property
-    def is_seeded(self) -> Mask:
+    def card_is_seeded(self) -> Mask:
         """Whether each card has seeds, which are codes that the user put on it."""
         return np.arange(self.n_cards) < self.seeds.shape[1]
 
     @property
-    def is_seed(self) -> Mask:
+    def entry_is_seed(self) -> Mask:
         """Whether each entry is a seed."""
         codes, cards = self.seeds.nonzero()
         keys = self.entry_codes * self.n_cards + self.entry_cards
@@ -87,13 +88,19 @@ class Cards:
         """
         codes = self.entry_codes
         # A cell is an event of each of its codes, so dividing by their number counts it once.
-        totals = self.sum_by_card(self.events.data / training.codes_per_cell[codes])
-        frequencies = training.code_events / (training.code_events / training.codes_per_cell).sum()
-        lifts = self.with_entries(self.events.data / totals[self.entry_cards] / frequencies[codes])
-        average = totals.sum() / max(np.count_nonzero(totals), 1) or 1
-        priors = PRIOR * training.event_size * np.sqrt(np.maximum(totals / average, 1e-6))
-        lone_codes = np.full(self.n_cards, NO_CODE)
-        return SparseProjection(lifts.events, priors, lone_codes, np.zeros(self.n_cards, bool))
+        card_cells = self.sum_by_card(self.events.data / training.codes_per_cell[codes])
+        all_cells = (training.code_events / training.codes_per_cell).sum()
+        overall_shares = training.code_events / all_cells
+        lifts = self.events.data / card_cells[self.entry_cards] / overall_shares[codes]
+        # The prior grows only with the root of a card's size, so that a small one keeps its cells.
+        mean_cells = card_cells.sum() / max(np.count_nonzero(card_cells), 1) or 1
+        relative_sizes = np.maximum(card_cells / mean_cells, MIN_RELATIVE_SIZE)
+        return SparseProjection(
+            self.with_entries(lifts).events,
+            priors=PRIOR * training.event_size * np.sqrt(relative_sizes),
+            lone_codes=np.full(self.n_cards, NO_CODE),
+            counts_repeats=np.zeros(self.n_cards, bool),
+        )
 
 
 def make_singletons(codes: Integers, events: NDArray | float, n_codes: int) -> csr_array:

@@ -17,6 +17,7 @@ from scipy.sparse import csr_array, vstack
 from ... import _kernels as kernels
 from ..._kernels import PairIndex, Rows
 from ..._model import length_strata, mix_bits
+from ..._tables import to_shares
 from ..._types import Floats, Integers
 from .training import TrainingBlock, TrainingData
 
@@ -96,7 +97,7 @@ def _choose_weighting(training: TrainingData) -> Weighting | None:
     if training.counting.repeats == "once":
         return None
     totals = training.blocks.sum(_sum_totals)
-    weighting = Weighting(totals / (totals.sum() or 1), training.event_size)
+    weighting = Weighting(to_shares(totals), training.event_size)
     # Like presence, each code's values get a mean square that equals their mean. The sums for
     # independent codes then vary as a Poisson count does.
     sums, squares = training.blocks.sum(_sum_values, weighting)

@@ -81,7 +81,8 @@ def impose_definitions(
 
 def _lacks_linked_mode(cards: csr_array, training: TrainingData) -> bool:
     """Whether a card has only some modes of a linked part, so that no cell could go to it."""
-    n_modes = len(training.used)
-    has_mode = (np.arange(n_modes)[:, None] == training.modes) @ cards > 0  # (modes, cards)
+    has_mode = (
+        np.arange(training.n_modes)[:, None] == training.modes
+    ) @ cards > 0  # (modes, cards)
     parts = np.array(training.layout.part_of_mode)
     return any((has_mode[parts == part] != has_mode[mode]).any() for mode, part in enumerate(parts))

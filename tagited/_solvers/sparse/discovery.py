@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.sparse import csr_array
 
+from ..._tables import to_shares
 from ..core.log import Log
 from ..core.settings import Settings
 from .cards import Cards
@@ -56,7 +57,7 @@ def find_cards(
 def _make_cards_from_init(training: TrainingData, settings: Settings) -> Cards:
     """Return a card for each column of `init`, with that column's heavy codes."""
     factors = settings.check_init([training.n_patients, *map(len, training.used)])[1:]
-    weights = np.vstack([factor / np.maximum(factor.sum(axis=0), 1e-300) for factor in factors])
-    weights = weights[training.declared] * (weights[training.declared] >= LEAST_WEIGHT)
-    shares = weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-300)
+    weights = np.vstack(list(map(to_shares, factors)))[training.declared]
+    weights[weights < LEAST_WEIGHT] = 0
+    shares = to_shares(weights, axis=1)  # of each code's events
     return Cards(csr_array(shares * training.code_events[:, None]))

@@ -18,6 +18,9 @@ VARIANCE_SHARE = 1 / 3
 GRID = np.append(0, 2.0 ** np.arange(-6, 8))
 NULL_CODES = 10  # pseudo-counts for an effect of zero
 EM_STEPS = 60
+# The rows of `ScoreTests`. If no code is ever repeated there is only one, and both are that.
+PRESENCE = 0
+LOG_TOTAL = -1
 
 
 class LoneCodes(NamedTuple):
@@ -26,7 +29,7 @@ class LoneCodes(NamedTuple):
     codes: Integers
     counts_repeats: Mask
     variances: Floats  # (codes, outputs), of the priors; NaN to use the cards' variance
-    chosen_share: float = 1.0  # of the candidates, if the labels chose among them
+    chosen_share: float = 1.0  # of the candidates; if the labels chose, it widens the intervals
 
     @classmethod
     def unguided(cls, codes: Integers, n_outputs: int) -> Self:
@@ -47,16 +50,19 @@ def choose_lone_codes(
     """
     # (kinds of feature, codes): the largest over the outputs.
     z_scores = np.max([abs(test.gradient) / np.sqrt(test.information) for test in tests], axis=0)
-    counts_repeats = z_scores[-1] > np.maximum(z_scores[0], LEAST_Z) + REPEATS_MARGIN
+    counts_repeats = z_scores[LOG_TOTAL] > np.maximum(z_scores[PRESENCE], LEAST_Z) + REPEATS_MARGIN
+    chosen_tests = np.where(counts_repeats, LOG_TOTAL, PRESENCE), np.arange(len(counts_repeats))
     gains = np.zeros(len(counts_repeats))
     variances = []
     for test in tests:
-        gradient = np.where(counts_repeats, test.gradient[-1], test.gradient[0])
-        information = np.where(counts_repeats, test.information[-1], test.information[0])
-        shrinkage = _fit_shrinkage(gradient, information)
-        gains += (shrinkage * gradient) ** 2 * information / 2
+        gradient = test.gradient[chosen_tests]
+        information = test.information[chosen_tests]
+        mean_per_gradient = _fit_shrinkage(gradient, information)
+        gains += (mean_per_gradient * gradient) ** 2 * information / 2
         # A Gaussian prior of this variance has the same posterior mean.
-        variances.append(shrinkage / np.maximum(1 - shrinkage * information, 1e-6) + 1e-100)
+        variances.append(
+            mean_per_gradient / np.maximum(1 - mean_per_gradient * information, 1e-6) + 1e-100
+        )
     gains[forced] = np.inf
     n_chosen = np.clip((gains > LEAST_GAIN).sum(), min_codes, max_codes)
     codes = put_first(forced, np.argsort(-gains, kind="stable"))[:n_chosen]
@@ -70,15 +76,16 @@ def put_first(forced: Integers, order: Integers) -> Integers:
 
 
 def _fit_shrinkage(gradient: NDArray, information: NDArray) -> Floats:
-    """Fit the mixture prior by EM, and return each effect's posterior mean / its score."""
+    """Fit the mixture prior by EM. Return each effect's posterior mean per unit of gradient."""
     informative = information[information > 1e-50]
     grid = GRID / np.median(informative) if len(informative) else GRID
     # (codes, grid): the likelihood of each score under each variance, relative to the largest.
     inflations = 1 + np.outer(information, grid)
     logs = (gradient[:, None] ** 2 * grid / inflations - np.log(inflations)) / 2
     likelihoods = np.exp(logs - logs.max(axis=1, keepdims=True))
-    mixture = np.ones(len(grid))
+    mixture = np.ones(len(grid))  # the expected codes with each variance; its scale cancels
     null = NULL_CODES * (grid == 0)
     for _ in range(EM_STEPS):
-        mixture = mixture * ((1 / (likelihoods @ mixture)) @ likelihoods) + null + 1e-100
+        responsibilities = mixture * ((1 / (likelihoods @ mixture)) @ likelihoods)
+        mixture = responsibilities + null + 1e-100
     return (likelihoods * grid / inflations) @ mixture / (likelihoods @ mixture)

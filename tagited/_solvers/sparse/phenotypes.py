@@ -32,7 +32,7 @@ class SparsePhenotypes:
 
     def keep_best(self, merits: NDArray, n_kept: int) -> tuple[Self, Integers]:
         """Keep the seeded cards and then those with most merit. Also return their old numbers."""
-        merits = np.where(pad(self.cards.is_seeded, self.rank, False), np.inf, merits)
+        merits = np.where(pad(self.cards.card_is_seeded, self.rank, False), np.inf, merits)
         kept = np.sort(np.argsort(-merits, kind="stable")[:n_kept])
         is_shown = np.isin(np.arange(self.cards.n_cards), kept)
         hidden = hstack([self.hidden, self.cards.select(~is_shown).events], format="csr")

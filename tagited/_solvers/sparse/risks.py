@@ -47,7 +47,7 @@ class Candidates(NamedTuple):
     def log_totals(self) -> Rows:
         """The same for one that counts its repeats."""
         scales = length_scales(self.block.sizes, self.length_power)
-        return Features.from_loadings(self.block.totals, scales, self.block.others).sparse
+        return Features.from_loadings(self.block.totals, self.block.others, scales).sparse
 
 
 class ScoreTests(NamedTuple):

@@ -44,7 +44,7 @@ class ProjectedBlock(NamedTuple):
 
     def features(self, length_power: float) -> Features:
         scales = length_scales(self.block.sizes, length_power)
-        return Features.from_loadings(self.loadings, scales, self.block.others)
+        return Features.from_loadings(self.loadings, self.block.others, scales)
 
 
 class Selection(NamedTuple):
@@ -122,7 +122,7 @@ def _take_cards(
 
     If even a lone phenotype for every code would give fewer than `at_least`, add empty cards.
     """
-    cards = cards.select((cards.sizes > 1) | cards.is_seeded)
+    cards = cards.select((cards.sizes > 1) | cards.card_is_seeded)
     n_outputs = len(training.supervision.terms(PATIENT_MODE))
     no_lone = LoneCodes.unguided(np.empty(0, np.intp), n_outputs)
     while True:
@@ -133,7 +133,7 @@ def _take_cards(
         projected = training.blocks.map(_project, phenotypes.projection(training))
         # Drop each card that one patient dominates. That may leave them dominating another.
         is_private = PhenotypeStats(*projected.sum(summarise_block, 0)).dominated
-        is_private &= ~phenotypes.cards.is_seeded & training.vocabulary.ignores_rare
+        is_private &= ~phenotypes.cards.card_is_seeded & training.vocabulary.ignores_rare
         if not is_private.any():
             return phenotypes, projected
         cards = cards.select(~np.isin(np.arange(cards.n_cards), kept[is_private]))

@@ -81,6 +81,11 @@ class TrainingData:
     def n_codes(self) -> int:
         return len(self.code_events)
 
+    @property
+    def n_modes(self) -> int:
+        """The number of code modes."""
+        return len(self.used)
+
     @cached_property
     def declared(self) -> Integers:
         """Each code's number among all the declared ones, with the modes side by side."""
@@ -89,7 +94,7 @@ class TrainingData:
     @cached_property
     def modes(self) -> Integers:
         """Each code's mode."""
-        return np.repeat(np.arange(len(self.used)), [mask.sum() for mask in self.used])
+        return np.repeat(np.arange(self.n_modes), [mask.sum() for mask in self.used])
 
     @cached_property
     def layout(self) -> Layout:
@@ -195,7 +200,7 @@ def _make_block(
         links=list(compress(number_parts(X.parts, places), is_linked)),
         totals=totals,
         sizes=sizes,
-        others=supervision.dense_features(X, counting.volume_terms(sizes)),
+        others=supervision.volume_and_covariates(X, counting.volume_terms(sizes)),
         response=supervision.make_response(records),
         ids=X.ids,
         cap_scales=cap_scales,

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ... import _kernels as kernels
 from ..._blocks import Blocks
 from ..._kernels import NumberedRows, SparseTable
 from ..._small_groups import SMALLEST_GROUP
-from ..._types import Floats
+from ..._types import Floats, Integers
 from ..core.log import Iterate
 from ..core.records import uniform_hashes
 from ..core.settings import Settings
@@ -20,9 +21,10 @@ SHRINKAGE = 0.4  # a soft threshold on each entry's events, in standard errors
 LEAST_WEIGHT = 0.01  # of a code on a card
 LEAST_EVENTS = 3
 LEAST_MODE = 0.1  # a mode's events on a card, over those of the card's heaviest mode
+MAX_LIFTS = 100  # rounds of lifting seeds to `min_weight`
 # Passes stop once they move this many times `Settings.least_gain` of the events: by default 10%.
 # Further ones would fit what only these patients have.
-ROUGHNESS = 100
+MOVED_SHARE_PER_GAIN = 100
 # The search passes over a large cohort read a sample with at least so many cells.
 SEARCH_CELLS = 500_000
 SEARCH_CELLS_PER_CODE = 200
@@ -54,10 +56,11 @@ def learn_weights(
         if cards.events.nnz:
             events = cells.sum(_entry_events, cards.projection(training).table)
         events /= share
-        if settings.distinctness:
+        if settings.distinctness:  # favour the card that has most of a code's events
             events *= (events / training.code_events[cards.entry_codes]) ** settings.distinctness
-        events = np.maximum(events - SHRINKAGE * np.sqrt(events * unit), unit * cards.is_seed)
-        if share < 1:
+        # Soft threshold, by a multiple of the Poisson standard error. A seed keeps one event.
+        events = np.maximum(events - SHRINKAGE * np.sqrt(events * unit), unit * cards.entry_is_seed)
+        if share < 1:  # an entry that the sample says little about stays near its last value
             expected = share * cards.events.data
             trust = expected / (expected + SAMPLE_PRIOR * unit)
             events = trust * events + (1 - trust) * cards.events.data
@@ -65,24 +68,43 @@ def learn_weights(
         moved_share = abs(events - cards.events.data).sum() / total
         cards = _prune(cards.with_entries(events), training)
         entropy = -cards.events.data @ np.log(cards.weights) / total
-        yield Iterate(cards, entropy, entropy, moved_share < ROUGHNESS * settings.least_gain)
+        has_converged = moved_share < MOVED_SHARE_PER_GAIN * settings.least_gain
+        yield Iterate(cards, objective=entropy, poisson=entropy, has_converged=has_converged)
 
 
 def raise_to_bounds(cards: Cards, training: TrainingData, settings: Settings) -> Cards:
     """Cut the codes below `min_weight` of their mode, but not its heaviest. Lift seeds to it."""
-    bounds = settings.lower_bounds(len(training.used))[training.modes[cards.entry_codes]]
+    bounds = settings.lower_bounds(training.n_modes)[training.modes[cards.entry_codes]]
     if not bounds.any():
         return cards
     events = cards.events.data
-    keys = training.modes[cards.entry_codes] * cards.n_cards + cards.entry_cards  # a card's mode
-    least = bounds * np.bincount(keys, events)[keys]
-    heaviest = np.zeros(keys.max() + 1)
-    np.maximum.at(heaviest, keys, events)
-    events = events * ((events >= np.minimum(least, heaviest[keys])) | cards.is_seed)
-    for _ in range(100):  # lifting one raises the total, and so the bound
-        least = (1 + 1e-9) * bounds * np.bincount(keys, events)[keys]
+    is_seed = cards.entry_is_seed
+    card_modes = _number_card_modes(cards, training)
+
+    def sum_in_mode(values: NDArray) -> NDArray:
+        """For each entry, add up the values of its card's entries of the same mode."""
+        return np.bincount(card_modes, values)[card_modes]
+
+    # Each entry's rank in its card's mode: the seeds first, and then by their events.
+    order = np.lexsort((-events, ~is_seed, card_modes))
+    ranks = np.empty(len(order), int)
+    ranks[order] = np.arange(len(order)) - card_modes[order].searchsorted(card_modes[order])
+    has_room = (ranks + 1) * bounds <= 1
+    if (is_seed & ~has_room).any():
+        raise ValueError("A seed has too many codes of one mode for each to weigh min_weight.")
+    heaviest = np.zeros(card_modes.max() + 1)
+    np.maximum.at(heaviest, card_modes, events)
+    is_heavy = events >= np.minimum(bounds * sum_in_mode(events), heaviest[card_modes])
+    events = events * (has_room & (is_heavy | is_seed))
+    for _ in range(MAX_LIFTS):  # lifting one raises the total, and so the bound
+        least = (1 + 1e-9) * bounds * sum_in_mode(events)
         events = np.where(events > 0, np.maximum(events, least), 0)
     return cards.with_entries(events)
+
+
+def _number_card_modes(cards: Cards, training: TrainingData) -> Integers:
+    """Return for each entry its position in a flattened array of (modes, cards)."""
+    return training.modes[cards.entry_codes] * cards.n_cards + cards.entry_cards
 
 
 def _sample_block(block: TrainingBlock, share: float) -> tuple[list[NumberedRows], int]:
@@ -102,11 +124,11 @@ def _prune(cards: Cards, training: TrainingData) -> Cards:
     events = cards.events.data
     is_kept = (cards.weights >= LEAST_WEIGHT) & (events >= LEAST_EVENTS * training.event_size)
 
-    card_modes = training.modes[cards.entry_codes], cards.entry_cards
-    by_mode = np.zeros((len(training.used), cards.n_cards))
-    np.add.at(by_mode, card_modes, events * is_kept)
-    is_kept &= (by_mode >= LEAST_MODE * by_mode.max(axis=0))[card_modes]
-    cards = cards.with_entries(events * (is_kept | cards.is_seed))
+    card_modes = _number_card_modes(cards, training)
+    by_mode = np.bincount(card_modes, events * is_kept, training.n_modes * cards.n_cards)
+    heaviest_mode = by_mode.reshape(training.n_modes, cards.n_cards).max(axis=0)
+    is_kept &= by_mode[card_modes] >= LEAST_MODE * heaviest_mode[cards.entry_cards]
+    cards = cards.with_entries(events * (is_kept | cards.entry_is_seed))
 
     is_large = cards.events.sum(axis=0) >= SMALLEST_GROUP * training.event_size
-    return cards.select(is_large | cards.is_seeded)
+    return cards.select(is_large | cards.card_is_seeded)

@@ -18,7 +18,7 @@ from ..._tables import (
     is_missing,
     match_codes,
     name_key,
-    refuse_other_points,
+    refuse_dotted_and_undotted,
     shorten,
     take_or_missing,
     to_texts,
@@ -175,7 +175,9 @@ def read_code_labels(
     codes = X.labels[X.modes.index(mode)]
     rows = match_codes(codes, lookup.keys, X._origin.systems.get(mode))
     if not lookup.scan.table.verbatim:
-        refuse_other_points(to_texts(codes[rows < 0]), lookup.keys, f"{mode}, with its labels,")
+        refuse_dotted_and_undotted(
+            to_texts(codes[rows < 0]), lookup.keys, f"{mode}, with its labels,"
+        )
     if (rows < 0).all():
         raise TableError(f"{lookup.scan.name} shares no {mode} with the events.")
     subject = f"{lookup.scan.name}: column {target!r}"

@@ -12,7 +12,7 @@ from zipfile import BadZipFile
 import pyarrow as pa
 
 from ..._checks import requires_extra
-from ..._files import INSIDE
+from ..._files import MEMBER_SEPARATOR
 from ..._tables import MissingColumnError, TableError, find_columns, name_key, shorten
 from .._table import Table, describe_table, is_path
 from .frames import open_arrow_file, open_frame
@@ -133,7 +133,7 @@ def _open(
         members = stored.list_patients()
         if not inner:  # prefer the members that are named like tables
             members = {n: m for n, m in members.items() if m.suffix in TABLES} or members
-        member, _, sheet = (inner or "").partition(INSIDE)
+        member, _, sheet = (inner or "").partition(MEMBER_SEPARATOR)
         openers = {n: partial(_open, m, sheet, wanted, table) for n, m in members.items()}
         return _choose(stored, openers, member, wanted, "file")
     if stored.suffix in ARCHIVES:
@@ -185,9 +185,10 @@ def _choose(
     if not found:
         raise MissingColumnError(shorten(" ".join(map(str, errors)), 1000))
     if len(found) > 1 and not inner:
+        prefix = f"{stored}{MEMBER_SEPARATOR}"
         raise TableError(
             f"{stored} has these columns in more than one {kind}: {shorten(repr([*found]), 400)}. "
-            f"Name one, as '{stored}{INSIDE}{min(found)}', or read all with '{stored}{INSIDE}*'."
+            f"Name one, as '{prefix}{min(found)}', or read all with '{prefix}*'."
         )
 
     chosen = [source for sources in found.values() for source in sources]

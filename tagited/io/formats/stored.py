@@ -13,7 +13,7 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
-from ..._files import INSIDE
+from ..._files import MEMBER_SEPARATOR
 from ..._tables import TableError
 from ..._types import FilePath
 
@@ -41,7 +41,11 @@ class StoredFile:
     member: zipfile.ZipInfo | None = None
 
     def __str__(self) -> str:
-        return f"{self.path}{INSIDE}{self.member.filename}" if self.member else str(self.path)
+        return (
+            f"{self.path}{MEMBER_SEPARATOR}{self.member.filename}"
+            if self.member
+            else str(self.path)
+        )
 
     @property
     def compression(self) -> str | None:
@@ -127,8 +131,8 @@ def match_paths(source: FilePath) -> tuple[list[Path], str | None]:
     """Return the paths that a path or a glob matches, and the sheet or member after its `::`."""
     text = os.fspath(Path(source).expanduser())
     inner = None
-    if INSIDE in text and not Path(text).exists():
-        text, inner = text.split(INSIDE, 1)
+    if MEMBER_SEPARATOR in text and not Path(text).exists():
+        text, inner = text.split(MEMBER_SEPARATOR, 1)
     found = [] if Path(text).exists() else sorted(glob.glob(text, recursive=True))  # noqa: PTH207
     tables = [path for path in found if not is_litter(Path(path).as_posix())]
     return list(map(check_path, tables or [text])), inner

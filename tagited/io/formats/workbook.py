@@ -12,7 +12,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from ..._files import INSIDE
+from ..._files import MEMBER_SEPARATOR
 from ..._tables import (
     SPREADSHEET_DIGITS,
     TableError,
@@ -49,7 +49,7 @@ def read_sheets(stored: StoredFile, wanted: Sequence[str]) -> dict[str, Callable
     sheets = pickle.loads(process.stdout)
 
     def open_sheet(title: str) -> list[Source]:
-        name = f"{stored}{INSIDE}{title}" if len(sheets) > 1 else str(stored)
+        name = f"{stored}{MEMBER_SEPARATOR}{title}" if len(sheets) > 1 else str(stored)
         return [SheetSource(name, wanted, *sheets[title])]
 
     return {title: partial(open_sheet, title) for title in sheets}
