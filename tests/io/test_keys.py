@@ -110,7 +110,7 @@ JOINS = ["index", "medicines", "outcome", "follow-up", "labels", "covariates", "
 
 
 def joined(join, patient_id, others):
-    """Return what the patient and the visit `patient_id` get, when one table spells them as `others`."""
+    """Return what the patient and the visit one way get, when one table spells them as `others`."""
 
     def table(name, **columns):
         ids = [*(others if name == join else [patient_id]), "1000"]
