@@ -1,13 +1,18 @@
 """Number ids and codes as they are read."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ..._tables import canonical_key, count_shared, match_ids, sort_order
 from ..._types import Integers, Mask
+
+MAX_CACHED_CELLS = 1 << 21  # each chunk hashes them all again
 
 
 class Numbering(dict[Any, int]):
@@ -33,6 +38,35 @@ class Numbering(dict[Any, int]):
         positions = np.full(len(self), -1, np.int32)
         positions[order] = np.arange(len(order))
         return keys[order], positions
+
+
+class CellCache:
+    """The numbers of a column's latest distinct cells, so that a later chunk need not read them.
+
+    Arrow looks them up several times faster than a dict would. Only text and integers are kept.
+    """
+
+    def __init__(self) -> None:
+        self._texts = pa.array([], pa.large_string())
+        self._numbers: Integers = np.empty(0, np.int32)
+
+    def look_up(self, cells: NDArray, read: Callable[[NDArray], Integers]) -> Integers:
+        """Return each cell's number. `read` gives those of the cells that are not known."""
+        texts = pa.nulls(len(cells), pa.large_string())
+        # Arrow refuses mixed types, integers above 64 bits and broken Unicode.
+        with suppress(pa.ArrowException, OverflowError, UnicodeError):
+            typed = pa.array(cells)
+            if pa.types.is_string(typed.type) or pa.types.is_integer(typed.type):
+                texts = typed.cast(texts.type)
+        positions = pc.index_in(texts, self._texts, skip_nulls=True).fill_null(-1).to_numpy()
+        is_new = positions < 0
+        new_numbers = read(cells[is_new])
+        numbers = np.empty(len(cells), np.int32)
+        numbers[is_new] = new_numbers
+        numbers[~is_new] = self._numbers[positions[~is_new]]
+        self._texts = pa.concat_arrays([texts.filter(is_new), self._texts])[:MAX_CACHED_CELLS]
+        self._numbers = np.append(new_numbers, self._numbers)[:MAX_CACHED_CELLS]
+        return numbers
 
 
 class IdJoin:

@@ -1,12 +1,12 @@
 """One pass over a table, in chunks of rows."""
 
 import re
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from itertools import chain, compress, groupby, repeat, zip_longest
+from itertools import chain, compress, groupby, zip_longest
 from typing import Any
 
 import numpy as np
@@ -43,14 +43,12 @@ from .._table import (
 from ..formats import Batch, Sources
 from .factorising import factorise_batches
 from .filters import RowFilter
-from .numbering import IdJoin, Numbering
+from .numbering import CellCache, IdJoin, Numbering
 from .times import DateParser, Times
 
 CHUNK_ROWS = 3 << 20
 MAX_CHUNK_CELLS = 1 << 25
-# Two more of the negative numbers by which `read_keys` says why a cell gives no key.
-LINE_BREAK = LOST_DIGITS - 1
-UNREAD = LOST_DIGITS - 2
+LINE_BREAK = LOST_DIGITS - 1  # one more reason why a cell gives no key, after those of `read_keys`
 # Drug names contain spaces too, so each item between spaces must look like an ICD code.
 _ICD_SHAPES = r"([A-Z]\d\d(\.?\d\w{0,3})?)", r"(\d{3}(\.?\d\d?)?)"
 CODE_LIST = re.compile(
@@ -89,7 +87,7 @@ class Scan:
         ranges = {name: self.find_range(ends[name]) for name in ends}
         self.row_filter = RowFilter(self.table, ranges, self.context.systems)
         # The state of each column, which is carried from one chunk to the next.
-        self.cell_numbers: dict[tuple[str, Role], dict[Any, int]] = {}
+        self.caches = defaultdict[tuple[str, Role], CellCache](CellCache)
         self.joins: dict[tuple[str, Role], IdJoin] = {}
         self.date_parsers: dict[str, DateParser] = {}
         self._notations: dict[tuple[str, bool], Notation] = {}
@@ -307,18 +305,12 @@ class Chunk:
         """Return each row's number in the numbering, or a negative error code."""
         use = column.name, role
         # Ids that the numbering holds already are an earlier table's, to which this one joins.
-        if use not in self.scan.cell_numbers and role != "code" and numbering:
+        if use not in self.scan.caches and role != "code" and numbering:
             self.scan.joins[use] = IdJoin(list(numbering))
-
-        # Only the cells that no earlier chunk had need to be read.
-        known = self.scan.cell_numbers.setdefault(use, {})
-        cells = column.cells.tolist()
-        numbers = np.fromiter(map(known.get, cells, repeat(UNREAD)), np.int32, len(cells))
-        is_new = numbers == UNREAD
-        new = replace(column, cells=column.cells[is_new])
-        numbers[is_new] = self._number_cells(new, numbering, role)
-        known.update(zip(new.cells.tolist(), numbers[is_new].tolist(), strict=True))
-
+        numbers = self.scan.caches[use].look_up(
+            column.cells,
+            lambda new: self._number_cells(replace(column, cells=new), numbering, role),
+        )
         column.refuse(numbers == LOST_DIGITS, LOST_DIGITS_ADVICE)
         column.refuse(
             numbers == LINE_BREAK,
