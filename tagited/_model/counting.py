@@ -54,7 +54,10 @@ class Counting:
         return join_parts(list(map(self._count_repeats, parts)))
 
     def volume_steps(self, vocabulary: Vocabulary) -> dict[str, tuple[str, float]]:
-        """Return each term of volume, with the name and the size of the change that is reported."""
+        """Return, by name of each term of volume, the change in it whose effect is reported.
+
+        A change is its wording and its size, such as ("doubled", log 2).
+        """
         if self.volume == "none":
             return {}
         distinct = [f"distinct {mode.name}" for mode in vocabulary.code_modes]
@@ -65,11 +68,14 @@ class Counting:
         return steps
 
     def volume_terms(self, sizes: NDArray) -> Floats:
-        """Return (patients, terms), from `record_sizes`."""
+        """Return (patients, terms), in the order of `volume_steps`, from `record_sizes`."""
         if self.volume == "none":
             return sizes[:, :0]
-        roots = np.sqrt(1 + sizes[:, 1:]) if self.has_roots else sizes[:, :0]
-        return np.hstack([np.log1p(sizes), SCANTINESS / (1 + sizes[:, :1]), roots])
+        events, distinct = np.hsplit(sizes, [1])
+        terms = [np.log1p(sizes), SCANTINESS / (1 + events)]
+        if self.has_roots:
+            terms.append(np.sqrt(1 + distinct))
+        return np.hstack(terms)
 
     def damp(self, counts: Floats) -> Floats:
         """Return what each count is worth under `repeats`: x, log2(1 + x) or 1."""
@@ -79,6 +85,7 @@ class Counting:
         return np.broadcast_to(1.0, len(counts)) if self.repeats == "once" else counts
 
     def _count_repeats(self, part: Tensor) -> Tensor:
+        """Return one part with its counts replaced by what they are worth under `repeats`."""
         if self.repeats != "once" or part.ndim == 2:
             return part._with(counts=self.damp(part.counts))
         # Only for models of file format 2: cells that share a code each count for less.
@@ -105,7 +112,10 @@ def keep_known(margins: Sequence[Tensor], usable: Sequence[Mask]) -> list[Tensor
 
 
 def length_scales(sizes: NDArray, power: float) -> Floats:
-    """Return (1 + codes)^−power for each record: a fifth condition adds less than the first."""
+    """Return (1 + distinct codes)^−power for each row of `record_sizes`.
+
+    The phenotypes' features are multiplied by it, so that each adds less to a longer record.
+    """
     return (1 + sizes[:, 1:].sum(axis=1)) ** -power
 
 

@@ -27,7 +27,8 @@ from .._tensor import CountTensor, Storage
 from .._types import Finite, Floats, Integers, Label, Mask, NonNegative, Positive
 
 MAX_CATEGORIES = 500
-MANY_VALUES = 20
+MANY_VALUES = 20  # from this many distinct texts, a column may be ids or notes
+MOST = 0.8  # the share of a column's rows that counts as nearly all
 # A value is absurd this many standard deviations past the range, and this factor from the mean.
 ABSURD_DEVIATIONS = 10
 ABSURD_FACTOR = 3
@@ -54,7 +55,8 @@ class Covariate:
     flags_missing: bool = False
     # The standardised training range, widened to whole numbers: an extreme is one patient's value.
     bounds: tuple[Finite, Finite] | None = None
-    floor: NonNegative = 0.0  # well below the least training value, if all were positive
+    # A power of two, at most half the least training value; 0 unless all values were positive.
+    floor: NonNegative = 0.0
     covers_most: bool = False  # whether nearly all training patients had one of the categories
     gap: NonNegative | None = None  # between the values of a number that has only two
     extrapolates: bool = False  # whether its term goes on past the bounds, unless a value is absurd
@@ -69,12 +71,13 @@ class Covariate:
 
     @property
     def training_range(self) -> Floats:
+        """(low, high): `bounds` in the covariate's units, or infinite if a file has none."""
         return self.mean + self.scale * np.array(self.bounds or (-np.inf, np.inf))
 
     @property
     def accepted_range(self) -> tuple[float, float]:
         """The values that are scored as they are. Others are clipped to the training range."""
-        slack = self.scale * (ABSURD_DEVIATIONS if self.extrapolates else 1e-6)
+        slack = self.scale * (ABSURD_DEVIATIONS if self.extrapolates else 1e-6)  # for rounding
         factor = ABSURD_FACTOR if self.extrapolates else 1
         low, high = self.training_range
         ends = low - slack, high + slack, self.mean / factor, self.mean * factor
@@ -85,21 +88,22 @@ class Covariate:
         names = self.columns
         units = np.eye(len(names))
         if self.categories is None:
-            step = self.gap or self.scale
+            step = self.gap or self.scale  # between its two values, or one standard deviation
             name = self.name if step == 1 else f"{self.name}, per {step:.3g}"
             contrasts = {name: units[0] * step / self.scale}
         elif len(self.categories) == 2:
-            contrasts = {f"{names[1]}, against {self.categories[0]}": units[1] - units[0]}
+            reference, _ = self.categories
+            contrasts = {f"{names[1]}, against {reference}": units[1] - units[0]}
         else:  # against the mean category, since the constant could take any shift of them all
             n = len(self.categories)
-            centred = units[:n] - units[:n].mean(axis=0) * (n > 1)
+            centred = units[:n] - units[:n].mean(axis=0) * (n > 1)  # a single one is against none
             contrasts = dict(zip(names, centred, strict=False))
         if self.flags_missing:
             contrasts[names[-1]] = units[-1]
         return contrasts
 
     def encode(self, column: NDArray) -> list[NDArray]:
-        """Return its features."""
+        """Return an array of shape (rows,) for each of `columns`."""
         if self.categories is None:
             values = self._read_numbers(column)
             values = np.where(self.is_held(column), values.clip(*self.training_range), values)
@@ -117,21 +121,25 @@ class Covariate:
         return values != values.clip(*self.accepted_range)
 
     def count_outliers(self, column: NDArray) -> tuple[int, int, Counter[str]]:
-        """Count the known values, those unlike any in training, and a few of those by value."""
+        """Return the numbers of known values and of outliers, and the first 1,000 outliers' counts.
+
+        An outlier is a new category, or a number that suggests another unit.
+        """
         column = column[~is_missing(column)]
         if self.categories is not None:
             is_outlier = self._find_categories(column) < 0
         else:
             values = self._read_numbers(column)
             low, high = self.mean + self.scale * np.array(self.bounds or (-10, 10))
-            is_outlier = (values < low - self.scale) | (values > high + self.scale)
+            is_outside = (values < low - self.scale) | (values > high + self.scale)
             # Another unit multiplies the values. A later year only goes a little past them.
-            is_outlier &= (low < high) & (abs(values - self.mean) > abs(self.mean) / 4)
-            is_outlier |= (values > 0) & (values < self.floor)
+            is_rescaled = abs(values - self.mean) > abs(self.mean) / 4
+            is_too_small = (values > 0) & (values < self.floor)
+            is_outlier = (is_outside & is_rescaled & (low < high)) | is_too_small
         return len(column), int(is_outlier.sum()), Counter(to_texts(column[is_outlier][:1000]))
 
     def describe_drift(self, n_known: int, n_outliers: int, examples: Counter[str]) -> str | None:
-        """Say if a batch seems to be in other units, or to have other names for its categories."""
+        """Return a message if `count_outliers` suggests other units or renamed categories."""
         shown = ", ".join(dict(examples.most_common(3)))
         if self.categories is None and exceeds_rate(n_outliers, n_known, 0):
             return (
@@ -140,7 +148,7 @@ class Covariate:
                 f"a standard deviation of {self.scale:.3g}. Check its unit."
             )
         # One new category for everybody is a new site or year, and adds nothing.
-        if self.covers_most and len(examples) > 1 and exceeds_rate(n_outliers, n_known, 0.8):
+        if self.covers_most and len(examples) > 1 and exceeds_rate(n_outliers, n_known, MOST):
             return (
                 f"Covariate {self.name!r} holds {shown}, but in training it held "
                 f"{', '.join(to_texts(self.categories)[:10])}. Spell them alike."
@@ -176,7 +184,7 @@ class ColumnStats:
     values: Counter  # the weight of each category, or of each of the three least numbers
     count: float = 0  # the total weight of the numbers
     mean: float = 0.0
-    squares: float = 0.0  # about the mean
+    squares: float = 0.0  # the weighted sum of squared deviations from the mean
     least: float = np.inf
     most: float = -np.inf
     n_positive: int = 0
@@ -193,13 +201,13 @@ class ColumnStats:
         weights = weights[is_known]
         if as_categories or not len(known):
             sizes = Counter[Any]()
-            if known.dtype != object:  # which need not be sortable
+            if known.dtype != object:  # a shortcut, but objects may not be sortable
                 known, inverse = np.unique(known, return_inverse=True)
                 weights = np.bincount(inverse, weights).astype(weights.dtype)
             for value, weight in zip(known.tolist(), weights.tolist(), strict=True):
                 sizes[value] += weight
             return cls(missing, sizes)
-        known = known.astype(np.float64)
+        known = known.astype(float)
         # A few distinct numbers are enough to tell a flag from a measurement.
         levels = np.unique(known)
         values = Counter({level: weights[known == level].sum() for level in levels[:3].tolist()})
@@ -257,9 +265,10 @@ def learn_covariates(columns: Mapping[str, ColumnStats]) -> list[Covariate]:
 
 
 def _learn_number(name: str, stats: ColumnStats) -> Covariate | None:
-    """Return a numeric covariate, or None if too few patients have it."""
+    """Return a numeric covariate, or None if too few patients have it, or one of its two values."""
     is_binary = len(stats.values) == 2
-    if (min(stats.values.values()) if is_binary else stats.count) < SMALLEST_GROUP:
+    n_patients = min(stats.values.values()) if is_binary else stats.count
+    if n_patients < SMALLEST_GROUP:
         return None
     low, high = ((np.array([stats.least, stats.most]) - stats.mean) / stats.scale).round(9)
     return Covariate(
@@ -284,10 +293,11 @@ def _learn_categories(name: str, stats: ColumnStats) -> Covariate | None:
     # F and f are one category, under the commoner spelling.
     spellings = dict[str, str]()
     sizes = Counter[str]()
-    for value, size in sorted(stats.values.items(), key=lambda item: (-item[1], item[0])):
-        sizes[spellings.setdefault(canonical_key(value), value)] += size
+    for value in sorted(stats.values, key=lambda value: (-stats.values[value], value)):
+        spelling = spellings.setdefault(canonical_key(value), value)
+        sizes[spelling] += stats.values[value]
     common = {value: size for value, size in sorted(sizes.items()) if size >= SMALLEST_GROUP}
-    if len(sizes) >= max(MANY_VALUES, 0.8 * sizes.total()) and not common:  # ids, or notes
+    if len(sizes) >= max(MANY_VALUES, MOST * sizes.total()) and not common:  # ids, or notes
         raise ValueError(
             f"Covariate {name!r} is text, and no {SMALLEST_GROUP} patients share a value. Make it "
             "a number, group its values or leave it out."
@@ -303,14 +313,17 @@ def _learn_categories(name: str, stats: ColumnStats) -> Covariate | None:
         name,
         list(common),
         flags_missing=stats.missing >= SMALLEST_GROUP,
-        covers_most=sum(common.values()) > 0.8 * sizes.total(),
+        covers_most=sum(common.values()) > MOST * sizes.total(),
     )
 
 
 def list_contrasts(
     volume_steps: Mapping[str, tuple[str, float]], covariates: Sequence[Covariate]
 ) -> tuple[list[str], NDArray]:
-    """Return the names of the effects after the phenotypes', and their weights on those columns."""
+    """Return the names of the effects of volume and the covariates, and their contrast matrix.
+
+    It is (effects, `Head.other_columns`). Times those columns' coefficients, it gives the effects.
+    """
     groups = [
         {f"{name}, {words}": np.array([step])} for name, (words, step) in volume_steps.items()
     ]
@@ -320,7 +333,7 @@ def list_contrasts(
 
 
 def covariate_columns(covariates: Sequence[Covariate], X: Storage) -> list[NDArray]:
-    """Return the column of X for each covariate."""
+    """Return the column of X for each covariate, by its exact name or else by its `name_key`."""
     names = [covariate.name for covariate in covariates]
     if absent := [name for name in names if not is_named(name, X.covariates)]:
         raise ValueError(f"The model needs the covariates {absent}: use X.with_covariates(table).")

@@ -1,4 +1,4 @@
-"""How a batch of new patients is unlike the training ones."""
+"""Checking a batch of new patients for codes, units and categories unlike those in training."""
 
 import warnings
 from collections import Counter
@@ -30,13 +30,16 @@ class NoveltyCounts(NamedTuple):
     n_ignored: float  # events with a code that is not in the vocabulary at all
     n_events: float
     outliers: list[tuple[int, int, Counter[str]]]  # by covariate, from `count_outliers`
-    n_held: list[int]  # by covariate
+    n_clipped: list[int]  # by covariate, the rows outside its accepted range
 
 
 def read_patients(
     model: Model, X: CountTensor, for_head: bool = True, warn: bool = True
 ) -> Scoring:
-    """Return the scoring of new patients, after `check_drift`."""
+    """Return the scoring of new patients, after `check_drift`.
+
+    A head that predicts only for codes is meant to meet new ones, so its input is not checked.
+    """
     scoring = Scoring(model, X)
     if not for_head or not all(task.is_on_codes for task in model.head.tasks):
         check_drift(model, Local(scoring), for_head, warn)
@@ -54,7 +57,7 @@ def check_drift(model: Model, scorings: Blocks[Scoring], for_head: bool, warn: b
         raise ValueError(
             f"{drifts[0]} If the data is right, set allow_drift=True or give --allow-drift."
         )
-    for message in drifts + _describe_held(model, novelty):
+    for message in drifts + _describe_clipping(model, novelty):
         warnings.warn(message, DriftWarning, stacklevel=5)
     if novelty.n_ignored and warn:
         warnings.warn(
@@ -69,7 +72,7 @@ def list_drifts(scoring: Scoring) -> list[str]:
     """Describe the ways in which a batch is unlike the training data."""
     novelty = _count_novelty(scoring, for_head=True)
     model = scoring.model
-    return _describe_drifts(model, Local(scoring), novelty) + _describe_held(model, novelty)
+    return _describe_drifts(model, Local(scoring), novelty) + _describe_clipping(model, novelty)
 
 
 def _describe_drifts(model: Model, scorings: Blocks[Scoring], novelty: NoveltyCounts) -> list[str]:
@@ -80,7 +83,8 @@ def _describe_drifts(model: Model, scorings: Blocks[Scoring], novelty: NoveltyCo
             drifts.append(drift)
     expected = model.vocabulary.unknown_share
     is_unlike = exceeds_rate(novelty.unknown_shares, novelty.n_patients, expected)
-    if is_unlike and any(map(np.any, model.usable)):
+    knows_codes = any(map(np.any, model.usable))
+    if is_unlike and knows_codes:
         commonest = ", ".join(dict(scorings.sum(_count_unknown_codes).most_common(5)))
         drifts.append(
             f"On average {novelty.unknown_shares / novelty.n_patients:.0%} of a patient's events "
@@ -91,17 +95,18 @@ def _describe_drifts(model: Model, scorings: Blocks[Scoring], novelty: NoveltyCo
     return drifts
 
 
-def _describe_held(model: Model, novelty: NoveltyCounts) -> list[str]:
+def _describe_clipping(model: Model, novelty: NoveltyCounts) -> list[str]:
     """Return a message for each covariate that was clipped to its training range."""
     return [
         f"For {count:,} patients, covariate {covariate.name!r} is too far outside its range in "
         "training, and is scored as the nearer end of that range."
-        for covariate, count in zip(model.head.covariates, novelty.n_held, strict=False)
+        for covariate, count in zip(model.head.covariates, novelty.n_clipped, strict=False)
         if count
     ]
 
 
 def _count_novelty(scoring: Scoring, for_head: bool) -> NoveltyCounts:
+    """Count what is new in one block. Without `for_head`, the lists by covariate are empty."""
     events = scoring.tensor.all_events
     has_events = events > 0
     unknown_shares = 1 - scoring.known.all_events[has_events] / events[has_events]
@@ -112,12 +117,12 @@ def _count_novelty(scoring: Scoring, for_head: bool) -> NoveltyCounts:
     covariates = scoring.model.head.covariates if for_head else ()
     pairs = list(zip(covariates, covariate_columns(covariates, scoring.X), strict=True))
     return NoveltyCounts(
-        len(unknown_shares),
-        unknown_shares.sum(),
-        n_ignored,
-        events.sum(),
+        n_patients=len(unknown_shares),
+        unknown_shares=unknown_shares.sum(),
+        n_ignored=n_ignored,
+        n_events=events.sum(),
         outliers=[covariate.count_outliers(column) for covariate, column in pairs],
-        n_held=[int(covariate.is_held(column).sum()) for covariate, column in pairs],
+        n_clipped=[int(covariate.is_held(column).sum()) for covariate, column in pairs],
     )
 
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._display import SHOWN_ROWS, bar_plot, html_table, make_frame
+from .._display import bar_plot, html_table, make_frame
 from .._types import Floats
 from .scoring import Scoring, as_dense
 
@@ -22,6 +22,7 @@ class Explanation(_Fields):
     ids: NDArray  # of the rows. It is no field, so that the result unpacks into three.
 
     def to_frame(self) -> Any:
+        """Return the contributions as a pandas frame, indexed by the ids."""
         return make_frame(self.names, self.contributions, self.ids)
 
     def plot(self, row: int | None = None, axes: Any = None) -> Any:
@@ -33,10 +34,10 @@ class Explanation(_Fields):
         return bar_plot(self.names, excess, "Contribution, less the mean", axes)
 
     def _repr_html_(self) -> str:
+        """Show the eight columns that vary most."""
         columns = np.argsort(-self.contributions.std(axis=0), kind="stable")[:8]
-        rows = zip(self.ids[:SHOWN_ROWS], self.contributions[:, columns].tolist(), strict=False)
-        header = ["", *(self.names[i] for i in columns)]
-        return html_table(header, [[row_id, *cells] for row_id, cells in rows])
+        rows: Any = np.column_stack([self.ids.astype(object), self.contributions[:, columns]])
+        return html_table(["", *(self.names[i] for i in columns)], rows)
 
 
 def explain(scoring: Scoring, output: str | None) -> Explanation:

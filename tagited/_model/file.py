@@ -95,6 +95,7 @@ def save_model(model: Model, estimator_header: dict[str, Any], path: FilePath) -
         has_patient_weights=head.has_patient_weights,
         outcomes=list(head.tasks),
         covariates=list(head.covariates),
+        # The record's fields keep their names, but its objectives go among the arrays.
         **{name: value for name, value in record._asdict().items() if name != "objectives"},
     )
     contents = msgspec.to_builtins(header, enc_hook=_to_json)
@@ -109,9 +110,9 @@ def save_model(model: Model, estimator_header: dict[str, Any], path: FilePath) -
     arrays["weights"] = model.weights
     arrays["prevalence"] = model.prevalence
     arrays["objective_history"] = record.objectives
-    for n, factor in enumerate(model.factors):
-        arrays[f"factor_{n + 1}"] = to_triplets(factor)
-        arrays[f"shares_{n + 1}"] = model.code_shares[n]
+    for mode, factor in enumerate(model.factors):
+        arrays[f"factor_{mode + 1}"] = to_triplets(factor)
+        arrays[f"shares_{mode + 1}"] = model.code_shares[mode]
     if sparse:
         arrays["lifts"] = to_triplets(sparse.lifts)
         arrays["priors"] = sparse.priors
@@ -155,18 +156,22 @@ class _Arrays(dict[str, NDArray]):
             size <= MAX_UNPACKED_BYTES, f"it is above the limit of {MAX_UNPACKED_BYTES:,} bytes"
         )
         _require("header.npy" in archive.namelist(), "it has no header")
-        size = archive.getinfo("header.npy").file_size - NPY_PREFIX_BYTES
-        _require(size <= MAX_HEADER_BYTES, f"its header is above the limit of {MAX_HEADER_BYTES:,}")
+        header_size = archive.getinfo("header.npy").file_size - NPY_PREFIX_BYTES
+        _require(
+            header_size <= MAX_HEADER_BYTES,
+            f"its header is above the limit of {MAX_HEADER_BYTES:,}",
+        )
 
     def __missing__(self, name: str) -> NDArray:
-        self._peek(name)
+        """Unpack an array, without keeping it. Only those that a migration sets are stored."""
+        self._peek(name)  # for its checks
         with self.archive.open(f"{name}.npy") as file:
             return np.lib.format.read_array(file)
 
     def take(
         self, name: str, *shape: Any, minimum: float = -np.inf, allow_nan: bool = False
     ) -> NDArray:
-        """Return an array, with its values and its shape checked. None is any length."""
+        """Return a float64 array, with its values and shape checked. A size of None allows any."""
         if name in self:  # a migration has made it
             found = self[name].shape
             dtype = self[name].dtype
@@ -183,8 +188,9 @@ class _Arrays(dict[str, NDArray]):
         return array
 
     def _peek(self, name: str) -> tuple[tuple[int, ...], np.dtype]:
-        """Return an array's shape and type, without unpacking it."""
-        _require(f"{name}.npy" in self.archive.namelist(), f"it has no {name}")
+        """Return an array's shape and type without unpacking it. They must fit its stated size."""
+        if f"{name}.npy" not in self.archive.namelist():
+            raise KeyError(name)  # as any dict does, so that a migration can try an optional array
         member = self.archive.getinfo(f"{name}.npy")
         with self.archive.open(member) as file:
             np.lib.format.read_magic(file)
@@ -208,15 +214,20 @@ def _restore(header: Header, arrays: _Arrays) -> Model:
     factors = []
     parts = []
     for modes in header.parts:
-        for mode in modes:
+        part = []
+        for saved in modes:
             number = len(shares) + 1
-            n_codes = None if mode.codes is None else len(mode.codes)
-            shares.append(arrays.take(f"shares_{number}", n_codes, minimum=0))
-            factors.append(arrays.take_matrix(f"factor_{number}", len(shares[-1]), rank).tocsc())
-        parts.append(tuple(map(_read_mode, modes, shares[-len(modes) :])))
+            n_labels = None if saved.codes is None else len(saved.codes)
+            mode_shares = arrays.take(f"shares_{number}", n_labels, minimum=0)
+            n_codes = len(mode_shares)
+            shares.append(mode_shares)
+            factors.append(arrays.take_matrix(f"factor_{number}", n_codes, rank).tocsc())
+            part.append(_read_mode(saved, n_codes))
+        parts.append(tuple(part))
     sums = np.concatenate([factor.sum(axis=0) for factor in factors])
     _require(np.allclose(sums[sums > 0], 1), "a factor's columns do not sum to one")
-    _require(rank > 0 or header.passes is not None, "it has no phenotypes")
+    is_sparse = header.passes is not None
+    _require(rank > 0 or is_sparse, "it has no phenotypes")
     is_whole = len(header.count_columns) == len(header.counts_rows) == len(parts)
     _require(is_whole and max(header.counting.crossed, default=0) < len(parts), "it lacks a part")
     vocabulary = Vocabulary(
@@ -244,11 +255,12 @@ def _restore(header: Header, arrays: _Arrays) -> Model:
         prior=header.projection_prior,
         head=_restore_head(header, arrays, vocabulary),
         record=record,
-        sparse=_restore_projection(header.passes, arrays, vocabulary.starts[-1], rank),
+        sparse=_restore_projection(header.passes, arrays, vocabulary.n_codes, rank),
     )
 
 
 def _restore_head(header: Header, arrays: _Arrays, vocabulary: Vocabulary) -> Head:
+    """Return the head, after checking its tasks, its covariates and its arrays' shapes."""
     for task in header.outcomes:
         _require(task.mode < len(vocabulary.modes), "an outcome has no mode")
         _require(LOSSES[task.loss].has_times == task.is_survival, "an outcome's hazard is amiss")
@@ -261,7 +273,8 @@ def _restore_head(header: Header, arrays: _Arrays, vocabulary: Vocabulary) -> He
     rank = len(header.phenotype_names)
     n_outputs = sum(len(task.outputs) for task in header.outcomes)
     volume = header.counting.volume_steps(vocabulary)
-    n_effects, n_columns = np.add(rank, list_contrasts(volume, header.covariates)[1].shape)
+    _, contrasts = list_contrasts(volume, header.covariates)
+    n_effects, n_columns = np.add(rank, contrasts.shape)
     return Head(
         header.outcomes,
         volume,
@@ -280,6 +293,7 @@ def _restore_head(header: Header, arrays: _Arrays, vocabulary: Vocabulary) -> He
 def _restore_projection(
     passes: Passes | None, arrays: _Arrays, n_codes: int, rank: int
 ) -> SparseProjection | None:
+    """Return the projection on sparse phenotypes, or None for a dense model."""
     if passes is None:
         return None
     priors = arrays.take("priors", None, minimum=1e-100)
@@ -287,26 +301,28 @@ def _restore_projection(
     _require(len(priors) >= rank and (lone_codes < n_codes).all(), "its projection does not fit")
     lifts = arrays.take_matrix("lifts", n_codes, len(priors)).tocsr()
     return SparseProjection(
-        lifts, priors, lone_codes.astype(int), counts_repeats > 0, *msgspec.structs.astuple(passes)
+        lifts, priors, lone_codes.astype(int), counts_repeats > 0, **msgspec.structs.asdict(passes)
     )
 
 
 def _write_mode(mode: CodeMode) -> SavedMode:
+    """Return a mode for the header. A code that JSON cannot hold, such as a date, becomes text."""
     codes = None
     if mode.codes is not None:
         codes = [c if isinstance(c, Label | None) else to_text(c) for c in mode.codes.tolist()]
     return SavedMode(mode.name, codes, cast(Any, mode.rollup), cast(Any, mode.system))
 
 
-def _read_mode(saved: SavedMode, shares: NDArray) -> CodeMode:
+def _read_mode(saved: SavedMode, n_codes: int) -> CodeMode:
+    """Return a mode from the header, after checking that no label is repeated."""
     named = [code for code in saved.codes or () if code is not None]
     check_labels(np.array(named, object), len(named), saved.name)
     codes = None if saved.codes is None else np.array(saved.codes, object)
-    return CodeMode(saved.name, len(shares), codes, saved.rollup, system=saved.system)
+    return CodeMode(saved.name, n_codes, codes, saved.rollup, system=saved.system)
 
 
 def _require(condition: Any, fault: str) -> None:
-    """Raise the error that `load_model` reports as the file's fault."""
+    """Unless the condition holds, raise the error that `load_model` reports as the file's fault."""
     if not condition:
         raise ValueError(f"{fault}.")
 

@@ -52,11 +52,12 @@ class FittedTask:
 
     @property
     def outputs(self) -> list["Output"]:
+        """One for a number or a time, one for the second of two classes, or else one per class."""
         if self.classes is None:
             return [Output(self, self.name)]
-        if len(self.classes) == 2:
-            return [Output(self, self.name, self.classes[1], self.spellings[1])]
-        pairs = zip(self.classes, self.spellings, strict=True)
+        pairs = list(zip(self.classes, self.spellings, strict=True))
+        if len(pairs) == 2:
+            return [Output(self, self.name, *pairs[1])]
         return [Output(self, f"{self.name}={label}", label, spelling) for label, spelling in pairs]
 
     def predictions(self, scores: NDArray) -> NDArray:
@@ -71,9 +72,10 @@ class FittedTask:
             return self.risks(scores, self.horizon)
         if self.classes is None:
             return LOSSES[self.loss].inverse_link(scores)
-        return probabilities(scores)[:, -scores.shape[1] :]
+        return probabilities(scores)[:, -scores.shape[1] :]  # of two classes, only the second's
 
     def expectations_by_key(self, scores: NDArray) -> dict[tuple[str, Any], Floats]:
+        """Return each column of `expectations` under its `Output.key`."""
         columns = self.expectations(scores).T
         return {output.key: columns[k] for k, output in enumerate(self.outputs)}
 
@@ -113,12 +115,14 @@ class Output:
 
     @property
     def key(self) -> tuple[str, Any]:
-        """What two fits agree on, even if one of them met fewer classes."""
+        """What identifies this output across fits, even if one of them met fewer classes."""
         return self.task.name, self.label
 
     def truth(self, column: NDArray) -> NDArray:
         """Return the labels as numbers: 1 and 0 for the class and the rest; NaN if unknown."""
-        values = np.ma.getdata(column) == self.label if self.is_class else np.ma.getdata(column)
+        values = np.ma.getdata(column)
+        if self.is_class:
+            values = values == self.label
         kind = complex if np.iscomplexobj(values) else float  # as signed times may be
         return np.where(is_missing(column), np.nan, values).astype(kind)
 
@@ -140,7 +144,7 @@ class Features(NamedTuple):
         return cls(logs if scales is None else logs.scale_rows(scales), others)
 
     def matvec(self, coef: NDArray) -> Floats:
-        """Multiply by coefficients. Unlike BLAS's, no row's sum depends on its batch."""
+        """Return features @ coef, without BLAS, whose rounding of a row depends on its batch."""
         n_sparse = self.sparse.n_codes
         dense = np.einsum("pf,f->p", self.dense, coef[n_sparse:])
         return kernels.matvec(self.sparse, coef[:n_sparse], 1) + dense
@@ -156,7 +160,7 @@ class Head(FrozenValue):
     coef: Floats  # (outputs, rank + `other_columns`)
     intercept: Floats  # (outputs,)
     effects: Floats  # (outputs, rank): of one standard deviation of each phenotype
-    # (outputs, rank + `other_effects`, 2): 95% intervals, or NaN where no honest one is known
+    # (outputs, rank + `other_effects`, 2): 95% intervals, or NaN where none would be valid
     intervals: Floats
     # (outputs, rank): a typical member's feature, in those standard deviations; NaN if unknown
     member_levels: Floats
@@ -168,7 +172,8 @@ class Head(FrozenValue):
     def other_effects(self) -> tuple[list[str], Floats]:
         """The names of the effects of volume and the covariates, and (outputs, those) values."""
         names, contrasts = list_contrasts(self.volume_steps, self.covariates)
-        return names, self.coef[:, self.effects.shape[1] :] @ contrasts.T
+        _, rank = self.effects.shape
+        return names, self.coef[:, rank:] @ contrasts.T
 
     @cached_property
     def outputs(self) -> list[Output]:
@@ -188,7 +193,7 @@ class Head(FrozenValue):
         return names.index(str(name))
 
     def scores(self, task: FittedTask, features: Features) -> Floats:
-        """Return (rows, the task's outputs)."""
+        """Return the linear predictors of one task, of shape (rows, its outputs)."""
         rows = [k for k, output in enumerate(self.outputs) if output.task.name == task.name]
         return np.column_stack([self.intercept[k] + features.matvec(self.coef[k]) for k in rows])
 

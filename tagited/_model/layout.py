@@ -82,13 +82,16 @@ class Layout:
 
     @cached_property
     def part_of_mode(self) -> list[int]:
+        """The number of each code mode's part."""
         return [part for part, shape in enumerate(self.shapes) for _ in shape]
 
     @property
     def n_codes(self) -> int:
+        """The rows of the stack, with its rows of ones."""
         return int(self.edges[-1])
 
     def normalise(self, stack: NDArray) -> NDArray:
+        """Return the stack with each segment's columns scaled to sum to one."""
         return kernels.add_and_normalise(stack, stack, self.edges, n_threads=1, weights=(1, 0))
 
     def complete(self, stack: NDArray) -> NDArray:
@@ -96,7 +99,10 @@ class Layout:
         return self.normalise(self.stack_factors([stack[span] for span in self.spans]))
 
     def component_events(self, code_events: NDArray) -> NDArray:
-        """Return (rank,) from (codes, rank). Each event has one code in the first segment."""
+        """Return each component's events from (codes, rank) events by code.
+
+        Each event has exactly one code in the first segment, so only that is summed.
+        """
         return code_events[: self.edges[1]].sum(axis=0)
 
     def part_shares(self, stack: NDArray) -> NDArray:
@@ -104,7 +110,10 @@ class Layout:
         return np.array([stack[a:b].sum(axis=0) for a, b in pairwise(self._starts[:, 0])])
 
     def stack_factors(self, factors: list[NDArray], part_shares: NDArray | None = None) -> NDArray:
-        """Return the stack of one (codes, rank) matrix per span."""
+        """Return the stack of one (codes, rank) matrix per span.
+
+        `part_shares`, of shape (parts, rank), scale the first mode of each part.
+        """
         stack = np.ones((self.n_codes, factors[0].shape[1]))
         for span, factor in zip(self.spans, factors, strict=True):
             stack[span] = factor
@@ -116,7 +125,7 @@ class Layout:
         """Return all the parts' entries by patient. With one part, nothing is copied."""
         if len(X.parts) == 1:
             return X._rows
-        offsets = np.append(0, self._starts[-1, :-1])
+        offsets = np.append(0, self._starts[-1, :-1])  # each axis starts where the last one ends
         indptr = np.sum([part.indptr for part in X.parts], axis=0)
         codes = np.empty((indptr[-1], len(offsets)), np.int32)
         counts = np.empty(indptr[-1])
@@ -124,7 +133,7 @@ class Layout:
         for part, starts in zip(X.parts, self._starts, strict=False):
             lengths = np.diff(part.indptr)
             places = np.repeat(free - part.indptr[:-1], lengths) + np.arange(part.nnz)
-            codes[places] = starts - offsets
+            codes[places] = starts - offsets  # on an axis that the part lacks, its row of ones
             codes[places, : part.ndim - 1] += part.codes
             counts[places] = part.counts
             free = free + lengths
@@ -148,6 +157,7 @@ def rows_by_mode(X: CountTensor, mode: int) -> Rows:
 
 
 def projection_tol(prior: float) -> float:
+    """Return `PROJECTION_TOL`, scaled for this prior."""
     return PROJECTION_TOL * np.sqrt(prior / 0.1)
 
 
@@ -156,6 +166,8 @@ def project(
 ) -> Floats:
     """Return (rows, rank): each row's events by component, solved alone and from the same start."""
     starts = kernels.pad_rank(np.broadcast_to(1.0, (len(rows), rank)), padded_stack.dtype, fill=1)
+    # Newton's steps need double precision.
+    max_newton_steps = MAX_NEWTON_STEPS if padded_stack.dtype == np.float64 else 0
     loadings = kernels.project(
         rows,
         padded_stack,
@@ -164,7 +176,7 @@ def project(
         projection_tol(prior),
         MAX_CYCLES,
         kernels.thread_count(n_threads, len(rows.counts)),
-        MAX_NEWTON_STEPS if padded_stack.dtype == np.float64 else 0,  # they need the digits
+        max_newton_steps,
     )
     return subtract_prior(loadings, rank, prior)
 

@@ -42,10 +42,10 @@ def held_back_likelihood(scoring: Scoring) -> float:
 
 
 def mix_bits(keys: Integers) -> Integers:
-    """SplitMix64's hash."""
+    """Hash unsigned 64-bit integers, by the finaliser of SplitMix64."""
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        keys = (keys ^ (keys >> np.uint64(shift))) * np.uint64(factor)
-    return keys ^ (keys >> np.uint64(31))
+        keys = (keys ^ (keys >> shift)) * np.uint64(factor)
+    return keys ^ (keys >> 31)
 
 
 def _known_events(scoring: Scoring) -> CountTensor:
@@ -70,14 +70,14 @@ def _as_plain_cp(model: Model) -> Model:
         model,
         counting=Counting(),
         factors=factors,
-        weights=np.column_stack([weights, weights.sum(axis=1) + 1]),
+        weights=np.column_stack([weights, weights.sum(axis=1) + 1]),  # positive in every part
         names=[*model.names, "background"],
         sparse=None,
     )
 
 
 def _sum_log_rates(model: Model, X: CountTensor, loadings: NDArray) -> float:
-    """Return Σ x log m."""
+    """Return Σ x log m over X's entries, where m is the rate that these loadings give."""
     stack = replace(model, dtype="float64").padded_stack
     padded = kernels.pad_rank(loadings, float, fill=1)
     n_threads = kernels.thread_count(model.n_threads, X.nnz)
@@ -93,9 +93,8 @@ def _split_in_halves(X: CountTensor) -> tuple[CountTensor, CountTensor]:
     cell_hashes: Integers = np.ones(X.nnz, np.uint64)
     for codes in X.codes.T:
         cell_hashes = mix_bits(cell_hashes + codes.astype(np.uint64))
-    running_sums = np.append(
-        np.uint64(0), mix_bits(cell_hashes + X.counts.view(np.uint64)).cumsum()
-    )
+    entry_hashes = mix_bits(cell_hashes + X.counts.view(np.uint64))
+    running_sums = np.append(np.uint64(0), entry_hashes.cumsum())
     record_hashes = np.diff(running_sums[X.indptr])
     coins = mix_bits(cell_hashes + record_hashes[X._entry_rows])
     n_coins = np.minimum(np.ceil(X.counts), 64)

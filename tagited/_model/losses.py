@@ -16,14 +16,14 @@ Derivatives = tuple[NDArray, NDArray, NDArray]
 
 
 class Loss(ABC):
-    """Arrays are (rows,), or broadcast together."""
+    """A loss of targets and scores, which are arrays of shape (rows,) or broadcast together."""
 
     # Its row update for the joint method, as in the enum of _kernels/proximal.pyx, if it has one.
     kernel_code: int | None = None
     has_classes = False
     has_margins = False  # whether its scores are margins, which must be scaled into log-odds
     has_times = False  # whether its labels are times to an event
-    is_nonnegative = False  # whether its labels must be
+    is_nonnegative = False  # whether it refuses negative labels
 
     @abstractmethod
     def derivatives(self, targets: NDArray, scores: NDArray) -> Derivatives:
@@ -34,9 +34,11 @@ class Loss(ABC):
         """Return the scores of these expected targets."""
 
     @abstractmethod
-    def inverse_link(self, scores: NDArray) -> NDArray: ...
+    def inverse_link(self, scores: NDArray) -> NDArray:
+        """Return the expected targets of these scores."""
 
     def value(self, targets: NDArray, scores: NDArray) -> NDArray:
+        """Return each row's loss, without any smoothing."""
         return self.derivatives(targets, scores)[0]
 
     def units(self, mean: float, spread: float) -> tuple[float, float]:
@@ -44,7 +46,7 @@ class Loss(ABC):
         return 0.0, 1.0
 
     def score_units(self, origin: float, unit: float) -> tuple[float, float]:
-        """Return the shift and the factor that take a score back from those units."""
+        """Return the shift and the factor that take a score from `units` back to the labels'."""
         return origin, unit
 
     @property
@@ -153,7 +155,10 @@ class Censoring:
     survival: Floats
 
     def shares_after(self, times: NDArray, edges: NDArray) -> Floats:
-        """Return (times, pieces): the expected share of each piece followed after each time."""
+        """Return (times, pieces): the expected share of each piece that is followed after a time.
+
+        It is conditional on follow-up until that time. The pieces lie between the `edges`.
+        """
         knots = np.append(0, self.ends)
         areas = np.append(0, np.cumsum(self.survival * np.diff(knots)))  # ∫ G, from 0 to each knot
         until_time = np.interp(times, knots, areas)
@@ -190,9 +195,14 @@ class Hazard(LogLinkLoss):
         return np.where(signed_times.imag, signed_times.imag.clip(min=-end) - 2 * end, times)
 
     def locate(self, targets: NDArray) -> tuple[NDArray, NDArray, NDArray]:
-        """Return the time that each row survived, its piece, and whether the event came there."""
+        """Return the time that each row survived, its piece, and whether the event came there.
+
+        `targets` come from `encode`. A row with the event survived until its piece began.
+        """
         edges = np.array(self.baseline.times)
-        times = np.where(targets < -edges[-1], -2 * edges[-1] - targets, abs(targets))
+        end = edges[-1]
+        is_competing = targets < -end
+        times = np.where(is_competing, -2 * end - targets, abs(targets))
         pieces = edges[1:-1].searchsorted(times)
         has_event = targets > 0
         return np.where(has_event, edges[pieces], times), pieces, has_event
@@ -200,20 +210,22 @@ class Hazard(LogLinkLoss):
     def after_competing(self, targets: NDArray) -> tuple[NDArray, NDArray]:
         """Return the rows with a competing event, and their later share of each piece at risk."""
         edges = np.array(self.baseline.times)
-        rows = np.flatnonzero(targets < -edges[-1])
+        end = edges[-1]
+        rows = np.flatnonzero(targets < -end)
         if self.censoring is None:
             return rows, np.zeros((len(rows), len(edges) - 1))
-        return rows, self.censoring.shares_after(-2 * edges[-1] - targets[rows], edges)
+        return rows, self.censoring.shares_after(-2 * end - targets[rows], edges)
 
     def derivatives(self, targets: NDArray, scores: NDArray) -> Derivatives:
         survived, pieces, has_event = self.locate(targets)
         rates = self.inverse_link(scores)
         hazards = self.baseline.at(survived)
         rows, shares = self.after_competing(targets)
-        hazards[rows] += shares @ np.diff(self.baseline.hazards)
+        increments = np.diff(self.baseline.hazards)  # ΔH₀, by piece
+        hazards[rows] += shares @ increments
         exposures = rates * hazards
-        steps = rates * np.diff(self.baseline.hazards)[pieces]
-        odds = has_event / exprel(steps)  # x / (eˣ − 1)
+        steps = rates * increments[pieces]
+        odds = has_event / exprel(steps)  # x / (eˣ − 1) at x = r ΔH₀
         value = exposures - has_event * np.log(-np.expm1(-steps))
         return value, exposures - odds, exposures + odds * (odds + steps - 1)
 

@@ -13,6 +13,7 @@ from .covariates import Covariate, list_contrasts
 
 
 def migrate(header: dict[str, Any], arrays: dict[str, Any]) -> None:
+    """Apply each step from the header's format onwards. An unknown format is left as it is."""
     for version, step in enumerate([_from_format_1, _from_format_2], 1):
         if header["format"] == version:
             step(header, arrays)
@@ -20,7 +21,7 @@ def migrate(header: dict[str, Any], arrays: dict[str, Any]) -> None:
 
 
 def to_triplets(matrix: Any) -> Floats:
-    """Return (3, nonzeros): their rows, columns and values."""
+    """Return a matrix's nonzeros as an array of shape (3, nonzeros): rows, columns and values."""
     entries = coo_array(matrix)
     return np.array([*entries.coords, entries.data], float)
 
@@ -36,12 +37,13 @@ def _from_format_1(header: dict[str, Any], arrays: dict[str, Any]) -> None:
     ]
     parts = [code_modes]
     weights = [arrays["weights"]]
-    with suppress(KeyError):
+    with suppress(KeyError):  # there may be no side matrix, and `in` does not search the archive
         weights.append(arrays["side_weights"])
         parts = [code_modes[:-1], code_modes[-1:]]
         arrays[f"factor_{len(modes)}"] = arrays["side_factor"]
-    for n in range(1, len(modes) + 1):  # its factors explained each code's events
-        events = weights[-1 if n == len(modes) else 0]
+    # The codes' shares were not saved, but the factors reproduce them.
+    events_by_mode = [events for part, events in zip(parts, weights, strict=True) for _ in part]
+    for n, events in enumerate(events_by_mode, 1):
         arrays[f"shares_{n}"] = arrays[f"factor_{n}"] @ to_shares(events)
     # A weight of zero did not yet take a phenotype out of the projection.
     arrays["weights"] = np.where(np.any(weights, axis=0), weights, 1e-300)
@@ -54,10 +56,11 @@ def _from_format_1(header: dict[str, Any], arrays: dict[str, Any]) -> None:
         outcome["is_logged"] = outcome["name"] in cli_data.get("logged", ())
     n_outputs, rank = arrays["effects"].shape
     covariates = msgspec.convert(header["covariates"], list[Covariate])
-    n_effects = rank + len(list_contrasts({}, covariates)[0])
-    arrays["intervals"] = np.full((n_outputs, n_effects, 2), np.nan)
+    other_effects, _ = list_contrasts({}, covariates)
+    arrays["intervals"] = np.full((n_outputs, rank + len(other_effects), 2), np.nan)
     # A saved None meant that rows were counted, which is now "".
     counts = [(cli_data[key] or "") if key in cli_data else None for key in ("count", "side_count")]
+    last_stage, *_ = header["history"][-1]
     header.update(
         patient=patient,
         parts=parts,
@@ -66,7 +69,7 @@ def _from_format_1(header: dict[str, Any], arrays: dict[str, Any]) -> None:
         volume=[],
         n_patients=None,
         unknown_share=0.6,  # it was not recorded, so allow for many rare codes
-        stops=[(header["history"][-1][0], "tolerance" if header["converged"] else "max_iter")],
+        stops=[(last_stage, "tolerance" if header["converged"] else "max_iter")],
     )
 
 

@@ -33,7 +33,10 @@ class Iteration(NamedTuple):
 
 
 class Trial(NamedTuple):
-    """A candidate strength, its held-out loss relative to a constant's, and its cost per event."""
+    """A candidate strength of guidance.
+
+    Its held-out loss is relative to a constant prediction's, and its cost in likelihood per event.
+    """
 
     strength: float
     validation_loss: float
@@ -53,6 +56,7 @@ class FitRecord(NamedTuple):
 
     @property
     def converged(self) -> bool:
+        """Whether the last stage, if there was any, stopped at its tolerance."""
         return all(stop == "tolerance" for _, stop in self.stops[-1:])
 
 
@@ -60,8 +64,9 @@ class Alignment(NamedTuple):
     """By code mode, how a tensor's codes line up with a model's."""
 
     matches: list[Match]
-    numbers: list[Integers]  # after the matches' moves: among all the model's codes, or -1
-    is_usable: list[Mask]  # likewise: whether the fit knew the code
+    # These two are indexed by a code's new position, after `Match.moves`.
+    numbers: list[Integers]  # its number among the codes of all the model's modes, or -1
+    is_usable: list[Mask]  # whether the fit knew it
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,6 +112,7 @@ class Model(FrozenValue):
 
     @cached_property
     def dense_factors(self) -> list[Floats]:
+        """The factors as read-only arrays."""
         factors = [factor.toarray(order="C") for factor in self.factors]
         for factor in factors:
             factor.flags.writeable = False
@@ -114,8 +120,9 @@ class Model(FrozenValue):
 
     @cached_property
     def padded_stack(self) -> NDArray:
-        """The dense factors as the kernels take them."""
-        stack = self.layout.stack_factors(self.dense_factors, split_scale(self.weights)[1])
+        """The dense factors as the kernels take them. An empty phenotype's column is zero."""
+        _, part_shares = split_scale(self.weights)
+        stack = self.layout.stack_factors(self.dense_factors, part_shares)
         return kernels.pad_rank(stack * self.weights.any(axis=0), self.dtype)
 
     @cached_property
@@ -127,8 +134,8 @@ class Model(FrozenValue):
 
     @property
     def part_weights(self) -> Floats:
-        """(parts, rank): the weights, for the parts of the records as given."""
-        first_modes = np.unique(self.vocabulary.layout.part_of_mode, return_index=True)[1]
+        """(parts as given, rank): the weights, summed over the modes that counting split apart."""
+        _, first_modes = np.unique(self.vocabulary.layout.part_of_mode, return_index=True)
         return np.add.reduceat(self.weights, np.take(self.layout.part_of_mode, first_modes))
 
     @property
@@ -150,11 +157,15 @@ class Model(FrozenValue):
         cached_key, alignment, _ = vars(self).get("_last_alignment", (None, None, None))
         if cached_key == key:
             return alignment
-        alignment = Alignment(self.vocabulary.match(X), [], [])
-        for mode, match in enumerate(alignment.matches):
-            numbers = np.where(match.places < 0, -1, match.places + self.vocabulary.starts[mode])
-            alignment.numbers.append(numbers.astype(np.int32))
-            alignment.is_usable.append(np.append(self.usable[mode], False)[match.places])
+        matches = self.vocabulary.match(X)
+        numbers: list[Integers] = []
+        is_usable = []
+        for mode, match in enumerate(matches):
+            is_listed = match.places >= 0
+            start = self.vocabulary.starts[mode]
+            numbers.append(np.where(is_listed, start + match.places, -1).astype(np.int32))
+            is_usable.append(np.append(self.usable[mode], False)[match.places])  # False for -1
+        alignment = Alignment(matches, numbers, is_usable)
         # Holding `shared` keeps its ids from being reused.
         vars(self)["_last_alignment"] = key, alignment, shared
         return alignment
@@ -164,7 +175,7 @@ class Model(FrozenValue):
         for old in names:
             check_choice("A phenotype to rename", old, self.names)
         new = [str(names.get(name, name)).strip() for name in self.names]
-        columns = [*new, *self.head.other_columns, ""]
+        columns = [*new, *self.head.other_columns, ""]  # so an empty name is a duplicate too
         if len(set(columns)) < len(columns):
             raise ValueError("Each phenotype needs a name of its own.")
         return replace(self, names=new)
@@ -182,14 +193,16 @@ class Model(FrozenValue):
         factors = list(self.factors)
         weights = self.weights * ~self.dominated
         for mode, part in enumerate(self.layout.part_of_mode):
-            kept = factors[mode].multiply(~unsaved[mode][:, None]).multiply(~self.dominated).tocsc()
-            if kept.count_nonzero() == factors[mode].nnz:
+            factor = factors[mode]
+            kept = factor.multiply(~unsaved[mode][:, None]).multiply(~self.dominated).tocsc()
+            if kept.count_nonzero() == factor.nnz:
                 continue
             if self.sparse:
                 factors[mode] = normalise_columns(kept)
             else:
                 factors[mode] = csc_array(normalise_factor(kept.toarray(), kept @ weights[part]))
-            weights[part] *= kept.sum(axis=0)
+            # A phenotype loses the events of its dropped codes, so none if it lacks this mode.
+            weights[part] *= np.where(factor.sum(axis=0), kept.sum(axis=0), 1)
         return replace(
             self,
             vocabulary=self.vocabulary.map_modes(CodeMode.shareable),

@@ -1,7 +1,8 @@
-"""What raises a patient's score most, in words for the ward."""
+"""The terms that raise each patient's score most, in words for clinicians."""
 
 import re
 from collections import Counter
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -13,14 +14,14 @@ from .phenotypes import list_phenotypes
 from .scoring import Scoring
 from .vocabulary import CodeMode, Descriptions
 
-VOLUME = "volume"
 CODES_PER_REASON = 4
 LEAST_DENSE_WEIGHT = 0.01  # a dense phenotype has every code, so its light ones are no reason
-# What the codes of a mode are called, by a word in its name.
+# The singular and the plural for a mode's codes, by the first pattern that is found in its name.
+# Procedures come first because they too may be "icd" or "medical".
 NOUNS = {
+    "proc(?!ess)": ("procedure", "procedures"),
     "diag|dx|icd|condition|problem": ("diagnosis", "diagnoses"),
     "medic|drug|rx|prescription": ("medicine", "medicines"),
-    "proc": ("procedure", "procedures"),
 }
 
 
@@ -49,52 +50,44 @@ class Reason(_Fields):
 def list_reasons(
     scoring: Scoring, output: str | None, top: int, descriptions: Descriptions
 ) -> list[list[Reason]]:
-    """Return for each patient the terms that raise their score most."""
-    model = scoring.model
-    k = model.head.find_output(output)
-    if model.head.outputs[k].task.is_on_codes:
+    """Return for each patient the `top` terms that raise their score most, the largest first.
+
+    A phenotype that lists none of the patient's codes has no words, and is passed over.
+    """
+    head = scoring.model.head
+    k = head.find_output(output)
+    if head.outputs[k].task.is_on_codes:
         raise ValueError("Reasons are given for patients, but this output is for codes.")
-    names = [*model.names, VOLUME, *model.head.other_columns[len(model.head.volume_steps) :]]
-    patients, columns, values = _rank_terms(_compute_contributions(scoring, k), top)
     wording = _Wording(scoring, descriptions)
+    raising = _compute_contributions(scoring, k).maximum(0).tocoo()
+    raising.eliminate_zeros()
+    order = np.lexsort((-raising.data, raising.row))
+    # A memoryview yields Python's numbers, without the memory of a list.
+    entries = (memoryview(array[order]) for array in (raising.row, raising.col, raising.data))
     reasons: list[list[Reason]] = [[] for _ in range(len(scoring.X))]
-    for patient, column, value in zip(patients, columns, values, strict=True):
-        codes = list[str]()
-        if column < model.rank:
-            text, codes = wording.describe_phenotype(patient, column)
-        elif column == model.rank:
-            text = wording.describe_volume(patient)
-        else:
-            text = wording.describe_covariate(patient, names[column])
-        if text:
-            reason = Reason(names[column], value, codes)
-            reason.text = text
-            reasons[patient].append(reason)
+    for patient, term, contribution in zip(*entries, strict=True):
+        if len(reasons[patient]) < top:
+            reason = wording.make_reason(patient, term, contribution)
+            if reason.text:
+                reasons[patient].append(reason)
     return reasons
 
 
 def _compute_contributions(scoring: Scoring, k: int) -> csr_array:
-    """Return (patients, terms): the phenotypes, all of volume as one term, and the covariates."""
+    """Return (patients, terms): what each term adds to the score of output `k`.
+
+    The terms are the phenotypes, all of volume less its training mean, and the covariates' columns.
+    """
     head = scoring.model.head
-    sparse, dense = scoring.features
-    terms = dense * head.coef[k, sparse.n_codes :]
     rank = scoring.model.rank
-    n_volume = len(head.volume_steps)
-    n_dense = rank - sparse.n_codes  # of the phenotypes: none or all
-    phenotypes, volume, covariates = np.hsplit(terms, [n_dense, n_dense + n_volume])
-    average = head.volume_means @ head.coef[k, rank : rank + n_volume]
-    others = np.column_stack([phenotypes, volume.sum(axis=1) - average, covariates])
-    return hstack([sparse.matrix.multiply(head.coef[k, : sparse.n_codes]), others], format="csr")
-
-
-def _rank_terms(contributions: csr_array, top: int) -> list[list]:
-    """Return the row, the column and the value of each row's largest positive terms, in order."""
-    terms = contributions.maximum(0).tocoo()
-    terms.eliminate_zeros()
-    order = np.lexsort((-terms.data, terms.row))
-    rank_in_row = np.arange(len(order)) - terms.row.searchsorted(terms.row)
-    order = order[rank_in_row < top]
-    return [array[order].tolist() for array in (terms.row, terms.col, terms.data)]
+    sparse, dense = scoring.features
+    sparse_coef, dense_coef = np.split(head.coef[k], [sparse.n_codes])
+    volume_start = rank - sparse.n_codes  # in `dense`, which has all of the phenotypes or none
+    volume_stop = volume_start + len(head.volume_steps)
+    phenotypes, volume, covariates = np.hsplit(dense * dense_coef, [volume_start, volume_stop])
+    mean_volume = head.volume_means @ dense_coef[volume_start:volume_stop]
+    others = np.column_stack([phenotypes, volume.sum(axis=1) - mean_volume, covariates])
+    return hstack([sparse.matrix.multiply(sparse_coef), others], format="csr")
 
 
 class _Wording:
@@ -105,10 +98,10 @@ class _Wording:
         model = scoring.model
         modes = model.vocabulary.code_modes
         self.nouns = {mode.name: _find_nouns(mode) for mode in modes}
-        self.phenotypes = list_phenotypes(model, descriptions, model.vocabulary.starts[-1])
-        self.headings = [phenotype.heading for phenotype in self.phenotypes]
+        phenotypes = list_phenotypes(model, descriptions, top=model.vocabulary.n_codes)
+        self.headings = [phenotype.heading for phenotype in phenotypes]
         numbers = {code: number for number, code in enumerate(model.vocabulary.all_codes)}
-        # For each phenotype, {the number of each of its codes: (mode, Code)}.
+        # For each phenotype, {the number of each of its codes: (mode, Code)}, as on its card.
         self.cards = [
             {
                 numbers[mode, code.code]: (mode, code)
@@ -116,12 +109,32 @@ class _Wording:
                 for code in codes
                 if model.sparse or code.weight >= LEAST_DENSE_WEIGHT
             }
-            for phenotype in self.phenotypes
+            for phenotype in phenotypes
         ]
         covariates = model.head.covariates
-        numeric = [covariate for covariate in covariates if covariate.categories is None]
-        names = [covariate.name for covariate in numeric]
-        self.numeric_columns = dict(zip(names, covariate_columns(numeric, scoring.X), strict=True))
+        columns = covariate_columns(covariates, scoring.X)
+        # By the name of a feature, the name of its covariate and each patient's value as given.
+        self.covariates = {
+            feature: (covariate.name, column)
+            for covariate, column in zip(covariates, columns, strict=True)
+            for feature in covariate.columns
+        }
+        self.names = [*model.names, "volume", *chain(*(each.columns for each in covariates))]
+
+    def make_reason(self, patient: int, term: int, contribution: float) -> Reason:
+        """Return the reason for one column of `_compute_contributions`. Its text may be empty."""
+        name = self.names[term]
+        rank = self.scoring.model.rank
+        codes = list[str]()
+        if term < rank:
+            text, codes = self.describe_phenotype(patient, term)
+        elif term == rank:
+            text = self.describe_volume(patient)
+        else:
+            text = self.describe_covariate(patient, name)
+        reason = Reason(name, contribution, codes)
+        reason.text = text
+        return reason
 
     def describe_phenotype(self, patient: int, phenotype: int) -> tuple[str, list[str]]:
         """Return the words, and the patient's codes on the card.
@@ -130,13 +143,12 @@ class _Wording:
         of its diagnoses, or else two of its codes and one of each mode.
         """
         totals = self.scoring.code_totals
-        patient_codes = set(
-            totals.indices[totals.indptr[patient] : totals.indptr[patient + 1]].tolist()
-        )
+        start, stop = totals.indptr[patient : patient + 2].tolist()
+        patient_codes = set(totals.indices[start:stop].tolist())
         card = self.cards[phenotype]
         found = [card[number] for number in card if number in patient_codes]
         modes = {mode for mode, _ in found}
-        has_diagnosis = any(self.nouns[mode][0] == "diagnosis" for mode in modes)
+        has_diagnosis = any("diagnosis" in self.nouns[mode] for mode in modes)
         has_each_mode = len(found) > 1 and modes == {mode for mode, _ in card.values()}
         shown = [code for _, code in found[:CODES_PER_REASON]]
         text = "; ".join(code.label for code in shown)
@@ -149,20 +161,23 @@ class _Wording:
     def describe_volume(self, patient: int) -> str:
         """Return words such as "14 diagnoses and 11 medicines"."""
         counts = Counter[tuple[str, str]]()
-        for nouns, count in zip(self.nouns.values(), self.scoring.sizes[patient, 1:], strict=True):
+        distinct_codes = self.scoring.sizes[patient, 1:]
+        for nouns, count in zip(self.nouns.values(), distinct_codes, strict=True):
             counts[nouns] += int(count)
         *firsts, last = (f"{n} {one if n == 1 else many}" for (one, many), n in counts.items())
-        return " and ".join(filter(None, [", ".join(firsts), last]))
+        return f"{', '.join(firsts)} and {last}" if firsts else last
 
-    def describe_covariate(self, patient: int, name: str) -> str:
-        if name not in self.numeric_columns:
-            return name.replace("=", ": ", 1)
-        value = self.numeric_columns[name][patient]
+    def describe_covariate(self, patient: int, feature: str) -> str:
+        """Return words such as "age: 88", "sex: F" or "age missing"."""
+        name, column = self.covariates[feature]
+        if feature != name:  # a category, or the flag of a missing value
+            return feature.replace(f"{name}=", f"{name}: ", 1)
+        value = column[patient]
         return f"{name}: {value if isinstance(value, str) else format(value, '.6g')}"
 
 
 def _find_nouns(mode: CodeMode) -> tuple[str, str]:
-    """Return the singular and the plural. A stated system is one of diagnoses."""
+    """Return what one and several of a mode's codes are called. Each system codes diagnoses."""
     name = "diagnosis" if mode.system else mode.name.lower()
     matching = (nouns for words, nouns in NOUNS.items() if re.search(words, name))
     kind = "" if name == "code" else f"{mode.name} "

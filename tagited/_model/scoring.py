@@ -50,18 +50,18 @@ class Scoring:
         return kernels.thread_count(self.model.n_threads, self.X.nnz)
 
     @cached_property
-    def _counted_events(self) -> CountTensor:
+    def _given_events(self) -> CountTensor:
         """The events that the model reads. Sparse phenotypes also use those that lack a code."""
         return merge_unpaired(self.X) if self.model.sparse else self.X
 
     @cached_property
     def alignment(self) -> Alignment:
-        return self.model.align(self._counted_events)
+        return self.model.align(self._given_events)
 
     @cached_property
     def tensor(self) -> CountTensor:
-        """Those events, with their codes in the model's order and the unknown ones last."""
-        parts = list(self._counted_events.parts)
+        """The events that the model reads, with their codes in its order. Unknown codes stay."""
+        parts = list(self._given_events.parts)
         for n, matches in enumerate(split_by_part(self.X, self.alignment.matches)):
             moves, labels, _, is_unmoved = zip(*matches, strict=True)
             if not all(is_unmoved):
@@ -83,6 +83,7 @@ class Scoring:
 
     @cached_property
     def margins(self) -> list[CountTensor]:
+        """By code mode, each patient's total for each code of `tensor`."""
         return compute_margins(self.tensor, self.n_threads)
 
     @cached_property
@@ -90,7 +91,7 @@ class Scoring:
         """(patients, codes): the totals of the codes that the fit knew, by the model's numbers."""
         totals = stack_margins(keep_known(self.margins, self.alignment.is_usable))
         numbers = np.concatenate(self.alignment.numbers).take(totals.indices)
-        shape = len(self.X), self.model.vocabulary.starts[-1]
+        shape = len(self.X), self.model.vocabulary.n_codes
         return csr_array((totals.data, numbers, totals.indptr), shape)
 
     @cached_property
@@ -136,7 +137,7 @@ class Scoring:
         return Features.from_loadings(events, np.zeros((len(events), n_others)))
 
     def count_events_beyond(self, kept: CountTensor) -> float:
-        """Return how many of the events a restricted tensor, such as `known`, lacks."""
+        """Return how many events of `tensor` are not in `kept`, a subset such as `known`."""
         events = self.tensor.all_events
         lost = events - kept.all_events
         return float(lost[lost > 1e-12 * events].sum())  # more than rounding error
@@ -150,7 +151,7 @@ class Scoring:
 
     @cached_property
     def expectations(self) -> Expectations:
-        """Each row's probability or predicted value."""
+        """By output, each row's probability or predicted value."""
         found = Expectations()
         for task in self.model.head.tasks:
             found |= task.expectations_by_key(self.scores[task.name])
@@ -171,10 +172,11 @@ def project_mode(model: Model, X: CountTensor, mode: int) -> Floats:
         events = project_codes_sparsely(X, mode, patients)
     else:
         # The other modes are numbered as in the model, and this one stays as it is.
-        places = [match.places[match.moves] for match in scoring.alignment.matches[: X.ndim - 1]]
         labels = [code_mode.labels for code_mode in model.vocabulary.parts[0]]
+        n_modes = len(labels)  # of codes, in the first part
+        places = [match.places[match.moves] for match in scoring.alignment.matches[:n_modes]]
         places[mode - 1] = labels[mode - 1] = np.arange(X.shape[mode])
-        factors = [patients, *model.dense_factors[: X.ndim - 1]]
+        factors = [patients, *model.dense_factors[:n_modes]]
         tensor = recode(X, places, labels)
         events = project_codes(tensor, mode, factors, model.prior, model.dtype, model.n_threads)
     # A code's events grow with the cohort; the head knows them at the training cohort's size.
@@ -182,7 +184,7 @@ def project_mode(model: Model, X: CountTensor, mode: int) -> Floats:
 
 
 def _with_model_size(model: Model, X: CountTensor, mode: int) -> CountTensor:
-    """Drop the new codes of one mode of a tensor without labels: those past the model's last."""
+    """Give one mode of a tensor without labels the model's size, dropping any codes past it."""
     if X.labels is not None:
         return X
     labels = list(X._code_labels)
@@ -193,6 +195,7 @@ def _with_model_size(model: Model, X: CountTensor, mode: int) -> CountTensor:
 
 
 def as_dense(loadings: Loadings) -> Floats:
+    """Return (patients, rank) as an array, or raise if that would be too large."""
     if not isinstance(loadings, Rows):
         return loadings
     check_size(loadings.n_codes, n_patients=len(loadings))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import accumulate, pairwise
+from itertools import islice
 from typing import Self
 
 import numpy as np
@@ -38,7 +38,7 @@ class SparseProjection(FrozenValue):
 
     @cached_property
     def table(self) -> SparseTable:
-        """The lifts, and below them a row for each code with its lone phenotype, if any."""
+        """The kernels' table, (2 × codes, columns): the lifts, above a 1 for each lone code."""
         lone = np.flatnonzero(self.lone_codes != NO_CODE)
         entries = np.ones(len(lone)), (self.lone_codes[lone], lone)
         direct = csr_array(entries, self.lifts.shape)
@@ -67,22 +67,21 @@ class SparseProjection(FrozenValue):
         """Return the projection that ignores these codes."""
         lifts = csr_array(self.lifts.multiply(~codes[:, None]))
         lifts.eliminate_zeros()
-        is_ignored = np.append(codes, False)[self.lone_codes]
+        is_ignored = np.append(codes, False)[self.lone_codes]  # NO_CODE takes the last
         return replace(self, lifts=lifts, lone_codes=np.where(is_ignored, NO_CODE, self.lone_codes))
 
 
 def number_parts(tensors: Sequence[CountTensor], places: Sequence[NDArray]) -> list[NumberedRows]:
     """Pair each tensor with the numbers of its codes. `places` has an array for each code mode."""
-    edges = pairwise(accumulate((tensor.ndim - 1 for tensor in tensors), initial=0))
+    by_mode = iter(places)
     return [
-        (tensor._rows, np.concatenate(places[start:stop]))
-        for tensor, (start, stop) in zip(tensors, edges, strict=True)
+        (tensor._rows, np.concatenate(list(islice(by_mode, tensor.ndim - 1)))) for tensor in tensors
     ]
 
 
 def project_codes_sparsely(X: Storage, mode: int, loadings: Rows) -> Floats:
     """Return (codes, rank): each code's events, split as its patients' events are."""
     per_event = 1 / np.maximum(loadings.sums_by_row(loadings.counts), kernels.TINY)
-    return (
-        compute_margin(X, mode)._rows.matrix.T @ loadings.scale_rows(per_event).matrix
-    ).toarray()
+    shares = loadings.scale_rows(per_event).matrix
+    totals = compute_margin(X, mode)._rows.matrix
+    return (totals.T @ shares).toarray()

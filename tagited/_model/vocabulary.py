@@ -44,14 +44,14 @@ class FrozenValue:
 class Match(NamedTuple):
     """How to renumber one mode of a tensor: into the model's order, with synonyms merged.
 
-    Unknown codes are kept, after the others. In this order a patient's sums do not depend on which
-    other patients are in the batch.
+    Unknown codes are kept, and go after the others if any code moves. In this order a patient's
+    sums do not depend on which other patients are in the batch.
     """
 
     moves: Integers  # each given code's new position
     labels: NDArray  # by new position
     places: Integers  # by new position: among the model's codes, or -1
-    is_unmoved: bool
+    is_unmoved: bool  # whether `moves` is the identity
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +68,7 @@ class CodeMode(FrozenValue):
 
     @property
     def labels(self) -> NDArray:
+        """The codes or, if they have no labels, their positions."""
         return np.arange(self.size) if self.codes is None else self.codes
 
     @property
@@ -84,10 +85,11 @@ class CodeMode(FrozenValue):
         return type(self)(self.name, self.size, codes, rollup, system=self.system)
 
     def describe(self, descriptions: Descriptions) -> list[str]:
-        """Return each code's description, or else its name in the stated system, if any."""
-        descriptions = {} if descriptions is None else dict(descriptions)  # it may be a series
-        if isinstance(descriptions.get(self.name), Mapping):
-            descriptions = descriptions[self.name]
+        """Return each code's description, or "". If no code has one, a stated system names them."""
+        # Either level may be a pandas series, which is no `Mapping`.
+        descriptions = {} if descriptions is None else dict(descriptions)
+        if hasattr(descriptions.get(self.name), "keys"):
+            descriptions = dict(descriptions[self.name])
         places = match_codes(self.labels, list(descriptions), self.system)
         if self.system is None or (places >= 0).any():
             return np.array([*to_texts(descriptions.values()), ""], object)[places].tolist()
@@ -109,14 +111,16 @@ class CodeMode(FrozenValue):
                 )
             return Match(np.arange(self.size), labels, np.arange(self.size), is_unmoved=True)
         groups, places = self.roll_up(labels, part._origin, part.modes[axis])
+        is_known = places >= 0
         # Sort by position in the model. An unknown group goes after those, by its first code.
-        keys = np.where(places >= 0, places, self.size + find_positions(groups, groups))
+        keys = np.where(is_known, places, self.size + find_positions(groups, groups))
         _, firsts, moves = np.unique(keys, return_index=True, return_inverse=True)
-        places = np.where(places >= 0, places, self._all.positions(groups))  # the rare ones too
+        places = np.where(is_known, places, self._index_with_rare.positions(groups))
         if part._origin.is_wide:
             self._check_columns(places)
-        is_in_order = (np.diff(keys[keys < self.size]) > 0).all()
-        if is_in_order and len(firsts) == len(keys):
+        is_in_order = (np.diff(keys[is_known]) > 0).all()
+        has_synonyms = len(firsts) < len(keys)
+        if is_in_order and not has_synonyms:
             return Match(np.arange(len(keys)), labels, places, is_unmoved=True)
         return Match(moves, labels[firsts], places[firsts], is_unmoved=False)
 
@@ -132,7 +136,8 @@ class CodeMode(FrozenValue):
         codes = [labelled.get(label, label) for label in to_texts(labels)]
         given = to_code_texts(codes, (), system)
         places = index.matching(given)
-        # A prefix may be taken again: the model's codes say if E876 is ICD-9's, or ICD-10's E87.
+        # A last rule that cuts codes to a prefix is applied even if the reader has applied it.
+        # Only the model's codes tell whether E876 is ICD-9's, or belongs in ICD-10's E87.
         prefix = tuple(rule for rule in self.rollup[-1:] if isinstance(rule, int))
         rules = self.rollup[len(applied) :] or prefix
         if rules:
@@ -142,12 +147,13 @@ class CodeMode(FrozenValue):
             rolled = index.matching(groups)
             as_icd_10 = index.matching(apply_rules(labels, rules, system, icd_9=False))
             rolled = np.where(rolled >= 0, rolled, as_icd_10)
-            # A reader says which rules it has applied. Other codes may have been grouped by hand.
+            # A reader records which rules it has applied. Without that record the user may have
+            # grouped the codes already, so the groups are taken only if more of them match.
             if origin.rollups is not None or (rolled >= 0).sum() > (places >= 0).sum():
                 given = groups
                 places = rolled
         if not (system or origin.is_verbatim or self._has_both_spellings):
-            unknown = compress(given, (places < 0) & (self._all.positions(given) < 0))
+            unknown = compress(given, (places < 0) & (self._index_with_rare.positions(given) < 0))
             known = to_texts(self.known_labels)
             refuse_dotted_and_undotted(unknown, known, f"{mode}, with the model's codes,")
         is_excluded = [group == BLANK for group in given]  # by a code map
@@ -163,7 +169,7 @@ class CodeMode(FrozenValue):
         return CodeIndex(self.known_labels, self.system)
 
     @cached_property
-    def _all(self) -> CodeIndex:
+    def _index_with_rare(self) -> CodeIndex:
         return CodeIndex(self.labels)
 
     @cached_property
@@ -173,7 +179,7 @@ class CodeMode(FrozenValue):
         return len({"." in code for code in codes}) > 1
 
     def _check_columns(self, places: Integers) -> None:
-        """Refuse a wide frame that has a column for too few of these codes."""
+        """Refuse a wide frame whose columns, at `places`, lack over half of the known codes."""
         needed = self.known_labels != np.array(None)
         absent = needed & ~np.isin(np.arange(self.size), places)
         if 2 * absent.sum() > needed.sum():
@@ -192,7 +198,7 @@ class Vocabulary(FrozenValue):
     parts: tuple[tuple[CodeMode, ...], ...]
     count_columns: tuple[str | None, ...]  # by part, as in `Origin`
     counts_rows: tuple[bool, ...]  # likewise
-    unknown_share: float  # of a new patient's events, how many may be expected to be unknown
+    unknown_share: float  # the expected share of a new patient's events that have an unknown code
 
     @classmethod
     def from_tensor(cls, X: Storage) -> Self:
@@ -245,8 +251,12 @@ class Vocabulary(FrozenValue):
 
     @cached_property
     def starts(self) -> list[int]:
-        """The number of each mode's first code, with the modes side by side, and then of all."""
+        """Each mode's first number when the codes of all modes are numbered, and then the total."""
         return [0, *accumulate(mode.size for mode in self.code_modes)]
+
+    @property
+    def n_codes(self) -> int:
+        return self.starts[-1]
 
     @property
     def all_codes(self) -> list[tuple[str, Any]]:
@@ -260,7 +270,7 @@ class Vocabulary(FrozenValue):
         return "known" if self.unknown_share or has_maps else "all"
 
     def map_modes(self, function: Callable[..., CodeMode], *arguments: Iterable[Any]) -> Self:
-        """Return this vocabulary with a function applied to each code mode."""
+        """Replace each code mode by `function(mode, *items)`, with an item from each argument."""
         modes = map(function, self.code_modes, *arguments)
         return replace(self, parts=tuple(tuple(islice(modes, len(part))) for part in self.parts))
 
@@ -289,10 +299,11 @@ class Vocabulary(FrozenValue):
             raise ValueError(
                 f"The code {code!r} is in each of {[*found]}; give it as (mode, code)."
             )
-        return found.popitem()[1]
+        [number] = found.values()
+        return number
 
     def match(self, X: Storage) -> list[Match]:
-        """Match each of X's code modes, which must be these."""
+        """Return a `Match` for each code mode. X must have this vocabulary's parts and modes."""
         orders = [len(modes) + 1 for modes in self.parts]
         if X.ndim != orders[0]:
             raise ValueError(f"X has {X.ndim} modes, but the model was fitted on {orders[0]}.")
