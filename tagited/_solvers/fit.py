@@ -5,7 +5,7 @@ from functools import partial
 
 from .._blocks import Blocks
 from .._kernels import one_blas_thread
-from .._model import LOSSES, Vocabulary
+from .._model import LOSSES, Trial, Vocabulary
 from .core.assembly import Fit
 from .core.log import Log
 from .core.records import Records, cut_into_blocks
@@ -15,7 +15,7 @@ from .cp_apr.descent import descend, thin
 from .cp_apr.start import set_up
 from .heads.supervision import Supervision
 from .heads.tasks import Task
-from .paper.strength import StrengthChoice, choose_strength, guided_steps
+from .paper.strength import choose_strength, guided_steps
 from .sparse.assembly import assemble_sparse
 from .sparse.cooccurrence import Cooccurrence, count_cooccurrence
 from .sparse.definitions import DefinedPhenotypes, impose_definitions
@@ -36,18 +36,20 @@ def fit_model(
     if empty := [mode.name for mode in vocabulary.code_modes if not mode.size]:
         raise ValueError(f"X has no events to fit in {empty[0]!r}, which has no codes.")
     supervision = Supervision.learn(records, vocabulary, tasks)
-    needs_whole = supervision.code_tasks or (settings.skips_search and not settings.is_sparse)
-    blocks = records if needs_whole else cut_into_blocks(records, settings)
+    # A start for the patient factor, like a task on codes, needs all the patients in one block.
+    starts_from_factors = settings.skips_search and not settings.is_sparse
+    if not (supervision.code_tasks or starts_from_factors):
+        records = cut_into_blocks(records, settings)
     if settings.is_sparse:
-        training = read_training(blocks, vocabulary, supervision, settings)
+        training = read_training(records, vocabulary, supervision, settings)
         return fit_sparse(training, count_cooccurrence(training), settings)
     fit_dense = fit_paper if settings.method == "joint" else fit_cp_apr
-    return fit_dense(blocks, vocabulary, supervision, settings)
+    return fit_dense(records, vocabulary, supervision, settings)
 
 
 @one_blas_thread
 def fit_sparse(training: TrainingData, cooccurrence: Cooccurrence, settings: Settings) -> Fit:
-    """The default: cards of co-occurring codes, and lone codes for the risk that those miss."""
+    """Fit the default: cards of co-occurring codes, and lone codes for the risk that they miss."""
     refit = partial(fit_sparse, training, cooccurrence)
     log = Log(settings)
     code_effects = estimate_code_effects(training, settings.guidance)
@@ -64,7 +66,7 @@ def fit_sparse(training: TrainingData, cooccurrence: Cooccurrence, settings: Set
 def fit_cp_apr(
     records: Blocks[Records], vocabulary: Vocabulary, supervision: Supervision, settings: Settings
 ) -> Fit:
-    """Dense phenotypes that see no label, and any heads on them."""
+    """Fit dense phenotypes without the labels, and then any heads on them."""
     problem, state = set_up(records, vocabulary, supervision, settings)
     state = descend(problem, state)
     problem, state = thin(problem, state)
@@ -76,7 +78,7 @@ def fit_cp_apr(
 def fit_paper(
     records: Blocks[Records], vocabulary: Vocabulary, supervision: Supervision, settings: Settings
 ) -> Fit:
-    """The paper's method: dense phenotypes, fitted to the counts and the labels at once."""
+    """Fit the paper's method: dense phenotypes, from the counts and the labels at once."""
     for encoder in supervision.encoders:
         if LOSSES[loss := encoder.task.loss].kernel_code is None:
             raise ValueError(f"The paper's method has no loss {loss!r}: use method='projected'.")
@@ -84,16 +86,16 @@ def fit_paper(
     if settings.guidance in (0, "auto"):
         state = descend(problem, state)
     problem, state = thin(problem, state)
+    trials: list[Trial] = []
     if not problem.n_nonzeros:
-        choice = StrengthChoice(0.0, state, [])
+        strength = 0.0
     elif settings.guidance == "auto":
-        choice = choose_strength(problem, state)
+        strength, state, trials = choose_strength(problem, state)
     else:
-        choice = StrengthChoice(float(settings.guidance), state, [])
-    state = choice.state
-    if choice.strength:
-        steps = guided_steps(problem, state, choice.strength, supervision.code_tasks)
+        strength = float(settings.guidance)
+    if strength:
+        steps = guided_steps(problem, state, strength, supervision.code_tasks)
         state = problem.log.run("guide", steps)
-    model, loadings = assemble(problem, state, choice.strength, choice.trials)
+    model, loadings = assemble(problem, state, strength, trials)
     refit = partial(fit_paper, records, vocabulary, supervision)
     return Fit(model, loadings, lambda settings: refit(settings).model)

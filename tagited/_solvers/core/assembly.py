@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._kernels import Rows
-from ..._model import MEMBER_EVENTS, Features, Model, find_members
-from ..._types import Floats, Mask
-from .privacy import TopValues, sum_by_person
+from ..._model import Features, Model, find_members
+from ..._types import Floats, Integers, Mask
+from .privacy import TopValues, compute_prevalence, count_persons, sum_by_person
 from .settings import Settings
 
 
@@ -26,13 +26,20 @@ class PhenotypeStats(NamedTuple):
     """Sums over the patients, for each phenotype."""
 
     events: Floats
-    n_members: Floats
+    n_members: Floats  # of the rows
     total_member_features: Floats
+    n_member_persons: Integers
+    n_persons: int
     largest: TopValues  # of one person's events
 
     @property
+    def prevalence(self) -> Floats:
+        """The share of the persons who are members, or NaN where that would reveal 1 to 10."""
+        return compute_prevalence(self.n_member_persons, self.n_persons)
+
+    @property
     def member_features(self) -> Floats:
-        """What the head reads of a typical member, or NaN if there is none."""
+        """The members' mean feature in the head, or NaN if there is no member."""
         return self.total_member_features / np.where(self.n_members, self.n_members, np.nan)
 
     @property
@@ -43,22 +50,29 @@ class PhenotypeStats(NamedTuple):
 
 def summarise(loadings: Rows | NDArray, features: Features, persons: NDArray) -> tuple:
     """Return a block's terms of a `PhenotypeStats`."""
+    members = find_members(loadings)
+    rank = members.shape[1]
     if isinstance(loadings, Rows):
-        columns = loadings.codes[:, 0]
-        rank = loadings.n_codes
-        is_member = loadings.counts >= MEMBER_EVENTS
-        terms = loadings.counts, is_member, is_member * features.sparse.counts
-        by_person = sum_by_person(persons, loadings.matrix)
+        events = loadings.matrix
+        phenotype_features = features.sparse.matrix
+        by_person = sum_by_person(persons, events)
         largest = np.zeros(rank)
         np.maximum.at(largest, by_person.indices, by_person.data)
-        return *(np.bincount(columns, term, rank) for term in terms), TopValues(largest[None])
-    members = find_members(loadings).toarray()
-    terms = loadings, members, members * features.dense[:, : loadings.shape[1]]
-    largest = sum_by_person(persons, loadings).max(axis=0, initial=0, keepdims=True)
-    return *(term.sum(axis=0) for term in terms), TopValues(largest)
+    else:
+        events = loadings
+        phenotype_features = features.dense[:, :rank]
+        largest = sum_by_person(persons, events).max(axis=0, initial=0)
+    return (
+        events.sum(axis=0),
+        members.sum(axis=0),
+        members.multiply(phenotype_features).sum(axis=0),
+        count_persons(persons, members),
+        np.count_nonzero(np.bincount(persons)),
+        TopValues(largest[None]),
+    )
 
 
 def name_phenotypes(given: Collection[str], rank: int) -> list[str]:
-    """Return the given names, and then numbered ones that differ from those."""
+    """Return `rank` names: the given ones, and then "phenotype n" for each n that is not taken."""
     numbered = (f"phenotype {number + 1}" for number in range(len(given), rank + len(given)))
     return [*given, *(name for name in numbered if name not in given)][:rank]

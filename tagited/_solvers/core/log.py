@@ -30,7 +30,7 @@ class Log:
 
     settings: Settings
     history: list[Iteration] = field(default_factory=list)
-    stops: list[tuple[str, str]] = field(default_factory=list)
+    stops: list[tuple[str, str]] = field(default_factory=list)  # (stage, why it stopped)
     objectives: list[float] = field(default_factory=list)  # of the latest stage that is no trial
     started_at: float = field(default_factory=time.perf_counter)
 
@@ -45,12 +45,13 @@ class Log:
                 progress.advance(note=f"objective {step.objective:.5f}")
                 if step.has_converged:
                     break
-        if stage != "trial":  # whose result may be dropped
+        if stage != "trial":  # a trial may be undone, so it says nothing of convergence
             limit_name = "its fixed length" if length else "max_iter"
             self.stops.append((stage, "tolerance" if step.has_converged else limit_name))
             self.objectives[:] = [iteration.objective for iteration in self.history[first:]]
         return step.state
 
     def record(self, n_patients: int, guidance: float, trials: Sequence[Trial] = ()) -> FitRecord:
+        """Return what the model keeps of the stages that have run."""
         objectives = np.array(self.objectives)
         return FitRecord(self.history, self.stops, objectives, guidance, list(trials), n_patients)

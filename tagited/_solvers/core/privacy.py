@@ -28,6 +28,7 @@ class TopValues:
 
     @classmethod
     def from_matrix(cls, matrix: NDArray, n_kept: int) -> "TopValues":
+        """Keep the `n_kept` largest values of each column, with zeros for any that it lacks."""
         padded = np.vstack([np.zeros((n_kept, matrix.shape[1])), matrix])
         return cls(np.sort(np.partition(padded, -n_kept, axis=0)[-n_kept:], axis=0))
 
@@ -41,22 +42,26 @@ def mark_rare_codes(
     patients: Sequence[NDArray],
     ignore_rare: bool,
 ) -> Vocabulary:
-    """Return the vocabulary with its rare codes marked, and the share of events that have one."""
-    rare = [counts < SMALLEST_GROUP for counts in patients]
-    common = [~is_small(counts) for counts in patients]
-    n_patients, n_rare, n_with_common = tensors.sum(_sum_rare_shares, common)
+    """Return the vocabulary with its rare codes marked, and the share of events that have one.
+
+    `patients` has, for each code mode, the number of patients with each code.
+    """
+    is_rare = [counts < SMALLEST_GROUP for counts in patients]
+    is_common = [~is_small(counts) for counts in patients]
+    n_patients, total_share, n_with_common = tensors.sum(_sum_rare_shares, is_common)
     if not n_patients:
         raise ValueError("X has no events: there is nothing to decompose.")
     if not n_with_common and all(mode.codes is None for mode in vocabulary.code_modes):
         # A small unlabelled array: no code has a name, none would be left, and any may be new.
         return replace(vocabulary, unknown_share=1.0)
     # Few patients understate the share, since the codes that they happen to have become common.
-    rare_share = min((n_rare + np.sqrt(n_rare)) / n_patients, 1)
+    # So a Poisson standard error is added.
+    rare_share = min((total_share + np.sqrt(total_share)) / n_patients, 1)
     known_share = (1 - rare_share) * (1 - vocabulary.unknown_share)
     unknown_share = np.ceil(round((1 - known_share) * SHARE_STEPS, 9)) / SHARE_STEPS
     vocabulary = replace(vocabulary, unknown_share=float(unknown_share))
     return vocabulary.map_modes(
-        lambda mode, mask: replace(mode, rare=mask, ignores_rare=ignore_rare), rare
+        lambda mode, mask: replace(mode, rare=mask, ignores_rare=ignore_rare), is_rare
     )
 
 
@@ -64,8 +69,9 @@ def find_event_ceiling(tensors: Blocks[CountTensor], rank: int | None) -> float:
     """Return a cap on each patient's events, so that no one patient makes a phenotype."""
     heaviest, n_events = tensors.sum(_find_heaviest)
     ordinary = heaviest.values[0, 0]  # the events of the 11th heaviest patient
-    n_events -= (heaviest.values - ordinary).sum()
-    return max(ordinary, HEAVIEST_SHARE * n_events / (rank or USUAL_RANK)) or np.inf
+    n_events -= (heaviest.values - ordinary).sum()  # as if the ten heavier ones had no more
+    ceiling = max(ordinary, HEAVIEST_SHARE * n_events / (rank or USUAL_RANK))
+    return ceiling or np.inf  # it is 0 for fewer than 11 patients, who are then not capped
 
 
 def find_cap_scales(X: CountTensor, ceiling: float) -> Floats:
@@ -75,6 +81,7 @@ def find_cap_scales(X: CountTensor, ceiling: float) -> Floats:
 
 
 def scale_patients(X: CountTensor, scales: Floats) -> CountTensor:
+    """Multiply each row's counts by its scale."""
     if (scales == 1).all():
         return X
     return join_parts([recount(part, part.counts * scales[part._entry_rows]) for part in X.parts])
@@ -87,7 +94,10 @@ def compute_prevalence(n_members: NDArray, n_patients: int) -> Floats:
 
 
 def sum_by_person(persons: Integers, matrix: Any) -> Any:
-    """Add up the rows that have the same id."""
+    """Add up the rows that have the same id, into the row that `persons` names.
+
+    The shape stays the same, so a person's other rows are zero.
+    """
     n = len(persons)
     if (persons == np.arange(n)).all():
         return matrix
@@ -97,10 +107,12 @@ def sum_by_person(persons: Integers, matrix: Any) -> Any:
 def count_patients(X: CountTensor, margins: Sequence[CountTensor] = ()) -> list[Integers]:
     """Count the patients who have each code, in each of X's margins. Pass those if at hand."""
     persons = X._persons
-    by_person = (
-        sum_by_person(persons, margin._rows.matrix) for margin in margins or compute_margins(X)
-    )
-    return [np.bincount(matrix.indices, minlength=matrix.shape[1]) for matrix in by_person]
+    return [count_persons(persons, margin._rows.matrix) for margin in margins or compute_margins(X)]
+
+
+def count_persons(persons: Integers, matrix: csr_array) -> Integers:
+    """Count the persons who have an entry in each column."""
+    return np.bincount(sum_by_person(persons, matrix).indices, minlength=matrix.shape[1])
 
 
 def _sum_rare_shares(X: CountTensor, is_common: list[Mask]) -> tuple[int, float, int]:

@@ -1,6 +1,7 @@
 """A block of patients as the user gave them."""
 
 import zlib
+from collections.abc import Sized
 from itertools import compress, pairwise
 from typing import NamedTuple
 
@@ -46,16 +47,17 @@ def cut_into_blocks(records: Blocks[Records], settings: Settings) -> Blocks[Reco
     X = whole.tensor
     ends = np.sum([part.indptr[1:] for part in X.parts], axis=0)  # the nonzeros up to each row
     n_nonzeros = int(ends.max(initial=0))
-    size = max(BLOCK_NONZEROS, BLOCK_NONZEROS_PER_CODE * Layout.from_tensor(X).n_codes)
+    min_nonzeros = max(BLOCK_NONZEROS, BLOCK_NONZEROS_PER_CODE * Layout.from_tensor(X).n_codes)
     if not settings.is_sparse:
-        size *= DENSE_BLOCK_FACTOR
-    if n_nonzeros < 2 * size:
+        min_nonzeros *= DENSE_BLOCK_FACTOR
+    if n_nonzeros < 2 * min_nonzeros:
         return records
-    n_blocks = 2 ** int(np.log2(n_nonzeros / size))
+    n_blocks = 2 ** int(np.log2(n_nonzeros / min_nonzeros))
 
-    # All of a person's rows stay in one block, where they are counted as one patient.
+    # All of a person's rows stay in one block, where they are counted as one patient. So a block
+    # may end only at a row after which no earlier person has another.
     rows = np.arange(len(X))
-    last_rows = np.zeros(len(X), np.intp)
+    last_rows = np.zeros(len(X), np.intp)  # by person
     np.maximum.at(last_rows, X._persons, rows)
     allowed = np.flatnonzero(np.maximum.accumulate(last_rows[X._persons]) == rows)
     even_ends = np.arange(1, n_blocks) * n_nonzeros / n_blocks
@@ -64,8 +66,7 @@ def cut_into_blocks(records: Blocks[Records], settings: Settings) -> Blocks[Reco
     blocks = (whole.rows(slice(start, stop)) for start, stop in pairwise(cuts))
     if not settings.is_sparse or binds_threads():  # a pinned thread's children share its core
         return Local(*blocks)
-    n_threads = thread_count(settings.n_threads, n_nonzeros)
-    return Local(*blocks, n_threads=n_threads)
+    return Local(*blocks, n_threads=thread_count(settings.n_threads, n_nonzeros))
 
 
 def get_tensor(records: Records) -> CountTensor:
@@ -78,7 +79,7 @@ def find_event_size(n_events: float, n_cells: int) -> float:
 
 
 def uniform_hashes(ids: NDArray, salt: int = 0) -> Floats:
-    """Return a random number from 0 to 1 for each id: the same wherever that row is kept."""
+    """Hash each id to a uniform number from 0 to 1, which is the same in any block."""
     keys = np.array([zlib.crc32(str(name).encode()) for name in ids.tolist()], np.uint64)
     # Fibonacci hashing, with the salt turned into another odd multiplier.
     return keys * np.uint64(0x9E3779B97F4A7C15 * (2 * salt + 1) % 2**64) / 2.0**64
@@ -88,7 +89,7 @@ def find_seeds(vocabulary: Vocabulary, settings: Settings, is_usable: Mask) -> l
     """Return each seeded phenotype's codes, numbered across the modes side by side."""
     seeds = []
     for name, codes in (settings.seeds or {}).items():
-        if isinstance(codes, str) or not len(codes):
+        if isinstance(codes, str) or not isinstance(codes, Sized) or not len(codes):
             raise ValueError(f"The seed {name!r} must be a list of codes, not {codes!r}.")
         numbers = list(map(vocabulary.find, codes))
         for code in compress(codes, ~is_usable[numbers]):

@@ -41,9 +41,9 @@ class Settings:
     definitions: Mapping[str, Collection[int]] | None = None  # codes as `Vocabulary` numbers them
 
     def __post_init__(self) -> None:
-        limit = MAX_RANK if self.is_sparse else MAX_DENSE_RANK
+        max_rank = MAX_RANK if self.is_sparse else MAX_DENSE_RANK
         if not (isinstance(self.n_components, str) and self.n_components == "auto"):
-            check_whole("n_components", self.n_components, 1, limit)
+            check_whole("n_components", self.n_components, 1, max_rank)
         check_choice("solver", self.solver, ("auto", "mu"))
         check_choice("method", self.method, ("projected", "joint", None))
         check_choice("repeats", self.repeats, ("auto", "all", "damped", "once"))
@@ -67,12 +67,12 @@ class Settings:
             raise ValueError("init must be None or a list of matrices, one per mode.")
         if self.seeds is not None and not isinstance(self.seeds, Mapping):
             raise ValueError("seeds must map each phenotype's name to a list of its codes.")
-        if len(self.seeds or {}) + self.has_background > (self.rank or limit):
+        if len(self.seeds or {}) + self.has_background > (self.rank or max_rank):
             raise ValueError("n_components must cover the seeded phenotypes and the background.")
         if self.definitions is not None:
             if self.seeds or not self.is_sparse:
                 raise ValueError("definitions need the default method and solver, and no seeds.")
-            if len(self.definitions) > (self.rank or limit):
+            if len(self.definitions) > (self.rank or max_rank):
                 raise ValueError(f"n_components must cover {len(self.definitions):,} definitions.")
         if self.solver == "mu" and (self.seeds or self.distinctness or self.has_background):
             raise ValueError('seeds, distinctness and min_weight need solver="auto".')
@@ -81,6 +81,7 @@ class Settings:
 
     @property
     def has_background(self) -> bool:
+        """Whether the last dense phenotype takes the events that `min_weight` cuts from others."""
         return bool(np.any(self.min_weight)) and not self.is_sparse
 
     @property
@@ -102,11 +103,12 @@ class Settings:
 
     @property
     def fits_only_shareable(self) -> bool:
+        """Whether the fit itself leaves out what a saved model may not hold."""
         return self.is_sparse if self.shareable == "auto" else bool(self.shareable)
 
     @property
     def least_gain(self) -> float:
-        """An outer iteration that gains less per event has met the tolerance."""
+        """The gain per event below which an outer iteration has met the tolerance."""
         return self.tol * self.max_inner_iter
 
     @property
@@ -116,9 +118,11 @@ class Settings:
 
     @property
     def exact_dtype(self) -> DTypeLike:
+        """The precision of steps whose rounding stays in the result."""
         return self.dtype or np.float64
 
     def generator(self) -> np.random.Generator:
+        """Return a NumPy generator for `random_state`."""
         if isinstance(self.random_state, np.random.RandomState):
             return np.random.default_rng(self.random_state.randint(2**31))
         return np.random.default_rng(self.random_state)

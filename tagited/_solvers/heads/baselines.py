@@ -30,7 +30,7 @@ from .supervision import Supervision
 from .survival import refit_baseline
 from .tasks import Task
 
-FIRST_RIDGE = 100  # in patients with a code
+FIRST_RIDGE = 100  # at first, the prior on a code's effect is worth so many patients with it
 RIDGE_ROUNDS = 4
 HAZARD_ROUNDS = 3
 COUNTING = Counting(volume="all", has_roots=True)
@@ -48,21 +48,22 @@ class CodeBaselines:
     """Two models on volume and the covariates, of which one also reads every code, by position."""
 
     supervision: Supervision
-    codes: Integers
-    # Each has a model for each output.
+    codes: Integers  # those with training events, numbered with the modes side by side
+    # Each of these two has a model for each output.
     with_codes: Sequence[LinearModel] = ()
     without_codes: Sequence[LinearModel] = ()
 
     @classmethod
     @one_blas_thread
     def fit(cls, records: Records, tasks: Mapping[str, Task], n_threads: int | None) -> Self:
+        """Fit both models to these patients."""
         X = records.tensor
         vocabulary = Vocabulary.from_tensor(X)
         supervision = Supervision.learn(Local(records), vocabulary, tasks)
         supervision = supervision.with_volume(COUNTING, vocabulary)
         margins = compute_margins(merge_unpaired(X))
-        n_patients = np.bincount(stack_margins(margins, X).indices)  # by code
-        unfitted = cls(supervision, np.flatnonzero(n_patients))
+        seen_codes = np.flatnonzero(np.bincount(stack_margins(margins, X).indices))
+        unfitted = cls(supervision, seen_codes)
         features = unfitted._make_features(X, margins)
         response = supervision.make_response(records)
         design = Design.from_features(features, response, thread_count(n_threads, X.nnz))
@@ -72,8 +73,8 @@ class CodeBaselines:
         for k, term in enumerate(supervision.terms(PATIENT_MODE)):
             prior = RidgePrior(supervision.penalty_groups)
             base = fit_ridge(dense_design, k, term.loss.probabilistic, prior)
-            base_coef = np.append(np.zeros(len(unfitted.codes)), base.coef)
-            coef = _add_codes(design, k, base, base_coef) if len(unfitted.codes) else base_coef
+            base_coef = np.append(np.zeros(len(seen_codes)), base.coef)
+            coef = _add_codes(design, k, base, base_coef) if len(seen_codes) else base_coef
             with_codes.append(_fit_hazard(design, k, base.loss, coef))
             without_codes.append(_fit_hazard(design, k, base.loss, base_coef))
         return replace(unfitted, with_codes=with_codes, without_codes=without_codes)
@@ -91,6 +92,7 @@ class CodeBaselines:
         return Features(presence.scale_rows(length_scales(sizes, LENGTH_POWER)), dense)
 
     def _predict(self, features: Features, models: Sequence[LinearModel]) -> Expectations:
+        """Return each task's expected labels, from a model for each output."""
         remaining = iter(models)
         expectations = Expectations()
         for encoder in self.supervision.encoders:

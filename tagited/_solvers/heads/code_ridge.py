@@ -16,10 +16,12 @@ from .ridge import Posterior
 
 MAX_NEWTON_STEPS = 10
 MAX_GRADIENT_STEPS = 50
-SETTLED_SHARE = 0.01  # of the first step's gain
+SETTLED_SHARE = 0.01  # of the first Newton step's gain, and of the first residual's norm
 
 
 class CodeRidge(NamedTuple):
+    """A fitted ridge model on the codes."""
+
     coef: Floats  # of the codes, and then of the dense features
     information: Floats  # (codes,): the Hessian's diagonal
 
@@ -48,8 +50,9 @@ def fit_code_ridge(
         step, gain = backtrack(designs, k, base.loss, diags_array(penalty), coef, step, value)
         coef = coef + step
         # The loss is nearly quadratic if the step gained what it promised.
-        tolerance = tolerance or SETTLED_SHARE * gain
-        if abs(step @ gradient / 2 + gain) <= tolerance:
+        tolerance = tolerance or SETTLED_SHARE * gain  # so the first gain sets it
+        promised_gain = -step @ gradient / 2
+        if abs(gain - promised_gain) <= tolerance:
             break
     return CodeRidge(coef, diagonal)
 
@@ -85,7 +88,10 @@ def _conjugate_gradients(
 
 
 def _linearise(design: Design, k: int, loss: Loss, coef: NDArray) -> tuple[Linearised, tuple]:
-    """Also return the loss, its gradient, and the Hessian's diagonal and dense block."""
+    """Return a block at `coef`, and its terms of the sums that a Newton step needs.
+
+    They are the loss, its gradient, the Hessian's diagonal for the codes, and its dense block.
+    """
     values, slopes, curvatures = design.derivatives(k, loss, coef)
     diagonal = design.rmatvec(curvatures, is_squared=True)[: design.sparse.n_codes]
     dense_block = (design.dense.T * curvatures) @ design.dense

@@ -22,10 +22,6 @@ class Response:
     weights: Floats  # (rows, outputs), of the loss; 0 where the label is unknown
     persons: Integers  # the same number for rows that have the same id
 
-    def output(self, k: int) -> Self:
-        """Return the response of output k alone."""
-        return replace(self, values=self.values[:, [k]], weights=self.weights[:, [k]])
-
     def mask_rows(self, rows: Mask) -> Self:
         """Give every other row a weight of zero."""
         return replace(self, weights=self.weights * rows[:, None])
@@ -115,10 +111,12 @@ class Moments(NamedTuple):
 
 
 def compute_moments(designs: Blocks[Design], k: int) -> Moments:
-    sums, squares, response, n_labelled = designs.sum(_sum_moments, k)
-    total = max(sums[-1], kernels.TINY)
-    variances = np.maximum(squares / total - (sums / total) ** 2, 0)
-    return Moments(sums / total, variances, response / total, total, n_labelled)
+    """Return the moments of the rows that have a label for output k."""
+    sums, squares, total_target, n_labelled = designs.sum(_sum_moments, k)
+    total_weight = max(sums[-1], kernels.TINY)  # the last feature is the constant
+    means = sums / total_weight
+    variances = np.maximum(squares / total_weight - means**2, 0)
+    return Moments(means, variances, total_target / total_weight, total_weight, n_labelled)
 
 
 def _sum_moments(design: Design, k: int) -> tuple:

@@ -13,9 +13,10 @@ from .ridge import Posterior
 def forward_gains(
     designs: Blocks[Design], k: int, posterior: Posterior, n_candidates: int, n_steps: int
 ) -> Floats:
-    """Return the nats that each of the first features gains in its turn, or 0 if it has none.
+    """Choose `n_steps` of the first `n_candidates` features, greedily, given all the others.
 
-    The other features are always in. This is a Cholesky factorisation with a choice of pivots.
+    Return the nats that each candidate gained when it was chosen, or 0 if it was not. This is a
+    Cholesky factorisation whose pivots are the choices.
     """
     hessian = expand(designs, k, posterior.loss, posterior.coef).hessian
     precision = mirror(hessian) + posterior.penalty
@@ -28,6 +29,7 @@ def forward_gains(
     gains = np.zeros(size)
     is_candidate = np.ones(size, bool)
     for step in range(len(factor)):
+        # The added 1e-100 ranks a useless candidate above those that are in already.
         next_gains = is_candidate * (gradient**2 / np.maximum(curvatures, 1e-100) + 1e-100)
         pivot = forced[step] if step < len(forced) else int(next_gains.argmax())
         root = np.sqrt(max(curvatures[pivot], 1e-12 * precision[pivot, pivot]))

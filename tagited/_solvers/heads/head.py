@@ -13,7 +13,7 @@ from ..._kernels import Rows
 from ..._model import Logistic, Loss
 from ..._types import Floats
 from ..core.privacy import sum_by_person
-from .design import Design, LossTerm, Moments, compute_moments
+from .design import Design, LossTerm, Moments, Response, compute_moments
 from .newton import cholesky, invert, light_ridge, minimise
 from .ridge import Posterior
 from .survival import refit_baseline
@@ -37,23 +37,23 @@ def finish_head(
     """
     coef = posterior.coef
     loss = posterior.loss
+    moments = posterior.moments
     if term.loss.has_margins:
-        coef = _fit_hinge(designs.map(_select_output, k), term, posterior.penalty)
+        coef = _fit_hinge(designs, k, term, posterior.penalty)
     elif loss.is_nonnegative:  # Tweedie's equations do not make the amounts add up
-        predicted, actual = designs.sum(_sum_amounts, k, loss, coef)
-        coef = np.append(coef[:-1], coef[-1] + np.log(actual / predicted))
+        mean_prediction = designs.sum(_sum_predictions, k, loss, coef) / moments.total_weight
+        coef = np.append(coef[:-1], coef[-1] + np.log(moments.mean_target / mean_prediction))
     errors = _standard_errors(designs, k, posterior, contrasts)
     loss = refit_baseline(designs, k, loss, coef)
-    return OutputHead(coef, loss, posterior.moments, errors)
+    return OutputHead(coef, loss, moments, errors)
 
 
-def _fit_hinge(designs: Blocks[Design], term: LossTerm, penalty: NDArray) -> NDArray:
-    """Fit the hinge. Platt's scaling turns its margins into log-odds."""
-    balanced = designs.map(_balance_classes, term.rate)
-    coef = minimise(balanced, 0, term.loss, penalty)
+def _fit_hinge(designs: Blocks[Design], k: int, term: LossTerm, penalty: NDArray) -> NDArray:
+    """Return the hinge's coefficients, with its margins turned into log-odds by Platt's scaling."""
+    coef = minimise(designs.map(_balance_output, k, term.rate), 0, term.loss, penalty)
     margins = designs.map(_score_as_feature, coef)
-    ridge = light_ridge(compute_moments(margins, 0).variances)
-    slope, shift = minimise(margins, 0, Logistic(), ridge)
+    ridge = light_ridge(compute_moments(margins, k).variances)
+    slope, shift = minimise(margins, k, Logistic(), ridge)
     return np.append(slope * coef[:-1], slope * coef[-1] + shift)
 
 
@@ -70,6 +70,7 @@ def _standard_errors(
     hessian, meat = designs.sum(_sum_sandwich, k, posterior.loss, posterior.coef)
     inverse = kernels.mirror(invert(cholesky(hessian + penalty)))
     rank = len(inverse) - contrasts.shape[1] - 1
+    # (features, phenotypes + contrasts): the inverse times the weights of each reported effect.
     influences = np.hstack([inverse[:, :rank], inverse[:, rank:-1] @ contrasts.T])
     contrast_variances = (contrasts.T * influences[rank:-1, rank:]).sum(axis=0)
     variances = posterior.dispersion * np.append(inverse.diagonal()[:rank], contrast_variances)
@@ -93,20 +94,18 @@ def _sum_sandwich(design: Design, k: int, loss: Loss, coef: NDArray) -> tuple[ND
     return hessian, by_person.gram(np.ones(len(dense)))
 
 
-def _sum_amounts(design: Design, k: int, loss: Loss, coef: NDArray) -> tuple:
-    """Return the weighted totals of the predicted and of the actual amounts."""
-    weights = design.response.weights[:, k]
-    predicted = weights @ loss.inverse_link(design.matvec(coef))
-    return max(predicted, kernels.TINY), weights @ design.response.values[:, k]
+def _sum_predictions(design: Design, k: int, loss: Loss, coef: NDArray) -> float:
+    """Return the weighted total of the predicted amounts."""
+    return design.response.weights[:, k] @ loss.inverse_link(design.matvec(coef))
 
 
-def _select_output(design: Design, k: int) -> Design:
-    return replace(design, response=design.response.output(k))
-
-
-def _balance_classes(design: Design, rate: float | None) -> Design:
-    return replace(design, response=design.response.balance_classes([rate]))
+def _balance_output(design: Design, k: int, rate: float | None) -> Design:
+    """Return the design of output k alone, with its two classes given equal weight."""
+    response = design.response
+    alone = Response(response.values[:, [k]], response.weights[:, [k]], response.persons)
+    return replace(design, response=alone.balance_classes([rate]))
 
 
 def _score_as_feature(design: Design, coef: NDArray) -> Design:
+    """Return a design whose one feature is the score of these coefficients."""
     return Design.from_dense(design.matvec(coef)[:, None], design.response)

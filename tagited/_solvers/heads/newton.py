@@ -34,6 +34,7 @@ class Expansion(NamedTuple):
         """Return the gradient's variance over the curvature: the loss that is worth one nat.
 
         This allows for the outcome's unit, for weights and for rows that are one person.
+        `residual_share` is the share of the rows' degrees of freedom that the fit has not used.
         """
         variance = self.squared_slopes / residual_share
         if loss.has_classes or loss.has_times:
@@ -45,8 +46,7 @@ def expand(
     designs: Blocks[Design], k: int, loss: Loss, coef: NDArray, hessian: NDArray | None = None
 ) -> Expansion:
     """Return the loss's Taylor expansion at `coef`. A Hessian that is given is reused."""
-    sums = designs.sum(_expand_block, k, loss, coef, hessian is None)
-    expansion = Expansion(*sums)
+    expansion = Expansion(*designs.sum(_expand_block, k, loss, coef, hessian is None))
     return expansion if hessian is None else expansion._replace(hessian=hessian)
 
 
@@ -66,7 +66,8 @@ def minimise(
         step = -solve(cholesky(expansion.hessian + penalty), gradient)
         if -step @ gradient < SETTLED_DECREMENT:
             return coef + step
-        coef = coef + backtrack(designs, k, loss, penalty, coef, step, expansion.value)[0]
+        step, _ = backtrack(designs, k, loss, penalty, coef, step, expansion.value)
+        coef = coef + step
     return coef
 
 
@@ -101,6 +102,7 @@ def cholesky(matrix: NDArray) -> Floats:
 
 
 def solve(factor: NDArray, vector: NDArray) -> Floats:
+    """Solve a linear system, given the Cholesky factor of its matrix."""
     return scipy.linalg.cho_solve((factor.T, False), vector, check_finite=False)
 
 
@@ -113,7 +115,7 @@ def light_ridge(variances: NDArray) -> NDArray:
     """Return a penalty that acts like a ridge of 1 on standardised features."""
     # A feature that hardly varies must not be blown up to a unit's worth of noise.
     ridge = variances + 1e-4 * variances.max() + 1e-9
-    ridge[-1] = 1e-9
+    ridge[-1] = 1e-9  # the constant is nearly free
     return np.diag(ridge)
 
 
@@ -123,6 +125,7 @@ def total_loss(design: Design, k: int, loss: Loss, coef: NDArray) -> float:
 
 
 def _expand_block(design: Design, k: int, loss: Loss, coef: NDArray, with_hessian: bool) -> tuple:
+    """Return a block's terms of an `Expansion`."""
     values, slopes, curvatures = design.derivatives(k, loss, coef)
     by_person = np.bincount(design.response.persons, slopes)
     return (

@@ -34,7 +34,9 @@ def fit_heads(
 def fit_code_heads(events: NDArray, task: CodeTask) -> list[OutputHead]:
     """Fit the tasks on a code mode, to its (codes, rank) events."""
     designs = make_code_design(events, task.response)
-    return fit_heads(designs, task.terms, RidgePrior.shared(events.shape[1]), np.empty((0, 0)))
+    return fit_heads(
+        designs, task.terms, RidgePrior.shared(events.shape[1]), contrasts=np.empty((0, 0))
+    )
 
 
 def make_code_design(events: NDArray, response: Response) -> Blocks[Design]:
@@ -58,9 +60,11 @@ def refit_head(model: Model, records: Records, tasks: Mapping[str, Task]) -> Mod
     n_threads = thread_count(model.n_threads, X.nnz)
     designs = Local(Design.from_features(features, supervision.make_response(records), n_threads))
     prior = supervision.make_prior(model.rank)
-    if isinstance(loadings, Rows) and model.rank:
-        prior = replace(prior, similarity=similarity_precision(Local(loadings)))
+    if isinstance(loadings, Rows):
+        prior = prior._replace(similarity=similarity_precision(Local(loadings)))
     heads = fit_heads(designs, supervision.terms(PATIENT_MODE), prior, supervision.contrasts)
-    levels = PhenotypeStats(*summarise(loadings, features, X._persons)).member_features
-    head = supervision.build_head({PATIENT_MODE: heads}, np.arange(model.rank), levels)
+    stats = PhenotypeStats(*summarise(loadings, features, X._persons))
+    head = supervision.build_head(
+        {PATIENT_MODE: heads}, np.arange(model.rank), stats.member_features
+    )
     return replace(model, head=replace(head, length_power=model.head.length_power))

@@ -4,7 +4,6 @@ Each group of features has a Gaussian prior with a precision of its own. With H 
 for the penalty and φ for the dispersion, the posterior's covariance is φ (H + Λ)⁻¹.
 """
 
-from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -21,20 +20,20 @@ from .survival import refit_baseline
 FIXED = -1  # the group of features whose prior variances are given
 # A group starts at the weak penalty under which it would explain this share of the variance.
 WEAK_PRIOR_SHARE = 0.1
-PENALTY_RANGE = 1e-3, 1e6  # times that
+PENALTY_RANGE = 1e-3, 1e6  # the bounds on a ridge, as multiples of that weak one
 MAX_ROUNDS = 30
-SETTLED_NATS = 0.05
+SETTLED_NATS = 0.05  # the fit ends at a Newton step that promises less
+MAX_INTERCEPT = 30  # of a cold start, since a fold may hold one class alone
 STALE_SCORES = 0.05  # a Hessian serves until the scores have moved so far, in root mean square
 
 
-@dataclass(frozen=True)
-class RidgePrior:
+class RidgePrior(NamedTuple):
     """The structure of a zero-mean Gaussian prior on the coefficients."""
 
     groups: Integers  # for each feature but the constant: its group's number, or FIXED
-    variances: Floats | None = None  # of the FIXED features, in order
+    variances: Floats = np.empty(0)  # of the FIXED features, in order
     # The first features' precision matrix, up to their group's factor, if they are correlated
-    similarity: Floats | None = None
+    similarity: Floats = np.empty((0, 0))
 
     @classmethod
     def shared(cls, n_features: int) -> Self:
@@ -45,17 +44,16 @@ class RidgePrior:
         """Return Λ, from each group's ridge."""
         by_feature = np.append(ridges, 0)[self.groups]  # FIXED takes the 0
         diagonal = np.append(by_feature, 1e-9)  # the constant is nearly free
-        if self.variances is not None:
-            diagonal[np.flatnonzero(self.groups == FIXED)] = dispersion / self.variances
+        diagonal[np.flatnonzero(self.groups == FIXED)] = dispersion / self.variances
         penalty = np.diag(diagonal)
-        if self.similarity is not None:
-            size = len(self.similarity)
-            penalty[:size, :size] = diagonal[0] * self.similarity
+        n_similar = len(self.similarity)
+        penalty[:n_similar, :n_similar] = diagonal[0] * self.similarity
         return penalty
 
     def sum_by_group(self, values: NDArray) -> NDArray:
         """Add up a value for each feature, leaving out the FIXED ones and the constant."""
-        return np.bincount(self.groups - FIXED, values[:-1], 2)[1:]
+        # FIXED is counted in a first bin, which is dropped. Group 0 is there even if it is empty.
+        return np.bincount(self.groups - FIXED, values[:-1], minlength=2)[1:]
 
 
 class Posterior(NamedTuple):
@@ -94,24 +92,19 @@ def fit_ridge(
 
     A warm `start` must have the same features and groups.
     """
-    stats = compute_moments(designs, k)
-    if start:
-        coef = start.coef
-        loss = start.loss
-    else:
-        coef = np.zeros(len(stats.means))
-        with np.errstate(divide="ignore"):  # a fold may hold one class alone
-            coef[-1] = np.clip(loss.link(np.array(stats.mean_target)), -30, 30)
-    total_freedom = start.freedom if start else 1.0
+    moments = compute_moments(designs, k)
+    coef = start.coef if start else _constant_model(loss, moments)
+    loss = start.loss if start else loss
+    freedom = start.freedom if start else 1.0
     hessian = None
-    staleness = 0.0
+    staleness = 0.0  # how far the scores have moved since `hessian` was computed
     for n_done in range(MAX_ROUNDS):
         loss = refit_baseline(designs, k, loss, coef)
         expansion = expand(designs, k, loss, coef, hessian)
-        residual_share = max(1 - total_freedom / max(stats.n_labelled, 1), 0.1)
+        residual_share = max(1 - freedom / max(moments.n_labelled, 1), 0.1)
         dispersion = expansion.dispersion(loss, residual_share)
         if not n_done:
-            weak_ridges = _weak_ridges(prior, stats, expansion)
+            weak_ridges = _weak_ridges(prior, moments, expansion)
             ridges = start.ridges if start else weak_ridges
         penalty = prior.penalty(ridges, dispersion)
         factor = cholesky(expansion.hessian + penalty)
@@ -124,9 +117,10 @@ def fit_ridge(
         if are_ridges_set and gain < SETTLED_NATS * dispersion:
             coef = coef + step
             break
-        coef = coef + backtrack(designs, k, loss, penalty, coef, step, expansion.value)[0]
+        step, _ = backtrack(designs, k, loss, penalty, coef, step, expansion.value)
+        coef = coef + step
 
-        if not isinstance(loss, Quadratic):
+        if not isinstance(loss, Quadratic):  # a quadratic loss has a constant Hessian
             staleness += np.sqrt(2 * abs(gain) / max(expansion.total_curvature, TINY))
         if staleness < STALE_SCORES:
             hessian = expansion.hessian
@@ -134,23 +128,22 @@ def fit_ridge(
             hessian = None
             staleness = 0.0
         if tunes_ridges:
-            factors, total_freedom = _mackay_update(prior, penalty, invert(factor), coef)
+            factors, freedom = _mackay_update(prior, penalty, invert(factor), coef)
             ridges = np.clip(ridges * dispersion * factors, *np.outer(PENALTY_RANGE, weak_ridges))
 
     curvatures = expansion.hessian.diagonal() + penalty.diagonal()
     cost = misfit + dispersion * (log_determinant - np.log(penalty.diagonal()).sum()) / 2
     return Posterior(
-        coef,
-        loss,
-        prior,
-        ridges,
-        weak_ridges,
-        dispersion,
-        curvatures,
-        cost,
-        moments=stats,
-        freedom=total_freedom,
+        coef, loss, prior, ridges, weak_ridges, dispersion, curvatures, cost, moments, freedom
     )
+
+
+def _constant_model(loss: Loss, moments: Moments) -> Floats:
+    """Return the coefficients that predict the mean target for every row."""
+    coef = np.zeros(len(moments.means))
+    with np.errstate(divide="ignore"):
+        coef[-1] = loss.link(np.array(moments.mean_target))
+    return coef.clip(-MAX_INTERCEPT, MAX_INTERCEPT)
 
 
 def _mackay_update(
@@ -164,7 +157,7 @@ def _mackay_update(
     return freedom / np.maximum(squares, 1e-100), (1 - traces).sum()
 
 
-def _weak_ridges(prior: RidgePrior, stats: Moments, expansion: Expansion) -> NDArray:
+def _weak_ridges(prior: RidgePrior, moments: Moments, expansion: Expansion) -> NDArray:
     """Return for each group the ridge at which it would explain WEAK_PRIOR_SHARE."""
-    curvature = expansion.total_curvature / max(stats.n_labelled, 1)
-    return (curvature * prior.sum_by_group(stats.variances) + 1e-9) / WEAK_PRIOR_SHARE
+    curvature = expansion.total_curvature / max(moments.n_labelled, 1)
+    return (curvature * prior.sum_by_group(moments.variances) + 1e-9) / WEAK_PRIOR_SHARE

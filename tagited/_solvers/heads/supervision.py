@@ -51,7 +51,7 @@ class Supervision:
 
     encoders: Sequence[TaskEncoder] = ()
     covariates: Sequence[Covariate] = ()
-    mean_weight: float | None = None  # of `sample_weight`, which is divided by it
+    mean_weight: float | None = None  # of `sample_weight`, if any, which is divided by it
     volume_steps: Mapping[str, tuple[str, float]] = field(default_factory=dict)
     code_tasks: Sequence[CodeTask] = ()
 
@@ -79,6 +79,7 @@ class Supervision:
         return replace(supervision, code_tasks=code_tasks)
 
     def with_volume(self, counting: Counting, vocabulary: Vocabulary) -> Self:
+        """Return this supervision with the terms of volume that a way of counting gives."""
         return replace(self, volume_steps=counting.volume_steps(vocabulary))
 
     @property
@@ -181,6 +182,7 @@ class Supervision:
     def _encode_mode(
         self, mode: int, outcomes: Mapping[str, NDArray], persons: NDArray
     ) -> Response:
+        """Return the response of the tasks on one mode, with their outputs side by side."""
         columns = [each.encode(outcomes[each.task.name]) for each in self._list_encoders(mode)]
         nothing = np.empty((len(persons), 0))
         values = np.hstack([nothing, *(values for values, _ in columns)])
@@ -207,31 +209,32 @@ def _summarise_block(
         check_choice("loss", task.loss, LOSSES)
         loss = LOSSES[task.loss]
         is_of_patients = modes[name] == PATIENT_MODE
-        times = np.empty(0)
+        follow_up = FollowUp.from_times(np.empty(0), np.empty(0))
         if loss.has_times and is_of_patients:
-            times = np.ma.getdata(column)[~is_missing(column) & (weights > 0)]
+            is_known = ~is_missing(column) & (weights > 0)
+            times = np.ma.getdata(column)[is_known]
+            follow_up = FollowUp.from_times(times, X._person_shares[is_known])
             # For these statistics, take a competing event as censored: −ti becomes −t.
             column = np.where(is_missing(column), np.nan, np.real(column) + np.imag(column))
         _check_labels(name, column, loss.has_classes)
         row_weights = records.weights if is_of_patients else None
-        labels[name] = (
-            ColumnStats.from_column(column, loss.has_classes, row_weights),
-            FollowUp.from_times(times),
-        )
-    columns = summarise_covariates(X)
+        labels[name] = ColumnStats.from_column(column, loss.has_classes, row_weights), follow_up
     n_weighted = 0 if records.weights is None else int(np.count_nonzero(weights))
-    return labels, columns, (n_weighted, float(weights.sum()))
+    return labels, summarise_covariates(X), (n_weighted, float(weights.sum()))
 
 
 def _check_labels(name: str, column: NDArray, has_classes: bool) -> None:
+    """Refuse labels that are text where numbers are needed, complex, too large or not classes."""
     known = known_values(column)
     if column.dtype == object and len(known) and not has_classes:
         raise ValueError(f"{name} must hold numbers, but holds the text {known[0]!r}.")
     if column.dtype.kind == "c":
         raise ValueError(f"Complex data not supported, but {name} holds it.")
-    if column.dtype.kind == "f" and np.isinf(known).any():
+    if column.dtype.kind != "f":
+        return
+    if np.isinf(known).any():
         raise ValueError(f"{name} contains infinity, in row {np.isinf(column).argmax()}.")
-    if column.dtype.kind == "f" and (np.abs(known) > MAX_VALUE).any():
+    if (np.abs(known) > MAX_VALUE).any():
         raise ValueError(f"{name} has a value beyond ±{MAX_VALUE:g}: rescale it.")
-    if column.dtype.kind == "f" and has_classes and (known % 1).any():
+    if has_classes and (known % 1).any():
         raise ValueError(f"Unknown label type: {name} is continuous, but classes are needed.")

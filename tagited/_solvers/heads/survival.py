@@ -21,22 +21,25 @@ from .design import Design
 
 MAX_PIECES = 20
 FOLLOWED_SHARE = 0.1  # a risk is stated by a time to which at least this share were followed
-BIN_DIGITS = 4
+BIN_DIGITS = 4  # significant digits of the upper ends of the histogram's bins
 
 
 @dataclass(frozen=True)
 class FollowUp:
     """A histogram of times, which adds up across blocks. Its keys are the bins' upper ends."""
 
-    exits: Counter[float]  # how many patients' follow-up ended in the bin, for any reason
+    exits: Counter[float]  # how many rows' follow-up ended in the bin, for any reason
+    persons: Counter[float]  # the same, with each person's rows adding up to at most one
     events: Counter[float]
     competing: Counter[float]
     total_times: Counter[float]
     latest: Counter[float]  # the bin's greatest time
 
     @classmethod
-    def from_times(cls, labels: NDArray) -> Self:
-        labels = labels[labels != 0]
+    def from_times(cls, labels: NDArray, person_shares: Floats) -> Self:
+        """Count signed times. `person_shares` has for each row 1 over its person's rows."""
+        is_followed = labels != 0
+        labels = labels[is_followed]
         times = abs(labels)
         ends, bins = np.unique(_round(times, BIN_DIGITS, np.ceil), return_inverse=True)
         latest = np.zeros(len(ends))
@@ -47,6 +50,7 @@ class FollowUp:
 
         return cls(
             exits=to_counter(np.bincount(bins)),
+            persons=to_counter(np.bincount(bins, person_shares[is_followed])),
             events=to_counter(np.bincount(bins, labels.real > 0)),
             competing=to_counter(np.bincount(bins, is_competing(labels))),
             total_times=to_counter(np.bincount(bins, times)),
@@ -56,6 +60,7 @@ class FollowUp:
     def __add__(self, other: Self) -> "FollowUp":
         return FollowUp(
             self.exits + other.exits,
+            self.persons + other.persons,
             self.events + other.events,
             self.competing + other.competing,
             self.total_times + other.total_times,
@@ -72,24 +77,24 @@ class FollowUp:
         end = self._reached_by(SMALLEST_GROUP)
         if self._is_shared(end):
             return self.latest[end]
-        n_followed = max(SMALLEST_GROUP, FOLLOWED_SHARE * self.exits.total())
+        n_followed = max(SMALLEST_GROUP, FOLLOWED_SHARE * self.persons.total())
         return round_down(self._reached_by(n_followed))
 
     def initial_baseline(self, horizon: float) -> BaselineHazard:
         """Return a constant hazard, on pieces that have enough events each."""
         end = max(self._edge(self._reached_by(SMALLEST_GROUP)), horizon)
         times = np.array(sorted(self.events))
-        before = np.append(0, np.cumsum([self.events[time] for time in times]))
+        n_events_by = np.append(0, np.cumsum([self.events[time] for time in times]))
         candidates = sorted({self._edge(time) for time in times} - {end})
         bins = _round(np.array([*candidates, end]), BIN_DIGITS, np.ceil)
-        *counts, n_events = before[times.searchsorted(bins, "right")]
+        *counts, n_events = n_events_by[times.searchsorted(bins, "right")]  # up to each edge
         enough = max(SMALLEST_GROUP, n_events / MAX_PIECES)
         edges = [0.0]
-        done = 0
+        last_count = 0
         for edge, count in zip(candidates, counts, strict=True):
-            if min(count - done, n_events - count) >= enough:
+            if min(count - last_count, n_events - count) >= enough:
                 edges.append(edge)
-                done = count
+                last_count = count
         edges.append(end)
         exposure = sum(count * min(time, end) for time, count in self.exits.items())
         return BaselineHazard(edges, (np.array(edges) * max(n_events, 1) / exposure).tolist())
@@ -110,12 +115,12 @@ class FollowUp:
     def _reached_by(self, n_patients: float) -> float:
         """Return the last bin to which so many were followed, or else the very last."""
         ends = sorted(self.exits, reverse=True)
-        place = np.cumsum([self.exits[end] for end in ends]).searchsorted(n_patients)
+        place = np.cumsum([self.persons[end] for end in ends]).searchsorted(n_patients)
         return ends[place] if place < len(ends) else ends[0]
 
     def _is_shared(self, end: float) -> bool:
         """Whether a bin holds one time, and many patients."""
-        if self.exits[end] < SMALLEST_GROUP:
+        if self.persons[end] < SMALLEST_GROUP:
             return False
         return self.total_times[end] / self.exits[end] > (1 - 1e-9) * self.latest[end]
 
@@ -140,7 +145,7 @@ def round_down(time: float) -> float:
 
 
 def _round(times: NDArray | float, digits: int, direction: np.ufunc) -> Floats:
-    """Keep some significant digits."""
+    """Round to some significant digits, by `np.floor` or `np.ceil`. The result is positive."""
     exponents = digits - 1 - np.floor(np.log10(np.maximum(times, 1e-100)))
     # Whole powers of ten are exact, and their inverses are not.
     up = 10 ** exponents.clip(min=0)
@@ -166,4 +171,5 @@ def _events_and_exposures(
     )
     rows, later_shares = loss.after_competing(design.response.values[:, k])
     after_competing = (weights * rates)[rows] @ later_shares
-    return events, ending[::-1].cumsum()[::-1] - ending + partial + after_competing
+    passing = ending[::-1].cumsum()[::-1] - ending  # of the rows that end in a later piece
+    return events, passing + partial + after_competing

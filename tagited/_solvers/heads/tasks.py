@@ -9,14 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._checks import check_number
-from ..._model import (
-    LOSSES,
-    Censoring,
-    ColumnStats,
-    FittedTask,
-    Hazard,
-    Loss,
-)
+from ..._model import LOSSES, Censoring, ColumnStats, FittedTask, Hazard, Loss
 from ..._small_groups import SMALLEST_GROUP
 from ..._tables import is_missing
 from .design import LossTerm
@@ -68,8 +61,9 @@ class TaskEncoder:
         if loss.has_classes:
             classes = _list_classes(name, stats.values, task.positive)
             sizes = np.array([stats.values[label] for label in classes])
+            class_weights = _class_weights(task.class_weights, classes, sizes)
             fitted = replace(fitted, classes=classes, is_weighted=bool(task.class_weights))
-            return cls(fitted, sizes, _class_weights(task.class_weights, classes, sizes))
+            return cls(fitted, sizes, class_weights)
         if loss.has_times:
             if stats.most <= 0 or fitted.is_on_codes:
                 raise ValueError(f"{name} needs a time for each patient, and at least one event.")
@@ -104,7 +98,8 @@ class TaskEncoder:
         if self.class_sizes is None or not loss.has_margins:
             return [LossTerm(loss, share)] * n_outputs
         masses = self.class_sizes * self.class_weights
-        return [LossTerm(loss, share, mass / masses.sum()) for mass in masses[-n_outputs:]]
+        # Two classes have one output, which is for the last of them.
+        return [LossTerm(loss, share, rate) for rate in masses[-n_outputs:] / masses.sum()]
 
     def fitted(self, loss: Loss) -> FittedTask:
         """Return the task with the loss's baseline hazard, if it has one."""
@@ -115,17 +110,17 @@ class TaskEncoder:
         """Return the targets and the rows' weights, both of shape (rows, outputs)."""
         known = ~is_missing(column)
         values = np.ma.getdata(column)
+        if self.task.classes is not None:
+            one_hot = np.column_stack([known & (values == label) for label in self.task.classes])
+            targets = one_hot[:, -len(self.task.outputs) :].astype(float)
+            weights = (one_hot * self.class_weights).sum(axis=1, keepdims=True)
+            return targets, np.broadcast_to(weights, targets.shape)
         if self.task.baseline is not None:
             times = self.task.outputs[0].truth(column)
             targets = Hazard(self.task.baseline).encode(np.where(known, times, 0))
-            return targets[:, None], known[:, None].astype(float)
-        if self.task.classes is None:
+        else:
             targets = (np.where(known, values, self.origin).astype(float) - self.origin) / self.unit
-            return targets[:, None], known[:, None].astype(float)
-        one_hot = np.column_stack([known & (values == label) for label in self.task.classes])
-        targets = one_hot[:, -len(self.task.outputs) :].astype(float)
-        weights = (one_hot * self.class_weights).sum(axis=1, keepdims=True)
-        return targets, np.broadcast_to(weights, targets.shape)
+        return targets[:, None], known[:, None].astype(float)
 
 
 def _list_classes(name: str, labels: Collection[Any], positive: Any) -> list:
@@ -154,6 +149,7 @@ def _class_weights(
     given = wanted or {}
     for label, weight in given.items():
         check_number(f"The weight of class {label!r}", weight, 1e-12)
+        # A class may be absent, as from a fold, if every class that is present has its weight.
         if label not in classes and not set(classes) <= set(given):
             raise ValueError(f"class_weights names {label!r}, but the classes are {classes}.")
     return np.array([float(given.get(label, 1)) for label in classes])

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise, starmap
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.sparse import csc_array, csr_array, hstack
+from scipy.sparse import csr_array, hstack
 from scipy.special import ndtri
 
 from ..._blocks import Local
@@ -14,14 +14,13 @@ from ..._kernels import Rows
 from ..._model import NO_CODE, FitRecord, Head, Model, SparseProjection, normalise_columns
 from ..._tables import pad, to_shares
 from ..._tensor import PATIENT_MODE
-from ..._types import Floats, Integers
+from ..._types import Floats, Integers, Mask
 from ..core.assembly import PhenotypeStats, name_phenotypes
-from ..core.privacy import compute_prevalence
 from ..core.settings import Settings
 from ..heads.head import finish_head
 from ..heads.refit import fit_code_heads
 from ..heads.supervision import Supervision
-from .cards import PRIOR, make_singletons
+from .cards import PRIOR, Cards, make_singletons
 from .definitions import DefinedPhenotypes
 from .lone_codes import put_first
 from .selection import Selection, compute_code_loadings, summarise_block
@@ -36,33 +35,34 @@ def assemble_sparse(
     record: FitRecord,
 ) -> tuple[Model, Callable[[], Floats] | None]:
     """Return the model, and a way to get its patients' loadings if they are in this process."""
+    vocabulary = training.vocabulary
     phenotypes = selection.phenotypes
     stats = PhenotypeStats(*selection.projected.sum(summarise_block, selection.length_power))
     names = list(map(str, settings.seeds or settings.definitions or {}))
-
-    # The named phenotypes come first, in the user's order, and then the others by their events.
-    is_lone = pad(defined.is_lone, len(names), False)
-    named = np.empty(len(names), int)  # their numbers so far: the cards precede the lone codes
-    named[~is_lone] = np.arange((~is_lone).sum())
-    named[is_lone] = phenotypes.cards.n_cards + np.arange(is_lone.sum())
-    order = put_first(named, np.argsort(-stats.events, kind="stable"))
+    order = _choose_order(stats.events, pad(defined.is_lone, len(names), False), phenotypes.cards)
 
     lone = make_singletons(phenotypes.lone.codes, 1, training.n_codes)
     events = hstack([phenotypes.cards.events, lone], format="csr")[:, order]
-    factors, code_shares, mode_events = _split_by_mode(training, events)
+    events = _renumber_codes(events, training)  # (declared codes, rank)
+    code_events = np.zeros(events.shape[0])
+    code_events[training.declared] = training.code_events
+    mode_spans = list(starmap(slice, pairwise(vocabulary.starts)))
     # A phenotype's events are split among the parts as those of each part's fullest mode are.
     parts = training.layout.part_of_mode
     part_events = np.zeros((max(parts) + 1, phenotypes.rank))
-    np.maximum.at(part_events, parts, mode_events)
+    np.maximum.at(part_events, parts, [events[span].sum(axis=0) for span in mode_spans])
+    # With `shareable=False`, a card that is mostly one patient is still here, to be withheld.
+    is_dominated = stats.dominated & pad(~phenotypes.cards.card_is_seeded, phenotypes.rank, False)
+    is_dominated &= vocabulary.protects_patients and not vocabulary.ignores_rare
     model = Model(
-        training.vocabulary,
+        vocabulary,
         training.counting,
-        factors,
+        factors=[normalise_columns(events[span]) for span in mode_spans],
         weights=stats.events[order] * to_shares(part_events),
-        code_shares=code_shares,
+        code_shares=[to_shares(code_events[span]) for span in mode_spans],
         names=name_phenotypes(names, phenotypes.rank),
-        prevalence=compute_prevalence(stats.n_members, training.n_patients)[order],
-        dominated=np.zeros(phenotypes.rank, bool),
+        prevalence=stats.prevalence[order],
+        dominated=is_dominated[order],
         prior=PRIOR * training.event_size,
         head=_assemble_head(training.supervision, selection, order, stats),
         record=record._replace(n_defined=len(defined.is_lone)),
@@ -74,9 +74,19 @@ def assemble_sparse(
     return model, partial(_stack_loadings, blocks, order)
 
 
+def _choose_order(events: Floats, is_lone: Mask, cards: Cards) -> Integers:
+    """Put the named phenotypes first, in the user's order, and then the others by their events.
+
+    `is_lone` says which of the named ones are lone codes. Until now those have followed the cards.
+    """
+    named = np.where(is_lone, cards.n_cards + is_lone.cumsum(), (~is_lone).cumsum()) - 1
+    return put_first(named, np.argsort(-events, kind="stable"))
+
+
 def _assemble_head(
     supervision: Supervision, selection: Selection, order: Integers, stats: PhenotypeStats
 ) -> Head:
+    """Finish the patients' heads, fit those of any tasks on codes, and join them all."""
     heads = {
         task.mode: fit_code_heads(compute_code_loadings(task, selection.projected), task)
         for task in supervision.code_tasks
@@ -97,43 +107,26 @@ def _assemble_head(
 def _renumber_codes(matrix: csr_array, training: TrainingData) -> csr_array:
     """Spread a matrix with a row per code in use over a row per declared code."""
     entries = matrix.tocoo()
-    coords = training.declared[entries.coords[0]], entries.coords[1]
-    return csr_array((entries.data, coords), (sum(map(len, training.used)), matrix.shape[1]))
-
-
-def _split_by_mode(
-    training: TrainingData, events: csr_array
-) -> tuple[list[csc_array], list[NDArray], list[NDArray]]:
-    """Return each mode's factor, its codes' shares of all events, and each phenotype's events."""
-    events = _renumber_codes(events, training)
-    first = 0
-    factors = []
-    code_shares = []
-    mode_events = []
-    for mode, is_used in enumerate(training.used):
-        factor = events[first : first + len(is_used)]
-        first += len(is_used)
-        mode_events.append(factor.sum(axis=0))
-        factors.append(normalise_columns(factor))
-        shares = np.zeros(len(is_used))
-        shares[is_used] = training.code_events[training.modes == mode]
-        code_shares.append(to_shares(shares))
-    return factors, code_shares, mode_events
+    coords = training.declared[entries.row], entries.col
+    n_declared = sum(map(len, training.used))
+    return csr_array((entries.data, coords), (n_declared, matrix.shape[1]))
 
 
 def _reorder(
-    projection: SparseProjection, training: TrainingData, order: NDArray
+    projection: SparseProjection, training: TrainingData, order: Integers
 ) -> SparseProjection:
     """Put the phenotypes in order, and number the codes as declared."""
-    columns = np.append(order, np.arange(len(order), len(projection.priors)))
+    columns = np.append(order, np.arange(len(order), len(projection.priors)))  # hidden cards last
     return replace(
         projection,
         lifts=_renumber_codes(projection.lifts[:, columns], training),
         priors=projection.priors[columns],
+        # NO_CODE is −1, so it looks up the item that is appended.
         lone_codes=np.append(training.declared, NO_CODE)[projection.lone_codes[order]],
         counts_repeats=projection.counts_repeats[order],
     )
 
 
 def _stack_loadings(blocks: Sequence[Rows], order: Integers) -> Floats:
+    """Return the blocks' loadings as one dense (patients, rank) array, in the model's order."""
     return np.vstack([block.matrix[:, order].toarray() for block in blocks])

@@ -68,7 +68,7 @@ class Cards:
         return np.isin(keys, codes.astype(np.intp) * self.n_cards + cards)
 
     def sum_by_card(self, values: NDArray) -> NDArray:
-        """Add up a value for each entry."""
+        """Add up values by entry into a total for each card."""
         return np.bincount(self.entry_cards, values, self.n_cards)
 
     @property
@@ -93,7 +93,7 @@ class Cards:
         overall_shares = training.code_events / all_cells
         lifts = self.events.data / card_cells[self.entry_cards] / overall_shares[codes]
         # The prior grows only with the root of a card's size, so that a small one keeps its cells.
-        mean_cells = card_cells.sum() / max(np.count_nonzero(card_cells), 1) or 1
+        mean_cells = card_cells.sum() / np.count_nonzero(card_cells) if card_cells.any() else 1
         relative_sizes = np.maximum(card_cells / mean_cells, MIN_RELATIVE_SIZE)
         return SparseProjection(
             self.with_entries(lifts).events,
@@ -104,6 +104,6 @@ class Cards:
 
 
 def make_singletons(codes: Integers, events: NDArray | float, n_codes: int) -> csr_array:
-    """Return (n_codes, cards), with a card for each of these codes."""
+    """Return an (n_codes, len(codes)) matrix in which card j has `events[j]` of `codes[j]`."""
     entries = events * np.ones(len(codes)), (codes, np.arange(len(codes)))
     return csr_array(entries, (n_codes, len(codes)))

@@ -15,9 +15,7 @@ from .risks import CodeEffects
 from .training import TrainingData
 
 LEAST_LIFT = 1.5  # observed / expected, from which two clusters may merge
-MISFIT_WEIGHT = (
-    2  # the weight of the likelihood that a merge loses by giving all its pairs one lift
-)
+MISFIT_WEIGHT = 2  # of the likelihood that a merge loses by giving all its pairs one lift
 # Clusters stay apart if the χ² between their risks is so many standard deviations above its mean.
 MOST_RISK_GAP = 1.4  # for one output, a χ² of 3
 SHARED_LIFT = 2  # from which a code is shared, by presence; with counts, LEAST_LIFT suffices
@@ -34,15 +32,14 @@ def cluster_codes(cooccurrence: Cooccurrence, code_effects: CodeEffects) -> Card
         "misfit_weight": MISFIT_WEIGHT,
         "most_risk_gap": MOST_RISK_GAP,
     }
-    effects = code_effects.effects
-    precisions = code_effects.guidance * code_effects.precisions
-    if not effects.size:  # without guidance, equal risks let every merge pass
-        precisions = effects = np.ones((len(effects), 1))
     excess = Rows.from_sparse(cooccurrence.excess)
-    first_codes = kernels.merge_codes(excess, cooccurrence.profiles, effects, precisions, rule)
+    # By code, the first code of its cluster.
+    first_codes = kernels.merge_codes(
+        excess, cooccurrence.profiles, code_effects.effects, code_effects.precisions, rule
+    )
     codes = np.flatnonzero(np.diff(excess.indptr))
-    firsts, numbers = np.unique(first_codes[codes], return_inverse=True)
-    return Cards(csr_array((np.ones(len(codes)), (codes, numbers)), (len(effects), len(firsts))))
+    firsts, clusters = np.unique(first_codes[codes], return_inverse=True)
+    return Cards(csr_array((np.ones(len(codes)), (codes, clusters)), (len(excess), len(firsts))))
 
 
 def share_codes(clusters: Cards, training: TrainingData, cooccurrence: Cooccurrence) -> Cards:
@@ -56,12 +53,14 @@ def share_codes(clusters: Cards, training: TrainingData, cooccurrence: Cooccurre
     is_shared = observed >= least_lift * expected
     is_shared &= poisson_evidence(observed, expected) > cooccurrence.threshold
     cards = clusters.with_entries(training.code_events[clusters.entry_codes])
-    codes = np.arange(training.n_codes).repeat(np.diff(excess.indptr))
+
+    # A shared code might bring the share of its pairs with the card that is beyond chance.
+    shared = excess.tocoo()
     card_events = cards.sum_by_card(cards.events.data)
-    most = np.minimum(training.code_events[codes], card_events[excess.indices])
-    excess.data = is_shared * SHARED_START * most * excess.data / observed
+    most_events = np.minimum(training.code_events[shared.row], card_events[shared.col])
+    shared.data = is_shared * SHARED_START * most_events * excess.data / observed
     cards = share_linked_codes(cards, training, cooccurrence)
-    return cards.with_events(cards.events.maximum(excess))
+    return cards.with_events(cards.events.maximum(shared.tocsr()))
 
 
 def add_singletons(
@@ -74,14 +73,15 @@ def add_singletons(
     # By code: how many more codes of its cluster its patients have than chance would give.
     excess = (cooccurrence.excess @ clusters.events).multiply(clusters.events).sum(axis=1)
     n_companions = excess / training.code_patients
-    most = np.zeros(clusters.n_cards)
-    np.maximum.at(most, clusters.entry_cards, n_companions[clusters.entry_codes])
-    most = clusters.events @ most
+    most_by_cluster = np.zeros(clusters.n_cards)
+    np.maximum.at(most_by_cluster, clusters.entry_cards, n_companions[clusters.entry_codes])
+    most = clusters.events @ most_by_cluster  # by code
     impure = np.flatnonzero(n_companions + 1 < PURE_SHARE * most)
-    kept = np.ones(training.n_codes)
-    kept[impure] = (n_companions[impure] + 0.1) / most[impure]
-    singletons = make_singletons(impure, (training.code_events * (1 - kept))[impure], len(kept))
-    return cards.with_events(hstack([cards.events.multiply(kept[:, None]), singletons]))
+    kept_shares = np.ones(training.n_codes)
+    kept_shares[impure] = (n_companions[impure] + 0.1) / most[impure]  # never quite 0
+    other_events = training.code_events * (1 - kept_shares)
+    singletons = make_singletons(impure, other_events[impure], training.n_codes)
+    return cards.with_events(hstack([cards.events.multiply(kept_shares[:, None]), singletons]))
 
 
 def share_linked_codes(cards: Cards, training: TrainingData, cooccurrence: Cooccurrence) -> Cards:
@@ -126,5 +126,5 @@ def merge_duplicates(cards: Cards) -> Cards:
                 merged_into[pair] = pair[0]
                 is_paired[pair] = True
         kept, columns = np.unique(merged_into, return_inverse=True)
-        pooling = make_singletons(columns, 1, len(kept)).T
+        pooling = make_singletons(columns, 1, len(kept)).T  # (old cards, new cards), of ones
         cards = cards.with_events(cards.events @ pooling)

@@ -44,7 +44,7 @@ class Weighting(NamedTuple):
 
     frequencies: Floats  # each code's share of all events
     event_size: float
-    scales: Floats | None = None
+    scales: Floats | None = None  # by code; None until `_choose_weighting` has found them
 
 
 def count_cooccurrence(training: TrainingData) -> Cooccurrence:
@@ -52,9 +52,10 @@ def count_cooccurrence(training: TrainingData) -> Cooccurrence:
     n_codes = training.n_codes
     indexes, (totals, n_pairs) = training.blocks.step(_index_block, _choose_weighting(training))
     # In a stratum, chance spreads its pairs in proportion to the product of the codes' totals.
-    totals = totals[:, n_pairs > 0]  # (codes, strata)
+    has_pairs = n_pairs > 0  # by stratum
+    totals = totals[:, has_pairs]  # (codes, strata)
     n_possible = np.maximum(totals.sum(axis=0) ** 2 - (totals**2).sum(axis=0), 1e-100)
-    profiles = np.ascontiguousarray(totals * np.sqrt(n_pairs[n_pairs > 0] / n_possible))
+    profiles = np.ascontiguousarray(totals * np.sqrt(n_pairs[has_pairs] / n_possible))
 
     stripes = [csr_array((0, n_codes))]
     has_partner = np.zeros(n_codes, bool)
@@ -67,8 +68,9 @@ def count_cooccurrence(training: TrainingData) -> Cooccurrence:
             Rows.from_sparse(stripe), profiles[first : codes.stop], profiles, n_threads
         )
         evidence = poisson_evidence(stripe.data, expected)
-        sure_pairs = np.flatnonzero(evidence > _bonferroni_threshold(n_codes, 0))
-        has_partner[first + stripe.indptr.searchsorted(sure_pairs, "right") - 1] = True
+        sure_pairs = np.flatnonzero(evidence > _bonferroni_threshold(n_codes, n_with_partner=0))
+        sure_rows = stripe.indptr.searchsorted(sure_pairs, "right") - 1
+        has_partner[first + sure_rows] = True
         has_partner[stripe.indices[sure_pairs]] = True
         stripe.data = np.where(evidence > LISTED_NATS, stripe.data - expected, 0)
         stripe.eliminate_zeros()
@@ -93,7 +95,7 @@ def _bonferroni_threshold(n_alone: int, n_with_partner: int) -> float:
 
 
 def _choose_weighting(training: TrainingData) -> Weighting | None:
-    """Return None if T is presence alone."""
+    """Return how counts become T, or None if T is presence alone."""
     if training.counting.repeats == "once":
         return None
     totals = training.blocks.sum(_sum_totals)
@@ -114,17 +116,19 @@ def _weigh_block(block: TrainingBlock, weighting: Weighting | None) -> tuple[Row
     if weighting is None:
         return totals.with_counts(np.ones(len(totals.counts))), np.diff(totals.indptr)
     codes = totals.codes[:, 0]
-    usual = totals.with_counts(weighting.frequencies.take(codes))
-    usual = usual.scale_rows(totals.sums_by_row(totals.counts))
+    usual_shares = totals.with_counts(weighting.frequencies.take(codes))
+    usual = usual_shares.scale_rows(totals.sums_by_row(totals.counts))
     values = np.log1p(np.maximum(totals.counts - usual.counts, 0) / weighting.event_size)
     if weighting.scales is not None:
         values *= weighting.scales.take(codes)
     matrix = totals.with_counts(values).matrix.copy()
     matrix.eliminate_zeros()
-    return Rows.from_sparse(matrix), block.sizes[:, 0] / weighting.event_size
+    n_events = block.sizes[:, 0]
+    return Rows.from_sparse(matrix), n_events / weighting.event_size
 
 
 def _sum_totals(block: TrainingBlock) -> Floats:
+    """Return each code's events in a block."""
     return kernels.rmatvec(block.totals, np.ones(len(block.totals)), block.n_threads)
 
 
@@ -147,7 +151,10 @@ def _index_block(block: TrainingBlock, weighting: Weighting | None) -> tuple[Pai
 
 
 def _cut_long_records(rows: Rows) -> tuple[Rows, Integers]:
-    """Return the pieces, and each one's patient. A hash of the record picks each code's piece."""
+    """Cut each record of over LONGEST_RECORD codes into pieces, by a hash of each code.
+
+    Return the short records and then the pieces, and for each of those the row that it came from.
+    """
     is_long = np.diff(rows.indptr) > LONGEST_RECORD
     if not is_long.any():
         return rows, np.arange(len(rows))
@@ -155,8 +162,9 @@ def _cut_long_records(rows: Rows) -> tuple[Rows, Integers]:
     lengths = np.diff(long_rows.indptr)
     n_pieces = -(-lengths // LONGEST_RECORD)
     codes = long_rows.codes[:, 0]
-    keys = long_rows.sums_by_row(codes).astype(np.uint64).repeat(lengths) << np.uint64(32)
-    hashes = mix_bits(keys + codes.astype(np.uint64)) >> np.uint64(33)
+    # The hash is of the record's sum of codes, in the high bits, and the code, in the low ones.
+    record_keys = long_rows.sums_by_row(codes).astype(np.uint64).repeat(lengths) << 32
+    hashes = mix_bits(record_keys + codes.astype(np.uint64)) >> 33
     first_pieces = (n_pieces.cumsum() - n_pieces).repeat(lengths)
     numbers = first_pieces + hashes.astype(np.int64) % n_pieces.repeat(lengths)
     pieces = csr_array((long_rows.counts, (numbers, codes)), (n_pieces.sum(), rows.n_codes))
@@ -165,6 +173,7 @@ def _cut_long_records(rows: Rows) -> tuple[Rows, Integers]:
 
 
 def _count_stripe(indexes: Sequence[PairIndex], codes: range, n_threads: int | None) -> csr_array:
+    """Return the rows for `codes` of TᵀT, above its diagonal."""
     n_threads = kernels.thread_count(n_threads, sum(len(index.codes) for index in indexes))
     return kernels.cooccurrence(indexes, codes, n_threads).matrix
 

@@ -23,11 +23,11 @@ SATURATED = 0.3  # if patients have this share of all codes, only counts can tel
 class RecordStats(NamedTuple):
     """Sums over the patients, which show how their records were made."""
 
-    cells: NDArray  # by part
-    possible_cells: NDArray
+    cells: NDArray  # (parts,)
+    possible_cells: NDArray  # (parts,): if all of each patient's codes were crossed
     distinct_codes: float
-    by_patient: NDArray  # moments of 1, log cells and log events per cell
-    by_code: NDArray  # by part, the same over each patient's codes in its first mode
+    by_patient: NDArray  # (3, 3): the `_moments` of the patients with events
+    by_code: NDArray  # (parts, 3, 3): those of each patient's codes in the part's first mode
 
 
 def measure_records(X: CountTensor, margins: Sequence[CountTensor], n_threads: int) -> tuple:
@@ -36,12 +36,13 @@ def measure_records(X: CountTensor, margins: Sequence[CountTensor], n_threads: i
     cells = [np.diff(part.indptr) for part in X.parts]
     possible_cells = []
     by_code = np.zeros((len(X.parts), 3, 3))
-    for n, counts in enumerate(split_by_part(X, distinct)):
-        part = X.parts[n]
-        possible_cells.append(np.maximum(counts, 1.0).prod(axis=0) @ (cells[n] > 0))
+    for n, part in enumerate(X.parts):
+        crossings = np.maximum(split_by_part(X, distinct)[n], 1.0).prod(axis=0)  # by patient
+        possible_cells.append(crossings @ (cells[n] > 0))
         if part.ndim > 2:
             cells_by_code = compute_margin(part._with(counts=np.ones(part.nnz)), 1, n_threads)
-            by_code[n] = _moments(cells_by_code.counts, split_by_part(X, margins)[n][0].counts)
+            events_by_code = split_by_part(X, margins)[n][0]
+            by_code[n] = _moments(cells_by_code.counts, events_by_code.counts)
     all_cells = np.sum(cells, axis=0)
     return (
         np.sum(cells, axis=1),
@@ -53,10 +54,11 @@ def measure_records(X: CountTensor, margins: Sequence[CountTensor], n_threads: i
 
 
 def choose_counting(
-    stats: RecordStats, vocabulary: Vocabulary, n_in_use: int, settings: Settings
+    stats: RecordStats, vocabulary: Vocabulary, n_seen: int, settings: Settings
 ) -> Counting:
-    """Count as asked, or as the records suggest."""
-    is_saturated = stats.distinct_codes > SATURATED * stats.by_patient[0, 0] * n_in_use
+    """Count as asked, or as the records suggest. `n_seen` is the number of codes with events."""
+    n_patients = stats.by_patient[0, 0]
+    is_saturated = stats.distinct_codes > SATURATED * n_patients * n_seen
     looks_crossed = (stats.cells > CROSSED_FILL * stats.possible_cells) & (not is_saturated)
     is_crossed = looks_crossed if settings.pairs == "auto" else settings.pairs == "crossed"
     has_pairs = np.array([len(modes) > 1 for modes in vocabulary.parts])
@@ -66,7 +68,7 @@ def choose_counting(
         repeats = "damped" if is_saturated or any(map(_is_intensity, moments)) else "once"
     return Counting(
         repeats,
-        tuple(np.flatnonzero(has_pairs & is_crossed).tolist()),
+        crossed=tuple(np.flatnonzero(has_pairs & is_crossed).tolist()),
         volume=vocabulary.volume,
         by_code=repeats == "once",
         has_roots=True,

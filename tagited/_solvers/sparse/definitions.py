@@ -24,7 +24,7 @@ class DefinedPhenotypes(NamedTuple):
     def from_settings(cls, training: TrainingData, settings: Settings) -> Self:
         """Renumber the definitions' codes, and leave out those that are not in use."""
         numbers = {declared: number for number, declared in enumerate(training.declared.tolist())}
-        names = dict[tuple, str]()
+        names = dict[tuple, str]()  # by codes
         code_lists = []
         for name, declared_codes in (settings.definitions or {}).items():
             codes = tuple(sorted(numbers[code] for code in declared_codes if code in numbers))
@@ -62,8 +62,9 @@ def impose_definitions(
 
     unedited = found.events @ is_same.T
     initial = unedited + edited.multiply(training.code_events[:, None])
-    is_free = edited.sum(axis=1) == 0  # by code
-    others = found.select(is_same.sum(axis=0) == 0).events.multiply(is_free[:, None])
+    is_free = edited.sum(axis=1) == 0  # by code: whether no edited card lists it
+    undefined = found.select(is_same.sum(axis=0) == 0)
+    others = undefined.events.multiply(is_free[:, None])
     cards = Cards(found.events, defined_cards).with_events(hstack([initial, others]))
     if not is_edited.any():
         return training, cards
@@ -81,8 +82,7 @@ def impose_definitions(
 
 def _lacks_linked_mode(cards: csr_array, training: TrainingData) -> bool:
     """Whether a card has only some modes of a linked part, so that no cell could go to it."""
-    has_mode = (
-        np.arange(training.n_modes)[:, None] == training.modes
-    ) @ cards > 0  # (modes, cards)
+    is_in_mode = np.arange(training.n_modes)[:, None] == training.modes  # (modes, codes)
+    has_mode = is_in_mode @ cards > 0  # (modes, cards)
     parts = np.array(training.layout.part_of_mode)
     return any((has_mode[parts == part] != has_mode[mode]).any() for mode, part in enumerate(parts))

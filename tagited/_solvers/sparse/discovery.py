@@ -18,14 +18,11 @@ from .cooccurrence import Cooccurrence
 from .risks import CodeEffects
 from .seeds import plant_seeds
 from .training import TrainingData
-from .weights import (
-    LEAST_WEIGHT,
-    SEARCH_CELLS,
-    SEARCH_CELLS_PER_CODE,
-    learn_weights,
-    raise_to_bounds,
-    sample_patients,
-)
+from .weights import LEAST_WEIGHT, learn_weights, raise_to_bounds
+
+# The search passes over a large cohort read a sample with at least so many cells.
+SEARCH_CELLS = 500_000
+SEARCH_CELLS_PER_CODE = 200
 
 
 def find_cards(
@@ -44,8 +41,9 @@ def find_cards(
         cards = _make_cards_from_init(training, settings)
 
     # Rough weights, from a sample of a large cohort, show which cards are duplicates.
-    sample = sample_patients(training, max(SEARCH_CELLS, SEARCH_CELLS_PER_CODE * training.n_codes))
-    cards = log.run("search", learn_weights(cards, training, settings, sample))
+    n_cells = max(SEARCH_CELLS, SEARCH_CELLS_PER_CODE * training.n_codes)
+    share = n_cells / training.n_cells if training.n_cells > 2 * n_cells else 1.0
+    cards = log.run("search", learn_weights(cards, training, settings, share))
     cards = merge_duplicates(cards)
     cards = share_linked_codes(cards, training, cooccurrence)
     cards = plant_seeds(cards, training, cooccurrence, settings)
@@ -56,8 +54,8 @@ def find_cards(
 
 def _make_cards_from_init(training: TrainingData, settings: Settings) -> Cards:
     """Return a card for each column of `init`, with that column's heavy codes."""
-    factors = settings.check_init([training.n_patients, *map(len, training.used)])[1:]
-    weights = np.vstack(list(map(to_shares, factors)))[training.declared]
+    _, *code_factors = settings.check_init([training.n_patients, *map(len, training.used)])
+    weights = np.vstack(list(map(to_shares, code_factors)))[training.declared]
     weights[weights < LEAST_WEIGHT] = 0
     shares = to_shares(weights, axis=1)  # of each code's events
     return Cards(csr_array(shares * training.code_events[:, None]))

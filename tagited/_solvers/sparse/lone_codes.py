@@ -37,6 +37,7 @@ class LoneCodes(NamedTuple):
         return cls(codes, np.zeros(len(codes), bool), np.full((len(codes), n_outputs), np.nan))
 
     def take(self, rows: Integers) -> "LoneCodes":
+        """Return some of the codes, which are then a smaller share of the candidates."""
         share = self.chosen_share * len(rows) / max(len(self.codes), 1)
         return LoneCodes(self.codes[rows], self.counts_repeats[rows], self.variances[rows], share)
 
@@ -60,9 +61,8 @@ def choose_lone_codes(
         mean_per_gradient = _fit_shrinkage(gradient, information)
         gains += (mean_per_gradient * gradient) ** 2 * information / 2
         # A Gaussian prior of this variance has the same posterior mean.
-        variances.append(
-            mean_per_gradient / np.maximum(1 - mean_per_gradient * information, 1e-6) + 1e-100
-        )
+        shrinkage = np.maximum(1 - mean_per_gradient * information, 1e-6)
+        variances.append(mean_per_gradient / shrinkage + 1e-100)
     gains[forced] = np.inf
     n_chosen = np.clip((gains > LEAST_GAIN).sum(), min_codes, max_codes)
     codes = put_first(forced, np.argsort(-gains, kind="stable"))[:n_chosen]
@@ -86,6 +86,7 @@ def _fit_shrinkage(gradient: NDArray, information: NDArray) -> Floats:
     mixture = np.ones(len(grid))  # the expected codes with each variance; its scale cancels
     null = NULL_CODES * (grid == 0)
     for _ in range(EM_STEPS):
-        responsibilities = mixture * ((1 / (likelihoods @ mixture)) @ likelihoods)
+        marginals = likelihoods @ mixture
+        responsibilities = mixture * ((1 / marginals) @ likelihoods)
         mixture = responsibilities + null + 1e-100
     return (likelihoods * grid / inflations) @ mixture / (likelihoods @ mixture)

@@ -36,20 +36,19 @@ class SparsePhenotypes:
         kept = np.sort(np.argsort(-merits, kind="stable")[:n_kept])
         is_shown = np.isin(np.arange(self.cards.n_cards), kept)
         hidden = hstack([self.hidden, self.cards.select(~is_shown).events], format="csr")
-        lone = self.lone.take(kept[is_shown.sum() :] - self.cards.n_cards)
+        lone = self.lone.take(kept[kept >= self.cards.n_cards] - self.cards.n_cards)
         return replace(self, cards=self.cards.select(is_shown), lone=lone, hidden=hidden), kept
 
     def projection(self, training: TrainingData) -> SparseProjection:
         """Return the projection. A code that is mostly off the cards gets a hidden singleton."""
         on_cards = self.cards.events.sum(axis=1) + self.hidden.sum(axis=1)
         leftover = np.flatnonzero((on_cards > 0) & (on_cards < training.code_events / 2))
+        other_events = training.code_events - on_cards
         columns = [
             self.cards.events,
-            csr_array((training.n_codes, len(self.lone.codes))),
+            csr_array((training.n_codes, len(self.lone.codes))),  # lone codes take no cells
             self.hidden,
-            make_singletons(
-                leftover, (training.code_events - on_cards)[leftover], training.n_codes
-            ),
+            make_singletons(leftover, other_events[leftover], training.n_codes),
         ]
         table = self.cards.with_events(hstack(columns, format="csr"))
         return replace(

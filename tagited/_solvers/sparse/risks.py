@@ -1,6 +1,7 @@
 """Each code's effect on the outcome: in a ridge model on all codes, and beyond a given head."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from ..._kernels import Rows
 from ..._model import LENGTH_POWER, Features, Loss, length_scales
 from ..._tensor import PATIENT_MODE
 from ..._types import Floats
+from ..core.privacy import sum_by_person
 from ..heads.code_ridge import fit_code_ridge
 from ..heads.design import Design
 from ..heads.ridge import Posterior, RidgePrior, fit_ridge
@@ -24,11 +26,11 @@ PATIENT_CHI2 = 3
 
 
 class CodeEffects(NamedTuple):
-    """Each code's effect on each output. Without guidance, the arrays have no column."""
+    """Each code's effect on each output. Without guidance, all codes have the same one."""
 
     guidance: float
     effects: Floats  # (codes, outputs), in a ridge model on all codes
-    precisions: Floats  # the same shape
+    precisions: Floats  # (codes, outputs), of those effects, times the guidance
 
 
 class Candidates(NamedTuple):
@@ -39,13 +41,13 @@ class Candidates(NamedTuple):
     length_power: float
 
     def presence(self) -> Rows:
-        """Return what the head would read of each code as a lone phenotype that counts once."""
+        """Return the head's feature for each code, were it a lone code that counts once."""
         totals = self.block.totals
         scales = length_scales(self.block.sizes, self.length_power)
         return totals.with_counts((np.log(2) * scales).repeat(np.diff(totals.indptr)))
 
     def log_totals(self) -> Rows:
-        """The same for one that counts its repeats."""
+        """Return the head's feature for each code, were it a lone code that counts repeats."""
         scales = length_scales(self.block.sizes, self.length_power)
         return Features.from_loadings(self.block.totals, self.block.others, scales).sparse
 
@@ -60,17 +62,18 @@ class ScoreTests(NamedTuple):
 def estimate_code_effects(training: TrainingData, guidance: float | str) -> CodeEffects:
     """Fit a ridge model on all codes, unless the labels are not to guide the cards."""
     terms = training.supervision.terms(PATIENT_MODE)
-    nothing = np.empty((training.n_codes, 0))
+    ones = np.ones((training.n_codes, 1))
+    unguided = CodeEffects(0.0, ones, ones)  # equal effects keep no clusters apart
     if guidance == 0 or not terms or not training.n_codes:
-        return CodeEffects(0.0, nothing, nothing)
+        return unguided
     candidates = training.blocks.map(_make_candidates)
-    designs = candidates.map(get_design)
+    designs = candidates.map(lambda each: each.design)
     prior = RidgePrior(training.supervision.penalty_groups)
     null_models = [
         fit_ridge(designs, k, term.loss.probabilistic, prior) for k, term in enumerate(terms)
     ]
     if guidance == "auto" and not _any_code_predicts(training, candidates, null_models):
-        return CodeEffects(0.0, nothing, nothing)
+        return unguided
 
     designs, squares = candidates.step(_add_code_features)
     effects = []
@@ -82,7 +85,7 @@ def estimate_code_effects(training: TrainingData, guidance: float | str) -> Code
         effects.append(coef[: training.n_codes])
         precisions.append((information + ridge) / base.dispersion)
     strength = 1.0 if guidance == "auto" else float(guidance)
-    return CodeEffects(strength, np.column_stack(effects), np.column_stack(precisions))
+    return CodeEffects(strength, np.column_stack(effects), strength * np.column_stack(precisions))
 
 
 def score_codes(
@@ -100,12 +103,9 @@ def score_codes(
     # Project out what the code's cards could take over.
     explained = products**2 / posterior.curvatures[cards.codes[:, 0]]
     residual = information - np.array([cards.sums_by_row(each) for each in explained])
+    # A floor on the information caps what one person adds to the χ².
     residual = np.maximum(residual, squares / (PATIENT_CHI2 * posterior.dispersion))
     return ScoreTests(gradients / posterior.dispersion, residual / posterior.dispersion + 1e-100)
-
-
-def get_design(candidates: Candidates) -> Design:
-    return candidates.design
 
 
 def _any_code_predicts(
@@ -122,22 +122,25 @@ def _any_code_predicts(
 
 
 def _make_candidates(block: TrainingBlock) -> Candidates:
+    """Return a block's design of volume and the covariates alone, with its codes as candidates."""
     design = Design.from_dense(block.others, block.response, block.n_threads)
     return Candidates(design, block, LENGTH_POWER)
 
 
 def _add_code_features(candidates: Candidates) -> tuple[Design, float]:
     """Return the design with each code's presence, and the sum of their squares."""
-    design = candidates.design
     presence = candidates.presence()
-    with_codes = Design(presence, design.dense, design.response, design.n_threads)
-    return with_codes, float(presence.counts @ presence.counts)
+    return replace(candidates.design, sparse=presence), float(presence.counts @ presence.counts)
 
 
 def _sum_tests(
     candidates: Candidates, k: int, loss: Loss, coef: NDArray, cards: Rows, has_repeats: bool
 ) -> tuple:
-    """Return a block's sums for `score_codes`, each with a row for each kind of feature."""
+    """Return a block's sums for `score_codes`, each with a row for each kind of feature.
+
+    They are each code's gradient, its information and the sum of squares of each person's gradient;
+    and for each entry of `cards`, the Hessian's term for that code and that card.
+    """
     design = candidates.design
     n_threads = design.n_threads
     _, slopes, curvatures = design.derivatives(k, loss, coef)
@@ -148,9 +151,17 @@ def _sum_tests(
         (
             -kernels.rmatvec(codes, slopes, n_threads),
             kernels.rmatvec(codes, curvatures, n_threads, is_squared=True),
-            kernels.rmatvec(codes, slopes**2, n_threads, is_squared=True),
+            _sum_squared_gradients(design, codes, slopes),
             kernels.sampled_gram(cards, codes, design.sparse, curvatures, n_threads),
         )
         for codes in features
     ]
     return tuple(map(np.array, zip(*sums, strict=True)))
+
+
+def _sum_squared_gradients(design: Design, codes: Rows, slopes: Floats) -> Floats:
+    """Return for each code the sum over persons of (Σ slope × feature)²."""
+    if not design.response.has_repeated_ids:
+        return kernels.rmatvec(codes, slopes**2, design.n_threads, is_squared=True)
+    gradients = sum_by_person(design.response.persons, codes.scale_rows(slopes).matrix)
+    return gradients.power(2).sum(axis=0)

@@ -27,10 +27,11 @@ def plant_seeds(
     n_listed = (seeds.T @ cards.events.sign()).toarray()
     weights = (seeds.T @ cards.with_entries(cards.weights).events).toarray()
     merits = (n_listed + weights) * (weights >= LEAST_SEED_WEIGHT) * (cards.sizes > 1)
-    order = []
+    order = []  # of the cards that were found, which are followed by one grown from each seed
     for seed, row in enumerate(merits):
-        order.append(row.argmax() if row.any() else cards.n_cards + seed)
-        merits[:, np.arange(cards.n_cards) == order[-1]] = 0  # no other seed may take it
+        card = row.argmax() if row.any() else cards.n_cards + seed
+        order.append(card)
+        merits[:, np.arange(cards.n_cards) == card] = 0  # no other seed may take it
     order += [card for card in range(cards.n_cards) if card not in order]
     grown = share_codes(Cards(seeds), training, cooccurrence)
     events = hstack([cards.events, grown.events], format="csr")[:, order]
@@ -38,4 +39,5 @@ def plant_seeds(
     # A seed's code that its card lacks starts like a shared one.
     initial = csr_array(seeds.multiply(SHARED_START * training.code_events[:, None]))
     initial.resize(events.shape)
-    return Cards(events, seeds).with_events(events + (initial - initial.multiply(events.sign())))
+    lacking = initial - initial.multiply(events.sign())
+    return Cards(events, seeds).with_events(events + lacking)

@@ -43,6 +43,7 @@ class ProjectedBlock(NamedTuple):
     loadings: Rows
 
     def features(self, length_power: float) -> Features:
+        """Return the head's features, with the phenotypes' scaled by the record's length."""
         scales = length_scales(self.block.sizes, length_power)
         return Features.from_loadings(self.loadings, self.block.others, scales)
 
@@ -70,13 +71,12 @@ def select_phenotypes(
     n_defined_lone = len(defined.lone_codes)
     rank = settings.rank or n_defined  # 0 leaves it to the data
     is_fully_defined = 0 < n_defined == rank  # so nothing is to be discovered
-    is_guided_by_codes = settings.guidance != 0 and training.supervision.code_tasks
-    is_guided = code_effects.guidance or is_guided_by_codes
+    is_guided_by_codes = settings.guidance != 0 and bool(training.supervision.code_tasks)
+    is_guided = code_effects.guidance > 0 or is_guided_by_codes
     # Where the labels do not choose among the cards, the largest are kept from the start.
-    keeps_largest = is_fully_defined or (rank and not is_guided)
-    n_cards = rank - n_defined_lone
-    max_cards = n_cards if keeps_largest else MAX_RANK
-    phenotypes, projected = _take_cards(training, cards, n_cards, max_cards)
+    keeps_largest = is_fully_defined or (rank > 0 and not is_guided)
+    max_cards = rank - n_defined_lone if keeps_largest else MAX_RANK
+    phenotypes, projected = _take_cards(training, cards, rank, max_cards)
     selection = _fit_heads(training, phenotypes, projected, LENGTH_POWER)
     selection = _choose_length_power(selection)
     power = selection.length_power
@@ -97,7 +97,8 @@ def select_phenotypes(
         return selection
 
     merits = _measure_usefulness(training, selection, rank)
-    merits[phenotypes.cards.n_cards :][:n_defined_lone] = np.inf
+    lone_merits = merits[phenotypes.cards.n_cards :]
+    lone_merits[:n_defined_lone] = np.inf  # the defined lone codes come first, and must stay
     best, kept = phenotypes.keep_best(merits, rank)
     projected = training.blocks.map(_project, best.projection(training))
     selection = _fit_heads(training, best, projected, power, _carry_over(selection, kept, rank))
@@ -111,25 +112,27 @@ def compute_code_loadings(task: CodeTask, projected: Blocks[ProjectedBlock]) -> 
 
 
 def summarise_block(projected: ProjectedBlock, length_power: float) -> tuple:
+    """Return a block's terms of a `PhenotypeStats`."""
     features = projected.features(length_power)
     return summarise(projected.loadings, features, projected.block.response.persons)
 
 
 def _take_cards(
-    training: TrainingData, cards: Cards, at_least: int, at_most: int
+    training: TrainingData, cards: Cards, rank: int, max_cards: int
 ) -> tuple[SparsePhenotypes, Blocks[ProjectedBlock]]:
-    """Take the `at_most` largest cards of several codes, and project the patients on them.
+    """Take the `max_cards` largest cards of several codes, and project the patients on them.
 
-    If even a lone phenotype for every code would give fewer than `at_least`, add empty cards.
+    If even a lone phenotype for every code would not make up the `rank`, add empty cards.
     """
     cards = cards.select((cards.sizes > 1) | cards.card_is_seeded)
     n_outputs = len(training.supervision.terms(PATIENT_MODE))
     no_lone = LoneCodes.unguided(np.empty(0, np.intp), n_outputs)
     while True:
-        empty = csr_array((training.n_codes, max(at_least - cards.n_cards - training.n_codes, 0)))
+        n_empty = max(rank - cards.n_cards - training.n_codes, 0)
+        empty = csr_array((training.n_codes, n_empty))
         padded = cards.with_events(hstack([cards.events, empty], format="csr"))
         phenotypes = SparsePhenotypes(padded, no_lone, hidden=empty[:, :0])
-        phenotypes, kept = phenotypes.keep_best(padded.events.sum(axis=0), at_most)
+        phenotypes, kept = phenotypes.keep_best(padded.events.sum(axis=0), max_cards)
         projected = training.blocks.map(_project, phenotypes.projection(training))
         # Drop each card that one patient dominates. That may leave them dominating another.
         is_private = PhenotypeStats(*projected.sum(summarise_block, 0)).dominated
@@ -150,11 +153,10 @@ def _fit_heads(
     """Fit each output's ridge model. The cards share ridge 0, and so do unguided lone codes."""
     designs = projected.map(_make_design, length_power)
     n_cards = phenotypes.cards.n_cards
-    similarity = starts[0].prior.similarity if starts else None
-    if similarity is None or len(similarity) != n_cards:
-        similarity = (
-            similarity_precision(projected.map(_take_card_loadings, n_cards)) if n_cards else None
-        )
+    if starts and len(starts[0].prior.similarity) == n_cards:  # no card has been dropped
+        similarity = starts[0].prior.similarity
+    else:
+        similarity = similarity_precision(projected.map(_take_card_loadings, n_cards))
     posteriors = []
     for k, term in enumerate(training.supervision.terms(PATIENT_MODE)):
         variances = phenotypes.lone.variances[:, k]
@@ -189,15 +191,15 @@ def _choose_length_power(scaled: Selection) -> Selection:
     gain = 0.0
     for k, old in enumerate(scaled.posteriors):
         # Start from the same fit, in the units of the unscaled features.
-        ratio = old.moments.means[:rank].sum() / max(
-            compute_moments(designs, k).means[:rank].sum(), 1e-100
-        )
+        unscaled_mean = compute_moments(designs, k).means[:rank].sum()
+        ratio = old.moments.means[:rank].sum() / max(unscaled_mean, 1e-100)
         start = old._replace(
             coef=np.append(old.coef[:rank] * ratio, old.coef[rank:]),
             ridges=np.append(old.ridges[0] / max(ratio, 1e-6) ** 2, old.ridges[1:]),
         )
-        posteriors.append(fit_ridge(designs, k, old.loss, old.prior, start))
-        gain += (old.cost - posteriors[-1].cost) / old.dispersion
+        new = fit_ridge(designs, k, old.loss, old.prior, start)
+        posteriors.append(new)
+        gain += (old.cost - new.cost) / old.dispersion
     if gain <= SWITCH_NATS:
         return scaled
     return scaled._replace(designs=designs, length_power=0.0, posteriors=posteriors)
@@ -246,6 +248,7 @@ def _project(block: TrainingBlock, projection: SparseProjection) -> ProjectedBlo
 
 
 def _take_card_loadings(projected: ProjectedBlock, n_cards: int) -> Rows:
+    """Return the loadings without those of the lone codes."""
     return Rows.from_sparse(projected.loadings.matrix[:, :n_cards])
 
 

@@ -49,7 +49,7 @@ class TrainingBlock:
     links: list[NumberedRows]  # the cells of the parts whose pairs are real
     totals: Rows  # (patients, codes), as given
     sizes: Floats  # as `record_sizes` gives them
-    others: Floats  # the head's features after the phenotypes
+    others: Floats  # volume and the covariates, which follow the phenotypes in the head
     response: Response
     ids: NDArray
     cap_scales: Floats  # by which `events` scales down the heaviest patients
@@ -57,6 +57,7 @@ class TrainingBlock:
 
     @property
     def all_totals(self) -> list[NumberedRows]:
+        """The totals as the one part of a tensor, which is the form that a projection reads."""
         return [(self.totals, np.arange(self.totals.n_codes, dtype=np.int32))]
 
 
@@ -66,7 +67,7 @@ class TrainingData:
 
     blocks: Blocks[TrainingBlock]
     vocabulary: Vocabulary  # all that was declared, with the rare codes marked
-    used: list[Mask]  # by code mode
+    used: list[Mask]  # for each code mode, which of its declared codes are in use
     counting: Counting
     supervision: Supervision
     n_patients: int
@@ -74,7 +75,7 @@ class TrainingData:
     code_patients: Integers  # (codes,)
     code_events: Floats  # (codes,), of `TrainingBlock.events`
     event_size: float  # what counts as one event: 1, unless the counts are small fractions
-    has_repeats: bool
+    has_repeats: bool  # whether any patient's total for a code is other than 1
     n_threads: int | None  # as asked for
 
     @property
@@ -129,15 +130,16 @@ def read_training(
     if records.n_threads > 1:  # OpenMP's limit is this thread's, so the others cannot look it up
         n_threads = thread_count(n_threads) // records.n_threads
     totals, (patients, record_stats) = records.step(_total_block, n_threads)
-    n_in_use = sum(map(np.count_nonzero, patients))
-    counting = choose_counting(RecordStats(*record_stats), vocabulary, n_in_use, settings)
-    tensors = totals.map(_get_tensor)
+    n_seen = sum(map(np.count_nonzero, patients))
+    counting = choose_counting(RecordStats(*record_stats), vocabulary, n_seen, settings)
+    tensors = totals.map(lambda block: block.tensor)
     vocabulary = mark_rare_codes(tensors, vocabulary, patients, settings.fits_only_shareable)
     if not supervision.terms(PATIENT_MODE):
         counting = replace(counting, volume="none")
     supervision = supervision.with_volume(counting, vocabulary)
     used = [counts >= vocabulary.min_patients for counts in patients]
-    ceiling = np.inf if counting.repeats == "once" else find_event_ceiling(tensors, None)
+    # The ceiling ignores the rank, so that the same cards are found at any rank.
+    ceiling = np.inf if counting.repeats == "once" else find_event_ceiling(tensors, rank=None)
     blocks, (n_patients, code_events, n_cells, n_events, n_repeated) = totals.step(
         _make_block, used, counting, supervision, ceiling
     )
@@ -168,10 +170,6 @@ def _total_block(records: Records, n_threads: int | None) -> tuple[BlockTotals, 
     return BlockTotals(records, X, margins, n_threads), (patients, record_stats)
 
 
-def _get_tensor(totals: BlockTotals) -> CountTensor:
-    return totals.tensor
-
-
 def _make_block(
     block_totals: BlockTotals,
     used: Sequence[Mask],
@@ -179,12 +177,17 @@ def _make_block(
     supervision: Supervision,
     ceiling: float,
 ) -> tuple[TrainingBlock, tuple]:
-    """Count a block as chosen. Also return the sums that `TrainingData` needs."""
+    """Count a block as chosen.
+
+    Also return its patients, each code's events, its cells, its events, and how many of the
+    patients' totals by code are other than 1.
+    """
     records, X, margins, n_threads = block_totals
+    # The margins may end with codes that only unpaired events have. Those are never in use.
     used = [pad(mask, margins[mode].shape[1], False) for mode, mask in enumerate(used)]
     is_used = np.concatenate(used)
-    numbers = np.where(is_used, is_used.cumsum(dtype=np.int32) - 1, -1)
-    places = np.split(numbers, np.cumsum(list(map(len, used)))[:-1])
+    numbers = np.where(is_used, is_used.cumsum(dtype=np.int32) - 1, -1)  # -1 if not in use
+    places = np.split(numbers, np.cumsum(list(map(len, used)))[:-1])  # the same, by mode
     cells = events = counting.count(X, margins)
     cap_scales = np.ones(len(X))
     if counting.repeats != "once":
@@ -221,6 +224,7 @@ def _make_block(
 
 
 def _count_by_code(block: TrainingBlock, counting: Counting) -> TrainingBlock:
+    """Return the block with each code's total as its cell, in place of the linked cells."""
     [(totals, numbers)] = block.all_totals
     cells = totals.with_counts(counting.damp(totals.counts))
     events = totals.scale_rows(block.cap_scales)

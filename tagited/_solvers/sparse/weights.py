@@ -1,14 +1,13 @@
 """Each code's weight on its cards."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ... import _kernels as kernels
-from ..._blocks import Blocks
-from ..._kernels import NumberedRows, SparseTable
+from ..._kernels import SparseTable
 from ..._small_groups import SMALLEST_GROUP
 from ..._types import Floats, Integers
 from ..core.log import Iterate
@@ -19,42 +18,28 @@ from .training import TrainingBlock, TrainingData
 
 SHRINKAGE = 0.4  # a soft threshold on each entry's events, in standard errors
 LEAST_WEIGHT = 0.01  # of a code on a card
-LEAST_EVENTS = 3
+LEAST_EVENTS = 3  # of an entry
 LEAST_MODE = 0.1  # a mode's events on a card, over those of the card's heaviest mode
-MAX_LIFTS = 100  # rounds of lifting seeds to `min_weight`
+MAX_RAISES = 100  # rounds of raising seeds to `min_weight`
 # Passes stop once they move this many times `Settings.least_gain` of the events: by default 10%.
 # Further ones would fit what only these patients have.
 MOVED_SHARE_PER_GAIN = 100
-# The search passes over a large cohort read a sample with at least so many cells.
-SEARCH_CELLS = 500_000
-SEARCH_CELLS_PER_CODE = 200
 SAMPLE_PRIOR = 3  # events; an entry with fewer in a sample keeps most of its last estimate
 
 
-class Sample(NamedTuple):
-    cells: Blocks[tuple[list[NumberedRows], int]]  # with each block's number of threads
-    share: float  # of the patients
-
-
-def sample_patients(training: TrainingData, n_cells: float = np.inf) -> Sample:
-    """Choose patients by a hash of their ids, or take all if that would save little."""
-    share = n_cells / training.n_cells if training.n_cells > 2 * n_cells else 1.0
-    return Sample(training.blocks.map(_sample_block, share), share)
-
-
 def learn_weights(
-    cards: Cards, training: TrainingData, settings: Settings, sample: Sample | None = None
+    cards: Cards, training: TrainingData, settings: Settings, share: float = 1.0
 ) -> Iterator[Iterate[Cards]]:
     """Project the patients, give each entry the events that it took, and cut the slight ones.
 
-    The objective is the entropy of a code given its card.
+    The objective is the entropy of a code given its card. Only a `share` of the patients is read.
     """
     unit = training.event_size
-    cells, share = sample or sample_patients(training)
+    blocks = training.blocks.map(_sample_block, share) if share < 1 else training.blocks
     while True:
         events = np.zeros(cards.events.nnz)
         if cards.events.nnz:
-            events = cells.sum(_entry_events, cards.projection(training).table)
+            events = blocks.sum(_entry_events, cards.projection(training).table)
         events /= share
         if settings.distinctness:  # favour the card that has most of a code's events
             events *= (events / training.code_events[cards.entry_codes]) ** settings.distinctness
@@ -73,7 +58,7 @@ def learn_weights(
 
 
 def raise_to_bounds(cards: Cards, training: TrainingData, settings: Settings) -> Cards:
-    """Cut the codes below `min_weight` of their mode, but not its heaviest. Lift seeds to it."""
+    """Cut the codes below `min_weight` of their mode, but not its heaviest. Raise seeds to it."""
     bounds = settings.lower_bounds(training.n_modes)[training.modes[cards.entry_codes]]
     if not bounds.any():
         return cards
@@ -85,18 +70,18 @@ def raise_to_bounds(cards: Cards, training: TrainingData, settings: Settings) ->
         """For each entry, add up the values of its card's entries of the same mode."""
         return np.bincount(card_modes, values)[card_modes]
 
-    # Each entry's rank in its card's mode: the seeds first, and then by their events.
+    # Each entry's place in its card's mode: the seeds first, and then by their events.
     order = np.lexsort((-events, ~is_seed, card_modes))
-    ranks = np.empty(len(order), int)
-    ranks[order] = np.arange(len(order)) - card_modes[order].searchsorted(card_modes[order])
-    has_room = (ranks + 1) * bounds <= 1
+    places = np.empty(len(order), int)
+    places[order] = np.arange(len(order)) - card_modes[order].searchsorted(card_modes[order])
+    has_room = (places + 1) * bounds <= 1
     if (is_seed & ~has_room).any():
         raise ValueError("A seed has too many codes of one mode for each to weigh min_weight.")
     heaviest = np.zeros(card_modes.max() + 1)
     np.maximum.at(heaviest, card_modes, events)
     is_heavy = events >= np.minimum(bounds * sum_in_mode(events), heaviest[card_modes])
     events = events * (has_room & (is_heavy | is_seed))
-    for _ in range(MAX_LIFTS):  # lifting one raises the total, and so the bound
+    for _ in range(MAX_RAISES):  # raising one raises the total, and so the bound
         least = (1 + 1e-9) * bounds * sum_in_mode(events)
         events = np.where(events > 0, np.maximum(events, least), 0)
     return cards.with_entries(events)
@@ -107,16 +92,16 @@ def _number_card_modes(cards: Cards, training: TrainingData) -> Integers:
     return training.modes[cards.entry_codes] * cards.n_cards + cards.entry_cards
 
 
-def _sample_block(block: TrainingBlock, share: float) -> tuple[list[NumberedRows], int]:
-    if share == 1:
-        return block.events, block.n_threads
+def _sample_block(block: TrainingBlock, share: float) -> TrainingBlock:
+    """Keep the `events` of a share of the patients, who are chosen by a hash of their ids."""
     is_chosen = uniform_hashes(block.ids) < share
-    return [(rows.select(is_chosen), numbers) for rows, numbers in block.events], block.n_threads
+    sampled = [(rows.select(is_chosen), numbers) for rows, numbers in block.events]
+    return replace(block, events=sampled)
 
 
-def _entry_events(block: tuple[list[NumberedRows], int], table: SparseTable) -> Floats:
-    cells, n_threads = block
-    return kernels.entry_events(cells, table, n_threads)
+def _entry_events(block: TrainingBlock, table: SparseTable) -> Floats:
+    """Project a block's patients, and return the events that each entry takes."""
+    return kernels.entry_events(block.events, table, block.n_threads)
 
 
 def _prune(cards: Cards, training: TrainingData) -> Cards:
