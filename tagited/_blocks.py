@@ -56,11 +56,13 @@ class Local(Blocks[Block]):
     ) -> tuple["Local[Other]", Any]:
         blocks = []
 
-        def keep_block(result: tuple[Other, Any]) -> Any:
-            blocks.append(result[0])
-            return result[1]
+        def terms() -> Iterator[Any]:
+            """Keep each new block and yield its term, so that the terms are never all in memory."""
+            for block, term in self._apply(function, arguments):
+                blocks.append(block)
+                yield term
 
-        sums = add_up(map(keep_block, self._apply(function, arguments)))
+        sums = add_up(terms())
         return Local(*blocks, n_threads=self.n_threads), sums
 
     def map(self, function: Callable[..., Other], *arguments: Any) -> "Local[Other]":
@@ -76,6 +78,7 @@ class Local(Blocks[Block]):
         return self.blocks[0] if len(self.blocks) == 1 else super().get_only(purpose)
 
     def _apply(self, function: Callable[..., Other], arguments: tuple) -> Iterator[Other]:
+        """Yield the function's result for each block, in block order."""
         if self.n_threads == 1:
             yield from (function(block, *arguments) for block in self.blocks)
             return

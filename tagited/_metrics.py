@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit, logit, stdtrit
 
-from ._survival import is_competing
+from ._survival import is_competing, rank_times
 from ._types import Floats, Mask
 
 LEVEL = 0.95
@@ -42,6 +42,8 @@ class Estimate:
 
 
 class Interval(NamedTuple):
+    """A metric's value, and the ends of its 95% interval."""
+
     value: float
     low: float
     high: float
@@ -69,7 +71,7 @@ def proportion(is_hit: NDArray, weights: NDArray) -> Estimate:
 
 def auc(y: NDArray, scores: NDArray, weights: NDArray) -> Estimate:
     """Return the area under the ROC curve, with DeLong's influences."""
-    ranks = np.unique(scores, return_inverse=True)[1]
+    _, ranks = np.unique(scores, return_inverse=True)
 
     def sum_below(shares: NDArray) -> NDArray:
         """For each row, sum the shares of the rows with a lower score, and half of the ties."""
@@ -90,12 +92,14 @@ def squared_error(y: NDArray, predictions: NDArray, weights: NDArray) -> Estimat
 
 
 def rmse(y: NDArray, predictions: NDArray, weights: NDArray) -> Estimate:
+    """Return the root mean squared error, with its influences by the delta method."""
     square = squared_error(y, predictions, weights)
     root = np.sqrt(square.value)
     return Estimate(float(root), square.influence / (2 * root or 1), square.bounds)
 
 
 def r2(y: NDArray, predictions: NDArray, weights: NDArray) -> Estimate:
+    """Return the share of the weighted variance that is explained, or 0 if y is constant."""
     deviations = weights * (y - np.average(y, weights=weights)) ** 2
     if deviations.sum() <= 1e-20 * (weights * y**2).sum():  # there is nothing to explain
         return Estimate(0.0, np.zeros(len(y)))
@@ -111,7 +115,7 @@ def calibration_slope(
     scale = scores.std() or 1
     weights = weights / weights.mean()
     features = np.column_stack([(scores - scores.mean()) / scale, np.ones(len(y))])
-    coef = np.zeros(2)
+    coef = np.zeros(2)  # the slope on the standardised score, and the intercept
     # Newton's method, by rows: a row's term in the last step is its influence on the coefficients.
     for _ in range(MAX_NEWTON_STEPS):
         means = features @ coef
@@ -137,15 +141,17 @@ def concordance(times: NDArray, scores: NDArray, weights: NDArray) -> Estimate:
     """
     times = np.where(is_competing(times), -np.inf, times.real)
     # At equal times, the censored come after the events.
-    time_ranks = 2 * np.unique(abs(times), return_inverse=True)[1] + (times <= 0)
-    score_ranks = np.unique(scores, return_inverse=True)[1]
+    _, time_ranks = rank_times(times)
+    time_ranks = 2 * time_ranks + (times <= 0)
+    _, score_ranks = np.unique(scores, return_inverse=True)
     cases = weights * (times > 0)
+    # Each row's pairs in which it is the earlier, and, with both orders reversed, the later.
     as_earlier = cases * _weigh_later_rows(time_ranks, score_ranks, weights)
     as_later = weights * _weigh_later_rows(
         time_ranks.max() - time_ranks, score_ranks.max() - score_ranks, cases
     )
     concordant, comparable = as_earlier + as_later
-    if not as_earlier[1].any():
+    if not comparable.any():
         return Estimate(0.5, np.zeros(len(times)), (0, 1))
     # Each pair was counted at both of its rows, which halves a row's influence.
     estimate = ratio(concordant, comparable, (0, 1))
@@ -207,7 +213,7 @@ def intervals(
 
     `persons` has a number for each row. Rows with the same one are resampled together.
     """
-    persons = np.unique(persons, return_inverse=True)[1]
+    _, persons = np.unique(persons, return_inverse=True)
     influences = np.array([np.bincount(persons, each.influence) for each in estimates.values()])
     standard_errors = np.sqrt((influences**2).sum(axis=1))
     t_values = _bootstrap_t(influences, n_resamples, seed)
@@ -220,8 +226,8 @@ def intervals(
     above = standard_errors * np.maximum(-lower_t, student_t)
 
     found = {}
-    for i, (key, estimate) in enumerate(estimates.items()):
-        ends = np.clip([estimate.value - below[i], estimate.value + above[i]], *estimate.bounds)
+    for (key, estimate), down, up in zip(estimates.items(), below, above, strict=True):
+        ends = np.clip([estimate.value - down, estimate.value + up], *estimate.bounds)
         found[key] = Interval(estimate.value, *ends.tolist())
     return found
 

@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._tables import is_missing
-from ._types import Floats, Mask
+from ._types import Floats, Integers, Mask
 
 COMPETING = 2  # as an event's number, beside 0 for censored and 1 for the event
+EARLIEST_EVENT = 1e-300  # stands for an event at time 0, which would have no sign
 
 
 def to_signed_times(events: NDArray, times: NDArray, name: str) -> NDArray:
@@ -25,7 +26,7 @@ def to_signed_times(events: NDArray, times: NDArray, name: str) -> NDArray:
             "for a competing one; and the time must be finite and at least 0."
         )
     signs = np.array([-1, 1, -1j] if (events == COMPETING).any() else [-1, 1])  # by event
-    times = np.where(events, np.maximum(times, 1e-300), times)  # an event at 0 must keep its sign
+    times = np.maximum(times, np.where(events, EARLIEST_EVENT, 0), dtype=float)
     return np.where(is_unknown, np.nan, signs[events.astype(int)] * times)
 
 
@@ -39,15 +40,21 @@ def from_signed_times(times: NDArray) -> NDArray:
 
 
 def is_competing(times: NDArray) -> Mask:
+    """Return which signed times are those of a competing event."""
     return np.imag(times) != 0
+
+
+def rank_times(times: NDArray) -> tuple[Floats, Integers]:
+    """Return the distinct absolute times, and each one's rank. An event at 0 ties with time 0."""
+    return np.unique(np.maximum(abs(times), EARLIEST_EVENT), return_inverse=True)
 
 
 def censoring_survival(times: NDArray, weights: NDArray, until: NDArray) -> Floats:
     """Kaplan–Meier estimate of P(censoring time ≥ t) at each t in `until`, for IPCW."""
     is_censored = (times.real <= 0) & ~is_competing(times)
-    distinct, inverse = np.unique(abs(times), return_inverse=True)
-    ending = np.bincount(inverse, weights)
-    censored = np.bincount(inverse, weights * is_censored)
+    distinct, ranks = rank_times(times)
+    ending = np.bincount(ranks, weights)
+    censored = np.bincount(ranks, weights * is_censored)
     at_risk = ending[::-1].cumsum()[::-1] - ending + censored  # at a tie the events come first
     survival = np.cumprod(1 - censored / np.maximum(at_risk, 1e-300))
     return np.append(1, survival)[distinct.searchsorted(until)]

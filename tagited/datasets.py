@@ -1,6 +1,5 @@
 """Synthetic cohorts with known phenotypes. No real patient is behind any of them."""
 
-import operator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -8,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit
 
+from ._checks import check_whole
 from ._tensor import CountTensor
 from ._types import Floats, Integers
 
@@ -40,17 +40,16 @@ class _Workload(NamedTuple):
     """The size and sparsity of one of `planted_tensor`'s tensors."""
 
     shape: tuple[int, int, int]
-    events: float
-    background_share: float
-    codes_per_phenotype: tuple[range, range]
+    events: float  # expected in the whole tensor
+    background_share: float  # of each patient's events
+    codes_per_phenotype: tuple[range, range]  # diagnoses, and medicines
     decay: float  # a phenotype's k-th code has about k ** -decay of its first one's weight
-    seed: int
 
 
 _WORKLOADS = {
-    "small": _Workload((2_000, 247, 816), 4.58e5, 0.03, (range(5, 15), range(8, 25)), 1.0, 0),
-    "dense": _Workload((9_000, 247, 816), 8.63e6, 0.03, (range(8, 23), range(14, 41)), 1.0, 0),
-    "big": _Workload((34_395, 758, 1_765), 3.4e7, 0.01, (range(4, 13), range(6, 19)), 1.855, 0),
+    "small": _Workload((2_000, 247, 816), 4.58e5, 0.03, (range(5, 15), range(8, 25)), 1.0),
+    "dense": _Workload((9_000, 247, 816), 8.63e6, 0.03, (range(8, 23), range(14, 41)), 1.0),
+    "big": _Workload((34_395, 758, 1_765), 3.4e7, 0.01, (range(4, 13), range(6, 19)), 1.855),
 }
 
 
@@ -69,13 +68,13 @@ def planted_tensor(name: str, seed: int | None = None, scale: int = 1) -> Plante
     """
     if name not in _WORKLOADS:
         raise ValueError(f"name must be one of {list(_WORKLOADS)}, not {name!r}.")
-    if operator.index(scale) < 1:
-        raise ValueError(f"scale must be at least 1, not {scale}.")
+    check_whole("scale", scale, 1)
     workload = _WORKLOADS[name]
-    rng = np.random.default_rng(workload.seed if seed is None else seed)
+    rng = np.random.default_rng(0 if seed is None else seed)
+    n_patients, *mode_sizes = workload.shape
 
     code_factors = []
-    for size, lengths in zip(workload.shape[1:], workload.codes_per_phenotype, strict=True):
+    for size, lengths in zip(mode_sizes, workload.codes_per_phenotype, strict=True):
         popularity = _draw_popularity(size, 1.0, rng)
         factor = np.zeros((size, N_PLANTED + 1))
         factor[:, -1] = popularity
@@ -86,7 +85,7 @@ def planted_tensor(name: str, seed: int | None = None, scale: int = 1) -> Plante
             factor[codes, phenotype] = weights / weights.sum()
         code_factors.append(factor)
 
-    n = workload.shape[0] * scale
+    n = n_patients * scale
     # The first to finish in a race of exponential clocks are a weighted draw without replacement.
     clocks = rng.exponential(1 / _draw_popularity(N_PLANTED, 0.8, rng), (n, N_PLANTED))
     n_further = rng.poisson(2.0, n).clip(max=7)  # a patient's phenotypes after the first
@@ -107,9 +106,10 @@ def planted_cohort(n: int = 10_000, seed: int = 0) -> PlantedCohort:
 
     An unsupervised fit of low rank spends itself on the major phenotypes, and predicts poorly.
     """
+    check_whole("n", n, 1)
     rng = np.random.default_rng(seed)
     code_factors = []
-    for size, length in ((247, 6), (816, 14)):
+    for size, length in ((247, 6), (816, 14)):  # diagnoses and medicines: all, and a phenotype's
         popularity = _draw_popularity(size, 0.8, rng)
         factor = np.tile(0.07 * popularity[:, None], N_PLANTED)
         for phenotype, weights in enumerate(rng.dirichlet([1] * length, N_PLANTED)):
@@ -122,8 +122,9 @@ def planted_cohort(n: int = 10_000, seed: int = 0) -> PlantedCohort:
     has_phenotype = rng.binomial(1, prevalence, (n, N_PLANTED))
     loadings = has_phenotype * rng.gamma(2.0, size=(n, N_PLANTED)) / np.sqrt(ranks)
     loadings *= rng.lognormal(sigma=0.6, size=(n, 1))
-    loadings *= 60 * n / loadings.sum()
+    loadings *= 60 * n / loadings.sum()  # 60 events for an average patient
 
+    # Ten phenotypes, none among the eight largest, drive the outcomes: seven up and three down.
     drivers = 8 + rng.permutation(N_PLANTED - 8)[:10]
     effects = rng.uniform(0.7, 1.5, 10) * np.repeat([1, -1], [7, 3])
     score = np.log1p(loadings[:, drivers]) @ effects
@@ -139,7 +140,7 @@ class _Condition(NamedTuple):
 
     prevalence: float  # at the age of 65
     per_decade: float  # the log odds of having it rise by this much with ten years of age
-    events: float
+    events: float  # expected of a patient who has it
     risk: float  # the log odds of a hospital stay rise by this much with log1p(events)
     diagnoses: str  # the most frequent first
     medicines: str
@@ -194,15 +195,18 @@ def demo_cohort(n: int = 5_000, seed: int = 0) -> PlantedCohort:
     dollars. Both follow age and four rare conditions. Every rate is invented: this is no evidence
     about any disease or drug. The last column of the factors is a background.
     """
+    check_whole("n", n, 1)
     rng = np.random.default_rng(seed)
-    prevalence, per_decade, events, risk = np.column_stack([row[:4] for row in _CONDITIONS])
+    prevalence, per_decade, events, risk, *code_modes = map(
+        np.array, zip(*_CONDITIONS, strict=True)
+    )
     labels = []
     code_factors = []
-    for field in ("diagnoses", "medicines"):
-        members = [getattr(row, field).split(", ") for row in _CONDITIONS]
+    for code_lists in code_modes:
+        members = [codes.split(", ") for codes in code_lists]
         names = np.unique(np.concatenate(members))
         factor = np.zeros((len(names), len(members) + 1))
-        factor[:, -1] = 1
+        factor[:, -1] = 1  # the background
         for condition, codes in enumerate(members):
             factor[names.searchsorted(codes), condition] = 0.6 ** np.arange(len(codes))
         labels.append(names)
@@ -241,8 +245,9 @@ def _draw_tensor(factors: list[NDArray], rng: np.random.Generator, **names: Any)
     for start in range(0, shape[0], PATIENTS_PER_BLOCK):
         totals = rng.poisson(loadings[start : start + PATIENTS_PER_BLOCK])
         components = zip(totals.T, diagnoses.T, medicines.T, strict=True)
-        entries = np.hstack([_draw_component(*component, rng) for component in components])
-        block = CountTensor(entries[:3].T, entries[3], (len(totals), *shape[1:]))
+        *indices, values = np.hstack([_draw_component(*each, rng) for each in components])
+        # A tensor adds up the entries that fell in one cell.
+        block = CountTensor(np.transpose(indices), values, (len(totals), *shape[1:]))
         coords.append(block.coords + np.array([start, 0, 0], np.int32))
         counts.append(block.counts.astype(np.int32))
     all_coords = np.concatenate(coords)

@@ -5,8 +5,8 @@ from numpy.typing import NDArray
 
 from .._types import Floats
 from ._dispatch import compiled
-from ._passes import busy_threads, sum_in_waves
-from ._rows import Rows, waves
+from ._passes import sum_in_waves
+from ._rows import Rows, allocate_tallies, busy_threads, waves
 
 
 def matvec(rows: Rows, vector: NDArray, n_threads: int) -> Floats:
@@ -28,7 +28,7 @@ def rmatvec(rows: Rows, vector: NDArray, n_threads: int, is_squared: bool = Fals
 
 
 def gram(rows: Rows, weights: NDArray, n_threads: int, n_spare: int = 0) -> Floats:
-    """Return the lower triangle of Aᵀ diag(weights) A, with some spare rows and columns of zeros.
+    """Return the lower triangle of Aᵀ diag(weights) A, plus `n_spare` rows and columns of zeros.
 
     Each row's codes must be in order.
     """
@@ -51,8 +51,7 @@ def sampled_gram(
     """Return leftᵀ diag(weights) right, at the nonzeros of a pattern."""
     total = np.zeros((len(pattern.counts), 1))
     if len(total):
-        # The 8 keeps threads off each other's cache lines.
-        scratch = np.zeros((busy_threads(left.bounds, n_threads), right.n_codes + 8))
+        scratch = allocate_tallies(right.n_codes, left.bounds, n_threads)
         weights = np.ascontiguousarray(weights)
         for wave, sums in sum_in_waves(total, np.float64, left.bounds, n_threads):
             compiled.design.sampled_gram(pattern, left, right, weights, sums, wave, scratch)

@@ -62,11 +62,12 @@ else:
 def thread_count(requested: int | None = None, n_nonzeros: float = math.inf) -> int:
     """Return the number asked for, or as many as the work and the machine's limits allow."""
     limit = max_threads()
-    if not limit:
+    if not limit:  # OpenMP cannot be used
         return 1
     if requested is not None and requested > 0:
         return requested
     useful = int(min(limit, n_nonzeros / NONZEROS_PER_THREAD + 1))
+    # Where OpenMP pins its threads, this one has a single core, and `cpu_count` would say so.
     return useful if useful == 1 or binds_threads() else min(useful, cpu_count())
 
 
@@ -83,23 +84,24 @@ class _OneBlasThread(ContextDecorator):
     @cached_property
     def _pools(self) -> ThreadpoolController:
         # OpenBLAS hangs if it cannot get its buffer, so have it take that before memory runs short.
-        np.linalg.inv(np.eye(2)), scipy.linalg.lu_factor(np.eye(2))
+        np.linalg.inv(np.eye(2))
+        scipy.linalg.lu_factor(np.eye(2))
         return ThreadpoolController().select(user_api="blas")
 
     def __enter__(self) -> None:
         with self._lock:
             if not self._n_users:
-                self._before = [pool.get_num_threads() for pool in self._pools.lib_controllers]
-                self._set([1] * len(self._before))
+                self._original = [pool.get_num_threads() for pool in self._pools.lib_controllers]
+                self._set_threads([1] * len(self._original))
             self._n_users += 1
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
             self._n_users -= 1
             if not self._n_users:
-                self._set(self._before)
+                self._set_threads(self._original)
 
-    def _set(self, counts: list[int]) -> None:
+    def _set_threads(self, counts: list[int]) -> None:
         for pool, count in zip(self._pools.lib_controllers, counts, strict=True):
             if pool.get_num_threads() != count:
                 pool.set_num_threads(count)

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from .._types import Floats
 from ._dispatch import compiled
-from ._rows import Rows
+from ._rows import Rows, allocate_tallies
 
 
 def distinct_codes(rows: Rows, mode: int, size: int, n_threads: int) -> NDArray[np.int64]:
@@ -30,23 +30,23 @@ def totals_by_code(rows: Rows, mode: int, size: int, n_threads: int) -> Rows:
     totals = np.empty(starts[-1])
     if len(codes):
         entries = rows.indptr, rows.codes[:, mode], rows.counts
-        tallies = _allocate_tallies(rows, size, n_threads)
+        tallies = allocate_tallies(size, rows.fine_bounds, n_threads)
         compiled.margins.totals(*entries, starts, codes, totals, tallies, rows.fine_bounds)
     return Rows.from_arrays(starts, codes, totals, size)
 
 
 def _count_multiplicities(
-    rows: Rows, mode: int, size: int, out: NDArray, n_threads: int
+    rows: Rows, mode: int, size: int, products: NDArray, n_threads: int
 ) -> NDArray:
+    """Return each row's number of distinct codes.
+
+    Unless `products` is empty, also multiply it, in place, by how often each nonzero's row has that
+    nonzero's code.
+    """
     distinct = np.zeros(len(rows), np.int64)
-    tallies = _allocate_tallies(rows, size, n_threads)
+    tallies = allocate_tallies(size, rows.fine_bounds, n_threads)
     if len(rows.counts):
         codes = rows.codes[:, mode]
         bounds = rows.fine_bounds
-        compiled.margins.multiplicities(rows.indptr, codes, distinct, out, tallies, bounds)
+        compiled.margins.multiplicities(rows.indptr, codes, distinct, products, tallies, bounds)
     return distinct
-
-
-def _allocate_tallies(rows: Rows, size: int, n_threads: int) -> Floats:
-    # The 8 keeps threads off each other's cache lines.
-    return np.zeros((min(n_threads, len(rows.fine_bounds)), size + 8))

@@ -19,7 +19,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from .._types import Floats
 from ._dispatch import compiled
-from ._rows import BLOCKS_PER_THREAD, Rows, aligned_empty, waves
+from ._rows import BLOCKS_PER_THREAD, Rows, aligned_empty, busy_threads, split_evenly, waves
 
 # The least mean that is divided by: the largest count over it must not overflow.
 FLOORS = {np.dtype(np.float32): 1e-20, np.dtype(np.float64): 1e-100}
@@ -30,7 +30,7 @@ CODE_ROW_CACHE_BYTES = 1 << 23
 MIN_SCRATCH_VECTORS = 16  # above N_VECTORS in row.pxd
 # Each thread holds the sums of as many blocks as fit in this much memory, and at least of one.
 SUMS_BYTES = 1 << 24
-DENSE_BLOCK_ROWS = 1024
+DENSE_BLOCK_ROWS = 1024  # in a block of `proximal` with one label
 
 
 def apportion(
@@ -69,7 +69,7 @@ def likelihood(rows: Rows, stack: NDArray, loadings: NDArray, n_threads: int) ->
 
 
 def matmul(rows: Rows, stack: NDArray, n_threads: int) -> NDArray:
-    """Return the product of a matrix, as rows with one mode, and the stack."""
+    """Return A stack, (rows, width), where the matrix A is given as rows with one mode."""
     products = aligned_empty((len(rows), stack.shape[1]), stack.dtype)
     for wave in waves(rows.fine_bounds, n_threads):
         compiled.sparse.matmul(rows, stack, products, wave, busy_threads(wave, n_threads))
@@ -77,7 +77,7 @@ def matmul(rows: Rows, stack: NDArray, n_threads: int) -> NDArray:
 
 
 def rmatmul(rows: Rows, values: NDArray, n_threads: int) -> Floats:
-    """Return the product of that matrix's transpose and an array by row."""
+    """Return Aᵀ values, (codes, width), where the matrix A is given as rows with one mode."""
     total = np.zeros((rows.n_codes, values.shape[1]))
     for wave, sums in sum_in_waves(total, values.dtype, rows.bounds, n_threads):
         compiled.sparse.rmatmul(rows, values, sums, wave, busy_threads(wave, n_threads))
@@ -156,20 +156,24 @@ def proximal(
     n_labels, rank = coef.shape
     updated = aligned_empty(shares.shape, shares.dtype)
     updated[:, rank:] = shares[:, rank:]
-    # The 16 keeps threads off each other's cache lines.
+    # The arrays of `Problem` in proximal.pyx, and 16 to keep threads off each other's cache lines.
     scratch = np.empty((n_threads, 3 * rank + n_labels * (2 + n_labels) + 16))
     coef, offsets, targets, weights = map(np.ascontiguousarray, (coef, offsets, targets, weights))
-    for wave in waves(_even_bounds(len(shares), DENSE_BLOCK_ROWS // max(n_labels, 1)), n_threads):
-        p = slice(wave[0], wave[-1])
-        labels = losses, coef, offsets[p], targets[p], weights[p]
-        compiled.proximal.update(loadings[p], shares[p], *labels, updated[p], scratch)
+    block_rows = max(DENSE_BLOCK_ROWS // max(n_labels, 1), 1)
+    for wave in waves(split_evenly(len(shares), block_rows), n_threads):
+        rows = slice(wave[0], wave[-1])
+        labels = losses, coef, offsets[rows], targets[rows], weights[rows]
+        compiled.proximal.update(loadings[rows], shares[rows], *labels, updated[rows], scratch)
     return updated
 
 
 def sum_in_waves(
     total: Floats, dtype: DTypeLike, bounds: NDArray[np.int64], n_threads: int
 ) -> Iterator[tuple[NDArray[np.int64], NDArray]]:
-    """Yield each wave with room for its blocks' sums, and then add those to `total` in order."""
+    """Yield each wave's edges, and an array for the kernel to fill with each block's sums.
+
+    When the caller's loop goes on, those sums are added to `total`, in place and in block order.
+    """
     n_threads = busy_threads(bounds, n_threads)
     n_fitting = SUMS_BYTES // max(total.size * np.dtype(dtype).itemsize, 1)
     size = n_threads * min(max(n_fitting, 1), BLOCKS_PER_THREAD)
@@ -180,16 +184,9 @@ def sum_in_waves(
         compiled.phi.add_in_order(sums[: len(wave) - 1], total, n_threads)
 
 
-def _even_bounds(n_rows: int, block_rows: int) -> NDArray[np.int64]:
-    return np.append(np.arange(0, n_rows, max(block_rows, 1), dtype=np.int64), n_rows)
-
-
-def busy_threads(bounds: NDArray[np.int64], n_threads: int) -> int:
-    return max(min(n_threads, len(bounds) - 1), 1)
-
-
 def _allocate_scratch(
     stack: NDArray, bounds: NDArray[np.int64], n_threads: int, n_bytes: int = ROW_CACHE_BYTES
 ) -> NDArray:
+    """Return (threads, vectors, width), with about `n_bytes` for each busy thread."""
     n_vectors = max(n_bytes // (stack.shape[1] * stack.itemsize), MIN_SCRATCH_VECTORS)
     return aligned_empty((busy_threads(bounds, n_threads), n_vectors, stack.shape[1]), stack.dtype)

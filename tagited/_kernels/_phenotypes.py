@@ -9,16 +9,19 @@ from numpy.typing import NDArray
 
 from .._types import Floats
 from ._dispatch import compiled
-from ._passes import busy_threads, sum_in_waves
-from ._rows import BLOCK_WORK_PER_CODE, MIN_BLOCK_WORK, Rows, split_work, waves
+from ._passes import sum_in_waves
+from ._rows import BLOCK_WORK_PER_CODE, MIN_BLOCK_WORK, Rows, busy_threads, split_work, waves
 
-# A part's cells, and for each of its codes a row of a `SparseTable`, or -1.
+# A part's cells, and each of its codes' row in a `SparseTable`, or -1 if it has none.
 NumberedRows = tuple[Rows, NDArray[np.int32]]
 
 
 @dataclass(frozen=True)
 class SparseTable:
-    """What a cell is split by. `assign.hpp` has the arithmetic."""
+    """The weights and settings by which a cell's events are split among sparse phenotypes.
+
+    `assign.hpp` has the arithmetic.
+    """
 
     lifts: Rows  # (codes, phenotypes), all positive
     priors: Floats  # (phenotypes,), all positive
@@ -31,12 +34,13 @@ def sparse_loadings(
     parts: Sequence[NumberedRows], table: SparseTable, n_shown: int, n_threads: int
 ) -> Rows:
     """Return (patients, n_shown): the events that each of the first phenotypes takes."""
-    lengths = np.zeros(len(parts[0][0]), np.int64)
+    bounds = _patient_bounds(parts, n_codes=0)
+    lengths = np.zeros(bounds[-1], np.int64)  # the kernel stores each patient's number of loadings
     pieces = [
         compiled.assign.loadings(
             parts, table, n_shown, lengths, wave, busy_threads(wave, n_threads)
         )
-        for wave in waves(_patient_bounds(parts, 0), n_threads)
+        for wave in waves(bounds, n_threads)
         if n_shown
     ]
     return _join_pieces(pieces, lengths, n_shown)
@@ -53,7 +57,7 @@ def entry_events(parts: Sequence[NumberedRows], table: SparseTable, n_threads: i
 
 
 class PairIndex(NamedTuple):
-    """A matrix with positive values, and where each of its codes stands."""
+    """A matrix with positive values, indexed so that a code's partners are quick to list."""
 
     codes: NDArray[np.int32]  # row by row, in order; each row's last has its bits inverted
     values: NDArray[np.float32]
@@ -63,7 +67,9 @@ class PairIndex(NamedTuple):
     @classmethod
     def from_rows(cls, rows: Rows) -> Self:
         codes = rows.codes[:, 0].copy()
-        codes[rows.indptr[1:][np.diff(rows.indptr) > 0] - 1] ^= -1
+        row_ends = rows.indptr[1:][np.diff(rows.indptr) > 0]
+        codes[row_ends - 1] ^= -1
+        # Transposing a matrix of the entries' positions sorts those by code.
         by_code = rows.with_counts(np.arange(len(codes), dtype=np.uint32)).matrix.tocsc()
         values = np.maximum(rows.counts.astype(np.float32), np.finfo(np.float32).tiny)
         return cls(codes, values, by_code.indptr.astype(np.int64), by_code.data)
@@ -99,17 +105,24 @@ def merge_codes(
     clusters = np.arange(len(excess), dtype=np.int32)
     if len(excess.counts):
         sizes = profiles @ profiles.sum(axis=0) - (profiles**2).sum(axis=1)
-        sums = [np.array(array, order="C") for array in (profiles, risks * precisions, precisions)]
-        compiled.merge.merge(excess, sums[0], sums[1], sums[2], sizes, dict(rule), clusters)
+        # Copies, since the kernel adds up each cluster's rows in place.
+        profiles, weighted_risks, precisions = (
+            np.array(array, order="C") for array in (profiles, risks * precisions, precisions)
+        )
+        compiled.merge.merge(
+            excess, profiles, weighted_risks, precisions, sizes, dict(rule), clusters
+        )
     return clusters
 
 
 def _patient_bounds(parts: Sequence[NumberedRows], n_codes: int) -> NDArray[np.int64]:
+    """Return the edges of blocks of patients, each large enough to keep sums for `n_codes`."""
     indptr = np.sum([rows.indptr for rows, _ in parts], axis=0)
     return split_work(indptr, max(BLOCK_WORK_PER_CODE * n_codes, MIN_BLOCK_WORK))
 
 
 def _join_pieces(pieces: list[tuple[NDArray, NDArray]], lengths: NDArray, n_columns: int) -> Rows:
-    columns = np.concatenate([np.empty(0, np.int32), *(piece[0] for piece in pieces)])
-    values = np.concatenate([np.empty(0), *(piece[1] for piece in pieces)])
+    """Return the matrix whose nonzeros came wave by wave, as (columns, values), and may be none."""
+    columns = np.concatenate([np.empty(0, np.int32), *(columns for columns, _ in pieces)])
+    values = np.concatenate([np.empty(0), *(values for _, values in pieces)])
     return Rows.from_arrays(np.append(0, lengths.cumsum()), columns, values, n_columns)

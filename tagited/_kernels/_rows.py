@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -27,19 +27,18 @@ SHORT_WAVE_SECONDS = 0.05
 class Rows:
     """Nonzeros grouped by row. Code `codes[j, n]` stands at `offsets[n] + code` in the stack."""
 
-    indptr: NDArray[np.int64]
-    codes: NDArray[np.int32]
-    counts: Floats
-    offsets: NDArray[np.int64]
-    n_codes: int
+    indptr: NDArray[np.int64]  # (rows + 1,): where each row's nonzeros start, as in CSR
+    codes: NDArray[np.int32]  # (nonzeros, modes)
+    counts: Floats  # (nonzeros,)
+    offsets: NDArray[np.int64]  # (modes,)
+    n_codes: int  # the rows of the stack, which for a matrix are its columns
 
     @classmethod
     def from_arrays(cls, indptr: NDArray, codes: NDArray, counts: NDArray, n_codes: int) -> "Rows":
         """Return the rows of a matrix in SciPy's CSR form."""
         column = codes.astype(np.int32, copy=False)[:, None]
-        return cls(
-            indptr.astype(np.int64, copy=False), column, counts, np.zeros(1, np.int64), n_codes
-        )
+        offsets = np.zeros(1, np.int64)
+        return cls(indptr.astype(np.int64, copy=False), column, counts, offsets, n_codes)
 
     @classmethod
     def from_sparse(cls, matrix: scipy.sparse.csr_array) -> "Rows":
@@ -52,7 +51,8 @@ class Rows:
         return cls.from_arrays(np.zeros(n_rows + 1, np.int64), np.empty(0), np.empty(0), 0)
 
     def with_counts(self, counts: Floats) -> "Rows":
-        return Rows(self.indptr, self.codes, counts, self.offsets, self.n_codes)
+        """Return the same nonzeros with other values."""
+        return replace(self, counts=counts)
 
     def scale_rows(self, scales: Floats) -> "Rows":
         """Multiply each row by its scale."""
@@ -73,7 +73,7 @@ class Rows:
 
     @property
     def matrix(self) -> scipy.sparse.csr_array:
-        """These rows, if they have one mode."""
+        """These rows as a SciPy matrix that shares their arrays. They must have one mode."""
         # With 64-bit pointers, SciPy would widen the codes too.
         indptr = self.indptr.astype(np.int32) if self.indptr[-1] < 2**31 else self.indptr
         return scipy.sparse.csr_array(
@@ -81,7 +81,7 @@ class Rows:
         )
 
     def sums_by_row(self, values: NDArray) -> Floats:
-        """Add up a value for each nonzero."""
+        """Return each row's sum of `values`, which has one for each nonzero."""
         sums = np.zeros(len(self))
         filled = np.diff(self.indptr) > 0
         sums[filled] = np.add.reduceat(values, self.indptr[:-1][filled], dtype=np.float64)
@@ -94,18 +94,34 @@ class Rows:
 
     @cached_property
     def fine_bounds(self) -> NDArray[np.int64]:
-        """Edges of the blocks for results by row, which no number of codes need make large."""
+        """Edges of the blocks for results by row. These keep no sums by code, so can be small."""
         return split_work(self.indptr, MIN_BLOCK_WORK)
 
 
 def split_work(indptr: NDArray[np.int64], least_work: int) -> NDArray[np.int64]:
     """Return the edges of blocks of rows with equal work, a power of two of them."""
     n_rows = len(indptr) - 1
-    n_blocks = 1 << max(int((indptr[-1] + ROW_WORK * n_rows) // least_work).bit_length() - 1, 0)
+    most_blocks = max((indptr[-1] + ROW_WORK * n_rows) // least_work, 1)
+    n_blocks = 2 ** int(math.log2(most_blocks))
     if n_blocks == 1 and n_rows:
         return np.array([0, n_rows], np.int64)
     work = indptr + ROW_WORK * np.arange(n_rows + 1)
     return np.unique(work.searchsorted(np.linspace(0, work[-1], n_blocks + 1))).astype(np.int64)
+
+
+def split_evenly(n_rows: int, block_rows: int) -> NDArray[np.int64]:
+    """Return the edges of blocks of `block_rows` rows. The last may have fewer."""
+    return np.append(np.arange(0, n_rows, block_rows), n_rows)
+
+
+def busy_threads(bounds: NDArray[np.int64], n_threads: int) -> int:
+    """Return how many of the threads would have a block to work on, and at least 1."""
+    return max(min(n_threads, len(bounds) - 1), 1)
+
+
+def allocate_tallies(size: int, bounds: NDArray[np.int64], n_threads: int) -> Floats:
+    """Return `size` zeros for each busy thread, padded so that no two share a cache line."""
+    return np.zeros((busy_threads(bounds, n_threads), size + 8))
 
 
 def waves(bounds: NDArray[np.int64], n_threads: int) -> Iterator[NDArray[np.int64]]:
@@ -120,12 +136,6 @@ def waves(bounds: NDArray[np.int64], n_threads: int) -> Iterator[NDArray[np.int6
             size *= 2
 
 
-def padded_width(rank: int, dtype: DTypeLike) -> int:
-    """Round the rank up to whole SIMD vectors."""
-    lanes = VECTOR_BYTES // np.dtype(dtype).itemsize
-    return -(-rank // lanes) * lanes
-
-
 def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray:
     """Return an array that starts on a cache line, so that no vector straddles two."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
@@ -135,9 +145,10 @@ def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray:
 
 
 def pad_rank(matrix: NDArray, dtype: DTypeLike, fill: float = 0) -> NDArray:
-    """Copy a matrix with one column per component into the layout that kernels take."""
+    """Copy a (rows, rank) matrix to aligned memory, with `fill` up to whole SIMD vectors."""
     n_rows, rank = matrix.shape
-    result = aligned_empty((n_rows, padded_width(rank, dtype)), dtype)
+    lanes = VECTOR_BYTES // np.dtype(dtype).itemsize
+    result = aligned_empty((n_rows, math.ceil(rank / lanes) * lanes), dtype)
     result[:, :rank] = matrix
     result[:, rank:] = fill
     return result

@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from .._types import Floats
 from ._dispatch import compiled
+from ._rows import split_evenly
 
 BLOCK_ROWS = 64
 MIN_THREADED_ENTRIES = 100_000  # below this, threads cost more to wake than they save
@@ -26,18 +27,22 @@ def add_and_normalise(
     bounds = np.union1d(edges, np.arange(0, edges[-1], BLOCK_ROWS))
     out = np.empty(first.shape)
     sums = np.zeros((len(bounds) - 1, first.shape[1]))
-    terms = (first, weights[0], second, weights[1])
+    first_weight, second_weight = weights
     n_threads = _limit_threads(n_threads, first)
-    compiled.stack.combine(*terms, least_share, out, sums, bounds, n_threads)
-    blocks = bounds.searchsorted(edges)
-    totals = np.maximum(np.add.reduceat(sums, blocks[:-1]), TINY).repeat(np.diff(blocks), axis=0)
-    compiled.stack.divide(out, totals, bounds, n_threads)
+    compiled.stack.combine(
+        first, first_weight, second, second_weight, least_share, out, sums, bounds, n_threads
+    )
+    first_blocks = bounds.searchsorted(edges)  # of each segment, and then the end
+    segment_sums = np.maximum(np.add.reduceat(sums, first_blocks[:-1]), TINY)
+    compiled.stack.divide(
+        out, segment_sums.repeat(np.diff(first_blocks), axis=0), bounds, n_threads
+    )
     return out
 
 
 def divergence(first: NDArray, second: NDArray, n_threads: int) -> Floats:
     """Return each column's Kullback–Leibler divergence, to second order."""
-    bounds = np.append(np.arange(0, len(first), BLOCK_ROWS), len(first))
+    bounds = split_evenly(len(first), BLOCK_ROWS)
     sums = np.zeros((len(bounds) - 1, first.shape[1]))
     first = np.ascontiguousarray(first)
     second = np.ascontiguousarray(second)
@@ -46,4 +51,5 @@ def divergence(first: NDArray, second: NDArray, n_threads: int) -> Floats:
 
 
 def _limit_threads(n_threads: int, stack: NDArray) -> int:
+    """Return at most one thread for each block, and only one for a small stack."""
     return min(n_threads, len(stack) // BLOCK_ROWS + 1) if stack.size >= MIN_THREADED_ENTRIES else 1

@@ -9,17 +9,10 @@ from numpy.typing import NDArray
 from scipy.sparse import csc_array
 
 from ..._blocks import Local
-from ..._model import (
-    Features,
-    Model,
-    Trial,
-    normalise_factor,
-    project_codes,
-    subtract_prior,
-)
+from ..._model import Features, Model, Trial, normalise_factor, project_codes, subtract_prior
 from ..._tables import to_shares
 from ..._tensor import PATIENT_MODE
-from ..._types import Floats, Mask
+from ..._types import Floats
 from ..core.assembly import PhenotypeStats, name_phenotypes, summarise
 from ..core.privacy import compute_prevalence
 from ..heads.design import Design
@@ -41,13 +34,13 @@ def assemble(
     if problem.settings.solver == "mu":
         state = raise_zeros(problem, state)
     added = 0.0  # the prior events that the loadings include
-    if supervision.has_tasks:
+    if supervision.has_tasks:  # heads are fitted on projections
         added = problem.projection_prior
-        state = problem.projection(state)
+        state = problem.project(state)
     summary = PhenotypeStats(*state.shards.sum(_summarise, rank, added))
     # Empty each phenotype that one patient dominates. That may leave them dominating another.
     while problem.vocabulary.ignores_rare and summary.dominated.any():
-        state = problem.projection(State(state.shards, state.stack * ~summary.dominated))
+        state = problem.project(State(state.shards, state.stack * ~summary.dominated))
         summary = PhenotypeStats(*state.shards.sum(_summarise, rank, added))
 
     n_seeds = len(regulariser.seeds)
@@ -60,15 +53,7 @@ def assemble(
     if strength:  # the phenotypes have seen the labels
         head = replace(head, intervals=np.full_like(head.intervals, np.nan))
 
-    factors = []
-    code_shares = []
-    for span, is_fitted in zip(regulariser.layout.spans, problem.is_code_fitted, strict=True):
-        code_events = regulariser.code_events[span]
-        factor = normalise_factor(state.stack[span], code_events)[:, order]
-        factors.append(_restore_rows(factor, is_fitted))
-        shares = np.zeros(len(is_fitted))
-        shares[is_fitted] = to_shares(code_events)
-        code_shares.append(shares)
+    factors, code_shares = _expand_factors(problem, state.stack, order)
     model = Model(
         problem.vocabulary,
         problem.counting,
@@ -88,11 +73,25 @@ def assemble(
     return model, partial(np.take, np.concatenate(blocks), order, axis=1)
 
 
-def _restore_rows(factor: NDArray, is_fitted: Mask) -> csc_array:
-    """Return a factor with a row of zeros for each declared code that was not fitted."""
-    entries = csc_array(factor)
-    rows = np.flatnonzero(is_fitted)[entries.indices]
-    return csc_array((entries.data, rows, entries.indptr), (len(is_fitted), factor.shape[1]))
+def _expand_factors(
+    problem: Problem, stack: NDArray, order: NDArray
+) -> tuple[list[csc_array], list[Floats]]:
+    """Return each code mode's factor, with its columns in `order`, and its codes' shares of events.
+
+    Both have a row for every declared code, which is zero if the code was not fitted.
+    """
+    factors = []
+    code_shares = []
+    regulariser = problem.regulariser
+    for span, is_fitted in zip(regulariser.layout.spans, problem.is_code_fitted, strict=True):
+        code_events = regulariser.code_events[span]
+        factor = csc_array(normalise_factor(stack[span], code_events)[:, order])
+        rows = np.flatnonzero(is_fitted)[factor.indices]
+        factors.append(csc_array((factor.data, rows, factor.indptr), (len(is_fitted), len(order))))
+        shares = np.zeros(len(is_fitted))
+        shares[is_fitted] = to_shares(code_events)
+        code_shares.append(shares)
+    return factors, code_shares
 
 
 def make_patient_design(shard: Shard, rank: int, prior: float) -> Design:
@@ -102,10 +101,10 @@ def make_patient_design(shard: Shard, rank: int, prior: float) -> Design:
 
 
 def project_task_codes(problem: Problem, state: State, task: CodeTask) -> Floats:
-    """Project a mode's codes, from a state whose loadings are projections."""
+    """Return the labelled mode's (codes, rank) events, from a state with projected loadings."""
     shard = state.shards.get_only("A task on a code mode")
     prior = problem.projection_prior
-    spans = problem.regulariser.layout.spans[: task.tensor.ndim - 1]
+    spans = problem.regulariser.layout.spans[: task.tensor.ndim - 1]  # those of the first part
     factors = [subtract_prior(shard.loadings, state.rank, prior), *(state.stack[s] for s in spans)]
     dtype = problem.settings.exact_dtype
     return project_codes(task.tensor, task.mode, factors, prior, dtype, shard.n_threads)
@@ -126,5 +125,7 @@ def _fit_all_heads(problem: Problem, state: State) -> dict[int, list[OutputHead]
 
 
 def _summarise(shard: Shard, rank: int, prior: float) -> tuple:
+    """Return a block's terms of a `PhenotypeStats`, from loadings that include `prior` events."""
     events = subtract_prior(shard.loadings, rank, prior)
-    return summarise(events, Features.from_loadings(events, events[:, :0]), shard.tensor._persons)
+    no_covariates = events[:, :0]
+    return summarise(events, Features.from_loadings(events, no_covariates), shard.tensor._persons)

@@ -17,9 +17,10 @@ EM_TOLERANCE = 0.1  # times `tol`: on sparse records the gains fade slowly
 MAX_MOMENTUM = 0.9  # with more, the passes overshoot too often
 
 
-def em_steps(problem: Problem, regulariser: Regulariser, state: State) -> Iterator[Iterate[State]]:
+def em_steps(problem: Problem, state: State) -> Iterator[Iterate[State]]:
     """Descend on the Poisson term plus the priors. The objective never rises."""
     settings = problem.settings
+    regulariser = problem.regulariser
     prior = EM_LOADING_PRIOR * regulariser.event_size
     n_passes = settings.max_inner_iter
     tol = settings.tol * EM_TOLERANCE
@@ -28,7 +29,7 @@ def em_steps(problem: Problem, regulariser: Regulariser, state: State) -> Iterat
     while True:
         before = best.objective
         regulariser.refit(best.state.stack)
-        for momentum in (MAX_MOMENTUM, 0):  # without it only if it overshoots
+        for momentum in (MAX_MOMENTUM, 0):  # if momentum overshoots, try again without
             state, _ = run_passes(regulariser, best.state, n_passes, prior, tol, momentum)
             step = measure_objective(regulariser, state, prior)
             if step.objective <= before:
@@ -45,9 +46,10 @@ def run_passes(
     tol: float = 0,
     max_momentum: float = MAX_MOMENTUM,
 ) -> tuple[State, NDArray]:
-    """Run EM with Nesterov's momentum, and return the state and the (rank,) components' events.
+    """Run EM with Nesterov's momentum. Return the state, and each component's events, (rank,).
 
-    It stops early once a pass gains less than `tol` per event in the code factors.
+    `prior` is the events added to each loading. Unless `tol` is 0, the passes stop once one gains
+    less than that per event in the code factors.
     """
     shards, stack = state
     previous = stack

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,11 +14,11 @@ from ..core.log import Log
 from ..core.settings import Settings
 from ..heads.supervision import Supervision
 from .regulariser import Regulariser
-from .shard import Shard, convert_loadings, project_loadings
+from .shard import Shard, convert_loadings, poisson_term, project_loadings
 
 # Events added to each projected loading. They make it unique, and smooth in the code factors.
 PROJECTION_PRIOR = 0.1
-CYCLES = 10  # of the projection of training patients, which starts from their last loadings
+WARM_START_CYCLES = 10  # enough to project training patients, starting from their last loadings
 
 
 class State(NamedTuple):
@@ -36,7 +37,7 @@ class Problem:
     """The data's summary and the settings of a dense fit, which no iteration changes."""
 
     settings: Settings
-    regulariser: Regulariser  # a stage may work with a variant
+    regulariser: Regulariser  # the search and the paper's method work on a copy with another
     n_patients: int
     n_nonzeros: int
     rng: np.random.Generator
@@ -50,8 +51,16 @@ class Problem:
     def projection_prior(self) -> float:
         return PROJECTION_PRIOR * self.regulariser.event_size
 
-    def projection(self, state: State) -> State:
+    def project(self, state: State) -> State:
         """Return the state with the loadings that its patients would get as new patients."""
         shards = state.shards.map(convert_loadings, state.rank, self.settings.quick_dtype)
-        shards = shards.map(project_loadings, state.stack, self.projection_prior, CYCLES)
+        shards = shards.map(project_loadings, state.stack, self.projection_prior, WARM_START_CYCLES)
         return State(shards, state.stack)
+
+    def measure_poisson(self, state: State) -> float:
+        """Return the Poisson term per event, with each patient's loadings scaled to their events.
+
+        The scaling takes out the priors' events, so that states with unlike priors can be compared.
+        """
+        total = state.shards.sum(partial(poisson_term, rescale=True), state.stack)
+        return total / self.regulariser.n_events

@@ -17,7 +17,7 @@ from ..._types import Floats, Integers
 
 EM_CODE_PRIOR = 0.01  # events added to each entry: too few to cost likelihood, but a zero can grow
 MAX_PRIOR_SHARE = 0.1  # in a small cohort, no prior may add more than this share of its events
-MAX_ROOT_STEPS = 50  # only rounding would reach these
+MAX_ROOT_STEPS = 50  # only rounding would reach this
 MAX_PENALTY_HALVINGS = 10
 
 
@@ -49,6 +49,7 @@ class Regulariser:
     code_prior: float = EM_CODE_PRIOR
     n_frozen: int = 0  # leading components that updates leave alone
     lower_bounds: Floats | None = None  # (codes,): on the entries that are not 0
+    # `pseudo_events` by rank, which the search keeps changing.
     _pseudo_events: dict[int, NDArray] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
@@ -66,7 +67,7 @@ class Regulariser:
         return len(self.seeds) + self.has_background
 
     def pseudo_events(self, stack: NDArray) -> NDArray:
-        """Return the prior as events. A code that was never seen, or was cut, gets none."""
+        """Return the events that the prior adds to each entry: none if it is unseen or was cut."""
         rank = stack.shape[1]
         if rank not in self._pseudo_events:
             seen = self.code_events[:, None] > 0
@@ -83,14 +84,8 @@ class Regulariser:
         """Return the prior's and the penalties' part of the objective."""
         return self._surrogate(self.pseudo_events(stack), stack)
 
-    def penalty(self, stack: NDArray) -> float:
-        return sum(penalty.value(stack) for penalty in self.penalties)
-
-    def slope(self, stack: NDArray) -> NDArray:
-        """Return the penalties' gradient."""
-        return sum((penalty.slope(stack) for penalty in self.penalties), np.zeros_like(stack))
-
     def refit(self, stack: NDArray) -> None:
+        """Let each penalty update its own parameters, in place."""
         for penalty in self.penalties:
             penalty.refit(stack)
 
@@ -98,12 +93,12 @@ class Regulariser:
         """Return code factors that lower −Σ events log(stack) + `value`: the M-step."""
         prior = self.pseudo_events(stack)
         if not self.penalties:
-            return self.constrain(
-                add_and_normalise(events, prior, self.layout.edges, self.n_threads), stack
-            )
+            goal = add_and_normalise(events, prior, self.layout.edges, self.n_threads)
+            return self._constrain(goal, stack)
         events = events + prior
+        slope = np.sum([penalty.slope(stack) for penalty in self.penalties], axis=0)
         # The solution for linearised penalties lies downhill, but may overshoot.
-        goal = self.constrain(self._solve_linearised(events, self.slope(stack)), stack)
+        goal = self._constrain(self._solve_linearised(events, slope), stack)
         before = self._surrogate(events, stack)
         for _ in range(MAX_PENALTY_HALVINGS):
             if self._surrogate(events, goal) <= before:
@@ -112,22 +107,25 @@ class Regulariser:
         return stack
 
     def extrapolate(self, stack: NDArray, previous: NDArray, momentum: float) -> NDArray:
-        """Carry the last step on, but at most halve an entry."""
+        """Continue the step from `previous` to `stack`, but never to below half of an entry."""
         weights = 1 + momentum, -momentum
-        ahead = add_and_normalise(stack, previous, self.layout.edges, self.n_threads, weights, 0.5)
-        return self.constrain(ahead, stack)
-
-    def constrain(self, proposal: NDArray, stack: NDArray) -> NDArray:
-        """Return the proposal with the frozen components of `stack`, and the lower bound kept."""
-        proposal[:, : self.n_frozen] = stack[:, : self.n_frozen]
-        return proposal if self.lower_bounds is None else self._raise_to_bounds(proposal)
+        ahead = add_and_normalise(
+            stack, previous, self.layout.edges, self.n_threads, weights, least_share=0.5
+        )
+        return self._constrain(ahead, stack)
 
     def cut(self, stack: NDArray) -> NDArray:
         """Zero the entries below their bound, except the background's and each mode's largest."""
         keep = stack >= self._bounds(stack)
         for span in self.layout.spans:
-            keep[span] |= stack[span] == stack[span].max(axis=0)
+            # Of tied entries only one is spared, since all of them might not fit above the bound.
+            np.put_along_axis(keep[span], stack[span].argmax(axis=0)[None], True, axis=0)
         return self._raise_to_bounds(self.layout.normalise(stack * keep))
+
+    def _constrain(self, proposal: NDArray, stack: NDArray) -> NDArray:
+        """Overwrite the proposal's frozen components with those of `stack`, and keep the bounds."""
+        proposal[:, : self.n_frozen] = stack[:, : self.n_frozen]
+        return proposal if self.lower_bounds is None else self._raise_to_bounds(proposal)
 
     def _bounds(self, stack: NDArray) -> NDArray:
         """Return each entry's bound, as a share of its mode's total, or 0 if it has none."""
@@ -135,7 +133,7 @@ class Regulariser:
         bounds = np.zeros_like(stack)
         for span in self.layout.spans:
             bounds[span] = self.lower_bounds[span, None] * stack[span].sum(axis=0)
-        bounds[:, len(self.seeds)] = 0
+        bounds[:, len(self.seeds)] = 0  # the background
         return bounds * (stack > 0) * (1 + 1e-12)  # so that normalising cannot round below them
 
     def _raise_to_bounds(self, stack: NDArray) -> NDArray:
@@ -143,23 +141,26 @@ class Regulariser:
         bounds = self._bounds(stack)
         stack = stack.copy()
         for span in self.layout.spans:
-            weights = stack[span]
+            weights = stack[span]  # a view, which is written to
             bound = bounds[span]
             mass = weights.sum(axis=0)
             while (weights < bound).any():
                 low = weights <= bound
                 rest = np.maximum((weights * ~low).sum(axis=0), TINY)
-                weights[:] = np.where(
-                    low, bound, weights * (mass - (bound * low).sum(axis=0)) / rest
-                )
+                left_for_rest = mass - (bound * low).sum(axis=0)
+                weights[:] = np.where(low, bound, weights * left_for_rest / rest)
         return stack
 
     def _surrogate(self, events: NDArray, stack: NDArray) -> float:
         """Return what the M-step minimises: the penalties − Σ events × log(stack)."""
-        return float(self.penalty(stack) - (events * np.log(np.maximum(stack, TINY))).sum())
+        penalties = sum(penalty.value(stack) for penalty in self.penalties)
+        return float(penalties - (events * np.log(np.maximum(stack, TINY))).sum())
 
     def _solve_linearised(self, events: NDArray, costs: NDArray) -> NDArray:
-        """Minimise Σ costs × stack − events log(stack): stack = events / (costs + μ)."""
+        """Return the stack that minimises Σ costs × stack − events × log(stack).
+
+        It is events / (costs + μ), with the Lagrange multiplier μ that makes a column sum to one.
+        """
         stack = np.empty_like(events)
         for start, stop in pairwise(self.layout.edges):
             segment = events[start:stop]
@@ -184,19 +185,18 @@ class Overlap:
 
     layout: Layout
     scale: float
-    background: int | None
+    background: int | None  # its column, which may overlap freely
 
     def value(self, stack: NDArray) -> float:
         return float((stack * self.slope(stack)).sum())
 
     def slope(self, stack: NDArray) -> NDArray:
         counted = np.zeros(stack.shape, bool)
-        for span in self.layout.spans:
-            counted[span] = True
+        counted[self.layout.code_rows] = True
         if self.background is not None:
             counted[:, self.background] = False
         entries = np.maximum(stack * counted, TINY)
         return -self.scale * counted * np.log(entries / entries.sum(axis=1, keepdims=True))
 
     def refit(self, stack: NDArray) -> None:
-        """It has no parameters."""
+        """Do nothing: this penalty has no parameters."""

@@ -6,7 +6,6 @@ merges the cheapest pairs down to the rank, and then tries splitting them all an
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +18,7 @@ from ..core.records import uniform_hashes
 from .em import run_passes
 from .problem import Problem, State
 from .regulariser import Regulariser
-from .shard import Shard, poisson_term, project_loadings, start_loadings
+from .shard import Shard, project_loadings, start_loadings
 from .spectrum import Spectrum
 
 # Heavy priors keep entries within reach of the updates, and so smooth away shallow optima.
@@ -27,77 +26,73 @@ SEARCH_LOADING_PRIOR = 2.0
 SEARCH_CODE_PRIOR = 0.5
 LOADING_PRIOR_SHARE = 0.7  # of an average loading, at most; or short records would be drowned
 # The search starts with so many components beyond the rank, or triples a low rank up to a limit.
-SPARE = 8
-MOST_TRIPLED = 50
+SPARE_COMPONENTS = 8
+MAX_TRIPLED_RANK = 50
 ROUGH_TOLS = 3  # a pass that gains less than this many times `tol` ends its run of passes
 # A trial tries a split per component, so a high rank needs few trials: this many splits in all.
-SPLITS = 300
-MOST_TRIALS = 20
-IDLE_SPLITS = 40  # the search ends after so many in a row have gained nothing
+TOTAL_SPLITS = 300
+MAX_TRIALS = 20
+IDLE_SPLITS = 40  # the search ends after so many splits in a row have gained nothing
 # More nonzeros than this no longer change which optimum is best, so the search samples patients.
 ENOUGH_NONZEROS = 500_000
 ENOUGH_PER_COMPONENT = 10_000
 
 
-def spectral_start(problem: Problem, shards: Blocks[Shard], spectrum: Spectrum, rank: int) -> State:
-    """Return the spectrum's start, in which each seed replaces the component most like it."""
-    regulariser = problem.regulariser
-    shards = shards.map(start_loadings, rank, problem.settings.quick_dtype)
-    free = spectrum.start(max(rank - regulariser.has_background, 1))
-    reserved = np.tile(regulariser.frequencies, regulariser.n_reserved)
-    for column, rows in enumerate(regulariser.seeds):
-        reserved[rows, column] += 1 / len(rows)
-        free = np.delete(free, free[rows].sum(axis=0).argmax(), axis=1)
-    state = State(shards, regulariser.layout.normalise(np.hstack([reserved, free])[:, :rank]))
-    if not regulariser.seeds:
-        return state
-    state = State(shards.map(_restrict_seeds, regulariser), state.stack)
-    state, _ = _run_rough_passes(
-        problem, _for_search(regulariser), state, _loading_prior(problem, rank)
-    )
-    return State(state.shards.map(_release_seeds), state.stack)
-
-
 def search(problem: Problem, shards: Blocks[Shard], rank: int) -> State:
     """Return the best start that the search finds, on a sample of the patients if they are many."""
+    prior = _loading_prior(problem, rank)
     sample, regulariser = _sample_patients(problem, shards, rank)
-    width = max(rank + SPARE, min(3 * rank, MOST_TRIPLED))
-    spectrum = Spectrum.compute(sample, regulariser.layout, width, problem.settings.quick_dtype)
-    grown = spectral_start(replace(problem, regulariser=regulariser), sample, spectrum, width)
-    steps = search_steps(problem, _for_search(regulariser), grown, rank)
-    found, stack = problem.log.run("search", steps, 1 + min(SPLITS // rank, MOST_TRIALS))
+    regulariser = replace(regulariser, code_prior=SEARCH_CODE_PRIOR, penalties=(), n_frozen=0)
+    problem = replace(problem, regulariser=regulariser)
+    high_rank = max(rank + SPARE_COMPONENTS, min(3 * rank, MAX_TRIPLED_RANK))
+    steps = _search_steps(problem, _spectral_start(problem, sample, high_rank), rank, prior)
+    n_trials = min(TOTAL_SPLITS // rank, MAX_TRIALS)
+    searched, stack = problem.log.run("search", steps, 1 + n_trials)
     if sample is shards:
-        return State(found.map(_release_seeds), stack)
+        return State(searched.map(_release_seeds), stack)
+    # Only the sample has loadings. One cycle of projection gives every patient rough ones.
     shards = shards.map(start_loadings, rank, problem.settings.quick_dtype)
     return State(shards.map(project_loadings, stack, problem.projection_prior, 1), stack)
 
 
-def search_steps(
-    problem: Problem, regulariser: Regulariser, grown: State, rank: int
+def _spectral_start(problem: Problem, shards: Blocks[Shard], rank: int) -> State:
+    """Return the spectrum's start, in which each seed replaces the component most like it."""
+    regulariser = problem.regulariser
+    dtype = problem.settings.quick_dtype
+    spectrum = Spectrum.compute(shards, regulariser.layout, rank, dtype)
+    free = spectrum.make_stack(rank - regulariser.has_background)
+    reserved = np.tile(regulariser.frequencies, regulariser.n_reserved)
+    for column, rows in enumerate(regulariser.seeds):
+        reserved[rows, column] += 1 / len(rows)
+        most_alike = free[rows].sum(axis=0).argmax()
+        free = np.delete(free, most_alike, axis=1)
+    stack = regulariser.layout.normalise(np.hstack([reserved, free]))
+    shards = shards.map(start_loadings, rank, dtype)
+    if regulariser.seeds:  # let the seeded components grow, and then reset their loadings
+        state = State(shards.map(_restrict_seeds, regulariser), stack)
+        (shards, stack), _ = _run_rough_passes(problem, state, _loading_prior(problem, rank))
+        shards = shards.map(_restrict_seeds, regulariser)
+    return State(shards, stack)
+
+
+def _search_steps(
+    problem: Problem, grown: State, rank: int, prior: float
 ) -> Iterator[Iterate[State]]:
     """Merge a model down to the rank, then split it and merge again. Yield the likeliest so far."""
     best = Iterate(grown, np.inf, np.inf)
-    rng = np.random.default_rng(0)  # the same at every seed
-    prior = _loading_prior(problem, rank)
-    grown = State(grown.shards.map(_restrict_seeds, regulariser), grown.stack)
-    n_idle = 0
+    rng = np.random.default_rng(0)  # so that `random_state` changes nothing
+    n_idle_splits = 0
     while True:
-        grown, weights = _run_rough_passes(problem, regulariser, grown, prior)
-        merged = _merge(regulariser, grown, weights, prior, rank)
-        state, _ = _run_rough_passes(problem, regulariser, merged, prior)
-        objective = state.shards.sum(partial(poisson_term, rescale=True), state.stack)
-        objective /= regulariser.n_events
+        grown, events = _run_rough_passes(problem, grown, prior)
+        merged = _merge(problem.regulariser, grown, events, prior, rank)
+        state, _ = _run_rough_passes(problem, merged, prior)
+        objective = problem.measure_poisson(state)
         has_gained = objective < best.objective - problem.settings.least_gain
-        n_idle = 0 if has_gained else n_idle + rank
+        n_idle_splits = 0 if has_gained else n_idle_splits + rank
         if objective < best.objective:
             best = Iterate(state, objective, objective)
-        yield best._replace(has_converged=n_idle >= IDLE_SPLITS)
-        grown = _split(regulariser, best.state, rng)
-
-
-def _for_search(regulariser: Regulariser) -> Regulariser:
-    """Return the search's variant: a heavier prior, no penalties and nothing frozen."""
-    return replace(regulariser, code_prior=SEARCH_CODE_PRIOR, penalties=(), n_frozen=0)
+        yield best._replace(has_converged=n_idle_splits >= IDLE_SPLITS)
+        grown = _split(problem.regulariser, best.state, rng)
 
 
 def _loading_prior(problem: Problem, rank: int) -> float:
@@ -106,18 +101,16 @@ def _loading_prior(problem: Problem, rank: int) -> float:
     return min(SEARCH_LOADING_PRIOR * problem.regulariser.event_size, LOADING_PRIOR_SHARE * average)
 
 
-def _run_rough_passes(
-    problem: Problem, regulariser: Regulariser, state: State, prior: float
-) -> tuple[State, NDArray]:
+def _run_rough_passes(problem: Problem, state: State, prior: float) -> tuple[State, NDArray]:
     """Run EM to a loose tolerance. Also return each component's events."""
-    settings = problem.settings
-    return run_passes(regulariser, state, settings.max_inner_iter, prior, ROUGH_TOLS * settings.tol)
+    tol = ROUGH_TOLS * problem.settings.tol
+    return run_passes(problem.regulariser, state, problem.settings.max_inner_iter, prior, tol)
 
 
 def _sample_patients(
     problem: Problem, shards: Blocks[Shard], rank: int
 ) -> tuple[Blocks[Shard], Regulariser]:
-    """Return enough patients to search on, and their regulariser."""
+    """Return enough patients to search on, and their regulariser. These may be `shards` itself."""
     regulariser = problem.regulariser
     share = max(ENOUGH_NONZEROS, ENOUGH_PER_COMPONENT * rank) / problem.n_nonzeros
     if share >= 1 or regulariser.seeds:  # a seeded phenotype may be too rare to sample
@@ -130,7 +123,10 @@ def _sample_patients(
 
 
 def _split(regulariser: Regulariser, state: State, rng: np.random.Generator) -> State:
-    """Split every free component. The halves of two phenotypes drift apart."""
+    """Split each free component in two, sharing out its codes at random.
+
+    If the component held two phenotypes, EM then draws one half to each.
+    """
     shards, stack = state
     reserved = regulariser.n_reserved
     # Shares near 0 or 1 start the halves far enough apart to part within a few passes.
@@ -142,14 +138,18 @@ def _split(regulariser: Regulariser, state: State, rng: np.random.Generator) -> 
 
 
 def _merge(
-    regulariser: Regulariser, state: State, weights: NDArray, prior: float, rank: int
+    regulariser: Regulariser, state: State, events: NDArray, prior: float, rank: int
 ) -> State:
-    """Merge the cheapest pairs until the rank is the one asked for."""
-    costs = _merge_costs(regulariser.layout, state, weights, prior)
+    """Merge the cheapest pairs of components until `rank` are left.
+
+    `events` has each component's events, and `prior` is what was added to each loading.
+    """
+    costs = _merge_costs(regulariser.layout, state, events, prior)
     reserved = regulariser.n_reserved
     merged_into = np.arange(state.rank)
     # A seeded or background component takes in a free one only as a last resort.
     costs[:reserved] = costs[:, :reserved] = np.finfo(float).max
+    # An infinite cost rules a pair out. Each pair has its place above the diagonal.
     costs[np.tril_indices(state.rank)] = costs[:reserved, :reserved] = np.inf
     for _ in range(state.rank - rank):
         kept, freed = np.unravel_index(costs.argmin(), costs.shape)
@@ -160,14 +160,13 @@ def _merge(
         costs[kept, kept + 1 :] = dearer[kept + 1 :]
         costs[:kept, kept] = dearer[:kept]
         costs[freed] = costs[:, freed] = np.inf
-    events = _pool_columns(state.stack * (weights + prior), merged_into)
-    return State(
-        state.shards.map(_pool_loadings, merged_into), regulariser.layout.normalise(events)
-    )
+    code_events = _pool_columns(state.stack * (events + prior), merged_into)
+    shards = state.shards.map(_pool_loadings, merged_into)
+    return State(shards, regulariser.layout.normalise(code_events))
 
 
-def _merge_costs(layout: Layout, state: State, weights: NDArray, prior: float) -> NDArray:
-    """Estimate the likelihood that merging each pair would lose.
+def _merge_costs(layout: Layout, state: State, events: NDArray, prior: float) -> NDArray:
+    """Return (rank, rank): an estimate of the log-likelihood that merging each pair would lose.
 
     If z says which of the pair an event came from, the loss is at most the events times
     Σ_modes I(z; mode) − I(z; cell). With ρ the Bhattacharyya overlap of the pair in a mode,
@@ -180,8 +179,8 @@ def _merge_costs(layout: Layout, state: State, weights: NDArray, prior: float) -
     ]
     norms = np.sqrt([np.diag(gram) for gram in grams]) + 1e-100
     overlaps = np.array(grams) / norms[:, :, None] / norms[:, None, :]
-    single = xlogy(weights, weights)
-    both = weights[:, None] + weights
+    single = xlogy(events, events)
+    both = events[:, None] + events
     entropy = xlogy(both, both) - single - single[:, None]
     return entropy * ((1 - overlaps).sum(axis=0) - 1 + overlaps.prod(axis=0))
 
@@ -191,8 +190,6 @@ def _restrict_seeds(shard: Shard, regulariser: Regulariser) -> Shard:
 
     Left to everyone, a rare phenotype's component would drift to a common one.
     """
-    if not regulariser.seeds:
-        return shard
     margins = shard.margins.rows
     allowed = np.ones((len(shard.rows), len(regulariser.seeds)), bool)
     for column, seeds in enumerate(regulariser.seeds):
@@ -206,16 +203,19 @@ def _restrict_seeds(shard: Shard, regulariser: Regulariser) -> Shard:
 
 
 def _release_seeds(shard: Shard) -> Shard:
+    """Undo `_restrict_seeds`: let every patient load on the seeded components."""
     return replace(shard, allowed=None)
 
 
 def _sample_shard(shard: Shard, share: float, layout: Layout) -> tuple[Shard, float]:
+    """Return a share of a block's patients, chosen by a hash of their ids, and their events."""
     X = shard.tensor[uniform_hashes(shard.tensor.ids) < share]
     sample = Shard.from_tensor(X, layout, shard.n_threads)
     return sample, float(sample.events.sum())
 
 
 def _halve_loadings(shard: Shard, reserved: int, rank: int) -> Shard:
+    """Give both halves of each split component half of its loadings."""
     halves = shard.loadings[:, reserved:rank] / 2
     return shard.with_loadings(np.hstack([shard.loadings[:, :reserved], halves, halves]))
 

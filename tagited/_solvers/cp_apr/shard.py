@@ -1,6 +1,6 @@
 """One block's share of a fit, and the passes that every solver makes over it."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -16,7 +16,10 @@ from ..heads.design import Response
 
 @dataclass(frozen=True)
 class Margins:
-    """The root of each patient's total for each code in the stack, found when first needed."""
+    """The square root of each patient's total for each code in the stack, computed on first use.
+
+    It is an object of its own so that the cached rows survive each `replace` of the shard.
+    """
 
     tensor: CountTensor
     layout: Layout
@@ -41,20 +44,29 @@ class Shard:
     n_threads: int
     covariates: Floats  # (patients, columns): the terms of volume, and the covariates
     response: Response
+    held_out: Response  # the labels that are hidden from `response` while a strength is chosen
     loadings: NDArray  # (patients, rank), padded; their dtype is that of the passes
     previous: NDArray | None = None  # the loadings one pass ago, for momentum
-    hidden_weights: NDArray = field(default_factory=lambda: np.empty(0))  # of held-out labels
-    allowed: Mask | None = None  # who may load on each of the first components
+    allowed: Mask | None = None  # (patients, seeds): who may load on each; None if all may
 
     @classmethod
     def from_tensor(cls, X: CountTensor, layout: Layout, n_threads: int | None) -> Self:
         """Return a shard with no labels, no covariates and no components yet."""
         rows = layout.rows(X)
-        nothing = np.empty((len(X), 0))
         n_threads = kernels.thread_count(n_threads, len(rows.counts))
-        response = Response(nothing, nothing, np.empty(0, np.intp))
-        margins = Margins(X, layout, n_threads)
-        return cls(X, rows, margins, X.all_events, n_threads, nothing, response, loadings=nothing)
+        no_columns = np.empty((len(X), 0))
+        no_labels = Response(no_columns, no_columns, np.empty(0, np.intp))
+        return cls(
+            X,
+            rows,
+            Margins(X, layout, n_threads),
+            X.all_events,
+            n_threads,
+            covariates=no_columns,
+            response=no_labels,
+            held_out=no_labels,
+            loadings=no_columns,
+        )
 
     def pad_rank(self, stack: NDArray) -> NDArray:
         """Return a stack as the kernels take it, in the precision of the loadings."""
@@ -66,7 +78,7 @@ class Shard:
         return replace(self, loadings=padded, previous=None)
 
 
-def start_loadings(shard: Shard, rank: int, dtype: DTypeLike | None = None) -> Shard:
+def start_loadings(shard: Shard, rank: int, dtype: DTypeLike) -> Shard:
     """Give every patient equal loadings. Their scale does not affect the first pass."""
     return shard.with_loadings(np.broadcast_to(1.0, (len(shard.rows), rank)), dtype)
 
@@ -76,13 +88,6 @@ def convert_loadings(shard: Shard, rank: int, dtype: DTypeLike) -> Shard:
     if shard.loadings.dtype == dtype:
         return replace(shard, previous=None)
     return shard.with_loadings(shard.loadings[:, :rank], dtype)
-
-
-def count_code_events(shard: Shard) -> Floats:
-    """Return the events of each code: the pass of a model with a single component."""
-    stack = kernels.pad_rank(np.ones((shard.rows.n_codes, 1)), np.float64)
-    loadings = start_loadings(shard, 1, np.float64).loadings
-    return kernels.apportion(shard.rows, stack, loadings, 0, shard.n_threads)[1][:, 0]
 
 
 def apportion(
@@ -120,6 +125,6 @@ def poisson_term(shard: Shard, stack: NDArray, rescale: bool = False) -> float:
     likelihood = kernels.likelihood(shard.rows, padded, shard.loadings, shard.n_threads).sum()
     if not rescale:
         return float(mass.sum() - likelihood)
-    filled = (shard.events > 0) & (mass > 0)
-    events = shard.events[filled]
-    return float((events * (1 - np.log(events / mass[filled]))).sum() - likelihood)
+    has_events = (shard.events > 0) & (mass > 0)
+    events = shard.events[has_events]
+    return float((events * (1 - np.log(events / mass[has_events]))).sum() - likelihood)

@@ -22,15 +22,17 @@ from .shard import Shard
 DEGREE_FLOOR = 0.05  # of the mean of p, added to it so that rare codes cannot lead
 SMOOTHING = 0.1  # the share of a start that is spread over all codes, so that any can grow
 SPARE_VECTORS = 8  # for the eigenvectors; more change no phenotype that is real
-N_ROUNDS = 6
+N_ROUNDS = 6  # of block Davidson
 # Real records have ever fainter groups. Past this many they replicate less, and add no accuracy.
 FAINT_RANK = 44
-MAX_AUTO_RANK = 56  # up to here all the groups are taken, if the next is this much fainter:
+# Fewer groups than MAX_AUTO_RANK are all taken, if the next eigenvalue is below CLEAR_GAP times the
+# last of theirs.
+MAX_AUTO_RANK = 56
 CLEAR_GAP = 0.7
 
 
 class ScaledBlock(NamedTuple):
-    """A block of T."""
+    """One block's rows of T."""
 
     rows: kernels.Rows
     n_threads: int
@@ -50,14 +52,16 @@ class Spectrum:
     def compute(
         cls, shards: Blocks[Shard], layout: Layout, n_vectors: int, dtype: DTypeLike
     ) -> Self:
+        """Return up to `n_vectors` eigenpairs. `dtype` is the precision of the products with Q."""
         blocks, (sums, diagonal) = shards.step(_scale_margins)
-        used = np.flatnonzero(diagonal)
+        used = np.flatnonzero(diagonal)  # the codes that have events
         degrees = np.maximum(sums - diagonal, 0)
-        degrees[used] += DEGREE_FLOOR * degrees[used].mean() or 1
+        degrees[used] += DEGREE_FLOOR * degrees[used].mean() or 1  # 1 if no codes co-occur
         scales = np.zeros(len(degrees))
         scales[used] = degrees[used] ** -0.5
 
         def multiply(vectors: NDArray) -> NDArray:
+            """Return Q / √(p pᵀ) times vectors, which have a row for each used code."""
             full = np.zeros((len(degrees), vectors.shape[1]))
             full[used] = vectors * scales[used, None]
             images = blocks.sum(_multiply_by_gram, kernels.pad_rank(full, dtype))
@@ -79,18 +83,20 @@ class Spectrum:
         # Add a component for the events that fit no group, or the weakest group would take them.
         return n + 1 if ends_clearly and n < MAX_AUTO_RANK else min(n, FAINT_RANK)
 
-    def start(self, rank: int) -> Floats:
+    def make_stack(self, rank: int) -> Floats:
         """Return a stack, from the eigenvectors rotated as in Damle, Minden and Ying (2019)."""
         embedding = self.vectors[:, :rank] * np.sqrt(abs(self.values[:rank]))
         n_found = embedding.shape[1]
-        anchors = scipy.linalg.qr(embedding.T, mode="r", pivoting=True)[1][:n_found]
-        rotated = embedding @ scipy.linalg.polar(embedding[anchors].T)[0]
-        groups = np.maximum(rotated, 0) ** 2 * np.sqrt(self.degrees)[:, None]
-        # Fixed noise separates components that the margins cannot, or that outnumber the codes.
-        noise = np.random.default_rng(0).exponential(size=(np.count_nonzero(self.degrees), rank))
-        noise[:, :n_found] = 1 + noise[:, :n_found] / 100
+        # The first pivots are one code from each group. Turn each of them onto an axis.
+        _, pivots = scipy.linalg.qr(embedding.T, mode="r", pivoting=True)
+        rotation, _ = scipy.linalg.polar(embedding[pivots[:n_found]].T)
+        groups = np.maximum(embedding @ rotation, 0) ** 2 * np.sqrt(self.degrees)[:, None]
+        # Fixed jitter separates components that the margins cannot, or that outnumber the codes.
+        used = np.flatnonzero(self.degrees)
+        jitter = np.random.default_rng(0).exponential(size=(len(used), rank))
+        jitter[:, :n_found] = 1 + jitter[:, :n_found] / 100
         stack = np.zeros((len(self.degrees), rank))
-        stack[self.degrees > 0] = noise * self.degrees[self.degrees > 0, None]
+        stack[used] = jitter * self.degrees[used, None]
         stack = SMOOTHING * self.layout.normalise(stack)
         stack[:, :n_found] += (1 - SMOOTHING) * self.layout.normalise(groups)
         return self.layout.complete(stack)
@@ -105,13 +111,14 @@ def top_eigenvectors(
     rest would be quicker, but the order of the patients would then move weights by a thousandth.
     """
     width = n_wanted + SPARE_VECTORS
-    is_small = size <= N_ROUNDS * width  # the rounds would multiply as many vectors
+    is_small = size <= N_ROUNDS * width  # then the rounds would cost as much as an exact solution
     if is_small:
         basis = np.eye(size)
     else:
         basis = _orthonormalise(np.random.default_rng(0).standard_normal((size, width)))
     images = multiply(basis)
     for done in range(N_ROUNDS + 1):
+        # Rayleigh–Ritz: keep the basis's best directions, with the largest eigenvalue first.
         values, rotation = np.linalg.eigh(basis.T @ images)
         values = values[::-1][: 2 * width]
         rotation = rotation[:, ::-1][:, : 2 * width].copy()
@@ -149,6 +156,7 @@ def _scale_margins(shard: Shard) -> tuple[ScaledBlock, tuple[NDArray, NDArray]]:
 
 
 def _multiply_by_gram(block: ScaledBlock, vectors: NDArray) -> NDArray:
+    """Return a block's term of TᵀT times `vectors`, which are (codes, width)."""
     rows, n_threads = block
     return kernels.rmatmul(rows, kernels.matmul(rows, vectors, n_threads), n_threads)
 

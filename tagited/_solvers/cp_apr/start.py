@@ -26,7 +26,7 @@ from ..heads.supervision import Supervision
 from .problem import Problem, State
 from .regulariser import Overlap, Regulariser
 from .search import search
-from .shard import Shard, count_code_events, start_loadings
+from .shard import Shard, apportion, start_loadings
 from .spectrum import MAX_AUTO_RANK, Spectrum
 
 
@@ -49,24 +49,18 @@ def set_up(
     )
     usable = [counts >= vocabulary.min_patients for counts in patients_per_code]
     # A start, and labels on codes, have a row for every declared code.
-    keeps_all = settings.skips_search or supervision.code_tasks or not all(map(np.any, usable))
+    needs_all = settings.skips_search or bool(supervision.code_tasks)
+    keeps_all = needs_all or not all(map(np.any, usable))  # and no mode may be left without rows
     fitted = [np.ones_like(mask) for mask in usable] if keeps_all else usable
     sizes = (int(mask.sum()) for mask in fitted)
     layout = Layout(tuple(tuple(islice(sizes, len(part))) for part in vocabulary.parts))
     ceiling = find_event_ceiling(tensors, settings.rank) if vocabulary.ignores_rare else np.inf
     shards = records.map(
-        _make_shard,
-        usable,
-        bool(keeps_all),
-        ceiling,
-        layout,
-        counting,
-        supervision,
-        settings.n_threads,
+        _make_shard, usable, keeps_all, ceiling, layout, counting, supervision, settings.n_threads
     )
 
     n_patients, n_nonzeros, events = shards.sum(_count_shard)
-    # Each declared code's row in the stack, or -1, which is where the seeds are looked up.
+    # Each declared code's row in the stack, or -1 if it has none. Seeds name declared codes.
     rows = np.full(sum(map(len, fitted)), -1)
     rows[np.concatenate(fitted)] = layout.code_rows
     has_events = (rows >= 0) & (events[rows] > 0)
@@ -74,10 +68,9 @@ def set_up(
     rank = settings.rank or _supported_rank(shards, layout, settings, n_nonzeros, len(seeds))
     n_here = n_patients if isinstance(shards, Local) else 0  # a cluster spreads the loadings
     check_size(rank, n_codes=vocabulary.layout.n_codes, n_patients=n_here)
-    regulariser = _make_regulariser(layout, events, seeds, rank, n_nonzeros, settings)
     problem = Problem(
         settings,
-        regulariser,
+        _make_regulariser(layout, events, seeds, rank, n_nonzeros, settings),
         n_patients,
         n_nonzeros,
         settings.generator(),
@@ -100,10 +93,14 @@ def _make_shard(
     supervision: Supervision,
     n_threads: int | None,
 ) -> Shard:
-    """Return a block's usable events with its labels. `keeps_all` keeps every code's number."""
+    """Return a shard of a block's usable events, with its labels, volume and covariates.
+
+    With `keeps_all`, unusable codes lose their events but keep their numbers. A patient with more
+    events than `ceiling` is scaled down to it.
+    """
     given = records.tensor
     X = restrict(given, usable) if keeps_all else narrow(given, usable)
-    capped = scale_patients(X, find_cap_scales(X, ceiling)) if ceiling < np.inf else X
+    capped = scale_patients(X, find_cap_scales(X, ceiling))
     shard = Shard.from_tensor(capped, layout, n_threads)
     if not supervision.has_tasks:
         return shard
@@ -117,7 +114,10 @@ def _make_shard(
 
 def _count_shard(shard: Shard) -> tuple[int, int, NDArray]:
     """Return a block's patients, its nonzeros and its events by code."""
-    return len(shard.rows), len(shard.rows.counts), count_code_events(shard)
+    # A pass with a single component gives it all the events of each code.
+    ones = np.ones((shard.rows.n_codes, 1))
+    _, events = apportion(start_loadings(shard, 1, np.float64), ones, prior=0)
+    return len(shard.rows), len(shard.rows.counts), events[:, 0]
 
 
 def _supported_rank(
@@ -138,6 +138,7 @@ def _make_regulariser(
     n_nonzeros: int,
     settings: Settings,
 ) -> Regulariser:
+    """Return the priors, penalty and constraints that the settings ask for. `events` is by code."""
     n_events = float(layout.component_events(events))
     overlap = Overlap(
         layout,
@@ -171,8 +172,8 @@ def _make_start(problem: Problem, shards: Blocks[Shard], rank: int) -> State:
         patients, *codes = settings.check_init(sizes)
     scales, factors = zip(*map(split_scale, codes), strict=True)
     stack = np.vstack(factors)  # there is only one part
-    if not len(patients):
+    if not len(patients):  # a loaded model's factors have no patient rows
         return State(shards.map(start_loadings, rank, settings.exact_dtype), stack)
     shard = shards.get_only("A start for the patient factor")
-    loadings = patients * np.prod(scales, 0)
+    loadings = patients * np.prod(scales, axis=0)
     return State(Local(shard.with_loadings(loadings, settings.exact_dtype)), stack)

@@ -11,16 +11,19 @@ from ..heads.supervision import CodeTask
 
 
 class CodeLoss:
-    """A penalty on the stack: the task's loss on each labelled code's events by component."""
+    """A penalty on the stack: the task's loss on each labelled code's events by component.
+
+    Its parameters are the heads `coef`, with a row per output and the intercept last.
+    """
 
     def __init__(
         self, task: CodeTask, regulariser: Regulariser, stack: NDArray, strength: float
     ) -> None:
-        self.span = regulariser.layout.spans[task.mode - 1]
+        self.span = regulariser.layout.spans[task.mode - 1]  # the patient mode has no span
         response = task.response.mask_rows(regulariser.code_events[self.span] > 0)
         self.response = response.balance_classes([term.rate for term in task.terms])
         self.losses = [term.loss for term in task.terms]
-        self.component_events = regulariser.n_events / stack.shape[1]
+        self.component_events = regulariser.n_events / stack.shape[1]  # of an average component
         # As for patients, a strength of one weighs a row's loss like an average row's events.
         events_per_code = regulariser.n_events / len(self.response.values)
         self.scales = [strength * events_per_code * term.share for term in task.terms]
@@ -40,8 +43,8 @@ class CodeLoss:
 
     def slope(self, stack: NDArray) -> NDArray:
         design = self._design(stack)
-        gradient = np.zeros_like(stack)
-        for k, coef in enumerate(self.coef):  # first in the features, log(1 + events × weight)
+        gradient = np.zeros_like(stack)  # in the features; the last line applies the chain rule
+        for k, coef in enumerate(self.coef):
             _, slopes, _ = design.derivatives(k, self.losses[k], coef)
             gradient[self.span] += self.scales[k] * np.outer(slopes, coef[:-1])
         return gradient * self.component_events / (1 + self.component_events * stack)
@@ -52,4 +55,5 @@ class CodeLoss:
             self.coef[k] = minimise(designs, k, loss, self.ridges[k], self.coef[k])
 
     def _design(self, stack: NDArray) -> Design:
+        """Return the heads' design: log(1 + an average component's events × a code's weight)."""
         return Design.from_dense(np.log1p(self.component_events * stack[self.span]), self.response)

@@ -17,7 +17,6 @@ from ..._types import Floats
 from ..core.log import Iterate
 from ..cp_apr.em import EM_LOADING_PRIOR, measure_objective
 from ..cp_apr.problem import Problem, State
-from ..cp_apr.regulariser import Regulariser
 from ..cp_apr.shard import Shard, apportion, convert_loadings
 from ..heads.design import Design, LossTerm, compute_moments
 from ..heads.newton import light_ridge, minimise
@@ -30,21 +29,18 @@ SETTLED_SHARE = 0.1  # for fixed rows, code factors move until a step is this sh
 class LabelTerm:
     """The labels' term of the objective: each output's loss, head and weight."""
 
-    losses: NDArray[np.int32]  # (outputs,): their `kernel_code`s
+    losses: list[Loss]
     coef: Floats  # (outputs, rank + covariates + 1)
     scales: Floats  # (outputs,): β
-    rates: list[float | None]  # as in `LossTerm`
+    rates: list[float | None]  # each output's share of positives, if its classes are to be balanced
 
 
 def joint_steps(
-    problem: Problem,
-    regulariser: Regulariser,
-    state: State,
-    terms: Sequence[LossTerm],
-    strength: float,
+    problem: Problem, state: State, terms: Sequence[LossTerm], strength: float
 ) -> Iterator[Iterate[State]]:
     """Refit the head, and then update the rows and the code factors."""
     settings = problem.settings
+    regulariser = problem.regulariser
     prior = EM_LOADING_PRIOR * regulariser.event_size
     rank = state.rank
     sweep = _sweep_in_turn if settings.solver == "mu" else _sweep_together
@@ -53,77 +49,68 @@ def joint_steps(
     shards, _ = shards.step(apportion, state.stack, prior)
     best = Iterate(State(shards, state.stack), np.inf, np.inf)
     losses = [term.loss for term in terms]
+    rates = [term.rate for term in terms]
     events_per_patient = regulariser.n_events / problem.n_patients
-    label_term = LabelTerm(
-        losses=np.array([loss.kernel_code for loss in losses], np.int32),
-        coef=np.empty(0),
-        scales=strength * events_per_patient * np.array([term.share for term in terms]),
-        rates=[term.rate for term in terms],
-    )
-    designs = best.state.shards.map(_design, rank, label_term)
+    scales = strength * events_per_patient * np.array([term.share for term in terms])
+    designs = shards.map(_make_design, rank, rates)
     ridges = [light_ridge(compute_moments(designs, k).variances) for k in range(len(terms))]
-    label_term = replace(label_term, coef=np.zeros((len(terms), len(ridges[0]))))
+    coef = np.zeros((len(terms), len(ridges[0])))
 
     def head_losses(designs: Blocks[Design], coef: NDArray) -> NDArray:
+        """Return each output's loss plus its ridge."""
         penalties = np.einsum("kf,kfg,kg->k", coef, ridges, coef) / 2
         return designs.sum(_exact_losses, losses, coef) + penalties
 
     while True:
         before = best.objective
-        state = best.state
-        regulariser.refit(state.stack)
-        designs = state.shards.map(_design, rank, label_term)
-        coef = label_term.coef.copy()
+        regulariser.refit(best.state.stack)
+        designs = best.state.shards.map(_make_design, rank, rates)
+        refitted = coef.copy()
         for k, loss in enumerate(losses):
-            coef[k] = minimise(designs, k, loss, ridges[k], coef[k], HEAD_STEPS)
+            refitted[k] = minimise(designs, k, loss, ridges[k], coef[k], HEAD_STEPS)
         # The hinge's head is fitted with a rounded corner, so it may not lower the exact loss.
-        is_better = head_losses(designs, coef) <= head_losses(designs, label_term.coef)
-        label_term = replace(label_term, coef=np.where(is_better[:, None], coef, label_term.coef))
-        state = sweep(regulariser, state, prior, label_term, settings.max_inner_iter)
+        is_better = head_losses(designs, refitted) <= head_losses(designs, coef)
+        coef = np.where(is_better[:, None], refitted, coef)
+        state = sweep(problem, best.state, prior, LabelTerm(losses, coef, scales, rates))
         step = measure_objective(regulariser, state, prior)
-        designs = state.shards.map(_design, rank, label_term)
-        label_loss = float((label_term.scales * head_losses(designs, label_term.coef)).sum())
+        designs = state.shards.map(_make_design, rank, rates)
+        label_loss = float((scales * head_losses(designs, coef)).sum())
         objective = step.objective + label_loss / regulariser.n_events
         if objective <= before:
             best = step._replace(objective=objective)
         yield best._replace(has_converged=before - best.objective < settings.least_gain)
 
 
-def _sweep_together(
-    regulariser: Regulariser, state: State, prior: float, label_term: LabelTerm, n_passes: int
-) -> State:
+def _sweep_together(problem: Problem, state: State, prior: float, label_term: LabelTerm) -> State:
     """Update the patients' rows and the code factors in the same passes."""
     shards, stack = state
-    for _ in range(n_passes):
-        shards, events = shards.step(_update_and_count, stack, prior, label_term)
-        stack = regulariser.update(stack, events)
+    for _ in range(problem.settings.max_inner_iter):
+        shards, events = shards.step(_update_rows_and_count, stack, prior, label_term)
+        stack = problem.regulariser.update(stack, events)
     return State(shards, stack)
 
 
-def _sweep_in_turn(
-    regulariser: Regulariser, state: State, prior: float, label_term: LabelTerm, n_passes: int
-) -> State:
-    """The order of the paper's Algorithm 1: the patients' rows, and then the other modes."""
+def _sweep_in_turn(problem: Problem, state: State, prior: float, label_term: LabelTerm) -> State:
+    """Update the patients' rows, and then the other modes, as the paper's Algorithm 1 does."""
     shards, stack = state
+    passes = range(problem.settings.max_inner_iter)
+    for _ in passes:
+        shards = shards.map(_update_rows, stack, prior, label_term)
     changes = []
-    for _ in range(n_passes):
-        shards = shards.map(_update, stack, prior, label_term)
-    for _ in range(n_passes):
+    for _ in passes:
         _, events = shards.step(apportion, stack, prior)
         previous = stack
-        stack = regulariser.update(stack, events)
-        changes.append(kernels.divergence(stack, previous, regulariser.n_threads).sum())
+        stack = problem.regulariser.update(stack, events)
+        changes.append(kernels.divergence(stack, previous, problem.regulariser.n_threads).sum())
         if changes[-1] <= SETTLED_SHARE * changes[0]:
             break
     return State(shards, stack)
 
 
-def _design(shard: Shard, rank: int, label_term: LabelTerm) -> Design:
+def _make_design(shard: Shard, rank: int, rates: Sequence[float | None]) -> Design:
     """Return the head's design on the training rows themselves, without a logarithm."""
     features = np.column_stack([shard.loadings[:, :rank], shard.covariates])
-    return Design.from_dense(
-        features, shard.response.balance_classes(label_term.rates), shard.n_threads
-    )
+    return Design.from_dense(features, shard.response.balance_classes(rates), shard.n_threads)
 
 
 def _exact_losses(design: Design, losses: Sequence[Loss], coef: NDArray) -> NDArray:
@@ -138,40 +125,36 @@ def _exact_losses(design: Design, losses: Sequence[Loss], coef: NDArray) -> NDAr
     )
 
 
-def _update_and_count(
+def _update_rows_and_count(
     shard: Shard, stack: NDArray, prior: float, label_term: LabelTerm
 ) -> tuple[Shard, NDArray]:
     """Update the patients' rows, and also return the events by code and component."""
     updated, events = apportion(shard, stack, prior)
-    return _proximal(shard, updated.loadings, stack.shape[1], label_term), events
+    return _take_proximal_step(shard, updated.loadings, stack.shape[1], label_term), events
 
 
-def _update(shard: Shard, stack: NDArray, prior: float, label_term: LabelTerm) -> Shard:
+def _update_rows(shard: Shard, stack: NDArray, prior: float, label_term: LabelTerm) -> Shard:
     """Update the patients' rows alone."""
     shares, _, _ = kernels.multiplicative(
-        shard.rows, shard.pad_rank(stack), shard.loadings, 1, 1, shard.n_threads
+        shard.rows,
+        shard.pad_rank(stack),
+        shard.loadings,
+        n_sweeps=1,
+        n_updates=1,
+        n_threads=shard.n_threads,
     )
     shares += prior
-    return _proximal(shard, shares, stack.shape[1], label_term)
+    return _take_proximal_step(shard, shares, stack.shape[1], label_term)
 
 
-def _proximal(shard: Shard, shares: NDArray, rank: int, label_term: LabelTerm) -> Shard:
+def _take_proximal_step(shard: Shard, shares: NDArray, rank: int, label_term: LabelTerm) -> Shard:
     """Take the proximal step on each patient's row, from its `shares`, b * Φ + prior."""
     response = shard.response.balance_classes(label_term.rates)
-    offsets = (
-        np.einsum("pc,kc->pk", shard.covariates, label_term.coef[:, rank:-1])
-        + label_term.coef[:, -1]
-    )
-    coef = label_term.coef[:, :rank]
+    coef, covariate_coef, intercepts = np.hsplit(label_term.coef, [rank, -1])
+    offsets = np.einsum("pc,kc->pk", shard.covariates, covariate_coef) + intercepts.T
+    losses = np.array([loss.kernel_code for loss in label_term.losses], np.int32)
     weights = response.weights * label_term.scales
     loadings = kernels.proximal(
-        shard.loadings,
-        shares,
-        label_term.losses,
-        coef,
-        offsets,
-        response.values,
-        weights,
-        shard.n_threads,
+        shard.loadings, shares, losses, coef, offsets, response.values, weights, shard.n_threads
     )
     return replace(shard, loadings=loadings, previous=None)
