@@ -67,10 +67,6 @@ class Estimator(TransformerMixin, BaseEstimator):
         names = {field.name for field in fields(Settings)} - {"definitions"}
         return Settings(**{name: value for name, value in vars(self).items() if name in names})
 
-    def _task_names(self) -> list[str] | None:
-        """Return the outcomes' names, if the parameters state them."""
-        return None
-
     def _tasks_for(self, names: list[str]) -> dict[str, Task]:
         """Return the task for each of these outcomes."""
         return {}
@@ -93,7 +89,10 @@ class Estimator(TransformerMixin, BaseEstimator):
         return self
 
     def _set_model(self, model: Model, training_loadings: Any = None) -> Self:
-        """Take a fitted model, and publish its attributes."""
+        """Take a fitted model, and publish its attributes.
+
+        `training_loadings` is a function that returns the training patients' loadings, if known.
+        """
         dtype = np.dtype(self.dtype or float).name
         self.model_ = replace(
             model, dtype=dtype, n_threads=self.n_threads, allow_drift=self.allow_drift
@@ -118,14 +117,13 @@ class Estimator(TransformerMixin, BaseEstimator):
     @property
     def factors_(self) -> list[Floats]:
         check_is_fitted(self)
-        codes = self.model_.dense_factors[: len(self.model_.vocabulary.parts[0])]
-        loadings = self._training_loadings
-        if loadings is None:
-            return [np.empty((0, self.n_components_)), *codes]
+        code_factors = self.model_.dense_factors[: len(self.model_.vocabulary.parts[0])]
+        if self._training_loadings is None:
+            return [np.empty((0, self.n_components_)), *code_factors]
         check_size(self.n_components_, n_patients=self.model_.record.n_patients or 0)
-        patients = split_scale(loadings())[1]
-        patients.flags.writeable = False
-        return [patients, *codes]
+        _, patient_factor = split_scale(self._training_loadings())
+        patient_factor.flags.writeable = False
+        return [patient_factor, *code_factors]
 
     @property
     def code_factors_(self) -> dict[str, Floats]:
@@ -212,7 +210,8 @@ class Estimator(TransformerMixin, BaseEstimator):
         parameters = self.get_params(deep=False) | UNSAVED_PARAMETERS
         if parameters.get("definitions") is not None:
             parameters["definitions"] = tabulate_definitions(model.shareable())
-        parameters["seeds"] = _drop_rare_seeds(self._settings().seeds, model.vocabulary)
+        if seeds := self._settings().seeds:
+            parameters["seeds"] = _drop_rare_seeds(seeds, model.vocabulary)
         if self.dtype is not None:
             parameters["dtype"] = model.dtype
         if not isinstance(self.random_state, int | np.integer):
@@ -247,6 +246,7 @@ class Estimator(TransformerMixin, BaseEstimator):
     def _fit_tensor(
         self, X: CountTensor, outcomes: dict[str, NDArray], weights: NDArray | None = None
     ) -> Self:
+        """Fit in this process, to outcomes and weights that are in the order of the tensor."""
         settings = self._settings()
         if not settings.is_sparse:
             check_size(settings.rank or 1, n_patients=len(X))
@@ -277,11 +277,11 @@ class PoissonCP(Estimator):
         return held_back_likelihood(self._read(X, for_head=False, warn=False))
 
 
-def _drop_rare_seeds(seeds: Mapping[str, Sequence] | None, vocabulary: Vocabulary) -> Any:
-    """Return the seeds without the codes that a file may not name."""
+def _drop_rare_seeds(seeds: Mapping[str, Sequence], vocabulary: Vocabulary) -> dict:
+    """Return the seeds without the codes that a file may not name, or any seed left empty."""
     unsaved = np.concatenate([mode.unsaved for mode in vocabulary.code_modes])
     kept = {
         name: [code for code in codes if not unsaved[vocabulary.find(code)]]
-        for name, codes in (seeds or {}).items()
+        for name, codes in seeds.items()
     }
-    return seeds and {name: codes for name, codes in kept.items() if codes}
+    return {name: codes for name, codes in kept.items() if codes}

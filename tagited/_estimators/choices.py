@@ -52,21 +52,24 @@ class Preferences:
         return tasks
 
     def is_logged(self, task: Task) -> bool:
+        """Whether a task is fitted to log(1 + its labels)."""
         return self.log_target and task.loss == "quadratic"
 
     def labels(self, name: str, target: Any, task: Task) -> NDArray:
-        """Return a target as its task takes it."""
+        """Return a target's labels in the form that its task is fitted to."""
         if task.loss == "survival":
             return target.survival
         known = known_values(target.values)
         if len(set(known.tolist())) == 1:
             raise ValueError(f"{name} has only one class or value: there is nothing to predict.")
-        if self.is_logged(task) and (known < 0).any():
+        if not self.is_logged(task):
+            return target.values
+        if (known < 0).any():
             raise ValueError(f"`log_target` needs values from 0, but {name} has {known.min():g}.")
-        return np.log1p(target.values) if self.is_logged(task) else target.values
+        return np.log1p(target.values)
 
     def _choose_loss(self, name: str, target: Any) -> str:
-        """Unless told otherwise, an event with incomplete follow-up gets the survival loss."""
+        """Return a target's loss. By default a censored event gets the survival loss."""
         if target.kind == "numeric":
             return self._choose_numeric_loss(name, known_values(target.values))
         if self.loss == "survival" or name in self.timed:
@@ -79,7 +82,7 @@ class Preferences:
         return "hinge" if self.loss == "hinge" else "log"
 
     def _choose_numeric_loss(self, name: str, values: Floats) -> str:
-        """Choose Tweedie's loss for skewed amounts. If one is negative, that is an error."""
+        """Return "tweedie" for skewed amounts, of which none may be negative, or "quadratic"."""
         if self.loss != "tweedie":
             needs_quadratic = self.loss == "quadratic" or self.log_target or self.method == "joint"
             if needs_quadratic or not is_skewed(values[values >= 0]):

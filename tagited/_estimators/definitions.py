@@ -4,8 +4,7 @@ import re
 import warnings
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -40,79 +39,70 @@ class Listing(NamedTuple):
     numbers: list[int]  # of the vocabulary's codes that it stands for
 
 
-@dataclass(frozen=True)
-class Definitions:
-    """A user's table of phenotypes and their codes, matched to a vocabulary."""
-
-    listings: list[Listing]
-
-    @classmethod
-    def read(cls, table: Any, vocabulary: Vocabulary) -> Self:
-        """Read a table of definitions, and find each row's codes in the vocabulary."""
-        names = dict[str, str]()  # a phenotype keeps the letter case of its first row
-        listings = []
-        for name, mode_name, code in zip(*_read_columns(table), strict=True):
-            if name:
-                name = names.setdefault(name.casefold(), name)
-                listings.append(Listing(name, mode_name, code, []))
-            elif code:
-                raise ValueError(f"In the definitions, the code {code!r} has no phenotype.")
-        for mode, start in zip(vocabulary.code_modes, vocabulary.starts, strict=False):
-            chosen = [row for row in listings if row.code and is_named(row.mode, ["", mode.name])]
-            codes = [listing.code for listing in chosen]
-            _check_for_damage(codes, mode)
-            matches = _match_codes(codes, mode)
-            _warn_of_widening(codes, matches, mode)
-            for listing, places in zip(chosen, matches, strict=True):
-                if places and listing.numbers:
-                    raise ValueError(
-                        f"The code {listing.code!r} is in several modes: give its mode."
-                    )
-                listing.numbers.extend(start + place for place in places)
-        modes = [mode.name for mode in vocabulary.code_modes]
-        absent = {row.mode for row in listings if not is_named(row.mode, ["", *modes])}
-        if absent:
-            message = f"The definitions name the modes {sorted(absent)}, but the data has {modes}."
-            warnings.warn(message, DefinitionsWarning, stacklevel=5)
-        if not any(listing.numbers for listing in listings):
-            raise ValueError(
-                "The definitions have none of the data's codes. Its modes and first codes are "
-                f"{ {mode.name: to_texts(mode.labels[:3]) for mode in vocabulary.code_modes} }."
-            )
-        return cls(listings)
-
-    @property
-    def codes(self) -> dict[str, set[int]]:
-        """Each phenotype's codes, in the order of the table."""
-        codes = defaultdict(set)
-        for listing in self.listings:
-            codes[listing.phenotype].update(listing.numbers)
-        return codes
-
-    def warn_of_lacking(self, model: Model) -> None:
-        """Warn of the listed codes that the fit could not use."""
-        is_usable = np.concatenate(model.usable)
-        lacking = [
-            f"{code} ({phenotype})"
-            for phenotype, _, code, numbers in self.listings
-            if code and not is_usable[numbers].any()
-        ]
-        if lacking:
-            warnings.warn(
-                f"The data lacks these listed codes, or fewer than {SMALLEST_GROUP} patients have "
-                f"them, so they are left out: {_list_some(lacking)}.",
-                DefinitionsWarning,
-                stacklevel=5,
-            )
-
-
 class DefinitionsWarning(UserWarning):
     """Some listed codes are not in the data as they are written."""
 
 
+def read_definitions(table: Any, vocabulary: Vocabulary) -> list[Listing]:
+    """Read a user's table of phenotypes, and find each row's codes in the vocabulary."""
+    names = dict[str, str]()  # a phenotype keeps the letter case of its first row
+    listings = []
+    for name, mode_name, code in zip(*_read_columns(table), strict=True):
+        if name:
+            listings.append(Listing(names.setdefault(name.casefold(), name), mode_name, code, []))
+        elif code:
+            raise ValueError(f"In the definitions, the code {code!r} has no phenotype.")
+    for mode, start in zip(vocabulary.code_modes, vocabulary.starts, strict=False):
+        chosen = [row for row in listings if row.code and is_named(row.mode, ["", mode.name])]
+        codes = [listing.code for listing in chosen]
+        _check_for_damage(codes, mode)
+        matches = _match_codes(codes, mode)
+        _warn_of_widening(codes, matches, mode)
+        for listing, places in zip(chosen, matches, strict=True):
+            if places and listing.numbers:
+                raise ValueError(f"The code {listing.code!r} is in several modes: give its mode.")
+            listing.numbers.extend(start + place for place in places)
+    modes = [mode.name for mode in vocabulary.code_modes]
+    absent = {row.mode for row in listings if not is_named(row.mode, ["", *modes])}
+    if absent:
+        message = f"The definitions name the modes {sorted(absent)}, but the data has {modes}."
+        warnings.warn(message, DefinitionsWarning, stacklevel=5)
+    if not any(listing.numbers for listing in listings):
+        raise ValueError(
+            "The definitions have none of the data's codes. Its modes and first codes are "
+            f"{ {mode.name: to_texts(mode.labels[:3]) for mode in vocabulary.code_modes} }."
+        )
+    return listings
+
+
+def group_codes(listings: list[Listing]) -> dict[str, set[int]]:
+    """Return the numbers of each phenotype's codes, with the phenotypes in the table's order."""
+    codes = defaultdict(set)
+    for listing in listings:
+        codes[listing.phenotype].update(listing.numbers)
+    return codes
+
+
+def warn_of_lacking(listings: list[Listing], model: Model) -> None:
+    """Warn of the listed codes that the fit could not use."""
+    is_usable = np.concatenate(model.usable)
+    lacking = [
+        f"{code} ({phenotype})"
+        for phenotype, _, code, numbers in listings
+        if code and not is_usable[numbers].any()
+    ]
+    if lacking:
+        warnings.warn(
+            f"The data lacks these listed codes, or fewer than {SMALLEST_GROUP} patients have "
+            f"them, so they are left out: {_list_some(lacking)}.",
+            DefinitionsWarning,
+            stacklevel=5,
+        )
+
+
 def tabulate_definitions(model: Model) -> dict[str, list]:
     """Return the columns that define a model's defined phenotypes. An empty one has a blank row."""
-    n_codes = model.vocabulary.starts[-1]
+    *_, n_codes = model.vocabulary.starts
     phenotypes = list_phenotypes(model, None, top=n_codes)[: model.record.n_defined]
     rows = []
     for phenotype in phenotypes:
@@ -142,9 +132,8 @@ def _match_codes(codes: list[str], mode: CodeMode) -> list[list[int]]:
     """Return the places of each code or pattern. A full code finds its group in a roll-up."""
     places = match_codes(codes, mode.labels, mode.system)
     unmatched = np.flatnonzero(places < 0)
-    origin = Origin(rollups={}, is_verbatim=mode.system is not None)
     full = [i for i in unmatched if "*" not in codes[i]]
-    places[full] = mode.roll_up([codes[i] for i in full], origin, mode.name)[1]
+    places[full] = _find_groups([codes[i] for i in full], mode, verbatim=mode.system is not None)
     found = [[place] if place >= 0 else [] for place in places.tolist()]
     patterns = [i for i in unmatched if "*" in codes[i]]
     if not patterns:
@@ -157,19 +146,23 @@ def _match_codes(codes: list[str], mode: CodeMode) -> list[list[int]]:
     raw_codes = [*(maps[0] if maps else ()), *(label for label in labels if label not in groups)]
     raw_places = _find_groups(raw_codes, mode)
     for i in patterns:
-        is_match = _match_pattern(codes[i], raw_codes, mode)
-        matches = raw_places[is_match & (raw_places >= 0)]
+        pattern = codes[i]
+        matches = raw_places[_match_pattern(pattern, raw_codes, mode) & (raw_places >= 0)]
         if not len(matches):  # it may be for the groups
-            matches = np.flatnonzero(_match_pattern(codes[i], labels, mode))
+            matches = np.flatnonzero(_match_pattern(pattern, labels, mode))
         if not len(matches):  # or longer than a prefix
-            matches = _find_groups([codes[i].rstrip("*.")], mode)
+            matches = _find_groups([pattern.rstrip("*.")], mode)
         found[i] = sorted(set(matches.tolist()) - {-1})
     return found
 
 
-def _find_groups(codes: list[str], mode: CodeMode) -> Integers:
-    """Return the position of each code's group among the mode's codes, or -1."""
-    return mode.roll_up(codes, Origin(rollups={}, is_verbatim=True), mode.name)[1]
+def _find_groups(codes: list[str], mode: CodeMode, verbatim: bool = True) -> Integers:
+    """Return the position of each code's group among the mode's codes, or -1.
+
+    Unless `verbatim`, lists of codes and other spellings of known codes are refused.
+    """
+    _, places = mode.roll_up(codes, Origin(rollups={}, is_verbatim=verbatim), mode.name)
+    return places
 
 
 def _match_pattern(pattern: str, codes: list[str], mode: CodeMode) -> Mask:
@@ -194,7 +187,10 @@ def _warn_of_widening(codes: list[str], matches: list[list[int]], mode: CodeMode
 
 
 def _check_for_damage(codes: list[str], mode: CodeMode) -> None:
-    """Find codes that a spreadsheet took for numbers: 038.9 as 38.9, or 250.10 as 250.1."""
+    """Refuse codes that a spreadsheet took for numbers: 038.9 as 38.9, or 250.10 as 250.1.
+
+    Only warn if the mode's stated system settles what each of them was.
+    """
     labels = set(to_texts(mode.labels))
     sources = defaultdict(list)  # the labels that turn into each number
     for label in sorted(filter(NUMBER.fullmatch, labels)):

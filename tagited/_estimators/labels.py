@@ -1,6 +1,6 @@
 """Reading `y`, `labeled` and `sample_weight` into columns in the order of the tensor."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -37,23 +37,27 @@ def read_labels(
     """
     id_names = X.modes if is_table(y) else ()
     refuse_leaks([name for name in outcome_names(y) if not is_named(name, id_names)], X)
-    y = _with_signed_times(y, names or ["y"], lambda name: find_task(name).loss == "survival")
+    y, timed = _with_signed_times(
+        y, names or ["y"], lambda name: find_task(name).loss == "survival"
+    )
     is_vector = not is_table(y) and np.asarray(y).ndim == 1
-    if is_table(y):
-        columns, ids = _separate_ids(named_columns(y), X.modes, names or [])
-    else:
-        columns = _name_array_columns(y, names, is_vector)
-        ids = {}
+    columns, ids = _separate_ids(named_columns(y), id_names, names or [])
+    if not is_table(y):
+        columns = _name_array_columns(columns.values(), names, is_vector)
     masks = _split_masks(labeled, len(columns))
-    # Each series in a mapping has its own index, which may hold the ids.
-    series = {str(name): column for name, column in y.items()} if isinstance(y, Mapping) else {}
     for (name, column), mask in zip(columns.items(), masks, strict=True):
-        mode = Vocabulary.from_tensor(X).mode_number(find_task(name).mode)
-        rows = find_rows(X, series.get(name, y), mode, ids)
+        task = find_task(name)
+        # Plain numbers would pass for signed times.
+        if task.loss == "survival" and name in (names or columns) and name not in timed:
+            raise ValueError(f"{name} must be a structured array of the event and the time.")
+        mode = Vocabulary.from_tensor(X).mode_number(task.mode)
+        # Each series in a mapping has its own index, which may hold the ids.
+        source = y[name] if isinstance(y, Mapping) else y
+        rows = find_rows(X, source, mode, ids)
         aligned = take_or_mask(column, rows)
         if mask is not None:
             # The mask goes by its own ids or, if it has none, with the column.
-            mask_rows = find_rows(X, labeled, mode)
+            mask_rows = _find_own_rows(X, labeled, source, mode)
             if mask_rows is None:
                 mask_rows = rows
                 if len(mask) != len(column):
@@ -84,7 +88,7 @@ def _split_masks(labeled: ArrayLike | None, n_tasks: int) -> list[Mask | None]:
 
 
 def _separate_ids(
-    columns: dict[str, NDArray], modes: Sequence[str], task_names: list[str]
+    columns: dict[str, NDArray], modes: Collection[str], task_names: list[str]
 ) -> tuple[dict[str, NDArray], dict[str, NDArray]]:
     """Return a table's outcomes, and its ids: the other columns that are named like a mode."""
     ids = {
@@ -98,11 +102,10 @@ def _separate_ids(
     return columns, ids
 
 
-def _name_array_columns(y: Any, names: list[str] | None, is_vector: bool) -> dict[str, NDArray]:
+def _name_array_columns(
+    columns: Collection[NDArray], names: list[str] | None, is_vector: bool
+) -> dict[str, NDArray]:
     """Return an array's columns under the tasks' names, or else as y, or as y0, y1 and so on."""
-    columns = [column_values(y)] if is_vector else list(named_columns(y).values())
-    if not columns:
-        raise ValueError("y has no columns.")
     if not names:
         names = ["y"] if is_vector else [f"y{number}" for number in range(len(columns))]
     if len(names) != len(columns):
@@ -139,17 +142,17 @@ def read_weights(X: CountTensor, y: Any, sample_weight: Any, mode: int = 0) -> F
     if sample_weight is None:
         return None
     weights = np.asarray(sample_weight, float)
-    if weights.ndim == 0:
-        weights = np.full(X.shape[mode], weights)
-    if weights.ndim != 1 or not (np.isfinite(weights) & (weights >= 0)).all():
+    if weights.ndim > 1 or not (np.isfinite(weights) & (weights >= 0)).all():
         raise ValueError("sample_weight must have a finite number of at least 0 for each row.")
     if not weights.any():
         raise ValueError("sample_weight must have at least one non-zero weight.")
-    rows = find_rows(X, sample_weight, mode)
+    if weights.ndim == 0:
+        return np.full(X.shape[mode], weights)
+    columns = split_columns(y) if is_table(y) else {}
+    if isinstance(y, Mapping):  # the weights follow its first column of as many rows
+        y = next((column for column in columns.values() if len(column) == len(weights)), ())
+    rows = _find_own_rows(X, sample_weight, y, mode)
     if rows is None:
-        columns = split_columns(y) if is_table(y) else {}
-        if isinstance(y, Mapping):  # the weights follow its first column of as many rows
-            y = next((column for column in columns.values() if len(column) == len(weights)), ())
         rows = find_rows(X, y, mode, columns)
         size = X.shape[mode] if rows is None else len(y)
         if len(weights) != size:
@@ -168,13 +171,24 @@ def find_rows(
     if ids is None or X.labels is None:
         return None
     rows = match_rows(X, column_values(ids), "The table of labels", mode)
-    if len(rows) == len(ids) and (rows < 0).any():
+    n_lacking = (rows < 0).sum()
+    if len(rows) == len(ids) and n_lacking:
         raise ValueError(
-            f"The labels have as many rows as X, but lack {(rows < 0).sum():,} of its ids. If both "
+            f"The labels have as many rows as X, but lack {n_lacking:,} of its ids. If both "
             "were split by position, first put the labels in the tensor's order. If not, drop the "
             "rows of other patients."
         )
     return rows
+
+
+def _find_own_rows(X: CountTensor, values: Any, y: Any, mode: int) -> Integers | None:
+    """Return `find_rows` of a mask or of weights, or None if they go with y's rows.
+
+    They do if they have y's pandas index, which beside a column of ids is only row numbers.
+    """
+    index: Any = getattr(values, "index", None)
+    has_same_index = hasattr(index, "identical") and index.identical(getattr(y, "index", None))
+    return None if has_same_index else find_rows(X, values, mode)
 
 
 def take_or_mask(column: NDArray, rows: Integers | None) -> NDArray:
@@ -185,6 +199,7 @@ def take_or_mask(column: NDArray, rows: Integers | None) -> NDArray:
 
 
 def is_table(values: Any) -> bool:
+    """Whether this is a frame or a mapping of columns, and not an array or a series."""
     return isinstance(values, Mapping) or hasattr(values, "columns")
 
 
@@ -194,7 +209,7 @@ def outcome_names(y: Any) -> list[str]:
         return [name for key, column in y.items() for name in (str(key), *outcome_names(column))]
     if hasattr(y, "columns"):
         return list(map(str, y.columns))
-    fields = getattr(getattr(y, "dtype", None), "names", None)
+    fields = getattr(getattr(y, "dtype", None), "names", None)  # of a structured array
     name = getattr(y, "name", None)  # of a series
     return list(fields or ([str(name)] if name else []))
 
@@ -219,22 +234,24 @@ def read_times(pairs: Any, name: str) -> Any:
     return to_signed_times(pairs[event], pairs[time], name)
 
 
-def _with_signed_times(y: Any, names: list[str], is_timed: Callable[[str], bool]) -> Any:
-    """Return y with the event and the time of each survival task as one column of signed times."""
+def _with_signed_times(
+    y: Any, names: list[str], is_timed: Callable[[str], bool]
+) -> tuple[Any, list[str]]:
+    """Return y with a column of signed times for each time to event, and those columns' names."""
     name = names[0]
     if len(names) == 1 and is_timed(name):
         if not is_table(y):
-            return read_times(y, name)
-        keys = {name_key(str(column)) for column in getattr(y, "columns", y)}
-        if {"event", "time"} <= keys:
-            return _merge_event_and_time(y, name)
+            return read_times(y, name), names
+        if {"event", "time"} <= set(map(name_key, split_columns(y))):
+            return _merge_event_and_time(y, name), names
     if isinstance(y, Mapping):
-        timed = [key for key in y if is_timed(str(key)) and is_time_to_event(y[key])]
+        y = split_columns(y)
+        timed = [key for key in y if is_timed(key) and is_time_to_event(y[key])]
         if timed:
-            return {**y, **{key: read_times(y[key], str(key)) for key in timed}}
+            return y | {key: read_times(y[key], key) for key in timed}, timed
     if any(map(is_timed, names)):
         raise ValueError("A time to event must be a structured array of the event and the time.")
-    return y
+    return y, []
 
 
 def _merge_event_and_time(table: Any, name: str) -> Any:

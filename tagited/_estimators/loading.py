@@ -18,9 +18,10 @@ def load(path: FilePath) -> Any:
 
 
 def _restore_estimator(model: Model, header: dict[str, Any]) -> Estimator:
+    """Return the fitted estimator that a file's header names, after checking its parameters."""
     kind = {kind.__name__: kind for kind in KINDS}[header["estimator"]]
     estimator = kind(**unpack_parameters(header["parameters"]) | UNSAVED_PARAMETERS)
-    estimator._settings()
+    estimator._settings()  # raises for a bad parameter
     if isinstance(estimator, Supervised) != bool(model.head.tasks):
         raise ValueError("its outcomes do not fit its estimator.")
     estimator.metadata_ = dict(header["metadata"])

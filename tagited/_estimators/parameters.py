@@ -3,7 +3,6 @@
 import dataclasses
 import inspect
 import re
-import textwrap
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
@@ -133,7 +132,7 @@ def add_parameter_docs(estimator: Class) -> Class:
     attributes = ATTRIBUTES + (SUPERVISED_ATTRIBUTES if "guidance" in names else "")
     summary, mark, examples = inspect.cleandoc(estimator.__doc__ or "").partition("\n\nExamples")
     sections = f"Parameters\n----------\n{''.join(entries)}\nAttributes\n----------\n{attributes}"
-    estimator.__doc__ = textwrap.dedent(f"{summary}\n\n{sections.rstrip()}{mark}{examples}")
+    estimator.__doc__ = f"{summary}\n\n{sections.rstrip()}{mark}{examples}"
     return estimator
 
 

@@ -1,7 +1,7 @@
 """The estimators whose phenotypes predict: a class, a number, or any mix of tasks."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
@@ -27,7 +27,7 @@ from .._tables import as_text_list
 from .._tensor import PATIENT_MODE, as_tensor
 from .._types import Floats
 from .base import Estimator
-from .definitions import Definitions
+from .definitions import group_codes, read_definitions, warn_of_lacking
 from .labels import read_labels, read_records, read_weights
 from .parameters import add_parameter_docs
 
@@ -157,7 +157,12 @@ class Supervised(Estimator):
         tags.target_tags.required = tags.target_tags.multi_output = True
         return tags
 
+    def _task_names(self) -> list[str] | None:
+        """Return the outcomes' names, if the parameters state them."""
+        return None
+
     def _find_task(self, name: str) -> Task:
+        """Return the task for one of y's columns. A column that is no outcome gets the default."""
         return self._tasks_for(self._task_names() or [name]).get(name, Task())
 
     def _fitted_tasks(self) -> dict[str, Task]:
@@ -179,9 +184,11 @@ class Supervised(Estimator):
     ) -> Self:
         if self.definitions is None:
             return super()._fit_blocks(records, vocabulary, tasks, **changes)
-        definitions = Definitions.read(self.definitions, vocabulary)
-        super()._fit_blocks(records, vocabulary, tasks, definitions=definitions.codes, **changes)
-        definitions.warn_of_lacking(self.model_)
+        listings = read_definitions(self.definitions, vocabulary)
+        super()._fit_blocks(
+            records, vocabulary, tasks, definitions=group_codes(listings), **changes
+        )
+        warn_of_lacking(listings, self.model_)
         return self
 
     def _set_model(self, model: Model, training_loadings: Any = None) -> Self:
@@ -196,20 +203,25 @@ class Supervised(Estimator):
         return super()._set_model(model, training_loadings)
 
     def _scores(self, X: Any) -> dict[str, Floats]:
+        """Return each task's linear predictors, with a column for each of its outputs."""
         return self._read(X).scores
 
     def _predictions(self, X: Any) -> dict[str, NDArray]:
+        """Return each task's likeliest classes, values or log hazards."""
         scores = self._scores(X)
         return {task.name: task.predictions(scores[task.name]) for task in self._model.head.tasks}
 
     def _scored_labels(self, X: Any, y: Any, sample_weight: ArrayLike | None) -> tuple:
-        """Return y and the weights for `score`, in the order of the tensor."""
+        """Return y and the weights for `score`, in the order of the tensor and of the tasks."""
         X = as_tensor(X)
-        task = self._model.head.tasks[0]
-        columns = list(read_labels(X, y, None, None, lambda _: task).values())
-        if any(map(np.ma.is_masked, columns)):
+        tasks = self._model.head.tasks
+        task = tasks[0]  # the others have its loss and its mode
+        columns = read_labels(X, y, labeled=None, names=None, find_task=lambda _: task)
+        names = [task.name for task in tasks]
+        labels = [columns[name] for name in (names if set(names) == set(columns) else columns)]
+        if any(map(np.ma.is_masked, labels)):
             raise ValueError(f"y has no label for some {X.modes[task.mode]!r} of X.")
-        return stack_or_vector(columns), read_weights(X, y, sample_weight, task.mode)
+        return stack_or_vector(labels), read_weights(X, y, sample_weight, task.mode)
 
 
 @add_parameter_docs
@@ -236,12 +248,13 @@ class TaGiTeDClassifier(ClassifierMixin, Supervised):
 
     def decision_function(self, X: Any) -> Floats:
         """Return the log-odds of the second class, or a column per output if there are several."""
-        return stack_or_vector(list(self._scores(X).values()))
+        return stack_or_vector(self._scores(X).values())
 
     def predict(self, X: Any) -> NDArray:
         """Return the likeliest class, with a column per task if there are several."""
         columns = list(self._predictions(X).values())
-        if len({column.dtype.kind == "U" for column in columns}) > 1:
+        mixes_text_and_numbers = len({column.dtype.kind == "U" for column in columns}) > 1
+        if mixes_text_and_numbers:
             columns = [column.astype(object) for column in columns]
         return stack_or_vector(columns)
 
@@ -264,6 +277,7 @@ class TaGiTeDClassifier(ClassifierMixin, Supervised):
 
     @property
     def _is_multilabel(self) -> bool:
+        """Whether there are several tasks, and each has the classes 0 and 1."""
         tasks = self._model.head.tasks
         return len(tasks) > 1 and all(task.classes == [0, 1] for task in tasks)
 
@@ -283,7 +297,7 @@ class TaGiTeDRegressor(RegressorMixin, Supervised):
 
     def predict(self, X: Any) -> Floats:
         """Return the predicted values, with a column per task if there are several."""
-        return stack_or_vector(list(self._predictions(X).values()))
+        return stack_or_vector(self._predictions(X).values())
 
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
         """Return R²."""
@@ -338,7 +352,7 @@ class TaGiTeD(Supervised):
         return {name: probabilities(scores[name]) for name in self.classes_}
 
 
-def stack_or_vector(columns: list[NDArray]) -> NDArray:
+def stack_or_vector(columns: Iterable[NDArray]) -> NDArray:
     """Return a matrix, or a vector if there is only one column."""
-    matrix = np.column_stack(columns)
+    matrix = np.column_stack(list(columns))
     return matrix[:, 0] if matrix.shape[1] == 1 else matrix

@@ -32,7 +32,7 @@ class TaGiTeDSurvival(Supervised):
 
     def predict(self, X: Any) -> Floats:
         """Return the log hazard, with a column per task if there are several."""
-        return stack_or_vector(list(self._predictions(X).values()))
+        return stack_or_vector(self._predictions(X).values())
 
     def predict_proba(self, X: Any) -> Floats:
         """Return (patients, 2): the probabilities of no event and of one, by the horizon."""

@@ -52,7 +52,7 @@ class Column:
 
     @classmethod
     def from_cells(cls, name: str, cells: NDArray, indices: NDArray, source: str) -> Self:
-        """Return a whole column of a frame."""
+        """Return a frame's whole column, with every row kept and numbered from 1."""
         rows = range(1, len(indices) + 1)
         return cls(name, cells, indices, [(source, rows)], np.ones(len(rows), bool))
 
@@ -89,7 +89,7 @@ class Column:
         """Return this column with an empty cell for each of these values, in any type."""
         cells = self.cells
         numbers = [float(text) for text in missing if _UNPADDED_NUMBER.fullmatch(text)]
-        empty: Any = None
+        empty: Any = None  # in the type of the cells
         if cells.dtype.kind == "f":
             is_missing = np.isin(cells, np.array(numbers, cells.dtype))
             empty = np.nan
@@ -117,7 +117,7 @@ class Column:
             numbers = self.cells.astype(float)
         else:
             numbers = np.full(len(self.cells), np.nan)
-            numerals = {}
+            numerals = {}  # the cells of text, by position
             for i in np.flatnonzero(self.count_rows()).tolist():
                 number = _get_number(self.cells[i])
                 if number is not None:
@@ -136,11 +136,12 @@ class Column:
         return counts[self.indices]
 
     def _parse(self, numerals: dict[int, str], advice: str) -> list[float]:
-        """Parse {cell position: text} with one decimal mark, and record that in `notation`.
+        """Parse {cell position: text} with one decimal mark, and record that mark in `notation`.
 
-        A value such as 1,234 is ambiguous, so the first value that is not settles the column.
+        A value such as 1,234 is ambiguous, so the first unambiguous value settles the column.
         """
         notation = self.notation
+        # For each cell, the marks with which it is a number: "", ".", "," or ".,".
         marks = {i: find_decimal_marks(text) for i, text in numerals.items()}
         self.refuse_at([i for i in marks if not marks[i]], f"is not a number{advice}")
         if notation.decimal is None:

@@ -38,6 +38,7 @@ class TextCounts:
 
     @classmethod
     def count(cls, column: Column) -> Self:
+        """Count one block's texts. Of a measurement's many numerals, only some are counted."""
         counts = cls(Counter(), Counter(), Counter())
         sizes = column.count_rows()
         used = np.flatnonzero(sizes)
@@ -75,9 +76,9 @@ class TextCounts:
 
     def find_classes(self) -> tuple[str, ...]:
         """Return the sorted classes, each under one of its spellings: F and f are one."""
+        # The spelling that sorts first is written last, and so names the class. 2.0 is named 2.
         names = {canonical_key(text): text for text in sorted(self.non_missing, reverse=True)}
-        classes = [names[form] for form in sort_keys(set(names))]
-        return tuple(re.sub(r"^(-?\d+)\.0+$", r"\1", name) for name in classes)  # 2.0 is 2
+        return tuple(re.sub(r"^(-?\d+)\.0+$", r"\1", names[form]) for form in sort_keys(names))
 
 
 def find_categories(
@@ -85,7 +86,8 @@ def find_categories(
 ) -> tuple[str, ...] | None:
     """Return a covariate's categories, or None if it holds numbers.
 
-    A mix of numbers and words counts as numbers, so that reading it refuses the words.
+    `is_text` and `is_numeric` are what the user has stated. Otherwise a mix of numbers and words
+    counts as numbers, so that reading it refuses the words.
     """
     if is_numeric:
         return None
@@ -98,7 +100,7 @@ def find_categories(
 
 
 def read_covariate(column: Column, categories: tuple[str, ...] | None) -> NDArray:
-    """Return each row's number or NaN, or else its category or None."""
+    """Return (n_rows,): floats with NaN if `categories` is None, and else text with None."""
     if categories is None:
         return read_measurements(column, "text")
     names = {canonical_key(name): name for name in categories}
@@ -125,15 +127,14 @@ def _is_no_answer(cell: object) -> bool:
     """Whether a cell is a labelled number that probably stands for a refusal or for unknown."""
     if not isinstance(cell, Labelled) or re.search(r"\d", cell.label):  # as in "99 or older"
         return False
-    if _NO_ANSWER.fullmatch(f"{cell.number:.12g}"):
-        return True
-    return cell.label.lower() in UNKNOWN - {"none"}
+    says_unknown = cell.label.lower() in UNKNOWN - {"none"}
+    return says_unknown or bool(_NO_ANSWER.fullmatch(f"{cell.number:.12g}"))
 
 
 def is_row_number(column: Column) -> bool:
     """Whether a column is a saved index. In a file that is sorted by outcome, it would leak.
 
-    One that counts the rows under any other name is refused.
+    Raise for a column that counts the rows, but is not named like a row number.
     """
     name = name_key(column.name)
     if _SAVED_INDEX.fullmatch(name):
@@ -150,8 +151,7 @@ def is_row_number(column: Column) -> bool:
         return True
     if len(values) < _LONG_RUN or int(values[0]) > 1:
         return False
-    steps = np.diff(list(map(int, values)))
-    if np.all(steps == 1):
+    if all(np.diff(list(map(int, values))) == 1):
         raise TableError(
             f"Column {column.name!r} counts the rows. Leave it out or, if it is a covariate, "
             "name it in `numeric`."

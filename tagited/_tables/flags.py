@@ -14,6 +14,7 @@ from .keys import NUMBER, UNKNOWN, Labelled, as_text_list, to_text
 from .numerals import is_numeral
 from .outcomes import FLAGS
 
+# By `canonical_key`, the words for yes (1) and no (0) in a column of flags.
 MARKS = FLAGS | {"checked": 1, "present": 1, "x": 1, "unchecked": 0, "absent": 0}
 
 
@@ -34,24 +35,26 @@ class Flags:
 
         The values of `yes` that the column holds are removed from `unseen`.
         """
+        # These lists and arrays have an item for each distinct cell.
         forms = list(map(canonical_key, column.texts))
-        # By cell: 1 for a word that plainly means yes, 0 for no or nothing, and NaN for any other.
+        # 1 for a word that plainly means yes, 0 for no or nothing, and NaN for any other.
         marks = np.array([MARKS.get(form, np.nan) for form in forms], float)
         marks[column.is_among(UNKNOWN)] = 0
         is_other = np.isnan(marks)
+        # The number behind a value label. Any other cell has its form again.
+        aliases = forms.copy()
         is_number = np.array(list(map(is_numeral, column.texts)), bool)
-        numbers = {}  # of the labelled cells, by position
         for i, cell in enumerate(column.cells.tolist()):
-            if isinstance(cell, Labelled) and to_text(cell.number):
-                numbers[i] = to_text(cell.number)
+            if isinstance(cell, Labelled) and (number := to_text(cell.number)):
+                aliases[i] = number
                 is_number[i] = True
 
         if self.yes is not None:
             wanted = set(map(canonical_key, as_text_list(self.yes)))
             is_yes = np.array(
-                [form in wanted or numbers.get(i) in wanted for i, form in enumerate(forms)], bool
+                [form in wanted or aliases[i] in wanted for i, form in enumerate(forms)], bool
             )
-            seen = {*forms, *numbers.values()}
+            seen = {*forms, *aliases}
             unseen -= {value for value in unseen if canonical_key(value) in seen}
             # A plain yes in other words, or a word for the number, must not pass for a no.
             wants_plain_yes = any(map(MARKS.get, wanted))

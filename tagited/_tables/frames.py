@@ -1,6 +1,7 @@
 """Columns from frames, series, mappings and arrays, without importing their libraries."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import compress
 from numbers import Number
 from typing import Any
 
@@ -48,7 +49,10 @@ def find_columns(wanted: Sequence[str], names: Sequence[str], source: str) -> di
 
 
 def split_columns(table: Any, with_index: bool = False) -> dict[str, Any]:
-    """Return a table's columns by name. `with_index` adds the named levels of a pandas index."""
+    """Return a table's columns by name, each in its own library's type.
+
+    An array's are named x0, x1 and so on. `with_index` adds the named levels of a pandas index.
+    """
     frame = nw.from_native(table, eager_only=True, allow_series=True, pass_through=True)
     columns = {}
     if isinstance(frame, nw.DataFrame):
@@ -113,7 +117,10 @@ def factorise_objects(cells: Iterable[Any]) -> tuple[NDArray, NDArray]:
 def read_coordinates(
     frame: Any, modes: Sequence[str], count: str | None
 ) -> tuple[Integers, NDArray, list[NDArray]]:
-    """Return coordinates (entries, modes), counts (entries,) and each mode's sorted labels."""
+    """Read a frame of events: coordinates (entries, modes), counts and each mode's sorted labels.
+
+    A row gives no entry if its count is 0, or if `read_keys` leaves out its id or a code.
+    """
     if isinstance(modes, str) or len(modes) < 2:
         raise ValueError(f"modes must list the patient's column and a code's, not {modes!r}.")
     table = split_columns(frame, with_index=True)
@@ -124,8 +131,8 @@ def read_coordinates(
         for name, position in find_columns(wanted, names, "The frame").items()
     }
     encoded = [_encode_keys(columns[name], "code" if i else "id") for i, name in enumerate(modes)]
-    coords = np.column_stack([indices for indices, _ in encoded])
-    labels = [keys for _, keys in encoded]
+    indices, labels = map(list, zip(*encoded, strict=True))
+    coords = np.column_stack(indices)
     counts = columns[count].read_counts() if count else np.ones(len(coords))
 
     kept = (coords >= 0).all(axis=1) & (counts != 0)
@@ -146,9 +153,10 @@ def _encode_keys(column: Column, role: Role) -> tuple[NDArray, NDArray]:
         reasons == EMPTY,
         "is no value. Drop such rows, or use tagited.io.read_events, which leaves them out",
     )
-    labels = sort_keys({keys[i] for i in np.flatnonzero(reasons == 0).tolist()})
+    has_key = reasons == 0
+    labels = sort_keys(compress(keys, has_key))
     positions = find_positions(keys, labels).astype(np.int32)
-    cells = column.cells[reasons == 0].tolist()
+    cells = column.cells[has_key].tolist()
     # Numbers stay numbers, so that they index the user's other tables.
     if all(isinstance(cell, Number) and not isinstance(cell, bool) for cell in cells):
         are_whole = all(label.lstrip("-").isdigit() for label in labels)
@@ -190,6 +198,7 @@ def _as_array(values: Any) -> NDArray:
 
 
 def _as_vector(values: Any) -> NDArray:
+    """Return `_as_array` of one column, which must be one-dimensional."""
     array = _as_array(values)
     if array.ndim != 1:
         raise ValueError(f"A column must have one value per row, not shape {array.shape}.")

@@ -20,7 +20,8 @@ from .keys import NUMBER, clean_text, to_texts
 # A few patients may all be absent from a table of events. If this many are, the ids do not match.
 MANY_PATIENTS = 20
 
-_WHOLE_NUMBER = re.compile(r"\+?0*([0-9]+|[0-9]{1,3}(,[0-9]{3})+)(\.0+)?")
+# Its groups are any minus sign, and the digits without leading zeros.
+_WHOLE_NUMBER = re.compile(r"(?:\+|(-))?0*([0-9]+|[0-9]{1,3}(?:,[0-9]{3})+)(?:\.0+)?")
 # An ICD code, whose case means nothing. Read's have five characters, and points only at the end.
 _DIAGNOSIS = re.compile(r"[A-Za-z]\d\d(\d|\.\d+)?")
 # A code whose case may matter: in Read's system XaAbc and XaABc, or 44q3. and 44Q3., differ.
@@ -69,6 +70,7 @@ class CodeIndex:
         for i in unmatched:
             position = by_form.get(to_form(wanted[i]), -1)
             if position >= 0 and not self._standardise:
+                # If another key has the known spelling itself, the two may be meant to differ.
                 is_case_sensitive = position in matched_exactly or self.uses_case
                 are_two_codes = may_differ_by_case if is_case_sensitive else differ_by_case
                 if are_two_codes(wanted[i], self._texts[position]):
@@ -92,6 +94,7 @@ class CodeIndex:
         """
         is_regular, padding, width = self._number_style
         is_other_regular, other_padding, other_width = _find_number_style(wanted)
+        # Either neither side pads, or the padding is as wide as the longest number of both.
         padding_fits = max(padding, other_padding) in (0, max(width, other_width))
         return canonical_key if is_regular and is_other_regular and padding_fits else _fold
 
@@ -116,7 +119,7 @@ def canonical_key(key: str) -> str:
         return key.lstrip("0") or "0"
     key = _fold(key)
     number = _WHOLE_NUMBER.fullmatch(key)
-    return number[1].replace(",", "") if number else key
+    return "".join(number.groups("")).replace(",", "") if number else key
 
 
 def match_codes(wanted: Any, known: Any, system: str | None = None) -> Integers:
@@ -139,7 +142,7 @@ def may_differ_by_case(first: str, second: str) -> bool:
 
 
 def differ_by_case(first: str, second: str) -> bool:
-    """Whether they must be two codes, as no change of case would give either spelling."""
+    """Whether two spellings must be two codes: both are in a mixed case, and otherwise equal."""
     return _is_mixed_case(first) and _is_mixed_case(second) and may_differ_by_case(first, second)
 
 
@@ -178,6 +181,7 @@ def match_ids(ids: Any, others: Any, source: str, strict: bool = False) -> Integ
 
     in_cohort = _group_spellings(ids)
     in_source = _group_spellings(others)
+    # The forms that the cohort itself spells in several ways.
     ambiguous = [form for form, spellings in in_cohort.items() if len(spellings) > 1]
     # If both sides have both p1 and P1, then letter case tells patients apart.
     is_case_sensitive = any(
@@ -190,7 +194,7 @@ def match_ids(ids: Any, others: Any, source: str, strict: bool = False) -> Integ
             continue
         if not ambiguous and len(theirs) == 1:
             respelled[min(ours)] = min(theirs)
-        elif strict or (ours - theirs and theirs - ours):
+        elif strict or not (ours <= theirs or theirs <= ours):  # each has a spelling of its own
             example = sorted(theirs if len(theirs) > 1 else in_cohort[ambiguous[0]])
             raise TableError(
                 f"{source} has the id {min(theirs - ours or theirs)!r} where the cohort has "
@@ -201,7 +205,7 @@ def match_ids(ids: Any, others: Any, source: str, strict: bool = False) -> Integ
 
 
 def count_shared(ids: Any, others: Any, rows: Integers, source: str) -> int:
-    """Return how many of the ids a join found among the others, and refuse it if none."""
+    """Return how many ids were found, given their `rows` among the others. Raise if none was."""
     n_shared = int((rows >= 0).sum())
     if len(ids) and len(others) and not n_shared:
         raise TableError(
@@ -222,6 +226,7 @@ def _standardise_code(system: str, code: str) -> str:
 
 
 def _is_mixed_case(text: str) -> bool:
+    """Whether a text is neither in lower case, nor in capitals, nor capitalised like a word."""
     return text not in (text.lower(), text.upper(), text.capitalize())
 
 

@@ -36,6 +36,7 @@ MISSING = {""} | _in_all_cases(
 # These too stand for no id, number or answer. Among words, they are categories like any other.
 UNKNOWN = MISSING | _in_all_cases("None Unknown Missing")
 
+# By role, the cells that are empty.
 _NO_KEY = {"code": {"", r"\N"}, "id": UNKNOWN, "visit": UNKNOWN | {"0", "-1"}}
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum):?", re.IGNORECASE)
 # An id that has been through a float: 501.0, 1e+05 or 1.23457E+11.
@@ -101,7 +102,7 @@ def to_text(cell: Any) -> str:
 
 
 def to_texts(cells: Any) -> list[str]:
-    """Return `to_text` each cell of a list or an array."""
+    """Return the `to_text` of each cell of a list or an array."""
     if isinstance(cells, np.ndarray):
         if cells.dtype.kind in "iu":
             return list(map(str, cells.tolist()))
@@ -126,7 +127,13 @@ def clean_texts(cells: Any) -> list[str]:
 
 
 def read_keys(cells: Sequence[str], column: str, role: Role) -> tuple[list[str], NDArray]:
-    """Return the key of each of a column's cleaned cells, and 0 or the reason why it has none."""
+    """Turn the cleaned cells of the named column into keys.
+
+    Returns
+    -------
+    keys : one for each cell, which means nothing unless its reason is 0
+    reasons : (n_cells,) 0, or why the cell has no key: EMPTY, UNMAPPED, HEADER, TOTAL, LOST_DIGITS
+    """
     header = name_key(column)
     is_concept = role == "code" and is_concept_column(column)
     no_key = UNKNOWN if is_concept else _NO_KEY[role]
@@ -140,7 +147,7 @@ def read_keys(cells: Sequence[str], column: str, role: Role) -> tuple[list[str],
         if as_float and not (keeps_zeros and as_float["zeros"]):
             key = _expand_float(key)
             keys[i] = key
-        if as_float and not key:
+        if as_float and not key:  # it could not be expanded
             reasons[i] = LOST_DIGITS
         elif key in no_key:
             reasons[i] = EMPTY
@@ -170,7 +177,8 @@ def _find_zeroed(ids: list[str]) -> list[int]:
     """Return the positions of the long ids, if a spreadsheet zeroed their digits past the 15th."""
     long = [i for i, key in enumerate(ids) if len(key) > SPREADSHEET_DIGITS and key.isdigit()]
     tails = "".join(ids[i].lstrip("0")[SPREADSHEET_DIGITS:] for i in long)
-    return long if len(tails) >= 8 and not tails.strip("0") else []  # one chance in 10⁸
+    # Eight genuine digits are all zeros with one chance in 10⁸.
+    return long if len(tails) >= 8 and not tails.strip("0") else []
 
 
 def sort_order(keys: Sequence[str]) -> Integers:
@@ -181,6 +189,7 @@ def sort_order(keys: Sequence[str]) -> Integers:
     ['007', '9', '10', 'a', 'b']
     """
     order = _argsort(keys)
+    # The numbers then change places among the positions that they have in the order of text.
     by_text = [keys[i] for i in order.tolist()]
     positions = np.flatnonzero([key.isdecimal() or bool(NUMBER.fullmatch(key)) for key in by_text])
     numerals = [by_text[position] for position in positions.tolist()]
@@ -195,9 +204,9 @@ def _argsort(values: Sequence[Any]) -> Integers:
     return np.array(sorted(range(len(values)), key=values.__getitem__), np.intp)
 
 
-def sort_keys(keys: set[str]) -> NDArray:
-    """Return the keys in `sort_order`, as an object array."""
-    unsorted = list(keys)
+def sort_keys(keys: Iterable[str]) -> NDArray:
+    """Return the distinct keys in `sort_order`, as an object array."""
+    unsorted = list(set(keys))
     return np.array(unsorted, object)[sort_order(unsorted)]
 
 

@@ -6,7 +6,7 @@ Its `LabelFormat` follows from sums over blocks of rows, so a cluster reads it a
 import re
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any, Literal, Self, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +22,7 @@ Kind = Literal["binary", "multiclass", "numeric"]
 # What the cells hold, which decides how they are read.
 Coding = Literal["numbers", "flags", "words", "one against the rest"]
 
+# By `canonical_key`, the words for yes (1) and no (0).
 FLAGS = dict.fromkeys(["1", "yes", "y", "true", "t", "positive", "case"], 1)
 FLAGS |= dict.fromkeys(["0", "no", "n", "false", "f", "negative", "control"], 0)
 THE_REST = "not {}"  # the name of all the other classes
@@ -40,7 +41,7 @@ class LabelFormat:
     coding: Coding = "numbers"
 
     @classmethod
-    def find(cls, columns: Blocks[Column], kind: Any, positive: Any, subject: str) -> Self:
+    def find(cls, columns: Blocks[Column], kind: Any, positive: Any, subject: str) -> "LabelFormat":
         """Infer the format from the cells and the user's options. `subject` starts each message."""
         if kind not in (None, *get_args(Kind)):
             raise ValueError(f"kind must be one of {get_args(Kind)}, not {kind!r}.")
@@ -50,6 +51,7 @@ class LabelFormat:
             positive = to_text(positive)
         counts = columns.sum(TextCounts.count)
         known = counts.non_missing.keys() - UNKNOWN
+        # Among stated classes, a word such as "Unknown" is a value too.
         if not (known or counts.labels or (kind == "multiclass" and counts.words)):
             raise TableError(f"{subject} has no values.")
         if kind == "numeric":
@@ -73,8 +75,7 @@ class LabelFormat:
 
         if positive not in classes:  # a labelled class may be named by its number or by its label
             positive = min(columns.sum(_find_aliases, positive), default=positive)
-        classes, coding = _binarise(classes, coding, positive, subject)
-        return cls("binary", classes, coding)
+        return _binarise(classes, coding, positive, subject)
 
     def read(self, column: Column) -> NDArray:
         """Return (n_rows,): each row's number or NaN; or if multiclass, its class or None."""
@@ -107,7 +108,7 @@ def _choose_coding(counts: TextCounts, known: set[str], kind: Any, positive: str
     """
     if counts.numerals and counts.labels:  # a label then only describes one of the numbers
         return "numbers"
-    flags = {FLAGS.get(canonical_key(text)) for text in known}
+    flags = {FLAGS.get(canonical_key(text)) for text in known}  # None for any other value
     if flags and None not in flags:
         return "flags"
     words = counts.words.keys() - UNKNOWN
@@ -124,15 +125,19 @@ def _choose_coding(counts: TextCounts, known: set[str], kind: Any, positive: str
 
 def _binarise(
     classes: tuple[str, ...], coding: Coding, positive: str | None, subject: str
-) -> tuple[tuple[str, ...], Coding]:
-    """Return the negative and the positive class, and the coding that gives those."""
-    chosen = [
-        name for name in classes if positive and _to_flag_form(name) == _to_flag_form(positive)
-    ]
+) -> LabelFormat:
+    """Return the binary format that has this positive class, and any others as the negative."""
+    chosen = None  # the column's name for the positive class
+    if positive:
+        # The class of that very name comes before a synonym: F and N are both words for no.
+        alike = [name for name in classes if _to_flag_form(name) == _to_flag_form(positive)]
+        same = [name for name in alike if canonical_key(name) == canonical_key(positive)]
+        chosen = min(same or alike, default=None)
     if chosen and len(classes) > 2 and (coding == "words" or len(classes) < _MAX_LEVELS):
-        rest = [name for name in classes if name != chosen[0] and name not in UNKNOWN]
-        negative = rest[0] if len(rest) == 1 else THE_REST.format(chosen[0])
-        return (negative, chosen[0]), "numbers" if coding == "numbers" else "one against the rest"
+        rest = [name for name in classes if name != chosen and name not in UNKNOWN]
+        negative = rest[0] if len(rest) == 1 else THE_REST.format(chosen)
+        coding = "numbers" if coding == "numbers" else "one against the rest"
+        return LabelFormat("binary", (negative, chosen), coding)
 
     found = f"{subject} has {shorten(repr(list(classes)), 200)}"
     if len(classes) != 2:
@@ -141,15 +146,13 @@ def _binarise(
         raise TableError(f"{found}. Say which of them is the outcome: set `positive`.")
     if positive is not None and not chosen:
         raise TableError(f"{found}, so its positive class cannot be {positive!r}.")
-    if chosen == [classes[0]]:
-        classes = classes[::-1]
-    return classes, coding
+    return LabelFormat("binary", classes[::-1] if chosen == classes[0] else classes, coding)
 
 
 def _find_flag_text(known: set[str], value: int) -> str:
     """Return the column's spelling of no (0) or of yes (1)."""
-    counts = [text for text in known if FLAGS.get(canonical_key(text)) == value]
-    return re.sub(r"\.0+$", "", min(counts, default=str(value)))
+    spellings = [text for text in known if FLAGS.get(canonical_key(text)) == value]
+    return re.sub(r"\.0+$", "", min(spellings, default=str(value)))
 
 
 def _to_flag_form(name: str) -> str:
@@ -168,7 +171,10 @@ def _list_levels(column: Column) -> Counter[float]:
 def _find_levels(
     columns: Blocks[Column], kind: Any, must_infer: bool, subject: str
 ) -> tuple[str, ...]:
-    """Return a column's smallest distinct numbers as text. Only 0, or only 1, gives both."""
+    """Return a column's smallest distinct numbers as text.
+
+    A column that has only one of 0 and 1, or of -1 and 1, gets both.
+    """
     levels = set(columns.sum(_list_levels))
     if levels <= {0, 1}:
         return "0", "1"
@@ -208,7 +214,7 @@ def _refuse_sentinels(levels: set[float], subject: str) -> None:
 
 
 def _refuse_singletons(counts: TextCounts, subject: str) -> None:
-    """Refuse a class of one patient: it cannot be learned, and may be a private note."""
+    """Refuse a class that one of 100 or more patients has: it may be a private note."""
     sizes = Counter[str]()
     for text, count in counts.non_missing.items():
         sizes[canonical_key(text)] += count

@@ -18,7 +18,7 @@ def is_default_index(index: Any) -> bool:
 def find_ids_in_index(table: Any, ids: NDArray, mode: str) -> list[str] | None:
     """Return the level of a table's index that shares keys with `ids`, or None to go by position.
 
-    A level that is named like the mode is tried first.
+    A level that is named like the mode is tried first. An index of other ids is refused.
     """
     index: Any = getattr(table, "index", None)
     levels = [index.get_level_values(level) for level in range(getattr(index, "nlevels", 0))]
@@ -28,7 +28,7 @@ def find_ids_in_index(table: Any, ids: NDArray, mode: str) -> list[str] | None:
     levels.sort(key=lambda level: name_key(str(level.name)) != name_key(mode))
     id_texts = to_texts(ids)
     forms = set(map(canonical_key, id_texts))
-    unmatched = []
+    unmatched = []  # the first key of each level that holds other ids
     for level in levels:
         values = level.to_numpy()
         keys = clean_texts(values)
@@ -52,6 +52,7 @@ def _are_row_numbers(index: NDArray, ids: list[str]) -> bool:
         return False
     numbers = np.array([float(key) if NUMBER.fullmatch(key) else np.nan for key in ids])
     if set(index.tolist()) == set(numbers.tolist()):
+        # These are the ids, unless they are also the row numbers in another order.
         is_permutation = np.array_equal(np.sort(index), np.arange(len(index)))
         if not is_permutation or np.array_equal(index, numbers):
             return False

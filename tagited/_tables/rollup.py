@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ _CATEGORY_LENGTH = 3
 _E_CODE = re.compile(r"[Ee](0[0-2][0-9]|030|[89][0-9][0-9])")
 _ONLY_ICD_9 = re.compile(r"[0-9]{3}|[Ee]9[0-9][0-9]")
 _ONLY_ICD_10 = re.compile(r"(?![Ee][089][0-9][0-9])[A-UW-Za-uw-z][0-9][0-9A-Za-z]")
+# Roughly what a clinical code looks like: a letter and a digit, or two digits, and then more.
 CODE_SHAPE = r"(?:[A-Za-z]\d|\d\d)[0-9A-Za-z]+(?:\.\w*)?"
 _TWO_CODES = re.compile(rf"""^\W*{CODE_SHAPE}[,;|/+\s'"]+{CODE_SHAPE}""")
 SEVERAL_CODES = "looks like several codes. Name the mark between them in `split`"
@@ -49,7 +51,9 @@ class Grouping:
         system = None if has_map(self.applied_rules) else self.system
         code_texts = to_code_texts(codes, self.rules, system)
         check_codes(code_texts, self.rules, system, self.mode, verbatim)
-        groups = apply_rules(code_texts, self.rules, system, _may_be_icd_9(code_texts))
+        has_icd_9 = any(map(_ONLY_ICD_9.match, code_texts))
+        may_be_icd_9 = has_icd_9 or not any(map(_ONLY_ICD_10.match, code_texts))
+        groups = apply_rules(code_texts, self.rules, system, icd_9=may_be_icd_9)
         if not (system or verbatim):
             _refuse_parted_spellings(dict(zip(code_texts, groups, strict=True)), self.mode)
         return groups
@@ -58,9 +62,8 @@ class Grouping:
         """Return the positions of the codes that the rule lacks, if it is a map."""
         if not has_map(self.rules):
             return []
-        return _find_unlisted(
-            to_code_texts(codes, self.rules, self.system), self.rules[0], self.system
-        )
+        code_texts = to_code_texts(codes, self.rules, self.system)
+        return np.flatnonzero(match_codes(code_texts, self.rules[0], self.system) < 0).tolist()
 
     def trim(self, kept: Any) -> tuple[Rule, ...]:
         """Return all the rules, earlier ones first, with only what leads to the kept groups."""
@@ -73,7 +76,10 @@ def plan_groupings(
     systems: Mapping[str, str] | None,
     earlier: Mapping[str, tuple[Rule, ...]],
 ) -> dict[str, Grouping]:
-    """Check a user's roll-up and systems, and return each mode's `Grouping`."""
+    """Check a user's roll-up and systems, and return each mode's `Grouping`.
+
+    `earlier` has, by mode, the rules that the codes have been through already.
+    """
     rollup = dict(rollup or {})
     systems = check_systems(systems, modes)
     for mode, rule in rollup.items():
@@ -111,23 +117,15 @@ def check_rollup(rollup: Mapping[str, Any] | None, code_modes: Sequence[str]) ->
 
 
 def has_map(rules: Sequence[Rule]) -> bool:
+    """Whether some rule is a code map, and not the length of a prefix."""
     return any(isinstance(rule, Mapping) for rule in rules)
-
-
-def _may_be_icd_9(codes: list[str]) -> bool:
-    """True unless some code must be of ICD-10, and none must be of ICD-9."""
-    return any(map(_ONLY_ICD_9.match, codes)) or not any(map(_ONLY_ICD_10.match, codes))
 
 
 def _refuse_parted_spellings(groups: dict[str, str], mode: str) -> None:
     """Refuse I110 beside I11.0, unless `groups` sends both to one group."""
     codes = sorted(groups)
     dotted = {remove_point(code): code for code in codes if "." in code}
-    parted = []
-    for code in codes:
-        with_point = dotted.get(code.upper(), code)
-        if groups[code] != groups[with_point]:
-            parted.append(code)
+    parted = [code for code in codes if groups[code] != groups[dotted.get(code.upper(), code)]]
     refuse_dotted_and_undotted(parted, dotted.values(), mode)
 
 
@@ -148,14 +146,9 @@ def _choose_number_or_label(cell: Labelled, rule: Rule | None, system: str | Non
     if isinstance(rule, Mapping) and not system:
         is_label = cell.label in rule or to_text(cell.number) not in rule
     else:
-        # Stata's `factorise` keeps a code as the label. Any other label only describes the number.
+        # Stata's `encode` keeps a code as the label. Any other label only describes the number.
         is_label = bool(re.fullmatch(CODE_SHAPE, cell.label))
     return cell.label if is_label else cell.number
-
-
-def _find_unlisted(codes: list[str], code_map: Any, system: str | None) -> list[int]:
-    """Return the positions of the codes that match no key of a map."""
-    return np.flatnonzero(match_codes(codes, code_map, system) < 0).tolist()
 
 
 def check_codes(
@@ -166,7 +159,7 @@ def check_codes(
         return
     rule = rules[0]
     if isinstance(rule, Mapping):
-        codes = [codes[i] for i in _find_unlisted(codes, rule, system)]
+        codes = list(compress(codes, match_codes(codes, rule, system) < 0))  # those it lacks
         if not system:
             refuse_dotted_and_undotted(codes, rule, f"{mode}, with its code map,")
     for code in codes:

@@ -1,5 +1,6 @@
 """Lining up the rows of a user's table with a tensor's patients, or with one mode's codes."""
 
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -23,12 +24,17 @@ from .storage import PATIENT_MODE, Storage
 
 
 def pop_ids(X: Storage, table: Any, columns: dict[str, Any], mode: int = PATIENT_MODE) -> Any:
-    """Return the ids that come with a table: one of its `columns`, a pandas index, or None."""
+    """Return the ids that come with a table, or None if its rows go by position.
+
+    They are the one of `columns` that is named like the mode, which is removed from that dict, or
+    else the table's pandas index.
+    """
     name = X.modes[mode]
     for column in columns:
         if name_key(column) == name_key(name):
             return columns.pop(column)
-    if X._has_ids or (X.labels is not None and mode != PATIENT_MODE):
+    has_keys = X._has_ids if mode == PATIENT_MODE else X.labels is not None
+    if has_keys:
         return find_ids_in_index(table, X._get_labels(mode), name)
     index = getattr(table, "index", None)
     return np.asarray(index) if getattr(index, "name", None) == name else None
@@ -37,7 +43,10 @@ def pop_ids(X: Storage, table: Any, columns: dict[str, Any], mode: int = PATIENT
 def match_rows(
     X: Storage, ids: Any, source: str, mode: int = PATIENT_MODE, must_share: bool = True
 ) -> Integers:
-    """Return where each of a mode's labels stands among the ids of another table, or -1."""
+    """Return where each of a mode's labels stands among the ids of another table, or -1.
+
+    With `must_share`, a table that has none of the labels is refused.
+    """
     name = X.modes[mode]
     ids = to_texts(ids)
     labels = to_texts(X._get_labels(mode))
@@ -47,8 +56,8 @@ def match_rows(
         raise ValueError(f"{source} cannot be joined by id: the tensor has no labels.")
     role: Role = "id" if mode == PATIENT_MODE else "code"
     keys, reasons = read_keys(clean_texts(ids), name, role)
-    if (reasons == LOST_DIGITS).any():
-        raise ValueError(f"{source}: {ids[reasons.argmin()]} {LOST_DIGITS_ADVICE}.")
+    if damaged := list(compress(ids, reasons == LOST_DIGITS)):
+        raise ValueError(f"{source}: {damaged[0]} {LOST_DIGITS_ADVICE}.")
     present = np.flatnonzero(reasons == 0)
     keys = check_labels([keys[i] for i in present], len(present), name).tolist()
     if role == "code":
@@ -57,4 +66,4 @@ def match_rows(
         rows = match_ids(labels, keys, source)
     if must_share:
         count_shared(labels, keys, rows, source)
-    return np.append(present, -1)[rows]
+    return np.append(present, -1)[rows]  # so that row -1 stays -1

@@ -133,7 +133,9 @@ class CountTensor(Storage):
         """
         source = "The table of covariates"
         columns = split_columns(table)
-        for name in [*as_text_list(text), *as_text_list(numeric)]:
+        text = as_text_list(text)
+        numeric = as_text_list(numeric)
+        for name in text + numeric:
             if not is_named(name, columns):
                 raise ValueError(f"{source} has no column {name!r}, only {list(columns)}.")
         ids = pop_ids(self, table, columns)
@@ -146,8 +148,8 @@ class CountTensor(Storage):
                 raise ValueError(
                     f"Covariate {name!r} has {len(column.indices)} rows, not {n_rows}."
                 )
-            is_text = is_named(name, as_text_list(text))
-            is_numeric = is_named(name, as_text_list(numeric))
+            is_text = is_named(name, text)
+            is_numeric = is_named(name, numeric)
             may_be_index = hasattr(table, "columns") and not (is_text or is_numeric)
             if may_be_index and is_row_number(column):
                 continue
@@ -192,16 +194,20 @@ class CountTensor(Storage):
             side = take_rows(side, rows, self.ids)
         if len(side) != len(self):
             raise ValueError(f"The side matrix has {len(side)} rows for {len(self)} patients.")
-        defaults = {f"mode_{n}": f"side_{n}" for n in range(side.ndim)} | {"mode_1": "side"}
-        modes = (self.modes[0], *(defaults.get(name, name) for name in side.modes[1:]))
-        others = [part for part in self.parts if part is self or part.modes != modes]
-        if repeated := {mode for part in others for mode in part.modes} & set(modes[1:]):
+        # A side's default names would clash with the tensor's own.
+        renamed = {f"mode_{n}": f"side_{n}" for n in range(side.ndim)} | {"mode_1": "side"}
+        code_modes = tuple(renamed.get(name, name) for name in side.modes[1:])
+        sides = {part.modes[1:]: part for part in self._sides}
+        if code_modes not in sides and (repeated := set(self.all_modes) & set(code_modes)):
             raise ValueError(f"The tensor already has a mode named {min(repeated)!r}.")
-        return join_parts([*others, side._with(modes=modes)])
+        sides[code_modes] = side._with(modes=(self.modes[0], *code_modes))
+        return join_parts([self, *sides.values()])
 
     def reindex(self, patient_ids: ArrayLike) -> Self:
         """Return a row for each id, in the order given. An id with no events gets an empty row."""
         ids = check_labels(patient_ids, np.size(patient_ids), self.modes[0])
+        if len(set(self.ids.tolist())) < len(self):
+            raise ValueError("The tensor has several rows for one id. Select rows with X[rows].")
         return take_rows(self, match_ids(ids, self.ids, "The tensor"), ids)
 
     def __getitem__(self, key: Any) -> Self:
@@ -213,7 +219,7 @@ class CountTensor(Storage):
         rows = np.atleast_1d(np.arange(len(self))[key])
         if rows.ndim != 1:
             raise IndexError(f"Rows must be a one-dimensional selection, not shape {rows.shape}.")
-        return take_rows(self, rows, self.ids[rows] if self.labels else None)
+        return take_rows(self, rows, self.ids[rows])
 
     def __repr__(self) -> str:
         sizes = (describe_size(part.shape, part.modes, part.nnz) for part in self.parts)
@@ -221,6 +227,7 @@ class CountTensor(Storage):
 
 
 def describe_size(shape: Sequence[int], modes: Sequence[str], nnz: int) -> str:
+    """Return one part's size in words, as in "3 patient × 2 drug, 4 nonzeros"."""
     return " × ".join(map("{:,} {}".format, shape, modes)) + f", {nnz:,} nonzeros"
 
 
@@ -231,7 +238,7 @@ def as_tensor(X: Any) -> CountTensor:
     coords, counts, shape = array_entries(X)
     frame = nw.from_native(X, pass_through=True)
     names = list(getattr(frame, "columns", []))
-    if not names or names == list(range(len(names))):
+    if names == list(range(len(names))):  # no names, or only pandas' default ones
         return CountTensor(coords, counts, shape)
     # The columns of a wide frame are codes, and must be matched by name like any others.
     index: Any = getattr(X, "index", None)

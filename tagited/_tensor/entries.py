@@ -32,9 +32,10 @@ def check_entries(
         if array.dtype.kind not in "biuf":
             raise TypeError(f"{name} must hold real numbers, not {array.dtype}.")
 
-    def refuse(bad: Mask, cause: str) -> None:
-        if bad.any():
-            entry = np.nonzero(bad)[0][0]
+    def refuse(is_bad: Mask, cause: str) -> None:
+        """Raise at the first entry that is marked, in a mask of the counts or the coordinates."""
+        if is_bad.any():
+            entry = np.nonzero(is_bad)[0][0]
             raise ValueError(
                 f"{cause}: entry {entry} at {tuple(coords[entry].tolist())} "
                 f"with count {counts[entry]}."
@@ -47,7 +48,7 @@ def check_entries(
         if not len(coords):
             raise ValueError("The tensor has no events, so its shape must be given.")
         shape = [int(column.max()) + 1 for column in coords.T]
-    shape = tuple(operator.index(size) for size in shape)
+    shape = tuple(map(operator.index, shape))
     if len(shape) != coords.shape[1]:
         raise ValueError(f"shape {shape} does not fit coords of order {coords.shape[1]}.")
     if min(shape) < 0 or max(shape) > MAX_MODE_SIZE:
@@ -69,16 +70,17 @@ def canonicalise_entries(coords: Integers, counts: Floats) -> tuple[Integers, Fl
     if not counts.all():
         coords = coords[counts > 0]
         counts = counts[counts > 0]
-    if _strictly_increasing(coords):
+    if _is_strictly_sorted(coords):  # as a reader's are, which spares a sort and its copies
         return coords, counts.copy()
     entries = [*coords.T, counts]
     merge(entries, whole=False)
-    return np.column_stack(entries[:-1]), entries[-1]
+    *columns, totals = entries
+    return np.column_stack(columns), totals
 
 
-def _strictly_increasing(coords: Integers) -> bool:
-    """Entries that come in order, as a reader's do, need neither a sort nor its copies."""
-    ahead = np.zeros(max(len(coords) - 1, 0), bool)
+def _is_strictly_sorted(coords: Integers) -> bool:
+    """Whether each row comes after the one before it, in lexicographic order."""
+    ahead = np.zeros(len(coords[1:]), bool)
     for column in coords.T[::-1]:
         ahead = (column[1:] > column[:-1]) | (ahead & (column[1:] == column[:-1]))
     return bool(ahead.all())

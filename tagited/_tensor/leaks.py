@@ -12,8 +12,9 @@ def refuse_leaks(outcomes: Sequence[str], X: CountTensor) -> None:
     features["counts"] = [part._origin.count for part in X.parts if part._origin.count]
     for part in X.parts:
         features |= {f"columns of {mode}": names for mode, names in part._origin.columns.items()}
-    if outcomes and X._origin.is_wide and X.labels is not None:
-        features["columns of X"] = to_texts(X.labels[1])
+        if outcomes and part._origin.is_wide:
+            part_name = "X" if part is X else part.modes[1]
+            features[f"columns of {part_name}"] = to_texts(part._get_labels(1))
     for what, names in features.items():
         if leaked := [name for name in outcomes if is_named(name, names)]:
             raise TableError(

@@ -1,7 +1,7 @@
 """Operations on tensors. Each returns a new tensor, which may share arrays with the old."""
 
 from collections.abc import Iterable, Sequence
-from itertools import chain, islice
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -14,10 +14,10 @@ from .._types import Floats, Integers, Mask
 from .storage import BLANK, Storage, Tensor
 
 
-def join_parts(parts: Sequence[Tensor]) -> Tensor:
+def join_parts(parts: Iterable[Tensor]) -> Tensor:
     """Return the first tensor with the others, whose rows are the same patients, as its parts."""
-    sides = tuple(side._with(_sides=(), covariates={}) for side in parts[1:])
-    return parts[0]._with(_sides=sides)
+    first, *sides = parts
+    return first._with(_sides=tuple(side._with(_sides=(), covariates={}) for side in sides))
 
 
 def code_axes(X: Tensor) -> list[tuple[Tensor, int]]:
@@ -34,7 +34,8 @@ def compute_margin(part: Tensor, axis: int, n_threads: int = 1) -> Tensor:
     if part.ndim > 2:
         totals = kernels.totals_by_code(part._rows, axis - 1, size, n_threads)
         margin = margin._with_entries(np.diff(totals.indptr), totals.codes, totals.counts)
-    return keep_entries(margin, margin.codes[:, 0] < size - 1) if part._has_blanks else margin
+    blank = size - 1  # if the part has one
+    return keep_entries(margin, margin.codes[:, 0] < blank) if part._has_blanks else margin
 
 
 def compute_margins(X: Tensor, n_threads: int = 1) -> list[Tensor]:
@@ -52,10 +53,13 @@ def stack_margins(margins: Sequence[Storage], X: Storage | None = None) -> csr_a
 
 
 def take_rows(X: Tensor, rows: Integers, ids: Any) -> Tensor:
-    """Return some rows, under these ids. Row -1 gives a patient with no events or covariates."""
+    """Return some rows of all the parts. Row -1 gives a patient with no events or covariates.
+
+    `ids` are the patients' labels in each part that has labels.
+    """
     starts = X.indptr[rows]
     lengths = np.where(rows < 0, 0, X.indptr[rows + 1] - starts)
-    shifts = starts - (lengths.cumsum() - lengths)
+    shifts = starts - (lengths.cumsum() - lengths)  # by row: its old start less its new one
     if len(rows) and not np.ptp(shifts):  # one run of entries, which need not be copied
         run = slice(shifts[0], shifts[0] + lengths.sum())
         tensor = X._with_entries(lengths, X.codes[run], X.counts[run])
@@ -86,30 +90,31 @@ def recount(part: Tensor, counts: Floats) -> Tensor:
 
 def recode(part: Tensor, places: Sequence[NDArray], labels: Sequence[NDArray]) -> Tensor:
     """Move each mode's codes to their places among new labels. Place -1 drops a code's events."""
+    relabelled = part._with_labels(part.ids, *labels)
     if all(np.array_equal(place, np.arange(len(place))) for place in places):
-        return part._with_labels(part.ids, *labels)
+        return relabelled
     coords = part.coords
     for axis, place in enumerate(places, 1):
         coords[:, axis] = place.astype(np.int32)[coords[:, axis]]
     is_kept = (coords >= 0).all(axis=1)
-    return part._with_labels(part.ids, *labels)._with_coords(coords[is_kept], part.counts[is_kept])
+    return relabelled._with_coords(coords[is_kept], part.counts[is_kept])
 
 
 def regroup(part: Tensor, groups: Sequence[Iterable[str]]) -> Tensor:
     """Give each mode's codes new labels, which come out sorted. Codes with the same one add up."""
-    labels = [sort_keys(set(names)) for names in groups]
+    labels = list(map(sort_keys, groups))
     return recode(part, list(map(find_positions, groups, labels)), labels)
 
 
-def find_usable_entries(part: Storage, usable: Sequence[Mask]) -> Mask:
-    """Find the entries whose codes are all usable. A code past the end of its mask is not."""
+def _restrict_part(part: Tensor, usable: Sequence[Mask]) -> Tensor:
+    """Keep the entries whose codes are all usable. A code past the end of its mask is not."""
     is_usable = np.ones(part.nnz, bool)
     for mask, codes, size in zip(usable, part.codes.T, part.shape[1:], strict=True):
-        mask = pad(mask, size, False)
-        mask[-1:] |= part._has_blanks
-        if not mask.all():
-            is_usable &= mask.take(codes)
-    return is_usable
+        padded = pad(mask, size, False)
+        padded[-1:] |= part._has_blanks  # BLANK is the last code, and drops no entry
+        if not padded.all():
+            is_usable &= padded.take(codes)
+    return keep_entries(part, is_usable)
 
 
 def split_by_part(X: Storage, by_mode: Iterable[Any]) -> list[list]:
@@ -120,13 +125,12 @@ def split_by_part(X: Storage, by_mode: Iterable[Any]) -> list[list]:
 
 def restrict(X: Tensor, usable: Sequence[Mask]) -> Tensor:
     """Keep the events whose codes are all usable, by a mask for each code mode."""
-    masks = map(find_usable_entries, X.parts, split_by_part(X, usable))
-    return join_parts(list(map(keep_entries, X.parts, masks)))
+    return join_parts(map(_restrict_part, X.parts, split_by_part(X, usable)))
 
 
 def narrow(X: Tensor, usable: Sequence[Mask]) -> Tensor:
     """Restrict X to the usable codes, and number only those."""
-    return join_parts(list(map(_drop_codes, restrict(X, usable).parts, split_by_part(X, usable))))
+    return join_parts(map(_drop_codes, restrict(X, usable).parts, split_by_part(X, usable)))
 
 
 def drop_unused_codes(part: Tensor) -> Tensor:
@@ -142,7 +146,7 @@ def split_unpaired(part: Tensor) -> Tensor:
     is_code = [labels != BLANK for labels in part._code_labels]
     if all(map(np.all, is_code)):
         return part
-    has_code = np.array(list(map(np.take, is_code, part.codes.T)))
+    has_code = np.array(list(map(np.take, is_code, part.codes.T)))  # (code modes, nnz)
     is_paired: Any = has_code.all(axis=0)
     unpaired = keep_entries(part, has_code.any(axis=0) & ~is_paired)
     paired = drop_unused_codes(keep_entries(part, is_paired))
@@ -151,26 +155,27 @@ def split_unpaired(part: Tensor) -> Tensor:
 
 def merge_unpaired(X: Tensor) -> Tensor:
     """Bring back the events that lack a code. New labels follow X's own, and BLANK comes last."""
-    return join_parts(list(map(_merge_unpaired, X.parts)))
+    return join_parts(map(_merge_unpaired, X.parts))
 
 
 def _merge_unpaired(part: Tensor) -> Tensor:
-    if (unpaired := part._unpaired) is None or not unpaired.nnz:
+    """Return one part with the events that `split_unpaired` set aside among its entries."""
+    unpaired = part._unpaired
+    if unpaired is None or not unpaired.nnz:
         return part
-    labels = [
-        np.array([*dict.fromkeys(filter(None, chain(*both))), BLANK], object)
-        for both in zip(part._code_labels, unpaired._code_labels, strict=True)
-    ]
+    labels = []
+    for own, others in zip(part._code_labels, unpaired._code_labels, strict=True):
+        codes = dict.fromkeys(filter(None, [*own, *others]))  # each once, in order, and not BLANK
+        labels.append(np.array([*codes, BLANK], object))
     unpaired = recode(unpaired, list(map(find_positions, unpaired._code_labels, labels)), labels)
     coords = np.vstack([part.coords, unpaired.coords])
-    merged = part._with_labels(part.ids, *labels)._with_coords(
-        coords, np.append(part.counts, unpaired.counts)
-    )
+    counts = np.append(part.counts, unpaired.counts)
+    merged = part._with_labels(part.ids, *labels)._with_coords(coords, counts)
     return merged._with(_unpaired=None, _has_blanks=True)
 
 
 def _drop_codes(part: Tensor, kept: Sequence[Mask]) -> Tensor:
-    """Renumber the codes that are kept. No entry may have another."""
+    """Drop and renumber codes, by a mask for each code mode. No entry may have a dropped code."""
     if all(map(np.all, kept)):
         return part
     places = [mask.cumsum(dtype=np.int32) - 1 for mask in kept]

@@ -80,7 +80,7 @@ class Storage:
     @property
     def ids(self) -> NDArray:
         """The patients' labels, or their positions if the tensor has no labels."""
-        return np.arange(len(self)) if self.labels is None else self.labels[0]
+        return self._get_labels(PATIENT_MODE)
 
     @property
     def coords(self) -> NDArray[np.int32]:
@@ -99,6 +99,7 @@ class Storage:
 
     @property
     def _entry_rows(self) -> Integers:
+        """The row of each entry, of shape (nnz,)."""
         return np.repeat(np.arange(len(self), dtype=np.int32), np.diff(self.indptr))
 
     @property
@@ -110,15 +111,17 @@ class Storage:
 
     @property
     def _person_shares(self) -> Floats:
-        """For each row, 1 over its person's rows. Their sum over any rows is at most the persons.
+        """For each row, 1 / the number of rows that have its id.
 
-        So a rule that withholds small groups stays safe if it counts these.
+        The sum over any rows is at most the number of their persons, so a rule that withholds small
+        groups may safely count it.
         """
         persons = self._persons
         return 1 / np.bincount(persons)[persons]
 
     @property
     def _has_ids(self) -> bool:
+        """Whether the patients have labels that are more than row numbers."""
         return self.labels is not None and self._origin.has_ids
 
     @property
@@ -128,7 +131,8 @@ class Storage:
 
     @property
     def _code_labels(self) -> tuple[NDArray, ...]:
-        return self.labels[1:] if self.labels else tuple(map(np.arange, self.shape[1:]))
+        """Each code mode's labels, or its positions if the tensor has no labels."""
+        return tuple(map(self._get_labels, range(1, self.ndim)))
 
     @property
     def _rows(self) -> Rows:
@@ -147,12 +151,12 @@ class Storage:
         return np.arange(self.shape[mode]) if self.labels is None else self.labels[mode]
 
     def _with_labels(self, *labels: NDArray) -> Self:
-        """Return a copy of the shape that these labels give. It keeps them if it has labels."""
+        """Return a copy with these labels' shape, and the labels too if this tensor has labels."""
         shape = tuple(map(len, labels))
         return self._with(shape=shape, labels=None if self.labels is None else labels)
 
     def _with_entries(self, lengths: NDArray, codes: NDArray, counts: NDArray) -> Self:
-        """Return a copy with sorted entries, of which each patient has `lengths`."""
+        """Return a copy with these sorted entries. `lengths` is each patient's number of them."""
         indptr = np.append(0, lengths.cumsum())
         codes = np.ascontiguousarray(codes)
         for array in (indptr, codes, counts):
@@ -163,7 +167,8 @@ class Storage:
         """Return a copy with entries that may be out of order, repeated or zero."""
         coords, counts = canonicalise_entries(coords, counts)
         lengths = np.bincount(coords[:, 0], minlength=len(self))
-        return self._with_entries(lengths, coords[:, 1:], counts)
+        # A view could be contiguous already, and would then change with the caller's array.
+        return self._with_entries(lengths, coords[:, 1:].copy(), counts)
 
 
 Tensor = TypeVar("Tensor", bound=Storage)
