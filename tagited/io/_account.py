@@ -68,8 +68,9 @@ class AccountBuilder:
     """Adds up the steps of an `Account` while tables are read. They keep their first order."""
 
     def __init__(self) -> None:
-        self._steps: dict[tuple[str, str], Step] = {}
-        self._last_steps = np.empty(0, np.int32)  # by patient: the last step that dropped a row
+        self._steps: dict[tuple[str, str], Step] = {}  # by source and text
+        # By patient: the position of the last step that dropped one of their rows, or -1.
+        self._last_steps = np.empty(0, np.int32)
 
     def note(self, source: str, what: str) -> None:
         """Add a remark, which has no count."""
@@ -78,7 +79,7 @@ class AccountBuilder:
     def count(
         self, source: str, what: str, count: float, unit: str = "rows", cause: str | None = None
     ) -> None:
-        """Add to a step's count."""
+        """Add to a step's count, which stays an `int` while it is whole."""
         step = self._steps.get((source, what), Step(source, what, 0, unit, cause=cause))
         total = float((step.count or 0) + count)
         self._steps[source, what] = replace(step, count=int(total) if total % 1 == 0 else total)
@@ -91,13 +92,13 @@ class AccountBuilder:
         patients: NDArray | None = None,
         unit: str = "rows",
     ) -> None:
-        """Count what is left out. `patients` has the numbers of those whom it belonged to."""
+        """Count what is left out. `patients` numbers the patients who lost a row."""
         what = f"left out: {cause}"
         self.count(source, what, count, unit, cause)
         if patients is not None and len(patients):
-            step = list(self._steps).index((source, what))
+            position = list(self._steps).index((source, what))
             self._last_steps = pad(self._last_steps, patients.max() + 1, -1)
-            self._last_steps[patients] = np.maximum(self._last_steps[patients], step)
+            self._last_steps[patients] = np.maximum(self._last_steps[patients], position)
 
     def build(self, eventless: Mask | None = None) -> Account:
         """Return the account, by source and without the steps that counted nothing.
@@ -109,10 +110,11 @@ class AccountBuilder:
             last_steps = pad(self._last_steps, len(eventless), -1)[np.flatnonzero(eventless)]
             for i, n_patients in enumerate(np.bincount(last_steps[last_steps >= 0]).tolist()):
                 steps[i] = replace(steps[i], patients=n_patients)
-        sources = list(dict.fromkeys(step.source for step in steps))
-        steps.sort(key=lambda step: sources.index(step.source))
+        sources = [step.source for step in steps]
+        steps.sort(key=lambda step: sources.index(step.source))  # by where the source first occurs
         return Account(tuple(step for step in steps if step.count != 0 or step.what == "read"))
 
 
 def _inflect(count: float, plural: str) -> str:
+    """Return a unit such as "rows", in the singular if the count is 1."""
     return plural.removesuffix("s") if count == 1 else plural

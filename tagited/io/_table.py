@@ -65,18 +65,20 @@ class Table:
 
     @property
     def sources(self) -> list[Any]:
+        """The paths, frames or streams, as a list even if there is only one."""
         return list(self.source) if isinstance(self.source, list | tuple) else [self.source]
 
 
 def as_table(source: Any) -> Table:
+    """Wrap a bare source in a `Table` with the default options."""
     return source if isinstance(source, Table) else Table(source)
 
 
 def split_column_range(name: str, any_range: bool = False) -> tuple[str, ...]:
     """Split a range of columns such as "dx1..dx25" into its ends. Any other name comes back alone.
 
-    R puts .. in single names too, so the ends must differ in one number, unless `any_range`. A
-    range from a name to itself is always that one column.
+    R puts .. in single names too. So unless `any_range` is set, the two ends must differ in exactly
+    one number. A range from a name to itself is always that one column.
     """
     if single := re.fullmatch(r"(.+)\.\.\1", name):
         return (single[1],)
@@ -90,7 +92,7 @@ def split_column_range(name: str, any_range: bool = False) -> tuple[str, ...]:
 def find_numbered_columns(ends: Sequence[str], names: Sequence[str]) -> list[str]:
     """Return the names in a numbered range: for the ends dx1 and dx25, dx7 but not poa7 or dx26.
 
-    Unless the ends differ in exactly one number, there are none.
+    The list is empty unless the ends differ in exactly one number.
     """
     first, last = map(_split_numbers, ends)
     differing = [i for i, (a, b) in enumerate(zip_longest(first, last)) if a != b]
@@ -127,11 +129,3 @@ def list_required_ends(ends: Sequence[str], by_number: bool = True) -> Sequence[
 
 def is_path(source: Any) -> bool:
     return isinstance(source, str | os.PathLike)
-
-
-def describe_table(table: Table, role: str) -> str:
-    """Return what messages and the account call a table."""
-    first, *others = table.sources or [None]
-    if not is_path(first):
-        return f"the {role} frame"
-    return os.fspath(first) + (f" and {len(others):,} more" if others else "")

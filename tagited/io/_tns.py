@@ -21,6 +21,7 @@ MAX_IMPLIED_SIZE = 30_000_000
 MAX_EMPTY_PATIENTS = 1_000_000
 MAX_PATIENTS_PER_ENTRY = 10
 MAX_ORDER = 64
+HEADER_LINES = 4  # `sptensor`, the order, the shape and the number of entries
 MAX_LINE_LENGTH = 10_000
 LINES_PER_CHUNK = 1 << 16
 
@@ -41,9 +42,9 @@ def read_tns(
     if lines and lines[0].lstrip().startswith("sptensor"):
         if "indices-start-at-zero" in lines[0]:
             first_index = 0
-        stated_shape, n_stated = _parse_header(lines[1:4], path)
+        stated_shape, n_stated = _parse_header(lines[1:HEADER_LINES], path)
         shape = stated_shape if shape is None else shape
-        del line_numbers[:4], lines[:4]
+        del line_numbers[:HEADER_LINES], lines[:HEADER_LINES]
     if not lines:  # the header was all that the first chunk had
         line_numbers, lines = next(chunks, ([], []))
     if not lines:
@@ -84,7 +85,7 @@ def read_tns(
         raise TableError(f"{path} has {n_entries:,} entries, but its header says {n_stated:,}.")
 
     *columns, counts = tally.finish()
-    last_patient = columns[0][-1]
+    last_patient = columns[0].max()
     if shape is None and last_patient >= MAX_EMPTY_PATIENTS + MAX_PATIENTS_PER_ENTRY * len(counts):
         raise TableError(
             f"{path} has the first index {last_patient + 1:,} but only {len(counts):,} entries; "
@@ -106,9 +107,9 @@ def _parse_header(lines: list[str], path: Path) -> tuple[list[int], int]:
 
 
 def _parse_entries(lines: list[str], order: int) -> Floats:
-    """Return a row of numbers for each line.
+    """Return an array of shape (lines, order + 1): each line's indices, and then its value.
 
-    If some line does not fit, bisect to find it. Return the rows before it, and then one of NaN.
+    If a line is malformed, bisect to find it. The array then ends there, with a row of NaN.
     """
     if 2 <= order <= MAX_ORDER:
         with suppress(ValueError):
@@ -133,23 +134,22 @@ def _read_chunks(path: Path, progress: bool) -> Iterator[tuple[list[int], list[s
         with stored.open() as file, Progress(f"reading {path}", None, progress, " rows") as bar:
             text = io.TextIOWrapper(file, encoding)
             stream = iter(lambda: text.readline(MAX_LINE_LENGTH), "")
-            first = 1
+            first_line_number = 1
             n_characters = 0
             while lines := list(islice(stream, LINES_PER_CHUNK)):
                 lengths = list(map(len, lines))
                 if MAX_LINE_LENGTH in lengths:
-                    line_number = first + lengths.index(MAX_LINE_LENGTH)
+                    line_number = first_line_number + lengths.index(MAX_LINE_LENGTH)
                     raise TableError(
                         f"{path}, row {line_number}: the line is too long to be an entry."
                     )
                 n_characters += sum(lengths)
                 stored.check_unpacked(n_characters)
-                line_numbers = [
-                    i for i, line in enumerate(lines, first) if line.partition("#")[0].strip()
-                ]
-                if line_numbers:
-                    yield line_numbers, [lines[line_number - first] for line_number in line_numbers]
-                first += len(lines)
+                numbered = enumerate(lines, first_line_number)
+                filled = {i: line for i, line in numbered if line.partition("#")[0].strip()}
+                if filled:
+                    yield list(filled), list(filled.values())
+                first_line_number += len(lines)
                 bar.advance(len(lines))
     except (OSError, UnicodeError, pa.ArrowInvalid) as error:
         raise TableError(f"{path} cannot be read: {error}") from error

@@ -4,6 +4,7 @@ import copy
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from difflib import get_close_matches
 from itertools import combinations
 from typing import Any
@@ -34,6 +35,7 @@ from .._table import Table
 
 ICD_START = re.compile(r"[A-Za-z]\d\w?\.?\w*\*?")  # a code or a pattern that begins with a letter
 MAX_SEEN_VALUES = 1000  # that are remembered of a column, to explain a refusal
+TYPO_SIMILARITY = 0.85  # difflib's ratio, from which a value may be a mistyped cell
 
 
 def describe_values(column: str, values: Any, key: str) -> str:
@@ -43,32 +45,33 @@ def describe_values(column: str, values: Any, key: str) -> str:
     return "one of those listed" if are_ids else shorten(" or ".join(words))
 
 
+@dataclass
 class Condition:
     """One entry of `where` (if `is_wanted`) or `without`: some columns, and the values to find.
 
     It remembers what the columns have held, so that a mistyped value can be refused at the end.
     """
 
-    def __init__(
-        self, name: str, columns: Sequence[str], values: Any, is_wanted: bool, verbatim: bool
-    ) -> None:
-        self.name = name
-        self.columns = columns
-        self.values = as_text_list(values)
-        self.is_wanted = is_wanted
-        self.verbatim = verbatim
-        # Each value as the user typed it, by its key.
-        self.keys = dict(zip(read_keys(self.values, name, "code")[0], self.values, strict=True))
+    name: str  # of a column, or of a range
+    columns: Sequence[str]
+    values: list[str]
+    is_wanted: bool
+    verbatim: bool
+
+    def __post_init__(self) -> None:
+        keys, _ = read_keys(self.values, self.name, "code")
+        self.keys = dict(zip(keys, self.values, strict=True))  # each value as typed, by its key
         self.seen = set[str]()  # some of the columns' cells
-        self.spellings = defaultdict[str, set[str]](set)  # that have matched, by a value's key
+        self.spellings = defaultdict[str, set[str]](set)  # the matching cells, by a value's key
 
     def test(self, column: Column, systems: Sequence[str]) -> Mask:
         """Return which rows hold one of the values."""
         if len(self.seen) < MAX_SEEN_VALUES:
             self.seen.update(column.texts[:MAX_SEEN_VALUES])
-        keys = read_keys(column.texts, column.name, "code")[0]
+        keys, _ = read_keys(column.texts, column.name, "code")
         found = self._match(keys, systems)
 
+        # A number with a value label is found by either.
         cells = column.cells.tolist()
         labelled = [i for i, cell in enumerate(cells) if isinstance(cell, Labelled)]
         found[labelled] |= self._match([to_text(cells[i].number) for i in labelled], systems)
@@ -110,6 +113,7 @@ class Condition:
         else:
             values = [*by_casefold.values(), None]  # position -1 means no match
             found = [values[i] for i in match_codes(folded, list(by_casefold)).tolist()]
+        # Each match is the key's position, the value that it matches, and how the key spells that.
         matches = [(i, value, keys[i]) for i, value in enumerate(found) if value is not None]
 
         for value in self.keys:
@@ -143,12 +147,12 @@ class Condition:
         if self.verbatim:
             return []
         are_numbers = all(map(NUMBER.fullmatch, self.values))
-        has_words = self.seen - UNKNOWN and not any(map(NUMBER.fullmatch, self.seen))
-        if are_numbers and has_words and not self.spellings:
+        has_only_words = bool(self.seen - UNKNOWN) and not any(map(NUMBER.fullmatch, self.seen))
+        if are_numbers and has_only_words and not self.spellings:
             return self.values
         others = set(map(str.casefold, self.seen)) - set(map(str.casefold, self.values))
         words = filter(str.isalpha, self.unmatched)
-        return [word for word in words if get_close_matches(word.casefold(), others, cutoff=0.85)]
+        return [w for w in words if get_close_matches(w.casefold(), others, cutoff=TYPO_SIMILARITY)]
 
 
 class RowFilter:
@@ -158,14 +162,14 @@ class RowFilter:
         self, table: Table, columns: Mapping[str, Sequence[str]], systems: Sequence[str]
     ) -> None:
         self.conditions = [
-            Condition(name, columns[name], values, is_wanted, table.verbatim)
+            Condition(name, columns[name], as_text_list(values), is_wanted, table.verbatim)
             for chosen, is_wanted in ((table.where, True), (table.without, False))
             for name, values in chosen.items()
         ]
         self.systems = systems
         self.first_rows = table.first_rows
         self.key = ""  # the name of the id column
-        self.n_chosen = 0
+        self.n_chosen = 0  # rows that have met all the conditions
         self._has_had_row = np.empty(0, bool)  # by patient
 
     def __add__(self, other: "RowFilter") -> "RowFilter":
@@ -181,7 +185,11 @@ class RowFilter:
     def find_unwanted(
         self, key: str, ids: Integers, kept: Mask, split: Callable[[str], list[Column]]
     ) -> Iterator[tuple[Mask, str]]:
-        """Yield masks of the rows to leave out, with causes. The caller must update `kept`."""
+        """Yield masks of the rows to leave out, with causes. The caller must update `kept`.
+
+        `key` names the id column, and `ids` has each row's number for it. `split` returns the
+        column of a name, or one for each item of its lists.
+        """
         self.key = key
         if self.first_rows:
             yield self._find_later_rows(ids, kept), f"not the first of its {key}"

@@ -7,8 +7,17 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ..._tables import Column, Role, TableError, is_missing, match_ids, to_texts
-from ..._types import Integers
+from ..._tables import (
+    Column,
+    Role,
+    TableError,
+    is_missing,
+    match_ids,
+    read_measurements,
+    take_or_missing,
+    to_texts,
+)
+from ..._types import Floats, Integers
 from .._table import list_required_ends, split_column_range
 from .numbering import Numbering
 from .scan import Scan
@@ -21,11 +30,11 @@ class Lookup:
         self.key = key
         self.scan = scan
         self.rows = scan.read_all()
-        numbering = Numbering()
-        numbers = self.rows.read_keys(key, numbering, role)
+        by_cell = Numbering()
+        cell_numbers = self.rows.read_keys(key, by_cell, role)  # negative in a row without a key
         # Codes with value labels are numbered apart even if the labels agree, so merge by text.
         by_text = Numbering()
-        numbers = np.append(by_text.add(to_texts(numbering)), -1)[np.maximum(numbers, -1)]
+        numbers = np.append(by_text.add(to_texts(by_cell)), -1)[np.maximum(cell_numbers, -1)]
         is_used = np.bincount(numbers[self.rows.kept], minlength=len(by_text)) > 0
         self.keys, positions = by_text.sort(is_used)
         self._positions = np.append(positions, -1)[numbers]  # of each row's key in `keys`, or -1
@@ -39,23 +48,29 @@ class Lookup:
         return self
 
     def get_column(self, name: str) -> Column:
+        """Return a column of the rows. It is a method so that `Blocks.map` can send it."""
         return self.rows[name]
 
     def find(self, ids: NDArray) -> Integers:
         """Return the position of each id in `keys`, or -1."""
         return match_ids(ids, self.keys, self.scan.name)
 
-    def by_key(self, name: str, values: NDArray) -> NDArray:
-        """Reduce `values` from one per row to one per key, and refuse two that differ.
+    def take(self, name: str, values: NDArray, positions: Integers) -> NDArray:
+        """Return a value for each of some `positions` in `keys`; None or NaN if unknown, or for -1.
 
-        A key without a known value gets None or NaN.
+        `values` has a value for each row, read from the column `name`. Two that differ for one key
+        are refused.
         """
         rows = self.rows
         known = np.flatnonzero(rows.kept & ~is_missing(values))
         first = find_first_rows(rows[self.key], self._positions, rows[name], values, known)
-        result = np.full(len(self.keys), None if values.dtype == object else np.nan, values.dtype)
-        result[self._positions[first]] = values[first]
-        return result
+        key_rows = np.full(len(self.keys) + 1, -1)  # the last is for position -1
+        key_rows[self._positions[first]] = first
+        return take_or_missing(values, key_rows[positions])
+
+    def read_numbers(self, name: str, positions: Integers) -> Floats:
+        """Return a numeric column's value for each of some `positions` in `keys`, or NaN."""
+        return self.take(name, read_measurements(self.rows[name]), positions)
 
 
 def find_first_rows(
@@ -84,15 +99,14 @@ def read_code_map(table: Any, code: str = "code", value: str = "description") ->
     A code with an empty value gets no entry. A code with two different values is an error.
     """
     lookup = Lookup(Scan(table, [code, value], "codes"), code, "code").check()
-    values = lookup.by_key(value, _read_texts(lookup.rows[value]))
-    return {key: text for key, text in zip(lookup.keys, values, strict=True) if text is not None}
+    values = lookup.take(value, _read_texts(lookup.rows[value]), np.arange(len(lookup.keys)))
+    return {key: text for key, text in zip(lookup.keys, values, strict=True) if text}
 
 
 def has_column(table: Any, column: str, beside: Sequence[str]) -> bool:
     """Return whether a table has a column. Those `beside` it are needed to find the header."""
-    return all(
-        map(Scan(table, beside, "given").has, list_required_ends(split_column_range(column)))
-    )
+    scan = Scan(table, beside, "given")
+    return all(map(scan.has, list_required_ends(split_column_range(column))))
 
 
 def read_columns(table: Any, columns: Sequence[str]) -> pa.Table:

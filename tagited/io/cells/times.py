@@ -5,6 +5,7 @@ import datetime
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
@@ -27,7 +28,7 @@ _MONTHS = "january february march april may june july august september october n
 _CLOCK = re.compile(
     r"(?:[t :_]\s*(?P<hour>\d{1,2}):(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?\s*"
     r"(?P<half>[ap]m)?|t(?P<whole_hour>\d\d))\s*(?P<utc>z|utc|gmt)?\s*"
-    r"(?P<offset>[+-]\d\d(?::?\d\d)?)?$"
+    r"(?:(?P<sign>[+-])(?P<offset_hours>\d\d)(?::?(?P<offset_minutes>\d\d))?)?$"
 )
 _ANY_CLOCK = re.sub(r"\?P<\w+>", "?:", _CLOCK.pattern)  # without the groups, for Arrow
 _DATE_FORMS = [
@@ -59,11 +60,12 @@ class Times(NamedTuple):
 
     @classmethod
     def missing(cls, size: int) -> "Times":
+        """Return so many times, all of them missing."""
         return cls(
-            np.full(size, NO_DATE),
-            np.full(size, NO_ZONE),
-            np.zeros(size, bool),
-            np.zeros(size, np.int64),
+            local=np.full(size, NO_DATE),
+            offsets=np.full(size, NO_ZONE),
+            timed=np.zeros(size, bool),
+            spans=np.zeros(size, np.int64),
         )
 
     @property
@@ -72,6 +74,7 @@ class Times(NamedTuple):
         return self.local + self.spans
 
     def take(self, rows: NDArray) -> "Times":
+        """Return the times in these rows."""
         return Times(*(array[rows] for array in self))
 
     def put(self, rows: NDArray, times: "Times") -> "Times":
@@ -92,8 +95,12 @@ class Times(NamedTuple):
         return self._replace(local=self.local + zoned * (others.offsets - self.offsets))
 
     def localise(self, zone: str | None) -> "Times":
-        """Convert the times that have a zone to this one. If all are midnight, they are dates."""
-        timed = self.timed & (self.local[self.timed] % DAY).any()
+        """Convert the times that have a zone to `zone`, overwriting `self.local`.
+
+        If every time is midnight, they all become dates, which have no zone.
+        """
+        has_clock = (self.local[self.timed] % DAY).any()
+        timed = self.timed & has_clock
         times = self._replace(timed=timed, offsets=np.where(timed, self.offsets, NO_ZONE))
         if zone:
             zoned = times.offsets != NO_ZONE
@@ -120,20 +127,20 @@ def read_date_argument(date: object, name: str, zone: str | None) -> Times:
     """Return one date that was given as the argument `name`, as `Times` of length 1."""
     with suppress(TableError):
         column = Column.from_cells(name, *factorise([date]), name)
-        times = DateParser(None).read(column, with_clock=True).take(column.indices)
+        times = DateParser(dayfirst=None).read(column, with_clock=True).take(column.indices)
         if times.local[0] != NO_DATE and not times.spans[0]:
             return times.localise(zone)
     raise ValueError(f"{name} must be a date such as '2024-01-31', not {date!r}.")
 
 
+@dataclass
 class DateParser:
     """Parses one column, chunk by chunk, and remembers whether its day or month comes first."""
 
-    def __init__(self, dayfirst: bool | None) -> None:
-        self.dayfirst = dayfirst
+    dayfirst: bool | None  # None until a date shows it
 
     def read(self, column: Column, with_clock: bool) -> Times:
-        """Return each cell's time. A time of day in text is slow to parse, so is optional."""
+        """Return each cell's time. Times of day in text are slow, so need `with_clock`."""
         if column.cells.dtype.kind == "M":
             known = ~np.isnat(column.cells)
             stamps = column.cells[known].astype("datetime64[us]").astype(np.int64)
@@ -142,17 +149,17 @@ class DateParser:
         texts = pc.utf8_lower(pa.array(column.texts, pa.string()))
         dates = pc.replace_substring_regex(texts, _ANY_CLOCK, "")
         days, spans = self._read_days(column, dates)
-        clocks = offsets = np.full(len(texts), NO_ZONE)
+        clocks = offsets = np.full(len(texts), NO_ZONE)  # a negative clock is no time of day
         if with_clock:
-            clock_texts = pc.extract_regex(texts, f"(?P<clock>{_ANY_CLOCK})").flatten()[0]
-            clocks, offsets = _parse_distinct(_read_clock, clock_texts.fill_null(""), 2)
+            [clock_texts] = pc.extract_regex(texts, f"(?P<clock>{_ANY_CLOCK})").flatten()
+            clocks, offsets = _parse_distinct(_read_clock, clock_texts.fill_null(""), n_fields=2)
             column.refuse(clocks > DAY, "has no such time of day")
         timed = (days != NO_DATE) & (clocks >= 0) & (spans == 0)
         return Times(days + np.where(timed, clocks, 0), offsets, timed, spans)
 
     def _read_days(self, column: Column, dates: pa.Array) -> tuple[NDArray, NDArray]:
         """Return each cell's first midnight and span, from its text without the time of day."""
-        day_first, month_first, spans = _parse_distinct(_read_date, dates, 3)
+        day_first, month_first, spans = _parse_distinct(_read_date, dates, n_fields=3)
         is_filled = ~np.asarray(pc.is_in(dates, pa.array(MISSING))) & (column.count_rows() > 0)
         no_day_first = is_filled & (day_first == NO_DATE)
         no_month_first = is_filled & (month_first == NO_DATE)
@@ -218,12 +225,10 @@ def _read_clock(text: str) -> tuple[int, int]:
     minute = int(match["minute"] or 0)
     second = float((match["second"] or "0").replace(",", "."))
     clock = round((3600 * hour + 60 * minute + second) * SECOND)
-    offset = match["offset"]
-    if not offset:
+    if not match["sign"]:
         return clock, 0 if match["utc"] else NO_ZONE
-    sign = -1 if offset[0] == "-" else 1
-    minutes = 60 * int(offset[1:3]) + int(offset[3:].lstrip(":") or 0)
-    return clock, sign * minutes * 60 * SECOND
+    offset = (3600 * int(match["offset_hours"]) + 60 * int(match["offset_minutes"] or 0)) * SECOND
+    return clock, -offset if match["sign"] == "-" else offset
 
 
 def _read_date(text: str) -> tuple[int, int, int]:
@@ -231,7 +236,9 @@ def _read_date(text: str) -> tuple[int, int, int]:
     text = _INFINITIES.get(text, text)
     if match := _EITHER_ORDER.fullmatch(text):
         first, second, year = match.groups()
-        return _find_period(year, second, first)[0], _find_period(year, first, second)[0], 0
+        day_first, _ = _find_period(year, month=second, day=first)
+        month_first, _ = _find_period(year, month=first, day=second)
+        return day_first, month_first, 0
     for form in _DATE_FORMS:
         if match := form.fullmatch(text):
             start, span = _find_period(**match.groupdict())

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -30,7 +30,13 @@ class RowEvents(NamedTuple):
 
 
 class EventFinder:
-    """Finds the events in one table's rows, for each of the `parts` that its modes make."""
+    """Finds the events in one table's rows, for each of the `parts` that its modes make.
+
+    Attributes
+    ----------
+    slots : by mode, its columns as they were given: each a 1-tuple of a name, or a range's two ends
+    columns : by mode, the names of its columns
+    """
 
     def __init__(
         self, columns: Mapping[str, Columns], parts: Sequence[Sequence[str]] | None = None
@@ -44,19 +50,15 @@ class EventFinder:
             if mode in self.flags or len(slots) > 1 or len(slots[0]) > 1
         ]
         # Nothing links a slot of one mode to a slot of another, or a flag to any other code.
-        unlinked = columns if len(self.wide_modes) - len(self.flags) > 1 else self.flags
+        n_slotted_modes = len(self.wide_modes) - len(self.flags)
+        unlinked = columns if n_slotted_modes > 1 else self.flags
         linked = tuple(mode for mode in columns if mode not in unlinked)
         default_parts = dict.fromkeys((mode,) if mode in unlinked else linked for mode in columns)
         self.parts = [tuple(part) for part in parts or default_parts]
         if sorted(mode for part in self.parts for mode in part) != sorted(columns):
             raise ValueError(f"parts must have each of {[*columns]} once, not {parts!r}.")
         # Until `expand_ranges` is called, a range is represented by the ends that a file must have.
-        self.columns = {
-            mode: [
-                name for slot in slots for name in list_required_ends(slot, mode not in self.flags)
-            ]
-            for mode, slots in self.slots.items()
-        }
+        self.columns = {mode: self._list_columns(mode, list_required_ends) for mode in columns}
 
     @property
     def header_columns(self) -> list[str]:
@@ -64,10 +66,11 @@ class EventFinder:
         return [name for names in self.columns.values() for name in names]
 
     def expand_ranges(self, scan: Scan) -> None:
-        """Fill in the ranges of columns, now that the header is known."""
+        """Fill in the ranges of columns, now that the header is known, and add them to the scan."""
+        # The scan's columns that serve no mode, such as the id and the date.
         others = Counter(map(name_key, scan.columns)) - Counter(map(name_key, self.header_columns))
-        for mode, slots in self.slots.items():
-            names = [n for slot in slots for n in scan.find_range(slot, mode not in self.flags)]
+        for mode in self.slots:
+            names = self._list_columns(mode, scan.find_range)
             uses = Counter(map(name_key, names)) + others
             twice = [name for name in names if uses[name_key(name)] > 1]
             if twice and len(names) > 1:
@@ -87,7 +90,7 @@ class EventFinder:
         has_code = {}
         for mode in self.columns:
             read_mode = self._read_flags if mode in self.flags else self._read_slots
-            found[mode] = _concatenate(list(read_mode(rows, mode, numberings[mode])))
+            found[mode] = _concatenate(read_mode(rows, mode, numberings[mode]))
             has_code[mode] = np.bincount(found[mode].rows, minlength=len(rows)) > 0
 
         is_complete = np.zeros(len(rows), bool)  # whether a row has all the codes of some part
@@ -108,6 +111,11 @@ class EventFinder:
             rows.set_aside(~is_complete, f"no {' or '.join(self.columns)}")
         return [reduce(_join, [found[mode] for mode in part]) for part in self.parts]
 
+    def _list_columns(self, mode: str, expand: Callable[..., Sequence[str]]) -> list[str]:
+        """Return a mode's columns, with each name or range replaced by what `expand` gives."""
+        by_number = mode not in self.flags  # a range of flags goes by position in the header
+        return [name for ends in self.slots[mode] for name in expand(ends, by_number)]
+
     def _read_plain(self, rows: Chunk, numberings: Mapping[str, Numbering]) -> RowEvents:
         """Read the usual table, with one column for each mode and so one event for each row."""
         codes = {}
@@ -119,9 +127,8 @@ class EventFinder:
             if ids.min() < 0:
                 ids[ids < 0] = numberings[mode].add([BLANK])
             codes[mode] = ids
-        return RowEvents(
-            slice(None), [codes[mode] for mode in self.parts[0]], np.ones(len(rows), bool)
-        )
+        [part] = self.parts
+        return RowEvents(slice(None), [codes[mode] for mode in part], np.ones(len(rows), bool))
 
     def _read_flags(self, rows: Chunk, mode: str, numbering: Numbering) -> Iterator[RowEvents]:
         """Yield the events in each of a mode's columns, whose name is the code."""
@@ -167,12 +174,11 @@ def _find_fillers(column: Column, ids: Integers) -> Mask:
     return is_filler[column.indices] & (ids >= 0)
 
 
-def _concatenate(events: Sequence[RowEvents]) -> RowEvents:
+def _concatenate(events: Iterable[RowEvents]) -> RowEvents:
     """Concatenate events of one mode."""
-    rows = np.concatenate([found.rows for found in events])
-    codes = np.concatenate([found.codes[0] for found in events])
-    counts = np.concatenate([found.counts for found in events])
-    return RowEvents(rows, [codes], counts)
+    rows, codes, counts = zip(*events, strict=True)
+    all_codes = np.concatenate([ids for [ids] in codes])
+    return RowEvents(np.concatenate(rows), [all_codes], np.concatenate(counts))
 
 
 def _join(left: RowEvents, right: RowEvents) -> RowEvents:
@@ -180,7 +186,7 @@ def _join(left: RowEvents, right: RowEvents) -> RowEvents:
     order = np.argsort(right.rows, kind="stable")
     sizes = np.bincount(right.rows, minlength=left.rows.max(initial=0) + 1)
     starts = sizes.cumsum() - sizes
-    first, positions = expand_spans(starts[left.rows], sizes[left.rows])
-    second = order[positions]
-    codes = [ids[first] for ids in left.codes] + [ids[second] for ids in right.codes]
-    return RowEvents(left.rows[first], codes, left.counts[first] * right.counts[second])
+    in_left, positions = expand_spans(starts[left.rows], sizes[left.rows])
+    in_right = order[positions]
+    codes = [ids[in_left] for ids in left.codes] + [ids[in_right] for ids in right.codes]
+    return RowEvents(left.rows[in_left], codes, left.counts[in_left] * right.counts[in_right])

@@ -31,7 +31,7 @@ def build_cohort(
     prior_days: int | None = None,
     observed_from: Dates | None = None,
     exclude: Exclusion | Sequence[Exclusion] = (),
-    timezone: str | None = None,
+    timezone: Any = None,
     systems: Mapping[str, str] | None = None,
     rollup: Mapping[str, Any] | None = None,
     min_patients: int = 1,
@@ -57,7 +57,7 @@ def build_cohort(
         Leave it out to score patients whose future is not known yet.
     competing : Outcome, optional
         An event after which the outcome cannot happen, such as death. If it comes first, the
-        outcome is 0, or the sum until then, and the event in the target's `survival` is 2.
+        outcome is 0 and the event in the target's `survival` is 2, or a sum is taken as complete.
     gap_days, prediction_days : int
         The prediction window is the `prediction_days` days that follow the index date and the gap.
     follow_up_end : date or Dates
@@ -72,7 +72,7 @@ def build_cohort(
         When observation began, or its periods. By default it began with a patient's first row.
     exclude : Exclusion, or several
         Leave out those who had some event already.
-    timezone : str, optional
+    timezone : str or ZoneInfo, optional
         The zone of the dates and times that state none, such as "America/New_York". Those that
         state one are moved to it. By default each is read on the clock that it is written in.
     systems, rollup, min_patients, progress
@@ -83,7 +83,8 @@ def build_cohort(
     check_days("observation_days", observation_days, 1)
     check_days("gap_days", gap_days, 0)
     if timezone is not None:
-        find_zone(str(timezone))
+        timezone = str(timezone)  # the name of a `ZoneInfo`
+        find_zone(timezone)
     if isinstance(index_date, Dates) and (index_date.pick == "last" or index_date.start):
         raise ValueError(
             "index_date takes neither `start` nor pick='last': which date is a patient's last "
@@ -91,9 +92,9 @@ def build_cohort(
         )
     if prior_days is not None or observed_from is not None:
         check_days("prior_days", prior_days, 1)
-    if competing is not None and (outcome is None or competing.amount):
+    if competing and (not outcome or competing.amount):
         raise ValueError("A competing event needs an outcome, and takes no amount.")
-    if outcome is not None:
+    if outcome:
         check_days("prediction_days", prediction_days, 1)
         if follow_up_end is None:
             raise ValueError(
@@ -105,6 +106,7 @@ def build_cohort(
         modes = list(dict.fromkeys(modes))
     builder = TensorBuilder([tables[0].patient, *modes], rollup, systems, min_patients, progress)
     timeline = Timeline.read(index_date, builder.patients, timezone, builder.context)
+    # With one date for all, no patient is numbered yet: each joins by a row in the window.
     builder.is_in_cohort[:] = timeline.index_times != NO_DATE
     window = WindowReader(builder, timeline, observation_days)
     if pairing is None:
@@ -118,10 +120,10 @@ def build_cohort(
 
     cohort = builder.finish(binary=pairing is not None and pairing.unit == "patient")
     cohort = replace(cohort, is_closed=bool(prior_days or exclude))
-    empty = [part for part in cohort.X.parts if not part.nnz]
+    empty_modes = [part.modes[1] for part in cohort.X.parts if not part.nnz]  # one for each part
     # A few patients to score may well lack a kind of event.
-    if len(empty) == len(cohort.X.parts) or (empty and outcome):
-        what = f"Of the cohort, {empty[0].modes[1]}" if cohort.X.all_events.any() else "The cohort"
+    if len(empty_modes) == len(cohort.X.parts) or (empty_modes and outcome):
+        what = f"Of the cohort, {empty_modes[0]}" if cohort.X.all_events.any() else "The cohort"
         raise builder.make_empty_error(what, " ".join(window.date_ranges))
 
     timeline = timeline.select(builder.patients.add(cohort.ids), cohort.ids).with_new_account()
@@ -137,9 +139,10 @@ def build_cohort(
 
 
 def _check_tables(tables: list[Events], pairing: SameVisit | WithinDays | None) -> None:
-    if not tables or (pairing is not None and len(tables) != 2):
+    """Refuse tables of events that do not suit the pairing."""
+    if not tables or (pairing and len(tables) != 2):
         raise ValueError("Give at least one table of events, and exactly two for a pairing.")
-    if pairing is not None and any(table.count for table in tables):
+    if pairing and any(table.count for table in tables):
         raise ValueError("Tables that are paired take no count column: the pairing's unit counts.")
     if isinstance(pairing, SameVisit) and not all(table.visit for table in tables):
         raise ValueError("SameVisit needs the visit column of both tables.")

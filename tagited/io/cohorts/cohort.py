@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import reduce
 from typing import Any, Self
 
 import numpy as np
@@ -25,9 +24,7 @@ from ..._tables import (
     match_ids,
     name_key,
     read_covariate,
-    read_measurements,
     sort_order,
-    take_or_missing,
 )
 from ..._tensor import CountTensor, refuse_leaks
 from ..._types import FilePath, Floats, Integers
@@ -111,6 +108,7 @@ class Cohort:
             raise ValueError(f"Column {patient!r} cannot be both the id and an outcome.")
         scan = Scan(table, [patient, *names], "labels")
         scan.columns += find_format_columns(names, scan.sources.names)
+        # A written cohort has columns for the event and the time of an outcome with follow-up.
         timed = [name for name in names if all(map(scan.has, name_survival_columns(name)))]
         for name in timed:
             scan.columns += name_survival_columns(name)
@@ -118,7 +116,7 @@ class Cohort:
         formats = find_label_formats(Local(lookup), names, kind, positive, scan.name)
         cohort = self._join_labels(lookup, formats)
 
-        n_shared = count_shared(self.ids, lookup.keys, lookup.find(self.ids), scan.name)
+        n_shared = self._count_shared(lookup)
         n_added = len(cohort.X) - len(self.X)
         scan.count("added with no event", n_added, "patients")
         scan.account.leave_out(scan.title, NOT_IN_COHORT, len(lookup.keys) - n_shared - n_added)
@@ -148,7 +146,7 @@ class Cohort:
     def _read_numbers(self, table: Any, column: str, patient: str | None = None) -> Floats:
         """Return a table's column, such as weights, for these patients; NaN where it is unknown."""
         lookup = self._read_lookup(table, [column], patient)
-        return read_numbers(lookup, column, lookup.find(self.ids))
+        return lookup.read_numbers(column, lookup.find(self.ids))
 
     def with_covariates(
         self,
@@ -213,7 +211,7 @@ class Cohort:
         )
         return replace(
             self,
-            X=reduce(CountTensor.with_side, side.X.parts, self.X.reindex(ids)),
+            X=self.X.reindex(ids).with_side(side.X),
             account=self.account + Account(steps) + account.build(),
             rollup={**self.rollup, **side.rollup},
         )
@@ -236,13 +234,21 @@ class Cohort:
         write_cohort(self.X, self.targets, self.is_closed, events, labels, covariates)
 
     def _read_lookup(self, table: Any, columns: list[str], patient: str | None) -> Lookup:
+        """Read some columns of a table of labels, and refuse it if it has none of the patients."""
         patient = patient or self.X.modes[0]
-        return Lookup(Scan(table, [patient, *columns], "labels"), patient).check()
+        lookup = Lookup(Scan(table, [patient, *columns], "labels"), patient).check()
+        self._count_shared(lookup)
+        return lookup
+
+    def _count_shared(self, lookup: Lookup) -> int:
+        """Return how many of the patients a table has, and refuse it if none."""
+        return count_shared(self.ids, lookup.keys, lookup.find(self.ids), lookup.scan.name)
 
     def _merge_ids(self, other_ids: NDArray, rows: Integers) -> tuple[NDArray, Integers]:
         """Return the sorted ids after a join, and each one's position in `other_ids`, or -1.
 
-        `rows` has those positions for the patients that the cohort has already.
+        `rows` has those positions for the patients that the cohort has already. The other ids are
+        added, unless the cohort is closed or they are barred.
         """
         added = np.setdiff1d(np.arange(len(other_ids)), rows)
         if len(self.barred):
@@ -266,19 +272,19 @@ class Cohort:
         return replace(self, X=X, targets=targets)
 
     def _add_times(self, lookup: Lookup, name: str, event: str | None, time: str) -> Self:
-        """Give a target the follow-up in the columns `event` and `time`."""
+        """Give a target the follow-up in two columns. Without `event`, its values say that."""
         target = self.targets[name]
         if target.kind == "multiclass" or (event and target.kind != "binary"):
             raise ValueError(f"A time needs a binary outcome, but {name} is {target.kind}.")
         columns = (time, event) if event else (time,)
         refuse_leaks(columns, self.X)
         rows = lookup.find(self.ids)
-        times = read_numbers(lookup, time, rows)
+        times = lookup.read_numbers(time, rows)
         if (times < 0).any():
             raise TableError(f"Column {time!r} has a negative time.")
-        events = read_numbers(lookup, event, rows) if event else target.values
+        events = lookup.read_numbers(event, rows) if event else target.values
         is_competing = events == COMPETING
-        is_valid = np.isin(np.nan_to_num(events), (0, 1, COMPETING))
+        is_valid = np.isin(np.nan_to_num(events), (0, 1, COMPETING))  # or unknown
         # R writes 1 for censored and 2 for the event, which the target's values give away.
         if not is_valid.all() or (target.values[is_competing] == 1).any():
             raise TableError(
@@ -304,7 +310,7 @@ class Cohort:
             Local(lookup), names, scan.sources.names, text, numeric
         )
         cohort = self._join_covariates(lookup, categories)
-        n_shared = count_shared(self.ids, lookup.keys, lookup.find(self.ids), scan.name)
+        n_shared = self._count_shared(lookup)
         joined = ", ".join(cohort.X.covariates) or "none"
         scan.account.note(scan.title, f"the covariates are {joined}")
         scan.account.leave_out(scan.title, NOT_IN_COHORT, len(lookup.keys) - n_shared)
@@ -316,20 +322,14 @@ class Cohort:
         rows = lookup.find(self.ids)
         covariates = dict(self.X.covariates)
         for name in categories:
-            values = lookup.by_key(name, read_covariate(lookup.rows[name], categories[name]))
-            covariates[name] = take_or_missing(values, rows)
+            values = read_covariate(lookup.rows[name], categories[name])
+            covariates[name] = lookup.take(name, values, rows)
         X = self.X._with(covariates=covariates)
         outcome_columns = list(self.targets)
         for target in self.targets.values():
             outcome_columns += target.time_columns
         refuse_leaks(outcome_columns, X)
         return replace(self, X=X)
-
-
-def read_numbers(lookup: Lookup, column: str, rows: Integers) -> Floats:
-    """Return a numeric column for these positions among the lookup's keys; NaN for -1."""
-    values = lookup.by_key(column, read_measurements(lookup.rows[column]))
-    return take_or_missing(values, rows)
 
 
 def find_covariate_categories(

@@ -20,6 +20,7 @@ class DatedTable:
     date: str
 
     def _scan(self, role: str, context: ReadContext, extra_column: str | None = None) -> Scan:
+        """Open the table's patients and dates, and one more column if it is given."""
         columns = [self.patient, self.date, *filter(None, [extra_column])]
         return Scan(self.table, columns, role, context)
 
@@ -178,4 +179,5 @@ class WithinDays:
 
 
 def check_days(name: str, days: Any, minimum: int) -> None:
+    """Refuse a number of days that is not whole, or so large that a time could overflow."""
     check_whole(name, days, minimum, MAX_DAYS)

@@ -5,7 +5,6 @@ from pathlib import PurePath
 import numpy as np
 
 from ..._tables import MANY_PATIENTS, shorten
-from .._account import NOT_IN_COHORT
 from ..cells import DAY, Numbering, describe_values
 from .design import Dates, Exclusion
 from .periods import read_observation_starts
@@ -31,9 +30,7 @@ def apply_exclusion(window: WindowReader, exclusion: Exclusion) -> None:
     numbering = Numbering.from_keys(timeline.ids)
     is_excluded = np.zeros(len(included), bool)
     for rows in scan:
-        patients = rows.read_keys(exclusion.patient, numbering)
-        rows.leave_out(patients >= len(included), NOT_IN_COHORT)
-        index_dates = timeline.index_dates.take_or_last(patients)
+        patients, index_dates = timeline.read_patients(rows, exclusion.patient, numbering)
         times = timeline.date_rows(rows, exclusion.date, index_dates)
         rows.leave_out(times.local > index_dates.local, "after the index date")
         if exclusion.days:

@@ -16,10 +16,13 @@ from .cohort import Cohort
 from .sidecar import Sidecar
 from .tensors import Part, TensorBuilder
 
+# The patient's column and then the codes', or a mapping from each mode to its columns.
+Modes = Sequence[str] | Mapping[str, Columns]
+
 
 def read_events(
     table: Any,
-    modes: Sequence[str] | Mapping[str, Columns],
+    modes: Modes,
     count: str | None = None,
     *,
     parts: Sequence[Sequence[str]] | None = None,
@@ -57,11 +60,12 @@ def read_events(
         Ids and codes are sorted text, with numbers in the order of their values. A patient whose
         rows were all left out keeps an empty row.
     """
-    sidecar = Sidecar.read_beside(table, list(modes)[1:])
+    sidecar = Sidecar.read_beside(table, modes=list(modes)[1:])
     builder = TensorBuilder(modes, rollup, systems, min_patients, progress, sidecar)
     scan, filled_modes = _count_rows(builder, table, modes, count, parts)
     scan.check()
     unchosen = builder.patients.to_array()[~builder.is_in_cohort]
+    # BLANK, which may be numbered too, is empty text.
     has_codes = filled_modes or any(any(builder.numberings[mode]) for mode in builder.modes[1:])
     cohort = replace(builder.finish(), is_closed=sidecar.is_closed, unchosen=unchosen)
     # Patients to score may be given by their ids alone or, in stated parts, lack a whole mode.
@@ -89,11 +93,15 @@ def read_events(
 def _count_rows(
     builder: TensorBuilder,
     table: Any,
-    modes: Sequence[str] | Mapping[str, Columns],
+    modes: Modes,
     count: str | None,
     parts: Sequence[Sequence[str]] | None,
 ) -> tuple[Scan, set[Part]]:
-    """Fill the builder. Return the scan, and `_find_filled_modes` of the chunks without events."""
+    """Add a table's rows to the builder.
+
+    Return the scan, and the combinations of modes that some row fills. Those are sought only in
+    chunks without a complete event, as they serve to find the parts of a table that has none.
+    """
     columns = dict(modes) if isinstance(modes, Mapping) else {mode: mode for mode in modes}
     patient = columns.pop(builder.modes[0])
     if not isinstance(patient, str):
@@ -104,6 +112,7 @@ def _count_rows(
         raise ValueError(f"Column {count!r} cannot be both a mode and the count.")
     scan = Scan(table, [*key_columns, count] if count else key_columns, "events", builder.context)
     builder.start_table(finder, scan)
+    # An empty name records that the table has a column "count", which the user passed over.
     unused_count = "" if scan.has("count") else None
     builder.origin = Origin(
         count=count or unused_count,
@@ -137,7 +146,10 @@ def _find_filled_modes(rows: Chunk, is_chosen: Mask, finder: EventFinder) -> set
 
 
 def find_separate_parts(filled_modes: set[Part], modes: list[str]) -> list[Part]:
-    """Return the parts if the rows fill several disjoint sets of modes, and else an empty list."""
+    """Return the parts if the rows fill several disjoint sets of modes, and else an empty list.
+
+    `modes` begins with the patient's. A code mode that no row fills gets a part of its own.
+    """
     parts = [part for part in filled_modes if not any(set(part) < set(p) for p in filled_modes)]
     used = [mode for part in parts for mode in part]
     if len(parts) < 2 or len(set(used)) < len(used):
@@ -151,7 +163,7 @@ class PartitionSummary:
     """What some of a table's rows show. Only the sum over all its partitions can be checked."""
 
     columns: list[str]  # those that are read
-    left_out: Counter[str]
+    left_out: Counter[str]  # rows, by cause
     row_filter: RowFilter
     filled_modes: set[Part]
 
@@ -166,7 +178,7 @@ class PartitionSummary:
 
 def read_partition(
     table: Any,
-    modes: Sequence[str] | Mapping[str, Columns],
+    modes: Modes,
     count: str | None,
     parts: Sequence[Sequence[str]] | None,
     systems: Sequence[str],

@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 from ..._survival import COMPETING, censoring_survival, to_signed_times
 from ..._tables import MANY_PATIENTS
 from ..._types import Floats, Mask
-from .._account import NOT_IN_COHORT
 from ..cells import DAY, FOREVER, Numbering, day_end
 from .design import Outcome
 from .periods import read_follow_up_ends
 from .targets import Target, name_survival_columns
 from .timeline import Timeline
 
+CENSORED = 0
+EVENT = 1  # the outcome itself. These two and COMPETING are the codes of `Target.survival`.
 MIN_EXCESS_EVENTS = 5  # a smaller bias is within the sampling error of any small cohort
 
 
@@ -44,10 +45,10 @@ def read_outcome(
     days_followed = np.floor(np.clip(ends - timeline.index_times - gap, 0, length) / DAY)
     is_fully_followed = days_followed == n_days
 
-    # `events` is 0 if censored, 1 for the outcome, or COMPETING. `days` is the time of that.
+    # `events` is CENSORED, EVENT or COMPETING, and `days` is the time of that, or 0 if unknown.
     found = _find_occurrences(outcome, timeline, gap, length, "outcome")
     had_event = np.isfinite(found.days) & (not outcome.amount)
-    events = had_event.astype(int)
+    events = np.where(had_event, EVENT, CENSORED)
     days = np.where(had_event, found.days, days_followed)
     groups = {"with a date that is only partly in the window": found.has_partial & ~had_event}
     if competing is not None:
@@ -57,15 +58,15 @@ def read_outcome(
         events[is_first] = COMPETING
         days[is_first] = other.days[is_first]
         groups["with a competing event before the window"] = other.has_earlier
-        is_doubtful = other.has_partial & (events == 0)
+        is_doubtful = other.has_partial & (events == CENSORED)
         groups["with a competing event only partly in the window"] = is_doubtful
 
     # The account counts each of the `groups`. The patients in those so far have no known outcome.
     is_unknown = np.any(list(groups.values()), axis=0)
-    events[is_unknown] = 0
+    events[is_unknown] = CENSORED
     days[is_unknown] = 0
     is_competing = events == COMPETING
-    is_known = ((events > 0) | is_fully_followed) & ~is_unknown
+    is_known = ((events != CENSORED) | is_fully_followed) & ~is_unknown
     groups["with a competing event first"] = is_competing
     groups["with too short a follow-up"] = ~is_known & ~is_unknown
 
@@ -76,7 +77,7 @@ def read_outcome(
         is_thinned = _thin_early_events(events, days, is_fully_followed, n_days)
         target = Target(
             "binary",
-            values=np.where(is_known & ~is_thinned, events == 1, np.nan),
+            values=np.where(is_known & ~is_thinned, events == EVENT, np.nan),
             classes=("0", "1"),
             follow_up=to_signed_times(events, np.where(days, days, np.nan), outcome.name),
             time_columns=name_survival_columns(outcome.name),
@@ -94,7 +95,10 @@ def read_outcome(
 def _find_occurrences(
     outcome: Outcome, timeline: Timeline, gap: int, length: int, role: str
 ) -> Occurrences:
-    """Read a table against the window that opens `gap` microseconds after the index."""
+    """Find each patient's rows in the window that opens `gap` after the index, for `length`.
+
+    Both are in microseconds. `role` names the table in the account.
+    """
     scan = outcome._scan(role, timeline.context, outcome.amount)
     numbering = Numbering.from_keys(timeline.ids)
     n_patients = len(timeline.ids)
@@ -103,9 +107,7 @@ def _find_occurrences(
     has_earlier = np.zeros(n_patients, bool)
     totals = np.zeros(n_patients, object)
     for rows in scan:
-        patients = rows.read_keys(outcome.patient, numbering)
-        rows.leave_out(patients >= n_patients, NOT_IN_COHORT)
-        index_dates = timeline.index_dates.take_or_last(patients)
+        patients, index_dates = timeline.read_patients(rows, outcome.patient, numbering)
         times = timeline.date_rows(rows, outcome.date, index_dates)
         # A row's first and last possible moments, counted from the window's opening.
         first = times.local - index_dates.local - gap
@@ -130,6 +132,7 @@ def _find_occurrences(
             amounts = [decimal.Decimal(f"{x:.15g}") for x in column.read_numbers()[used].tolist()]
             with decimal.localcontext(decimal.Context(prec=1000)):
                 np.add.at(totals, patients[rows.kept], np.array(amounts, object)[inverse])
+    # A few patients may well have no competing event at all.
     scan.check(must_share=role == "outcome" or n_patients >= MANY_PATIENTS)
     days = np.where(first_times < FOREVER, np.ceil(first_times / DAY), np.inf)
     return Occurrences(scan.title, days, has_partial, has_earlier, totals.astype(float))
@@ -145,13 +148,15 @@ def _thin_early_events(
     uncensored from t to the window's end. Without a competing event, the rate is Kaplan–Meier's.
     """
     is_thinned = np.zeros(len(events), bool)
-    has_event = events > 0
+    has_event = events != CENSORED
     times = np.append(np.where(has_event, days, n_days), n_days)
     uncensored = censoring_survival(np.where(has_event, days, -days), np.ones(len(days)), times)
-    excess = 1 - uncensored[-1] / np.maximum(uncensored[:-1], 1e-300)
-    if not uncensored[-1] or excess[has_event].sum() < MIN_EXCESS_EVENTS:
+    fully_followed_share = uncensored[-1]
+    # Of each event, the share that counts too much.
+    excess = 1 - fully_followed_share / np.maximum(uncensored[:-1], 1e-300)
+    if fully_followed_share == 0 or excess[has_event].sum() < MIN_EXCESS_EVENTS:
         return is_thinned
-    for event in (1, COMPETING):
+    for event in (EVENT, COMPETING):
         # Systematic sampling among the patients whose follow-up ended early.
         early = np.flatnonzero((events == event) & ~is_fully_followed & (excess > 0))
         probabilities = excess[early] * excess[events == event].sum() / excess[early].sum()

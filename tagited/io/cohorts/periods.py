@@ -5,14 +5,16 @@ from typing import Any
 import numpy as np
 
 from ..._types import Integers
-from .._account import NOT_IN_COHORT
 from ..cells import DAY, FOREVER, NO_DATE, Chunk, Numbering, Times, day_end, read_date_argument
 from .design import Dates
 from .timeline import Timeline, choose_rows
 
 
 def read_observation_starts(dates: Dates, timeline: Timeline) -> Integers:
-    """Return the day from which each patient was observed without a break until their index."""
+    """Return the day from which each patient was observed without a break until their index.
+
+    Days count from 1970. A patient without such a day gets one that is after every date.
+    """
     rows, patients, index_dates = _read_rows(dates, timeline, "start of observation")
     index_days = index_dates.local // DAY
     if dates.start:
@@ -29,16 +31,19 @@ def read_observation_starts(dates: Dates, timeline: Timeline) -> Integers:
 
 
 def read_follow_up_ends(dates: Any, timeline: Timeline, gap: int) -> Integers:
-    """Return the last moment at which each patient's outcome would have been recorded."""
+    """Return the last moment at which each patient's outcome would have been recorded.
+
+    It is on the clock of their index: FOREVER if follow-up goes on, and NO_DATE if there was none.
+    `dates` is a `Dates` or one date, and `gap` is in microseconds.
+    """
     if not isinstance(dates, Dates):
         end = read_date_argument(dates, "follow-up end", timeline.zone)
-        return _find_last_moments(end, timeline.index_dates)[:-1]
+        return _find_last_moments(end, timeline.index_dates)[:-1]  # without "every other patient"
     rows, patients, index_dates = _read_rows(dates, timeline, "follow-up end")
     if dates.start:
         first_days, ends = _read_periods(rows, dates, patients, index_dates, timeline)
-        rows.leave_out(
-            first_days > (index_dates.local + gap) // DAY + 1, "the period starts too late"
-        )
+        opening_days = (index_dates.local + gap) // DAY + 1  # of the prediction window
+        rows.leave_out(first_days > opening_days, "the period starts too late")
     else:
         ends = _read_ends(rows, dates, index_dates, timeline)
     chosen = choose_rows(rows, dates, patients, ends, latest=dates.pick != "first")
@@ -50,10 +55,10 @@ def read_follow_up_ends(dates: Any, timeline: Timeline, gap: int) -> Integers:
 def _read_rows(dates: Dates, timeline: Timeline, role: str) -> tuple[Chunk, Integers, Times]:
     """Return a table's rows for the timeline's patients, with each row's patient and index."""
     rows = dates._scan(role, timeline.context, dates.start).read_all()
-    patients = rows.read_keys(dates.patient, Numbering.from_keys(timeline.ids))
+    numbering = Numbering.from_keys(timeline.ids)
+    patients, index_dates = timeline.read_patients(rows, dates.patient, numbering)
     rows.scan.check()
-    rows.leave_out(patients >= len(timeline.ids), NOT_IN_COHORT)
-    return rows, patients, timeline.index_dates.take_or_last(patients)
+    return rows, patients, index_dates
 
 
 def _read_periods(
@@ -77,8 +82,7 @@ def _read_periods(
 
 def _read_ends(rows: Chunk, dates: Dates, index_dates: Times, timeline: Timeline) -> Integers:
     """Return each row's last moment, and treat the empty ones as `dates.empty` says."""
-    times = timeline.read_times(rows, dates.date).on_clock_of(index_dates)
-    ends = _find_last_moments(times, index_dates)
+    ends = _find_last_moments(timeline.read_times(rows, dates.date), index_dates)
     if dates.empty == "missing":
         rows.leave_out(ends == FOREVER, f"no {dates.date}")
     elif dates.pick and not (dates.start or dates.empty):
@@ -90,6 +94,10 @@ def _read_ends(rows: Chunk, dates: Dates, index_dates: Times, timeline: Timeline
 
 
 def _find_last_moments(ends: Times, index_dates: Times) -> Integers:
-    """Return each end's time, or its day's end if times do not count; FOREVER if it is empty."""
+    """Return each end on its index's clock, or FOREVER if it is empty.
+
+    Unless both the end and the index have a time of day, follow-up lasts to the end of that day.
+    """
+    ends = ends.on_clock_of(index_dates)
     moments = np.where(ends.timed & index_dates.timed, ends.local, day_end(ends.local))
     return np.where(ends.local == NO_DATE, FOREVER, moments)

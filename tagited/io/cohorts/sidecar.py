@@ -14,6 +14,7 @@ from ..formats import SIDECAR_SUFFIX, list_files, match_paths
 
 
 def locate_sidecar(events: FilePath) -> Path:
+    """Return where the sidecar of a file of events is, or would be."""
     return Path(f"{Path(events).expanduser()}{SIDECAR_SUFFIX}")
 
 
@@ -27,6 +28,7 @@ class Sidecar:
 
     @classmethod
     def from_tensor(cls, X: CountTensor, is_closed: bool = False) -> Self:
+        """Collect the roll-ups and the systems of all the tensor's parts."""
         sidecar = cls(is_closed=is_closed)
         for part in X.parts:
             sidecar.rollups.update(part._origin.rollups or {})
@@ -38,13 +40,18 @@ class Sidecar:
         """Return the sidecar of a table's files. If there are several, they must agree."""
         paths: list[Path] = []
         for source in filter(is_path, as_table(table).sources):
-            for path in match_paths(source)[0]:
+            matches, _ = match_paths(source)
+            for path in matches:
                 paths += filter(Path.is_file, map(locate_sidecar, list_files(path)))
-        sidecar, *others = [cls._read(path, modes) for path in paths] or [cls()]
-        for path, other in zip(paths[1:], others, strict=True):
-            if (other.rollups, other.systems) != (sidecar.rollups, sidecar.systems):
+        if not paths:
+            return cls()
+        first, *others = paths
+        sidecar = cls._read(first, modes)
+        for path in others:
+            other = cls._read(path, modes)
+            if other.rollups != sidecar.rollups or other.systems != sidecar.systems:
                 raise TableError(
-                    f"{paths[0]} and {path} record different roll-ups or systems. Build one cohort."
+                    f"{first} and {path} record different roll-ups or systems. Build one cohort."
                 )
             sidecar.is_closed |= other.is_closed
         return sidecar
@@ -52,11 +59,10 @@ class Sidecar:
     @classmethod
     def _read(cls, path: Path, modes: Sequence[str]) -> Self:
         """Return what one file says of these modes, under their names as they are spelled here."""
-        names = {name_key(mode): mode for mode in modes}
 
         def rename(by_mode: dict[str, Any]) -> dict[str, Any]:
             by_key = {name_key(mode): value for mode, value in by_mode.items()}
-            return {names[key]: value for key, value in by_key.items() if key in names}
+            return {mode: by_key[name_key(mode)] for mode in modes if name_key(mode) in by_key}
 
         try:
             sidecar = cls(**json.loads(path.read_bytes()))

@@ -46,8 +46,8 @@ class Target:
     classes : tuple of str
         As the table spells them. If binary, the negative class and then the positive one.
     follow_up : array of shape (patients,), optional
-        If binary: the time of the event, or minus that at which follow-up ended without one, which
-        is imaginary if a competing event ended it. `survival` has the same in a plainer form.
+        If binary: signed times, which are positive for the event, negative if censored, and
+        imaginary for a competing event. `survival` has the same in a plainer form.
     time_columns : tuple of str
         The columns that hold the follow-up, which no covariate may be.
     """
@@ -110,8 +110,8 @@ class Target:
 
 def read_target(lookup: Lookup, name: str, label_format: LabelFormat, rows: Integers) -> Target:
     """Return a column's outcome for these positions among the lookup's keys; -1 is unknown."""
-    values = lookup.by_key(name, label_format.read(lookup.rows[name]))
-    return Target(label_format.kind, take_or_missing(values, rows), label_format.classes)
+    values = lookup.take(name, label_format.read(lookup.rows[name]), rows)
+    return Target(label_format.kind, values, label_format.classes)
 
 
 def name_survival_columns(outcome: str) -> tuple[str, str]:
@@ -130,16 +130,15 @@ def find_label_formats(
     lookups: Blocks[Lookup], names: list[str], kind: Any, positive: Any, source: str
 ) -> dict[str, LabelFormat]:
     """Return how to read each outcome: as the user says, or else as its format columns do."""
+    reads_format_columns = kind is None and positive is None
     formats = {}
     for name in names:
-        stated_kind = kind
-        stated_positive = positive
-        if kind is None and positive is None:
-            stated_kind = _read_constant(lookups, KIND_COLUMN.format(name))
-            stated_positive = _read_constant(lookups, POSITIVE_COLUMN.format(name))
+        if reads_format_columns:
+            kind = _read_constant(lookups, KIND_COLUMN.format(name))
+            positive = _read_constant(lookups, POSITIVE_COLUMN.format(name))
         columns = lookups.map(Lookup.get_column, name)
         subject = f"{source}: column {name!r}"
-        formats[name] = LabelFormat.find(columns, stated_kind, stated_positive, subject)
+        formats[name] = LabelFormat.find(columns, kind, positive, subject)
     return formats
 
 
@@ -149,11 +148,10 @@ def _read_constant(lookups: Blocks[Lookup], column: str) -> str | None:
 
 
 def _count_values(lookup: Lookup, column: str) -> Counter[str]:
-    return (
-        TextCounts.count(lookup.rows[column]).non_missing
-        if column in lookup.scan.columns
-        else Counter()
-    )
+    """Count a column's values that are not missing. A column that was not read has none."""
+    if column not in lookup.scan.columns:
+        return Counter()
+    return TextCounts.count(lookup.rows[column]).non_missing
 
 
 def read_code_labels(
@@ -180,6 +178,5 @@ def read_code_labels(
         )
     if (rows < 0).all():
         raise TableError(f"{lookup.scan.name} shares no {mode} with the events.")
-    subject = f"{lookup.scan.name}: column {target!r}"
-    label_format = LabelFormat.find(Local(lookup.rows[target]), kind, positive, subject)
-    return read_target(lookup, target, label_format, rows)
+    formats = find_label_formats(Local(lookup), [target], kind, positive, lookup.scan.name)
+    return read_target(lookup, target, formats[target], rows)

@@ -47,7 +47,11 @@ def add_events(
 
 
 class TensorBuilder:
-    """The numberings, the tallies and the account that one or more tables of events share."""
+    """The numberings, the tallies and the account that one or more tables of events share.
+
+    `modes` begins with the patient's. Call `start_table` and `add_rows` for each table, and then
+    `finish`. Until then ids and codes are numbered in order of arrival, and not yet rolled up.
+    """
 
     def __init__(
         self,
@@ -74,10 +78,11 @@ class TensorBuilder:
         self.tallies: dict[Part, Tally] = {}
         self.origin = Origin()  # the fields that all the parts share
         self.verbatim_modes: set[str] = set()
-        self._labelled: dict[str, list[Labelled]] = {}  # has a key for each mode that is grouped
+        # For each mode that has been grouped so far, its codes that have value labels.
+        self._labelled: dict[str, list[Labelled]] = {}
         self._n_dropped: dict[str, float] = defaultdict(float)  # events, by the code that they lost
         self._is_in_cohort = np.empty(0, bool)
-        self._removed = np.empty(0, int)
+        self._removed = np.empty(0, int)  # the patients given to `remove_patients`
 
     @property
     def is_in_cohort(self) -> Mask:
@@ -175,7 +180,8 @@ class TensorBuilder:
         # The number of each row's patient, by which the account knows them.
         patients = np.flatnonzero(is_in_cohort)[np.argsort(patient_rows[is_in_cohort])]
         for part, tally in self.tallies.items():
-            if part[0] not in self._labelled:  # paired tables were grouped before they were paired
+            is_grouped = part[0] in self._labelled  # as paired tables are, before they are paired
+            if not is_grouped:
                 self.group_codes(tally, part, first_axis=1)
         parts = []
         for part in self.tallies:
@@ -184,6 +190,7 @@ class TensorBuilder:
             parts.append(self._record_origin(X))
         X = join_parts(parts)
 
+        # By number. A removed patient is in the account already, under the cause of their removal.
         is_eventless = np.ones(len(is_in_cohort), bool)
         is_eventless[self._removed] = False
         is_eventless[patients] = X.all_events == 0
@@ -198,6 +205,7 @@ class TensorBuilder:
             names = ", ".join(map(" × ".join, self.tallies))
             self.account.note("tensor", f"its parts, which are not paired, are {names}")
         rollups = Sidecar.from_tensor(X).rollups
+        # The last rule is this call's. Those before it came with a written cohort.
         rollup = {mode: rules[-1] for mode, rules in rollups.items() if self.groupings[mode].rules}
         return Cohort(X, self.account.build(is_eventless), rollup)
 
@@ -205,13 +213,9 @@ class TensorBuilder:
         self, part: Part, ids: NDArray, patient_rows: NDArray, binary: bool
     ) -> CountTensor:
         """Turn a part's tally into a tensor with sorted labels, among which BLANK may be."""
-        labels = [ids]
-        positions = [patient_rows]
-        for mode in part:
-            codes, code_positions = self.numberings[mode].sort()
-            labels.append(codes)
-            positions.append(code_positions)
-        entries = self.tallies[part].finish(positions)
+        codes, code_positions = zip(*(self.numberings[mode].sort() for mode in part), strict=True)
+        labels = [ids, *codes]
+        entries = self.tallies[part].finish([patient_rows, *code_positions])
         counts = entries.pop()
         if binary:
             counts[:] = 1
@@ -221,7 +225,10 @@ class TensorBuilder:
         return CountTensor(coords, counts, labels=labels, modes=[self.modes[0], *part])
 
     def _blank_rare_codes(self, X: CountTensor, patients: NDArray) -> CountTensor:
-        """Relabel as BLANK the codes that fewer than `min_patients` patients have."""
+        """Relabel as BLANK the codes that fewer than `min_patients` patients have.
+
+        `patients` has the number by which the account knows each row of `X`.
+        """
         if self.min_patients == 1:
             return X
         masks = [labels != BLANK for labels in X._code_labels]
@@ -230,10 +237,9 @@ class TensorBuilder:
         while paired.nnz != previous_nnz:  # leaving out one code can make another rare
             previous_nnz = paired.nnz
             for axis, mode in enumerate(X.modes[1:]):
-                is_kept = masks[axis]
-                codes = compute_margin(paired, axis + 1).codes[
-                    :, 0
-                ]  # once for each patient who has it
+                is_kept = masks[axis]  # narrowed in place
+                # A margin lists a code once for each patient who has it.
+                codes = compute_margin(paired, axis + 1).codes[:, 0]
                 is_kept &= np.bincount(codes, minlength=len(is_kept)) >= self.min_patients
                 is_rare = ~is_kept[paired.codes[:, axis]]
                 n_events = paired.counts[is_rare].sum()

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._types import Integers
-from .._account import SURPLUS_DATE, AccountBuilder
+from .._account import NOT_IN_COHORT, SURPLUS_DATE, AccountBuilder
 from ..cells import (
     DAY,
     FOREVER,
@@ -31,7 +31,8 @@ from .design import Dates
 class Timeline:
     """Some patients' index times, and the settings with which their dated tables are read.
 
-    `index_dates` has a time for each of the `ids`, and then one for every other patient.
+    `index_dates` has a time for each of the `ids`, and then a last one that stands for every other
+    patient. That is the common index date if there is one, and is missing otherwise.
     """
 
     ids: NDArray
@@ -51,9 +52,8 @@ class Timeline:
             chosen = choose_rows(rows, dates, patients, times.local)
             for row in chosen[times.spans[chosen] > 0]:
                 rows[dates.date].fail(row, "has no day, which an index date needs")
-            index_dates = Times.missing(len(numbering) + 1).put(
-                patients[chosen], times.take(chosen)
-            )
+            index_dates = Times.missing(len(numbering) + 1)
+            index_dates.put(patients[chosen], times.take(chosen))
         else:
             index_dates = read_date_argument(dates, "index date", zone)
         is_whole_day = ~index_dates.timed & (index_dates.local != NO_DATE)
@@ -67,16 +67,28 @@ class Timeline:
 
     def select(self, patients: NDArray, ids: NDArray) -> Self:
         """Return the timeline of the patients with these numbers and ids, renumbered from 0."""
-        return replace(
-            self, ids=ids, index_dates=self.index_dates.take_or_last(np.append(patients, -1))
-        )
+        index_dates = self.index_dates.take_or_last(np.append(patients, -1))
+        return replace(self, ids=ids, index_dates=index_dates)
 
     def with_new_account(self) -> Self:
+        """Return this timeline with an empty account, for the tables that are read next."""
         return replace(self, context=replace(self.context, account=AccountBuilder()))
 
+    def read_patients(
+        self, rows: Chunk, column: str, numbering: Numbering
+    ) -> tuple[Integers, Times]:
+        """Return each row's patient and index date, and leave out the rows of other patients.
+
+        The numbering must begin with the `ids`. Other patients are added to it.
+        """
+        patients = rows.read_keys(column, numbering)
+        rows.leave_out(patients >= len(self.ids), NOT_IN_COHORT)
+        return patients, self.index_dates.take_or_last(patients)
+
     def read_times(self, rows: Chunk, column: str) -> Times:
-        """Parse a column. Times of day are slow to parse, so only if they can matter."""
-        return rows.read_times(column, self.zone, bool(self.zone or self.index_dates.timed.any()))
+        """Parse a column of dates. Times of day are slow, so are parsed only if they can matter."""
+        with_clock = bool(self.zone or self.index_dates.timed.any())
+        return rows.read_times(column, self.zone, with_clock)
 
     def date_rows(self, rows: Chunk, column: str, index_dates: Times) -> Times:
         """Return the rows' times on their index's clock, and leave out the rows without one."""
@@ -88,12 +100,15 @@ class Timeline:
 def choose_rows(
     rows: Chunk, dates: Dates, patients: NDArray, times: NDArray, latest: bool = False
 ) -> Integers:
-    """Return each patient's row with the earliest time, or with the latest."""
-    chosen = np.flatnonzero(rows.kept)
+    """Return each patient's row with the earliest time, or with the latest.
+
+    `patients` and `times` have a value for each row. The account counts the rows not chosen.
+    """
+    kept = np.flatnonzero(rows.kept)
     if not (dates.pick or dates.start):  # refuse a patient with two different days
-        dated = chosen[times[chosen] < FOREVER]
+        dated = kept[times[kept] < FOREVER]
         find_first_rows(rows[dates.patient], patients, rows[dates.date], times // DAY, dated)
-    chosen = chosen[np.argsort(-times[chosen] if latest else times[chosen])]
-    _, firsts = np.unique(patients[chosen], return_index=True)
-    rows.scan.account.leave_out(rows.scan.title, SURPLUS_DATE, len(chosen) - len(firsts))
-    return chosen[firsts]
+    best_first = kept[np.argsort(-times[kept] if latest else times[kept])]
+    _, firsts = np.unique(patients[best_first], return_index=True)
+    rows.scan.account.leave_out(rows.scan.title, SURPLUS_DATE, len(kept) - len(firsts))
+    return best_first[firsts]

@@ -36,9 +36,13 @@ class WindowReader:
 
     def count_events(self, tables: Sequence[Events]) -> None:
         """Add tables that are not paired to the builder."""
-        finders = [EventFinder(events.code_columns) for events in tables]
+        _, *modes = self.builder.modes
+        finders = []
+        for events in tables:  # tables that name the same modes in another order share a part
+            columns = events.code_columns
+            finders.append(EventFinder({mode: columns[mode] for mode in modes if mode in columns}))
         parts = {part for finder in finders for part in finder.parts}
-        if sum(map(len, parts)) > len(self.builder.modes) - 1:
+        if sum(map(len, parts)) > len(modes):
             raise ValueError(
                 f"Tables that share a mode must have the same modes, not {sorted(parts)}."
             )
@@ -50,17 +54,19 @@ class WindowReader:
     def open_table(self, events: Events, finder: EventFinder, extra_column: str | None) -> Scan:
         """Open a table of events, register it with the builder, and return its scan."""
         date_column = events.date if events.dated_by is None else events.visit
-        columns = list(
-            filter(None, [events.patient, date_column, *finder.header_columns, extra_column])
-        )
-        scan = Scan(events.table, columns, " and ".join(events.code_columns), self.builder.context)
+        columns = filter(None, [events.patient, date_column, *finder.header_columns, extra_column])
+        role = " and ".join(events.code_columns)
+        scan = Scan(events.table, list(columns), role, self.builder.context)
         self.builder.start_table(finder, scan)
         return scan
 
     def read_window(
         self, scan: Scan, events: Events
     ) -> Iterator[tuple[Chunk, Integers, Times, Times]]:
-        """Yield each chunk's rows in the window, with their patients, times and index dates."""
+        """Yield each chunk, with its rows' patients, times and index dates.
+
+        The rows outside the window are left out. A patient with a row inside joins the cohort.
+        """
         numbering = self.builder.patients
         visits = None if events.dated_by is None else VisitTimes(events, self.timeline, numbering)
         earliest = FOREVER
@@ -118,6 +124,7 @@ class VisitTimes:
         else:
             rows.apply_filters(self.column, visits.indices)
         self.ids = read_visits(rows, self.column)
+        # Cells that are spelled differently may be one visit, which takes the first's position.
         keys = pack_keys(patients, match_visits(self.ids, self.ids, scan.name)[visits.indices])
         scan.check()
 

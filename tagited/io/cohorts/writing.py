@@ -23,12 +23,12 @@ from ..._tables import (
 )
 from ..._tensor import CountTensor, merge_unpaired
 from ..._types import FilePath
-from ..formats import TABLES, TEXTS, StoredFile
+from ..formats import ARCHIVES, TABLES, TEXTS, StoredFile
 from .sidecar import Sidecar, locate_sidecar
 from .targets import KIND_COLUMN, POSITIVE_COLUMN, Target, name_survival_columns
 
 ROWS_PER_PIECE = 1 << 20
-READ_ONLY_SUFFIXES = {*TABLES, ".zip"} - {*TEXTS, ".parquet"}
+READ_ONLY_SUFFIXES = {*TABLES, *ARCHIVES} - {*TEXTS, ".parquet"}
 
 
 def write_cohort(
@@ -48,15 +48,17 @@ def write_cohort(
         (labels, _tabulate_labels(X, targets)),
         (covariates, _tabulate_covariates(X)),
     ]
-    paths = [Path(path) for path, _ in tables if path is not None]
-    if len(set(map(Path.resolve, paths))) < len(paths):
-        raise ValueError(f"Two of the tables cannot both go to {paths[-1]}.")
-    for path in paths:
+    writers: dict[Path, Writer] = {}
+    for file, pieces in tables:
+        if file is None:
+            continue
+        path = Path(file).expanduser()
+        if path.resolve() in map(Path.resolve, writers):
+            raise ValueError(f"Two of the tables cannot both go to {path}.")
         if StoredFile(path).suffix in READ_ONLY_SUFFIXES:
             raise ValueError(f"Cannot write {path}: a cohort is written as CSV or Parquet.")
-    writers: dict[Path, Writer] = {
-        Path(path): partial(_write_table, pieces) for path, pieces in tables if path is not None
-    }
+        writers[path] = partial(_write_table, pieces)
+    paths = list(writers)
     sidecar = Sidecar.from_tensor(X, is_closed)
     has_sidecar = sidecar != Sidecar()
     if has_sidecar:
@@ -87,6 +89,7 @@ def _tabulate_events(X: CountTensor) -> Iterator[pa.Table]:
 
 
 def _tabulate_covariates(X: CountTensor) -> Iterator[pa.Table]:
+    """Yield one table, with a row for each patient and a column for each covariate."""
     columns = {X.modes[0]: X.ids}
     for name, values in X.covariates.items():
         columns[name] = values
@@ -97,6 +100,7 @@ def _tabulate_covariates(X: CountTensor) -> Iterator[pa.Table]:
 
 
 def _tabulate_labels(X: CountTensor, targets: Mapping[str, Target]) -> Iterator[pa.Table]:
+    """Yield one table, with a row for each patient and the columns of each outcome."""
     columns = {X.modes[0]: X.ids}
     for name, target in targets.items():
         columns[name] = target.values
@@ -117,7 +121,7 @@ def _tabulate_labels(X: CountTensor, targets: Mapping[str, Target]) -> Iterator[
 def _needs_format_columns(cells: np.ndarray, target: Target) -> bool:
     """Whether a reader would refuse the cells, or infer another kind or other classes."""
     try:
-        column = Column.from_cells("", *factorise(cells), "")
+        column = Column.from_cells("", *factorise(cells), source="")
         inferred = LabelFormat.find(Local(column), None, None, "")
     except TableError:
         return True
@@ -132,7 +136,8 @@ def _to_arrow(values: np.ndarray) -> pa.Array:
 def _escape_formulas(table: pa.Table) -> pa.Table:
     """Escape the text that a spreadsheet would run as a formula."""
     columns = {}
-    for name, column in zip(table.column_names, table.columns, strict=True):
+    for name in table.column_names:
+        column = table[name]
         if column.type == pa.string():
             encoded = column.combine_chunks().dictionary_encode()
             escaped = pa.array(map(as_cell, encoded.dictionary.to_pylist()), pa.string())
@@ -142,6 +147,7 @@ def _escape_formulas(table: pa.Table) -> pa.Table:
 
 
 def _write_table(pieces: Iterator[pa.Table], path: Path) -> None:
+    """Write the pieces as one file: Parquet or CSV, and compressed or not, as its suffix says."""
     stored = StoredFile(path)
     if stored.suffix == ".parquet":
         from pyarrow.parquet import ParquetWriter as TableWriter

@@ -11,8 +11,8 @@ from ..._tables import TableError, factorise, is_categorical, split_columns
 from .source import Batch, Cells, Source
 from .stored import StoredFile
 
-FRAME_ROWS = 1 << 20
-END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
+FRAME_ROWS = 1 << 20  # in a batch
+END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"  # the last 8 bytes of a complete stream
 
 
 def open_frame(native: Any, name: str) -> list[Source]:
@@ -35,7 +35,8 @@ def open_arrow_file(stored: StoredFile) -> list[Source]:
         if stored.suffix != ".arrows":
             return [FrameSource(pa.ipc.open_file(file).read_all(), str(stored))]
         table = pa.ipc.open_stream(file).read_all()
-        if file.tell() < file.size() or file.read_at(8, file.size() - 8) != END_OF_STREAM:
+        has_more = file.tell() < file.size()
+        if has_more or file.read_at(8, file.size() - 8) != END_OF_STREAM:
             raise TableError(f"{stored} is cut short, or holds more than one stream.")
     return [FrameSource(table, str(stored))]
 
@@ -54,16 +55,16 @@ class FrameSource(Source):
             raise TableError(f"The columns of {name} differ in length: {sorted(lengths)}.")
 
     def read(self, positions: Mapping[str, int]) -> Iterator[Batch]:
-        numbers = range(1, len(self.columns[0]) + 1)
-        for start in range(0, len(numbers), FRAME_ROWS):
+        row_numbers = range(1, len(self.columns[0]) + 1)
+        for start in range(0, len(row_numbers), FRAME_ROWS):
             rows = slice(start, start + FRAME_ROWS)
             columns = {name: _slice_column(self.columns[i], rows) for name, i in positions.items()}
-            yield Batch(columns, self.name, numbers[rows])
+            yield Batch(columns, self.name, row_numbers[rows])
 
 
 def _slice_column(values: Any, rows: slice) -> Cells:
     """Return some rows of a column: as an Arrow array, unless Arrow would change their values."""
-    values = getattr(values, "iloc", values)[rows]
+    values = getattr(values, "iloc", values)[rows]  # by position, also in pandas
     if not isinstance(values, pa.Array | pa.ChunkedArray):
         dtype = str(getattr(values, "dtype", "object")).lower()
         if dtype in ("datetime64[m]", "datetime64[y]"):  # Arrow has no whole months or years

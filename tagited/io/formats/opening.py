@@ -1,8 +1,9 @@
 """Open the files and frames of a `Table`. A format's library is imported on first use."""
 
+import os
 import zlib
 from collections import defaultdict, deque
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from functools import partial
@@ -14,9 +15,9 @@ import pyarrow as pa
 from ..._checks import requires_extra
 from ..._files import MEMBER_SEPARATOR
 from ..._tables import MissingColumnError, TableError, find_columns, name_key, shorten
-from .._table import Table, describe_table, is_path
+from .._table import Table, is_path
 from .frames import open_arrow_file, open_frame
-from .source import Batch, Source
+from .source import Batch, Opener, Source
 from .stored import StoredFile, find_partition_keys, list_files, match_paths
 from .text import NAME_THE_ENCODING, TextSource
 from .workbook import read_sheets
@@ -27,16 +28,23 @@ STATISTICAL = (".dta", ".sas7bdat", ".xpt", ".ssp")
 ARROW = (".arrow", ".feather", ".arrows")
 ARCHIVES = (".tar", ".tgz", ".zip")
 TABLES = (*TEXTS, *WORKBOOKS, *STATISTICAL, *ARROW, ".parquet")
-Opener = Callable[[], Sequence[Source]]
 
 
 class Sources:
-    """The sources of one table, read in turn. Each is opened when needed, and released after."""
+    """The sources of one table, read in turn. Each is opened when needed, and released after.
+
+    `wanted` are the columns by which a header, sheet or member is found, and `role` says what the
+    table is for, such as "events". `name` is what messages and the account call the table.
+    `names` and `categorical` are those of the first source.
+    """
 
     def __init__(self, table: Table, wanted: Sequence[str], role: str) -> None:
         if not table.sources:
             raise ValueError(f"The list of the {role} tables is empty.")
-        self.name = describe_table(table, role)
+        first, *others = table.sources
+        self.name = f"the {role} frame"
+        if is_path(first):
+            self.name = os.fspath(first) + (f" and {len(others):,} more" if others else "")
         self.optional = set[str]()  # columns that count as empty in a file that lacks them
         self.notes = list[str]()
         self.n_blank_rows = 0
@@ -79,6 +87,7 @@ class Sources:
             self.notes.append(f"there is no {shorten(columns)} in {shorten(', '.join(names))}")
 
     def _open_next(self) -> None:
+        """Open the next file or frame, and queue its sources for reading."""
         with self._explain_errors(), requires_extra("tables"):
             self._opened += self._openers.popleft()()
 
@@ -130,7 +139,7 @@ def _open(
     if stored.suffix in WORKBOOKS:
         return _choose(stored, read_sheets(stored, wanted), inner, wanted, "sheet")
     if stored.suffix == ".zip" and not stored.is_packed:
-        members = stored.list_patients()
+        members = stored.list_members()
         if not inner:  # prefer the members that are named like tables
             members = {n: m for n, m in members.items() if m.suffix in TABLES} or members
         member, _, sheet = (inner or "").partition(MEMBER_SEPARATOR)
@@ -152,6 +161,7 @@ def _open(
 
 
 def _open_parquet(stored: StoredFile, partition_keys: dict[str, str]) -> list[Source]:
+    """Open a Parquet file, whose library is imported only now."""
     from .parquet import ParquetSource
 
     return [ParquetSource(stored, partition_keys)]
@@ -164,7 +174,10 @@ def _choose(
     wanted: Sequence[str],
     kind: str,
 ) -> list[Source]:
-    """Return the sheets or members that `inner` names, or else the one with the wanted columns."""
+    """Return the sheets or members that `inner` names, or else the one with the wanted columns.
+
+    `kind` is the word for them in messages. A hidden sheet is taken only if no visible one fits.
+    """
     names = [name for name in openers if not inner or _is_named(name, inner)]
     if not names:
         asked = repr(inner) if inner else "to read"
@@ -198,16 +211,15 @@ def _choose(
             f"{equally_wide[0]} It is as wide as the table, so it may go on with it. Give it the "
             f"same header, or list each {kind} to read."
         )
-    skipped = [name for name in names if name not in found]
-    if skipped:
+    if skipped := [name for name in names if name not in found]:
         remark = f"not read, as hidden or without the columns: {shorten(', '.join(skipped), 200)}"
-        chosen[0].notes = [*chosen[0].notes, remark]
+        chosen[0].notes += (remark,)
     return chosen
 
 
 def _is_named(name: str, inner: str) -> bool:
     """Whether a name or a glob matches a sheet or member, with or without its folder."""
     pattern = inner.casefold()
-    name = name.casefold()
-    forms = name, name.rpartition("/")[2]
+    path = name.casefold()
+    forms = path, path.split("/")[-1]
     return any(form == pattern or fnmatchcase(form, pattern) for form in forms)

@@ -6,8 +6,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ..._tables import TableError
-from .source import BATCH_ROWS, Batch, Source
+from .source import Batch, Source
 from .stored import StoredFile
+
+BATCH_ROWS = 1 << 17
 
 
 class ParquetSource(Source):
@@ -31,6 +33,7 @@ class ParquetSource(Source):
             )
 
     def _take_column(self, batch: pa.RecordBatch, name: str) -> pa.Array:
+        """Return a column of the file, or a partition key's value in every row."""
         if name in self.constants:
             return pa.repeat(self.constants[name], len(batch))
         return batch[name]

@@ -14,39 +14,37 @@ from typing import Any
 import python_calamine as calamine
 
 
-def read_sheet(book: calamine.CalamineWorkbook, name: str, is_ods: bool) -> tuple[list, list, Any]:
-    """Return the numbers of the non-blank rows, their cells by column, and the merged cells.
-
-    A cell that is merged with those below it is given as (row number, column index). calamine
-    cannot find them in .ods, for which None is returned.
-    """
-    sheet = book.get_sheet_by_name(name, load_merged_cells=not is_ods)
+def read_sheet(sheet: calamine.CalamineSheet, is_ods: bool) -> dict[str, Any]:
+    """Return the arguments of `SheetSource` that describe a sheet's cells."""
     if sheet.start is None:
-        return [], [], []
+        return {"row_numbers": [], "columns": [], "merged": []}
     numbered = enumerate(sheet.iter_rows(empty_as_none=True, preserve_errors=True), 1)
     rows = {number: row for number, row in numbered if row.count(None) < len(row)}
     columns = list(zip(*rows.values(), strict=True))
-    if is_ods:
-        return list(rows), columns, None
-    merged = [
-        (top + 1, left - sheet.start[1])
-        for (top, left), (_, right) in sheet.merged_cell_ranges
-        if left == right
-    ]
-    return list(rows), columns, merged
+    merged = None
+    if not is_ods:
+        _, first_column = sheet.start
+        merged = [
+            (top + 1, left - first_column)
+            for (top, left), (_, right) in sheet.merged_cell_ranges
+            if left == right
+        ]
+    return {"row_numbers": list(rows), "columns": columns, "merged": merged}
 
 
 def main() -> None:
     gc.disable()  # its passes over a million rows would take longer than reading them
     # An error such as #N/A is sent as its text.
     copyreg.pickle(calamine.CellError, lambda error: (str, (error.value,)))  # type: ignore[arg-type,return-value]
+    is_ods = ".ods" in sys.argv  # the only argument is the file's suffix
     sheets = {}
     try:
         book = calamine.load_workbook(io.BytesIO(sys.stdin.buffer.read()))
-        for sheet in book.sheets_metadata:
-            if sheet.typ == calamine.SheetTypeEnum.WorkSheet:
-                is_hidden = sheet.visible != calamine.SheetVisibleEnum.Visible
-                sheets[sheet.name] = is_hidden, *read_sheet(book, sheet.name, sys.argv[1] == ".ods")
+        for metadata in book.sheets_metadata:
+            if metadata.typ == calamine.SheetTypeEnum.WorkSheet:
+                is_hidden = metadata.visible != calamine.SheetVisibleEnum.Visible
+                sheet = book.get_sheet_by_name(metadata.name, load_merged_cells=not is_ods)
+                sheets[metadata.name] = read_sheet(sheet, is_ods) | {"is_hidden": is_hidden}
     except calamine.CalamineError as error:
         sys.exit(str(error))
     pickler = pickle.Pickler(sys.stdout.buffer)

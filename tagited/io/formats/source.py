@@ -1,6 +1,6 @@
 """The interface that every format implements."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 import pyarrow as pa
@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from ..._tables import name_key
 
-BATCH_ROWS = 1 << 17
 MAX_ROWS_ABOVE_HEADER = 100
 
 # One column of a batch. No Arrow type holds cells of mixed types, as a sheet has, so those come as
@@ -20,7 +19,7 @@ class Batch(NamedTuple):
     """Consecutive rows of one file."""
 
     columns: dict[str, Cells]
-    source: str
+    source: str  # the file's name, for messages
     row_numbers: Sequence[int]
     has_thousands_points: bool = False  # whether 1.234 may mean 1234 in this kind of file
 
@@ -31,7 +30,7 @@ class Source:
     name: str
     names: list[str]  # of the columns
     categorical: Sequence[str] = ()  # the columns that have a categorical type
-    notes: Sequence[str] = ()  # for the account
+    notes: tuple[str, ...] = ()  # for the account
     is_hidden = False  # only a sheet can be
     n_blank_rows = 0  # rows that were skipped, and so are in no batch
 
@@ -48,8 +47,12 @@ class Source:
             first += n_rows
 
     def note_header(self, row: int) -> None:
+        """Note the header's row number, unless it is the first row."""
         if row > 1:
-            self.notes = [*self.notes, f"the header is row {row}; rows above it are skipped"]
+            self.notes += (f"the header is row {row}; rows above it are skipped",)
+
+
+Opener = Callable[[], list[Source]]  # a workbook or a zip may give several sources
 
 
 def count_names(cells: Sequence[str], wanted: Sequence[str]) -> int:

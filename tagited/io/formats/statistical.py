@@ -31,12 +31,13 @@ class StatisticalSource(Source):
         self.name = str(stored)
         self.encoding = encoding
         self.is_transport = stored.suffix not in READERS
+        # Empty if pyreadstat reads the file from its path.
         self.content = stored.read() if stored.is_packed or self.is_transport else b""
         if self.is_transport and self.content.count(b"HEADER RECORD*******MEMB") > 1:
             raise TableError(f"{stored} holds several data sets. Export each to a file of its own.")
         if stored.suffix == ".dta":
             self._refuse_truncated_stata()
-        self.metadata = self._read(metadataonly=True)[1]
+        _, self.metadata = self._read(metadataonly=True)
         self.names = self.metadata.column_names
 
     def read(self, positions: Mapping[str, int]) -> Iterator[Batch]:
@@ -78,11 +79,11 @@ class StatisticalSource(Source):
     def _refuse_truncated_transport(self, n_rows: int) -> None:
         """Check that the file ends where its rows do, since pyreadstat ignores a partial row."""
         start = self.content.index(b"HEADER RECORD*******OBS") + TRANSPORT_RECORD
-        # Only version 8 of the format states the number of rows.
+        # Only version 8 of the format states the number of rows, in 15 bytes of that header.
         n_stated = int(self.content[start - 32 : start - 17].strip() or 0)
         row_bytes = sum(self.metadata.variable_storage_width.values())
         end = start + max(n_rows, n_stated) * row_bytes
-        is_short = len(self.content) < end or len(self.content) % TRANSPORT_RECORD
+        is_short = len(self.content) < end or len(self.content) % TRANSPORT_RECORD > 0
         if is_short or self.content[end:].strip(b" \0"):
             raise TableError(f"{self.name} is cut short after row {n_rows:,}.")
 

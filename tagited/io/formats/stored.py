@@ -41,11 +41,9 @@ class StoredFile:
     member: zipfile.ZipInfo | None = None
 
     def __str__(self) -> str:
-        return (
-            f"{self.path}{MEMBER_SEPARATOR}{self.member.filename}"
-            if self.member
-            else str(self.path)
-        )
+        if self.member:
+            return f"{self.path}{MEMBER_SEPARATOR}{self.member.filename}"
+        return str(self.path)
 
     @property
     def compression(self) -> str | None:
@@ -64,6 +62,7 @@ class StoredFile:
 
     @property
     def is_packed(self) -> bool:
+        """Whether it is compressed, or inside a zip."""
         return bool(self.member or self.compression)
 
     @contextmanager
@@ -82,6 +81,7 @@ class StoredFile:
             yield pa.input_stream(file, compression=self.compression)
 
     def open_seekable(self) -> pa.NativeFile:
+        """Open the file for random access. A packed file is first unpacked into memory."""
         return pa.BufferReader(self.read()) if self.is_packed else pa.OSFile(str(self.path))
 
     def read(self) -> bytes:
@@ -95,8 +95,8 @@ class StoredFile:
 
     def check_unpacked(self, n_bytes: int, is_held: bool = False) -> None:
         """Refuse a file that unpacks to too many bytes. With `is_held`, they stay in memory."""
-        packed = self.member.compress_size if self.member else self.path.stat().st_size
-        if n_bytes > max(MAX_PACKING * packed, HARMLESS_BYTES):
+        n_packed = self.member.compress_size if self.member else self.path.stat().st_size
+        if n_bytes > max(MAX_PACKING * n_packed, HARMLESS_BYTES):
             raise TableError(
                 f"{self} unpacks to more than the limit of {MAX_PACKING} times its size. If it "
                 "really is a table, unpack it first, or save it as CSV."
@@ -107,7 +107,7 @@ class StoredFile:
                 "first, or save it as CSV or Parquet."
             )
 
-    def list_patients(self) -> dict[str, "StoredFile"]:
+    def list_members(self) -> dict[str, "StoredFile"]:
         """Return the files in this zip that may hold a table, by name."""
         with zipfile.ZipFile(self.path) as archive:
             return {
@@ -135,6 +135,7 @@ def match_paths(source: FilePath) -> tuple[list[Path], str | None]:
         text, inner = text.split(MEMBER_SEPARATOR, 1)
     found = [] if Path(text).exists() else sorted(glob.glob(text, recursive=True))  # noqa: PTH207
     tables = [path for path in found if not is_litter(Path(path).as_posix())]
+    # Without a match the text is a plain path, which `check_path` refuses if it does not exist.
     return list(map(check_path, tables or [text])), inner
 
 
@@ -154,8 +155,8 @@ def list_files(path: Path) -> list[Path]:
         return [path]
     refuse_logged_table(path.resolve().as_posix(), glob.glob)
     names = sorted(glob.glob("**", root_dir=path, recursive=True))  # noqa: PTH207
-    files = [path / name for name in names if is_table_file(Path(name).as_posix())]
-    files = list(filter(Path.is_file, files))
+    entries = (path / name for name in names if is_table_file(Path(name).as_posix()))
+    files = list(filter(Path.is_file, entries))
     if not files:
         raise TableError(f"{path} is a folder without files of a table.")
     return files

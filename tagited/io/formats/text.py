@@ -26,6 +26,7 @@ CODE_PAGES = ["cp1252", "cp1251", "cp1253", "big5", "cp932", "cp949", "gb18030"]
 SNIFF_BYTES = 1 << 20
 BLOCK_BYTES = 1 << 21
 MAX_ROW_BYTES = 1 << 21
+DATA_BUFFER = 2  # of a binary array: all its cells end to end, which are quick to search
 NAME_THE_ENCODING = "Save it as UTF-8, or name its `encoding` (such as cp1252 for Western Windows)."
 QUOTES_ADVICE = "If a quote is just a letter in this file, turn `quotes` off."
 # OMOP's vocabulary is tab-separated, and never quoted.
@@ -65,22 +66,22 @@ class TextSource(Source):
         if not clean_text(text):
             raise TableError(f"{stored} is empty.")
         if not encoding and self.encoding not in UNICODE:
-            self.notes = [f"read as {self.encoding}; if its letters look wrong, name its encoding"]
+            self.notes = (f"read as {self.encoding}; if its letters look wrong, name its encoding",)
 
         self.separator, self.header_row, cells = _find_header(text, wanted)
         self.note_header(self.header_row)
         self.has_single_quotes = all(re.fullmatch("'.*'|", cell) for cell in cells)
         if quotes is None:
             header = next(islice(io.StringIO(text, newline=""), self.header_row - 1, None))
-            is_omop = self.separator == "\t" and count_names(cells, OMOP_VOCABULARY)
+            is_omop = self.separator == "\t" and count_names(cells, OMOP_VOCABULARY) > 0
             quotes = not is_omop or '"' in header
         self.has_quotes = quotes
         self.names = list(map(self._unquote, cells))
 
     def read(self, positions: Mapping[str, int]) -> Iterator[Batch]:
-        first = self.header_row + 1
+        first_row = self.header_row + 1
         for block in filter(None, self._read_blocks()):
-            table, rows, first = self._parse(block, first)
+            table, rows, first_row = self._parse(block, first_row)
             # Most blocks need neither their UTF-8 validated nor their quotes checked.
             is_plain = block.isascii() and b'"' not in block and b"'" not in block
             for batch in table.combine_chunks().to_batches():  # one, or none
@@ -102,7 +103,7 @@ class TextSource(Source):
             if self.encoding != "utf-8":
                 blocks = map(str.encode, codecs.iterdecode(blocks, self.encoding))
             lines = re.split(rb"\r\n?|\n", next(blocks), maxsplit=self.header_row)
-            rest = b"".join(lines[self.header_row :])
+            rest = b"".join(lines[self.header_row :])  # what is read, but not yet yielded
             for n_blocks, block in enumerate(blocks):
                 self.stored.check_unpacked(n_blocks * BLOCK_BYTES)
                 end = self._find_last_row(rest)
@@ -130,11 +131,11 @@ class TextSource(Source):
             if end == start:  # otherwise that line break is inside quotes
                 return start
 
-    def _parse(self, block: bytes, first: int) -> tuple[pa.Table, Sequence[int], int]:
-        """Parse a block that starts at row number `first` into binary columns.
+    def _parse(self, block: bytes, first_row: int) -> tuple[pa.Table, Sequence[int], int]:
+        """Parse a block that starts at row number `first_row` into binary columns.
 
-        Return the table, its row numbers, and the next block's `first`. A row with the wrong number
-        of cells is skipped if it is blank, and refused otherwise.
+        Return the table, its row numbers, and the next block's `first_row`. A row with the wrong
+        number of cells is skipped if it is blank, and refused otherwise.
         """
         ragged_rows: list[pyarrow.csv.InvalidRow] = []
 
@@ -162,13 +163,13 @@ class TextSource(Source):
             if row.text.strip(f'{SEPARATORS} "\xa0\0\x1a'):
                 advice = QUOTES_ADVICE if self.has_quotes else "If cells are quoted, set `quotes`."
                 raise TableError(
-                    f"{self.name}, row {first + row.number - 1}: the header has {len(names)} cells "
-                    f"but this row has {row.actual_columns}, in {shorten(row.text)!r}. Look for a "
-                    f"missing cell, a stray quote, or an unquoted {self.separator!r} in a value. "
-                    f"{advice}"
+                    f"{self.name}, row {first_row + row.number - 1}: the header has {len(names)} "
+                    f"cells but this row has {row.actual_columns}, in {shorten(row.text)!r}. Look "
+                    f"for a missing cell, a stray quote, or an unquoted {self.separator!r} in a "
+                    f"value. {advice}"
                 )
         self.n_blank_rows += len(ragged_rows)
-        rows = range(first, first + len(table) + len(ragged_rows))
+        rows = range(first_row, first_row + len(table) + len(ragged_rows))
         if not ragged_rows:
             return table, rows, rows.stop
         skipped = [row.number - 1 for row in ragged_rows]
@@ -176,7 +177,7 @@ class TextSource(Source):
 
     def _decode(self, column: pa.Array, rows: Sequence[int]) -> Cells:
         """Return a binary column as text, without the quotes that Arrow has left in it."""
-        data = column.buffers()[2].to_pybytes()
+        data = column.buffers()[DATA_BUFFER].to_pybytes()
         try:
             column = column.cast(pa.string())
         except pa.ArrowInvalid as error:
@@ -208,12 +209,13 @@ class TextSource(Source):
     def _refuse_swallowed_rows(self, columns: list[pa.Array], rows: Sequence[int]) -> None:
         """Refuse a cell that holds whole rows, because a stray quote opened it.
 
-        The lines of such a cell have as many separators as the rest of its row, as whole rows, and
-        as the start of the row in which the next quote closes it.
+        Such a cell is known by the separators in its lines. The first has as many as remain in its
+        row, and each middle one as many as a whole row. The last has as many as come before this
+        column, where the next quote closes the cell, or else it is a whole row too.
         """
         per_row = len(self.names) - 1
         for position, column in enumerate(columns):
-            data = column.buffers()[2].to_pybytes()
+            data = column.buffers()[DATA_BUFFER].to_pybytes()
             if b"\n" not in data and b"\r" not in data:
                 continue
             n_separators = pc.count_substring(column, self.separator).to_numpy()
@@ -233,8 +235,8 @@ def _find_header(text: str, wanted: Sequence[str]) -> tuple[str, int, list[str]]
 
     The header is the row with the most wanted names, then the most filled cells, then the earliest.
     """
-    n_wanted = count_names(wanted, wanted)
-    best = ",", 1, [text[:60]]
+    n_wanted = count_names(wanted, wanted)  # without repeats
+    best = ",", 1, [text[:60]]  # to show in the error, if no row can be parsed
     best_rank = -1, 0, 0
     for separator in SEPARATORS:
         reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator)
@@ -244,11 +246,8 @@ def _find_header(text: str, wanted: Sequence[str]) -> tuple[str, int, list[str]]
                 n_names = count_names(cells, wanted)
                 rank = n_names, n_filled, -reader.line_num
                 if rank > best_rank:
-                    best = (
-                        separator,
-                        reader.line_num,
-                        [clean_text(cell).strip('"') for cell in cells],
-                    )
+                    names = [clean_text(cell).strip('"') for cell in cells]
+                    best = separator, reader.line_num, names
                     best_rank = rank
                 if n_names == n_wanted and n_filled > 1:
                     break

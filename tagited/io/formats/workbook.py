@@ -6,7 +6,7 @@ import pickle
 import subprocess
 import sys
 import zipfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -21,11 +21,11 @@ from ..._tables import (
     shorten,
     to_texts,
 )
-from .source import MAX_ROWS_ABOVE_HEADER, Batch, Cells, Source, count_names
+from .source import MAX_ROWS_ABOVE_HEADER, Batch, Cells, Opener, Source, count_names
 from .stored import StoredFile
 
 
-def read_sheets(stored: StoredFile, wanted: Sequence[str]) -> dict[str, Callable[[], list[Source]]]:
+def read_sheets(stored: StoredFile, wanted: Sequence[str]) -> dict[str, Opener]:
     """Read a workbook, and return a function to open each of its sheets, by title."""
     import python_calamine  # noqa: F401, to fail here and not in the subprocess if it is absent
 
@@ -50,13 +50,21 @@ def read_sheets(stored: StoredFile, wanted: Sequence[str]) -> dict[str, Callable
 
     def open_sheet(title: str) -> list[Source]:
         name = f"{stored}{MEMBER_SEPARATOR}{title}" if len(sheets) > 1 else str(stored)
-        return [SheetSource(name, wanted, *sheets[title])]
+        return [SheetSource(name, wanted, **sheets[title])]
 
     return {title: partial(open_sheet, title) for title in sheets}
 
 
 class SheetSource(Source):
-    """One sheet. The last three arguments are what `sheets_process.read_sheet` returns."""
+    """One sheet, whose header is the first of its top rows with the most `wanted` names.
+
+    Parameters
+    ----------
+    row_numbers : those of the rows that are not blank
+    columns : the cells of those rows, by column
+    merged : (row number, column index) of each cell that is merged with those below it. It is None
+        for .ods, in which calamine cannot find them.
+    """
 
     def __init__(
         self,
@@ -86,6 +94,7 @@ class SheetSource(Source):
         yield Batch(columns, self.name, self.row_numbers, has_thousands_points=True)
 
     def _read_column(self, position: int) -> Cells:
+        """Return a column's distinct cells, and each row's position among them."""
         cells, indices = factorise_objects(self.columns[position])
         for i, cell in enumerate(cells):
             if isinstance(cell, int | float) and abs(cell) >= 10**SPREADSHEET_DIGITS:
