@@ -9,12 +9,13 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from contextlib import ExitStack, contextmanager, suppress
 from numbers import Real
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, BinaryIO, TextIO
 
 from numpy.typing import NDArray
 
 from ._types import FilePath
 
+# A file is written as a draft, named .<8 hex digits>.<its name>, and then renamed.
 _DRAFT_PREFIX = re.compile(r"(\.[0-9a-f]{8}\.)+")
 # A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first. Under
 # other regional settings, a new cell also starts after a semicolon, a tab or a line break.
@@ -48,11 +49,12 @@ def replacing(path: FilePath, has_ids: bool = False) -> Iterator[Path]:
     _clear_drafts(path)
     draft = path.with_name(f".{secrets.token_hex(4)}.{path.name}")
     earlier = path.stat() if path.exists() else None
+    # A draft that replaces a file stays private until it gets that file's permissions.
     mode = 0o600 if has_ids or earlier else 0o666
     try:
         with os.fdopen(os.open(draft, os.O_CREAT | os.O_EXCL | os.O_RDWR, mode), "rb") as claim:
             with suppress(OSError):  # some network drives have no locks
-                _lock(claim.fileno())
+                _lock(claim)
             yield draft
         if earlier:
             with suppress(OSError, AttributeError):  # not our group, or not on this system
@@ -67,10 +69,10 @@ def write_folder(
     folder: FilePath, writers: Mapping[str, Writer], with_ids: Collection[str] = ()
 ) -> None:
     """Call `write_all` on files that are named relative to a folder, which is created if needed."""
-    for name in writers:
-        Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
-    paths = {Path(folder, name): write for name, write in writers.items()}
-    write_all(paths, [Path(folder, name) for name in with_ids])
+    by_path = {Path(folder, name): write for name, write in writers.items()}
+    for path in by_path:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    write_all(by_path, [Path(folder, name) for name in with_ids])
 
 
 def write_all(writers: Mapping[Path, Writer], with_ids: Collection[Path] = ()) -> None:
@@ -79,7 +81,7 @@ def write_all(writers: Mapping[Path, Writer], with_ids: Collection[Path] = ()) -
         raise IsADirectoryError(f"Cannot write {folders[0]}: it is a folder.")
     with ExitStack() as stack:
         for path, write in writers.items():
-            write(stack.enter_context(replacing(path, path in with_ids)))
+            write(stack.enter_context(replacing(path, has_ids=path in with_ids)))
 
 
 def as_cell(text: str) -> str:
@@ -120,6 +122,8 @@ def write_columns(file: TextIO, columns: Sequence[tuple[str, NDArray]]) -> None:
 
 
 def csv_writer(rows: Iterable[Iterable[Any]]) -> Writer:
+    """Return a function that writes the rows to a path, as CSV."""
+
     def write(path: Path) -> None:
         with path.open("w", newline="", encoding="utf-8") as file:
             write_csv(file, rows)
@@ -128,6 +132,7 @@ def csv_writer(rows: Iterable[Iterable[Any]]) -> Writer:
 
 
 def text_writer(text: object) -> Writer:
+    """Return a function that writes the text, and a newline, to a path."""
     return lambda path: path.write_text(f"{text}\n", encoding="utf-8")
 
 
@@ -137,12 +142,13 @@ def _clear_drafts(path: Path) -> None:
         if _DRAFT_PREFIX.fullmatch(draft.name.removesuffix(path.name)):
             with suppress(OSError):
                 with draft.open("rb") as file:
-                    _lock(file.fileno())
+                    _lock(file)
                 draft.unlink()
 
 
-def _lock(descriptor: int) -> None:
+def _lock(file: BinaryIO) -> None:
+    """Lock a file until it is closed. Raise an OSError if it is locked already."""
     if sys.platform != "win32":  # there, a file that is open cannot be removed anyway
         import fcntl
 
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -24,7 +24,7 @@ from .text import CommonTables, double, identifier, literal, literals, table_nam
 
 
 def write_query(model: Model, tables: Tables, dialect: str, with_loadings: bool) -> str:
-    """Return one SELECT. Like a saved model, it names no rare code."""
+    """Return one SELECT of the patients' predictions. Like a saved model, it names no rare code."""
     model = model.shareable()
     vocabulary = model.vocabulary
     for is_refused, reason in (
@@ -63,7 +63,11 @@ def write_query(model: Model, tables: Tables, dialect: str, with_loadings: bool)
 
 
 def _add_totals(ctes: CommonTables, model: Model, cells: list[str]) -> None:
-    """Add each patient's total for each code, and their `record_sizes`."""
+    """Add the tables totals (patient, mode, code, events) and sizes (patient, size_0, ...).
+
+    `cells` names each part's table. As in `record_sizes`, size_0 is the number of events, and the
+    other sizes are each mode's distinct codes.
+    """
     axes = [(n, axis) for n, part in enumerate(model.vocabulary.parts) for axis in range(len(part))]
     ctes.add(
         "totals",
@@ -73,12 +77,13 @@ def _add_totals(ctes: CommonTables, model: Model, cells: list[str]) -> None:
             for mode, (part, axis) in enumerate(axes)
         ),
     )
-    by_part = defaultdict(list)
+    sums_by_part = defaultdict(list)
     distinct = []
     for mode, (part, _) in enumerate(axes):
-        by_part[part].append(f"SUM(CASE mode WHEN {mode} THEN events ELSE 0 END)")
+        sums_by_part[part].append(f"SUM(CASE mode WHEN {mode} THEN events ELSE 0 END)")
         distinct.append(f"SUM(CASE mode WHEN {mode} THEN 1 ELSE 0 END) AS size_{mode + 1}")
-    events = " + ".join(f"GREATEST(0, {', '.join(sums)})" for sums in by_part.values())
+    # A part's events are those of its fullest mode.
+    events = " + ".join(f"GREATEST(0, {', '.join(sums)})" for sums in sums_by_part.values())
     known = "WHERE code >= 0" if model.counting.volume == "known" else ""
     ctes.add(
         "sizes",
@@ -88,7 +93,10 @@ def _add_totals(ctes: CommonTables, model: Model, cells: list[str]) -> None:
 
 
 def _add_loadings(ctes: CommonTables, model: Model, cells: list[str]) -> None:
-    """Add (patient, phenotype, loading), by the passes of `assign.hpp`."""
+    """Add the table loadings (patient, phenotype, loading), as `SparseProjection` computes it.
+
+    A cell's `share` for a phenotype is how many of its events go to that phenotype.
+    """
     projection = model.sparse
     assert projection
     lifts = projection.lifts.tocoo()
@@ -112,13 +120,15 @@ def _add_loadings(ctes: CommonTables, model: Model, cells: list[str]) -> None:
     )
     kept = "patient, part, cell, phenotype, lift, prior, events"
     others = "SUM(share) OVER (PARTITION BY patient, phenotype) - share"
+    # Each pass is (odds, step): it moves a cell's shares that far towards their odds. The first
+    # starts from the priors, and the last cuts the slight shares.
     passes = [("lift * prior", 1.0)]
     passes += [(f"lift * ({others} + prior)", projection.step)] * (projection.n_passes - 1)
     passes.append((f"GREATEST(share - {projection.least_share} * MAX(share) {by_cell}, 0)", 1))
     for number, (odds, step) in enumerate(passes):
-        odds = ctes.add(f"odds_{number}", f"SELECT {kept}, share, {odds} AS odds FROM {shares}")
+        table = ctes.add(f"odds_{number}", f"SELECT {kept}, share, {odds} AS odds FROM {shares}")
         moved = f"share + {step} * (events * odds / SUM(odds) {by_cell} - share)"
-        shares = ctes.add(f"shares_{number}", f"SELECT {kept}, {moved} AS share FROM {odds}")
+        shares = ctes.add(f"shares_{number}", f"SELECT {kept}, {moved} AS share FROM {table}")
 
     lone = np.flatnonzero(projection.lone_codes != NO_CODE)
     ceilings = np.where(projection.counts_repeats, MAX_COUNT, 1)
@@ -135,10 +145,15 @@ def _add_loadings(ctes: CommonTables, model: Model, cells: list[str]) -> None:
 
 
 def _list_choices(model: Model, cells: list[str]) -> Iterator[str]:
-    """Yield each cell's counted events, once for each phenotype that lists all its listed codes."""
+    """Yield SELECTs of (patient, part, cell, phenotype, prior, events, lift).
+
+    A cell has a row for each phenotype that may explain it: one that has all those of its codes
+    that are `listed`, that is, on any card. Its lift is the product of theirs. Linked parts have a
+    SELECT each, and the modes that count by themselves share the last, as part -1.
+    """
     counted = {"once": double(1), "damped": f"LN(1 + events) / {math.log(2)}", "all": "events"}
     events = counted[model.counting.repeats]
-    separate = [-1]  # the modes that count by themselves
+    separate = [-1]  # the modes that count by themselves; -1 keeps the list from being empty
     for part, table in enumerate(cells):
         modes = np.flatnonzero(np.equal(model.vocabulary.layout.part_of_mode, part))
         if len(modes) == 1 or model.counting.splits(part):
@@ -175,10 +190,10 @@ def _list_choices(model: Model, cells: list[str]) -> Iterator[str]:
 
 
 def _add_scores(ctes: CommonTables, model: Model, tables: Tables) -> None:
-    """Add (patient, score_0, ...): each output's linear predictor."""
+    """Add the table scores (patient, readable, score_0, ...): each output's linear predictor."""
     head = model.head
     outputs = range(len(head.outputs))
-    rows = ((r, *coef) for r, coef in enumerate(head.coef.T[: model.rank]))
+    rows = zip(range(model.rank), *head.coef, strict=False)  # the phenotypes' columns come first
     ctes.add_values("coef", rows, numbered=-1, **{f"coef_{k}": 0.0 for k in outputs})
     sums = ", ".join(f"SUM(coef_{k} * LN(1 + loading)) AS effect_{k}" for k in outputs)
     ctes.add(
@@ -204,6 +219,7 @@ def _add_scores(ctes: CommonTables, model: Model, tables: Tables) -> None:
         select = f"SELECT {patient} AS patient, {', '.join(values)} FROM {table} GROUP BY {patient}"
         joined.append(ctes.add("covariates", select))
 
+    # The head's features after the phenotypes: `Counting.volume_terms`, and then the covariates.
     sizes = [double(f"COALESCE(size_{n}, 0)") for n in range(len(model.factors) + 1)]
     features = [f"LN(1 + {size})" for size in sizes]
     features.append(f"{SCANTINESS} / (1 + {sizes[0]})")
@@ -229,7 +245,7 @@ def _add_scores(ctes: CommonTables, model: Model, tables: Tables) -> None:
 
 
 def _encode(covariate: Covariate, text: str) -> list[str]:
-    """Return the features of `Covariate.encode`."""
+    """Return the SQL of the features of `Covariate.encode`, from the text column `text`."""
     if covariate.categories is None:
         value = double(
             f"CASE LOWER({text}) WHEN 'true' THEN '1' WHEN 'false' THEN '0' ELSE {text} END"
@@ -243,7 +259,7 @@ def _encode(covariate: Covariate, text: str) -> list[str]:
         features = []
         for category in truths_to_digits(covariate.categories):
             spellings = [category, *(word for word in TRUTHS if TRUTHS[word] == category)]
-            if category.isdecimal():
+            if category.removeprefix("-").isdecimal():  # as a column of floats spells it
                 spellings.append(f"{category}.0")
             options = ", ".join(f"UPPER({literal(spelling)})" for spelling in spellings)
             features.append(f"CASE WHEN UPPER({text}) IN ({options}) THEN 1 ELSE 0 END")
@@ -255,25 +271,25 @@ def _encode(covariate: Covariate, text: str) -> list[str]:
 def _list_predictions(head: Head) -> dict[str, str]:
     """Return the SQL of `FittedTask.expectations`, by the name of its column."""
     # PostgreSQL refuses an exponential that overflows or underflows.
-    growths = [
+    exponentials = [
         f"EXP(LEAST(GREATEST(score_{k}, {-MAX_LOG_MEAN}), {MAX_LOG_MEAN}))"
         for k in range(len(head.outputs))
     ]
-    chances = [f"{growth} / (1 + {growth})" for growth in growths]
+    sigmoids = [f"{exp} / (1 + {exp})" for exp in exponentials]
     columns = {}
     for k, output in enumerate(head.outputs):
         task = output.task
-        value = f"score_{k}" if task.loss == "quadratic" else growths[k]
-        if task.baseline is not None:
+        value = f"score_{k}" if task.loss == "quadratic" else exponentials[k]
+        if task.baseline is not None:  # a time to event: the risk by the horizon
             value = f"1 - EXP(-LEAST({value} * {task.baseline.at(task.horizon or 0)}, 700))"
-        elif len(task.outputs) > 1:
-            rivals = [chances[j] for j, other in enumerate(head.outputs) if other.task is task]
-            value = f"{chances[k]} / {_add_up(rivals)}"
+        elif len(task.outputs) > 1:  # several classes, each against the rest
+            rivals = [sigmoids[j] for j, other in enumerate(head.outputs) if other.task is task]
+            value = f"{sigmoids[k]} / {_add_up(rivals)}"
         elif task.classes:
-            value = chances[k]
+            value = sigmoids[k]
         columns["score" if len(head.outputs) == 1 else f"score: {output.name}"] = value
         if task.is_logged:
-            columns[f"typical({task.name})"] = f"GREATEST({growths[k]} - 1, 0)"
+            columns[f"typical({task.name})"] = f"GREATEST({exponentials[k]} - 1, 0)"
     return {name: f"readable * ({value})" for name, value in columns.items()}
 
 

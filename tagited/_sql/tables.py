@@ -21,6 +21,7 @@ from .._tables import (
 from .text import CommonTables, double, identifier, literal, literals, table_name
 
 BLANKS = " \t\r\n\N{NO-BREAK SPACE}"
+# ICD-9's external causes of injury, whose category has four characters where others have three.
 ICD_9_CAUSES = [f"E{number:03}" for number in (*range(31), *range(800, 1000))]
 
 
@@ -35,30 +36,33 @@ class Tables:
     missing: Sequence[str]
 
     def column(self, name: str) -> str:
+        """Return the quoted column of a mode that has only one."""
         return identifier(self.columns.get(name, name))
 
     def text(self, column: str, empty: Iterable[str]) -> str:
-        """Return a column's trimmed text, or NULL if that stands for an empty cell."""
+        """Return the SQL of a column's trimmed text: NULL if that is in `empty` or `missing`."""
         text = f"TRIM(CAST({identifier(column)} AS TEXT), {literal(BLANKS)})"
         return (
             f"CASE WHEN {text} NOT IN {literals(sorted({*empty, *self.missing}))} THEN {text} END"
         )
 
     def list_code_columns(self, mode: str) -> list[tuple[str, str]]:
-        """Return the code and its count, for each column that feeds a mode."""
+        """Return the SQL of (code, count) for each column that feeds a mode."""
         given = self.columns.get(mode, mode)
         if isinstance(given, Flags):
             return [
                 (literal(name), self._read_flag(name, given))
                 for name in as_text_list(given.columns)
             ]
-        empty = {"", r"\N"} if len(as_text_list(given)) == 1 else UNKNOWN
+        names = as_text_list(given)
+        empty = {"", r"\N"} if len(names) == 1 else UNKNOWN  # NA is a code, except in a slot
         return [
             (self.text(name, {*UNKNOWN, "0"} if is_concept_column(name) else empty), "1")
-            for name in as_text_list(given)
+            for name in names
         ]
 
     def _read_flag(self, column: str, flags: Flags) -> str:
+        """Return the SQL of how many events a flag's cell stands for."""
         yes = compress(MARKS, MARKS.values()) if flags.yes is None else as_text_list(flags.yes)
         spellings = [canonical_key(mark) + ending for mark in yes for ending in ("", ".0")]
         text = f"LOWER({self.text(column, UNKNOWN)})"
@@ -70,31 +74,38 @@ class Tables:
 
 
 def add_cells(ctes: CommonTables, model: Model, tables: Tables, part: int) -> str:
-    """Add (patient, code_0, ..., events). An unknown code is negative, and a lacking one NULL."""
+    """Add the table (patient, code_0, ..., events) of one part, and return its name.
+
+    A code is its number in the model: negative if it is unknown, and NULL if the row lacks it.
+    """
     vocabulary = model.vocabulary
     modes = vocabulary.parts[part]
     code_columns = [tables.list_code_columns(mode.name) for mode in modes]
-    if len(modes) > 1 and max(map(len, code_columns)) > 1:
-        raise ValueError("SQL cannot link several columns of one mode to another mode's.")
+    has_flags = any(isinstance(tables.columns.get(mode.name), Flags) for mode in modes)
+    if len(modes) > 1 and (has_flags or max(map(len, code_columns)) > 1):
+        raise ValueError(
+            "SQL cannot link several columns of one mode, or flags, to another mode's."
+        )
     count = vocabulary.count_columns[part] if tables.count is None else tables.count
     if count is None and not vocabulary.counts_rows[part]:
-        count = "count"
+        count = "count"  # the training tensor had counts, but came from no table
     selects = []
     for row in product(*code_columns):
-        codes = ", ".join(f"{code} AS raw_{axis}" for axis, (code, _) in enumerate(row))
-        events = f"{double(identifier(count) if count else 1)} * {row[0][1]}"
+        raw_codes, multipliers = zip(*row, strict=True)
+        codes = ", ".join(f"{code} AS raw_{axis}" for axis, code in enumerate(raw_codes))
+        events = " * ".join([double(identifier(count) if count else 1), *multipliers])
         selects.append(
             f"SELECT {tables.column(vocabulary.patient)} AS patient, {codes}, {events} AS events "
             f"FROM {table_name(tables.table)}"
         )
     rows = ctes.add(f"rows_{part}", *selects)
-    numbers = [f"mode_{axis}.number" for axis in range(len(modes))]
-    joins = [
-        "LEFT JOIN "
-        f"{_add_numbers(ctes, model, mode, f'SELECT DISTINCT raw_{axis} AS raw FROM {rows}')} "
-        f"AS mode_{axis} ON mode_{axis}.raw = raw_{axis}"
-        for axis, mode in enumerate(modes)
-    ]
+    numbers = []
+    joins = []
+    for axis, mode in enumerate(modes):
+        distinct = f"SELECT DISTINCT raw_{axis} AS raw FROM {rows}"
+        numbering = _add_numbers(ctes, model, mode, distinct)
+        numbers.append(f"mode_{axis}.number")
+        joins.append(f"LEFT JOIN {numbering} AS mode_{axis} ON mode_{axis}.raw = raw_{axis}")
     codes = ", ".join(f"{number} AS code_{axis}" for axis, number in enumerate(numbers))
     return ctes.add(
         f"cells_{part}",
@@ -104,7 +115,11 @@ def add_cells(ctes: CommonTables, model: Model, tables: Tables, part: int) -> st
 
 
 def _add_numbers(ctes: CommonTables, model: Model, mode: CodeMode, distinct: str) -> str:
-    """Add (raw, number): each spelling in the table, rolled up and looked up."""
+    """Add the table (raw, number), and return its name.
+
+    Each spelling that the query `distinct` selects is rolled up, and looked up among the model's
+    codes. Each unknown code gets a negative number of its own.
+    """
     position = model.vocabulary.code_modes.index(mode)
     name = f"mode_{position}"
     numbered = enumerate(to_texts(mode.labels), model.vocabulary.starts[position])
@@ -119,13 +134,13 @@ def _add_numbers(ctes: CommonTables, model: Model, mode: CodeMode, distinct: str
             # A code that the map lacks stays as the model spells it, with its point.
             groups = {code: code for code in known if system and split_code(code, system)}
             groups |= {code: group or "" for code, group in rule.items()}
-            lookup = _add_lookup(ctes, f"{name}_map_{step}", groups, "", system)
+            lookup = _add_lookup(ctes, f"{name}_map_{step}", groups, system, blank="")
             select = (
                 f"SELECT raw, NULLIF(COALESCE(meaning, code), '') AS code FROM {codes} {lookup}"
             )
-            system = None
+            system = None  # a map's groups are no ICD codes
         codes = ctes.add(f"{name}_groups_{step}", select)
-    lookup = _add_lookup(ctes, f"{name}_known", known, -1, system)
+    lookup = _add_lookup(ctes, f"{name}_known", known, system, blank=-1)
     return ctes.add(
         name,
         "SELECT raw, COALESCE(meaning, -DENSE_RANK() OVER (ORDER BY code)) AS number "
@@ -134,9 +149,12 @@ def _add_numbers(ctes: CommonTables, model: Model, mode: CodeMode, distinct: str
 
 
 def _add_lookup(
-    ctes: CommonTables, name: str, meanings: Mapping[str, Any], blank: Any, system: str | None
+    ctes: CommonTables, name: str, meanings: Mapping[str, Any], system: str | None, blank: Any
 ) -> str:
-    """Add a table of meanings, and return its join on `code`: in any case, unless case matters."""
+    """Add the table (spelling, meaning), and return the clause that joins it on `code`.
+
+    The join ignores letter case, unless that tells codes apart. `blank` has the meanings' type.
+    """
     if system:
         meanings = {"".join(split_code(code, system) or code): meanings[code] for code in meanings}
     table = ctes.add_values(name, meanings.items(), spelling="", meaning=blank)
@@ -156,12 +174,13 @@ def _standardise(code: str, system: str) -> str:
 
 
 def _cut(length: int, system: str | None, mode: CodeMode) -> str:
-    """Return a prefix of `code`. That of an ICD-9 cause of injury is one longer."""
+    """Return the SQL of a prefix of `code`. That of an ICD-9 cause of injury is one longer."""
     longer = []
     if system == ICD_9:
         longer = ICD_9_CAUSES
     elif not system and length == 3:  # the model's codes say if E876 is ICD-10's E87
         known = set(map(str.upper, to_texts(mode.labels)))
         longer = [code for code in ICD_9_CAUSES if code in known or code[:3] not in known]
+    # The empty string matches no code, and keeps the list after IN from being empty.
     extra = f"CASE WHEN UPPER(SUBSTRING(code, 1, 4)) IN {literals(['', *longer])} THEN 1 ELSE 0 END"
     return f"TRIM(SUBSTRING(code, 1, {length} + {extra}))"

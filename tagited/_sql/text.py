@@ -12,17 +12,19 @@ def identifier(name: str) -> str:
 
 
 def table_name(name: str) -> str:
-    """A point parts a schema from its table."""
+    """Quote each part of a name such as schema.table."""
     return ".".join(map(identifier, name.split(".")))
 
 
 def literal(value: Any) -> str:
+    """Return a quoted string, or a Python or NumPy number with all its digits."""
     if isinstance(value, str):
         return exp.Literal.string(value).sql()
-    return "NULL" if value is None else repr(np.asarray(value).item())
+    return repr(np.asarray(value).item())
 
 
 def literals(values: Iterable[Any]) -> str:
+    """Return a list in parentheses, as IN and VALUES take it."""
     return f"({', '.join(map(literal, values))})"
 
 
@@ -37,12 +39,16 @@ class CommonTables(list[str]):
         self.dialect = dialect
 
     def add(self, name: str, *selects: str) -> str:
-        """Add the union of some SELECTs, and return its name."""
+        """Add the union of some SELECTs, and return its name, which has the prefix tagited_."""
         self.append(f"tagited_{name} AS ({' UNION ALL '.join(selects)})")
         return f"tagited_{name}"
 
     def add_values(self, name: str, rows: Iterable[Iterable[Any]], **blank: Any) -> str:
-        """Add a table of constants. `blank` names the columns, and gives a row that joins none."""
+        """Add a table of constants, and return its name.
+
+        VALUES cannot be empty, so the table starts with the row `blank`, which must affect no
+        result. Its keys name the columns, and a float in it makes its column DOUBLE.
+        """
         values = ", ".join(map(literals, [blank.values(), *rows]))
         table = f"(VALUES {values})"
         names = [f"column{n + 1}" for n in range(len(blank))]  # as SQLite calls them

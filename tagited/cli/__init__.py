@@ -17,6 +17,7 @@ from threadpoolctl import threadpool_limits
 
 from .._model import UnknownCodesWarning
 from ._console import note
+from ._options import as_option
 from ._parser import build_parser
 
 
@@ -36,11 +37,12 @@ def main(argv: Sequence[str] | None = None) -> int:
             command.run(args)
         sys.stdout.flush()
     except BrokenPipeError:
-        _discard_output()
+        # The reader has left. Python flushes standard output again at exit, and would complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     except KeyboardInterrupt:
         note("tagited: interrupted")
-        return 130
+        return 130  # as a shell reports SIGINT
     except (ValueError, OSError, MemoryError, ModuleNotFoundError) as error:
         note(f"tagited: error: {_format_error(error, args)}")
         return 1
@@ -48,19 +50,16 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _format_error(error: Exception, args: Namespace) -> str:
+    """Return an error's message as one line, with options in place of the library's arguments."""
     if isinstance(error, MemoryError):
         return f"out of memory. {error}".strip()
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}."
 
-    def to_option(argument: re.Match[str]) -> str:
-        """The library's messages put an argument in backticks. Most have an option here."""
-        return f"--{argument[1].replace('_', '-')}" if argument[1] in args else argument[0]
+    def to_option(match: re.Match[str]) -> str:
+        """Spell a backticked `min_patients` as --min-patients, if the command has that option."""
+        quoted, name = match.group(0, 1)
+        return as_option(name) if name in args else quoted
 
     text = re.sub(r"`(\w+)`", to_option, str(error))
     return " ".join(text.split())
-
-
-def _discard_output() -> None:
-    """Python flushes standard output again on its way out, which would fail aloud."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

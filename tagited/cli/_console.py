@@ -1,4 +1,4 @@
-"""Talking to the person at the terminal."""
+"""Printing results on standard output, and remarks on standard error."""
 
 import re
 import sys
@@ -7,13 +7,13 @@ import sys
 CONTROL_CHARACTERS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
-def say(text: object = "") -> None:
-    """Print a result."""
+def say(text: object) -> None:
+    """Print a result on standard output, without control characters."""
     print(CONTROL_CHARACTERS.sub(" ", str(text)))
 
 
 def note(text: object) -> None:
-    """Print a remark, apart from the results."""
+    """Print a remark on standard error, without control characters."""
     print(CONTROL_CHARACTERS.sub(" ", str(text)), file=sys.stderr)
 
 

@@ -16,7 +16,10 @@ from ._schema import FileSchema
 
 
 class Inputs:
-    """Reads the tables that a command's arguments name. `patient` is the id's column."""
+    """Reads the tables that a command's arguments name.
+
+    `patient` is the id's column, and `schema` says how the files hold their data.
+    """
 
     def __init__(
         self, args: Namespace, patient: str = "", schema: FileSchema | None = None
@@ -24,6 +27,7 @@ class Inputs:
         self.args = args
         self.patient = patient
         self.schema = schema or FileSchema()
+        self.systems = dict(args.systems)
 
     def table(self, paths: str | list[str], **filters: Any) -> Table:
         """Return files as a `Table`, with the command's options and the model's."""
@@ -38,10 +42,15 @@ class Inputs:
         )
 
     def has_column(self, table: Table, column: str | None) -> bool:
+        """Return whether a table of patients has the column. None and "" name no column."""
         return bool(column and has_column(table, column, beside=[self.patient]))
 
     def patient_table(self, paths: str | list[str]) -> Table:
-        """Return a table of patients, with each row filter whose column it has."""
+        """Return a table of patients, with the filters of --where, --without and --first-rows.
+
+        The events take every filter, and another table only those whose column it has. A --side
+        table keeps all of a patient's rows despite --first-rows.
+        """
         args = self.args
         is_events = as_text_list(paths) == as_text_list(args.events)
 
@@ -65,13 +74,16 @@ class Inputs:
 
     @property
     def choosing_columns(self) -> list[str]:
-        """The columns of --where and --without."""
-        return list(dict([*self.args.where, *self.args.without]))
+        """The columns of --where and --without, each once."""
+        return list(dict(self.args.where + self.args.without))
 
     def read_events(
         self, table: Table, modes: list[str], count: str | None, **options: Any
     ) -> Cohort:
-        """Read some modes. No later join adds a patient whose rows were all filtered out."""
+        """Read some code modes into a cohort, adding up the column `count` if there is one.
+
+        No later join adds a patient whose rows were all filtered out.
+        """
         names = [self.patient, *modes]
         if len(set(names)) < len(names):
             raise ValueError(f"modes must name the patient and then each code once, not {names!r}.")
@@ -80,7 +92,7 @@ class Inputs:
             table,
             {name: columns.get(name, name) for name in names},
             count or None,
-            systems={mode: system for mode, system in self.args.systems if mode in modes},
+            systems={mode: system for mode, system in self.systems.items() if mode in modes},
             progress=shows_progress(),
             **options,
         )
@@ -97,12 +109,18 @@ class Inputs:
         return rules
 
     def read_descriptions(self, modes: list[str]) -> dict[str, dict[str, str]]:
+        """Return {mode: {code: description}} for the modes that --descriptions covers."""
         paths = {mode: value_for(mode, self.args.descriptions, modes) for mode in modes}
         return {mode: read_code_map(self.table(path)) for mode, path in paths.items() if path}
 
     def read_weights(self, cohort: Cohort) -> Floats | None:
-        """Return the column of --weight, with 0 for an unlabelled patient who has none."""
+        """Return each patient's weight, or 0 for an unlabelled one who has none.
+
+        The column is that of --weight, or else the model's if the labels have it.
+        """
         column = self.args.weight
+        if column is None and cohort.targets and self.has_column(self.labels, self.schema.weight):
+            column = self.schema.weight
         if not column:
             return None
         weights = cohort._read_numbers(self.labels, column)

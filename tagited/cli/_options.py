@@ -22,7 +22,15 @@ def assignment(text: str) -> tuple[str, str]:
     return name.strip(), value.strip() or value  # the mark of --split may be a space
 
 
+def named_list(text: str) -> tuple[str, list[str]]:
+    """Parse `name=a,b,c`."""
+    name, value = assignment(text)
+    return name, names(value)
+
+
 def at_least(least: int) -> Callable[[str], int]:
+    """Return a parser of whole numbers from `least`."""
+
     def parse(text: str) -> int:
         if not text.strip().isdecimal() or int(text) < least:
             raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of at least {least}")
@@ -32,13 +40,19 @@ def at_least(least: int) -> Callable[[str], int]:
 
 
 def split_name(text: str, among: Sequence[str], mark: str = "=") -> tuple[str, str]:
-    """Parse `[NAME=]VALUE`. Only a known name counts, as the value may hold the mark too."""
+    """Parse `[NAME=]VALUE` into (name, value). The name is "" if the text has none.
+
+    Only a name in `among` counts, as the value may hold the mark too.
+    """
     name, found, value = text.partition(mark)
     return (name, value) if found and name in among else ("", text)
 
 
 def value_for(name: str, settings: Iterable[str], among: Sequence[str]) -> str | None:
-    """Pick from repeated `[NAME=]VALUE` options. A value without a name is for every name."""
+    """Return the value that repeated `[NAME=]VALUE` options give to `name`, or None.
+
+    A value without a name is the default for all the names in `among`.
+    """
     values = dict(split_name(text, among) for text in settings)
     return values.get(name, values.get(""))
 
@@ -63,6 +77,16 @@ def weights(text: str) -> float | list[float]:
     return numbers(text) if "," in text else float(text)
 
 
+def as_option(name: str) -> str:
+    """Return "--min-patients" for "min_patients"."""
+    return "--" + name.replace("_", "-")
+
+
+def find_phenotype(text: str, phenotypes: Sequence[str]) -> str:
+    """Return the name that a user means: "3" is "phenotype 3", unless a phenotype is named "3"."""
+    return f"phenotype {text}" if text.isdecimal() and text not in phenotypes else text
+
+
 def check_needs(args: Namespace, **needs: str) -> None:
     """Refuse each option, as in `yes="flags"`, that is given without the one that it needs."""
     for option, needed in needs.items():
@@ -71,5 +95,5 @@ def check_needs(args: Namespace, **needs: str) -> None:
 
 
 def pick(args: Namespace, options: str) -> dict[str, Any]:
-    """Return {option: value} for those of some space-separated options that were given."""
+    """Return {option: value} for the space-separated `options`, less those that are None."""
     return {name: vars(args)[name] for name in options.split() if vars(args)[name] is not None}

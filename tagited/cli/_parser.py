@@ -5,7 +5,17 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from .._versions import __version__
-from ._options import assignment, at_least, guidance, names, numbers, rank, ranks, weights
+from ._options import (
+    assignment,
+    at_least,
+    guidance,
+    named_list,
+    names,
+    numbers,
+    rank,
+    ranks,
+    weights,
+)
 
 COHORT_HELP = """\
 A table is its files, then KEY=VALUE words. Each needs patient=COL and, but for --persons, date=COL.
@@ -34,13 +44,14 @@ example:
 # Kinds of option, as arguments of `add_argument`.
 REPEATED: dict[str, Any] = {"action": "append", "default": []}
 ASSIGNMENTS = REPEATED | {"type": assignment}
+NAMED_LISTS = REPEATED | {"type": named_list}
 NAMES = {"type": names, "action": "extend", "default": []}
 COUNT = {"type": at_least(1)}
 SWITCH = {"action": argparse.BooleanOptionalAction}
 
 
 class Parser(argparse.ArgumentParser):
-    """Each option goes into the section of the help that was begun last."""
+    """A parser with one-line errors. Each option goes into the latest `section` of the help."""
 
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: error: {message} (see {self.prog} --help)\n")
@@ -49,18 +60,27 @@ class Parser(argparse.ArgumentParser):
         self.group = self.add_argument_group(title)
 
     def option(self, usage: str, summary: str, kind: Any = (), **more: Any) -> None:
-        """Add an option such as "--rank K", a flag such as "--unpaired", or a positional."""
+        """Add an option such as "--rank K", a flag such as "--unpaired", or a positional.
+
+        A usage such as "--pairs {auto,linked}" lists the choices. `kind` and `more` are further
+        arguments of `add_argument`.
+        """
         name, _, metavar = usage.partition(" ")
-        options = dict(kind, **more) or {"action": "store" if metavar else "store_true"}
+        options = dict(kind, **more)
         if metavar.startswith("{"):
             options["choices"] = metavar.strip("{}").split(",")
         elif metavar:
             options["metavar"] = metavar
+        elif not options:
+            options["action"] = "store_true"
         getattr(self, "group", self).add_argument(name, help=summary, **options)
 
 
 def build_parser() -> Parser:
-    """The parsed `command` names the module whose `run` takes the arguments."""
+    """Return the parser. Its `command` names the module whose `run` takes the arguments.
+
+    Each command's options are added by the function of its name, whose docstring is its help.
+    """
     parser = Parser(prog="tagited", description="Readable phenotypes that predict an outcome.")
     parser.add_argument("--version", action="version", version=f"tagited {__version__}")
     commands = parser.add_subparsers(
@@ -127,7 +147,7 @@ def fit(parser: Parser) -> None:
     add("--pairs {auto,linked,crossed}", "whether a row's codes go together")
     add("--min-weight W[,W]", "a code weighs 0 or at least this", type=weights)
     add("--distinctness D", "penalty on shared codes: 0.1 is mild", type=float)
-    add("--phenotype NAME=CODE,CODE", "grow a phenotype from these codes", ASSIGNMENTS)
+    add("--phenotype NAME=CODE,CODE", "grow a phenotype from these codes", NAMED_LISTS)
     parser.section("report")
     add("--descriptions [MODE=]FILE", "a table of code and description", REPEATED)
     add("--title TEXT", "the page's heading", default="Phenotype report")
@@ -205,16 +225,15 @@ def _add_run(parser: Parser) -> None:
     parser.option("--threads N", "threads to use (default: all allowed)", COUNT)
 
 
-def _add_codes(parser: Parser, rollup: bool = True) -> None:
+def _add_codes(parser: Parser) -> None:
     parser.option("--systems MODE=SYSTEM", "ICD-9-CM or ICD-10-CM", ASSIGNMENTS)
-    if rollup:
-        summary = "group codes by N characters, as AHRQ does, or by a table of code and group"
-        parser.option("--rollup MODE=N|CCS|CCSR|FILE", summary, ASSIGNMENTS)
+    summary = "group codes by N characters, as AHRQ does, or by a table of code and group"
+    parser.option("--rollup MODE=N|CCS|CCSR|FILE", summary, ASSIGNMENTS)
 
 
 def _add_files(parser: Parser) -> None:
     add = parser.option
-    parser.set_defaults(dayfirst=None)
+    parser.set_defaults(dayfirst=None)  # only `cohort` has the option, but every table takes it
     parser.section("files that are ambiguous")
     add("--encoding NAME", "code page of text files, as cp1251")
     add("--decimal MARK", "'.' or ','", choices=[".", ","])
@@ -250,13 +269,14 @@ def _add_labels(parser: Parser, required: bool = False) -> None:
 
 
 def _add_training(parser: Parser) -> None:
+    """Add what `TrainingInputs` reads."""
     add = parser.option
     _add_out(parser)
     add("--modes A,B,C", "the id column, then the codes", type=names, required=True)
     _add_patients(parser)
     parser.section("codes and covariates")
-    add("--columns MODE=COLS", "columns that each hold a code, as dx1..dx25", ASSIGNMENTS)
-    add("--flags MODE=COLS", "a column for each code, as aspirin..warfarin", ASSIGNMENTS)
+    add("--columns MODE=COLS", "columns that each hold a code, as dx1..dx25", NAMED_LISTS)
+    add("--flags MODE=COLS", "a column for each code, as aspirin..warfarin", NAMED_LISTS)
     add("--yes V,V", "the values of --flags that count", type=names)
     add("--counted", "a number in --flags is a count")
     add("--unpaired", "the codes of one row are not linked")
@@ -280,8 +300,9 @@ def _add_method(parser: Parser) -> None:
 
 
 def _add_new_patients(parser: Parser) -> None:
+    """Add what `SavedInputs` reads of patients without labels."""
     parser.option("model MODEL", "a model.npz")
-    _add_codes(parser, rollup=False)
+    parser.option("--systems MODE=SYSTEM", "ICD-9-CM or ICD-10-CM", ASSIGNMENTS)
     _add_patients(parser)
 
 

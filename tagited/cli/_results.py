@@ -1,4 +1,4 @@
-"""The folder that `fit` and `demo` write."""
+"""Checking a command's output folder, and writing its results there."""
 
 import glob
 import os
@@ -29,31 +29,28 @@ def check_folder(args: Namespace, names: Iterable[str]) -> None:
     if not os.access(nearest, os.W_OK | os.X_OK):
         raise ValueError(f"Cannot write to {folder}: permission denied.")
     # Any argument may be an input's path, so that no option can be forgotten here.
-    inputs = [path for word in _list_words(list(vars(args).values())) for path in _expand(word)]
+    inputs = list(_find_paths(list(vars(args).values())))
     for path in (folder / name for name in names):
         if path.is_dir() or (path.exists() and any(map(path.samefile, inputs))):
             what = "a folder" if path.is_dir() else "one of the inputs"
             raise ValueError(f"Cannot write {path}: it is {what}. Choose another --out.")
 
 
-def _expand(word: str) -> list[str]:
-    """Return the paths that a word names, as itself or as a glob."""
-    word = os.path.expanduser(word.partition(MEMBER_SEPARATOR)[0])  # noqa: PTH111
-    # A file's pattern has a suffix. A bare * is more likely a value of --where.
-    is_pattern = "." in word and not os.path.exists(word)  # noqa: PTH110
-    return glob.glob(word if is_pattern else glob.escape(word))  # noqa: PTH207
-
-
-def _list_words(value: Any) -> Iterator[str]:
-    """Yield every string in the parsed arguments, and the value of each NAME=VALUE."""
-    if isinstance(value, str):
-        yield from (value, value.partition("=")[2])
-    elif isinstance(value, list | tuple):
+def _find_paths(value: Any) -> Iterator[str]:
+    """Yield the existing paths that the strings in nested lists name, as they are or as globs."""
+    if isinstance(value, list | tuple):
         for item in value:
-            yield from _list_words(item)
+            yield from _find_paths(item)
+    elif isinstance(value, str):
+        for word in (value, value.partition("=")[2]):  # FILE, or NAME=FILE
+            path = os.path.expanduser(word.partition(MEMBER_SEPARATOR)[0])  # noqa: PTH111
+            # A file's pattern has a suffix. A bare * is more likely a value of --where.
+            is_pattern = "." in path and not os.path.exists(path)  # noqa: PTH110
+            yield from glob.glob(path if is_pattern else glob.escape(path))  # noqa: PTH207
 
 
 def write_results(report: Report, folder: Path) -> None:
+    """Write the four files of a fit, and print its account and its report."""
     writers = {
         MODEL: report.model.save,
         PHENOTYPES: report.write_phenotypes,
@@ -61,8 +58,7 @@ def write_results(report: Report, folder: Path) -> None:
         PAGE: report.write_page,
     }
     cohort_summary = report.X if report.account is None else report.account
-    sections = report.remark, cohort_summary, report
-    publish(folder, writers, "\n\n".join(filter(None, map(str, sections))))
+    publish(folder, writers, f"{report.remark}\n\n{cohort_summary}\n\n{report}".lstrip("\n"))
 
 
 def publish(folder: Path, writers: Mapping[str, Writer | None], summary: str) -> None:
@@ -80,7 +76,7 @@ def publish(folder: Path, writers: Mapping[str, Writer | None], summary: str) ->
     except ModuleNotFoundError as error:
         remark = f"\nNo page was written. {error}"
         chosen = {name: write for name, write in chosen.items() if not name.endswith(".html")}
-    write_folder(folder, chosen, with_ids={LOADINGS} & chosen.keys())
+    write_folder(folder, chosen, with_ids=[LOADINGS])
     for name in writers.keys() - chosen.keys():
         (folder / name).unlink(missing_ok=True)
     say(f"{summary}\n\nWrote {', '.join(chosen)} to {folder}{remark}")

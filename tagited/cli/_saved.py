@@ -27,9 +27,9 @@ class SavedInputs(Inputs):
         schema = FileSchema.from_metadata(self.estimator.metadata_)
         super().__init__(args, vocabulary.patient, schema)
         self.modes = [mode.name for mode in vocabulary.code_modes]
-        stated = [(mode.name, mode.system) for mode in vocabulary.code_modes if mode.system]
-        args.systems = [*stated, *args.systems]
-        check_systems(dict(args.systems), self.modes)
+        saved_systems = {mode.name: mode.system for mode in vocabulary.code_modes if mode.system}
+        self.systems = saved_systems | self.systems
+        check_systems(self.systems, self.modes)
         if any(mode.codes is None for mode in vocabulary.code_modes):
             raise ValueError(
                 "The model was fitted on a tensor without labels, so it knows no codes."
@@ -56,12 +56,11 @@ class SavedInputs(Inputs):
         if args.horizon is not None and not any(task.is_survival for task in tasks):
             raise ValueError("--horizon needs a model of a time to event.")
         cohort = self._read_parts()
-        if args.weight is None and self.has_column(self.labels, self.schema.weight):
-            args.weight = self.schema.weight
-        by_column = list(zip(columns, tasks, strict=True))
-        for column, task in by_column:
+        labels = {}
+        for column, task in zip(columns, tasks, strict=True):
+            # All the columns are in one table, so only the first join can add patients.
             cohort = self._with_target(cohort, task, column, columns)
-        labels = {task.name: _encode_labels(task, cohort.targets[name]) for name, task in by_column}
+            labels[task.name] = _encode_labels(task, cohort.targets[column])
         return self._with_covariates(cohort), labels
 
     def _with_target(
@@ -74,12 +73,14 @@ class SavedInputs(Inputs):
         if not time and self.has_column(self.labels, saved_time):
             time = saved_time
         kind: Any = "multiclass" if task.classes else "numeric"
+        if len(task.spellings) == 2:
+            kind = "binary"
+            _, saved_positive = task.spellings
+            is_plain_yes = FLAGS.get(saved_positive.lower())  # which a file may spell in any way
+            if not (positive or is_plain_yes):
+                positive = saved_positive
         if task.is_survival:
             kind = None if time else "binary"  # with a time, 2 may stand for a competing event
-        elif len(task.spellings) == 2:
-            kind = "binary"
-            if not FLAGS.get(task.spellings[1].lower()):  # a file may spell a plain yes in any way
-                positive = positive or task.spellings[1]
         cohort = cohort.with_labels(self.labels, column, kind=kind, positive=positive)
         return cohort.with_times(self.labels, column, time) if time else cohort
 
@@ -88,11 +89,11 @@ class SavedInputs(Inputs):
         args = self.args
         parts = [[mode.name for mode in part] for part in self.model.vocabulary.parts]
         counts = self.model.vocabulary.count_columns
-        n_first = len(parts) - len(args.side)
+        n_first = len(parts) - len(args.side)  # how many parts the events hold
         if n_first < 1:
             raise ValueError(f"The model takes --side only for {parts[1:]}.")
         try:
-            cohort = self._read_table(args.events, parts[:n_first], counts[0], args.count)
+            cohort = self._read_table(args.events, parts[:n_first], counts[0], given=args.count)
         except MissingColumnError as error:
             if n_first == 1:
                 raise
@@ -110,18 +111,22 @@ class SavedInputs(Inputs):
     def _read_table(
         self, paths: Any, parts: list[list[str]], saved: str | None, given: str | None = None
     ) -> Cohort:
-        """Read some parts. Their column of counts is the one `given`, or else the `saved` one."""
+        """Read some parts from one table.
+
+        Their column of counts is the one `given`, or else the `saved` one. If the table lacks
+        that, its column "count" stands in.
+        """
         table = self.patient_table(paths)
         count = given or saved
-        was_passed_over = count == ""  # the fit had a column "count", and counted rows instead
+        counts_rows = count == ""  # the fit had a column "count", and counted rows instead
         has_count = given or self.has_column(table, count)
-        if not (was_passed_over or has_count) and self.has_column(table, "count"):
+        if not (counts_rows or has_count) and self.has_column(table, "count"):
             count = "count"  # as `cohort` writes it
             note(f"{table.sources[0]}: adding up the column count")
         return self.read_events(table, list(chain(*parts)), count, parts=parts)
 
     def _with_covariates(self, cohort: Cohort) -> Cohort:
-        """Read each covariate as it was in training."""
+        """Join each covariate as the type it had in training, and note missing or new values."""
         covariates = self.model.head.covariates
         if not covariates:
             return cohort
@@ -144,7 +149,10 @@ def _encode_labels(task: FittedTask, target: Target) -> NDArray:
             raise ValueError(f"{task.name} is a time to event: name its times with --time COL.")
         return target.survival
     if task.classes is None:
+        if task.is_logged and (target.values < 0).any():
+            raise ValueError(f"{task.name} has a negative value, but was fitted with --log-target.")
         return np.log1p(target.values) if task.is_logged else target.values
+    # With more classes than the model's two, the reader calls all the others "not POSITIVE".
     rest = THE_REST.format(task.spellings[-1]).casefold()
     if target.classes[0].casefold() == rest != task.spellings[0].casefold():
         raise ValueError(f"{task.name} has other classes than the model's, {task.spellings}.")

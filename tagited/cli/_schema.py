@@ -15,7 +15,8 @@ class FileSchema(msgspec.Struct, omit_defaults=True, rename={"chosen_by": "chose
     # By mode: its columns or ranges of them, which hold codes or are flags.
     columns: dict[str, list[str]] = {}
     flags: dict[str, list[str]] = {}
-    found: dict[str, list[str]] = {}  # by mode, the columns that those stood for in training
+    # By mode: the columns that fed it in training, with every range expanded.
+    found: dict[str, list[str]] = {}
     yes: list[str] | None = None
     counted: bool = True  # a file of format 2 does not say, and took a flag's number for a count
     split: list[tuple[str, str]] = []

@@ -9,7 +9,7 @@ from .._tensor import CountTensor
 from ..io import Cohort, split_column_range
 from ._console import note
 from ._inputs import Inputs
-from ._options import check_needs, names, pick, value_for
+from ._options import check_needs, pick, value_for
 from ._schema import FileSchema
 
 
@@ -25,7 +25,7 @@ class TrainingInputs(Inputs):
             raise ValueError("Give one --side-code for each --side.")
         super().__init__(args, args.modes[0])
         self.modes = [*args.modes[1:], *args.side_code]
-        check_systems(dict(args.systems), self.modes)
+        check_systems(self.systems, self.modes)
         times = {name: value_for(name, args.time, args.target) for name in args.target}
         self.schema = FileSchema(
             columns=self._list_columns("columns"),
@@ -44,11 +44,12 @@ class TrainingInputs(Inputs):
         args = self.args
         rollup = self.read_rollup()
         main_rollup = {mode: rule for mode, rule in rollup.items() if mode not in args.side_code}
-        cohort = self._read_part(args.events, args.modes[1:], "count", args.count, main_rollup)
+        cohort = self._read_table(args.events, args.modes[1:], args.count, main_rollup, "--count")
         for path, mode in zip(args.side, args.side_code, strict=True):
             count = value_for(mode, args.side_count, args.side_code)
             rule = {mode: rollup[mode]} if mode in rollup else {}
-            cohort = cohort.with_side(self._read_part(path, [mode], "side-count", count, rule))
+            cohort = cohort.with_side(self._read_table(path, [mode], count, rule, "--side-count"))
+        # Neighbouring targets with the same options are read in one pass over the labels.
         for options, targets in groupby(args.target, self.target_options):
             cohort = cohort.with_labels(self.labels, list(targets), **options)
         if args.covariates:
@@ -77,22 +78,27 @@ class TrainingInputs(Inputs):
             ranges = [name for name in schema.columns.get(mode, [mode]) if ".." in name]
             if mode in schema.flags:
                 schema.flags[mode] = names
-            elif any(len(split_column_range(name)) == 1 for name in ranges):
+            elif any(len(split_column_range(name)) == 1 for name in ranges):  # not by number
                 schema.columns[mode] = names
 
     def _list_columns(self, option: str) -> dict[str, list[str]]:
         """Return each mode's columns from --columns or --flags."""
         columns = dict[str, list[str]]()
-        for mode, text in vars(self.args)[option]:
+        for mode, names in vars(self.args)[option]:
             if mode not in self.modes:
                 raise ValueError(f"--{option} names {mode!r}, which is not a code in --modes.")
-            columns.setdefault(mode, []).extend(names(text))
+            columns.setdefault(mode, []).extend(names)
         return columns
 
-    def _read_part(
-        self, paths: Any, modes: list[str], option: str, count: str | None, rollup: dict[str, Any]
+    def _read_table(
+        self,
+        paths: Any,
+        modes: list[str],
+        count: str | None,
+        rollup: dict[str, Any],
+        count_option: str,
     ) -> Cohort:
-        """Read one table of events. `option` is the one that names its column of counts."""
+        """Read one table of events. `count_option` is how a user names its column of counts."""
         args = self.args
         table = self.patient_table(paths)
         parts = [[mode] for mode in modes] if args.unpaired else None
@@ -102,8 +108,8 @@ class TrainingInputs(Inputs):
         X = cohort.X
         if X._unpaired and X._unpaired.nnz > X.nnz:
             note("Most rows lack one of the codes. If the codes are not linked, give --unpaired.")
-        if X._origin.count == "":
-            note(f"Each row counts once. To add up the column count, give --{option} count.")
+        if X._origin.count == "":  # the table has a column "count", which was not asked for
+            note(f"Each row counts once. To add up the column count, give {count_option} count.")
         if empty := [part.modes[1] for part in X.parts if not part.nnz]:
             causes = "; ".join(cohort.account.left_out) or "nothing"
             raise ValueError(f"{table.sources[0]} has no events of {empty[0]}. Left out: {causes}.")

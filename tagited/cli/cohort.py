@@ -1,17 +1,26 @@
 """`tagited cohort`: from dated tables to the events and labels that `fit` reads."""
 
 from argparse import Namespace
-from collections.abc import Callable, Sequence
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 from .._checks import check_choice
 from .._tables import Flags
-from ..io import Dates, Events, Exclusion, Outcome, Persons, SameVisit, WithinDays, build_cohort
+from ..io import (
+    Dates,
+    Events,
+    Exclusion,
+    Outcome,
+    Persons,
+    SameVisit,
+    Table,
+    WithinDays,
+    build_cohort,
+)
 from ._console import say, shows_progress
 from ._inputs import Inputs
-from ._options import check_needs, pick
+from ._options import as_option, check_needs, pick
 from ._results import check_folder
 
 FILES = ["events.csv", "labels.csv", "covariates.csv"]
@@ -30,16 +39,13 @@ def run(args: Namespace) -> None:
             )
 
     inputs = Inputs(args)
-    tables = {
-        name: parse(f"--{name.replace('_', '-')}", vars(args)[name], inputs)
-        for name, parse in PARSERS.items()
-        if vars(args)[name]
-    }
+    given = pick(args, "index_date outcome competing follow_up_end persons observed_from")
+    tables = {name: _parse_table(name, words, inputs) for name, words in given.items()}
     cohort = build_cohort(
-        [_parse_events(words, inputs) for words in args.events],
+        [_parse_table("events", words, inputs) for words in args.events],
         pairing=_choose_pairing(args),
-        exclude=[_parse_exclusion(words, inputs) for words in args.exclude],
-        systems=dict(args.systems),
+        exclude=[_parse_table("exclude", words, inputs) for words in args.exclude],
+        systems=inputs.systems,
         rollup=inputs.read_rollup(),
         progress=shows_progress(),
         **pick(args, "observation_days gap_days prediction_days prior_days timezone"),
@@ -57,6 +63,7 @@ def run(args: Namespace) -> None:
 
 
 def _choose_pairing(args: Namespace) -> SameVisit | WithinDays | None:
+    """Return the rule that pairs two tables' rows, or None if they stay unlinked."""
     n_rules = [args.same_visit, args.within_days is not None].count(True)
     if not n_rules and not args.unit:
         return None
@@ -67,24 +74,29 @@ def _choose_pairing(args: Namespace) -> SameVisit | WithinDays | None:
     return SameVisit(args.unit) if args.same_visit else WithinDays(args.within_days, args.unit)
 
 
-def _parse_events(words: list[str], inputs: Inputs) -> Events:
-    keys = "codes", "flags", "yes", "counted", "count", "visit", "dated-by"
-    fields = _parse_table("--events", words, inputs, *keys)
-    codes = _parse_modes(fields.pop("codes", ""))
-    flags = _parse_modes(fields.pop("flags", ""))
-    if not (codes or flags):
-        raise ValueError(f"--events {words[0]} needs codes=COL.")
-    if "dated_by" in fields:
-        fields["dated_by"] = inputs.table(fields["dated_by"])
-    yes = fields.pop("yes").split(",") if "yes" in fields else None
-    counted = fields.pop("counted", "no").lower()
-    check_choice("counted", counted, ("yes", "no"))
+def _make_events(
+    table: Table,
+    codes: str = "",
+    flags: str = "",
+    yes: Any = None,
+    counted: str = "no",
+    **rest: Any,
+) -> Events:
+    """Return `Events` from the KEY=VALUE words of --events."""
+    code_columns = _parse_modes(codes)
+    flag_columns = _parse_modes(flags)
+    if not (code_columns or flag_columns):
+        raise ValueError(f"--events {table.sources[0]} needs codes=COL.")
+    if both := code_columns.keys() & flag_columns.keys():
+        raise ValueError(f"{min(both)} cannot have both codes= and flags=.")
+    check_choice("counted", counted.lower(), ("yes", "no"))
     columns: dict[str, Any] = {}
-    for mode, names in codes.items():
+    for mode, names in code_columns.items():
+        # Outside a list, a name with two points is a range only if it is a numbered one.
         columns[mode] = names if len(names) > 1 else names[0]
-    for mode, names in flags.items():
-        columns[mode] = Flags(names, yes, counted == "yes")
-    return Events(codes=columns, **fields)
+    for mode, names in flag_columns.items():
+        columns[mode] = Flags(names, yes, counted=counted.lower() == "yes")
+    return Events(table, codes=columns, **rest)
 
 
 def _parse_modes(text: str) -> dict[str, list[str]]:
@@ -96,53 +108,35 @@ def _parse_modes(text: str) -> dict[str, list[str]]:
     return columns
 
 
-def _parse_outcome(option: str, words: list[str], inputs: Inputs) -> Outcome:
-    keys = ("name", "amount") if option == "--outcome" else ()
-    return Outcome(**_parse_table(option, words, inputs, *keys))
+# By option that takes a table: what makes its argument of `build_cohort`, and its optional keys.
+TABLE_OPTIONS: dict[str, tuple[Any, str]] = {
+    "events": (_make_events, "codes flags yes counted count visit dated-by"),
+    "index_date": (Dates, "pick start empty"),
+    "follow_up_end": (Dates, "pick start empty"),
+    "observed_from": (Dates, "pick start empty"),
+    "outcome": (Outcome, "name amount"),
+    "competing": (Outcome, ""),
+    "persons": (Persons, "birth age age-date covariates text numeric"),
+    "exclude": (Exclusion, "days"),
+}
 
 
-def _parse_persons(option: str, words: list[str], inputs: Inputs) -> Persons:
-    list_keys = "covariates", "text", "numeric"
-    fields = _parse_table(
-        option, words, inputs, "birth", "age", "age-date", *list_keys, required=["patient"]
-    )
-    for key in fields.keys() & list_keys:
-        fields[key] = fields[key].split(",")
-    return Persons(**fields)
-
-
-def _parse_exclusion(words: list[str], inputs: Inputs) -> Exclusion:
-    fields = _parse_table("--exclude", words, inputs, "days")
-    if fields.get("days", "").isdecimal():  # `Exclusion` refuses any other text
-        fields["days"] = int(fields["days"])
-    return Exclusion(**fields)
-
-
-def _parse_date_or_dates(option: str, words: list[str], inputs: Inputs) -> str | Dates:
-    is_date = len(words) == 1 and not Path(words[0]).exists()
-    return words[0] if is_date else _parse_dates(option, words, inputs)
-
-
-def _parse_dates(option: str, words: list[str], inputs: Inputs) -> Dates:
-    return Dates(**_parse_table(option, words, inputs, "pick", "start", "empty"))
-
-
-def _parse_table(
-    option: str,
-    words: list[str],
-    inputs: Inputs,
-    *optional: str,
-    required: Sequence[str] = ("patient", "date"),
-) -> dict[str, Any]:
-    """Parse `FILE ... KEY=VALUE ...` into the arguments of a class such as `Events`."""
-    paths = [words[0], *takewhile(lambda word: "=" not in word or Path(word).exists(), words[1:])]
+def _parse_table(name: str, words: list[str], inputs: Inputs) -> Any:
+    """Parse the `FILE ... KEY=VALUE ...` of one of the `TABLE_OPTIONS`, or a date in its place."""
+    first, *others = words
+    if name in ("index_date", "follow_up_end") and not (others or Path(first).exists()):
+        return first  # one date for all patients
+    option = as_option(name)
+    make, optional = TABLE_OPTIONS[name]
+    required = ["patient"] if name == "persons" else ["patient", "date"]
+    paths = [first, *takewhile(lambda word: "=" not in word or Path(word).exists(), others)]
     fields: dict[str, Any] = {}
     filters: dict[str, dict] = {"where": {}, "without": {}}
-    keys = [*required, *optional, *filters]
+    keys = [*required, *optional.split(), *filters]
     for setting in words[len(paths) :]:
         key, _, value = setting.partition("=")
-        name = key.replace("-", "_")
-        if key not in keys or name in fields or not value:
+        field = key.replace("-", "_")
+        if key not in keys or field in fields or not value:
             raise ValueError(f"{option} takes KEY=VALUE for each of {keys}, not {setting!r}.")
         if key in filters:
             column, _, values = value.partition(":")
@@ -151,20 +145,15 @@ def _parse_table(
                     f"{option} takes {key}=COL:VALUE,VALUE once a column, not {setting!r}."
                 )
             filters[key][column] = values.split(",")
+        elif key in ("yes", "covariates", "text", "numeric"):
+            fields[field] = value.split(",")
+        elif key == "dated-by":
+            fields[field] = inputs.table(value)
+        elif key == "days" and value.isdecimal():  # `Exclusion` refuses any other text
+            fields[field] = int(value)
         else:
-            fields[name] = value
+            fields[field] = value
     if not fields.keys() >= set(required):
         settings = " and ".join(f"{key}=COL" for key in required)
-        raise ValueError(f"{option} {paths[0]} needs {settings}.")
-    return {"table": inputs.table(paths, **filters), **fields}
-
-
-# By argument of `build_cohort`, what parses the option of that name.
-PARSERS: dict[str, Callable[[str, list[str], Inputs], Any]] = {
-    "index_date": _parse_date_or_dates,
-    "outcome": _parse_outcome,
-    "competing": _parse_outcome,
-    "follow_up_end": _parse_date_or_dates,
-    "persons": _parse_persons,
-    "observed_from": _parse_dates,
-}
+        raise ValueError(f"{option} {first} needs {settings}.")
+    return make(inputs.table(paths, **filters), **fields)

@@ -17,6 +17,7 @@ from ._options import check_needs, pick
 from ._results import check_folder
 from ._training import TrainingInputs
 
+# What a run may write for one outcome, so that a clash with an input is found before the fits.
 FILES = "evaluation.txt scores.csv differences.csv curves.csv timings.csv ranks.txt ranks.csv"
 KIND_OF_LOSS = {"survival": "survival", "log": "classification"}
 PARAMETER_OF_OPTION = {
@@ -45,7 +46,7 @@ def run(args: Namespace) -> None:
     for name, task in preferences.choose_tasks(cohort.targets, {}).items():
         y = preferences.labels(name, cohort.targets[name], task)
         outcomes[name] = y, KIND_OF_LOSS.get(task.loss, "regression")
-    if not outcomes:  # ranks are compared without labels
+    if not outcomes:  # --choose-rank without labels: one study, of a nameless outcome
         outcomes[""] = None, None
     given = pick(args, "ranks folds compare resamples seeds seed method guidance max_iter")
     options = {PARAMETER_OF_OPTION.get(name, name): value for name, value in given.items()}
@@ -62,7 +63,7 @@ def run(args: Namespace) -> None:
         for file, write in result.writers().items():
             writers[subfolder + file] = write
         summaries.append(f"{name}\n{result}\n".lstrip())
-    check_folder(args, writers)
+    check_folder(args, writers)  # now with the subfolders and the figures
     write_folder(args.out, writers)
     say("\n".join(summaries))
     note(f"The tables and figures are in {args.out}")

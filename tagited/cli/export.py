@@ -17,8 +17,8 @@ def run(args: Namespace) -> None:
             "The model cannot be written exactly in SQL: its cells list several codes."
         )
     for mode, names in schema.found.items():  # SQL has no ranges of columns
-        by_mode = schema.flags if mode in schema.flags else schema.columns
-        by_mode[mode] = names
+        columns_by_mode = schema.flags if mode in schema.flags else schema.columns
+        columns_by_mode[mode] = names
     options = pick(args, "covariates count loadings")
     query = estimator.to_sql(
         args.table, args.sql, columns=schema.wide_modes, missing=schema.missing, **options

@@ -37,17 +37,9 @@ def run(args: Namespace) -> None:
         if column in targets:
             raise ValueError(f"Two outcomes are named {column!r}.")
         targets[column] = _read_code_target(inputs, X, mode, column)
-    class_weights = {}
-    for name, target in targets.items():
-        if text := value_for(name, args.class_weight, list(targets)):
-            class_weights[name] = _parse_class_weights(name, target, text)
-    preferences = Preferences(
-        **pick(args, "loss log_target method horizon"),
-        timed=inputs.schema.times,
-        class_weights=class_weights,
-    )
-    modes = {column: X.modes.index(mode) for mode, column in args.code_target}
-    tasks = preferences.choose_tasks(targets, modes)
+    preferences = _parse_preferences(inputs, targets)
+    mode_of_target = {column: X.modes.index(mode) for mode, column in args.code_target}
+    tasks = preferences.choose_tasks(targets, mode_of_target)
     y = {name: preferences.labels(name, targets[name], tasks[name]) for name in tasks}
 
     warnings.simplefilter("ignore", ConvergenceWarning)  # the report says so, in its own words
@@ -66,6 +58,7 @@ def run(args: Namespace) -> None:
         title=args.title,
         random_state=args.seed,
     )
+
     inputs.record_columns(X)
     for mode in descriptions:  # only those of the cards' codes are saved
         codes = [code for phenotype in report.phenotypes for code in phenotype.codes[mode]]
@@ -77,13 +70,23 @@ def run(args: Namespace) -> None:
             note(LOSS_REMARKS[task.loss].format(name))
 
 
+def _parse_preferences(inputs: TrainingInputs, targets: dict[str, Target]) -> Preferences:
+    """Return what the options say about how to fit the outcomes."""
+    class_weights = {}
+    for name, target in targets.items():
+        if text := value_for(name, inputs.args.class_weight, list(targets)):
+            class_weights[name] = _parse_class_weights(name, target, text)
+    options = pick(inputs.args, "loss log_target method horizon")
+    return Preferences(**options, timed=inputs.schema.times, class_weights=class_weights)
+
+
 def _parse_parameters(inputs: TrainingInputs) -> dict[str, Any]:
     """Return the estimator's parameters."""
     args = inputs.args
     seeds = defaultdict[str, list](list)
     for name, codes in args.phenotype:
-        for text in codes.split(","):
-            mode, code = split_name(text.strip(), inputs.modes, ":")
+        for text in codes:
+            mode, code = split_name(text, inputs.modes, mark=":")
             seeds[name].append((mode, code) if mode else code)
     return pick(args, "method guidance min_weight distinctness max_iter repeats pairs") | {
         "n_components": args.rank,
@@ -97,6 +100,7 @@ def _parse_parameters(inputs: TrainingInputs) -> dict[str, Any]:
 
 
 def _read_code_target(inputs: TrainingInputs, X: CountTensor, mode: str, column: str) -> Target:
+    """Return a label for each code of a mode, from a column of its --code-labels table."""
     path = dict(inputs.args.code_labels).get(mode)
     if mode not in X.modes[1:] or path is None:
         raise ValueError(
@@ -106,8 +110,8 @@ def _read_code_target(inputs: TrainingInputs, X: CountTensor, mode: str, column:
 
 
 def _parse_class_weights(name: str, target: Target, text: str) -> dict | str:
-    """Parse "balanced" or `CLASS:WEIGHT,...`. The model numbers two classes 0 and 1."""
-    if text == "balanced" or not target.classes:
+    """Parse "balanced", or `CLASS:WEIGHT,...` into a dict. Two classes have the keys 0 and 1."""
+    if text == "balanced" or not target.classes:  # a numeric outcome's task ignores the text
         return text
     classes = [label.casefold() for label in target.classes]
     weights = {}

@@ -13,6 +13,7 @@ from .._checks import check_choice
 from .._files import write_columns
 from .._model import (
     Covariate,
+    Model,
     Output,
     Scoring,
     as_dense,
@@ -26,6 +27,7 @@ from .._tensor import PATIENT_MODE
 from .._types import Floats, Integers, Mask
 from ..io import Account
 from ._console import note
+from ._options import find_phenotype
 from ._saved import SavedInputs
 
 
@@ -35,21 +37,13 @@ def run(args: Namespace) -> None:
     mode = model.vocabulary.mode_number(args.mode or PATIENT_MODE)
     is_on_codes = mode != PATIENT_MODE
     outputs = [output for output in model.head.outputs if output.task.mode == mode]
-    if model.head.tasks and not (outputs or args.loadings):
-        modes = sorted({model.vocabulary.modes[task.mode] for task in model.head.tasks})
-        raise ValueError(f"The model predicts for the modes {modes}: choose one with --mode.")
-    if (args.reasons or args.members) and is_on_codes:
-        raise ValueError("--reasons and --members are for patients, and not for codes.")
-    if (args.reasons or args.ranked or args.top) and not outputs:
-        raise ValueError("--reasons, --ranked and --top need a model that predicts for patients.")
-    if args.times and not any(output.task.is_survival for output in outputs):
-        raise ValueError("--times needs a model of a time to event.")
+    _check_options(args, model, outputs, is_on_codes)
 
     cohort = inputs.read_unlabelled()
     X = cohort.X
     scoring = read_patients(model, X, for_head=bool(model.head.tasks))
-    columns = [(X.modes[mode], X._get_labels(mode))]
-    columns += [_predict(scoring, output) for output in outputs]
+    predictions = [_predict(scoring, output) for output in outputs]
+    columns = [(X.modes[mode], X._get_labels(mode)), *predictions]
     if not is_on_codes:
         columns += _describe_records(scoring).items()
     for output in outputs:
@@ -61,14 +55,15 @@ def run(args: Namespace) -> None:
     rows = _list_members(scoring, args.members) if args.members else np.arange(X.shape[mode])
     is_ranked = args.ranked or args.top
     if is_ranked:
-        _, first_scores = columns[1]
+        _, first_scores = predictions[0]
         rows = rows[np.argsort(-first_scores[rows], kind="stable")][: args.top]
     columns = [(name, values[rows]) for name, values in columns]
     if is_ranked:
         columns.insert(1, ("rank", np.arange(len(rows)) + 1))
 
     # Reasons and loadings are costly, so they are found only for the rows that are written.
-    kept = Scoring(model, X[rows]) if is_ranked or args.members else scoring
+    selects_patients = (is_ranked or args.members) and not is_on_codes
+    kept = Scoring(model, X[rows]) if selects_patients else scoring
     if args.reasons:
         descriptions = inputs.schema.descriptions | inputs.read_descriptions(inputs.modes)
         for output in outputs:
@@ -80,11 +75,23 @@ def run(args: Namespace) -> None:
     write_columns(sys.stdout, columns)
 
 
+def _check_options(args: Namespace, model: Model, outputs: list[Output], is_on_codes: bool) -> None:
+    """Refuse the options that need more than the chosen mode's `outputs`."""
+    if model.head.tasks and not (outputs or args.loadings):
+        modes = sorted({model.vocabulary.modes[task.mode] for task in model.head.tasks})
+        raise ValueError(f"The model predicts for the modes {modes}: choose one with --mode.")
+    if (args.reasons or args.members) and is_on_codes:
+        raise ValueError("--reasons and --members are for patients, and not for codes.")
+    if (args.reasons or args.ranked or args.top) and not outputs:
+        raise ValueError("--reasons, --ranked and --top need a model that predicts for patients.")
+    if args.times and not any(output.task.is_survival for output in outputs):
+        raise ValueError("--times needs a model of a time to event.")
+
+
 def _list_members(scoring: Scoring, name: str) -> Integers:
     """Return the rows of a phenotype's members. A number stands for "phenotype N"."""
     names = scoring.model.names
-    if name.isdecimal() and name not in names:
-        name = f"phenotype {name}"
+    name = find_phenotype(name, names)
     check_choice("--members", name, names)
     return find_members(scoring.loadings)[:, [names.index(name)]].nonzero()[0]
 
@@ -93,12 +100,13 @@ def _predict(scoring: Scoring, output: Output) -> tuple[str, Floats]:
     """Return the name and the values of an output's column."""
     values = scoring.expectations[output.key]
     if output.task.is_logged:  # undoing the logarithm gives no mean
-        return f"typical({output.name})", np.expm1(values.clip(0, 700))
+        return f"typical({output.name})", np.expm1(values.clip(0, 700))  # exp overflows at 710
     return _name_risk(output) if output.is_risk else output.name, values
 
 
 def _name_risk(output: Output, by: str = "") -> str:
     """Return a column name such as "p(stay=yes)" or "p(died=1 by 365)"."""
+    # The output of a time to event has no class, so its task spells the event, or else 1 does.
     positive = output.spelling or (output.task.class_names or "01")[1]
     return f"p({output.task.name}={positive}{by})"
 
@@ -132,7 +140,7 @@ def _tabulate_reasons(
     for patient, reasons in enumerate(list_reasons(scoring, output, top, descriptions)):
         for place, reason in enumerate(reasons):
             cells[place, patient] = f"{reason} ({reason.contribution:+.2g})"
-    return [(f"reason {place + 1} for {output}", cells[place]) for place in range(top)]
+    return [(f"reason {n} for {output}", column) for n, column in enumerate(cells, 1)]
 
 
 def _report_left_out(account: Account, scoring: Scoring) -> None:
@@ -141,7 +149,7 @@ def _report_left_out(account: Account, scoring: Scoring) -> None:
         if step.cause and step.count:
             unit = step.unit.capitalize()
             note(f"{unit} left out ({step.cause}): {step.count:,} in {step.source}")
-        elif step.count is None and step.source != "tensor":
+        elif step.count is None and step.source != "tensor":  # a remark on a file
             note(f"{step.source}: {step.what}")
     if scoring.model.sparse and any(part._unpaired for part in scoring.X.parts):
         note("Where a row lacks one code, its others still count.")

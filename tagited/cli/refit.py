@@ -15,11 +15,12 @@ def run(args: Namespace) -> None:
     inputs = SavedInputs(args)
     estimator = inputs.estimator.set_params(random_state=args.seed)
     cohort, y = inputs.read_labelled()
-    if args.horizon is not None and isinstance(estimator, TaGiTeD):
-        tasks = estimator._tasks_for(list(y)).items()
-        estimator.tasks = {name: replace(task, horizon=args.horizon) for name, task in tasks}
-    elif args.horizon is not None:
-        estimator.set_params(horizon=args.horizon)
+    if args.horizon is not None:
+        if isinstance(estimator, TaGiTeD):  # whose horizons are in its tasks
+            tasks = estimator._tasks_for(list(y)).items()
+            estimator.tasks = {name: replace(task, horizon=args.horizon) for name, task in tasks}
+        else:
+            estimator.set_params(horizon=args.horizon)
     refitted = estimator.refit_head(cohort.X, y, sample_weight=inputs.read_weights(cohort))
     write_folder(args.out, {MODEL: refitted.save})
     say(f"{cohort.account}\n\nWrote {MODEL} to {args.out}")

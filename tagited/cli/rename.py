@@ -11,16 +11,19 @@ from typing import Any
 from .._estimators import load
 from .._files import Writer, csv_writer, from_cell, text_writer, write_folder
 from ._console import say
+from ._options import find_phenotype
 from ._results import LOADINGS, MODEL, PAGE, PHENOTYPES
 
+NAME_COLUMNS = {PHENOTYPES: 0, LOADINGS: 1}  # by file, the position of the phenotype's name
 NAME_ON_PAGE = re.compile(r'<span class="name(?: given)?">([^<]*)')
 
 
 def run(args: Namespace) -> None:
     folder: Path = args.folder
-    names = {f"phenotype {old}" if old.isdecimal() else old: new for old, new in args.names}
-    writers: dict[str, Writer] = {MODEL: load(folder / MODEL).rename_phenotypes(names).save}
-    for table, column in ((PHENOTYPES, 0), (LOADINGS, 1)):
+    model = load(folder / MODEL)
+    names = {find_phenotype(old, model._model.names): new for old, new in args.names}
+    writers: dict[str, Writer] = {MODEL: model.rename_phenotypes(names).save}
+    for table, column in NAME_COLUMNS.items():
         if (folder / table).exists():
             writers[table] = csv_writer(_rename_rows(folder / table, column, names))
     if (folder / PAGE).exists():
@@ -36,13 +39,15 @@ def run(args: Namespace) -> None:
 
 
 def _rename_rows(path: Path, column: int, names: Mapping[str, str]) -> Iterator[list]:
+    """Yield a CSV file's header, and then its rows with the new names in one column."""
     with path.open(newline="", encoding="utf-8") as file:
-        for row in csv.reader(file):
-            cells = list(map(_parse_cell, row))
+        rows = (list(map(_parse_cell, row)) for row in csv.reader(file) if row)
+        yield next(rows, [])
+        for cells in rows:
             cells[column] = names.get(cells[column], cells[column])
             yield cells
 
 
 def _parse_cell(cell: str) -> Any:
-    """Return what was written. A negative number with an exponent must not turn into text."""
+    """Undo `to_csv_field`. As text, a number such as -1e-05 would be escaped like a formula."""
     return float(cell) if re.fullmatch(r"-[\d.]+e[-+]\d+", cell) else from_cell(cell)

@@ -30,8 +30,8 @@ def run(args: Namespace) -> None:
         cohort.X,
         y,
         sample_weight=inputs.read_weights(cohort),
-        groups=_read_columns(inputs, cohort, args.group, "text"),
-        others=_read_columns(inputs, cohort, args.compare, "numeric"),
+        groups=_read_columns(inputs, cohort, args.group, kind="text"),
+        others=_read_columns(inputs, cohort, args.compare, kind="numeric"),
         **pick(args, "thresholds horizon seed"),
     )
     writers = {
@@ -43,7 +43,7 @@ def run(args: Namespace) -> None:
 
 
 def _read_columns(inputs: SavedInputs, cohort: Cohort, names: list[str], kind: str) -> Any:
-    """Read columns, as "text" or "numeric", from the labels or else from the covariates."""
+    """Return {name: values} as "text" or "numeric", from the labels or else the covariates."""
     columns = {}
     for name in names:
         table = inputs.labels
@@ -51,6 +51,5 @@ def _read_columns(inputs: SavedInputs, cohort: Cohort, names: list[str], kind: s
             covariates = inputs.patient_table(inputs.args.covariates)
             table = covariates if inputs.has_column(covariates, name) else table
         options: Any = {kind: name}
-        X = cohort.with_covariates(table, name, **options).X
-        columns[name] = X.covariates[name]
+        columns[name] = cohort.with_covariates(table, name, **options).X.covariates[name]
     return columns or None

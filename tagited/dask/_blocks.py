@@ -8,6 +8,7 @@ import asyncio
 import pickle
 import sys
 import weakref
+from collections import ChainMap
 from collections.abc import Callable
 from functools import partial
 from itertools import chain, count
@@ -18,22 +19,22 @@ import dask
 from dask.sizeof import sizeof
 from distributed import Future, Worker, wait
 
-from .._blocks import Block, Blocks, Local, Other, Sums, add_up
+from .._blocks import Block, Blocks, Other, Sums, add_up
 from ..io import Cohort
 
 MAX_ATTEMPTS = 5
 Result = TypeVar("Result")
-# The name of a method of `Local`, the number of the state that it reads, that of the state that it
-# makes, and its pickled arguments. The name "drop" deletes the state instead.
+# (method, old state, new state, pickled function and arguments). The method is "map", "step" or
+# "sum", as in `Blocks`, or "drop" to delete the old state. A state is a number, and the first is 0.
 Command = tuple[str, int, int, bytes]
 
 
 def run_on_blocks(blocks: list[Future], work: Callable[[Blocks], Result]) -> Result:
-    """Do some work on the blocks, from the start again whenever a worker is lost."""
+    """Return `work(blocks)`, which starts again whenever a worker is lost."""
     for _ in range(MAX_ATTEMPTS):
         dispatcher = _Dispatcher(blocks)
         try:
-            return work(ClusterBlocks(dispatcher, 0))
+            return work(ClusterBlocks(dispatcher, state=0))
         except OSError as error:
             # Dask's communication errors have no errno, unlike those such as a full disk.
             if error.errno and not isinstance(error, ConnectionError | TimeoutError):
@@ -45,13 +46,17 @@ def run_on_blocks(blocks: list[Future], work: Callable[[Blocks], Result]) -> Res
 
 
 def map_blocks(function: Callable, *blocks: list[Future], **options: Any) -> list[Future]:
-    """Apply a function to each block, in Dask's graph: a lost result is computed again."""
+    """Apply a function to each block, in Dask's graph: a lost result is computed again.
+
+    Each of `blocks` is a list with a future for each block, and gives the function one argument.
+    """
     # As bytes, the options are neither searched for futures nor hashed. Dask would make a large
     # keyword argument a task of that name, which the next call would collide with.
-    call = partial(_call, pickled=cloudpickle.dumps(partial(function, **options)))
+    pickled = cloudpickle.dumps(partial(function, **options))
     # A large vocabulary makes a large graph, and Dask's advice against that does not apply.
     with dask.config.set({"distributed.admin.large-graph-warning-threshold": sys.maxsize}):
-        return blocks[0][0].client.map(call, *blocks, pure=False)
+        client = blocks[0][0].client
+        return client.map(lambda *inputs: pickle.loads(pickled)(*inputs), *blocks, pure=False)
 
 
 def sum_blocks(function: Callable, *blocks: list[Future], **options: Any) -> Any:
@@ -60,13 +65,9 @@ def sum_blocks(function: Callable, *blocks: list[Future], **options: Any) -> Any
     return add_up(futures[0].client.gather(futures))
 
 
-def _call(*blocks: Any, pickled: bytes) -> Any:
-    return pickle.loads(pickled)(*blocks)
-
-
 @sizeof.register(Cohort)
 def _sizeof_block(block: Cohort) -> int:
-    """Without this a block would look small, and the scheduler would move it freely."""
+    """Return a block's bytes. Otherwise it would look small, and the scheduler would move it."""
     return sum(part.codes.nbytes + part.counts.nbytes for part in block.X.parts)
 
 
@@ -120,7 +121,7 @@ class _Dispatcher:
         del self.queue[: len(commands)]
         keys = [actor.key for actor in self.actors]
         replies = self.client.run(_execute_on_worker, keys, commands, workers=self.workers)
-        sums = {key: reply[key] for reply in replies.values() for key in reply}
+        sums = ChainMap(*replies.values())  # by actor's key
         if len(sums) < len(keys):
             raise ConnectionError("A block was lost.")
         return add_up(pickle.loads(sums[key]) for key in keys)
@@ -130,7 +131,7 @@ class _BlockActor:
     """A worker's side: the states of one block, by number."""
 
     def __init__(self, block: Any) -> None:
-        self.states: dict[int, Any] = {0: Local(block)}
+        self.states: dict[int, Any] = {0: block}
 
     def execute(self, commands: list[Command]) -> bytes:
         """Run the commands, and return the pickled sums of the last that has any."""
@@ -138,20 +139,24 @@ class _BlockActor:
             if method == "drop":
                 self.states.pop(old, None)
                 continue
-            arguments = pickle.loads(pickled)
+            function, *arguments = pickle.loads(pickled)
+            result = function(self.states[old], *arguments)
             if method == "map":
-                self.states[new] = self.states[old].map(*arguments)
+                self.states[new] = result
             elif method == "step":
-                self.states[new], sums = self.states[old].step(*arguments)
+                self.states[new], sums = result
             else:
-                sums = self.states[old].sum(*arguments)
+                sums = result
         return cloudpickle.dumps(sums)
 
 
 async def _execute_on_worker(
     keys: list[str], commands: list[Command], dask_worker: Worker
 ) -> dict[str, bytes]:
-    """Run this worker's blocks side by side on its threads, so that it can still answer."""
+    """Run the commands on each of this worker's blocks, and return their pickled sums by key.
+
+    They run on the worker's threads, which leaves its event loop free to answer the scheduler.
+    """
     actors: dict[Any, Any] = dask_worker.state.actors
     keys = [key for key in keys if key in actors]
     run = asyncio.get_running_loop().run_in_executor

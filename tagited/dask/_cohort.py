@@ -31,7 +31,7 @@ from ..io import (
     find_label_formats,
 )
 from ._blocks import map_blocks, run_on_blocks, sum_blocks
-from ._shuffle import as_dask_table, assign_blocks, build_blocks, drop_rows, list_columns, shuffle
+from ._shuffle import as_dask_table, build_blocks, drop_rows, list_columns, shuffle, split_by_block
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -86,12 +86,12 @@ class ClusterCohort:
             lambda blocks: find_label_formats(blocks, names, kind, positive, "The table of labels"),
         )
         blocks = map_blocks(Cohort._join_labels, self.blocks, lookups, formats=formats)
-        n_patients, n_known = sum_blocks(_count_patients, blocks)
+        n_patients, n_labelled = sum_blocks(_count_patients, blocks)
         return replace(
             self,
             blocks=blocks,
             n_patients=n_patients,
-            targets=n_known,
+            targets=n_labelled,
             formats=self.formats | formats,
         )
 
@@ -127,19 +127,20 @@ class ClusterCohort:
     def _read_lookups(
         self, table: Table, columns: list[str], patient: str | None, role: str
     ) -> list[Future]:
-        """Return a table's rows in the same blocks as their patients."""
+        """Return a `Lookup` for each block, with the table's rows for that block's patients.
+
+        `role` is "labels" or "covariates", for messages.
+        """
         patient = patient or self.modes[0]
         if not columns or is_named(patient, columns):
             raise ValueError(f"Name the columns of the {role}, without the id, not {columns}.")
         columns = [patient, *columns]
         client = self.blocks[0].client
         n_blocks = len(self.blocks)
-        wanted = Scan(drop_rows(table), columns, role).wanted
+        template = drop_rows(table)
         split = partial(_split_rows, patient=patient, n_blocks=n_blocks)
-        pieces = shuffle(client, table, wanted, split, n_blocks)
-        read = partial(
-            _make_lookup, options=replace(table, source=None), columns=columns, role=role
-        )
+        pieces = shuffle(client, table, Scan(template, columns, role).wanted, split, n_blocks)
+        read = partial(_make_lookup, template=template, columns=columns, role=role)
         lookups = build_blocks(client, read, pieces)
         row_filter, n_shared = sum_blocks(_summarise_join, self.blocks, lookups)
         row_filter.check(f"The table of {role}")
@@ -153,15 +154,14 @@ def _split_rows(partition: Table, patient: str, n_blocks: int) -> list[pd.DataFr
     rows = partition.source
     position = find_columns([patient], list_columns(rows), "The table")[patient]
     ids, _ = read_keys(clean_texts(rows.iloc[:, position].tolist()), "", "id")
-    blocks = assign_blocks(ids, n_blocks)
-    return [rows[blocks == k] for k in range(n_blocks)]
+    return split_by_block(rows, ids, n_blocks)
 
 
 def _make_lookup(
-    pieces: list[pd.DataFrame], options: Table, columns: list[str], role: str
+    pieces: list[pd.DataFrame], template: Table, columns: list[str], role: str
 ) -> Lookup:
-    """Read one block's rows, keyed by the first of the columns."""
-    table = replace(options, source=pd.concat(pieces, ignore_index=True))
+    """Read one block's rows with the options of `template`, keyed by the first of the columns."""
+    table = replace(template, source=pd.concat(pieces, ignore_index=True))
     return Lookup(Scan(table, columns, f"{role} block's"), columns[0])
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -33,7 +33,7 @@ from ..io import (
 )
 from ._blocks import map_blocks, sum_blocks
 from ._cohort import ClusterCohort
-from ._shuffle import as_dask_table, assign_blocks, build_blocks, drop_rows, shuffle
+from ._shuffle import as_dask_table, build_blocks, drop_rows, shuffle, split_by_block
 
 
 def read_events(
@@ -78,13 +78,15 @@ def read_events(
     check_whole("n_blocks", n_blocks, 1)
 
     split = partial(_split_partition, read=read, n_blocks=n_blocks)
-    *pieces, summaries = shuffle(client, events, summary.columns, split, n_blocks + 1)
+    *pieces, summaries = shuffle(client, events, summary.columns, split, n_pieces=n_blocks + 1)
     gathered = build_blocks(client, list, pieces)
     summary = sum(client.gather(summaries), summary)
     summary.row_filter.check("The table of events")
 
-    # A code's group can depend on all the others of its mode, so the client decides it.
-    for mode, codes in sum_blocks(_list_all_codes, gathered).items():
+    # A code's group can depend on all the others of its mode, so the client decides it. That
+    # includes the codes that occur only in rows that lack a linked code.
+    all_codes = sum_blocks(lambda tensors: _list_codes(map(merge_unpaired, tensors)), gathered)
+    for mode, codes in all_codes.items():
         groups = groupings[mode].find_groups(list(codes), events.verbatim)
         by_code = dict(zip(codes, groups, strict=True))
         groupings[mode] = replace(groupings[mode], known_groups=by_code)
@@ -94,6 +96,7 @@ def read_events(
     labels = {mode: sort_keys(set(codes)) for mode, codes in used_codes.items()}
     left_out = dict(summary.left_out + excluded)
     if not any(map(len, labels.values())):
+        # No row has all its codes. If each row fills one part's columns, read those parts instead.
         separate_parts = find_separate_parts(summary.filled_modes, list(modes))
         if parts or not separate_parts:
             raise TableError(f"The table has no events. Left out: {left_out or 'nothing'}.")
@@ -115,6 +118,7 @@ def read_events(
         is_verbatim=events.verbatim,
     )
     finish = partial(_finish_block, labels=labels, origin=origin, is_closed=sidecar.is_closed)
+    # A finished block with no patients has all the codes, so the client can make the vocabulary.
     vocabulary = Vocabulary.from_tensor(finish(Cohort(template, Account())).X)
     blocks_per_worker = math.ceil(n_blocks / len(threads))
     return ClusterCohort(
@@ -128,27 +132,21 @@ def read_events(
 
 
 def _split_partition(partition: Table, read: Callable, n_blocks: int) -> list:
-    """Return a partition's tensor for each block, and then its summary."""
+    """Return n_blocks + 1 items: the partition's tensor for each block, and then its summary."""
     try:
         X, summary = read(partition)
     except TableError as error:
         raise TableError(f"In one partition of {error}") from None
-    blocks = assign_blocks(X.ids, n_blocks)
-    return [X[blocks == k] for k in range(n_blocks)] + [summary]
+    return [*split_by_block(X, X.ids, n_blocks), summary]
 
 
-def _list_codes(tensors: Sequence[CountTensor]) -> dict[str, Counter[str]]:
+def _list_codes(tensors: Iterable[CountTensor]) -> dict[str, Counter[str]]:
     """Return each mode's codes, in a Counter because those add up over the blocks."""
     codes = defaultdict[str, Counter](Counter)
     for X in tensors:
         for part, axis in code_axes(X):
             codes[part.modes[axis]].update(filter(None, part._get_labels(axis)))
     return dict(codes)
-
-
-def _list_all_codes(pieces: Sequence[CountTensor]) -> dict[str, Counter[str]]:
-    """Also list the codes that occur only in rows that lack another."""
-    return _list_codes(list(map(merge_unpaired, pieces)))
 
 
 def _build_block(pieces: Sequence[CountTensor], groupings: dict[str, Grouping]) -> Cohort:
@@ -161,7 +159,7 @@ def _build_block(pieces: Sequence[CountTensor], groupings: dict[str, Grouping]) 
 
 
 def _summarise_block(block: Cohort) -> tuple:
-    """Return the patients, the nonzeros, the events, those excluded by cause, and the codes."""
+    """Return the counts of patients, nonzeros, events and exclusions by cause; and the codes."""
     X = block.X
     return len(X), X.nnz, X.all_events.sum(), Counter(block.account.left_out), _list_codes([X])
 

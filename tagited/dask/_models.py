@@ -41,7 +41,7 @@ def fit(
     """
     _check_types(model, cohort)
     times = dict(times or {})
-    auxiliary = [*times.values(), *filter(None, [weight])]
+    auxiliary = [*times.values(), *filter(None, [weight])]  # the labels that are no outcomes
     if targets is None:
         names = [name for name in cohort.targets if name not in auxiliary]
     else:
@@ -104,7 +104,10 @@ def _check_types(model: Any, cohort: Any) -> None:
 
 
 def _convert_classes(label_format: LabelFormat) -> list[Any]:
-    """Return a binary outcome's negative and positive class in the type that the table has."""
+    """Return a binary outcome's negative and positive class, as booleans, numbers or else text.
+
+    For another kind of outcome, the list is empty.
+    """
     if label_format.kind != "binary":
         return []
     if label_format.classes == ("false", "true"):
@@ -122,6 +125,8 @@ def _make_records(
     outcomes = {}
     for name, labels in classes.items():
         values = block.targets[name].values
+        if weight and (block.targets[name].labeled & ~block.targets[weight].labeled).any():
+            raise ValueError(f"Some patients have a label, but no {weight}.")
         if name in times:
             values = to_signed_times(values, block.targets[times[name]].values, name)
         elif labels:
@@ -145,19 +150,22 @@ def _prepare(estimator: Estimator, cohort: ClusterCohort) -> Model:
 
 
 def _apply(model: Model, cohort: ClusterCohort, tabulate: Tabulate, predicts: bool) -> dd.DataFrame:
-    """Start the work, and return its result as a frame with a partition for each block."""
+    """Check the cohort for drift, and return the tabulated frame with a partition for each block.
+
+    `predicts` says whether `tabulate` uses the head, and not only the loadings.
+    """
     if predicts and any(task.is_on_codes for task in model.head.tasks):
         raise ValueError("A task on a code mode needs the whole tensor on one machine.")
     run_on_blocks(
-        cohort.blocks, lambda blocks: check_drift(model, blocks.map(_score, model), predicts)
+        cohort.blocks,
+        lambda blocks: check_drift(
+            model, blocks.map(lambda block: Scoring(model, block.X)), predicts
+        ),
     )
     make_frame = partial(_make_frame, model=model, tabulate=tabulate)
+    # Dask takes the columns' types from a frame with no rows.
     meta = map_blocks(make_frame, cohort.blocks[:1], rows=slice(0))[0].result()
     return dd.from_delayed(map_blocks(make_frame, cohort.blocks, rows=slice(None)), meta=meta)
-
-
-def _score(block: Cohort, model: Model) -> Scoring:
-    return Scoring(model, block.X)
 
 
 def _make_frame(block: Cohort, model: Model, tabulate: Tabulate, rows: slice) -> pd.DataFrame:

@@ -16,7 +16,6 @@ import pyarrow as pa
 from distributed import Client, Future
 
 from .._tables import canonical_key, find_columns
-from .._types import Integers
 from ..io import Table, as_table, find_partition_keys, is_table_file, refuse_logged_table
 
 
@@ -29,8 +28,9 @@ def as_dask_table(table: Any, role: str) -> Table:
     if isinstance(frame, str | os.PathLike):
         frame = _read_parquet(os.fspath(frame))
     elif isinstance(frame, pd.DataFrame):
+        levels = [name for name in frame.index.names if name not in [None, *frame.columns]]
         with dask.config.set({"dataframe.convert-string": False}):  # which would make b'E11' text
-            frame = dd.from_pandas(frame.reset_index(drop=not any(frame.index.names)), 1)
+            frame = dd.from_pandas(frame.reset_index(levels).reset_index(drop=True), npartitions=1)
     elif not isinstance(frame, dd.DataFrame):
         raise TypeError(
             f"The {role} must be a Dask frame, a pandas frame or a path to Parquet, "
@@ -70,7 +70,10 @@ def list_columns(frame: Any) -> list[str]:
 def shuffle(
     client: Client, table: Table, columns: list[str], split: Callable[[Table], list], n_pieces: int
 ) -> list[list[Future]]:
-    """Split some columns of each partition into `n_pieces`. Item k has each one's piece k."""
+    """Call `split` on these columns of each partition, which must return `n_pieces` pieces.
+
+    Return the futures of the pieces, indexed by [piece][partition].
+    """
     frame = table.source
     positions = find_columns(columns, list_columns(frame), "The table").values()
     # The columns keep their order, by which a range of them is found.
@@ -81,14 +84,21 @@ def shuffle(
     return [client.map(getitem, splits, [k] * len(splits), pure=False) for k in range(n_pieces)]
 
 
-def assign_blocks(ids: Iterable[str], n_blocks: int) -> Integers:
-    """Return each patient's block. 007 and 7 share one, so that a join can see both."""
+def split_by_block(rows: Any, ids: Iterable[str], n_blocks: int) -> list:
+    """Split a frame's or a tensor's rows among the blocks, by the hash of each row's id.
+
+    007 and 7 share a block, so that a join can see both.
+    """
     keys = np.array(list(map(canonical_key, ids)), object)
-    return pd.util.hash_array(keys, categorize=False) % np.uint64(n_blocks)
+    blocks = pd.util.hash_array(keys, categorize=False) % np.uint64(n_blocks)
+    return [rows[blocks == k] for k in range(n_blocks)]
 
 
 def build_blocks(client: Client, function: Callable, inputs: Sequence[Any]) -> list[Future]:
-    """Make a block from each input, on the workers in turn. Later steps follow their block."""
+    """Submit `function(input)` for each input, to the workers in turn.
+
+    Dask then runs each later step on the worker that has its block.
+    """
     addresses = cycle(sorted(client.nthreads()))
     return [
         client.submit(
