@@ -14,6 +14,7 @@ BLUE = "#2166ac"
 
 
 def make_frame(header: Sequence[str], rows: Any, index: Any = None) -> Any:
+    """Return a pandas frame. pandas is optional, and so is imported only here."""
     import pandas as pd
 
     return pd.DataFrame(rows, columns=list(header), index=index)
@@ -63,5 +64,5 @@ def bar_plot(names: Sequence[str], values: Sequence[float], label: str, axes: An
 
 
 def format_number(value: float, sign: str = "") -> str:
-    """Return three significant digits or, from 100, the whole number."""
+    """Return three significant digits or, from 100, the whole number. `sign` may be "+"."""
     return f"{value:{sign},.0f}" if abs(value) >= 100 else f"{value:{sign}.3g}"

@@ -15,7 +15,14 @@ ROUNDING = 20
 
 
 def is_small(counts: ArrayLike) -> Mask:
-    return np.greater(counts, 0) & np.less(counts, SMALLEST_GROUP)
+    """Return which counts are above 0 and below 11. A sum of fractions may be a hair off either."""
+    counts = np.round(np.asarray(counts), 6)
+    return (counts > 0) & (counts < SMALLEST_GROUP)
+
+
+def count_persons(persons: ArrayLike) -> int:
+    """Return how many patients some rows belong to, given each row's `CountTensor._persons`."""
+    return len(np.unique(persons))
 
 
 def format_count(count: float) -> str:
@@ -36,11 +43,15 @@ def format_rounded(count: float, total: int) -> str:
 
 
 def _round_count(count: float) -> int:
+    """Round to the nearest multiple of 20."""
     return ROUNDING * round(count / ROUNDING)
 
 
 def format_partition(counts: Sequence[int], must_round: Any = False) -> list[str]:
-    """Return the sizes of groups that add up to a known total: exact only if none is small."""
+    """Return the sizes of groups that add up to a known total, as text.
+
+    They are exact, with percentages, unless one is small or `must_round` is true.
+    """
     total = sum(counts)
     if total < len(counts) * SMALLEST_GROUP:
         return [WITHHELD] * len(counts)
@@ -59,4 +70,6 @@ def format_percent(share: float) -> str:
     """Return a share as a whole percentage, which is 0% or 100% only if it is exactly so."""
     if np.isnan(share):
         return WITHHELD
-    return "<1%" if 0 < share < 0.005 else ">99%" if 0.995 <= share < 1 else f"{share:.0%}"
+    if 0 < share <= 0.005:
+        return "<1%"
+    return ">99%" if 0.995 <= share < 1 else f"{share:.0%}"

@@ -23,4 +23,4 @@ from ._characteristics import tabulate_patients
 from ._drift import Drift
 from ._performance import THRESHOLDS, KnownOutcomes, Performance
 from ._study import assign_subsets
-from ._validation import EVERYONE, MetricRow
+from ._validation import MetricRow

@@ -18,34 +18,41 @@ MAX_LEVELS = 12  # of a covariate; the rarer ones are pooled
 
 
 def tabulate_patients(X: CountTensor, all_outcomes: Sequence[KnownOutcomes]) -> list[list[str]]:
-    """Return a header and rows of text. The columns follow the first outcome that is a risk."""
+    """Return a header and rows of text, from one row of each person.
+
+    There is a column for everyone and, unless one would be small, for each value of the first
+    outcome that is a risk. A numeric outcome is described like a covariate.
+    """
     size_names = ["Events in the record", *(f"Distinct {mode}" for mode in X.all_modes[1:])]
     sizes = record_sizes(merge_unpaired(X))
     variables = dict(zip(size_names, sizes.T, strict=True)) | X.covariates
-    risks = []
+    by_outcome: dict[str, Mask] = {}
     for outcomes in all_outcomes:
         output = outcomes.output
         if output.task.is_on_codes:
             continue
         values = np.full(len(X), np.nan)
         values[outcomes.rows] = outcomes.values.real
-        if output.is_risk:
-            risks.append(
-                {output.title: values > 0, "Without": values <= 0, "Unknown": np.isnan(values)}
-            )
-        else:
+        if not output.is_risk:
             variables[output.name] = np.expm1(values) if output.task.is_logged else values
+        elif not by_outcome:
+            by_outcome = {
+                output.title: values > 0,
+                "Without": values <= 0,
+                "Unknown": np.isnan(values),
+            }
 
-    persons = np.unique(X._persons)  # one row of each
-    variables = {name: column[persons] for name, column in variables.items()}
-    by_outcome = {name: mask[persons] for name, mask in risks[0].items()} if risks else {}
-    groups = {"All": np.ones(len(persons), bool)}
+    one_row_each = np.unique(X._persons)
+    by_outcome = {name: mask[one_row_each] for name, mask in by_outcome.items()}
+    groups = {"All": np.ones(len(one_row_each), bool)}
     if not is_small([mask.sum() for mask in by_outcome.values()]).any():
         groups |= {name: mask for name, mask in by_outcome.items() if mask.any()}
     masks = np.array(list(groups.values()))
 
     rows = [["", *groups], ["Patients", *map(format_count, masks.sum(axis=1))]]
-    for name, column in variables.items():
+    for name, all_rows in variables.items():
+        column = all_rows[one_row_each]
+        # A numeric covariate with only two values is a flag, and is counted like a category.
         is_numeric = column.dtype != object
         if is_numeric and (name in size_names or len(np.unique(known_values(column))) > 2):
             rows.append([f"{name}, mean (SD)", *_describe_numbers(column, masks)])

@@ -11,6 +11,7 @@ from .._tables import to_shares, to_text
 from .._tensor import compute_margins, stack_margins
 
 CODES_PER_MODE = 10
+TITLE_CODES = 10  # of each mode, among which a phenotype's title is chosen
 
 
 class Drift(NamedTuple):
@@ -18,8 +19,8 @@ class Drift(NamedTuple):
 
     kind: str  # "phenotype", or the code's mode
     name: str
-    training: float
-    new: float
+    training: float  # the share in the training data
+    new: float  # the share in this batch
     title: str = ""  # the phenotype's, or the code's name
 
 
@@ -31,7 +32,7 @@ def measure_phenotype_drift(scoring: Scoring) -> list[Drift]:
     training = to_shares(scoring.model.weights.sum(axis=0))
     new = to_shares(loadings.sum(axis=0))
     new[is_small(n_members) | (shares.sum() < SMALLEST_GROUP)] = np.nan
-    phenotypes = list_phenotypes(scoring.model.shareable(), None, 10)
+    phenotypes = list_phenotypes(scoring.model.shareable(), None, TITLE_CODES)
     return [
         Drift("phenotype", phenotype.name, float(training[r]), float(new[r]), phenotype.title)
         for r, phenotype in enumerate(phenotypes)
@@ -40,7 +41,8 @@ def measure_phenotype_drift(scoring: Scoring) -> list[Drift]:
 
 def measure_code_drift(scoring: Scoring) -> list[Drift]:
     """Return the known codes of each mode whose shares moved most, on a square-root scale."""
-    # Of a small group, the codes that are left out would be just those that they have.
+    # A code that 1 to 10 patients have is left out. In a batch that small, the gaps in the list
+    # would be just the codes that they have.
     if scoring.X._person_shares.sum() < SMALLEST_GROUP:
         return []
     model = scoring.model

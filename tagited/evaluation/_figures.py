@@ -1,12 +1,12 @@
 """The paper's Figures 1 to 5, and the plot for choosing a rank."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from numpy.typing import NDArray
 
 from .._checks import requires_extra
-from .._files import Writer
 
 with requires_extra("report"):
     from matplotlib.axes import Axes
@@ -27,12 +27,14 @@ STYLES = {
 }
 MAX_TICKS = 10
 
+_new_figure = partial(Figure, dpi=130, layout="constrained")
+
 
 def plot_accuracy(
     points: Sequence[Any], references: Mapping[str, float], metric: str, model: str
 ) -> Figure:
     """Plot one downstream model's `CurvePoint`s by rank, with a level line for each reference."""
-    figure = Figure((10, 4), layout="constrained")
+    figure = _new_figure((10, 4))
     validation, test = figure.subplots(1, 2, sharey=True)
     _draw_curves(validation, points, "validation", "Validation folds, which choose K")
     _draw_curves(test, points, "test", "Test set")
@@ -46,7 +48,7 @@ def plot_accuracy(
 
 def plot_timings(timings: Sequence[Any]) -> Figure:
     """Plot `Timing`s by rank."""
-    figure = Figure((10, 4), layout="constrained")
+    figure = _new_figure((10, 4))
     titles = {"seconds_per_iteration": "One outer iteration", "seconds": "The whole fit"}
     for axes, (field, title) in zip(figure.subplots(1, 2), titles.items(), strict=True):
         _draw_curves(axes, timings, field, title)
@@ -57,27 +59,22 @@ def plot_timings(timings: Sequence[Any]) -> Figure:
 
 
 def plot_ranks(ranks: Sequence[int], columns: Mapping[str, NDArray]) -> Figure:
-    """Plot a panel for each column, of shape (ranks, 2): a mean and a standard deviation."""
-    figure = Figure((3.8 * len(columns), 3.6), layout="constrained")
-    panels = figure.subplots(1, len(columns))
-    for axes, (title, values) in zip(panels, columns.items(), strict=True):
+    """Plot a panel for each column, (ranks, 2), of means and standard deviations."""
+    figure = _new_figure((3.8 * len(columns), 3.6))
+    for number, (title, values) in enumerate(columns.items(), 1):
+        axes = figure.add_subplot(1, len(columns), number)
         axes.errorbar(ranks, *values.T, color="#0072B2", marker="o", capsize=3)
         _style_axes(axes, ranks, title)
-    panels[-1].set_ylim(0, 1.05)  # stability
+    axes.set_ylim(0, 1.05)  # the last panel is stability, a mean of cosines
     return figure
-
-
-def png_writer(figure: Figure) -> Writer:
-    return lambda path: figure.savefig(path, dpi=130)
 
 
 def _draw_curves(axes: Axes, records: Sequence[Any], field: str, title: str) -> None:
     """Draw one field of the records against their rank, with a line for each method."""
     for method, (color, marker) in STYLES.items():
-        ranks = [record.rank for record in records if record.method == method]
-        values = [getattr(record, field) for record in records if record.method == method]
-        if ranks:
-            axes.plot(ranks, values, color=color, marker=marker, markersize=5, label=method)
+        curve = {each.rank: getattr(each, field) for each in records if each.method == method}
+        if curve:
+            axes.plot([*curve], [*curve.values()], color=color, marker=marker, ms=5, label=method)
     _style_axes(axes, sorted({record.rank for record in records}), title)
 
 

@@ -12,6 +12,8 @@ from .._survival import censoring_survival, is_competing
 from .._types import Floats
 from ._study import read_outcome
 
+TINY = 1e-300  # in place of 0 as a divisor: the latest patients may all have a weight of 0
+
 
 @dataclass(eq=False, repr=False)
 class PoissonHazards(BaseEstimator):
@@ -31,13 +33,15 @@ class PoissonHazards(BaseEstimator):
         uncensored = censoring_survival(times, weights, distinct_times)
 
         # After a competing event, a patient's weight at time t is competing_ipcw × uncensored[t].
-        competing_ipcw = is_competing(times) / uncensored[time_index]
+        competing_ipcw = is_competing(times) / uncensored[time_index].clip(TINY)
         competing = np.bincount(time_index, weights * competing_ipcw)
         at_risk = np.bincount(time_index, weights)[::-1].cumsum()[::-1]
         at_risk += uncensored * (competing.cumsum() - competing)
-        hazard = np.bincount(time_index, weights * has_event) / at_risk
+        hazard = np.bincount(time_index, weights * has_event) / at_risk.clip(TINY)
 
-        later_hazard = (uncensored * hazard).sum() - (uncensored * hazard).cumsum()
+        # A patient's exposure is the hazard up to their time and, after a competing event, beyond.
+        weighted_hazard = np.cumsum(uncensored * hazard)
+        later_hazard = weighted_hazard[-1] - weighted_hazard
         exposures = hazard.cumsum()[time_index] + competing_ipcw * later_hazard[time_index]
         exposures = exposures.clip(min=1e-9)
         self.model_ = clone(self.model).fit(

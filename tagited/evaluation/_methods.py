@@ -18,7 +18,14 @@ from sklearn.preprocessing import FunctionTransformer
 from sklearn.svm import LinearSVC
 
 from .._checks import check_choice
-from .._estimators import Estimator, PoissonCP, TaGiTeDSurvival, choose_estimator, is_skewed
+from .._estimators import (
+    Estimator,
+    PoissonCP,
+    TaGiTeDClassifier,
+    TaGiTeDSurvival,
+    choose_estimator,
+    is_skewed,
+)
 from .._kernels import thread_count
 from .._solvers import Task
 from .._survival import from_signed_times
@@ -36,6 +43,7 @@ SUPERVISED = {  # the first of each kind has the estimators' default loss
     "regression": ("TaGiTeD-Quad", "TaGiTeD-Tweedie"),
     "survival": ("TaGiTeD-Survival",),
 }
+SUPERVISED_OPTIONS = vars(TaGiTeDClassifier()).keys() - vars(PoissonCP()).keys()
 COSTS = (0.001, 0.03, 1.0)  # scikit-learn's C
 HAZARD_PENALTIES = (1.0, 0.1, 0.01)
 
@@ -91,9 +99,9 @@ def choose_methods(study: Study, asked: Sequence[str] | None, options: Options) 
 
 
 def make_tensor_model(method: str, rank: int, options: Options) -> Any:
-    """Return one of our estimators. CP-APR takes only the options that it knows."""
+    """Return one of our estimators. CP-APR ignores the options that only supervised ones have."""
     if method == "CP-APR":
-        shared = {name: options[name] for name in options.keys() - {"method", "guidance"}}
+        shared = {name: options[name] for name in options.keys() - SUPERVISED_OPTIONS}
         return PoissonCP(rank, **shared)
     loss = method.removeprefix("TaGiTeD-").lower().replace("quad", "quadratic")
     return choose_estimator({"y": Task(loss)}, n_components=rank, **options)
@@ -137,13 +145,17 @@ def fit_on(model: Any, X: Any, study: Study) -> Any:
     y = from_signed_times(study.y) if isinstance(model, TaGiTeDSurvival) else study.y
     if isinstance(model, PoissonCP) or np.ptp(study.weights) == 0:
         return model.fit(X, y)
+    # A pipeline passes the weights to the step that is named before them: here its last.
     step = f"{model.steps[-1][0]}__" if isinstance(model, Pipeline) else ""
     with config_context(enable_metadata_routing=False):  # these models request no metadata
         return model.fit(X, y, **{f"{step}sample_weight": study.weights})
 
 
 def predict_scores(model: Any, X: Any) -> Floats:
-    """Return predictions, or scores for the second of two classes, or for each of several."""
+    """Return a score for each patient or, for over two classes, (patients, classes).
+
+    The score is the prediction of a number, and otherwise any that ranks the patients by risk.
+    """
     if not hasattr(model, "classes_"):
         return model.predict(X)
     is_binary = len(model.classes_) == 2
@@ -171,7 +183,7 @@ def _make_vec_pipeline(method: str, rank: int, X: CountTensor, seed: int) -> Pip
 
 def _chi_squared(totals: Any, y: NDArray) -> NDArray:
     """Return each code's statistic. The test needs classes, so a number is cut at its quintiles."""
-    if y.dtype.kind == "f":
+    if y.dtype.kind == "f":  # a `Study` numbers its classes with integers
         edges = np.quantile(y, [0.2, 0.4, 0.6, 0.8])
         y = edges.searchsorted(y, "left") + edges.searchsorted(y, "right")  # ties get a bin
     return np.nan_to_num(chi2(totals, y)[0])

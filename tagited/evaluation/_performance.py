@@ -7,11 +7,12 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import stats
 
 from .. import _metrics as metrics
 from .._metrics import Estimate, Interval
 from .._model import Output
-from .._small_groups import SMALLEST_GROUP, is_small
+from .._small_groups import SMALLEST_GROUP, count_persons, is_small
 from .._solvers import Records
 from .._survival import binarise_at
 from .._types import Floats, Integers, Mask
@@ -27,13 +28,13 @@ Cutoffs = dict[str | float, float]
 
 @dataclass(frozen=True, eq=False)
 class KnownOutcomes:
-    """One output's known labels."""
+    """One output's known labels. Each array has a value for each labelled row."""
 
     output: Output
     rows: Integers  # of the tensor
     values: NDArray  # as `Output.truth` gives them
     weights: Floats
-    persons: Integers
+    persons: Integers  # equal for rows with one id; each code is a "person" of its own
 
     @classmethod
     def from_records(cls, output: Output, records: Records) -> "KnownOutcomes":
@@ -44,7 +45,8 @@ class KnownOutcomes:
         weights = records.weights
         if weights is None or output.task.is_on_codes:  # only patients have weights
             weights = np.ones(len(values))
-        return cls(output, rows, values, weights, persons)[~np.isnan(values) & (weights > 0)]
+        is_known = ~np.isnan(values) & (weights > 0)
+        return cls(output, rows, values, weights, persons)[is_known]
 
     def __getitem__(self, key: NDArray) -> "KnownOutcomes":
         return KnownOutcomes(
@@ -61,21 +63,24 @@ class KnownOutcomes:
 
     @cached_property
     def one_hot(self) -> Mask:
-        """(rows, groups): which class each row is of. For a number, all rows are one group."""
+        """(rows, groups): whether each row is without the outcome, and whether it is with it.
+
+        A row that was censored before the horizon is neither. For a number there is one group.
+        """
         values, weights = self.at_horizon
         classes = values[:, None] == [0, 1] if self.output.is_risk else True
         return classes & (weights[:, None] > 0)
 
     @cached_property
     def headcounts(self) -> Floats:
-        """(rows, groups): the same, with a person's rows adding up to 1."""
+        """(rows, groups): `one_hot` over the number of the person's rows, to count persons."""
         return self.one_hot / np.bincount(self.persons)[self.persons, None]
 
     @property
     def shortfall(self) -> str:
         """Why these labels are too few to measure anything, or "" if they are enough."""
         unit = "codes" if self.output.task.is_on_codes else "patients"
-        sizes = self.headcounts.sum(axis=0)
+        sizes = self.headcounts.sum(axis=0).round(6)  # sums of fractions may be a hair too low
         if self.output.is_risk and sizes.min() < SMALLEST_GROUP:
             return f"it needs {SMALLEST_GROUP} {unit} with the outcome and as many without"
         if sizes.sum() < 2 * SMALLEST_GROUP:
@@ -101,7 +106,7 @@ class Performance:
     Attributes
     ----------
     metrics : {name: (value, low, high)}, with 95% intervals
-    score, interval : the first of those: AUC, concordance or R²
+    metric, score, interval : the name, value and (low, high) of the first: AUC, concordance or R²
     error : the Brier score or the root mean squared error
     comparisons : list of (other, metric, theirs, gain)
     thresholds : the risks at which rates are among the metrics
@@ -131,20 +136,19 @@ class Performance:
         cutoffs = _choose_cutoffs(outcomes, predictions, thresholds)
         estimates = _estimate_metrics(outcomes, predictions, cutoffs)
 
-        # All are resampled in one call, by keys of (other, metric, "theirs" or "gain").
-        compared = []
-        paired: dict[Any, Estimate] = {}
+        rivals: dict[tuple[str, str], Estimate] = {}
+        gains: dict[Any, Estimate] = {}
         for other, scores in (others or {}).items():
             for metric, theirs, gain in _compare(outcomes, predictions, scores[outcomes.rows]):
-                compared.append((other, metric))
-                paired[other, metric, "theirs"] = theirs
-                paired[other, metric, "gain"] = gain
-        found = metrics.intervals(estimates | paired, outcomes.persons, seed=seed)
+                rivals[other, metric] = theirs
+                gains["gain", other, metric] = gain
+        # One call resamples them all, so their keys must differ.
+        found = metrics.intervals(estimates | rivals | gains, outcomes.persons, seed=seed)
         return cls(
             {name: found[name] for name in estimates},
-            [Comparison(*key, found[*key, "theirs"], found[*key, "gain"]) for key in compared],
+            [Comparison(*key, found[key], found["gain", *key]) for key in rivals],
             [name for name in cutoffs if not isinstance(name, str)],
-            *_bin_curves(outcomes, predictions, cutoffs),
+            *_bin_curves(outcomes, predictions, cutoffs),  # calibration, roc and decision
         )
 
     @property
@@ -161,10 +165,11 @@ class Performance:
 
     @property
     def error(self) -> float:
-        return self.metrics["RMSE" if self.roc is None else "Brier score"].value
+        return self.metrics["RMSE" if self.metric == "R2" else "Brier score"].value
 
     @property
     def beats_chance(self) -> bool:
+        """Whether the whole interval is above the score of a constant prediction."""
         return self.interval[0] > (0 if self.metric == "R2" else 0.5)
 
 
@@ -212,22 +217,24 @@ def _compare(
     """Return (metric, the other score's estimate, the model's gain), on rows with that score."""
     is_known = ~np.isnan(other_scores)
     outcomes = outcomes[is_known]
+    known_scores = other_scores[is_known]
     if outcomes.shortfall:
         return []
     # The AUC of a flag that few patients have would give their outcomes away.
-    counts = np.unique(other_scores[is_known], return_counts=True)[1]
-    if is_small(counts.sum() - counts.max()):
+    is_set_apart = known_scores != stats.mode(known_scores).mode
+    if is_small(count_persons(outcomes.persons[is_set_apart])):
         return []
 
     def estimate(scores: NDArray) -> dict[str, Estimate]:
         estimates = _estimate_discrimination(outcomes, scores)
         if not outcomes.output.is_risk:  # a score in other units has no useful R², but can rank
-            ranks = np.unique(outcomes.values, return_inverse=True)[1] + 1
+            # As times to an event, the higher values come later, and so must score lower.
+            ranks = stats.rankdata(outcomes.values)
             estimates["concordance"] = metrics.concordance(ranks, -scores, outcomes.weights)
         return {name: estimates[name].expand(is_known) for name in estimates}
 
     ours = estimate(predictions[is_known])
-    theirs = estimate(other_scores[is_known])
+    theirs = estimate(known_scores)
     return [(name, theirs[name], ours[name] - theirs[name]) for name in theirs]
 
 
@@ -242,9 +249,10 @@ def _estimate_metrics(
         estimates["Brier score"] = metrics.squared_error(y, predictions, weights)
     else:
         estimates["RMSE"] = metrics.rmse(y, predictions, weights)
-    if min(predictions.min(), y.min()) >= 0 and predictions.any() and not output.task.is_logged:
+    are_amounts = min(predictions.min(), y.min()) >= 0 and not output.task.is_logged
+    if are_amounts and predictions.any():
         estimates["observed/expected"] = metrics.ratio(weights * y, weights * predictions)
-    if np.ptp(predictions) > 1e-9 * abs(predictions).max():
+    if np.ptp(predictions) > 1e-9 * abs(predictions).max():  # they vary by more than rounding
         estimates["calibration slope"] = metrics.calibration_slope(
             y, predictions, weights, output.is_risk
         )
@@ -254,7 +262,7 @@ def _estimate_metrics(
         flagged = weights * is_flagged
         cleared = weights - flagged
         ppv = metrics.proportion(y, flagged)
-        if isinstance(name, str):
+        if isinstance(name, str):  # a top share, and not a threshold
             estimates[f"PPV in the {name}"] = ppv
             continue
         estimates[f"sensitivity at {risk:g}"] = metrics.proportion(is_flagged, weights * y)
@@ -279,6 +287,7 @@ def _bin_curves(outcomes: KnownOutcomes, predictions: NDArray, cutoffs: Cutoffs)
     weights = weights[order]
     predictions = predictions[order]
     counts = metrics.prefix_sums(outcomes.headcounts[order])
+    # An edge may fall only between two different predictions.
     edges: Integers = np.flatnonzero(np.r_[True, np.diff(predictions) != 0, True])
     for risk in cutoffs.values():  # an edge near a cutoff would give a small group by subtraction
         between = abs(counts[edges] - counts[(predictions >= risk).sum()])
@@ -288,6 +297,7 @@ def _bin_curves(outcomes: KnownOutcomes, predictions: NDArray, cutoffs: Cutoffs)
 
     # The calibration bins are unions of the ROC's, or their overlaps could be small.
     starts = bin_edges(edges, counts, CALIBRATION_BINS)[:-1]
+    # (bins, 3): the weighted sums of the predictions and of the outcomes, and the sums of weights.
     sums = np.add.reduceat(np.column_stack([predictions * weights, y * weights, weights]), starts)
     calibration = sums[:, :2] / sums[:, 2:]
     if not outcomes.output.is_risk:
@@ -295,6 +305,7 @@ def _bin_curves(outcomes: KnownOutcomes, predictions: NDArray, cutoffs: Cutoffs)
 
     # (edges, 2): the weight of the false and of the true positives.
     positives = metrics.prefix_sums(outcomes.one_hot[order] * weights[:, None])[edges]
+    # At the first edge nobody is flagged, and at the last everybody. The others have thresholds.
     inner = edges[1:-1]
     thresholds = np.minimum((predictions[inner - 1] + predictions[inner]) / 2, 0.999)
     odds = thresholds / (1 - thresholds)

@@ -96,7 +96,14 @@ def evaluate(
     # These two are at the rank that validates best, and the smallest of several that tie.
     best: dict[Key, CurvePoint] = {}
     predictions = {}
-    with Progress("evaluating", len(methods) * len(ranks) * (n_folds + 1) + 3, progress) as bar:
+    no_codes = "volume and covariates" if study.X.covariates else "volume alone"
+    references = {
+        "linear": raw_code_model(study.kind),
+        "boosting": boosted_code_model(study.kind, seed),
+        no_codes: raw_code_model(study.kind).set_params(with_codes=False),
+    }
+    n_fits = len(methods) * len(ranks) * (n_folds + 1) + len(references)
+    with Progress("evaluating", n_fits, progress) as bar:
         for method, rank in product(methods, ranks):
             note = f"{method}, K = {rank}"
             accuracies = defaultdict(list)  # by model, of shape (folds, settings)
@@ -106,7 +113,7 @@ def evaluate(
                     method, rank, fit, held_out, options, N_TREES_IN_FOLDS
                 )
                 for model, by_setting in by_model.items():
-                    accuracies[model].append([held_out.measure(scores) for scores in by_setting])
+                    accuracies[model].append([*map(held_out.measure, by_setting)])
 
             bar.advance(note=note)
             by_model, timing = _fit_and_predict(method, rank, training, test, options, N_TREES)
@@ -124,12 +131,6 @@ def evaluate(
                     best[key] = point
                     predictions[key] = scores
 
-        no_codes = "volume and covariates" if study.X.covariates else "volume alone"
-        references = {
-            "linear": raw_code_model(study.kind),
-            "boosting": boosted_code_model(study.kind, seed),
-            no_codes: raw_code_model(study.kind).set_params(with_codes=False),
-        }
         for name, reference in references.items():
             bar.advance(note=f"{RAW_CODES}, {name}")
             fit_on(reference, training.X, training)
@@ -162,6 +163,7 @@ def _fit_and_predict(
         scores[OWN_HEAD] = [predict_scores(transformer, held_out.X)]
     if not isinstance(transformer, Estimator):
         return scores, None
+    # The history has the seconds since the start, and ends with the last stage's iterations.
     durations = np.diff([iteration.seconds for iteration in transformer.history_], prepend=0)
     per_iteration = float(np.median(durations[-transformer.n_iter_ :]))
     return scores, Timing(method, rank, per_iteration, seconds)
@@ -182,7 +184,7 @@ def _score_test_set(
     }
 
     # CP-APR is compared under the same model. It has no head, so there the linear model stands in.
-    _, linear_model = next(iter(predictions))
+    _, linear_model = next(iter(predictions))  # `make_downstream_models` lists it first
     gains = {}
     for ours, rival in product(predictions, predictions):
         method, model = ours

@@ -54,7 +54,7 @@ class RankComparison:
         return {
             "ranks.txt": text_writer(self),
             "ranks.csv": csv_writer([RankSummary._fields, *self.rows]),
-            "ranks.png": _figures.png_writer(figure),
+            "ranks.png": figure.savefig,
         }
 
     def __str__(self) -> str:
@@ -68,6 +68,7 @@ class RankComparison:
 
     def _columns(self) -> dict[str, NDArray]:
         """Return, by title, an array of shape (ranks, 2): the means and standard deviations."""
+        # After the rank, a `RankSummary` is three pairs of a mean and a standard deviation.
         likelihood, accuracy, stability = np.hsplit(np.array(self.rows, float)[:, 1:], 3)
         columns = {"Held-out log-likelihood per event": likelihood}
         if self.metric:
@@ -141,7 +142,10 @@ def compare_ranks(
 
 
 def factor_match(first: Sequence[NDArray], second: Sequence[NDArray]) -> float:
-    """Pair the phenotypes of two models, and return the mean product of their modes' cosines."""
+    """Pair the phenotypes of two models, and return the mean product of their modes' cosines.
+
+    Each model is a factor, (codes, phenotypes), for each code mode. If one is empty, return NaN.
+    """
     if not (first[0].size and second[0].size):
         return np.nan
     cosines = [cosine_similarity(a.T, b.T) for a, b in zip(first, second, strict=True)]
@@ -150,7 +154,7 @@ def factor_match(first: Sequence[NDArray], second: Sequence[NDArray]) -> float:
 
 
 def _summarise(values: Sequence[float]) -> tuple[Any, Any]:
-    """Return the mean and the standard deviation, or None for both if there are no values."""
+    """Return the mean and the standard deviation (NaN of one value), or two Nones if empty."""
     if not values:
         return None, None
     return float(np.mean(values)), float(np.std(values)) if len(values) > 1 else np.nan

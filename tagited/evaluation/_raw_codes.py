@@ -121,7 +121,7 @@ def boosted_code_model(kind: StudyKind, seed: int = 0) -> Pipeline:
 
 def _measure_volume(X: Any) -> Floats:
     """Return each patient's number of events, and of distinct codes in each mode."""
-    return record_sizes(as_tensor(X))
+    return record_sizes(merge_unpaired(as_tensor(X)))
 
 
 class CovariateEncoder(TransformerMixin, BaseEstimator):
@@ -139,7 +139,7 @@ class CommonCodes(TransformerMixin, BaseEstimator):
     """The codes that the most patients have, as a dense matrix for models that need one."""
 
     def fit(self, totals: csr_array, y: Any = None) -> Self:
-        n_patients = np.bincount(totals.indices, minlength=totals.shape[1])
+        n_patients = np.bincount(totals.indices)
         commonest = np.argsort(-n_patients, kind="stable")[:MAX_DENSE_CODES]
         self.codes_ = np.sort(commonest[n_patients[commonest] > 0])
         return self

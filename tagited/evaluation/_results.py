@@ -23,7 +23,7 @@ class Result(NamedTuple):
 
     method: str
     model: str
-    rank: int | None
+    rank: int | None  # None for a model on the raw codes
     metric: str
     value: float
     low: float
@@ -76,6 +76,7 @@ class Evaluation:
 
     @property
     def metric(self) -> str:
+        """The name of the metric by which K was chosen."""
         return self.scores[0].metric
 
     def write(self, folder: FilePath) -> None:
@@ -102,9 +103,9 @@ class Evaluation:
             points = [point for point in self.curves if point.model == model]
             if points:
                 figure = _figures.plot_accuracy(points, references, self.metric, name)
-                writers[f"{self.metric}_{model}.png".lower()] = _figures.png_writer(figure)
+                writers[f"{self.metric}_{model}.png".lower()] = figure.savefig
         if self.timings:
-            writers["time.png"] = _figures.png_writer(_figures.plot_timings(self.timings))
+            writers["time.png"] = _figures.plot_timings(self.timings).savefig
         return writers
 
     def __str__(self) -> str:
@@ -146,6 +147,7 @@ class Evaluation:
 
 
 def _format_interval(result: Result | Difference, sign: str = "") -> str:
+    """Return "value [low, high]". With `sign="+"`, positive numbers get a sign too."""
     spec = sign + ("#.5g" if result.metric == "RMSE" else ".3f")
     return f"{result.value:{spec}} [{result.low:{spec}}, {result.high:{spec}}]"
 

@@ -17,6 +17,7 @@ from .._estimators import (
     take_or_mask,
 )
 from .._metrics import METRICS
+from .._small_groups import count_persons
 from .._solvers import MAX_RANK
 from .._tables import column_values, is_missing
 from .._tensor import PATIENT_MODE, CountTensor, as_tensor, refuse_leaks
@@ -24,7 +25,7 @@ from .._types import Floats, Integers
 
 StudyKind = Literal["classification", "regression", "survival"]
 
-SPLIT_SHARES = (10, 7, 3)
+SPLIT_SHARES = (10, 7, 3)  # validation, training and test, as in the paper
 MIN_PATIENTS = 100
 MIN_PER_CLASS = 20
 
@@ -39,7 +40,10 @@ class Split(NamedTuple):
 
 @dataclass(frozen=True)
 class Study:
-    """A tensor and its outcome: a class's number, a value, or a signed time."""
+    """A tensor and its outcome `y`: a class's number, a value, or a signed time.
+
+    `y` is 0 in the rows that are not `labelled`. The weights of the others have a mean of 1.
+    """
 
     X: CountTensor
     y: NDArray
@@ -65,10 +69,11 @@ class Study:
 
         labelled = np.flatnonzero(~is_missing(values) & (weights > 0))
         levels, numbers = np.unique(np.ma.getdata(values)[labelled], return_inverse=True)
-        if len(labelled) < MIN_PATIENTS or len(levels) < 2:
+        n_labelled = count_persons(X._persons[labelled])
+        if n_labelled < MIN_PATIENTS or len(levels) < 2:
             raise ValueError(
                 f"An evaluation needs {MIN_PATIENTS} labelled patients and two different outcomes, "
-                f"not {len(labelled)} and {len(levels)}."
+                f"not {n_labelled} and {len(levels)}."
             )
         is_text = values.dtype == object
         if not kind:
@@ -111,12 +116,15 @@ class Study:
         return next(iter(METRICS[self.kind]))
 
     def measure(self, predictions: NDArray) -> float:
+        """Return that metric for these predictions of all the rows."""
         return METRICS[self.kind][self.metric](self.y, predictions, self.weights).value
 
     def count_rarest_class(self, rows: Integers) -> int:
-        """Return the size of the smallest class or, for a time to event, the number of events."""
+        """Return the patients of the smallest class or, for a time to event, those who had it."""
         classes = self.classes[rows]
-        return int(classes.sum() if self.kind == "survival" else np.bincount(classes).min())
+        persons = self.X._persons[rows]
+        counted = [1] if self.kind == "survival" else range(classes.max() + 1)
+        return min(count_persons(persons[classes == label]) for label in counted)
 
     def split(self, seed: int) -> Split:
         """Split the labelled rows, stratified by class."""

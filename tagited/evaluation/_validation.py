@@ -1,6 +1,6 @@
 """Validating a fitted model on new patients. Nothing is refitted."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,10 +12,10 @@ from sklearn.utils.validation import check_is_fitted
 from .._checks import check_number
 from .._display import SHOWN_ROWS, bar_plot, ensure_axes, html_table, make_frame, text_table
 from .._estimators import Supervised, is_table, read_records
-from .._model import Output, Scoring, list_drifts
-from .._small_groups import SMALLEST_GROUP, format_rounded
-from .._solvers import round_down
-from .._tables import is_missing, is_named, known_values, split_columns
+from .._model import Model, Output, Scoring, list_drifts
+from .._small_groups import SMALLEST_GROUP, count_persons, format_rounded
+from .._solvers import Records, round_down
+from .._tables import is_missing, is_named, split_columns
 from .._tensor import CountTensor, as_tensor
 from .._types import Mask
 from ._characteristics import tabulate_patients
@@ -39,13 +39,13 @@ class MetricRow(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Assessment:
-    """One output's performance by group, everyone first, or else `why_not`."""
+    """One output's performance by group, everyone first. If there is none, `why_not` says why."""
 
     name: str  # with the horizon, if that is not the model's
     output: Output
-    n_labelled: int
+    n_labelled: int  # patients, or codes
     by_group: dict[str, Performance]
-    why_not: str = ""
+    why_not: str
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -116,8 +116,10 @@ class Validation:
         """Return a header and rows: the metrics or, without labels, the drift from the largest."""
         if self.assessments:
             return MetricRow._fields, self.metrics
-        moves = np.nan_to_num([abs(row.new**0.5 - row.training**0.5) for row in self.drift])
-        return Drift._fields, [self.drift[i] for i in np.argsort(-moves)]
+        # As for the choice of codes, shares are compared by their square roots.
+        return Drift._fields, sorted(
+            self.drift, key=lambda row: -np.nan_to_num(abs(row.new**0.5 - row.training**0.5))
+        )
 
 
 def validate(
@@ -160,10 +162,7 @@ def validate(
     remarks = []
     if y is not None:
         records = read_records(fitted, X, y, labeled, sample_weight)
-        for task in fitted.head.tasks:
-            if task.horizon is not None:
-                task_horizon = horizon or _limit_horizon(task.horizon, records.outcomes[task.name])
-                fitted = fitted.with_task(task.name, horizon=task_horizon)
+        fitted = _with_horizons(fitted, records, horizon)
         all_outcomes = [
             KnownOutcomes.from_records(output, records) for output in fitted.head.outputs
         ]
@@ -172,19 +171,20 @@ def validate(
         raise ValueError("Subgroups, weights and other scores need labels.")
 
     scoring = Scoring(fitted, X)
+    n_patients = count_persons(X._persons)
     partitions = [
-        _split_by_level(name, column) for name, column in _read_columns(X, groups, "text").items()
+        _split_by_level(name, column, X._persons)
+        for name, column in _read_columns(X, groups, "text").items()
     ]
     other_scores = _read_columns(X, others, "numeric")
     for name, scores in other_scores.items():
-        n_known = len(known_values(scores))
-        if n_known < len(X):
-            remarks.append(
-                f"{name} is compared where known: {format_rounded(n_known, len(X))} patients."
-            )
+        is_known = ~np.isnan(scores)
+        if not is_known.all():
+            n_known = format_rounded(count_persons(X._persons[is_known]), n_patients)
+            remarks.append(f"{name} is compared where known: {n_known} patients.")
 
     assessments = []
-    for k, outcomes in enumerate(all_outcomes):
+    for outcomes, as_fitted in zip(all_outcomes, model.model_.head.outputs, strict=False):
         output = outcomes.output
         is_of_patients = not output.task.is_on_codes  # codes have no subgroups or other scores
         measure = partial(
@@ -197,21 +197,23 @@ def validate(
         by_group = {}
         if not outcomes.shortfall:
             by_group[EVERYONE] = measure(outcomes)
-            if is_of_patients:
-                for subgroups in partitions:
-                    by_group |= _measure_subgroups(subgroups, outcomes, measure)
-                    remarks += _name_left_out(subgroups, by_group, output)
+            for subgroups in partitions if is_of_patients else ():
+                by_group |= _measure_subgroups(subgroups, outcomes, measure)
+                left_out = ", ".join(name for name in subgroups if name not in by_group)
+                if left_out:
+                    remarks.append(
+                        f"For {output.title}, left out to protect a small group: {left_out}."
+                    )
         name = output.name
-        if output.task.horizon != model.model_.head.outputs[k].task.horizon:
+        if output.task.horizon != as_fitted.task.horizon:
             name += f" by {output.task.horizon:g}"
-        assessments.append(
-            Assessment(name, output, len(outcomes.rows), by_group, outcomes.shortfall)
-        )
+        n_labelled = count_persons(outcomes.persons)
+        assessments.append(Assessment(name, output, n_labelled, by_group, outcomes.shortfall))
 
     n_events = scoring.tensor.all_events.sum()
     n_unknown = scoring.count_events_beyond(scoring.known)
     return Validation(
-        len(X),
+        n_patients,
         assessments,
         tabulate_patients(X, all_outcomes),
         measure_phenotype_drift(scoring) + measure_code_drift(scoring),
@@ -234,12 +236,25 @@ def _describe_weights(fit_had_weights: bool, has_weights: bool) -> list[str]:
     return []
 
 
-def _limit_horizon(horizon: float, signed_times: NDArray) -> float:
-    """Return the horizon or, if too few were followed so long, a round time when enough were."""
-    longest = np.sort(abs(known_values(signed_times)))[-2 * SMALLEST_GROUP :]
-    if len(longest) == 0 or longest[0] == 0 or (longest >= horizon).sum() >= SMALLEST_GROUP:
-        return horizon
-    return round_down(longest[0])
+def _with_horizons(model: Model, records: Records, horizon: float | None) -> Model:
+    """Return the model with the horizon at which each time to event is judged.
+
+    That is the given one, or else the task's. But if under 11 patients were followed as long as
+    the task's, it is a round time that 22 of them reached.
+    """
+    for output in model.head.outputs:
+        task = output.task
+        if task.horizon is None:
+            continue
+        times = KnownOutcomes.from_records(output, records)
+        follow_up = np.zeros(len(records.tensor))  # by person: the longest
+        np.maximum.at(follow_up, times.persons, abs(times.values))
+        reached = np.sort(follow_up)[-2 * SMALLEST_GROUP :].min()
+        if horizon:
+            model = model.with_task(task.name, horizon=horizon)
+        elif reached > 0 and np.sum(follow_up >= task.horizon) < SMALLEST_GROUP:
+            model = model.with_task(task.name, horizon=round_down(reached))
+    return model
 
 
 def _measure_subgroups(
@@ -264,31 +279,17 @@ def _measure_subgroups(
     performances = list(by_group.values())
     if len(rest.rows):
         performances.append(measure(rest))
-    shared = [
-        name
-        for name in performances[0].metrics
-        if all(name in each.metrics for each in performances)
-    ]
+    shared = set.intersection(*(set(each.metrics) for each in performances))
+    # A comparison is identified by its first two fields: the other score, and the metric.
     compared = set.intersection(*({row[:2] for row in each.comparisons} for each in performances))
     return {
         group: replace(
-            performance,
-            metrics={name: performance.metrics[name] for name in shared},
-            comparisons=[row for row in performance.comparisons if row[:2] in compared],
+            each,
+            metrics={name: each.metrics[name] for name in each.metrics if name in shared},
+            comparisons=[row for row in each.comparisons if row[:2] in compared],
         )
-        for group, performance in by_group.items()
+        for group, each in by_group.items()
     }
-
-
-def _name_left_out(subgroups: dict[str, Mask], shown: Collection[str], output: Output) -> list[str]:
-    """Return a remark on the subgroups without figures, but for those too small even to name."""
-    names = [
-        name
-        for name, mask in subgroups.items()
-        if name not in shown and mask.sum() >= SMALLEST_GROUP
-    ]
-    remark = f"For {output.title}, left out to protect a small group: {', '.join(names)}."
-    return [remark] if names else []
 
 
 def _read_columns(X: CountTensor, table: Any, kind: str) -> dict[str, NDArray]:
@@ -297,6 +298,7 @@ def _read_columns(X: CountTensor, table: Any, kind: str) -> dict[str, NDArray]:
         return {}
     if not is_table(table):
         table = {getattr(table, "name", None) or "": table}
+    # A frame, or a mapping with a column of ids, is joined as a whole.
     if not isinstance(table, Mapping) or is_named(X.modes[0], map(str, table)):
         return X.with_covariates(table, **{kind: [*split_columns(table)]}).covariates
     columns: dict[str, NDArray] = {}
@@ -306,11 +308,18 @@ def _read_columns(X: CountTensor, table: Any, kind: str) -> dict[str, NDArray]:
     return columns
 
 
-def _split_by_level(name: str, column: NDArray) -> dict[str, Mask]:
-    """Return the patients of each of a column's subgroups, by a title such as "sex=female"."""
+def _split_by_level(name: str, column: NDArray, persons: NDArray) -> dict[str, Mask]:
+    """Return the rows of each of a column's subgroups, by a title such as "sex=female".
+
+    A subgroup of under 11 patients is dropped here, so that it is not even named.
+    """
     cells = np.where(is_missing(column), "missing", column)
     levels, numbers = np.unique(cells, return_inverse=True)
     if len(levels) > MAX_SUBGROUPS:
         raise ValueError(f"{len(levels):,} subgroups are above the limit of {MAX_SUBGROUPS}.")
     prefix = f"{name}=" if name or EVERYONE in levels else ""
-    return {f"{prefix}{level}": numbers == number for number, level in enumerate(levels)}
+    return {
+        f"{prefix}{level}": numbers == number
+        for number, level in enumerate(levels)
+        if count_persons(persons[numbers == number]) >= SMALLEST_GROUP
+    }

@@ -12,6 +12,7 @@ from .._blocks import Local
 from .._estimators import Supervised
 from .._metrics import Interval
 from .._model import Expectations, Model, Output, Scoring, Vocabulary
+from .._small_groups import count_persons
 from .._solvers import CodeBaselines, Records, fit_model
 from .._tensor import PATIENT_MODE
 from .._types import Floats, Integers, Mask
@@ -35,10 +36,10 @@ NO_CODES = "Volume and covariates alone"
 
 @dataclass(frozen=True, eq=False)
 class Accuracy:
-    """Each model's performance on one output, or else `why_not`."""
+    """Each model's performance on one output. If there is none, `why_not` says why."""
 
     output: Output
-    n_held_out: int = 0
+    n_held_out: int = 0  # patients, or codes
     by_model: dict[str, Performance] = field(default_factory=dict)
     why_not: str = ""
     is_cross_validated: bool = False  # whether each quarter was held out in turn
@@ -73,17 +74,18 @@ def measure_accuracy(
     """Refit the model and its baselines without a quarter of the labelled rows, and test there.
 
     If a quarter is too few for some output, each quarter is held out in turn. Return the accuracy
-    for each output, and the first refit.
+    for each output, and the first refit, or None if there was none.
     """
     modes = {outcomes.output.task.mode for outcomes in all_outcomes}
     folds = {mode: _assign_folds(records, scoring.model, mode, seed) for mode in modes}
 
     def take_folds(outcomes: KnownOutcomes, n_folds: int) -> KnownOutcomes:
+        """Return the outcomes in the first `n_folds` folds."""
         return outcomes[folds[outcomes.output.task.mode][outcomes.rows] < n_folds]
 
     testable = [outcomes for outcomes in all_outcomes if not outcomes.shortfall]
     is_cross_validated = any(take_folds(outcomes, 1).shortfall for outcomes in testable)
-    n_folds = N_FOLDS if is_cross_validated else min(len(testable), 1)
+    n_folds = N_FOLDS if is_cross_validated else min(len(testable), 1)  # 0 if none is testable
     refits = []
     failure = ""
     try:
@@ -105,7 +107,12 @@ def measure_accuracy(
         predictions = _pool_predictions(refits, output, folds[output.task.mode])
         by_model = _compare_models(tested, predictions, scoring, seed)
         accuracies.append(
-            Accuracy(output, len(tested.rows), by_model, is_cross_validated=is_cross_validated)
+            Accuracy(
+                output,
+                count_persons(tested.persons),
+                by_model,
+                is_cross_validated=is_cross_validated,
+            )
         )
     return accuracies, refits[0] if refits else None
 
@@ -127,16 +134,18 @@ def _refit(
     """Fit the model and its baselines without the rows that `held_out` marks in each mode."""
     X, y, weights = records
     is_training = ~held_out.get(PATIENT_MODE, np.zeros(len(X), bool))
-    modes = {task.name: task.mode for task in estimator.model_.head.tasks}
-    # A held-out code keeps its events, which the patients need, and loses its label.
-    outcomes = {}
-    for name, mode in modes.items():
-        if mode == PATIENT_MODE:
-            outcomes[name] = y[name][is_training]
-        else:
-            outcomes[name] = np.ma.masked_array(y[name], held_out[mode])
-    training = Records(X[is_training], outcomes, None if weights is None else weights[is_training])
     tasks = estimator._fitted_tasks()
+    patient_tasks = {}
+    outcomes = {}
+    for task in estimator.model_.head.tasks:
+        name = task.name
+        if task.mode == PATIENT_MODE:
+            outcomes[name] = y[name][is_training]
+            patient_tasks[name] = tasks[name]
+        else:
+            # A held-out code keeps its events, which the patients need, and loses its label.
+            outcomes[name] = np.ma.masked_array(y[name], held_out[task.mode])
+    training = Records(X[is_training], outcomes, None if weights is None else weights[is_training])
     # A start that the user gave may have been fitted on the held-out rows.
     settings = replace(estimator._settings(), init=None)
 
@@ -144,6 +153,8 @@ def _refit(
     model = fit.model
     if edits:
         definitions = edits.apply(model)
+        # The refit discovers as many phenotypes beside its definitions as the model could. A rank
+        # of 0 stands for "auto".
         n_added = len(definitions) - estimator.model_.record.n_defined
         rank = settings.rank + n_added if settings.rank else 0
         model = fit.refit(replace(settings, definitions=definitions, n_components=rank or "auto"))
@@ -155,7 +166,7 @@ def _refit(
     del fit  # frees its working arrays
 
     patients = np.flatnonzero(~is_training)
-    patient_tasks = {name: task for name, task in tasks.items() if modes[name] == PATIENT_MODE}
+    # A code is scored by all of its patients, so a task on codes needs the whole tensor.
     test = X[patients] if len(patient_tasks) == len(tasks) else X
     n_threads = settings.n_threads
     predictions = {
@@ -185,15 +196,13 @@ def _compare_models(
     tested: KnownOutcomes, predictions: dict[str, Floats], scoring: Scoring, seed: int
 ) -> dict[str, Performance]:
     """Measure each model, and the first against the rest. Raise if the saved model disagrees."""
-    first, *others = predictions
-    baselines = {name: predictions[name] for name in others}
-    performance = Performance.measure(tested, predictions[first], THRESHOLDS, seed, baselines)
+    (first, ours), *others = predictions.items()
+    performance = Performance.measure(tested, ours, THRESHOLDS, seed, dict(others))
     if performance.beats_chance and not tested.output.task.is_on_codes:
         saved = scoring.expectations[tested.output.key][tested.rows]
-        refitted = predictions[first][tested.rows]
-        if np.ptp(saved) and spearmanr(saved, refitted).statistic < MIN_CORRELATION:
+        if np.ptp(saved) and spearmanr(saved, ours[tested.rows]).statistic < MIN_CORRELATION:
             raise ValueError(NOT_TRAINING_DATA.format("labels"))
     by_model = {first: performance}
-    for name in others:
-        by_model[name] = Performance.measure(tested, predictions[name], seed=seed)
+    for name, theirs in others:
+        by_model[name] = Performance.measure(tested, theirs, seed=seed)
     return by_model

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import compress, islice
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -11,11 +11,10 @@ from scipy.sparse import csr_array
 
 from .. import _kernels as kernels
 from .._kernels import Rows
-from .._model import Descriptions, Phenotype, Scoring, find_members, list_phenotypes
+from .._model import Descriptions, Model, Phenotype, Scoring, find_members, list_phenotypes
 from .._small_groups import SMALLEST_GROUP, is_small
 from .._solvers import sum_by_person
 from .._tables import to_shares
-from .._types import Floats, Integers
 from ..evaluation import KnownOutcomes
 from ._cooccurrence import CooccurrenceTest
 
@@ -44,7 +43,7 @@ class Card:
     Attributes
     ----------
     n_members : the patients who have it
-    have_code : {mode: a share for each code}
+    code_prevalence : {mode: a share for each code}
         The share of its members who have the code. NaN if they, or the rest, are 1 to 10.
     crude : {output: Crude}, for the outcomes of patients
     cooccurrence : whether its codes also co-occur in held-out patients
@@ -77,9 +76,12 @@ def make_cards(
     """Return a card for each phenotype, in the model's order."""
     model = scoring.model
     members = find_members(scoring.loadings).astype(float)
-    n_members = (sum_by_person(scoring.X._persons, members) > 0).sum(axis=0)
-    phenotypes = _list_shareable_phenotypes(scoring, descriptions)
-    code_prevalence = _compute_code_prevalence(scoring, members, phenotypes)
+    # These two are binary, with a row for each person.
+    is_member = sum_by_person(scoring.X._persons, members).sign()
+    has_code = sum_by_person(scoring.X._persons, scoring.code_totals).sign()
+    n_members = is_member.sum(axis=0)
+    phenotypes = _list_shareable_phenotypes(model, has_code, descriptions)
+    code_prevalence = _compute_code_prevalence(scoring, has_code, is_member, phenotypes)
     crude = {
         outcomes.output.name: _compute_crude_rates(members, outcomes)
         for outcomes in all_outcomes
@@ -102,13 +104,12 @@ def make_cards(
     ]
 
 
-def _list_shareable_phenotypes(scoring: Scoring, descriptions: Descriptions) -> list[Phenotype]:
+def _list_shareable_phenotypes(
+    model: Model, has_code: csr_array, descriptions: Descriptions
+) -> list[Phenotype]:
     """Return the phenotypes without rare codes. One that a patient dominates has no codes."""
-    model = scoring.model
     codes = model.vocabulary.all_codes
-    by_person = sum_by_person(scoring.X._persons, scoring.code_totals)
-    n_patients = (by_person > 0).sum(axis=0)
-    common = set(compress(codes, n_patients >= SMALLEST_GROUP))
+    common = set(compress(codes, has_code.sum(axis=0) >= SMALLEST_GROUP))
     max_codes = len(codes) if model.sparse else MAX_DENSE_CODES
     phenotypes = list_phenotypes(model, descriptions, max_codes)
     for phenotype, is_hidden in zip(phenotypes, model.dominated, strict=True):
@@ -118,9 +119,9 @@ def _list_shareable_phenotypes(scoring: Scoring, descriptions: Descriptions) -> 
 
 
 def _compute_code_prevalence(
-    scoring: Scoring, members: csr_array, phenotypes: Sequence[Phenotype]
+    scoring: Scoring, has_code: csr_array, is_member: csr_array, phenotypes: Sequence[Phenotype]
 ) -> list[dict[str, list[float]]]:
-    """Return each card's `code_prevalence`. `members` is binary, (patients, phenotypes)."""
+    """Return each card's `code_prevalence`, from (persons, codes) and (persons, phenotypes)."""
     positions = {code: i for i, code in enumerate(scoring.model.vocabulary.all_codes)}
     entries = [
         (positions[mode, code.code], r)
@@ -128,37 +129,27 @@ def _compute_code_prevalence(
         for mode, codes in phenotype.codes.items()
         for code in codes
     ]
-    rows, columns = np.array(entries, int).reshape(-1, 2).T
-    # By person: who has each code, and who is a member.
-    persons = scoring.X._persons
-    has_code = sum_by_person(persons, scoring.code_totals).sign()
-    members = sum_by_person(persons, members).sign()
-    counts = _multiply_at(has_code, members, rows, columns, scoring.n_threads)
-    totals = members.sum(axis=0)[columns]
-    is_withheld = is_small(counts) | is_small(totals - counts) | (totals < SMALLEST_GROUP)
-    shares = iter((counts / np.where(is_withheld, np.nan, totals)).tolist())
-    return [
-        {mode: list(islice(shares, len(codes))) for mode, codes in phenotype.codes.items()}
-        for phenotype in phenotypes
-    ]
-
-
-def _multiply_at(
-    left: csr_array, right: csr_array, rows: Integers, columns: Integers, n_threads: int
-) -> Floats:
-    """Return `(left.T @ right)[rows, columns]`, without forming the whole product."""
-    # The pattern's values remember the order of the entries, which CSR does not keep.
-    shape = left.shape[1], right.shape[1]
-    pattern = csr_array((np.arange(len(rows)), (rows, columns)), shape)
-    products = np.empty(len(rows))
-    products[pattern.data] = kernels.sampled_gram(
-        Rows.from_sparse(pattern),
-        Rows.from_sparse(left),
-        Rows.from_sparse(right),
-        np.ones(left.shape[0]),
-        n_threads,
+    coords = np.array(entries, int).reshape(-1, 2).T
+    listed = csr_array((np.ones(len(entries)), coords), (len(positions), len(phenotypes)))
+    # `has_code.T @ is_member`, at the listed entries alone.
+    counts = kernels.sampled_gram(
+        Rows.from_sparse(listed),
+        Rows.from_sparse(has_code),
+        Rows.from_sparse(is_member),
+        np.ones(len(scoring.X)),
+        scoring.n_threads,
     )
-    return products
+    totals = is_member.sum(axis=0)[listed.indices]
+    is_withheld = is_small(counts) | is_small(totals - counts) | (totals < SMALLEST_GROUP)
+    listed.data = counts / np.where(is_withheld, np.nan, totals)
+    shares = dict(listed.todok().items())
+    return [
+        {
+            mode: [float(shares[positions[mode, code.code], r]) for code in codes]
+            for mode, codes in phenotype.codes.items()
+        }
+        for r, phenotype in enumerate(phenotypes)
+    ]
 
 
 def _compute_crude_rates(members: csr_array, outcomes: KnownOutcomes) -> list[Crude]:
@@ -169,7 +160,7 @@ def _compute_crude_rates(members: csr_array, outcomes: KnownOutcomes) -> list[Cr
     members = members[outcomes.rows].T
     # (phenotypes, classes): the members, and the other patients.
     inside = members @ outcomes.headcounts
-    outside = (outcomes.headcounts.sum(axis=0) - inside).round(9)
+    outside = outcomes.headcounts.sum(axis=0) - inside
     has_small_group = np.any(is_small(inside) | is_small(outside), axis=1)
     is_withheld = has_small_group | (inside.sum(axis=1) < SMALLEST_GROUP)
     rates = members @ (weights * values) / np.where(is_withheld, np.nan, members @ weights)

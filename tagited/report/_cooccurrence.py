@@ -32,7 +32,10 @@ class CooccurrenceTest(NamedTuple):
 def check_cooccurrence(
     model: Model, refit: Model | None, has_code: csr_array
 ) -> list[CooccurrenceTest]:
-    """Test each phenotype on `has_code`, a binary matrix of (held-out patients, codes)."""
+    """Test each phenotype on `has_code`, a binary matrix of (held-out patients, codes).
+
+    `refit` is None if no second model could be fitted. Then no phenotype is tested.
+    """
     weights = model.code_weights
     has_several = _has_several_codes(weights)
     tests = [CooccurrenceTest("too few" if several else "single code") for several in has_several]
@@ -63,6 +66,7 @@ def check_cooccurrence(
 def align_weights(model: Model, codes: list[tuple[str, Any]]) -> csc_array:
     """Return (len(codes), rank): a model's weights on these codes, and 0 on any that it lacks."""
     positions = {code: i for i, code in enumerate(model.vocabulary.all_codes)}
+    # A code that the model lacks takes row -1: an appended row of zeros.
     with_zero_row = vstack([model.code_weights, csr_array((1, model.rank))], format="csr")
     return with_zero_row[[positions.get(code, -1) for code in codes]].tocsc()
 
@@ -99,6 +103,7 @@ def cooccurs_with_card(cards: csc_array, has_code: Rows, n_threads: int) -> Mask
     ones = np.ones(len(has_code))
     in_stratum = csr_array((ones, (strata, np.arange(len(has_code)))))
     counts = (in_stratum @ has_code.matrix).toarray().T  # (codes, strata)
+    # Two codes' expected number is Σ count × count / size over the strata: a product of such rows.
     scaled = counts / np.sqrt(np.bincount(strata).clip(1))
     pattern = Rows.from_sparse(pairs)
     observed = kernels.sampled_gram(pattern, has_code, has_code, ones, n_threads)
@@ -111,4 +116,5 @@ def cooccurs_with_card(cards: csc_array, has_code: Rows, n_threads: int) -> Mask
 
 
 def _has_several_codes(weights: csc_array) -> Mask:
+    """Return whether each column of (codes, phenotypes) has more than one entry."""
     return np.diff(weights.indptr) > 1

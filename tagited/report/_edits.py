@@ -5,7 +5,6 @@ would flatter the test on those. So the refit discovers phenotypes anew, and get
 """
 
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any, Self
 
 from scipy.sparse import csc_array
@@ -61,6 +60,5 @@ class Edits:
 
 
 def _list_code_sets(weights: csc_array) -> list[frozenset[int]]:
-    """Return the rows that each column holds."""
-    codes = weights.indices.tolist()
-    return [frozenset(codes[start:stop]) for start, stop in pairwise(weights.indptr)]
+    """Return the positions of each phenotype's codes, from weights, (codes, phenotypes)."""
+    return list(map(frozenset, weights.T.tolil().rows))

@@ -19,6 +19,7 @@ class Findings:
     model: Supervised
     X: CountTensor
     y: dict[str, NDArray]
+    n_patients: int  # rows with one id count once
     loadings: Loadings
     cards: list[Card]
     accuracy: list[Accuracy]

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from .. import _small_groups
 from .._estimators import Supervised
 from .._model import FittedTask
-from .._small_groups import format_count, format_partition, format_rounded
+from .._small_groups import count_persons, format_count, format_partition, format_rounded
 from .._survival import is_competing
-from .._tables import is_missing, known_values
-from ..evaluation import EVERYONE, Validation
+from .._tables import known_values
+from ..evaluation import Validation
 from . import _plots, _wording
 from ._findings import Findings
 
@@ -23,6 +23,7 @@ Facts = list[tuple[str, str]]  # the rows of a table of two columns
 
 
 def render_report(report: Findings) -> str:
+    """Return the report's page."""
     head = report.model.model_.head
     cards = _wording.sort_cards(report)
     leading = [card for card in cards if card.is_leading]
@@ -35,6 +36,13 @@ def render_report(report: Findings) -> str:
         largest_effects.append(max(sizes, default=0) or 1)
     names, effects = head.other_effects
     intervals = head.intervals[:, report.model.n_components_ :].swapaxes(0, 1)  # by effect
+    one_row_each = np.unique(report.X._persons)  # as in the table of characteristics
+    outcomes = {}
+    for task in head.tasks:
+        column = report.y[task.name]
+        outcomes[task.name] = _describe_outcome(
+            task, column if task.is_on_codes else column[one_row_each]
+        )
     return _render(
         "page.html",
         title=report.title,
@@ -48,7 +56,7 @@ def render_report(report: Findings) -> str:
         anchors={card.phenotype.name: f"card-{number}" for number, card in enumerate(cards, 1)},
         largest_effects=largest_effects,
         cohort=_describe_cohort(report),
-        outcomes={task.name: _describe_outcome(task, report.y[task.name]) for task in head.tasks},
+        outcomes=outcomes,
         covariates=list(zip(names, effects.T, intervals, strict=True)),
         account=_describe_account(report),
         settings=_describe_settings(report.model),
@@ -57,10 +65,11 @@ def render_report(report: Findings) -> str:
 
 
 def render_validation(validation: Validation, title: str) -> str:
-    return _render("validation.html", title=title, validation=validation, everyone=EVERYONE)
+    return _render("validation.html", title=title, validation=validation)
 
 
 def _render(template: str, **context: Any) -> str:
+    """Fill a template of this folder. All text is escaped, and an unknown name is an error."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, ""),
         autoescape=True,
@@ -75,9 +84,9 @@ def _render(template: str, **context: Any) -> str:
 def _describe_cohort(report: Findings) -> dict[str, str]:
     """Return the numbers of patients, events and codes."""
     events = report.X.all_events
-    n_patients = len(report.X)
+    n_patients = report.n_patients
     facts = {"Patients": format_count(n_patients), "Events": format_count(events.sum())}
-    n_empty = int(np.sum(events == 0))
+    n_empty = n_patients - count_persons(report.X._persons[events > 0])
     if n_empty:
         facts["Patients with no event"] = format_partition([n_empty, n_patients - n_empty])[0]
     for mode in report.model.model_.vocabulary.code_modes:
@@ -87,13 +96,12 @@ def _describe_cohort(report: Findings) -> dict[str, str]:
 
 def _describe_outcome(task: FittedTask, column: NDArray) -> Facts:
     """Return the sizes of the groups into which an outcome divides its rows."""
-    is_known = ~is_missing(column)
-    n_known = is_known.sum()
+    values = known_values(column)
+    n_known = len(values)
     if task.is_survival:
-        times = task.outputs[0].truth(column)[is_known]
         names = ["with the event"]
-        sizes: list[Any] = [np.sum(times.real > 0)]
-        if n_competing := is_competing(times).sum():
+        sizes: list[Any] = [np.sum(values.real > 0)]
+        if n_competing := is_competing(values).sum():
             names.append("with a competing event first")
             sizes.append(n_competing)
         names.append("without, while followed")
@@ -103,7 +111,7 @@ def _describe_outcome(task: FittedTask, column: NDArray) -> Facts:
         sizes = [n_known]
     else:
         names = list(task.spellings)
-        sizes = [np.sum(known_values(column) == label) for label in task.classes]
+        sizes = [np.sum(values == label) for label in task.classes]
         if len(names) == 2:
             names[1] += " (the positive class)"
     if n_known < len(column):
@@ -115,7 +123,7 @@ def _describe_outcome(task: FittedTask, column: NDArray) -> Facts:
 def _describe_account(report: Findings) -> list[tuple[str, Facts]]:
     """Return what reading did to each table. The counts add up in many ways, so all are rounded."""
     sources = []
-    total = len(report.X)
+    total = report.n_patients
     all_steps = report.account.steps if report.account else ()
     for source, steps in groupby(all_steps, lambda step: step.source):
         facts = []

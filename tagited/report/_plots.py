@@ -45,6 +45,7 @@ STYLE = {
 
 
 def plot_roc(by_model: Mapping[str, Performance]) -> str:
+    """Return each model's ROC curve. Like every plot here, it is a data URI."""
     with _new_axes("False positive rate", "True positive rate") as axes:
         _plot_models(axes, {name: each.roc for name, each in by_model.items()}, clip_on=False)
         _add_diagonal(axes, 0, 1, _format_percent)
@@ -53,6 +54,7 @@ def plot_roc(by_model: Mapping[str, Performance]) -> str:
 
 
 def plot_calibration(by_model: Mapping[str, Performance], output: Output) -> str:
+    """Return each model's actual against predicted values. Logged ones get the outcome's units."""
     is_logged = output.task.is_logged
     quantity = "typical value" if is_logged else "mean"
     if output.is_risk:
@@ -71,13 +73,14 @@ def plot_calibration(by_model: Mapping[str, Performance], output: Output) -> str
             _add_diagonal(axes, low, high, lambda value, _: format_number(to_outcome(value)))
             ticks = LOG_TICKS[(low < LOG_TICKS) & (high > LOG_TICKS)]
             if is_logged and len(ticks) > 1:
-                ticks = ticks[:: 1 + len(ticks) // 6]
+                ticks = ticks[:: 1 + len(ticks) // 6]  # at most six
                 axes.set(xticks=ticks, yticks=ticks)
         axes.legend(loc="upper left")
         return _image(axes)
 
 
 def plot_decision_curve(performance: Performance) -> str:
+    """Return the net benefit, by threshold, of acting on the model, on everyone and on no one."""
     assert performance.decision is not None
     thresholds, model, everyone = performance.decision.T
     marker = "o" if len(thresholds) == 1 else ""  # a line of one point would not show

@@ -22,6 +22,7 @@ from .._files import (
     write_csv,
 )
 from .._model import Phenotypes, Scoring, as_sparse, least_member_events
+from .._small_groups import count_persons
 from .._types import FilePath
 from ..evaluation import KnownOutcomes, Validation, tabulate_patients
 from ._accuracy import NOT_TRAINING_DATA, measure_accuracy
@@ -31,7 +32,7 @@ from ._findings import Findings
 from ._wording import summarise
 
 MIN_WRITTEN_WEIGHT = 0.001  # of a dense phenotype's code, in the CSV file
-LOADINGS_LINE = "%s,%s,%.6g,%d\n"
+LOADINGS_LINE = "%s,%s,%.6g,%d\n"  # id, phenotype, events, member
 
 
 class Report(Findings):
@@ -133,10 +134,12 @@ def build_report(
     records = read_records(fitted, X, y, labeled, sample_weight)
     X = records.tensor
     scoring = Scoring(fitted, X)
-    # Each phenotype's weight is its training patients' events, less those that were capped.
+    # Each phenotype's weight is its training patients' events, less those that were capped. So
+    # these are other patients if over a twentieth of the phenotypes have clearly fewer events.
     events = as_sparse(scoring.loadings).sum(axis=0)
     lacks_events = events < 0.95 * fitted.weights.sum(axis=0) - 1
-    if fitted.record.n_patients not in (None, len(X)) or lacks_events.sum() > len(events) / 20:
+    has_other_size = fitted.record.n_patients not in (None, len(X))  # None: it was not recorded
+    if has_other_size or lacks_events.sum() > len(events) / 20:
         raise ValueError(NOT_TRAINING_DATA.format("patients"))
 
     all_outcomes = [KnownOutcomes.from_records(output, records) for output in fitted.head.outputs]
@@ -147,6 +150,7 @@ def build_report(
         model,
         X,
         records.outcomes,
+        count_persons(X._persons),
         scoring.loadings,
         make_cards(scoring, descriptions, all_outcomes, cooccurrence_tests),
         accuracy,

@@ -64,6 +64,7 @@ def format_effect(output: Output, change: float) -> str:
 
 
 def format_effect_interval(output: Output, ends: Sequence[float]) -> str:
+    """Return an effect's (low, high) in the outcome's terms, or "" if it has no interval."""
     return "" if np.isnan(ends[0]) else " to ".join(_format_change(output, end) for end in ends)
 
 
@@ -81,6 +82,7 @@ def format_estimate(value: float) -> str:
 
 
 def format_gain(gain: Interval) -> str:
+    """Return a gain with its interval, such as "+0.012 (-0.003 to +0.027)"."""
     return "{:+z.3f} ({:+z.3f} to {:+z.3f})".format(*gain)
 
 
@@ -95,7 +97,7 @@ def format_crude(output: Output, value: float) -> str:
 
 def format_members(report: Findings, card: Card) -> str:
     """Return the number of a card's members, rounded if the other patients are 1 to 10."""
-    total = len(report.X)
+    total = report.n_patients
     n_members = card.n_members
     return (
         format_rounded(n_members, total) if is_small(total - n_members) else format_count(n_members)
@@ -103,10 +105,12 @@ def format_members(report: Findings, card: Card) -> str:
 
 
 def name_metric(metric: str, output: Output) -> str:
+    """Return a metric's name for display, which differs only for R²."""
     return metric.replace("R2", "R² on log1p" if output.task.is_logged else "R²")
 
 
 def name_output(output: Output) -> str:
+    """Return an output's title and, for a time to event, its horizon."""
     horizon = output.task.horizon
     return output.title if horizon is None else f"{output.title} by time {horizon:,g}"
 
@@ -189,6 +193,7 @@ def summarise(report: Findings) -> str:
 
 
 def _summarise_accuracy(accuracy: Accuracy) -> str:
+    """Return a line for each model's held-out score, or the reason why there is none."""
     output = accuracy.output
     if accuracy.why_not:
         return f"Accuracy for {output.title} could not be measured: {accuracy.why_not}."
@@ -208,6 +213,7 @@ def _summarise_accuracy(accuracy: Accuracy) -> str:
 
 
 def _summarise_cards(report: Findings) -> str:
+    """Return the most important cards, each with its effects and its heaviest codes."""
     shown = sort_cards(report)[:MAX_PRINTED_PHENOTYPES]
     if not shown:
         return NO_PHENOTYPES
