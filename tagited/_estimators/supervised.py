@@ -23,7 +23,7 @@ from .._model import (
     probabilities,
 )
 from .._solvers import Records, Task, refit_head
-from .._tables import as_text_list
+from .._tables import as_text_list, known_values
 from .._tensor import PATIENT_MODE, as_tensor
 from .._types import Floats
 from .base import Estimator
@@ -62,9 +62,12 @@ class Supervised(Estimator):
             raise ValueError(f"{name} requires y to be passed, but the target y is None.")
         X = as_tensor(X)
         columns = read_labels(X, y, labeled, self._task_names(), self._find_task)
-        modes = [
-            Vocabulary.from_tensor(X).mode_number(self._find_task(name).mode) for name in columns
-        ]
+        modes = []
+        for name, column in columns.items():
+            task = self._find_task(name)
+            modes.append(Vocabulary.from_tensor(X).mode_number(task.mode))
+            if task.positive is not None and task.positive not in known_values(column).tolist():
+                raise ValueError(f"{name} has no class {task.positive!r} to be the positive one.")
         if sample_weight is not None and PATIENT_MODE not in modes:
             raise ValueError("sample_weight weighs patients, but every task is on codes.")
         return self._fit_tensor(X, columns, read_weights(X, y, sample_weight))

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scipy.linalg import block_diag
 from scipy.special import betainc
 
-from .._small_groups import SMALLEST_GROUP
+from .._small_groups import SMALLEST_GROUP, is_small
 from .._tables import (
     NUMBER,
     canonical_key,
@@ -106,14 +106,14 @@ class Covariate:
         """Return an array of shape (rows,) for each of `columns`."""
         if self.categories is None:
             values = self._read_numbers(column)
-            values = np.where(self.is_held(column), values.clip(*self.training_range), values)
+            values = np.where(self.is_clipped(column), values.clip(*self.training_range), values)
             features = [(values - self.mean) / self.scale]
         else:
             positions = self._find_categories(column)
             features = [positions == position for position in range(len(self.categories))]
         return [*features, is_missing(column)] if self.flags_missing else features
 
-    def is_held(self, column: NDArray) -> Mask:
+    def is_clipped(self, column: NDArray) -> Mask:
         """Return which rows are outside the accepted range, and so are clipped."""
         if self.categories is not None:
             return np.zeros(len(column), bool)
@@ -296,7 +296,7 @@ def _learn_categories(name: str, stats: ColumnStats) -> Covariate | None:
     for value in sorted(stats.values, key=lambda value: (-stats.values[value], value)):
         spelling = spellings.setdefault(canonical_key(value), value)
         sizes[spelling] += stats.values[value]
-    common = {value: size for value, size in sorted(sizes.items()) if size >= SMALLEST_GROUP}
+    common = {value: size for value, size in sorted(sizes.items()) if not is_small(size)}
     if len(sizes) >= max(MANY_VALUES, MOST * sizes.total()) and not common:  # ids, or notes
         raise ValueError(
             f"Covariate {name!r} is text, and no {SMALLEST_GROUP} patients share a value. Make it "

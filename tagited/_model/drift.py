@@ -122,7 +122,7 @@ def _count_novelty(scoring: Scoring, for_head: bool) -> NoveltyCounts:
         n_ignored=n_ignored,
         n_events=events.sum(),
         outliers=[covariate.count_outliers(column) for covariate, column in pairs],
-        n_clipped=[int(covariate.is_held(column).sum()) for covariate, column in pairs],
+        n_clipped=[int(covariate.is_clipped(column).sum()) for covariate, column in pairs],
     )
 
 

@@ -203,13 +203,16 @@ class Model(FrozenValue):
                 factors[mode] = csc_array(normalise_factor(kept.toarray(), kept @ weights[part]))
             # A phenotype loses the events of its dropped codes, so none if it lacks this mode.
             weights[part] *= np.where(factor.sum(axis=0), kept.sum(axis=0), 1)
+        sparse = (
+            self.sparse.without(np.concatenate(unsaved), self.dominated) if self.sparse else None
+        )
         return replace(
             self,
             vocabulary=self.vocabulary.map_modes(CodeMode.shareable),
             factors=factors,
             code_shares=[shares * ~unsaved[mode] for mode, shares in enumerate(self.code_shares)],
             weights=weights,
-            sparse=self.sparse.without(np.concatenate(unsaved)) if self.sparse else None,
+            sparse=sparse,
             prevalence=np.where(self.dominated, 0, self.prevalence),
             dominated=np.zeros_like(self.dominated),
         )

@@ -12,6 +12,7 @@ from scipy.sparse import csr_array, vstack
 
 from .. import _kernels as kernels
 from .._kernels import NumberedRows, Rows, SparseTable
+from .._tables import pad
 from .._tensor import CountTensor, Storage, compute_margin
 from .._types import Floats, Integers, Mask
 from .vocabulary import FrozenValue
@@ -63,11 +64,12 @@ class SparseProjection(FrozenValue):
         np.minimum(loadings.counts, self._ceilings.take(loadings.codes[:, 0]), out=loadings.counts)
         return loadings
 
-    def without(self, codes: Mask) -> Self:
-        """Return the projection that ignores these codes."""
-        lifts = csr_array(self.lifts.multiply(~codes[:, None]))
+    def without(self, codes: Mask, phenotypes: Mask) -> Self:
+        """Return the projection that ignores these codes, and has these phenotypes empty."""
+        columns = pad(phenotypes, len(self.priors), False)  # the hidden cards stay
+        lifts = csr_array(self.lifts.multiply(~codes[:, None]).multiply(~columns))
         lifts.eliminate_zeros()
-        is_ignored = np.append(codes, False)[self.lone_codes]  # NO_CODE takes the last
+        is_ignored = np.append(codes, False)[self.lone_codes] | phenotypes  # NO_CODE takes the last
         return replace(self, lifts=lifts, lone_codes=np.where(is_ignored, NO_CODE, self.lone_codes))
 
 

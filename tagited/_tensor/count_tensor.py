@@ -177,6 +177,8 @@ class CountTensor(Storage):
         """
         if isinstance(matrix, CountTensor) and len(matrix.parts) > 1:
             parts = [part._first_part for part in matrix.parts]
+            if {"mode_1", "side"} <= set(matrix.all_modes):  # both would be named "side"
+                raise ValueError("To add several parts at once, name their modes.")
             return reduce(type(self).with_side, parts, self)
         ids = None
         if hasattr(matrix, "columns"):

@@ -120,8 +120,8 @@ def _describe_records(scoring: Scoring) -> dict[str, NDArray]:
     }
     covariates = scoring.model.head.covariates
     if not all(covariate.categories for covariate in covariates):
-        is_held = map(Covariate.is_held, covariates, covariate_columns(covariates, scoring.X))
-        columns["covariate_held"] = np.any(list(is_held), axis=0).astype(int)
+        is_clipped = map(Covariate.is_clipped, covariates, covariate_columns(covariates, scoring.X))
+        columns["covariate_held"] = np.any(list(is_clipped), axis=0).astype(int)
     return columns
 
 

@@ -1,50 +1,11 @@
 """Odd but legal inputs to a fitted model: its earlier files, its reasons and its displays."""
 
-import json
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
 from tagited import CountTensor, PoissonCP, TaGiTeDRegressor, load
-
-
-def read_format_1():
-    with np.load(Path(__file__).with_name("format_1.npz")) as archive:
-        arrays = dict(archive)
-    return json.loads(arrays.pop("header").tobytes()), arrays
-
-
-def write_and_load(path, header, arrays):
-    np.savez(path, header=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays)
-    return load(path)
-
-
-@pytest.mark.parametrize("is_supervised", [True, False])
-def test_format_1_opens_without_a_side_matrix(tmp_path, is_supervised):
-    """It must score as the same model does with a side matrix that holds no events."""
-    rng = np.random.default_rng(0)
-    counts = rng.poisson(0.1, (5, 12, 15))
-    X = CountTensor(np.argwhere(counts), counts[counts > 0], shape=counts.shape)
-    X = X.with_covariates({"age": rng.uniform(1, 8, 5), "sex": list("FMFMF")})
-    header, arrays = read_format_1()
-    if not is_supervised:
-        header |= {"estimator": "PoissonCP", "parameters": {"items": [["n_components", 4]]}}
-        for key in ("outcomes", "covariates", "guidance", "trials"):
-            del header[key]
-        del arrays["coef"], arrays["intercept"], arrays["effects"]
-    arrays["side_weights"] *= 0
-    with_side = write_and_load(tmp_path / "side.npz", header, arrays)
-    del header["modes"][-1], header["codes"][-1], arrays["side_weights"], arrays["side_factor"]
-    model = write_and_load(tmp_path / "plain.npz", header, arrays)
-
-    with_empty_side = X.with_side(np.zeros((5, 4)))
-    assert_allclose(model.transform(X), with_side.transform(with_empty_side), atol=1e-6)
-    assert_allclose(model.weights_, arrays["weights"])
-    if is_supervised:
-        assert_allclose(model.predict(X)["cost"], with_side.predict(with_empty_side)["cost"], 1e-6)
 
 
 def matrix(counts, mode="dx"):

@@ -6,7 +6,7 @@ import pytest
 from cohorts import labelled
 from numpy.testing import assert_array_equal
 
-from tagited import CountTensor, TaGiTeD, TaGiTeDClassifier, TaGiTeDRegressor, TaGiTeDSurvival
+from tagited import CountTensor, TaGiTeD, TaGiTeDClassifier, TaGiTeDRegressor, TaGiTeDSurvival, Task
 from tagited.io import Flags, TableError, read_events
 
 PLAIN, Y, VALUES = labelled()
@@ -107,3 +107,15 @@ def test_a_negative_whole_number_is_one_key_with_or_without_a_point():
     table = {"id": ["a", "b", "c"], "flu": ["-1", "-1.0", "0"]}
     cohort = read_events(table, {"patient": "id", "dx": Flags(["flu"], yes=-1)})
     assert cohort.X.reindex(["a", "b", "c"]).events.tolist() == [1, 1, 0]
+
+
+def test_a_positive_class_that_no_patient_has_is_refused():
+    model = TaGiTeD(tasks={"stay": Task("log", positive="died")})
+    with pytest.raises(ValueError, match="no class 'died'"):
+        model.fit(np.ones((40, 3)), {"stay": ["yes", "no"] * 20})
+
+
+def test_two_unnamed_parts_cannot_be_added_at_once():
+    X = CountTensor([[0, 0], [1, 1]], [1, 1])
+    with pytest.raises(ValueError, match="name their modes"):
+        X.with_side(X.with_side(np.ones((2, 3))))

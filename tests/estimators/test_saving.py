@@ -98,3 +98,13 @@ def test_format_2_still_opens():
     np.testing.assert_allclose(model.predict_risk(RICH[:3])[:, 0], model.metadata_["risk"], 1e-9)
     assert [each.effects["cost"] for each in model.phenotypes()] == model.metadata_["effects"]
     assert model.factors_[1].all()
+
+
+def test_format_1_without_a_side_matrix_scores_as_the_release_that_wrote_it_did():
+    events = {"id": ["a", "a", "b"], "dx": ["D1", "D6", "D17"], "rx": ["M2", "M5", "M13"]}
+    X = CountTensor.from_frame(events, ["id", "dx", "rx"])
+    X = X.with_covariates({"age": [50, 65], "sex": ["f", "m"]})
+    unsupervised = load(Path(__file__).with_name("format_1_unsupervised.npz"))
+    np.testing.assert_allclose(unsupervised.transform(X), [[0, 1, 1, 0], [1, 0, 0, 0]], atol=1e-6)
+    hinge = load(Path(__file__).with_name("format_1_hinge.npz"))
+    np.testing.assert_allclose(hinge.decision_function(X), [-0.837285484064, -1.475185963445])

@@ -71,3 +71,26 @@ def test_age_turns_on_the_birthday():
         persons=Persons(table, patient="id", birth="born"),
     )
     assert_array_equal(cohort.X.covariates["age"], [63, 62, 62, 0, float("nan")])
+
+
+def test_one_column_may_feed_two_modes():
+    claims = {"id": ["a"], "dx1": ["E11"], "dx2": ["J45"]}
+    modes = {"patient": "id", "primary": "dx1", "any": "dx1..dx2"}
+    X = read_events(claims, modes, parts=[["primary"], ["any"]]).X
+    assert [list(part.labels[1]) for part in X.parts] == [["E11"], ["E11", "J45"]]
+    assert [part.counts.tolist() for part in X.parts] == [[1], [1, 1]]
+
+
+@pytest.mark.parametrize("n_cached", [1, 3, 100])
+def test_later_chunks_are_read_alike_whatever_the_cache_holds(monkeypatch, n_cached):
+    frames = [
+        {"id": ["a", "b", None, "c"], "dx": ["250.0", "nan", "1", "7"]},
+        {"id": ["c", "a", "b", "d"], "dx": [250.0, float("nan"), 1.0, 7.5]},
+        {"id": ["d", "b", "a", "c"], "dx": [7, 250, 1, 7]},
+    ]
+    expected = read_events(frames, ["id", "dx"]).X
+    monkeypatch.setattr("tagited.io.cells.scan.CHUNK_ROWS", 1)
+    monkeypatch.setattr("tagited.io.cells.numbering.MAX_CACHED_CELLS", n_cached)
+    X = read_events(frames, ["id", "dx"]).X
+    assert list(X.labels[1]) == list(expected.labels[1]) == ["1", "7", "7.5", "250", "250.0", "nan"]
+    assert_array_equal(X.code_totals().toarray(), expected.code_totals().toarray())

@@ -77,6 +77,7 @@ def test_a_card_that_is_one_person_has_no_weight_in_the_file(tmp_path):
     loaded = load(tmp_path / "model.npz")
     assert loaded.weights_[theirs] == 0
     assert not loaded.factors_[1][:, theirs].any()
+    assert not loaded.model_.sparse.lifts[:, [theirs]].nnz
 
 
 @pytest.mark.parametrize(

@@ -78,7 +78,7 @@ def find_event_size(n_events: float, n_cells: int) -> float:
     return max(n_events / n_cells, 1e-6) if n_cells > n_events else 1.0
 
 
-def uniform_hashes(ids: NDArray, salt: int = 0) -> Floats:
+def hash_to_uniform(ids: NDArray, salt: int = 0) -> Floats:
     """Hash each id to a uniform number from 0 to 1, which is the same in any block."""
     keys = np.array([zlib.crc32(str(name).encode()) for name in ids.tolist()], np.uint64)
     # Fibonacci hashing, with the salt turned into another odd multiplier.

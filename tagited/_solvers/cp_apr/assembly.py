@@ -14,7 +14,6 @@ from ..._tables import to_shares
 from ..._tensor import PATIENT_MODE
 from ..._types import Floats
 from ..core.assembly import PhenotypeStats, name_phenotypes, summarise
-from ..core.privacy import compute_prevalence
 from ..heads.design import Design
 from ..heads.head import OutputHead
 from ..heads.refit import fit_code_heads, fit_heads
@@ -61,7 +60,7 @@ def assemble(
         weights=(summary.events * regulariser.layout.part_shares(state.stack))[:, order],
         code_shares=code_shares,
         names=[*names, "background"] if regulariser.has_background else names,
-        prevalence=compute_prevalence(summary.n_members, problem.n_patients)[order],
+        prevalence=summary.prevalence[order],
         dominated=summary.dominated[order] & problem.vocabulary.protects_patients,
         prior=problem.projection_prior,
         head=head,

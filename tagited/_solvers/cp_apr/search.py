@@ -14,7 +14,7 @@ from scipy.special import xlogy
 from ..._blocks import Blocks
 from ..._model import Layout
 from ..core.log import Iterate
-from ..core.records import uniform_hashes
+from ..core.records import hash_to_uniform
 from .em import run_passes
 from .problem import Problem, State
 from .regulariser import Regulariser
@@ -209,7 +209,7 @@ def _release_seeds(shard: Shard) -> Shard:
 
 def _sample_shard(shard: Shard, share: float, layout: Layout) -> tuple[Shard, float]:
     """Return a share of a block's patients, chosen by a hash of their ids, and their events."""
-    X = shard.tensor[uniform_hashes(shard.tensor.ids) < share]
+    X = shard.tensor[hash_to_uniform(shard.tensor.ids) < share]
     sample = Shard.from_tensor(X, layout, shard.n_threads)
     return sample, float(sample.events.sum())
 

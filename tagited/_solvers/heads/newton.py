@@ -111,7 +111,7 @@ def invert(factor: NDArray) -> Floats:
     return scipy.linalg.lapack.dpotri(factor.T, overwrite_c=True)[0].T
 
 
-def light_ridge(variances: NDArray) -> NDArray:
+def make_light_ridge(variances: NDArray) -> NDArray:
     """Return a penalty that acts like a ridge of 1 on standardised features."""
     # A feature that hardly varies must not be blown up to a unit's worth of noise.
     ridge = variances + 1e-4 * variances.max() + 1e-9

@@ -10,7 +10,7 @@ from ..._blocks import Blocks
 from ..._model import Trial
 from ..._tensor import PATIENT_MODE
 from ..core.log import Iterate
-from ..core.records import uniform_hashes
+from ..core.records import hash_to_uniform
 from ..cp_apr.assembly import make_patient_design, project_task_codes
 from ..cp_apr.em import em_steps
 from ..cp_apr.problem import Problem, State
@@ -59,7 +59,7 @@ def choose_strength(problem: Problem, state: State) -> StrengthChoice:
     held_out = []
     for task in problem.supervision.code_tasks:
         labels = problem.vocabulary.code_modes[task.mode - 1].labels
-        is_held_out = uniform_hashes(labels, salt) < HELD_OUT_SHARE
+        is_held_out = hash_to_uniform(labels, salt) < HELD_OUT_SHARE
         training.append(task._replace(response=task.response.mask_rows(~is_held_out)))
         held_out.append(task.response.mask_rows(is_held_out))
     unguided = state
@@ -121,7 +121,7 @@ def _relative_loss(
 
 def _hide_labels(shard: Shard, salt: int) -> Shard:
     """Move some patients' labels, chosen by a hash of their ids, to the shard's `held_out`."""
-    is_held_out = uniform_hashes(shard.tensor.ids, salt) < HELD_OUT_SHARE
+    is_held_out = hash_to_uniform(shard.tensor.ids, salt) < HELD_OUT_SHARE
     held_out = shard.response.mask_rows(is_held_out)
     return replace(shard, response=shard.response.mask_rows(~is_held_out), held_out=held_out)
 

@@ -23,7 +23,7 @@ from ..heads.supervision import Supervision
 from .cards import PRIOR, Cards, make_singletons
 from .definitions import DefinedPhenotypes
 from .lone_codes import put_first
-from .selection import Selection, compute_code_loadings, summarise_block
+from .selection import Selection, compute_code_loadings, summarise_projected_block
 from .training import TrainingData
 
 
@@ -37,7 +37,9 @@ def assemble_sparse(
     """Return the model, and a way to get its patients' loadings if they are in this process."""
     vocabulary = training.vocabulary
     phenotypes = selection.phenotypes
-    stats = PhenotypeStats(*selection.projected.sum(summarise_block, selection.length_power))
+    stats = PhenotypeStats(
+        *selection.projected.sum(summarise_projected_block, selection.length_power)
+    )
     names = list(map(str, settings.seeds or settings.definitions or {}))
     order = _choose_order(stats.events, pad(defined.is_lone, len(names), False), phenotypes.cards)
 

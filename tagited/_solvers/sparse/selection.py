@@ -111,7 +111,7 @@ def compute_code_loadings(task: CodeTask, projected: Blocks[ProjectedBlock]) -> 
     return project_codes_sparsely(task.tensor, task.mode, loadings)
 
 
-def summarise_block(projected: ProjectedBlock, length_power: float) -> tuple:
+def summarise_projected_block(projected: ProjectedBlock, length_power: float) -> tuple:
     """Return a block's terms of a `PhenotypeStats`."""
     features = projected.features(length_power)
     return summarise(projected.loadings, features, projected.block.response.persons)
@@ -135,7 +135,7 @@ def _take_cards(
         phenotypes, kept = phenotypes.keep_best(padded.events.sum(axis=0), max_cards)
         projected = training.blocks.map(_project, phenotypes.projection(training))
         # Drop each card that one patient dominates. That may leave them dominating another.
-        is_private = PhenotypeStats(*projected.sum(summarise_block, 0)).dominated
+        is_private = PhenotypeStats(*projected.sum(summarise_projected_block, 0)).dominated
         is_private &= ~phenotypes.cards.card_is_seeded & training.vocabulary.ignores_rare
         if not is_private.any():
             return phenotypes, projected

@@ -11,7 +11,7 @@ from ..._kernels import SparseTable
 from ..._small_groups import SMALLEST_GROUP
 from ..._types import Floats, Integers
 from ..core.log import Iterate
-from ..core.records import uniform_hashes
+from ..core.records import hash_to_uniform
 from ..core.settings import Settings
 from .cards import Cards
 from .training import TrainingBlock, TrainingData
@@ -94,7 +94,7 @@ def _number_card_modes(cards: Cards, training: TrainingData) -> Integers:
 
 def _sample_block(block: TrainingBlock, share: float) -> TrainingBlock:
     """Keep the `events` of a share of the patients, who are chosen by a hash of their ids."""
-    is_chosen = uniform_hashes(block.ids) < share
+    is_chosen = hash_to_uniform(block.ids) < share
     sampled = [(rows.select(is_chosen), numbers) for rows, numbers in block.events]
     return replace(block, events=sampled)
 

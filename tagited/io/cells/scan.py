@@ -87,7 +87,7 @@ class Scan:
         ranges = {name: self.find_range(ends[name]) for name in ends}
         self.row_filter = RowFilter(self.table, ranges, self.context.systems)
         # The state of each column, which is carried from one chunk to the next.
-        self.caches = defaultdict[tuple[str, Role], CellCache](CellCache)
+        self.caches = defaultdict[tuple[str, int], CellCache](CellCache)
         self.joins: dict[tuple[str, Role], IdJoin] = {}
         self.date_parsers: dict[str, DateParser] = {}
         self._notations: dict[tuple[str, bool], Notation] = {}
@@ -303,10 +303,10 @@ class Chunk:
 
     def encode_keys(self, column: Column, numbering: Numbering, role: Role) -> Integers:
         """Return each row's number in the numbering, or a negative error code."""
-        use = column.name, role
+        use = column.name, id(numbering)  # one column may feed several modes
         # Ids that the numbering holds already are an earlier table's, to which this one joins.
         if use not in self.scan.caches and role != "code" and numbering:
-            self.scan.joins[use] = IdJoin(list(numbering))
+            self.scan.joins[column.name, role] = IdJoin(list(numbering))
         numbers = self.scan.caches[use].look_up(
             column.cells,
             lambda new: self._number_cells(replace(column, cells=new), numbering, role),
