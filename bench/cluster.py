@@ -8,6 +8,7 @@ import argparse
 import sys
 import tempfile
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,6 +19,7 @@ import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 from distributed import Client, LocalCluster
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import roc_auc_score
 
 import tagited.dask
@@ -133,6 +135,7 @@ def speed(args: argparse.Namespace) -> bool:
     rng = np.random.default_rng(0)
     init = [rng.random((size, RANK)) for size in (0, *X.shape[1:])]
     options = {"max_iter": args.repeats + 1, "max_inner_iter": PASSES_PER_ITERATION, "tol": 0}
+    warnings.simplefilter("ignore", ConvergenceWarning)  # these fits are cut short on purpose
     print(f"{X}, rank {RANK}", flush=True)
 
     local, _, objective = timed(

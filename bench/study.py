@@ -94,8 +94,9 @@ def coverage(n_samples: int) -> Iterator[tuple[str, ...]]:
         samples = [measured(task, 2000) for _ in range(n_samples)]
         for name, (value, *_) in truth.items():
             shown = [each[name] for each in samples if name in each]  # small groups are withheld
-            covered = np.mean([low <= value <= high for _, low, high in shown] or [np.nan])
-            yield task.name, name, f"{covered:.0%}"
+            if shown:
+                covered = np.mean([low <= value <= high for _, low, high in shown])
+                yield task.name, name, f"{covered:.0%}"
 
 
 def run(options: Options) -> None:

@@ -102,8 +102,7 @@ def warn_of_lacking(listings: list[Listing], model: Model) -> None:
 
 def tabulate_definitions(model: Model) -> dict[str, list]:
     """Return the columns that define a model's defined phenotypes. An empty one has a blank row."""
-    *_, n_codes = model.vocabulary.starts
-    phenotypes = list_phenotypes(model, None, top=n_codes)[: model.record.n_defined]
+    phenotypes = list_phenotypes(model, None, model.vocabulary.n_codes)[: model.record.n_defined]
     rows = []
     for phenotype in phenotypes:
         pairs = [(mode, to_text(c.code)) for mode, codes in phenotype.codes.items() for c in codes]

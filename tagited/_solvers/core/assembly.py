@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from ..._kernels import Rows
 from ..._model import Features, Model, find_members
 from ..._types import Floats, Integers, Mask
-from .privacy import TopValues, compute_prevalence, count_persons, sum_by_person
+from .privacy import TopValues, compute_prevalence, count_persons_by_column, sum_by_person
 from .settings import Settings
 
 
@@ -66,7 +66,7 @@ def summarise(loadings: Rows | NDArray, features: Features, persons: NDArray) ->
         events.sum(axis=0),
         members.sum(axis=0),
         members.multiply(phenotype_features).sum(axis=0),
-        count_persons(persons, members),
+        count_persons_by_column(persons, members),
         np.count_nonzero(np.bincount(persons)),
         TopValues(largest[None]),
     )

@@ -107,10 +107,13 @@ def sum_by_person(persons: Integers, matrix: Any) -> Any:
 def count_patients(X: CountTensor, margins: Sequence[CountTensor] = ()) -> list[Integers]:
     """Count the patients who have each code, in each of X's margins. Pass those if at hand."""
     persons = X._persons
-    return [count_persons(persons, margin._rows.matrix) for margin in margins or compute_margins(X)]
+    return [
+        count_persons_by_column(persons, margin._rows.matrix)
+        for margin in margins or compute_margins(X)
+    ]
 
 
-def count_persons(persons: Integers, matrix: csr_array) -> Integers:
+def count_persons_by_column(persons: Integers, matrix: csr_array) -> Integers:
     """Count the persons who have an entry in each column."""
     return np.bincount(sum_by_person(persons, matrix).indices, minlength=matrix.shape[1])
 

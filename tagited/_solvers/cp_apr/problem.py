@@ -37,7 +37,7 @@ class Problem:
     """The data's summary and the settings of a dense fit, which no iteration changes."""
 
     settings: Settings
-    regulariser: Regulariser  # the search and the paper's method work on a copy with another
+    regulariser: Regulariser
     n_patients: int
     n_nonzeros: int
     rng: np.random.Generator
