@@ -15,7 +15,7 @@ from .._types import Floats
 from .supervised import Supervised, TaGiTeD, TaGiTeDClassifier, TaGiTeDRegressor
 from .survival import TaGiTeDSurvival
 
-SKEWED = 2  # a normal variable has a skewness of 0, and an exponential one of 2
+MIN_TWEEDIE_SKEWNESS = 2  # a normal variable has a skewness of 0, and an exponential one of 2
 
 
 @dataclass(frozen=True)
@@ -26,11 +26,11 @@ class Preferences:
     log_target: bool = False
     method: str | None = None
     horizon: float | None = None
-    timed: Collection[str] = ()  # the outcomes whose times were named
+    outcomes_with_times: Collection[str] = ()  # whose columns of times were named
     class_weights: Mapping[str, Any] = field(default_factory=dict)  # by outcome
 
     def choose_tasks(self, targets: Mapping[str, Any], modes: Mapping[str, int]) -> dict[str, Task]:
-        """Return a task for each `Target`. `modes` gives the mode of each that labels codes."""
+        """Return a task for each `Target`. `modes` has the axis of any that labels codes."""
         tasks = {}
         for name, target in targets.items():
             loss = self._choose_loss(name, target)
@@ -41,7 +41,7 @@ class Preferences:
         has_weights = any(task.class_weights for task in tasks.values())
         unused_options = {
             f"`loss` {self.loss}": self.loss and self.loss not in losses,
-            "`horizon`": self.horizon and "survival" not in losses,
+            "`horizon`": self.horizon is not None and "survival" not in losses,
             "`log_target`": self.log_target and "quadratic" not in losses,
             "`class_weight`": self.class_weights and not has_weights,
         }
@@ -55,7 +55,7 @@ class Preferences:
         """Whether a task is fitted to log(1 + its labels)."""
         return self.log_target and task.loss == "quadratic"
 
-    def labels(self, name: str, target: Any, task: Task) -> NDArray:
+    def prepare_labels(self, name: str, target: Any, task: Task) -> NDArray:
         """Return a target's labels in the form that its task is fitted to."""
         if task.loss == "survival":
             return target.survival
@@ -72,9 +72,11 @@ class Preferences:
         """Return a target's loss. By default a censored event gets the survival loss."""
         if target.kind == "numeric":
             return self._choose_numeric_loss(name, known_values(target.values))
-        if self.loss == "survival" or name in self.timed:
+        if self.loss == "survival" or name in self.outcomes_with_times:
             if target.follow_up is None:
-                raise ValueError(f"`loss` survival needs the times of {name}: give `time` COL.")
+                raise ValueError(
+                    f"`loss` survival needs the times of {name}: name their column with `time`."
+                )
             return "survival"
         needs_classes = self.loss in ("log", "hinge") or self.method == "joint"
         if target.is_censored and not needs_classes and not self.class_weights.get(name):
@@ -82,7 +84,10 @@ class Preferences:
         return "hinge" if self.loss == "hinge" else "log"
 
     def _choose_numeric_loss(self, name: str, values: Floats) -> str:
-        """Return "tweedie" for skewed amounts, of which none may be negative, or "quadratic"."""
+        """Return "tweedie" for skewed amounts, or else "quadratic".
+
+        Skewed amounts with some negative values are refused, as those are likely to be errors.
+        """
         if self.loss != "tweedie":
             needs_quadratic = self.loss == "quadratic" or self.log_target or self.method == "joint"
             if needs_quadratic or not is_skewed(values[values >= 0]):
@@ -101,7 +106,7 @@ def is_skewed(values: NDArray) -> bool:
     # With a handful of amounts, in a report's refit too, a log link would run away.
     if (values > 0).sum() < 2 * SMALLEST_GROUP or values.min() < 0 or not np.ptp(values):
         return False
-    return bool(np.mean(((values - values.mean()) / values.std()) ** 3) > SKEWED)
+    return bool(np.mean(((values - values.mean()) / values.std()) ** 3) > MIN_TWEEDIE_SKEWNESS)
 
 
 def choose_estimator(tasks: Mapping[str, Task], **parameters: Any) -> Supervised:

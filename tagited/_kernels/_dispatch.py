@@ -24,12 +24,12 @@ except ModuleNotFoundError as error:
         "Python in another folder, or compile them in place with: pip install --editable ."
     ) from error
 
-# With less work each, threads gain little, and on a busy machine they lose much by waiting.
+# With fewer nonzeros for each thread, the cost of waiting for one another outweighs the gain.
 NONZEROS_PER_THREAD = 50_000
 
 # A build for several kinds of processor at once, such as macOS's universal2, has no AVX2 kernels.
-_is_built = find_spec(f"{__package__}.avx2.phi") is not None
-INSTRUCTION_SETS = ("baseline", "avx2") if _is_built and has_avx2() else ("baseline",)
+_has_avx2_build = find_spec(f"{__package__}.avx2.phi") is not None
+INSTRUCTION_SETS = ("baseline", "avx2") if _has_avx2_build and has_avx2() else ("baseline",)
 
 instruction_set = os.environ.get("TAGITED_SIMD") or INSTRUCTION_SETS[-1]
 if instruction_set not in INSTRUCTION_SETS:
@@ -37,11 +37,12 @@ if instruction_set not in INSTRUCTION_SETS:
         f"TAGITED_SIMD is {instruction_set!r}, but here there is only {INSTRUCTION_SETS}."
     )
 
+# A forked child would wait for ever on its parent's OpenMP workers, which it does not have.
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=release_threads)
 
 
-_imported = cache(import_module)
+_cached_import = cache(import_module)
 
 
 class _Compiled:
@@ -50,7 +51,7 @@ class _Compiled:
     def __getattr__(self, name: str) -> ModuleType:
         if name.startswith("_"):
             raise AttributeError(name)
-        return _imported(f"{__package__}.{instruction_set}.{name}")
+        return _cached_import(f"{__package__}.{instruction_set}.{name}")
 
 
 if TYPE_CHECKING:
@@ -60,7 +61,7 @@ else:
 
 
 def thread_count(requested: int | None = None, n_nonzeros: float = math.inf) -> int:
-    """Return the number asked for, or as many as the work and the machine's limits allow."""
+    """Return a positive `requested`, or else as many threads as the work and the machine allow."""
     limit = max_threads()
     if not limit:  # OpenMP cannot be used
         return 1
@@ -105,7 +106,7 @@ class _OneBlasThread(ContextDecorator):
         for pool, count in zip(self._pools.lib_controllers, counts, strict=True):
             if pool.get_num_threads() != count:
                 pool.set_num_threads(count)
-                # From 3.8, threadpoolctl would now ignore every other Python thread.
+                # threadpoolctl 3.8 would let only this thread restore the limit.
                 getattr(pool, "clear_controlling_thread", lambda: None)()
 
 

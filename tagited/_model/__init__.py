@@ -55,7 +55,7 @@ from .scoring import (
     as_dense,
     as_sparse,
     find_members,
-    least_member_events,
+    membership_thresholds,
     project_mode,
 )
 from .sparse import NO_CODE, SparseProjection, number_parts, project_codes_sparsely

@@ -235,14 +235,14 @@ class ColumnStats:
         gap = other.mean - self.mean
         share = other.count / (count or 1)
         return ColumnStats(
-            self.missing + other.missing,
-            self.values + other.values,
-            count,
-            self.mean + gap * share,
-            self.squares + other.squares + gap**2 * self.count * share,
-            min(self.least, other.least),
-            max(self.most, other.most),
-            self.n_positive + other.n_positive,
+            missing=self.missing + other.missing,
+            values=self.values + other.values,
+            count=count,
+            mean=self.mean + gap * share,
+            squares=self.squares + other.squares + gap**2 * self.count * share,
+            least=min(self.least, other.least),
+            most=max(self.most, other.most),
+            n_positive=self.n_positive + other.n_positive,
         )
 
 

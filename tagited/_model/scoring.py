@@ -206,7 +206,7 @@ def as_sparse(loadings: Loadings) -> csr_array:
     return loadings.matrix if isinstance(loadings, Rows) else csr_array(loadings)
 
 
-def least_member_events(loadings: Loadings) -> Floats:
+def membership_thresholds(loadings: Loadings) -> Floats:
     """Return the loading from which each patient is a member of a phenotype."""
     if isinstance(loadings, Rows):
         return np.full(len(loadings), MEMBER_EVENTS)
@@ -217,4 +217,4 @@ def find_members(loadings: Loadings) -> csr_array:
     """Return (patients, rank): who has each phenotype."""
     if isinstance(loadings, Rows):
         return loadings.matrix >= MEMBER_EVENTS
-    return csr_array(loadings >= least_member_events(loadings)[:, None])
+    return csr_array(loadings >= membership_thresholds(loadings)[:, None])

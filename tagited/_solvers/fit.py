@@ -95,7 +95,7 @@ def fit_paper(
         strength = float(settings.guidance)
     if strength:
         steps = guided_steps(problem, state, strength, supervision.code_tasks)
-        state = problem.log.run("guide", steps)
+        state = problem.log.run_stage("guide", steps)
     model, loadings = assemble(problem, state, strength, trials)
     refit = partial(fit_paper, records, vocabulary, supervision)
     return Fit(model, loadings, lambda settings: refit(settings).model)

@@ -25,6 +25,7 @@ Coding = Literal["numbers", "flags", "words", "one against the rest"]
 # By `canonical_key`, the words for yes (1) and no (0).
 FLAGS = dict.fromkeys(["1", "yes", "y", "true", "t", "positive", "case"], 1)
 FLAGS |= dict.fromkeys(["0", "no", "n", "false", "f", "negative", "control"], 0)
+_LETTERS_FOR_NO = {"f", "n"}  # if one is the positive class, the other is another class
 THE_REST = "not {}"  # the name of all the other classes
 
 # Surveys write "refused" and "don't know" as 7, 8, 9, 77, 98, 999 or a negative number.
@@ -41,16 +42,19 @@ class LabelFormat:
     coding: Coding = "numbers"
 
     @classmethod
-    def find(cls, columns: Blocks[Column], kind: Any, positive: Any, subject: str) -> "LabelFormat":
-        """Infer the format from the cells and the user's options. `subject` starts each message."""
+    def infer(cls, blocks: Blocks[Column], kind: Any, positive: Any, subject: str) -> "LabelFormat":
+        """Infer the format of one column, given in blocks of rows, from it and the user's options.
+
+        `subject` names the column at the start of each error message.
+        """
         if kind not in (None, *get_args(Kind)):
             raise ValueError(f"kind must be one of {get_args(Kind)}, not {kind!r}.")
         if positive is not None:
             if kind not in (None, "binary"):
                 raise ValueError(f"A {kind} target has no positive class.")
             positive = to_text(positive)
-        counts = columns.sum(TextCounts.count)
-        known = counts.non_missing.keys() - UNKNOWN
+        counts = blocks.sum(TextCounts.count)
+        known = counts.non_missing.keys() - UNKNOWN  # the texts, less words such as "Unknown"
         # Among stated classes, a word such as "Unknown" is a value too.
         if not (known or counts.labels or (kind == "multiclass" and counts.words)):
             raise TableError(f"{subject} has no values.")
@@ -65,7 +69,7 @@ class LabelFormat:
         if coding == "flags":
             classes: tuple[str, ...] = _find_flag_text(known, 0), _find_flag_text(known, 1)
         elif coding == "numbers":
-            classes = _find_levels(columns, kind, must_infer, subject)
+            classes = _find_levels(blocks, kind, must_infer, subject)
         else:
             classes = counts.find_classes()
             if len(classes) > 2 and kind is None:
@@ -74,7 +78,8 @@ class LabelFormat:
             return cls("numeric") if coding == "numbers" else cls("multiclass", classes, coding)
 
         if positive not in classes:  # a labelled class may be named by its number or by its label
-            positive = min(columns.sum(_find_aliases, positive), default=positive)
+            aliases = blocks.sum(_find_aliases, positive)
+            positive = min(aliases, default=positive)
         return _binarise(classes, coding, positive, subject)
 
     def read(self, column: Column) -> NDArray:
@@ -108,7 +113,10 @@ def _choose_coding(counts: TextCounts, known: set[str], kind: Any, positive: str
     """
     if counts.numerals and counts.labels:  # a label then only describes one of the numbers
         return "numbers"
-    flags = {FLAGS.get(canonical_key(text)) for text in known}  # None for any other value
+    keys = set(map(canonical_key, known))
+    if positive and canonical_key(positive) in _LETTERS_FOR_NO and keys >= _LETTERS_FOR_NO:
+        return "words"
+    flags = set(map(FLAGS.get, keys))  # None for any other value
     if flags and None not in flags:
         return "flags"
     words = counts.words.keys() - UNKNOWN
@@ -133,19 +141,25 @@ def _binarise(
         alike = [name for name in classes if _to_flag_form(name) == _to_flag_form(positive)]
         same = [name for name in alike if canonical_key(name) == canonical_key(positive)]
         chosen = min(same or alike, default=None)
-    if chosen and len(classes) > 2 and (coding == "words" or len(classes) < _MAX_LEVELS):
+
+    found = f"{subject} has {shorten(repr(list(classes)), 200)}"
+    is_measurement = coding != "words" and len(classes) >= _MAX_LEVELS
+    if chosen and len(classes) > 2 and not is_measurement:  # one class against the rest
+        if any(name.lower() == "none" and name != chosen for name in classes):
+            raise TableError(
+                f"{found}. If None stands for unknown, set `missing`; if it is a class, rename it."
+            )
         rest = [name for name in classes if name != chosen and name not in UNKNOWN]
         negative = rest[0] if len(rest) == 1 else THE_REST.format(chosen)
         coding = "numbers" if coding == "numbers" else "one against the rest"
         return LabelFormat("binary", (negative, chosen), coding)
 
-    found = f"{subject} has {shorten(repr(list(classes)), 200)}"
+    if positive is not None and not chosen and len(classes) > 1:
+        raise TableError(f"{found}, so its positive class cannot be {positive!r}.")
     if len(classes) != 2:
         raise TableError(f"{found}, which is not two classes.")
     if positive is None and coding == "words":
         raise TableError(f"{found}. Say which of them is the outcome: set `positive`.")
-    if positive is not None and not chosen:
-        raise TableError(f"{found}, so its positive class cannot be {positive!r}.")
     return LabelFormat("binary", classes[::-1] if chosen == classes[0] else classes, coding)
 
 
@@ -169,13 +183,13 @@ def _list_levels(column: Column) -> Counter[float]:
 
 
 def _find_levels(
-    columns: Blocks[Column], kind: Any, must_infer: bool, subject: str
+    blocks: Blocks[Column], kind: Any, must_infer: bool, subject: str
 ) -> tuple[str, ...]:
     """Return a column's smallest distinct numbers as text.
 
     A column that has only one of 0 and 1, or of -1 and 1, gets both.
     """
-    levels = set(columns.sum(_list_levels))
+    levels = set(blocks.sum(_list_levels))
     if levels <= {0, 1}:
         return "0", "1"
     if levels <= {-1, 1}:
@@ -203,12 +217,12 @@ def _find_aliases(column: Column, name: str | None) -> Counter[str]:
 
 
 def _refuse_sentinels(levels: set[float], subject: str) -> None:
-    """Refuse a column that would be binary, but for numbers that often stand for no answer."""
+    """Refuse a column that is binary apart from numbers that often stand for no answer."""
     for pair in ({0, 1}, {1, 2}, {-1, 1}):
         others = [to_text(level) for level in sorted(levels - pair)]
         if pair < levels and all(map(_SENTINEL.fullmatch, others)):
             raise TableError(
-                f"{subject} is {min(pair)} or {max(pair)}, but for {', '.join(others)}. "
+                f"{subject} has {min(pair)} and {max(pair)}, and also {', '.join(others)}. "
                 "If that stands for unknown, set `missing`; otherwise set `kind`."
             )
 

@@ -199,7 +199,7 @@ class CountTensor(Storage):
         # A side's default names would clash with the tensor's own.
         renamed = {f"mode_{n}": f"side_{n}" for n in range(side.ndim)} | {"mode_1": "side"}
         code_modes = tuple(renamed.get(name, name) for name in side.modes[1:])
-        sides = {part.modes[1:]: part for part in self._sides}
+        sides = {part.modes[1:]: part for part in self._other_parts}
         if code_modes not in sides and (repeated := set(self.all_modes) & set(code_modes)):
             raise ValueError(f"The tensor already has a mode named {min(repeated)!r}.")
         sides[code_modes] = side._with(modes=(self.modes[0], *code_modes))

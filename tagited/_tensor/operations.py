@@ -17,7 +17,9 @@ from .storage import BLANK, Storage, Tensor
 def join_parts(parts: Iterable[Tensor]) -> Tensor:
     """Return the first tensor with the others, whose rows are the same patients, as its parts."""
     first, *sides = parts
-    return first._with(_sides=tuple(side._with(_sides=(), covariates={}) for side in sides))
+    return first._with(
+        _other_parts=tuple(side._with(_other_parts=(), covariates={}) for side in sides)
+    )
 
 
 def code_axes(X: Tensor) -> list[tuple[Tensor, int]]:
@@ -29,7 +31,7 @@ def compute_margin(part: Tensor, axis: int, n_threads: int = 1) -> Tensor:
     """Return the matrix of each patient's total for each code of one mode."""
     size = part.shape[axis]
     modes = part.modes[0], part.modes[axis]
-    margin = part._with(modes=modes, _sides=(), _unpaired=None, _has_blanks=False)
+    margin = part._with(modes=modes, _other_parts=(), _unpaired=None, _has_blanks=False)
     margin = margin._with_labels(part.ids, part._get_labels(axis))
     if part.ndim > 2:
         totals = kernels.totals_by_code(part._rows, axis - 1, size, n_threads)
@@ -70,7 +72,7 @@ def take_rows(X: Tensor, rows: Integers, ids: Any) -> Tensor:
         shape=(len(rows), *X.shape[1:]),
         labels=None if X.labels is None else (ids, *X.labels[1:]),
         covariates={name: take_or_missing(column, rows) for name, column in X.covariates.items()},
-        _sides=tuple(take_rows(side, rows, ids) for side in X._sides),
+        _other_parts=tuple(take_rows(side, rows, ids) for side in X._other_parts),
         _unpaired=None if X._unpaired is None else take_rows(X._unpaired, rows, ids),
     )
 

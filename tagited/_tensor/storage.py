@@ -32,7 +32,7 @@ class Origin:
     is_wide: bool = False  # from a frame with a column per code
     has_ids: bool = True  # if not, the patients' labels are only row numbers
     systems: Mapping[str, str] = field(default_factory=dict)  # by mode, where the user stated one
-    labelled: Mapping[str, list[Labelled]] = field(default_factory=dict)  # by mode, from Stata
+    labelled: Mapping[str, list[Labelled]] = field(default_factory=dict)  # Stata's value labels
     is_verbatim: bool = False  # whether the user vouched for each code as it is spelled
 
 
@@ -47,7 +47,7 @@ class Storage:
     codes: NDArray[np.int32]  # (nnz, order - 1), sorted within each patient
     counts: Floats
     _origin = Origin()
-    _sides: tuple[Self, ...] = ()  # the other parts
+    _other_parts: tuple[Self, ...] = ()
     _unpaired: Self | None = None  # the events that lack a code, over labels of their own
     _has_blanks = False  # whether those are among the entries, with each mode's last code as BLANK
 
@@ -65,12 +65,12 @@ class Storage:
     @property
     def parts(self) -> tuple[Self, ...]:
         """This tensor, and then those that share its patients."""
-        return (self, *self._sides)
+        return (self, *self._other_parts)
 
     @property
     def side(self) -> Self | None:
         """The second part, if there is one."""
-        return self._sides[0] if self._sides else None
+        return self._other_parts[0] if self._other_parts else None
 
     @property
     def all_modes(self) -> list[str]:
@@ -104,7 +104,7 @@ class Storage:
 
     @property
     def _persons(self) -> Integers:
-        """A number for each row, which is the same for rows that have the same id."""
+        """For each row, the index of the one row that stands for all those with its id."""
         if self.labels is None or len(set(self.ids.tolist())) == len(self):
             return np.arange(len(self))
         return find_positions(self.ids, self.ids)
@@ -127,7 +127,7 @@ class Storage:
     @property
     def _first_part(self) -> Self:
         """This tensor without the other parts."""
-        return self._with(_sides=())
+        return self._with(_other_parts=())
 
     @property
     def _code_labels(self) -> tuple[NDArray, ...]:

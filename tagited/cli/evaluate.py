@@ -41,10 +41,12 @@ def run(args: Namespace) -> None:
         import_module("matplotlib")  # fail now, not after the fits
 
     cohort = inputs.read_cohort()
-    preferences = Preferences(**pick(args, "loss log_target method"), timed=inputs.schema.times)
+    preferences = Preferences(
+        **pick(args, "loss log_target method"), outcomes_with_times=inputs.schema.times
+    )
     outcomes: dict[str, tuple] = {}  # by name: y and its kind
     for name, task in preferences.choose_tasks(cohort.targets, {}).items():
-        y = preferences.labels(name, cohort.targets[name], task)
+        y = preferences.prepare_labels(name, cohort.targets[name], task)
         outcomes[name] = y, KIND_OF_LOSS.get(task.loss, "regression")
     if not outcomes:  # --choose-rank without labels: one study, of a nameless outcome
         outcomes[""] = None, None

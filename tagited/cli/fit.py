@@ -40,7 +40,7 @@ def run(args: Namespace) -> None:
     preferences = _parse_preferences(inputs, targets)
     mode_of_target = {column: X.modes.index(mode) for mode, column in args.code_target}
     tasks = preferences.choose_tasks(targets, mode_of_target)
-    y = {name: preferences.labels(name, targets[name], tasks[name]) for name in tasks}
+    y = {name: preferences.prepare_labels(name, targets[name], tasks[name]) for name in tasks}
 
     warnings.simplefilter("ignore", ConvergenceWarning)  # the report says so, in its own words
     model = choose_estimator(tasks, **_parse_parameters(inputs)).fit(X, y, sample_weight=weights)
@@ -63,7 +63,7 @@ def run(args: Namespace) -> None:
     for mode in descriptions:  # only those of the cards' codes are saved
         codes = [code for phenotype in report.phenotypes for code in phenotype.codes[mode]]
         inputs.schema.descriptions[mode] = {code.code: code.description for code in codes}
-    model.metadata_ = inputs.schema.to_metadata()
+    report.model.metadata_ = inputs.schema.to_metadata()  # the copy that is saved
     write_results(report, args.out)
     for name, task in tasks.items():
         if task.loss in LOSS_REMARKS and not args.loss:
@@ -77,7 +77,9 @@ def _parse_preferences(inputs: TrainingInputs, targets: dict[str, Target]) -> Pr
         if text := value_for(name, inputs.args.class_weight, list(targets)):
             class_weights[name] = _parse_class_weights(name, target, text)
     options = pick(inputs.args, "loss log_target method horizon")
-    return Preferences(**options, timed=inputs.schema.times, class_weights=class_weights)
+    return Preferences(
+        **options, outcomes_with_times=inputs.schema.times, class_weights=class_weights
+    )
 
 
 def _parse_parameters(inputs: TrainingInputs) -> dict[str, Any]:

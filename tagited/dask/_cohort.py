@@ -122,6 +122,8 @@ class ClusterCohort:
 
     def __repr__(self) -> str:
         size = describe_size(self.shape, self.modes, self.nnz)
+        if other_modes := self.vocabulary.code_modes[len(self.shape) - 1 :]:
+            size += "; and " + ", ".join(mode.name for mode in other_modes)
         return f"<ClusterCohort: {size}, {len(self.blocks)} blocks>"
 
     def _read_lookups(

@@ -69,33 +69,36 @@ def read_events(
         read_partition, modes=modes, count=count, parts=parts, systems=[*stated_systems.values()]
     )
     # Reading no rows checks the arguments, and shows the tensor's parts and the columns to read.
-    template, summary = read(drop_rows(events))
+    template, empty_summary = read(drop_rows(events))
     client = client or get_client()
-    threads = client.nthreads()
-    if not threads:
+    threads_by_worker = client.nthreads()
+    if not threads_by_worker:
         raise ValueError("The cluster has no workers yet: call client.wait_for_workers(n) first.")
-    n_blocks = len(threads) if n_blocks is None else n_blocks
+    n_blocks = len(threads_by_worker) if n_blocks is None else n_blocks
     check_whole("n_blocks", n_blocks, 1)
 
     split = partial(_split_partition, read=read, n_blocks=n_blocks)
-    *pieces, summaries = shuffle(client, events, summary.columns, split, n_pieces=n_blocks + 1)
-    gathered = build_blocks(client, list, pieces)
-    summary = sum(client.gather(summaries), summary)
+    # Each partition gives a piece for each block, and one more with its summary.
+    *pieces, summaries = shuffle(client, events, empty_summary.columns, split, n_blocks + 1)
+    tensors_by_block = build_blocks(client, list, pieces)
+    summary = sum(client.gather(summaries), empty_summary)
     summary.row_filter.check("The table of events")
 
     # A code's group can depend on all the others of its mode, so the client decides it. That
     # includes the codes that occur only in rows that lack a linked code.
-    all_codes = sum_blocks(lambda tensors: _list_codes(map(merge_unpaired, tensors)), gathered)
+    all_codes = sum_blocks(
+        lambda tensors: _list_codes(map(merge_unpaired, tensors)), tensors_by_block
+    )
     for mode, codes in all_codes.items():
         groups = groupings[mode].find_groups(list(codes), events.verbatim)
         by_code = dict(zip(codes, groups, strict=True))
         groupings[mode] = replace(groupings[mode], known_groups=by_code)
-    blocks = map_blocks(_build_block, gathered, groupings=groupings)
-    del pieces, gathered  # so that the workers can drop them
-    n_patients, nnz, n_events, excluded, used_codes = sum_blocks(_summarise_block, blocks)
-    labels = {mode: sort_keys(set(codes)) for mode, codes in used_codes.items()}
-    left_out = dict(summary.left_out + excluded)
-    if not any(map(len, labels.values())):
+    blocks = map_blocks(_build_block, tensors_by_block, groupings=groupings)
+    del pieces, tensors_by_block  # so that the workers can drop them
+    n_patients, nnz, n_events, left_out_by_blocks, used_codes = sum_blocks(_summarise_block, blocks)
+    codes_by_mode = {mode: sort_keys(set(codes)) for mode, codes in used_codes.items()}
+    left_out = dict(summary.left_out + left_out_by_blocks)
+    if not any(map(len, codes_by_mode.values())):
         # No row has all its codes. If each row fills one part's columns, read those parts instead.
         separate_parts = find_separate_parts(summary.filled_modes, list(modes))
         if parts or not separate_parts:
@@ -113,21 +116,26 @@ def read_events(
 
     origin = replace(
         template._origin,
-        rollups={mode: groupings[mode].trim(labels[mode]) for mode in code_modes},
+        rollups={mode: groupings[mode].trim(codes_by_mode[mode]) for mode in code_modes},
         systems=stated_systems,
         is_verbatim=events.verbatim,
     )
-    finish = partial(_finish_block, labels=labels, origin=origin, is_closed=sidecar.is_closed)
+    finish = partial(
+        _finish_block, codes_by_mode=codes_by_mode, origin=origin, is_closed=sidecar.is_closed
+    )
     # A finished block with no patients has all the codes, so the client can make the vocabulary.
     vocabulary = Vocabulary.from_tensor(finish(Cohort(template, Account())).X)
-    blocks_per_worker = math.ceil(n_blocks / len(threads))
+    blocks_per_worker = math.ceil(n_blocks / len(threads_by_worker))
     return ClusterCohort(
         map_blocks(finish, blocks),
-        replace(vocabulary, unknown_share=excluded.total() / (excluded.total() + n_events)),
+        replace(
+            vocabulary,
+            unknown_share=left_out_by_blocks.total() / (left_out_by_blocks.total() + n_events),
+        ),
         n_patients,
         nnz,
         left_out,
-        n_threads=max(min(threads.values()) // blocks_per_worker, 1),
+        n_threads=max(min(threads_by_worker.values()) // blocks_per_worker, 1),
     )
 
 
@@ -165,12 +173,12 @@ def _summarise_block(block: Cohort) -> tuple:
 
 
 def _finish_block(
-    block: Cohort, labels: dict[str, NDArray], origin: Origin, is_closed: bool
+    block: Cohort, codes_by_mode: dict[str, NDArray], origin: Origin, is_closed: bool
 ) -> Cohort:
     """Return a block whose codes are numbered as in the whole cohort."""
     parts = []
     for part in block.X.parts:
-        all_codes = [labels[mode] for mode in part.modes[1:]]
+        all_codes = [codes_by_mode[mode] for mode in part.modes[1:]]
         positions = list(map(find_positions, part._code_labels, all_codes))
         parts.append(recode(part, positions, all_codes)._with(_origin=origin))
     return replace(block, X=join_parts(parts), is_closed=is_closed)

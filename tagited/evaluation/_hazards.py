@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, clone
 
 from .._metrics import concordance
-from .._survival import censoring_survival, is_competing
+from .._survival import censoring_survival, is_competing, is_event
 from .._types import Floats
 from ._study import read_outcome
 
@@ -28,7 +28,7 @@ class PoissonHazards(BaseEstimator):
     def fit(self, X: Any, y: Any, sample_weight: NDArray | None = None) -> Self:
         times = read_outcome(y)
         weights = np.ones(len(times)) if sample_weight is None else sample_weight
-        has_event = times.real > 0
+        has_event = is_event(times)
         distinct_times, time_index = np.unique(abs(times), return_inverse=True)
         uncensored = censoring_survival(times, weights, distinct_times)
 

@@ -77,12 +77,18 @@ class KnownOutcomes:
         return self.one_hot / np.bincount(self.persons)[self.persons, None]
 
     @property
-    def shortfall(self) -> str:
+    def why_unmeasurable(self) -> str:
         """Why these labels are too few to measure anything, or "" if they are enough."""
         unit = "codes" if self.output.task.is_on_codes else "patients"
         sizes = self.headcounts.sum(axis=0).round(6)  # sums of fractions may be a hair too low
         if self.output.is_risk and sizes.min() < SMALLEST_GROUP:
             return f"it needs {SMALLEST_GROUP} {unit} with the outcome and as many without"
+        if horizon := self.output.task.horizon:
+            # The patients who reached the horizon stand in for those who were censored before it.
+            is_censored_early = ~self.one_hot.any(axis=1)
+            n_followed = count_persons(self.persons[abs(self.values) >= horizon])
+            if is_censored_early.any() and n_followed < SMALLEST_GROUP:
+                return f"it needs {SMALLEST_GROUP} {unit} who were followed up to the horizon"
         if sizes.sum() < 2 * SMALLEST_GROUP:
             return f"it needs {2 * SMALLEST_GROUP} {unit} with a known value"
         if np.ptp(self.at_horizon[0]) == 0:
@@ -218,7 +224,7 @@ def _compare(
     is_known = ~np.isnan(other_scores)
     outcomes = outcomes[is_known]
     known_scores = other_scores[is_known]
-    if outcomes.shortfall:
+    if outcomes.why_unmeasurable:
         return []
     # The AUC of a flag that few patients have would give their outcomes away.
     is_set_apart = known_scores != stats.mode(known_scores).mode

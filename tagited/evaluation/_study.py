@@ -19,6 +19,7 @@ from .._estimators import (
 from .._metrics import METRICS
 from .._small_groups import count_persons
 from .._solvers import MAX_RANK
+from .._survival import is_event
 from .._tables import column_values, is_missing
 from .._tensor import PATIENT_MODE, CountTensor, as_tensor, refuse_leaks
 from .._types import Floats, Integers
@@ -107,7 +108,7 @@ class Study:
         if self.kind == "classification":
             return self.y
         if self.kind == "survival":
-            return (self.y.real > 0).astype(int)
+            return is_event(self.y).astype(int)
         return np.zeros(len(self.y), int)
 
     @property

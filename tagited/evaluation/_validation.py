@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
 from .._checks import check_number
-from .._display import SHOWN_ROWS, bar_plot, ensure_axes, html_table, make_frame, text_table
+from .._display import MAX_SHOWN, bar_plot, ensure_axes, html_table, make_frame, text_table
 from .._estimators import Supervised, is_table, read_records
 from .._model import Model, Output, Scoring, list_drifts
 from .._small_groups import SMALLEST_GROUP, count_persons, format_rounded
@@ -39,13 +40,13 @@ class MetricRow(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Assessment:
-    """One output's performance by group, everyone first. If there is none, `why_not` says why."""
+    """One output's performance by group, everyone first, or else the reason why there is none."""
 
     name: str  # with the horizon, if that is not the model's
     output: Output
     n_labelled: int  # patients, or codes
     by_group: dict[str, Performance]
-    why_not: str
+    why_unmeasurable: str
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -98,14 +99,14 @@ class Validation:
     def __str__(self) -> str:
         header, rows = self._table()
         if not self.assessments:
-            rows = rows[:SHOWN_ROWS]
+            rows = rows[:MAX_SHOWN]
         table = [header]
         for row in rows:
             table.append([cell if isinstance(cell, str) else f"{cell:.4g}" for cell in row])
         failures = [
-            f"{assessment.output.title} could not be validated: {assessment.why_not}."
+            f"{assessment.output.title} could not be validated: {assessment.why_unmeasurable}."
             for assessment in self.assessments
-            if assessment.why_not
+            if assessment.why_unmeasurable
         ]
         return "\n".join([text_table(table), *failures, *self.remarks])
 
@@ -144,20 +145,24 @@ def validate(
     groups : a label for each patient, or a table of such columns, optional
         Each metric is also given for each subgroup.
     others : a table of other scores, such as {"charlson": scores}, optional
-        Each is compared with the model, on the patients who have it. Higher must mean more.
+        Each is compared with the model, on the patients who have it. A higher score must
+        predict a higher outcome.
     thresholds : the risks at which sensitivity, specificity, PPV, NPV and net benefit are given
     horizon : for a time to event, the time by which risks are judged; by default the model's
-    seed : of the intervals' resamples
+    seed : the seed of the resamples that give the intervals
     """
     check_is_fitted(model)
     if not isinstance(model, Supervised):
         raise TypeError("A validation needs a model with an outcome.")
     for threshold in thresholds:
         check_number("A threshold", threshold, 1e-6, 0.999)
+    fitted = model._model
+    fitted_horizons = {task.name: task.horizon for task in fitted.head.tasks}
     if horizon is not None:
         check_number("horizon", horizon, 1e-9)
+        if not any(fitted_horizons.values()):
+            raise ValueError("`horizon` needs a model of a time to event.")
     X = as_tensor(X)
-    fitted = model._model
     all_outcomes = []
     remarks = []
     if y is not None:
@@ -184,7 +189,7 @@ def validate(
             remarks.append(f"{name} is compared where known: {n_known} patients.")
 
     assessments = []
-    for outcomes, as_fitted in zip(all_outcomes, model.model_.head.outputs, strict=False):
+    for outcomes in all_outcomes:
         output = outcomes.output
         is_of_patients = not output.task.is_on_codes  # codes have no subgroups or other scores
         measure = partial(
@@ -195,7 +200,7 @@ def validate(
             others=other_scores if is_of_patients else None,
         )
         by_group = {}
-        if not outcomes.shortfall:
+        if not outcomes.why_unmeasurable:
             by_group[EVERYONE] = measure(outcomes)
             for subgroups in partitions if is_of_patients else ():
                 by_group |= _measure_subgroups(subgroups, outcomes, measure)
@@ -205,20 +210,22 @@ def validate(
                         f"For {output.title}, left out to protect a small group: {left_out}."
                     )
         name = output.name
-        if output.task.horizon != as_fitted.task.horizon:
+        if output.task.horizon != fitted_horizons[output.task.name]:
             name += f" by {output.task.horizon:g}"
         n_labelled = count_persons(outcomes.persons)
-        assessments.append(Assessment(name, output, n_labelled, by_group, outcomes.shortfall))
+        assessments.append(
+            Assessment(name, output, n_labelled, by_group, outcomes.why_unmeasurable)
+        )
 
     n_events = scoring.tensor.all_events.sum()
     n_unknown = scoring.count_events_beyond(scoring.known)
     return Validation(
-        n_patients,
-        assessments,
-        tabulate_patients(X, all_outcomes),
-        measure_phenotype_drift(scoring) + measure_code_drift(scoring),
-        n_unknown / (n_events or 1),
-        remarks + list_drifts(scoring),
+        n_patients=n_patients,
+        assessments=assessments,
+        characteristics=tabulate_patients(X, all_outcomes),
+        drift=measure_phenotype_drift(scoring) + measure_code_drift(scoring),
+        unknown_share=n_unknown / (n_events or 1),
+        remarks=remarks + list_drifts(scoring),
     )
 
 
@@ -240,15 +247,15 @@ def _with_horizons(model: Model, records: Records, horizon: float | None) -> Mod
     """Return the model with the horizon at which each time to event is judged.
 
     That is the given one, or else the task's. But if under 11 patients were followed as long as
-    the task's, it is a round time that 22 of them reached.
+    the task's, it is the time that 22 patients reached, rounded down.
     """
     for output in model.head.outputs:
         task = output.task
         if task.horizon is None:
             continue
-        times = KnownOutcomes.from_records(output, records)
+        outcomes = KnownOutcomes.from_records(output, records)
         follow_up = np.zeros(len(records.tensor))  # by person: the longest
-        np.maximum.at(follow_up, times.persons, abs(times.values))
+        np.maximum.at(follow_up, outcomes.persons, abs(outcomes.values))
         reached = np.sort(follow_up)[-2 * SMALLEST_GROUP :].min()
         if horizon:
             model = model.with_task(task.name, horizon=horizon)
@@ -264,11 +271,11 @@ def _measure_subgroups(
 ) -> dict[str, Performance]:
     """Measure those subgroups of one partition that can be shown without exposing a small one."""
     members = {name: mask[outcomes.rows] for name, mask in subgroups.items()}
-    shown = {name: mask for name, mask in members.items() if not outcomes[mask].shortfall}
+    shown = {name: mask for name, mask in members.items() if not outcomes[mask].why_unmeasurable}
     # The rest can be had by subtraction, so the smallest subgroups join it until it is not small.
     while shown:
         rest = outcomes[~np.any(list(shown.values()), axis=0)]
-        if len(rest.rows) == 0 or not rest.shortfall:
+        if len(rest.rows) == 0 or not rest.why_unmeasurable:
             break
         del shown[min(shown, key=lambda name: shown[name].sum())]
     if not shown:
@@ -280,13 +287,13 @@ def _measure_subgroups(
     if len(rest.rows):
         performances.append(measure(rest))
     shared = set.intersection(*(set(each.metrics) for each in performances))
-    # A comparison is identified by its first two fields: the other score, and the metric.
-    compared = set.intersection(*({row[:2] for row in each.comparisons} for each in performances))
+    identify = attrgetter("other", "metric")  # a comparison
+    compared = set.intersection(*(set(map(identify, each.comparisons)) for each in performances))
     return {
         group: replace(
             each,
             metrics={name: each.metrics[name] for name in each.metrics if name in shared},
-            comparisons=[row for row in each.comparisons if row[:2] in compared],
+            comparisons=[row for row in each.comparisons if identify(row) in compared],
         )
         for group, each in by_group.items()
     }

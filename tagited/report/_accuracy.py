@@ -36,12 +36,12 @@ NO_CODES = "Volume and covariates alone"
 
 @dataclass(frozen=True, eq=False)
 class Accuracy:
-    """Each model's performance on one output. If there is none, `why_not` says why."""
+    """Each model's performance on one output, or else the reason why there is none."""
 
     output: Output
     n_held_out: int = 0  # patients, or codes
     by_model: dict[str, Performance] = field(default_factory=dict)
-    why_not: str = ""
+    why_unmeasurable: str = ""
     is_cross_validated: bool = False  # whether each quarter was held out in turn
 
     @property
@@ -83,8 +83,8 @@ def measure_accuracy(
         """Return the outcomes in the first `n_folds` folds."""
         return outcomes[folds[outcomes.output.task.mode][outcomes.rows] < n_folds]
 
-    testable = [outcomes for outcomes in all_outcomes if not outcomes.shortfall]
-    is_cross_validated = any(take_folds(outcomes, 1).shortfall for outcomes in testable)
+    testable = [outcomes for outcomes in all_outcomes if not outcomes.why_unmeasurable]
+    is_cross_validated = any(take_folds(outcomes, 1).why_unmeasurable for outcomes in testable)
     n_folds = N_FOLDS if is_cross_validated else min(len(testable), 1)  # 0 if none is testable
     refits = []
     failure = ""
@@ -99,9 +99,9 @@ def measure_accuracy(
     accuracies = []
     for outcomes in all_outcomes:
         output = outcomes.output
-        why_not = failure or outcomes.shortfall
-        if why_not:
-            accuracies.append(Accuracy(output, why_not=why_not))
+        why_unmeasurable = failure or outcomes.why_unmeasurable
+        if why_unmeasurable:
+            accuracies.append(Accuracy(output, why_unmeasurable=why_unmeasurable))
             continue
         tested = take_folds(outcomes, n_folds)
         predictions = _pool_predictions(refits, output, folds[output.task.mode])

@@ -44,7 +44,8 @@ class Card:
     ----------
     n_members : the patients who have it
     code_prevalence : {mode: a share for each code}
-        The share of its members who have the code. NaN if they, or the rest, are 1 to 10.
+        The share of its members who have the code. It is NaN if there are under 11 members, or
+        if 1 to 10 of them have the code or lack it.
     crude : {output: Crude}, for the outcomes of patients
     cooccurrence : whether its codes also co-occur in held-out patients
     importance : its share of the squared effects per standard deviation, on average over outputs
@@ -76,7 +77,7 @@ def make_cards(
     """Return a card for each phenotype, in the model's order."""
     model = scoring.model
     members = find_members(scoring.loadings).astype(float)
-    # These two are binary, with a row for each person.
+    # These two are binary. A person's rows are merged into one, and their others are zero.
     is_member = sum_by_person(scoring.X._persons, members).sign()
     has_code = sum_by_person(scoring.X._persons, scoring.code_totals).sign()
     n_members = is_member.sum(axis=0)
@@ -91,14 +92,14 @@ def make_cards(
     families = _find_families(members, importance)
     return [
         Card(
-            phenotype,
-            int(n_members[r]),
-            code_prevalence[r],
-            {name: rates[r] for name, rates in crude.items()},
-            cooccurrence_tests[r],
-            float(importance[r]),
-            families.get(r),
-            r < model.record.n_defined,
+            phenotype=phenotype,
+            n_members=int(n_members[r]),
+            code_prevalence=code_prevalence[r],
+            crude={name: rates[r] for name, rates in crude.items()},
+            cooccurrence=cooccurrence_tests[r],
+            importance=float(importance[r]),
+            family=families.get(r),
+            is_defined=r < model.record.n_defined,
         )
         for r, phenotype in enumerate(phenotypes)
     ]
@@ -154,11 +155,11 @@ def _compute_code_prevalence(
 
 def _compute_crude_rates(members: csr_array, outcomes: KnownOutcomes) -> list[Crude]:
     """Return each card's mean outcome. For a time to event, it is the IPCW risk by the horizon."""
-    if outcomes.shortfall:
+    if outcomes.why_unmeasurable:
         return [Crude(np.nan, np.nan)] * members.shape[1]
     values, weights = outcomes.at_horizon
     members = members[outcomes.rows].T
-    # (phenotypes, classes): the members, and the other patients.
+    # (phenotypes, classes): how many of the members, and of the other patients, are in each.
     inside = members @ outcomes.headcounts
     outside = outcomes.headcounts.sum(axis=0) - inside
     has_small_group = np.any(is_small(inside) | is_small(outside), axis=1)

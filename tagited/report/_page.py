@@ -13,7 +13,7 @@ from .. import _small_groups
 from .._estimators import Supervised
 from .._model import FittedTask
 from .._small_groups import count_persons, format_count, format_partition, format_rounded
-from .._survival import is_competing
+from .._survival import is_competing, is_event
 from .._tables import known_values
 from ..evaluation import Validation
 from . import _plots, _wording
@@ -36,6 +36,8 @@ def render_report(report: Findings) -> str:
         largest_effects.append(max(sizes, default=0) or 1)
     names, effects = head.other_effects
     intervals = head.intervals[:, report.model.n_components_ :].swapaxes(0, 1)  # by effect
+    terms = list(zip(names, effects.T, intervals, strict=True))
+    n_volume_terms = len(head.volume_steps)
     one_row_each = np.unique(report.X._persons)  # as in the table of characteristics
     outcomes = {}
     for task in head.tasks:
@@ -57,7 +59,8 @@ def render_report(report: Findings) -> str:
         largest_effects=largest_effects,
         cohort=_describe_cohort(report),
         outcomes=outcomes,
-        covariates=list(zip(names, effects.T, intervals, strict=True)),
+        volume=terms[:n_volume_terms],
+        covariates=terms[n_volume_terms:],
         account=_describe_account(report),
         settings=_describe_settings(report.model),
         is_weighted=any(task.is_weighted for task in head.tasks),
@@ -100,7 +103,7 @@ def _describe_outcome(task: FittedTask, column: NDArray) -> Facts:
     n_known = len(values)
     if task.is_survival:
         names = ["with the event"]
-        sizes: list[Any] = [np.sum(values.real > 0)]
+        sizes: list[Any] = [np.sum(is_event(values))]
         if n_competing := is_competing(values).sum():
             names.append("with a competing event first")
             sizes.append(n_competing)

@@ -21,7 +21,7 @@ from .._files import (
     write_all,
     write_csv,
 )
-from .._model import Phenotypes, Scoring, as_sparse, least_member_events
+from .._model import Phenotypes, Scoring, as_sparse, membership_thresholds
 from .._small_groups import count_persons
 from .._types import FilePath
 from ..evaluation import KnownOutcomes, Validation, tabulate_patients
@@ -32,6 +32,7 @@ from ._findings import Findings
 from ._wording import summarise
 
 MIN_WRITTEN_WEIGHT = 0.001  # of a dense phenotype's code, in the CSV file
+MISMATCH = 0.05  # how far the training patients' events may be from those that the model recorded
 LOADINGS_LINE = "%s,%s,%.6g,%d\n"  # id, phenotype, events, member
 
 
@@ -61,8 +62,8 @@ class Report(Findings):
         entries = hstack([loadings, csr_array(has_none[:, None])], "csr", float).tocoo()
         patients, phenotypes = entries.coords
         events = entries.data
-        events[has_none[patients]] = 0
-        is_member = events >= least_member_events(self.loadings)[patients]
+        events[has_none[patients]] = 0  # they were ones only so as to be stored
+        is_member = events >= membership_thresholds(self.loadings)[patients]
         ids = np.array(list(map(to_csv_field, self.X.ids.tolist())), object)
         names = np.array([*map(to_csv_field, self.model.phenotype_names_), ""], object)
         with (
@@ -134,28 +135,35 @@ def build_report(
     records = read_records(fitted, X, y, labeled, sample_weight)
     X = records.tensor
     scoring = Scoring(fitted, X)
-    # Each phenotype's weight is its training patients' events, less those that were capped. So
-    # these are other patients if over a twentieth of the phenotypes have clearly fewer events.
-    events = as_sparse(scoring.loadings).sum(axis=0)
-    lacks_events = events < 0.95 * fitted.weights.sum(axis=0) - 1
-    has_other_size = fitted.record.n_patients not in (None, len(X))  # None: it was not recorded
-    if has_other_size or lacks_events.sum() > len(events) / 20:
+    if not _are_training_patients(scoring):
         raise ValueError(NOT_TRAINING_DATA.format("patients"))
 
     all_outcomes = [KnownOutcomes.from_records(output, records) for output in fitted.head.outputs]
     accuracy, refit = measure_accuracy(model, records, scoring, all_outcomes, random_state)
-    has_code = scoring.code_totals[refit.held_out if refit else []].sign()
+    held_out_rows = refit.held_out if refit else np.empty(0, int)
+    has_code = scoring.code_totals[held_out_rows].sign()
     cooccurrence_tests = check_cooccurrence(fitted, refit.model if refit else None, has_code)
     return Report(
-        model,
-        X,
-        records.outcomes,
-        count_persons(X._persons),
-        scoring.loadings,
-        make_cards(scoring, descriptions, all_outcomes, cooccurrence_tests),
-        accuracy,
-        tabulate_patients(X, all_outcomes),
-        account,
-        title,
-        remark,
+        model=copy.copy(model),  # which a later fit of the caller's does not change
+        X=X,
+        y=records.outcomes,
+        n_patients=count_persons(X._persons),
+        loadings=scoring.loadings,
+        cards=make_cards(scoring, descriptions, all_outcomes, cooccurrence_tests),
+        accuracy=accuracy,
+        characteristics=tabulate_patients(X, all_outcomes),
+        account=account,
+        title=title,
+        remark=remark,
     )
+
+
+def _are_training_patients(scoring: Scoring) -> bool:
+    """Whether these patients are as many as the model's, and have its phenotypes' events."""
+    model = scoring.model
+    if model.record.n_patients not in (None, len(scoring.X)):  # None: it was not recorded
+        return False
+    # A phenotype's weight is its training patients' events, less those that were capped.
+    events = as_sparse(scoring.loadings).sum(axis=0)
+    lacks_events = events + 1 < (1 - MISMATCH) * model.weights.sum(axis=0)  # one event is noise
+    return bool(lacks_events.sum() <= MISMATCH * len(events))

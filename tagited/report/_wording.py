@@ -25,7 +25,7 @@ FAILING_CODES = "Listed codes that do not co-occur with their card in held-out p
 NO_PHENOTYPES = "No codes occur together beyond chance, and none predicts by itself."
 UNTESTED = {
     "single code": "A single code, which adds to any card that also lists it",
-    "not found again": "Not found again without the held-out patients",
+    "not found again": "It did not reappear in the second model, fitted on fewer patients",
     "too few": "Too few held-out patients to test whether its codes co-occur",
 }
 REPEATS = {
@@ -125,12 +125,14 @@ def describe_edits(accuracy: Accuracy) -> str:
 
 
 def describe_cooccurrence(card: Card) -> str:
-    verdict, share, _ = card.cooccurrence
+    verdict, share, failing_codes = card.cooccurrence
     if verdict in UNTESTED:
         return UNTESTED[verdict]
     if share >= MIN_PASSING_SHARE:
-        return "Its codes also co-occur in held-out patients"
-    return f"Only {format_percent(share)} of it co-occurs in held-out patients"
+        return f"Its {'main ' if failing_codes else ''}codes also co-occur in held-out patients"
+    if share == 0:
+        return "Its codes do not co-occur in held-out patients"
+    return f"Codes with only {format_percent(share)} of its weight co-occur in held-out patients"
 
 
 def describe_counting(model: Supervised) -> str:
@@ -195,8 +197,8 @@ def summarise(report: Findings) -> str:
 def _summarise_accuracy(accuracy: Accuracy) -> str:
     """Return a line for each model's held-out score, or the reason why there is none."""
     output = accuracy.output
-    if accuracy.why_not:
-        return f"Accuracy for {output.title} could not be measured: {accuracy.why_not}."
+    if accuracy.why_unmeasurable:
+        return f"Accuracy for {output.title} could not be measured: {accuracy.why_unmeasurable}."
     metric = name_metric(accuracy.performance.metric, output)
     unit = "codes" if output.task.is_on_codes else "patients"
     source = "cross-validated" if accuracy.is_cross_validated else "from a second fit"

@@ -42,13 +42,13 @@ def test_one_patients_many_rows_do_not_hold_up_the_horizon():
     times[0] = 600
     [assessment] = validate(model, X[ROWS], make_times(times)[ROWS]).assessments
     assert assessment.output.task.horizon == np.floor(np.sort(times)[-22])
-    assert assessment.why_not == ""
+    assert assessment.why_unmeasurable == ""
 
 
 @pytest.mark.parametrize("n_copies", [3, 6, 7, 10])
 def test_eleven_patients_are_enough_however_many_rows_they_have(model, n_copies):
     rows = np.append(np.flatnonzero(Y)[:11], np.flatnonzero(Y == 0)[:11]).repeat(n_copies)
-    assert validate(model, X[rows], Y[rows]).assessments[0].why_not == ""
+    assert validate(model, X[rows], Y[rows]).assessments[0].why_unmeasurable == ""
 
 
 def test_the_page_counts_a_class_by_patients(tmp_path):

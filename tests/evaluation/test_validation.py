@@ -9,7 +9,7 @@ from cohorts import demo
 from sklearn import metrics as peers
 from sklearn.linear_model import LogisticRegression
 
-from tagited import TaGiTeDClassifier, _metrics, load
+from tagited import TaGiTeDClassifier, TaGiTeDSurvival, _metrics, load
 from tagited._survival import binarise_at
 from tagited.cli import main
 from tagited.evaluation import validate
@@ -144,3 +144,24 @@ def test_no_small_group_lies_between_a_threshold_and_a_point_of_the_curve():
 def test_thresholds_may_be_an_array(model):
     expected = validate(model, X[NEW], Y[NEW], thresholds=[0.1, 0.3]).metrics
     assert validate(model, X[NEW], Y[NEW], thresholds=np.array([0.1, 0.3])).metrics == expected
+
+
+def test_competing_events_do_not_stand_in_for_patients_followed_to_the_horizon():
+    rng = np.random.default_rng(0)
+    times = rng.exponential(10, len(X))
+    ends = np.repeat([5, 2], 2000)  # the new patients are followed less long
+    events = np.where(times < ends, rng.integers(1, 3, len(X)), 0)
+    y = np.rec.fromarrays([events, times.clip(max=ends)], names="event,time")
+    fitted = TaGiTeDSurvival().fit(X[:2000], y[:2000])
+
+    rows = validate(fitted, X[NEW], y[NEW], horizon=2).metrics
+    [ratio] = [row for row in rows if row.metric == "observed/expected"]
+    assert ratio.low < 1 < ratio.high
+    [beyond] = validate(fitted, X[NEW], y[NEW], horizon=2.01).assessments
+    assert not beyond.by_group
+    assert "followed up to the horizon" in beyond.why_unmeasurable
+
+
+def test_a_horizon_needs_a_time_to_event(model):
+    with pytest.raises(ValueError, match="needs a model of a time to event"):
+        validate(model, X[NEW], Y[NEW], horizon=5)

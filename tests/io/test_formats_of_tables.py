@@ -144,7 +144,7 @@ def test_of_several_tables_inside_one_is_named_or_all_are_read(container):
 def test_reading_all_sheets_skips_notes_but_not_one_that_lacks_its_header():
     sheets = {"one": [["id", "dx"], [1, "a"]], "notes": [["An extract"]]}
     assert read_events(f"{workbook(**sheets)}::*", ["id", "dx"]).X.nnz == 1
-    with pytest.raises(TableError, match="as wide as the table"):
+    with pytest.raises(TableError, match="as many columns as the table"):
         read_events(f"{workbook(**sheets, two=[[2, 'b']])}::*", ["id", "dx"])
 
 
@@ -235,3 +235,38 @@ def test_a_published_sas_transport_file_equals_pandas():
     rows = pd.read_sas(path, format="xport", encoding="ascii").query("RXDDRUG != ''")
     expected = rows.groupby([rows.SEQN.astype(int).astype(str), "RXDDRUG"]).size().to_dict()
     assert cells(read_events(path, ["SEQN", "RXDDRUG"]).X) == expected
+
+
+def zip_of(path, names):
+    with zipfile.ZipFile(path, "w") as archive:
+        for name in names:
+            archive.writestr(name, f"id,dx\n1,{name}\n")
+    return str(path)
+
+
+@pytest.mark.parametrize(
+    ("member", "expected"),
+    [
+        ("e.csv", ["e.csv"]),
+        ("e[1].csv", ["e[1].csv"]),
+        ("f.csv", ["old/f.csv"]),
+        ("*e.csv", ["e.csv", "old/e.csv"]),
+    ],
+)
+def test_a_members_full_name_finds_it_alone(tmp_path, member, expected):
+    path = zip_of(tmp_path / "a.zip", ["e.csv", "old/e.csv", "e[1].csv", "e1.csv", "old/f.csv"])
+    assert read_events(f"{path}::{member}", ["id", "dx"]).X.labels[1].tolist() == expected
+
+
+@pytest.mark.parametrize("other", ["", "::e.csv", "::*"])
+def test_a_member_that_is_reached_twice_is_refused(tmp_path, other):
+    path = zip_of(tmp_path / "a.zip", ["e.csv"])
+    with pytest.raises(TableError, match="named twice"):
+        read_events([path + other, f"{path}::e.csv"], ["id", "dx"])
+
+
+def test_of_several_files_the_damaged_one_is_named(tmp_path):
+    bad = tmp_path / "bad.zip"
+    bad.write_text("not a zip")
+    with pytest.raises(TableError, match=r"bad\.zip cannot be read"):
+        read_events([zip_of(tmp_path / "good.zip", ["e.csv"]), bad], ["id", "dx"])

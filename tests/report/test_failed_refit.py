@@ -20,8 +20,8 @@ def test_a_seed_that_too_few_have_without_the_held_out_patients_leaves_no_accura
     [accuracy] = report.accuracy
     reason = "the model cannot be fitted without the held-out rows"
     assert not accuracy.by_model
-    assert accuracy.why_not.startswith(reason)
-    assert "scarce" in accuracy.why_not
+    assert accuracy.why_unmeasurable.startswith(reason)
+    assert "scarce" in accuracy.why_unmeasurable
     assert reason in " ".join(str(report).split())
     assert reason in (tmp_path / "report.html").read_text(encoding="utf-8")
     assert [phenotype.name for phenotype in report.phenotypes] == model.phenotype_names_

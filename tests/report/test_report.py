@@ -216,3 +216,13 @@ def test_a_small_cohort_is_cross_validated():
     y = cohort.y_binary
     [accuracy] = build_report(TaGiTeDClassifier(random_state=0).fit(X, y), X, y).accuracy
     assert (accuracy.is_cross_validated, accuracy.n_held_out) == (True, 90)
+
+
+def test_a_later_fit_does_not_change_a_report(tmp_path):
+    cohort = demo_cohort(1000)
+    model = TaGiTeDClassifier().fit(cohort.X, cohort.y_binary)
+    report = build_report(model, cohort.X, cohort.y_binary)
+    report.write_loadings(tmp_path / "before.csv")
+    model.set_params(n_components=3).fit(cohort.X, cohort.y_binary)
+    report.write_loadings(tmp_path / "after.csv")
+    assert (tmp_path / "after.csv").read_text() == (tmp_path / "before.csv").read_text()

@@ -34,7 +34,9 @@ class Log:
     objectives: list[float] = field(default_factory=list)  # of the latest stage that is no trial
     started_at: float = field(default_factory=time.perf_counter)
 
-    def run(self, stage: str, steps: Iterator[Iterate[State]], length: int | None = None) -> State:
+    def run_stage(
+        self, stage: str, steps: Iterator[Iterate[State]], length: int | None = None
+    ) -> State:
         """Take a solver's steps until it converges, or for a fixed `length`, or to `max_iter`."""
         first = len(self.history)
         limit = min(self.settings.max_iter, length or self.settings.max_iter)
@@ -54,4 +56,11 @@ class Log:
     def record(self, n_patients: int, guidance: float, trials: Sequence[Trial] = ()) -> FitRecord:
         """Return what the model keeps of the stages that have run."""
         objectives = np.array(self.objectives)
-        return FitRecord(self.history, self.stops, objectives, guidance, list(trials), n_patients)
+        return FitRecord(
+            history=self.history,
+            stops=self.stops,
+            objectives=objectives,
+            guidance=guidance,
+            trials=list(trials),
+            n_patients=n_patients,
+        )

@@ -16,7 +16,7 @@ THINNING_LENGTH = 2  # outer iterations after each step but the last
 
 def descend(problem: Problem, state: State) -> State:
     """Fit to the counts until the solver converges."""
-    return problem.log.run("fit", _steps(problem, state)) if problem.n_nonzeros else state
+    return problem.log.run_stage("fit", _steps(problem, state)) if problem.n_nonzeros else state
 
 
 def thin(problem: Problem, state: State) -> tuple[Problem, State]:
@@ -36,7 +36,7 @@ def thin(problem: Problem, state: State) -> tuple[Problem, State]:
         problem = replace(problem, regulariser=regulariser)
         state = State(state.shards, regulariser.cut(state.stack))
         length = THINNING_LENGTH if step < THINNING_STEPS else None  # the last runs to convergence
-        state = problem.log.run("thin", _steps(problem, state), length)
+        state = problem.log.run_stage("thin", _steps(problem, state), length)
     return problem, state
 
 

@@ -47,7 +47,7 @@ def search(problem: Problem, shards: Blocks[Shard], rank: int) -> State:
     high_rank = max(rank + SPARE_COMPONENTS, min(3 * rank, MAX_TRIPLED_RANK))
     steps = _search_steps(problem, _spectral_start(problem, sample, high_rank), rank, prior)
     n_trials = min(TOTAL_SPLITS // rank, MAX_TRIALS)
-    searched, stack = problem.log.run("search", steps, 1 + n_trials)
+    searched, stack = problem.log.run_stage("search", steps, 1 + n_trials)
     if sample is shards:
         return State(searched.map(_release_seeds), stack)
     # Only the sample has loadings. One cycle of projection gives every patient rough ones.

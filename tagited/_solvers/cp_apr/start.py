@@ -69,16 +69,16 @@ def set_up(
     n_here = n_patients if isinstance(shards, Local) else 0  # a cluster spreads the loadings
     check_size(rank, n_codes=vocabulary.layout.n_codes, n_patients=n_here)
     problem = Problem(
-        settings,
-        _make_regulariser(layout, events, seeds, rank, n_nonzeros, settings),
-        n_patients,
-        n_nonzeros,
-        settings.generator(),
-        Log(settings),
-        vocabulary,
-        fitted,
-        counting,
-        supervision,
+        settings=settings,
+        regulariser=_make_regulariser(layout, events, seeds, rank, n_nonzeros, settings),
+        n_patients=n_patients,
+        n_nonzeros=n_nonzeros,
+        rng=settings.generator(),
+        log=Log(settings),
+        vocabulary=vocabulary,
+        is_code_fitted=fitted,
+        counting=counting,
+        supervision=supervision,
     )
     return problem, _make_start(problem, shards, rank)
 

@@ -20,10 +20,10 @@ class Response:
 
     values: Floats  # (rows, outputs)
     weights: Floats  # (rows, outputs), of the loss; 0 where the label is unknown
-    persons: Integers  # the same number for rows that have the same id
+    persons: Integers  # for each row, the index of the one that stands for all those with its id
 
-    def mask_rows(self, rows: Mask) -> Self:
-        """Give every other row a weight of zero."""
+    def keep_rows(self, rows: Mask) -> Self:
+        """Set the weights outside these rows to zero."""
         return replace(self, weights=self.weights * rows[:, None])
 
     def balance_classes(self, rates: Sequence[float | None]) -> Self:
@@ -53,7 +53,10 @@ class LossTerm(NamedTuple):
 
 @dataclass(frozen=True)
 class Design:
-    """A block's matrix X and its response. X has sparse columns, then dense ones, then ones."""
+    """A block's matrix X and its response. X has sparse columns, and then dense ones.
+
+    The last dense column is the intercept's.
+    """
 
     sparse: Rows
     dense: Floats

@@ -15,7 +15,7 @@ from scipy.special import exprel
 from ..._blocks import Blocks
 from ..._model import BaselineHazard, Censoring, Hazard, Loss
 from ..._small_groups import SMALLEST_GROUP
-from ..._survival import censoring_survival, is_competing
+from ..._survival import censoring_survival, is_competing, is_event
 from ..._types import Floats
 from .design import Design
 
@@ -51,7 +51,7 @@ class FollowUp:
         return cls(
             exits=to_counter(np.bincount(bins)),
             persons=to_counter(np.bincount(bins, person_shares[is_followed])),
-            events=to_counter(np.bincount(bins, labels.real > 0)),
+            events=to_counter(np.bincount(bins, is_event(labels))),
             competing=to_counter(np.bincount(bins, is_competing(labels))),
             total_times=to_counter(np.bincount(bins, times)),
             latest=to_counter(latest),
@@ -59,12 +59,12 @@ class FollowUp:
 
     def __add__(self, other: Self) -> "FollowUp":
         return FollowUp(
-            self.exits + other.exits,
-            self.persons + other.persons,
-            self.events + other.events,
-            self.competing + other.competing,
-            self.total_times + other.total_times,
-            self.latest | other.latest,
+            exits=self.exits + other.exits,
+            persons=self.persons + other.persons,
+            events=self.events + other.events,
+            competing=self.competing + other.competing,
+            total_times=self.total_times + other.total_times,
+            latest=self.latest | other.latest,
         )
 
     @property

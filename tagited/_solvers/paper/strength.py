@@ -60,8 +60,8 @@ def choose_strength(problem: Problem, state: State) -> StrengthChoice:
     for task in problem.supervision.code_tasks:
         labels = problem.vocabulary.code_modes[task.mode - 1].labels
         is_held_out = hash_to_uniform(labels, salt) < HELD_OUT_SHARE
-        training.append(task._replace(response=task.response.mask_rows(~is_held_out)))
-        held_out.append(task.response.mask_rows(is_held_out))
+        training.append(task._replace(response=task.response.keep_rows(~is_held_out)))
+        held_out.append(task.response.keep_rows(is_held_out))
     unguided = state
     state = State(state.shards.map(_hide_labels, salt), state.stack)
 
@@ -70,7 +70,7 @@ def choose_strength(problem: Problem, state: State) -> StrengthChoice:
     strengths = PATIENT_STRENGTHS if problem.supervision.terms(PATIENT_MODE) else CODE_STRENGTHS
     for strength in strengths:
         steps = guided_steps(problem, state, strength, training)
-        state = problem.log.run("trial", steps, TRIAL_LENGTH)
+        state = problem.log.run_stage("trial", steps, TRIAL_LENGTH)
         loss, poisson = _validate(problem, state, training, held_out)
         likelihood_cost = poisson - unguided_poisson
         choice.trials.append(Trial(strength, loss, likelihood_cost))
@@ -122,8 +122,8 @@ def _relative_loss(
 def _hide_labels(shard: Shard, salt: int) -> Shard:
     """Move some patients' labels, chosen by a hash of their ids, to the shard's `held_out`."""
     is_held_out = hash_to_uniform(shard.tensor.ids, salt) < HELD_OUT_SHARE
-    held_out = shard.response.mask_rows(is_held_out)
-    return replace(shard, response=shard.response.mask_rows(~is_held_out), held_out=held_out)
+    held_out = shard.response.keep_rows(is_held_out)
+    return replace(shard, response=shard.response.keep_rows(~is_held_out), held_out=held_out)
 
 
 def _show_labels(shard: Shard) -> Shard:

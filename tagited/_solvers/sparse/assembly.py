@@ -44,24 +44,26 @@ def assemble_sparse(
     order = _choose_order(stats.events, pad(defined.is_lone, len(names), False), phenotypes.cards)
 
     lone = make_singletons(phenotypes.lone.codes, 1, training.n_codes)
-    events = hstack([phenotypes.cards.events, lone], format="csr")[:, order]
-    events = _renumber_codes(events, training)  # (declared codes, rank)
-    code_events = np.zeros(events.shape[0])
-    code_events[training.declared] = training.code_events
+    unordered = hstack([phenotypes.cards.events, lone], format="csr")
+    events = _renumber_codes(unordered[:, order], training)  # (declared codes, rank)
+    totals_by_code = np.zeros(events.shape[0])
+    totals_by_code[training.declared] = training.code_events
     mode_spans = list(starmap(slice, pairwise(vocabulary.starts)))
-    # A phenotype's events are split among the parts as those of each part's fullest mode are.
-    parts = training.layout.part_of_mode
-    part_events = np.zeros((max(parts) + 1, phenotypes.rank))
-    np.maximum.at(part_events, parts, [events[span].sum(axis=0) for span in mode_spans])
+    # (parts, rank). A phenotype's events in a part are the largest of its totals in those modes.
+    part_of_mode = training.layout.part_of_mode
+    totals_by_mode = [events[span].sum(axis=0) for span in mode_spans]
+    totals_by_part = np.zeros((max(part_of_mode) + 1, phenotypes.rank))
+    np.maximum.at(totals_by_part, part_of_mode, totals_by_mode)
     # With `shareable=False`, a card that is mostly one patient is still here, to be withheld.
-    is_dominated = stats.dominated & pad(~phenotypes.cards.card_is_seeded, phenotypes.rank, False)
-    is_dominated &= vocabulary.protects_patients and not vocabulary.ignores_rare
+    keeps_dominated = vocabulary.protects_patients and not vocabulary.ignores_rare
+    is_discovered_card = pad(~phenotypes.cards.card_is_seeded, phenotypes.rank, False)
+    is_dominated = stats.dominated & is_discovered_card & keeps_dominated
     model = Model(
         vocabulary,
         training.counting,
         factors=[normalise_columns(events[span]) for span in mode_spans],
-        weights=stats.events[order] * to_shares(part_events),
-        code_shares=[to_shares(code_events[span]) for span in mode_spans],
+        weights=stats.events[order] * to_shares(totals_by_part),
+        code_shares=[to_shares(totals_by_code[span]) for span in mode_spans],
         names=name_phenotypes(names, phenotypes.rank),
         prevalence=stats.prevalence[order],
         dominated=is_dominated[order],
@@ -79,9 +81,11 @@ def assemble_sparse(
 def _choose_order(events: Floats, is_lone: Mask, cards: Cards) -> Integers:
     """Put the named phenotypes first, in the user's order, and then the others by their events.
 
-    `is_lone` says which of the named ones are lone codes. Until now those have followed the cards.
+    `is_lone` says which of the named ones are lone codes. In `events` those follow the cards.
     """
-    named = np.where(is_lone, cards.n_cards + is_lone.cumsum(), (~is_lone).cumsum()) - 1
+    card_positions = (~is_lone).cumsum() - 1
+    lone_positions = cards.n_cards + is_lone.cumsum() - 1
+    named = np.where(is_lone, lone_positions, card_positions)
     return put_first(named, np.argsort(-events, kind="stable"))
 
 
@@ -97,12 +101,13 @@ def _assemble_head(
         finish_head(selection.designs, k, term, selection.posteriors[k], supervision.contrasts)
         for k, term in enumerate(supervision.terms(PATIENT_MODE))
     ]
-    # Effects that were chosen for being large get wider intervals, at the level 1 − 0.05 × share.
+    # Effects that were chosen for being large get wider intervals, at the level 1 − 0.05 × the
+    # share of candidates chosen. That is Benjamini and Yekutieli's false coverage rate.
     lone = selection.phenotypes.lone
     sizes = [selection.phenotypes.cards.n_cards, len(lone.codes)]
     chosen_shares = np.repeat([selection.chosen_share, lone.chosen_share], sizes)
-    quantiles = -ndtri(0.025 * chosen_shares)
-    head = supervision.build_head(heads, order, stats.member_features, quantiles)
+    critical_z = -ndtri(0.025 * chosen_shares)
+    head = supervision.build_head(heads, order, stats.member_features, critical_z)
     return replace(head, length_power=selection.length_power)
 
 

@@ -15,8 +15,8 @@ from ..._model import NO_CODE, SparseProjection
 from ..._types import Floats, Integers, Mask
 from .training import TrainingData
 
-PRIOR = 0.1  # events added to an average card's loading, while cells are split
-MIN_RELATIVE_SIZE = 1e-6  # so that even an empty card has a positive prior
+PRIOR = 0.1  # a pseudo-count in an average card's loading, when cells are allocated to cards
+MIN_RELATIVE_CELLS = 1e-6  # so that even an empty card has a positive prior
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Cards:
     """A table of cards, with the seeded ones first. No step takes a seed's code off its card."""
 
     events: csr_array  # (codes, cards), with sorted and positive entries
-    # (codes, seeded cards), of ones
+    # (codes, seeded cards): 1 where the user put the code on the card
     seeds: csr_array = field(default_factory=lambda: csr_array((0, 0)))
 
     def with_events(self, events: scipy.sparse.sparray) -> Self:
@@ -40,7 +40,7 @@ class Cards:
         return self.with_events(csr_array(entries, self.events.shape))
 
     def select(self, is_kept: Mask) -> Self:
-        """Return some of the cards."""
+        """Return some of the cards, which must include every seeded one."""
         return self.with_events(self.events[:, np.flatnonzero(is_kept)])
 
     @property
@@ -92,12 +92,12 @@ class Cards:
         all_cells = (training.code_events / training.codes_per_cell).sum()
         overall_shares = training.code_events / all_cells
         lifts = self.events.data / card_cells[self.entry_cards] / overall_shares[codes]
-        # The prior grows only with the root of a card's size, so that a small one keeps its cells.
+        # The prior grows only with the root of a card's cells, so that a small one keeps its cells.
         mean_cells = card_cells.sum() / np.count_nonzero(card_cells) if card_cells.any() else 1
-        relative_sizes = np.maximum(card_cells / mean_cells, MIN_RELATIVE_SIZE)
+        relative_cells = np.maximum(card_cells / mean_cells, MIN_RELATIVE_CELLS)
         return SparseProjection(
-            self.with_entries(lifts).events,
-            priors=PRIOR * training.event_size * np.sqrt(relative_sizes),
+            self.with_entries(lifts).events,  # the same pattern, with lifts as its values
+            priors=PRIOR * training.event_size * np.sqrt(relative_cells),
             lone_codes=np.full(self.n_cards, NO_CODE),
             counts_repeats=np.zeros(self.n_cards, bool),
         )

@@ -42,7 +42,7 @@ def cluster_codes(cooccurrence: Cooccurrence, code_effects: CodeEffects) -> Card
     return Cards(csr_array((np.ones(len(codes)), (codes, clusters)), (len(excess), len(firsts))))
 
 
-def share_codes(clusters: Cards, training: TrainingData, cooccurrence: Cooccurrence) -> Cards:
+def add_shared_codes(clusters: Cards, training: TrainingData, cooccurrence: Cooccurrence) -> Cards:
     """Give each code's events to its cluster, and share it with each that it co-occurs with."""
     excess = csr_array(cooccurrence.excess @ clusters.events)  # (codes, clusters)
     profiles = cooccurrence.profiles
@@ -59,7 +59,7 @@ def share_codes(clusters: Cards, training: TrainingData, cooccurrence: Cooccurre
     card_events = cards.sum_by_card(cards.events.data)
     most_events = np.minimum(training.code_events[shared.row], card_events[shared.col])
     shared.data = is_shared * SHARED_START * most_events * excess.data / observed
-    cards = share_linked_codes(cards, training, cooccurrence)
+    cards = add_linked_codes(cards, training, cooccurrence)
     return cards.with_events(cards.events.maximum(shared.tocsr()))
 
 
@@ -84,7 +84,7 @@ def add_singletons(
     return cards.with_events(hstack([cards.events.multiply(kept_shares[:, None]), singletons]))
 
 
-def share_linked_codes(cards: Cards, training: TrainingData, cooccurrence: Cooccurrence) -> Cards:
+def add_linked_codes(cards: Cards, training: TrainingData, cooccurrence: Cooccurrence) -> Cards:
     """Share a code with each card to whose main codes it is linked more often than by chance."""
     links = cooccurrence.links
     if not links.nnz:

@@ -10,7 +10,7 @@ from ..core.log import Log
 from ..core.settings import Settings
 from .cards import Cards
 from .training import TrainingData
-from .weights import learn_weights, raise_to_bounds
+from .weights import apply_min_weight, learn_weights
 
 
 class DefinedPhenotypes(NamedTuple):
@@ -72,8 +72,8 @@ def impose_definitions(
     is_recounted = _lacks_linked_mode(edited, training)
     if is_recounted:
         training = training.count_by_code()
-    learned = log.run("fit", learn_weights(cards, training, settings))
-    learned = raise_to_bounds(learned, training, settings)
+    learned = log.run_stage("fit", learn_weights(cards, training, settings))
+    learned = apply_min_weight(learned, training, settings)
     if is_recounted:
         return training, learned
     relearned = learned.events[:, : len(sizes)].multiply(is_edited)

@@ -6,7 +6,7 @@ from scipy.sparse import csr_array, hstack
 from ..core.records import find_seeds
 from ..core.settings import Settings
 from .cards import Cards
-from .clusters import SHARED_START, share_codes
+from .clusters import SHARED_START, add_shared_codes
 from .cooccurrence import Cooccurrence
 from .training import TrainingData
 
@@ -33,7 +33,7 @@ def plant_seeds(
         order.append(card)
         merits[:, np.arange(cards.n_cards) == card] = 0  # no other seed may take it
     order += [card for card in range(cards.n_cards) if card not in order]
-    grown = share_codes(Cards(seeds), training, cooccurrence)
+    grown = add_shared_codes(Cards(seeds), training, cooccurrence)
     events = hstack([cards.events, grown.events], format="csr")[:, order]
 
     # A seed's code that its card lacks starts like a shared one.

@@ -57,7 +57,7 @@ def learn_weights(
         yield Iterate(cards, objective=entropy, poisson=entropy, has_converged=has_converged)
 
 
-def raise_to_bounds(cards: Cards, training: TrainingData, settings: Settings) -> Cards:
+def apply_min_weight(cards: Cards, training: TrainingData, settings: Settings) -> Cards:
     """Cut the codes below `min_weight` of their mode, but not its heaviest. Raise seeds to it."""
     bounds = settings.lower_bounds(training.n_modes)[training.modes[cards.entry_codes]]
     if not bounds.any():

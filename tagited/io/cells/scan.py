@@ -40,7 +40,7 @@ from .._table import (
     list_required_ends,
     split_column_range,
 )
-from ..formats import Batch, Sources
+from ..formats import Batch, TableReader
 from .factorising import factorise_batches
 from .filters import RowFilter
 from .numbering import CellCache, IdJoin, Numbering
@@ -78,7 +78,7 @@ class Scan:
         self.columns = [*columns]
         ends = {name: split_column_range(name) for name in [*self.table.where, *self.table.without]}
         in_conditions = chain.from_iterable(map(list_required_ends, ends.values()))
-        self.sources = Sources(self.table, [*columns, *in_conditions], role)
+        self.sources = TableReader(self.table, [*columns, *in_conditions], role)
         self.name = self.sources.name
         # A table that serves twice, as Synthea's encounters do, gets an account for each use.
         self.title = f"{self.name} ({role})" if is_path(self.table.sources[0]) else self.name

@@ -138,7 +138,7 @@ def find_label_formats(
             positive = _read_constant(lookups, POSITIVE_COLUMN.format(name))
         columns = lookups.map(Lookup.get_column, name)
         subject = f"{source}: column {name!r}"
-        formats[name] = LabelFormat.find(columns, kind, positive, subject)
+        formats[name] = LabelFormat.infer(columns, kind, positive, subject)
     return formats
 
 

@@ -122,7 +122,7 @@ def _needs_format_columns(cells: np.ndarray, target: Target) -> bool:
     """Whether a reader would refuse the cells, or infer another kind or other classes."""
     try:
         column = Column.from_cells("", *factorise(cells), source="")
-        inferred = LabelFormat.find(Local(column), None, None, "")
+        inferred = LabelFormat.infer(Local(column), None, None, "")
     except TableError:
         return True
     return inferred.kind != target.kind or inferred.classes != target.classes

@@ -1,6 +1,6 @@
 """From files, frames and streams to batches of typed columns, with their row numbers."""
 
-from .opening import ARCHIVES, TABLES, TEXTS, Sources
+from .opening import ARCHIVES, TABLES, TEXTS, TableReader
 from .source import Batch, Cells
 from .stored import (
     SIDECAR_SUFFIX,

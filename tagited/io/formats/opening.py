@@ -30,15 +30,15 @@ ARCHIVES = (".tar", ".tgz", ".zip")
 TABLES = (*TEXTS, *WORKBOOKS, *STATISTICAL, *ARROW, ".parquet")
 
 
-class Sources:
-    """The sources of one table, read in turn. Each is opened when needed, and released after.
+class TableReader:
+    """Reads one table's files, sheets or frames in turn. Each is opened as a `Source` when needed.
 
-    `wanted` are the columns by which a header, sheet or member is found, and `role` says what the
+    `required` are the columns by which a header, sheet or member is found, and `role` says what the
     table is for, such as "events". `name` is what messages and the account call the table.
     `names` and `categorical` are those of the first source.
     """
 
-    def __init__(self, table: Table, wanted: Sequence[str], role: str) -> None:
+    def __init__(self, table: Table, required: Sequence[str], role: str) -> None:
         if not table.sources:
             raise ValueError(f"The list of the {role} tables is empty.")
         first, *others = table.sources
@@ -48,12 +48,13 @@ class Sources:
         self.optional = set[str]()  # columns that count as empty in a file that lacks them
         self.notes = list[str]()
         self.n_blank_rows = 0
-        self._openers = deque(_list_openers(table, wanted, role))
+        self._openers = deque(_list_openers(table, required, role))
         self._opened = deque[Source]()
+        self._seen = set[tuple[Path, str]]()  # each opened file, with its sheet or member
         self._open_next()
         self.names = self._opened[0].names
         self.categorical = self._opened[0].categorical
-        find_columns(wanted, self.names, self._opened[0].name)
+        find_columns(required, self.names, self._opened[0].name)
 
     def list_headers(self) -> list[list[str]]:
         """Open all the sources, and return the column names of each."""
@@ -61,8 +62,8 @@ class Sources:
             self._open_next()
         return [source.names for source in self._opened]
 
-    def read(self, wanted: Sequence[str]) -> Generator[Batch]:
-        """Yield the wanted columns of every source. This can be done only once."""
+    def read(self, columns: Sequence[str]) -> Generator[Batch]:
+        """Yield these columns of every source. This can be done only once."""
         n_sources = 0
         lacking = defaultdict[str, list[str]](list)  # file names, by the columns that they lack
         while self._opened or self._openers:
@@ -70,9 +71,9 @@ class Sources:
                 self._open_next()
             source = self._opened.popleft()
             keys = set(map(name_key, source.names))
-            absent = [n for n in wanted if n in self.optional and name_key(n) not in keys]
-            present = [name for name in wanted if name not in absent]
-            with self._explain_errors():
+            absent = [n for n in columns if n in self.optional and name_key(n) not in keys]
+            present = [name for name in columns if name not in absent]
+            with _explain_errors(source.name):
                 for batch in source.read(find_columns(present, source.names, source.name)):
                     batch.columns.update(dict.fromkeys(absent, pa.nulls(len(batch.row_numbers))))
                     yield batch
@@ -83,72 +84,81 @@ class Sources:
             n_sources += 1
         if n_sources > 1:
             self.notes.append(f"{n_sources:,} tables are read as one")
-        for columns, names in lacking.items():
-            self.notes.append(f"there is no {shorten(columns)} in {shorten(', '.join(names))}")
+        for absent_names, names in lacking.items():
+            self.notes.append(f"there is no {shorten(absent_names)} in {shorten(', '.join(names))}")
 
     def _open_next(self) -> None:
         """Open the next file or frame, and queue its sources for reading."""
-        with self._explain_errors(), requires_extra("tables"):
-            self._opened += self._openers.popleft()()
-
-    @contextmanager
-    def _explain_errors(self) -> Iterator[None]:
-        """Turn the errors that a damaged file causes into a `TableError` that names it."""
-        try:
-            yield
-        except (FileNotFoundError, PermissionError):
-            raise
-        except UnicodeError as error:
-            raise TableError(
-                f"{self.name} has other bytes than its encoding allows. {NAME_THE_ENCODING}"
-            ) from error
-        except (OSError, EOFError, pa.ArrowInvalid, BadZipFile, zlib.error) as error:
-            raise TableError(f"{self.name} cannot be read: {error}") from error
+        name, opener = self._openers.popleft()
+        with _explain_errors(name), requires_extra("tables"):
+            sources = opener()
+        for source in sources:
+            path, _, member = source.name.partition(MEMBER_SEPARATOR)
+            identity = Path(path).resolve(), member
+            if identity in self._seen:
+                raise TableError(f"{source.name} is named twice, so its rows would count twice.")
+            self._seen.add(identity)
+        self._opened += sources
 
 
-def _list_openers(table: Table, wanted: Sequence[str], role: str) -> Iterator[Opener]:
-    """Yield a function to open each frame and file, with globs and folders expanded."""
-    seen = set[tuple[Path, str | None]]()
+@contextmanager
+def _explain_errors(name: str) -> Iterator[None]:
+    """Turn the errors that a damaged file causes into a `TableError` that names it."""
+    try:
+        yield
+    except (FileNotFoundError, PermissionError):
+        raise
+    except UnicodeError as error:
+        raise TableError(
+            f"{name} has other bytes than its encoding allows. {NAME_THE_ENCODING}"
+        ) from error
+    except (OSError, EOFError, pa.ArrowInvalid, BadZipFile, zlib.error) as error:
+        raise TableError(f"{name} cannot be read: {error}") from error
+
+
+def _list_openers(table: Table, required: Sequence[str], role: str) -> Iterator[tuple[str, Opener]]:
+    """Yield the name of each frame and file, and a function that opens it. Globs are expanded."""
     for number, source in enumerate(table.sources, 1):
         if not is_path(source):
             name = f"the {role} frame" if len(table.sources) == 1 else f"{role} frame {number}"
-            yield partial(open_frame, source, name)
+            yield name, partial(open_frame, source, name)
             continue
-        paths, inner = match_paths(source)
+        paths, member_pattern = match_paths(source)
         for path in paths:
             files = list_files(path)
             # Spark and Hive write Parquet under any name, so a folder is read as Parquet unless all
             # its files are text. A stray file is then refused, and not read as rows.
             is_parquet = path.is_dir() and not all(StoredFile(f).suffix in TEXTS for f in files)
             for file in files:
-                identity = file.resolve(), inner
-                if identity in seen:
-                    raise TableError(f"{file} is named twice, so its rows would count twice.")
-                seen.add(identity)
                 if is_parquet:
                     keys = find_partition_keys(file.relative_to(path).as_posix())
-                    yield partial(_open_parquet, StoredFile(file), keys)
+                    yield str(file), partial(_open_parquet, StoredFile(file), keys)
                 else:
-                    yield partial(_open, StoredFile(file), inner, wanted, table)
+                    yield (
+                        str(file),
+                        partial(_open, StoredFile(file), member_pattern, required, table),
+                    )
 
 
 def _open(
-    stored: StoredFile, inner: str | None, wanted: Sequence[str], table: Table
+    stored: StoredFile, member_pattern: str | None, required: Sequence[str], table: Table
 ) -> list[Source]:
-    """Open a file by its suffix. `inner` is the sheet or member that was named after `::`."""
+    """Open a file by its suffix. `member_pattern` is what the user wrote after `::`."""
     if stored.suffix in WORKBOOKS:
-        return _choose(stored, read_sheets(stored, wanted), inner, wanted, "sheet")
+        return _choose(stored, read_sheets(stored, required), member_pattern, required, "sheet")
     if stored.suffix == ".zip" and not stored.is_packed:
         members = stored.list_members()
-        if not inner:  # prefer the members that are named like tables
+        if not member_pattern:  # prefer the members that are named like tables
             members = {n: m for n, m in members.items() if m.suffix in TABLES} or members
-        member, _, sheet = (inner or "").partition(MEMBER_SEPARATOR)
-        openers = {n: partial(_open, m, sheet, wanted, table) for n, m in members.items()}
-        return _choose(stored, openers, member, wanted, "file")
+        member, _, sheet = (member_pattern or "").partition(MEMBER_SEPARATOR)
+        openers = {n: partial(_open, m, sheet, required, table) for n, m in members.items()}
+        return _choose(stored, openers, member, required, "file")
     if stored.suffix in ARCHIVES:
         raise TableError(f"{stored} is an archive, which may hold several tables. Unpack it first.")
-    if inner:
-        raise TableError(f"{stored} is neither a workbook nor a zip, so it has no {inner!r}.")
+    if member_pattern:
+        raise TableError(
+            f"{stored} is neither a workbook nor a zip, so it has no {member_pattern!r}."
+        )
     if stored.suffix == ".parquet":
         return _open_parquet(stored, {})
     if stored.suffix in ARROW:
@@ -157,7 +167,7 @@ def _open(
         from .statistical import StatisticalSource
 
         return [StatisticalSource(stored, table.encoding)]
-    return [TextSource(stored, wanted, table.encoding, table.quotes)]
+    return [TextSource(stored, required, table.encoding, table.quotes)]
 
 
 def _open_parquet(stored: StoredFile, partition_keys: dict[str, str]) -> list[Source]:
@@ -170,17 +180,21 @@ def _open_parquet(stored: StoredFile, partition_keys: dict[str, str]) -> list[So
 def _choose(
     stored: StoredFile,
     openers: Mapping[str, Opener],
-    inner: str | None,
-    wanted: Sequence[str],
+    member_pattern: str | None,
+    required: Sequence[str],
     kind: str,
 ) -> list[Source]:
-    """Return the sheets or members that `inner` names, or else the one with the wanted columns.
+    """Return the sheets or members that match, or without a pattern the one with the columns.
 
     `kind` is the word for them in messages. A hidden sheet is taken only if no visible one fits.
     """
-    names = [name for name in openers if not inner or _is_named(name, inner)]
+    # A full name is no pattern, and finds no namesake in a folder.
+    if member_pattern and member_pattern in openers:
+        names = [member_pattern]
+    else:
+        names = [name for name in openers if not member_pattern or _is_named(name, member_pattern)]
     if not names:
-        asked = repr(inner) if inner else "to read"
+        asked = repr(member_pattern) if member_pattern else "to read"
         held = shorten(", ".join(map(repr, openers)), 400) or "nothing"
         raise TableError(f"{stored} has no {kind} {asked}: it holds {held}.")
 
@@ -189,7 +203,7 @@ def _choose(
     for name in names:
         try:
             sources = openers[name]()
-            find_columns(wanted, sources[0].names, sources[0].name)
+            find_columns(required, sources[0].names, sources[0].name)
             found[name] = sources
         except MissingColumnError as error:
             errors.append(error)
@@ -197,7 +211,7 @@ def _choose(
     found = visible or found
     if not found:
         raise MissingColumnError(shorten(" ".join(map(str, errors)), 1000))
-    if len(found) > 1 and not inner:
+    if len(found) > 1 and not member_pattern:
         prefix = f"{stored}{MEMBER_SEPARATOR}"
         raise TableError(
             f"{stored} has these columns in more than one {kind}: {shorten(repr([*found]), 400)}. "
@@ -206,10 +220,10 @@ def _choose(
 
     chosen = [source for sources in found.values() for source in sources]
     equally_wide = [error for error in errors if error.n_columns == len(chosen[0].names)]
-    if inner and equally_wide:
+    if member_pattern and equally_wide:
         raise TableError(
-            f"{equally_wide[0]} It is as wide as the table, so it may go on with it. Give it the "
-            f"same header, or list each {kind} to read."
+            f"{equally_wide[0]} It has as many columns as the table, so it may be the rest of it. "
+            f"Give it the same header, or list each {kind} to read."
         )
     if skipped := [name for name in names if name not in found]:
         remark = f"not read, as hidden or without the columns: {shorten(', '.join(skipped), 200)}"
@@ -217,9 +231,9 @@ def _choose(
     return chosen
 
 
-def _is_named(name: str, inner: str) -> bool:
+def _is_named(name: str, member_pattern: str) -> bool:
     """Whether a name or a glob matches a sheet or member, with or without its folder."""
-    pattern = inner.casefold()
+    pattern = member_pattern.casefold()
     path = name.casefold()
     forms = path, path.split("/")[-1]
     return any(form == pattern or fnmatchcase(form, pattern) for form in forms)
