@@ -61,9 +61,8 @@ def censoring_survival(signed_times: NDArray, weights: NDArray, until: NDArray) 
     distinct, ranks = rank_times(signed_times)
     leaving = np.bincount(ranks, weights)
     censored = np.bincount(ranks, weights * is_censored)
-    at_risk_of_censoring = (
-        leaving[::-1].cumsum()[::-1] - leaving + censored
-    )  # at a tie the events come first
+    # At a tie the events come first.
+    at_risk_of_censoring = leaving[::-1].cumsum()[::-1] - leaving + censored
     survival = np.cumprod(1 - censored / np.maximum(at_risk_of_censoring, 1e-300))
     return np.append(1, survival)[distinct.searchsorted(until)]
 

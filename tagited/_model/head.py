@@ -155,7 +155,8 @@ class Head(FrozenValue):
     """A linear model on log1p of the loadings, volume and the covariates. It may be empty."""
 
     tasks: Sequence[FittedTask]
-    volume_steps: Mapping[str, tuple[str, float]]  # as `Counting` gives them
+    # By term of volume: the change whose effect is reported, in words and as a number.
+    volume_steps: Mapping[str, tuple[str, float]]
     covariates: Sequence[Covariate]
     coef: Floats  # (outputs, rank + `other_columns`)
     intercept: Floats  # (outputs,)

@@ -40,7 +40,11 @@ Expectations = dict[tuple[str, Any], Floats]  # by `Output.key`
 
 @dataclass(frozen=True, eq=False)
 class Scoring:
-    """A model and a tensor. Each step from the codes to the scores is taken once, when needed."""
+    """A model and a tensor. Each step from the codes to the scores is taken once, when needed.
+
+    Four tensors follow from `X`, each from the one before: `_merged`, `tensor`, `known`, `aligned`.
+    A `Match` has the two maps between them: `moves` gives `tensor`, and `places` gives `aligned`.
+    """
 
     model: Model
     X: CountTensor
@@ -50,21 +54,21 @@ class Scoring:
         return kernels.thread_count(self.model.n_threads, self.X.nnz)
 
     @cached_property
-    def _given_events(self) -> CountTensor:
-        """The events that the model reads. Sparse phenotypes also use those that lack a code."""
+    def _merged(self) -> CountTensor:
+        """The events that the model reads. A sparse one also uses those missing a linked code."""
         return merge_unpaired(self.X) if self.model.sparse else self.X
 
     @cached_property
     def alignment(self) -> Alignment:
-        return self.model.align(self._given_events)
+        return self.model.align(self._merged)
 
     @cached_property
     def tensor(self) -> CountTensor:
         """The events that the model reads, with their codes in its order. Unknown codes stay."""
-        parts = list(self._given_events.parts)
+        parts = list(self._merged.parts)
         for n, matches in enumerate(split_by_part(self.X, self.alignment.matches)):
-            moves, labels, _, is_unmoved = zip(*matches, strict=True)
-            if not all(is_unmoved):
+            moves, labels, _, is_identity = zip(*matches, strict=True)
+            if not all(is_identity):
                 parts[n] = recode(parts[n], moves, labels)
         return join_parts(parts)
 
@@ -175,7 +179,9 @@ def project_mode(model: Model, X: CountTensor, mode: int) -> Floats:
         labels = [code_mode.labels for code_mode in model.vocabulary.parts[0]]
         n_modes = len(labels)  # of codes, in the first part
         places = [match.places[match.moves] for match in scoring.alignment.matches[:n_modes]]
-        places[mode - 1] = labels[mode - 1] = np.arange(X.shape[mode])
+        identity = np.arange(X.shape[mode])
+        places[mode - 1] = identity
+        labels[mode - 1] = identity
         factors = [patients, *model.dense_factors[:n_modes]]
         tensor = recode(X, places, labels)
         events = project_codes(tensor, mode, factors, model.prior, model.dtype, model.n_threads)
@@ -198,7 +204,8 @@ def as_dense(loadings: Loadings) -> Floats:
     """Return (patients, rank) as an array, or raise if that would be too large."""
     if not isinstance(loadings, Rows):
         return loadings
-    check_size(loadings.n_codes, n_patients=len(loadings))
+    rank = loadings.n_codes  # its columns
+    check_size(rank, n_patients=len(loadings))
     return loadings.matrix.toarray()
 
 

@@ -51,7 +51,7 @@ class Match(NamedTuple):
     moves: Integers  # each given code's new position
     labels: NDArray  # by new position
     places: Integers  # by new position: among the model's codes, or -1
-    is_unmoved: bool  # whether `moves` is the identity
+    is_identity: bool  # whether `moves` is the identity
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,7 +109,7 @@ class CodeMode(FrozenValue):
                     f"as input, in mode {self.name!r}. Give both tensors the same shape, or labels "
                     "to match their codes by."
                 )
-            return Match(np.arange(self.size), labels, np.arange(self.size), is_unmoved=True)
+            return Match(np.arange(self.size), labels, np.arange(self.size), is_identity=True)
         groups, places = self.roll_up(labels, part._origin, part.modes[axis])
         is_known = places >= 0
         # Sort by position in the model. An unknown group goes after those, by its first code.
@@ -121,8 +121,8 @@ class CodeMode(FrozenValue):
         is_in_order = (np.diff(keys[is_known]) > 0).all()
         has_synonyms = len(firsts) < len(keys)
         if is_in_order and not has_synonyms:
-            return Match(np.arange(len(keys)), labels, places, is_unmoved=True)
-        return Match(moves, labels[firsts], places[firsts], is_unmoved=False)
+            return Match(np.arange(len(keys)), labels, places, is_identity=True)
+        return Match(moves, labels[firsts], places[firsts], is_identity=False)
 
     def roll_up(self, labels: Any, origin: Origin, mode: str) -> tuple[list[str], Integers]:
         """Apply the model's roll-up to some labels, less the rules that their reader has applied.

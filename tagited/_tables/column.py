@@ -26,7 +26,7 @@ class Notation:
     """How a column writes numbers as text. It is kept from one chunk of rows to the next."""
 
     decimal: str | None = None
-    has_thousands_points: bool = False  # whether 1.234 is commonly a thousand, in this format
+    may_have_thousands_points: bool = False  # whether 1.234 is commonly a thousand, in this format
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,7 +147,7 @@ class Column:
         if notation.decimal is None:
             notation.decimal = next((mark for mark in marks.values() if len(mark) == 1), None)
         if notation.decimal is None:
-            ambiguous_mark = re.compile("[.,]" if notation.has_thousands_points else ",")
+            ambiguous_mark = re.compile("[.,]" if notation.may_have_thousands_points else ",")
             self.refuse_at(
                 [i for i, text in numerals.items() if ambiguous_mark.search(text)],
                 "is ambiguous: its mark may be decimal or for thousands. Set `decimal`",

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from .._types import Integers
 
 # What a column holds. A code stays as typed; in an id, 501.0 is 501 and NULL is missing.
+# A visit is an id for which 0 and -1 are missing too.
 Role = Literal["code", "id", "visit"]
 # Why a cell gives no key. These are negative, so that one array can hold them and keys' numbers.
 EMPTY = -1
@@ -40,7 +41,9 @@ UNKNOWN = MISSING | _in_all_cases("None Unknown Missing")
 _NO_KEY = {"code": {"", r"\N"}, "id": UNKNOWN, "visit": UNKNOWN | {"0", "-1"}}
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum):?", re.IGNORECASE)
 # An id that has been through a float: 501.0, 1e+05 or 1.23457E+11.
-_FLOAT = re.compile(r"-?[0-9]+(?P<zeros>\.0+)|-?[0-9]([.,][0-9]+[eE][+-]?|[eE][+-])[0-9]{1,3}")
+_WITH_ZEROS = r"-?[0-9]+(?P<zeros>\.0+)"
+_SCIENTIFIC = r"-?[0-9]([.,][0-9]+[eE][+-]?|[eE][+-])[0-9]{1,3}"
+_FLOAT = re.compile(f"{_WITH_ZEROS}|{_SCIENTIFIC}")
 _MAX_EXACT_FLOAT = 2**53
 _BLANKS = " \t\r\n\0\ufeff\u200b"
 SPREADSHEET_DIGITS = 15
@@ -126,8 +129,10 @@ def clean_texts(cells: Any) -> list[str]:
     return [text.strip(_BLANKS) if text.isascii() else clean_text(text) for text in to_texts(cells)]
 
 
-def read_keys(cells: Sequence[str], column: str, role: Role) -> tuple[list[str], NDArray]:
-    """Turn the cleaned cells of the named column into keys.
+def read_keys(
+    cells: Sequence[str], column: str, role: Role, verbatim: bool = False
+) -> tuple[list[str], NDArray]:
+    """Turn the cleaned cells of the named column into keys. `verbatim` keeps codes as spelled.
 
     Returns
     -------
@@ -137,17 +142,18 @@ def read_keys(cells: Sequence[str], column: str, role: Role) -> tuple[list[str],
     header = name_key(column)
     is_concept = role == "code" and is_concept_column(column)
     no_key = UNKNOWN if is_concept else _NO_KEY[role]
-    keeps_zeros = role == "code" and not is_concept  # 250.0 and 250.00 are different codes
+    is_code = role == "code" and not is_concept
     keys = list(cells)
     reasons = np.zeros(len(keys), np.int32)
     for i, key in enumerate(cells):
         if key.isdigit() and key != "0":  # a shortcut for the common case
             continue
-        as_float = _FLOAT.fullmatch(key)
-        if as_float and not (keeps_zeros and as_float["zeros"]):
+        float_match = _FLOAT.fullmatch(key)
+        # 250.0 and 250.00 are different codes.
+        if float_match and not (is_code and (verbatim or float_match["zeros"])):
             key = _expand_float(key)
             keys[i] = key
-        if as_float and not key:  # it could not be expanded
+        if float_match and not key:  # it could not be expanded
             reasons[i] = LOST_DIGITS
         elif key in no_key:
             reasons[i] = EMPTY

@@ -11,7 +11,7 @@ from .._tables import GROUPERS, as_text_list
 from .._types import Floats
 from ..io import Cohort, Table, has_column, read_code_map, read_events
 from ._console import shows_progress
-from ._options import pick, value_for
+from ._options import given_options, value_for
 from ._schema import FileSchema
 
 
@@ -37,7 +37,7 @@ class Inputs:
             missing=args.missing + self.schema.missing,
             split=dict(self.schema.split + args.split),
             verbatim=args.verbatim or self.schema.verbatim,
-            **pick(args, "encoding quotes decimal dayfirst"),
+            **given_options(args, "encoding quotes decimal dayfirst"),
             **filters,
         )
 

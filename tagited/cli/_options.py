@@ -87,13 +87,13 @@ def find_phenotype(text: str, phenotypes: Sequence[str]) -> str:
     return f"phenotype {text}" if text.isdecimal() and text not in phenotypes else text
 
 
-def check_needs(args: Namespace, **needs: str) -> None:
-    """Refuse each option, as in `yes="flags"`, that is given without the one that it needs."""
+def check_requires(args: Namespace, **needs: str) -> None:
+    """Refuse an option without its companion: `labels="target"` means --labels needs --target."""
     for option, needed in needs.items():
         if vars(args)[option] and not vars(args)[needed]:
             raise ValueError(f"`{option}` needs `{needed}`.")
 
 
-def pick(args: Namespace, options: str) -> dict[str, Any]:
+def given_options(args: Namespace, options: str) -> dict[str, Any]:
     """Return {option: value} for the space-separated `options`, less those that are None."""
     return {name: vars(args)[name] for name in options.split() if vars(args)[name] is not None}

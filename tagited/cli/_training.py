@@ -9,7 +9,7 @@ from .._tensor import CountTensor
 from ..io import Cohort, split_column_range
 from ._console import note
 from ._inputs import Inputs
-from ._options import check_needs, pick, value_for
+from ._options import check_requires, given_options, value_for
 from ._schema import FileSchema
 
 
@@ -17,10 +17,12 @@ class TrainingInputs(Inputs):
     """The inputs of a command that learns: their options describe the files."""
 
     def __init__(self, args: Namespace) -> None:
-        check_needs(args, labels="target", target="labels", time="labels", weight="labels")
-        check_needs(args, side="side_code", side_code="side", side_count="side")
-        check_needs(args, covariate_columns="covariates", text="covariates", numeric="covariates")
-        check_needs(args, yes="flags", counted="flags")
+        check_requires(args, labels="target", target="labels", time="labels", weight="labels")
+        check_requires(args, side="side_code", side_code="side", side_count="side")
+        check_requires(
+            args, covariate_columns="covariates", text="covariates", numeric="covariates"
+        )
+        check_requires(args, yes="flags", counted="flags")
         if len(args.side) != len(args.side_code):
             raise ValueError("Give one --side-code for each --side.")
         super().__init__(args, args.modes[0])
@@ -32,7 +34,7 @@ class TrainingInputs(Inputs):
             flags=self._list_columns("flags"),
             chosen_by=self.choosing_columns,
             times={name: column for name, column in times.items() if column},
-            **pick(args, "yes split verbatim missing weight"),
+            **given_options(args, "yes split verbatim missing weight"),
         )
         if args.flags:
             self.schema.counted = args.counted
@@ -54,7 +56,7 @@ class TrainingInputs(Inputs):
             cohort = cohort.with_labels(self.labels, list(targets), **options)
         if args.covariates:
             table = self.patient_table(args.covariates)
-            kinds = pick(args, "text numeric")
+            kinds = given_options(args, "text numeric")
             cohort = cohort.with_covariates(table, args.covariate_columns, **kinds)
         for name, column in self.schema.times.items():
             cohort = cohort.with_times(self.labels, name, column)

@@ -20,26 +20,26 @@ from ..io import (
 )
 from ._console import say, shows_progress
 from ._inputs import Inputs
-from ._options import as_option, check_needs, pick
+from ._options import as_option, check_requires, given_options
 from ._results import check_folder
 
 FILES = ["events.csv", "labels.csv", "covariates.csv"]
 
 
 def run(args: Namespace) -> None:
-    check_needs(args, outcome="prediction_days", prediction_days="outcome")
-    check_needs(args, outcome="follow_up_end", follow_up_end="outcome", gap_days="outcome")
-    check_needs(args, observed_from="prior_days", competing="outcome")
+    check_requires(args, outcome="prediction_days", prediction_days="outcome")
+    check_requires(args, outcome="follow_up_end", follow_up_end="outcome", gap_days="outcome")
+    check_requires(args, observed_from="prior_days", competing="outcome")
     check_folder(args, FILES)
     events, labels, covariates = (args.out / name for name in FILES)
-    for path, is_written in {labels: args.outcome, covariates: args.persons}.items():
-        if not is_written and path.exists():
+    for path, source in [(labels, args.outcome), (covariates, args.persons)]:
+        if not source and path.exists():
             raise ValueError(
                 f"{args.out} holds the {path.stem} of another cohort. Choose another --out."
             )
 
     inputs = Inputs(args)
-    given = pick(args, "index_date outcome competing follow_up_end persons observed_from")
+    given = given_options(args, "index_date outcome competing follow_up_end persons observed_from")
     tables = {name: _parse_table(name, words, inputs) for name, words in given.items()}
     cohort = build_cohort(
         [_parse_table("events", words, inputs) for words in args.events],
@@ -48,7 +48,7 @@ def run(args: Namespace) -> None:
         systems=inputs.systems,
         rollup=inputs.read_rollup(),
         progress=shows_progress(),
-        **pick(args, "observation_days gap_days prediction_days prior_days timezone"),
+        **given_options(args, "observation_days gap_days prediction_days prior_days timezone"),
         **tables,
     )
     outcome = tables.get("outcome")
@@ -89,10 +89,12 @@ def _make_events(
         raise ValueError(f"--events {table.sources[0]} needs codes=COL.")
     if both := code_columns.keys() & flag_columns.keys():
         raise ValueError(f"{min(both)} cannot have both codes= and flags=.")
+    if not flag_columns and (yes or counted != "no"):
+        raise ValueError("yes= and counted= need flags=.")
     check_choice("counted", counted.lower(), ("yes", "no"))
     columns: dict[str, Any] = {}
     for mode, names in code_columns.items():
-        # Outside a list, a name with two points is a range only if it is a numbered one.
+        # A single name goes as text, so that dx1..dx25 is a range but a..b is one column.
         columns[mode] = names if len(names) > 1 else names[0]
     for mode, names in flag_columns.items():
         columns[mode] = Flags(names, yes, counted=counted.lower() == "yes")
@@ -104,11 +106,13 @@ def _parse_modes(text: str) -> dict[str, list[str]]:
     columns: dict[str, list[str]] = {}
     for item in filter(None, text.split(",")):
         mode, _, column = item.strip().partition(":")
+        if not mode:
+            raise ValueError(f"{item!r} has no mode before its colon.")
         columns.setdefault(mode, []).append(column or mode)
     return columns
 
 
-# By option that takes a table: what makes its argument of `build_cohort`, and its optional keys.
+# For each option that takes a table: the factory of its argument, and its optional keys.
 TABLE_OPTIONS: dict[str, tuple[Any, str]] = {
     "events": (_make_events, "codes flags yes counted count visit dated-by"),
     "index_date": (Dates, "pick start empty"),

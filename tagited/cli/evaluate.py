@@ -13,7 +13,7 @@ from .._estimators import Preferences
 from .._files import write_folder
 from ..evaluation import compare_ranks, evaluate
 from ._console import note, say, shows_progress
-from ._options import check_needs, pick
+from ._options import check_requires, given_options
 from ._results import check_folder
 from ._training import TrainingInputs
 
@@ -29,10 +29,10 @@ PARAMETER_OF_OPTION = {
 
 
 def run(args: Namespace) -> None:
-    check_needs(args, seeds="choose_rank")
+    check_requires(args, seeds="choose_rank")
     if not (args.labels or args.choose_rank):
         raise ValueError("Give the outcome with --labels FILE --target COL.")
-    unused = pick(args, "folds compare resamples")
+    unused = given_options(args, "folds compare resamples")
     if args.choose_rank and unused:
         raise ValueError(f"--{min(unused)} has no use with --choose-rank.")
     inputs = TrainingInputs(args)
@@ -42,7 +42,7 @@ def run(args: Namespace) -> None:
 
     cohort = inputs.read_cohort()
     preferences = Preferences(
-        **pick(args, "loss log_target method"), outcomes_with_times=inputs.schema.times
+        **given_options(args, "loss log_target method"), outcomes_with_times=inputs.schema.times
     )
     outcomes: dict[str, tuple] = {}  # by name: y and its kind
     for name, task in preferences.choose_tasks(cohort.targets, {}).items():
@@ -50,7 +50,7 @@ def run(args: Namespace) -> None:
         outcomes[name] = y, KIND_OF_LOSS.get(task.loss, "regression")
     if not outcomes:  # --choose-rank without labels: one study, of a nameless outcome
         outcomes[""] = None, None
-    given = pick(args, "ranks folds compare resamples seeds seed method guidance max_iter")
+    given = given_options(args, "ranks folds compare resamples seeds seed method guidance max_iter")
     options = {PARAMETER_OF_OPTION.get(name, name): value for name, value in given.items()}
     options |= {"sample_weight": inputs.read_weights(cohort), "n_threads": args.threads}
 

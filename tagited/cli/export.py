@@ -3,7 +3,7 @@
 from argparse import Namespace
 
 from .._estimators import Supervised, load
-from ._options import pick
+from ._options import given_options
 from ._schema import FileSchema
 
 
@@ -19,7 +19,7 @@ def run(args: Namespace) -> None:
     for mode, names in schema.found.items():  # SQL has no ranges of columns
         columns_by_mode = schema.flags if mode in schema.flags else schema.columns
         columns_by_mode[mode] = names
-    options = pick(args, "covariates count loadings")
+    options = given_options(args, "covariates count loadings")
     query = estimator.to_sql(
         args.table, args.sql, columns=schema.wide_modes, missing=schema.missing, **options
     )

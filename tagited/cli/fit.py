@@ -12,7 +12,7 @@ from .._tensor import CountTensor
 from ..io import Table, Target, read_code_labels
 from ..report import build_report
 from ._console import note, shows_progress
-from ._options import check_needs, pick, split_name, value_for
+from ._options import check_requires, given_options, split_name, value_for
 from ._results import RESULTS, check_folder, write_results
 from ._training import TrainingInputs
 
@@ -23,7 +23,7 @@ LOSS_REMARKS = {
 
 
 def run(args: Namespace) -> None:
-    check_needs(args, code_labels="code_target", code_target="code_labels")
+    check_requires(args, code_labels="code_target", code_target="code_labels")
     if not (args.labels or args.code_labels):
         raise ValueError("Give the outcome with --labels FILE --target COL.")
     inputs = TrainingInputs(args)
@@ -76,7 +76,7 @@ def _parse_preferences(inputs: TrainingInputs, targets: dict[str, Target]) -> Pr
     for name, target in targets.items():
         if text := value_for(name, inputs.args.class_weight, list(targets)):
             class_weights[name] = _parse_class_weights(name, target, text)
-    options = pick(inputs.args, "loss log_target method horizon")
+    options = given_options(inputs.args, "loss log_target method horizon")
     return Preferences(
         **options, outcomes_with_times=inputs.schema.times, class_weights=class_weights
     )
@@ -90,7 +90,7 @@ def _parse_parameters(inputs: TrainingInputs) -> dict[str, Any]:
         for text in codes:
             mode, code = split_name(text, inputs.modes, mark=":")
             seeds[name].append((mode, code) if mode else code)
-    return pick(args, "method guidance min_weight distinctness max_iter repeats pairs") | {
+    return given_options(args, "method guidance min_weight distinctness max_iter repeats pairs") | {
         "n_components": args.rank,
         "definitions": args.definitions and Table(args.definitions, encoding=args.encoding),
         "seeds": dict(seeds) or None,

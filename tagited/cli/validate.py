@@ -9,7 +9,7 @@ from .._files import csv_writer
 from ..evaluation import Drift, MetricRow, validate
 from ..io import Cohort
 from ..report import write_validation_page
-from ._options import check_needs, pick
+from ._options import check_requires, given_options
 from ._results import check_folder, publish
 from ._saved import SavedInputs
 
@@ -19,7 +19,7 @@ PAGE = "validation.html"
 
 
 def run(args: Namespace) -> None:
-    check_needs(args, target="labels", group="labels", compare="labels", weight="labels")
+    check_requires(args, target="labels", group="labels", compare="labels", weight="labels")
     check_folder(args, [METRICS, DRIFT, PAGE])
     inputs = SavedInputs(args)
     if not isinstance(inputs.estimator, Supervised):
@@ -32,7 +32,7 @@ def run(args: Namespace) -> None:
         sample_weight=inputs.read_weights(cohort),
         groups=_read_columns(inputs, cohort, args.group, kind="text"),
         others=_read_columns(inputs, cohort, args.compare, kind="numeric"),
-        **pick(args, "thresholds horizon seed"),
+        **given_options(args, "thresholds horizon seed"),
     )
     writers = {
         METRICS: csv_writer([MetricRow._fields, *validation.metrics]) if y else None,

@@ -107,14 +107,13 @@ class ClusterCohort:
         """Return this cohort with covariates, as `Cohort.with_covariates` does."""
         names = as_text_list(columns)
         table = as_dask_table(table, "covariates")
-        header = list_columns(table.source)
+        format_columns = find_format_columns(names, list_columns(table.source))
+        format_columns = [name for name in format_columns if not is_named(name, names)]
         text = as_text_list(text) + list_columns(table.source.select_dtypes("category"))
-        lookups = self._read_lookups(table, names, patient, "covariates")
+        lookups = self._read_lookups(table, names + format_columns, patient, "covariates")
         categories = run_on_blocks(
             lookups,
-            lambda blocks: find_covariate_categories(
-                blocks, names, header, text, as_text_list(numeric)
-            ),
+            lambda blocks: find_covariate_categories(blocks, names, text, as_text_list(numeric)),
         )
         blocks = map_blocks(Cohort._join_covariates, self.blocks, lookups, categories=categories)
         sum_blocks(_count_patients, blocks)  # so that any error is raised now

@@ -18,7 +18,7 @@ class Step:
     """One line of an account, such as 12 "rows" "left out: no diagnosis" of "events.csv".
 
     `patients` is how many patients the step left without any event. A remark has no `count`.
-    No step names a patient, but its numbers may be small.
+    No step names a patient, but small counts are not suppressed here.
     """
 
     source: str
@@ -37,7 +37,7 @@ class Account:
 
     @property
     def left_out(self) -> dict[str, float]:
-        """How many rows (for roll-ups and rare codes: events) were left out for each cause."""
+        """How much was left out for each cause, in its step's unit, such as rows or events."""
         totals: dict[str, float] = {}
         for step in self.steps:
             if step.cause and step.count:
@@ -92,7 +92,7 @@ class AccountBuilder:
         patients: NDArray | None = None,
         unit: str = "rows",
     ) -> None:
-        """Count what is left out. `patients` numbers the patients who lost a row."""
+        """Count what is left out. `patients` has the indices of those who lost a row."""
         what = f"left out: {cause}"
         self.count(source, what, count, unit, cause)
         if patients is not None and len(patients):
@@ -112,6 +112,7 @@ class AccountBuilder:
                 steps[i] = replace(steps[i], patients=n_patients)
         sources = [step.source for step in steps]
         steps.sort(key=lambda step: sources.index(step.source))  # by where the source first occurs
+        # The rows read are shown even if there are none.
         return Account(tuple(step for step in steps if step.count != 0 or step.what == "read"))
 
 

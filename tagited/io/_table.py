@@ -33,7 +33,7 @@ class Table:
         Values that stand for an empty cell, such as "?".
     where : mapping of column to value or values
         Read only the rows that have one of these values in each of these columns. In a value, *
-        stands for any text. The column "dx1..dx25" is any of those.
+        stands for any text. A range such as "dx1..dx25" matches if any of its columns does.
     without : mapping of column to value or values
         Leave out the rows that have one of these values in any of these columns.
     first_rows : bool
@@ -60,7 +60,10 @@ class Table:
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
             raise ValueError(f"decimal must be '.' or ',', not {self.decimal!r}.")
-        if not (isinstance(self.split, Mapping) and all(self.split.values())):
+        for name in ("where", "without", "split"):
+            if not isinstance(value := getattr(self, name), Mapping):
+                raise ValueError(f"{name} must map columns to their values, not {value!r}.")
+        if not all(isinstance(separator, str) and separator for separator in self.split.values()):
             raise ValueError(f"split must map columns to their separators, not {self.split!r}.")
 
     @property
@@ -74,17 +77,17 @@ def as_table(source: Any) -> Table:
     return source if isinstance(source, Table) else Table(source)
 
 
-def split_column_range(name: str, any_range: bool = False) -> tuple[str, ...]:
+def split_column_range(name: str, allows_unnumbered: bool = False) -> tuple[str, ...]:
     """Split a range of columns such as "dx1..dx25" into its ends. Any other name comes back alone.
 
-    R puts .. in single names too. So unless `any_range` is set, the two ends must differ in exactly
-    one number. A range from a name to itself is always that one column.
+    R puts .. in single names too. So unless `allows_unnumbered` is set, the two ends must differ in
+    exactly one number. A range from a name to itself is always that one column.
     """
     if single := re.fullmatch(r"(.+)\.\.\1", name):
         return (single[1],)
     first, _, last = name.partition("..")
     ends = first, last
-    if first and last and (any_range or find_numbered_columns(ends, ends)):
+    if first and last and (allows_unnumbered or find_numbered_columns(ends, ends)):
         return ends
     return (name,)
 

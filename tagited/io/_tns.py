@@ -4,6 +4,7 @@ import io
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice
+from numbers import Integral
 from pathlib import Path
 
 import numpy as np
@@ -52,12 +53,14 @@ def read_tns(
 
     if shape is None:
         order = len(lines[0].partition("#")[0].split()) - 1
-        sizes = np.array(MAX_IMPLIED_SIZE)
-        limit = f"{MAX_IMPLIED_SIZE:,}; if that is right, pass `shape`"
+        max_sizes = np.array(MAX_IMPLIED_SIZE)
+        limit_description = f"{MAX_IMPLIED_SIZE:,}; if that is right, pass `shape`"
     else:
         order = len(shape)
-        sizes = np.minimum(shape, np.iinfo(np.int32).max)
-        limit = f"the shape {shape}"
+        if order < 2 or not all(isinstance(size, Integral) for size in shape):
+            raise ValueError(f"shape must be two or more whole numbers, not {shape!r}.")
+        max_sizes = np.minimum(shape, np.iinfo(np.int32).max)
+        limit_description = f"the shape {shape}"
     tally = Tally(order)
     n_entries = 0
     chunks = chain([(line_numbers, lines)], chunks)
@@ -70,7 +73,7 @@ def read_tns(
         faults = {
             "is not indices and a value, as many as the tensor needs": np.isnan(entries).all(1),
             f"has an index that is not a whole number from {first_index}": ~is_index.all(1),
-            f"has an index above {limit}": (indices >= sizes).any(1),
+            f"has an index above {limit_description}": (indices >= max_sizes).any(1),
             f"has no count from 0 to {MAX_COUNT:g}": ~is_count,
         }
         for cause, is_faulty in faults.items():

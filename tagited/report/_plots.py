@@ -22,12 +22,12 @@ from ._accuracy import NO_CODES, RAW_CODES, UNEDITED, UNGUIDED
 MUTED = "#5b6773"
 # The dashes tell the lines apart in grey print too.
 MODEL_LINE: dict[str, Any] = {"color": "#0b6e8a", "linewidth": 2.2, "zorder": 3}
-BASELINES: dict[str, dict[str, Any]] = {
+BASELINE_STYLES: dict[str, dict[str, Any]] = {
     UNGUIDED: {"color": "#c77c11", "linewidth": 1.4, "linestyle": "--"},
     RAW_CODES: {"color": "#39424c", "linewidth": 1.4, "linestyle": ":"},
     NO_CODES: {"color": "#98a3ad", "linewidth": 1.1, "linestyle": "-."},
 }
-BASELINES[UNEDITED] = BASELINES[UNGUIDED]
+BASELINE_STYLES[UNEDITED] = BASELINE_STYLES[UNGUIDED]
 LOG_TICKS = np.log1p(np.outer(10.0 ** np.arange(13), [1, 3]).ravel())  # 1, 3, 10, 30 and so on
 STYLE = {
     "svg.fonttype": "none",
@@ -48,7 +48,7 @@ def plot_roc(by_model: Mapping[str, Performance]) -> str:
     """Return each model's ROC curve. Like every plot here, it is a data URI."""
     with _new_axes("False positive rate", "True positive rate") as axes:
         _plot_models(axes, {name: each.roc for name, each in by_model.items()}, clip_on=False)
-        _add_diagonal(axes, 0, 1, _format_percent)
+        _square_with_diagonal(axes, 0, 1, _format_percent)
         axes.legend(loc="lower right")
         return _image(axes)
 
@@ -67,10 +67,12 @@ def plot_calibration(by_model: Mapping[str, Performance], output: Output) -> str
     with _new_axes(f"Predicted {quantity}", f"Actual {quantity}") as axes:
         _plot_models(axes, curves, marker="o", ms=3.5)
         if output.is_risk:
-            _add_diagonal(axes, 0, high, _format_percent)
+            _square_with_diagonal(axes, 0, high, _format_percent)
         else:
             to_outcome = np.expm1 if is_logged else float
-            _add_diagonal(axes, low, high, lambda value, _: format_number(to_outcome(value)))
+            _square_with_diagonal(
+                axes, low, high, lambda value, _: format_number(to_outcome(value))
+            )
             ticks = LOG_TICKS[(low < LOG_TICKS) & (high > LOG_TICKS)]
             if is_logged and len(ticks) > 1:
                 ticks = ticks[:: 1 + len(ticks) // 6]  # at most six
@@ -87,9 +89,13 @@ def plot_decision_curve(performance: Performance) -> str:
     with _new_axes("Risk at which one would act", "Net benefit per patient") as axes:
         axes.plot(thresholds, model, marker=marker, label="Acting on the model", **MODEL_LINE)
         axes.plot(
-            thresholds, everyone, marker=marker, label="Acting on everyone", **BASELINES[RAW_CODES]
+            thresholds,
+            everyone,
+            marker=marker,
+            label="Acting on everyone",
+            **BASELINE_STYLES[RAW_CODES],
         )
-        axes.axhline(0, label="Acting on no one", **BASELINES[NO_CODES])
+        axes.axhline(0, label="Acting on no one", **BASELINE_STYLES[NO_CODES])
         top = model.max(initial=0.01)
         axes.set_ylim(-0.15 * top, 1.1 * top)
         _set_ticks(axes.xaxis, _format_percent)
@@ -115,10 +121,10 @@ def _new_axes(xlabel: str, ylabel: str) -> Iterator[Axes]:
 def _plot_models(axes: Axes, curves: Mapping[str, Any], **style: Any) -> None:
     """Draw each model's curve, (points, 2), in that model's line style."""
     for name, curve in curves.items():
-        axes.plot(*curve.T, label=name, **style, **BASELINES.get(name, MODEL_LINE))
+        axes.plot(*curve.T, label=name, **style, **BASELINE_STYLES.get(name, MODEL_LINE))
 
 
-def _add_diagonal(axes: Axes, low: float, high: float, formatter: Any) -> None:
+def _square_with_diagonal(axes: Axes, low: float, high: float, formatter: Any) -> None:
     """Draw y = x, and give both axes the same range and ticks."""
     axes.plot([low, high], [low, high], color="#c9d1d8", linewidth=1, zorder=0)
     axes.set(xlim=(low, high), ylim=(low, high))

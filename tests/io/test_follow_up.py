@@ -89,7 +89,7 @@ def test_the_rate_among_the_known_is_aalen_and_johansens(tmp_path, suffix, ends_
     assert np.nanmean(target.values) == pytest.approx(incidences[1, -1], rel=0.02)
 
     counts = {step.what: step.count for step in cohort.account.steps}
-    [n_blanked] = (n for what, n in counts.items() if what.startswith("with the event who left"))
+    [n_blanked] = (n for what, n in counts.items() if what.startswith("with the event, set to"))
     assert n_blanked == (~target.labeled & (target.survival["event"] == 1)).sum()
     n_short = (~target.labeled & (target.survival["event"] == 0)).sum()
     assert counts["with too short a follow-up"] == n_short

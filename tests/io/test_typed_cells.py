@@ -306,3 +306,11 @@ def test_a_stata_file_that_is_cut_in_its_labels_is_refused():
     assert read_events("a.dta", ["id", "dx"]).X.nnz == 2
     with pytest.raises(TableError, match="cut short"):
         read_events("cut.dta", ["id", "dx"])
+
+
+def test_a_block_that_is_merged_over_rows_of_data_is_refused_but_a_footnote_is_not():
+    rows = [["id", "dx", "note"], ["a"], ["b"], ["c", "E11"]]
+    with pytest.raises(TableError, match=r"row 2: .* Unmerge"):
+        read_events(workbook(rows, lambda _, s: s.merge_range("B2:C3", "I10")), ["id", "dx"])
+    noted = workbook(rows, lambda _, sheet: sheet.merge_range("A6:C7", "From the registry"))
+    assert read_events(noted, ["id", "dx"]).X.nnz == 1

@@ -95,7 +95,7 @@ def test_the_page_in_a_browser(page):
         tab.goto(page.as_uri())
         assert (requests, complaints, tab.title()) == ([page.as_uri()], [], SCRIPT)
         assert tab.locator("article").count() == 12
-        assert tab.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True] * 4
+        assert tab.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True] * 3
         for width in (1200, 600, 340):
             tab.set_viewport_size({"width": width, "height": 800})
             assert tab.evaluate("document.documentElement.scrollWidth") <= width

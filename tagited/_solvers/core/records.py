@@ -1,4 +1,4 @@
-"""A block of patients as the user gave them."""
+"""A block of patients as the user gave them, and what both solvers derive from it."""
 
 import zlib
 from collections.abc import Sized
@@ -16,7 +16,7 @@ from ..._tensor import CountTensor
 from ..._types import Floats, Integers, Mask
 from .settings import Settings
 
-# A block has at least so many nonzeros, which hide the cost of its calls and of its sums by code.
+# A block has at least so many nonzeros, to amortise its calls and its sums by code.
 BLOCK_NONZEROS = 800_000
 BLOCK_NONZEROS_PER_CODE = 100
 DENSE_BLOCK_FACTOR = 5  # dense phenotypes have larger sums
@@ -30,7 +30,7 @@ class Records(NamedTuple):
     weights: Floats | None = None  # of the patients' labels
 
     def rows(self, key: slice | NDArray) -> "Records":
-        """Select some patients. There must be no task on codes."""
+        """Select some patients. Every outcome must be one of patients, and not of codes."""
         outcomes = {name: column[key] for name, column in self.outcomes.items()}
         weights = None if self.weights is None else self.weights[key]
         return Records(self.tensor[key], outcomes, weights)
@@ -59,10 +59,10 @@ def cut_into_blocks(records: Blocks[Records], settings: Settings) -> Blocks[Reco
     rows = np.arange(len(X))
     last_rows = np.zeros(len(X), np.intp)  # by person
     np.maximum.at(last_rows, X._persons, rows)
-    allowed = np.flatnonzero(np.maximum.accumulate(last_rows[X._persons]) == rows)
-    even_ends = np.arange(1, n_blocks) * n_nonzeros / n_blocks
-    chosen = allowed[ends[allowed].searchsorted(even_ends)]
-    cuts = np.unique([0, *(chosen + 1), len(X)])
+    valid_last_rows = np.flatnonzero(np.maximum.accumulate(last_rows[X._persons]) == rows)
+    target_nonzeros = np.arange(1, n_blocks) * n_nonzeros / n_blocks
+    block_last_rows = valid_last_rows[ends[valid_last_rows].searchsorted(target_nonzeros)]
+    cuts = np.unique([0, *(block_last_rows + 1), len(X)])
     blocks = (whole.rows(slice(start, stop)) for start, stop in pairwise(cuts))
     if not settings.is_sparse or binds_threads():  # a pinned thread's children share its core
         return Local(*blocks)
@@ -73,7 +73,7 @@ def get_tensor(records: Records) -> CountTensor:
     return records.tensor
 
 
-def find_event_size(n_events: float, n_cells: int) -> float:
+def compute_event_size(n_events: float, n_cells: int) -> float:
     """Return the unit of the priors: 1, or the mean count of a cell if that is less."""
     return max(n_events / n_cells, 1e-6) if n_cells > n_events else 1.0
 
@@ -92,8 +92,8 @@ def find_seeds(vocabulary: Vocabulary, settings: Settings, is_usable: Mask) -> l
         if isinstance(codes, str) or not isinstance(codes, Sized) or not len(codes):
             raise ValueError(f"The seed {name!r} must be a list of codes, not {codes!r}.")
         numbers = list(map(vocabulary.find, codes))
-        for code in compress(codes, ~is_usable[numbers]):
+        if unusable := list(compress(codes, ~is_usable[numbers])):
             few = f", or fewer than {SMALLEST_GROUP} patients" if vocabulary.ignores_rare else ""
-            raise ValueError(f"The code {code!r} of the seed {name!r} has no events{few}.")
+            raise ValueError(f"The code {unusable[0]!r} of the seed {name!r} has no events{few}.")
         seeds.append(np.unique(numbers))
     return seeds

@@ -60,7 +60,7 @@ def _spectral_start(problem: Problem, shards: Blocks[Shard], rank: int) -> State
     regulariser = problem.regulariser
     dtype = problem.settings.quick_dtype
     spectrum = Spectrum.compute(shards, regulariser.layout, rank, dtype)
-    free = spectrum.make_stack(rank - regulariser.has_background)
+    free = spectrum.make_initial_stack(rank - regulariser.has_background)
     reserved = np.tile(regulariser.frequencies, regulariser.n_reserved)
     for column, rows in enumerate(regulariser.seeds):
         reserved[rows, column] += 1 / len(rows)

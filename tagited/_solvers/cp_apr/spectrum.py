@@ -1,4 +1,4 @@
-"""A start from the codes' co-occurrence, with no randomness, and the rank that it supports.
+"""Deterministic initial factors from the codes' co-occurrence, and the rank that it supports.
 
 T is patients × codes, with each row divided by √(its sum − 1). Q = TᵀT with a zero diagonal, and p
 is its row sums. Groups of codes that occur together are the top eigenvectors of Q / √(p pᵀ). Q is
@@ -19,12 +19,12 @@ from ..._model import Layout
 from ..._types import Floats
 from .shard import Shard
 
-DEGREE_FLOOR = 0.05  # of the mean of p, added to it so that rare codes cannot lead
+DEGREE_REGULARISER = 0.05  # of the mean of p, added to it so that rare codes cannot lead
 SMOOTHING = 0.1  # the share of a start that is spread over all codes, so that any can grow
 SPARE_VECTORS = 8  # for the eigenvectors; more change no phenotype that is real
 N_ROUNDS = 6  # of block Davidson
 # Real records have ever fainter groups. Past this many they replicate less, and add no accuracy.
-FAINT_RANK = 44
+MAX_RANK_WITHOUT_GAP = 44
 # Fewer groups than MAX_AUTO_RANK are all taken, if the next eigenvalue is below CLEAR_GAP times the
 # last of theirs.
 MAX_AUTO_RANK = 56
@@ -56,7 +56,8 @@ class Spectrum:
         blocks, (sums, diagonal) = shards.step(_scale_margins)
         used = np.flatnonzero(diagonal)  # the codes that have events
         degrees = np.maximum(sums - diagonal, 0)
-        degrees[used] += DEGREE_FLOOR * degrees[used].mean() or 1  # 1 if no codes co-occur
+        regulariser = DEGREE_REGULARISER * degrees[used].mean()
+        degrees[used] += regulariser or 1  # 1 if no codes co-occur
         scales = np.zeros(len(degrees))
         scales[used] = degrees[used] ** -0.5
 
@@ -81,10 +82,13 @@ class Spectrum:
         n = max(int((self.values > self.noise).sum()), 1)
         ends_clearly = n < len(self.values) and self.values[n] < CLEAR_GAP * self.values[n - 1]
         # Add a component for the events that fit no group, or the weakest group would take them.
-        return n + 1 if ends_clearly and n < MAX_AUTO_RANK else min(n, FAINT_RANK)
+        return n + 1 if ends_clearly and n < MAX_AUTO_RANK else min(n, MAX_RANK_WITHOUT_GAP)
 
-    def make_stack(self, rank: int) -> Floats:
-        """Return a stack, from the eigenvectors rotated as in Damle, Minden and Ying (2019)."""
+    def make_initial_stack(self, rank: int) -> Floats:
+        """Return the code modes' initial factors, stacked: (codes, rank).
+
+        They come from the eigenvectors, rotated as in Damle, Minden and Ying (2019).
+        """
         embedding = self.vectors[:, :rank] * np.sqrt(abs(self.values[:rank]))
         n_found = embedding.shape[1]
         # The first pivots are one code from each group. Turn each of them onto an axis.
@@ -107,32 +111,32 @@ def top_eigenvectors(
 ) -> tuple[NDArray, NDArray]:
     """Return a symmetric operator's largest eigenvalues and their vectors: block Davidson.
 
-    Each round costs one product, which on a cluster is one round trip. In single precision the
-    rest would be quicker, but the order of the patients would then move weights by a thousandth.
+    Each round costs one product, which on a cluster is one round trip. The other algebra stays
+    in float64, since in float32 the order of the patients would move weights by a thousandth.
     """
     width = n_wanted + SPARE_VECTORS
-    is_small = size <= N_ROUNDS * width  # then the rounds would cost as much as an exact solution
-    if is_small:
+    is_exact = size <= N_ROUNDS * width  # then the rounds would cost as much as an exact solution
+    if is_exact:
         basis = np.eye(size)
     else:
         basis = _orthonormalise(np.random.default_rng(0).standard_normal((size, width)))
-    images = multiply(basis)
-    for done in range(N_ROUNDS + 1):
+    products = multiply(basis)
+    for round_index in range(N_ROUNDS + 1):
         # Rayleigh–Ritz: keep the basis's best directions, with the largest eigenvalue first.
-        values, rotation = np.linalg.eigh(basis.T @ images)
+        values, rotation = np.linalg.eigh(basis.T @ products)
         values = values[::-1][: 2 * width]
         rotation = rotation[:, ::-1][:, : 2 * width].copy()
         basis = basis @ rotation
-        images = images @ rotation
-        if is_small or done == N_ROUNDS:
+        products = products @ rotation
+        if is_exact or round_index == N_ROUNDS:
             break
-        new_basis = images[:, :width]
+        new_basis = products[:, :width]
         for _ in range(2):  # the second time removes what rounding left
             new_basis = _orthonormalise(new_basis - basis @ (basis.T @ new_basis))
         if not new_basis.size:
             break
         basis = np.hstack([basis, new_basis])
-        images = np.hstack([images, multiply(new_basis)])
+        products = np.hstack([products, multiply(new_basis)])
     return values[:n_wanted], basis[:, :n_wanted]
 
 

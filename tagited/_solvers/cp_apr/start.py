@@ -20,7 +20,7 @@ from ..core.privacy import (
     mark_rare_codes,
     scale_patients,
 )
-from ..core.records import Records, find_event_size, find_seeds, get_tensor
+from ..core.records import Records, compute_event_size, find_seeds, get_tensor
 from ..core.settings import Settings
 from ..heads.supervision import Supervision
 from .problem import Problem, State
@@ -148,7 +148,7 @@ def _make_regulariser(
     return Regulariser(
         layout,
         events,
-        event_size=find_event_size(n_events, n_nonzeros),
+        event_size=compute_event_size(n_events, n_nonzeros),
         seeds=seeds,
         has_background=settings.has_background,
         penalties=(overlap,) if settings.distinctness else (),

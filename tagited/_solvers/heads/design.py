@@ -22,7 +22,7 @@ class Response:
     weights: Floats  # (rows, outputs), of the loss; 0 where the label is unknown
     persons: Integers  # for each row, the index of the one that stands for all those with its id
 
-    def keep_rows(self, rows: Mask) -> Self:
+    def zero_weights_outside(self, rows: Mask) -> Self:
         """Set the weights outside these rows to zero."""
         return replace(self, weights=self.weights * rows[:, None])
 

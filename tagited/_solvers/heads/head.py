@@ -25,7 +25,7 @@ class OutputHead(NamedTuple):
     coef: Floats  # (features,)
     loss: Loss  # with its baseline hazard, if it has one
     moments: Moments
-    errors: Floats  # the standard errors of each phenotype, then of each contrast
+    standard_errors: Floats  # of each phenotype, then of each contrast
 
 
 def finish_head(
@@ -40,17 +40,19 @@ def finish_head(
     moments = posterior.moments
     if term.loss.has_margins:
         coef = _fit_hinge(designs, k, term, posterior.penalty)
-    elif loss.is_nonnegative:  # Tweedie's equations do not make the amounts add up
+    elif loss.is_nonnegative:
+        # Tweedie's fit does not make the mean prediction the mean target, so shift the intercept.
         mean_prediction = designs.sum(_sum_predictions, k, loss, coef) / moments.total_weight
         coef = np.append(coef[:-1], coef[-1] + np.log(moments.mean_target / mean_prediction))
-    errors = _standard_errors(designs, k, posterior, contrasts)
+    standard_errors = _standard_errors(designs, k, posterior, contrasts)
     loss = refit_baseline(designs, k, loss, coef)
-    return OutputHead(coef, loss, moments, errors)
+    return OutputHead(coef, loss, moments, standard_errors)
 
 
 def _fit_hinge(designs: Blocks[Design], k: int, term: LossTerm, penalty: NDArray) -> NDArray:
     """Return the hinge's coefficients, with its margins turned into log-odds by Platt's scaling."""
-    coef = minimise(designs.map(_balance_output, k, term.rate), 0, term.loss, penalty)
+    balanced = designs.map(_balance_output, k, term.rate)  # which has only this output
+    coef = minimise(balanced, 0, term.loss, penalty)
     margins = designs.map(_score_as_feature, coef)
     ridge = make_light_ridge(compute_moments(margins, k).variances)
     slope, shift = minimise(margins, k, Logistic(), ridge)
@@ -69,16 +71,24 @@ def _standard_errors(
     penalty = posterior.prior.penalty(ridges, posterior.dispersion)
     hessian, meat = designs.sum(_sum_sandwich, k, posterior.loss, posterior.coef)
     inverse = kernels.mirror(invert(cholesky(hessian + penalty)))
-    rank = len(inverse) - contrasts.shape[1] - 1
+    n_phenotypes = len(inverse) - contrasts.shape[1] - 1
     # (features, phenotypes + contrasts): the inverse times the weights of each reported effect.
-    influences = np.hstack([inverse[:, :rank], inverse[:, rank:-1] @ contrasts.T])
-    contrast_variances = (contrasts.T * influences[rank:-1, rank:]).sum(axis=0)
-    variances = posterior.dispersion * np.append(inverse.diagonal()[:rank], contrast_variances)
-    # xᵀ M x = 2 xᵀ L x, where L is M's lower triangle with half its diagonal.
+    influences = np.hstack([inverse[:, :n_phenotypes], inverse[:, n_phenotypes:-1] @ contrasts.T])
+    contrast_variances = (contrasts.T * influences[n_phenotypes:-1, n_phenotypes:]).sum(axis=0)
+    variances = posterior.dispersion * np.append(
+        inverse.diagonal()[:n_phenotypes], contrast_variances
+    )
     meat += posterior.dispersion * penalty
-    np.fill_diagonal(meat, meat.diagonal() / 2)
-    sandwich = np.einsum("ij,ij->j", influences, dtrmm(2, meat.T, influences.T, side=1).T)
+    sandwich = _quadratic_forms(meat, influences)
     return np.sqrt(np.maximum(variances, sandwich).clip(min=0))
+
+
+def _quadratic_forms(lower: Floats, vectors: Floats) -> Floats:
+    """Return xᵀ M x for each column x. `lower` holds M's lower triangle, and is overwritten."""
+    # xᵀ M x = 2 xᵀ L x, where L is that triangle with half its diagonal.
+    np.fill_diagonal(lower, lower.diagonal() / 2)
+    products = dtrmm(2, lower.T, vectors.T, side=1).T  # transposed, since BLAS goes by columns
+    return np.einsum("ij,ij->j", vectors, products)
 
 
 def _sum_sandwich(design: Design, k: int, loss: Loss, coef: NDArray) -> tuple[NDArray, NDArray]:

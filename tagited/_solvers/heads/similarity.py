@@ -10,7 +10,7 @@ from ..._model import find_members
 from ..._types import Floats
 
 N_DIRECTIONS = 24  # of the embedding
-DEGREE_FLOOR = 0.2  # of the mean degree, added to each so that rare phenotypes do not lead
+DEGREE_REGULARISER = 0.2  # of the mean degree, added to each so that rare phenotypes do not lead
 
 
 def similarity_precision(loadings: Blocks[Rows]) -> Floats:
@@ -21,7 +21,7 @@ def similarity_precision(loadings: Blocks[Rows]) -> Floats:
     degrees = shared.sum(axis=1)
     if not degrees.any():
         return np.eye(rank)
-    degrees += DEGREE_FLOOR * degrees.mean()
+    degrees += DEGREE_REGULARISER * degrees.mean()
     scales = degrees**-0.5
     values, vectors = scipy.linalg.eigh(
         shared * scales * scales[:, None],

@@ -160,8 +160,8 @@ class Supervision:
             volume_means = head.moments.means[rank:][: len(volume_means)]
             member_levels[k] = member_features[order] / np.where(deviations, deviations, np.nan)
             centres = np.append(effects[k], contrasts @ coef[k, rank:])
-            phenotype_radii = (quantiles * head.errors[:rank])[order] * deviations
-            radii = np.append(phenotype_radii, NORMAL_QUANTILE * head.errors[rank:])
+            phenotype_radii = (quantiles * head.standard_errors[:rank])[order] * deviations
+            radii = np.append(phenotype_radii, NORMAL_QUANTILE * head.standard_errors[rank:])
             intervals[k] = centres[:, None] + factor * np.outer(radii, [-1, 1])
         return Head(
             fitted_tasks,

@@ -20,7 +20,7 @@ class CodeLoss:
         self, task: CodeTask, regulariser: Regulariser, stack: NDArray, strength: float
     ) -> None:
         self.span = regulariser.layout.spans[task.mode - 1]  # the patient mode has no span
-        response = task.response.keep_rows(regulariser.code_events[self.span] > 0)
+        response = task.response.zero_weights_outside(regulariser.code_events[self.span] > 0)
         self.response = response.balance_classes([term.rate for term in task.terms])
         self.losses = [term.loss for term in task.terms]
         self.component_events = regulariser.n_events / stack.shape[1]  # of an average component

@@ -1,4 +1,4 @@
-"""The paper's steps at a given strength, and the choice of one on held-out labels."""
+"""The steps of `method="joint"` at one strength of `guidance`, and its choice by validation."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -60,18 +60,18 @@ def choose_strength(problem: Problem, state: State) -> StrengthChoice:
     for task in problem.supervision.code_tasks:
         labels = problem.vocabulary.code_modes[task.mode - 1].labels
         is_held_out = hash_to_uniform(labels, salt) < HELD_OUT_SHARE
-        training.append(task._replace(response=task.response.keep_rows(~is_held_out)))
-        held_out.append(task.response.keep_rows(is_held_out))
+        training.append(task._replace(response=task.response.zero_weights_outside(~is_held_out)))
+        held_out.append(task.response.zero_weights_outside(is_held_out))
     unguided = state
     state = State(state.shards.map(_hide_labels, salt), state.stack)
 
-    best_loss, unguided_poisson = _validate(problem, state, training, held_out)
+    best_loss, unguided_poisson = _score_held_out(problem, state, training, held_out)
     choice = StrengthChoice(0.0, unguided, [Trial(0.0, best_loss, 0.0)])
     strengths = PATIENT_STRENGTHS if problem.supervision.terms(PATIENT_MODE) else CODE_STRENGTHS
     for strength in strengths:
         steps = guided_steps(problem, state, strength, training)
         state = problem.log.run_stage("trial", steps, TRIAL_LENGTH)
-        loss, poisson = _validate(problem, state, training, held_out)
+        loss, poisson = _score_held_out(problem, state, training, held_out)
         likelihood_cost = poisson - unguided_poisson
         choice.trials.append(Trial(strength, loss, likelihood_cost))
         if likelihood_cost > MAX_LIKELIHOOD_COST:
@@ -84,7 +84,7 @@ def choose_strength(problem: Problem, state: State) -> StrengthChoice:
     return choice
 
 
-def _validate(
+def _score_held_out(
     problem: Problem, state: State, code_tasks: Sequence[CodeTask], held_out: Sequence[Response]
 ) -> tuple[float, float]:
     """Return the held-out loss relative to a constant's, and the Poisson term."""
@@ -122,8 +122,10 @@ def _relative_loss(
 def _hide_labels(shard: Shard, salt: int) -> Shard:
     """Move some patients' labels, chosen by a hash of their ids, to the shard's `held_out`."""
     is_held_out = hash_to_uniform(shard.tensor.ids, salt) < HELD_OUT_SHARE
-    held_out = shard.response.keep_rows(is_held_out)
-    return replace(shard, response=shard.response.keep_rows(~is_held_out), held_out=held_out)
+    held_out = shard.response.zero_weights_outside(is_held_out)
+    return replace(
+        shard, response=shard.response.zero_weights_outside(~is_held_out), held_out=held_out
+    )
 
 
 def _show_labels(shard: Shard) -> Shard:

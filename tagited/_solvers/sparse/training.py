@@ -33,7 +33,7 @@ from ..core.privacy import (
     mark_rare_codes,
     scale_patients,
 )
-from ..core.records import Records, find_event_size
+from ..core.records import Records, compute_event_size
 from ..core.settings import Settings
 from ..heads.design import Response
 from ..heads.supervision import Supervision
@@ -153,7 +153,7 @@ def read_training(
         n_cells,
         code_patients=np.concatenate(patients)[np.concatenate(used)],
         code_events=code_events,
-        event_size=find_event_size(n_events, n_cells),
+        event_size=compute_event_size(n_events, n_cells),
         has_repeats=n_repeated > 0,
         n_threads=settings.n_threads,
     )

@@ -59,7 +59,7 @@ class Condition:
     verbatim: bool
 
     def __post_init__(self) -> None:
-        keys, _ = read_keys(self.values, self.name, "code")
+        keys, _ = read_keys(self.values, self.name, "code", self.verbatim)
         self.keys = dict(zip(keys, self.values, strict=True))  # each value as typed, by its key
         self.seen = set[str]()  # some of the columns' cells
         self.spellings = defaultdict[str, set[str]](set)  # the matching cells, by a value's key
@@ -68,7 +68,7 @@ class Condition:
         """Return which rows hold one of the values."""
         if len(self.seen) < MAX_SEEN_VALUES:
             self.seen.update(column.texts[:MAX_SEEN_VALUES])
-        keys, _ = read_keys(column.texts, column.name, "code")
+        keys, _ = read_keys(column.texts, column.name, "code", self.verbatim)
         found = self._match(keys, systems)
 
         # A number with a value label is found by either.

@@ -11,6 +11,7 @@ from ..._tables import (
     Column,
     Role,
     TableError,
+    as_text_list,
     is_missing,
     match_ids,
     read_measurements,
@@ -34,10 +35,11 @@ class Lookup:
         cell_numbers = self.rows.read_keys(key, by_cell, role)  # negative in a row without a key
         # Codes with value labels are numbered apart even if the labels agree, so merge by text.
         by_text = Numbering()
-        numbers = np.append(by_text.add(to_texts(by_cell)), -1)[np.maximum(cell_numbers, -1)]
-        is_used = np.bincount(numbers[self.rows.kept], minlength=len(by_text)) > 0
+        # Here and below, a row without a key has -1, and so looks up the -1 that is appended.
+        key_of_row = np.append(by_text.add(to_texts(by_cell)), -1)[np.maximum(cell_numbers, -1)]
+        is_used = np.bincount(key_of_row[self.rows.kept], minlength=len(by_text)) > 0
         self.keys, positions = by_text.sort(is_used)
-        self._positions = np.append(positions, -1)[numbers]  # of each row's key in `keys`, or -1
+        self._positions = np.append(positions, -1)[key_of_row]  # of each row's key in `keys`, or -1
         scan.count(f"merged with another of the same {key}", self.rows.kept.sum() - len(self.keys))
 
     def check(self) -> "Lookup":
@@ -74,16 +76,20 @@ class Lookup:
 
 
 def find_first_rows(
-    key: Column, numbers: NDArray, column: Column, values: NDArray, among: Integers
+    key: Column, key_of_row: NDArray, column: Column, values: NDArray, candidate_rows: Integers
 ) -> Integers:
-    """Return each key's first row of those in `among`, and refuse a later one with another value.
+    """Return each key's first candidate row, and refuse a later one with another value.
 
-    `numbers` and `values` hold each row's key and value. `key` and `column` serve the message.
+    `key_of_row` and `values` hold each row's key and value. `key` and `column` serve the message.
     """
-    _, firsts, groups = np.unique(numbers[among], return_index=True, return_inverse=True)
-    first = among[firsts]
-    for conflict in np.flatnonzero(values[among] != values[first][groups]):
-        row = among[conflict]
+    _, firsts, groups = np.unique(
+        key_of_row[candidate_rows], return_index=True, return_inverse=True
+    )
+    first = candidate_rows[firsts]
+    is_conflict = values[candidate_rows] != values[first][groups]
+    if is_conflict.any():
+        conflict = is_conflict.argmax()
+        row = candidate_rows[conflict]
         earlier = first[groups[conflict]]
         column.fail(
             row,
@@ -109,11 +115,14 @@ def has_column(table: Any, column: str, beside: Sequence[str]) -> bool:
     return all(map(scan.has, list_required_ends(split_column_range(column))))
 
 
-def read_columns(table: Any, columns: Sequence[str]) -> pa.Table:
+def read_columns(table: Any, columns: str | Sequence[str]) -> pa.Table:
     """Return some columns as an Arrow table of cleaned text, with null in empty cells.
 
     Use it to prepare a table by hand. Rows without a value in the first column are left out.
     """
+    columns = as_text_list(columns)
+    if not columns:
+        raise ValueError("Name at least one column.")
     rows = Scan(table, columns, "given").read_all()
     rows.read_keys(columns[0], Numbering(), "code")
     rows.scan.check()

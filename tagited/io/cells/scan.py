@@ -188,7 +188,7 @@ class Scan:
         """Yield the batches of each chunk. Files that may differ in notation never share one."""
         with closing(self.sources.read(self.wanted)) as batches:
             filled = (batch for batch in batches if batch.row_numbers)
-            for _, alike in groupby(filled, lambda batch: batch.has_thousands_points):
+            for _, alike in groupby(filled, lambda batch: batch.may_have_thousands_points):
                 chunk = []
                 n_rows = 0
                 for batch in alike:
@@ -205,7 +205,7 @@ class Scan:
         """Join batches into a chunk. Their columns are removed, to free each as it is encoded."""
         locations = [(batch.source, batch.row_numbers) for batch in batches]
         kept = np.ones(sum(len(numbers) for _, numbers in locations), bool)
-        has_points = any(batch.has_thousands_points for batch in batches)
+        has_points = any(batch.may_have_thousands_points for batch in batches)
         missing = as_text_list(self.table.missing)
         columns = {}
         for name in self.wanted:
@@ -320,7 +320,7 @@ class Chunk:
 
     def _number_cells(self, column: Column, numbering: Numbering, role: Role) -> Integers:
         """Add each cell's key to the numbering, and return its number or an error code."""
-        keys, numbers = read_keys(column.texts, column.name, role)
+        keys, numbers = read_keys(column.texts, column.name, role, self.scan.table.verbatim)
         if not self.scan.table.verbatim:
             numbers[["\n" in key or "\r" in key for key in keys]] = LINE_BREAK
         has_key = numbers == 0

@@ -161,7 +161,7 @@ def _list_slots(mode: str, columns: Columns) -> list[tuple[str, ...]]:
     names = as_text_list(columns.columns if isinstance(columns, Flags) else columns)
     if not names:
         raise ValueError(f"The mode {mode!r} needs a column.")
-    return [split_column_range(name, any_range=True) for name in names]
+    return [split_column_range(name, allows_unnumbered=True) for name in names]
 
 
 def _find_fillers(column: Column, ids: Integers) -> Mask:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from ..._tables import is_named
 from ..cells import NO_DATE, find_zone
 from .cohort import Cohort
 from .design import Dates, Events, Exclusion, Outcome, Persons, SameVisit, WithinDays, check_days
@@ -96,6 +97,8 @@ def build_cohort(
         raise ValueError("A competing event needs an outcome, and takes no amount.")
     if outcome:
         check_days("prediction_days", prediction_days, 1)
+        if is_named(outcome.name, [tables[0].patient]):
+            raise ValueError(f"The outcome cannot be named {outcome.name!r}, as the ids are.")
         if follow_up_end is None:
             raise ValueError(
                 "An outcome needs follow_up_end: the day the records end, or each patient's Dates."

@@ -35,6 +35,7 @@ from .targets import (
     find_format_columns,
     find_label_formats,
     name_survival_columns,
+    read_stated_kind,
     read_target,
 )
 from .writing import write_cohort
@@ -176,16 +177,19 @@ class Cohort:
         names = [] if columns is None else as_text_list(columns)
         scan = Scan(table, [patient, *names], "covariates")
         if columns is None:
-            header = scan.sources.names
-            skipped = set(map(name_key, ["", patient, *find_format_columns(header, header)]))
-            names = [name for name in header if name_key(name) not in skipped]
+            names = [name for name in scan.sources.names if not is_named(name, ["", patient])]
             scan.columns += names
+        format_columns = find_format_columns(names, scan.sources.names)
+        scan.columns += [name for name in format_columns if not is_named(name, scan.columns)]
         if not names or is_named(patient, names):
             raise TableError(f"{scan.name}: name the covariates, without the id, not {names}.")
         lookup = Lookup(scan, patient).check()
         text = as_text_list(text)
         numeric = as_text_list(numeric)
         if columns is None:
+            described = [name for name in names if read_stated_kind(Local(lookup), name)]
+            skipped = find_format_columns(described, names)
+            names = [name for name in names if not is_named(name, skipped)]
             typed = set(map(name_key, text + numeric))
             names = [n for n in names if name_key(n) in typed or not is_row_number(lookup.rows[n])]
         return self._add_covariates(lookup, names, text, numeric)
@@ -224,8 +228,8 @@ class Cohort:
     ) -> None:
         """Write the events with a column "count", the targets and the covariates: CSV or Parquet.
 
-        `read_events`, `with_labels` and `with_covariates` read them back to the same cohort. A
-        roll-up, the systems and `is_closed` go into a small file beside the events.
+        `read_events(…, count="count")`, `with_labels` and `with_covariates` read them back to the
+        same cohort. A roll-up, the systems and `is_closed` go into a file beside the events.
         """
         if labels is not None and not self.targets:
             raise ValueError("The cohort has no outcome to write as labels.")
@@ -306,9 +310,7 @@ class Cohort:
         """Decide which covariates hold categories, join them, and extend the account."""
         scan = lookup.scan
         text = [*text, *scan.sources.categorical]
-        categories = find_covariate_categories(
-            Local(lookup), names, scan.sources.names, text, numeric
-        )
+        categories = find_covariate_categories(Local(lookup), names, text, numeric)
         cohort = self._join_covariates(lookup, categories)
         n_shared = self._count_shared(lookup)
         joined = ", ".join(cohort.X.covariates) or "none"
@@ -335,14 +337,13 @@ class Cohort:
 def find_covariate_categories(
     lookups: Blocks[Lookup],
     names: list[str],
-    header: list[str],
     text: list[str],
     numeric: list[str],
 ) -> Categories:
     """Return each covariate's categories. One with a format column is text, however it looks."""
     categories = {}
     for name in names:
-        is_text = is_named(name, text) or bool(find_format_columns([name], header))
+        is_text = is_named(name, text) or read_stated_kind(lookups, name) == "multiclass"
         columns = lookups.map(Lookup.get_column, name)
         categories[name] = find_categories(columns, name, is_text, is_named(name, numeric))
     return categories

@@ -50,25 +50,26 @@ def read_outcome(
     had_event = np.isfinite(found.days) & (not outcome.amount)
     events = np.where(had_event, EVENT, CENSORED)
     days = np.where(had_event, found.days, days_followed)
-    groups = {"with a date that is only partly in the window": found.has_partial & ~had_event}
+    ambiguous = {"with a date that is only partly in the window": found.has_partial & ~had_event}
     if competing is not None:
         other = _find_occurrences(competing, timeline, gap, length, "competing event")
-        # After a gap in follow-up, the outcome could have come first. It also wins a tie.
+        # The outcome wins a tie. A competing event counts up to a day after follow-up ends: any
+        # later, an unseen outcome could have come before it.
         is_first = np.where(had_event, other.days < days, other.days <= days_followed + 1)
         events[is_first] = COMPETING
         days[is_first] = other.days[is_first]
-        groups["with a competing event before the window"] = other.has_earlier
+        ambiguous["with a competing event before the window"] = other.has_earlier
         is_doubtful = other.has_partial & (events == CENSORED)
-        groups["with a competing event only partly in the window"] = is_doubtful
+        ambiguous["with a competing event only partly in the window"] = is_doubtful
 
-    # The account counts each of the `groups`. The patients in those so far have no known outcome.
-    is_unknown = np.any(list(groups.values()), axis=0)
-    events[is_unknown] = CENSORED
-    days[is_unknown] = 0
+    is_ambiguous = np.any(list(ambiguous.values()), axis=0)
+    events[is_ambiguous] = CENSORED
+    days[is_ambiguous] = 0
     is_competing = events == COMPETING
-    is_known = ((events != CENSORED) | is_fully_followed) & ~is_unknown
+    is_known = ((events != CENSORED) | is_fully_followed) & ~is_ambiguous
+    groups = dict(ambiguous)  # of patients, for the account to count
     groups["with a competing event first"] = is_competing
-    groups["with too short a follow-up"] = ~is_known & ~is_unknown
+    groups["with too short a follow-up"] = ~is_known & ~is_ambiguous
 
     if outcome.amount:
         target = Target("numeric", np.where(is_known, found.totals, np.nan))
@@ -79,12 +80,12 @@ def read_outcome(
             "binary",
             values=np.where(is_known & ~is_thinned, events == EVENT, np.nan),
             classes=("0", "1"),
-            follow_up=to_signed_times(events, np.where(days, days, np.nan), outcome.name),
+            follow_up=to_signed_times(events, np.where(days > 0, days, np.nan), outcome.name),
             time_columns=name_survival_columns(outcome.name),
         )
-        reason = "who left early, set to unknown in the 0/1 column so that its rate is unbiased"
-        groups[f"with the event {reason}"] = is_thinned & ~is_competing
-        groups[f"with a competing event {reason}"] = is_thinned & is_competing
+        reason = "set to unknown in the 0/1 column so that its rate is unbiased"
+        groups[f"with the event, {reason}"] = is_thinned & ~is_competing
+        groups[f"with a competing event, {reason}"] = is_thinned & is_competing
     account = timeline.context.account
     for what, patients in groups.items():
         account.count(found.title, what, patients.sum(), "patients")
@@ -158,8 +159,12 @@ def _thin_early_events(
         return is_thinned
     for event in (EVENT, COMPETING):
         # Systematic sampling among the patients whose follow-up ended early.
-        early = np.flatnonzero((events == event) & ~is_fully_followed & (excess > 0))
-        probabilities = excess[early] * excess[events == event].sum() / excess[early].sum()
+        has_excess = (events == event) & (excess > 0)
+        total_excess = excess[has_excess].sum()
+        early = np.flatnonzero(has_excess & ~is_fully_followed)
+        # If they are too few, as when the event itself prolongs follow-up, among the others too.
+        candidates = early if len(early) + 1 > total_excess else np.flatnonzero(has_excess)
+        probabilities = excess[candidates] * total_excess / excess[candidates].sum()
         n_sampled = np.round(np.minimum(probabilities, 1).cumsum())
-        is_thinned[early] = np.diff(n_sampled, prepend=0) > 0
+        is_thinned[candidates] = np.diff(n_sampled, prepend=0) > 0
     return is_thinned

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,7 @@ from ..._tables import (
     TableError,
     TextCounts,
     is_missing,
+    is_named,
     match_codes,
     name_key,
     refuse_dotted_and_undotted,
@@ -134,24 +135,29 @@ def find_label_formats(
     formats = {}
     for name in names:
         if reads_format_columns:
-            kind = _read_constant(lookups, KIND_COLUMN.format(name))
-            positive = _read_constant(lookups, POSITIVE_COLUMN.format(name))
+            kind = read_stated_kind(lookups, name)
+            positive = min(lookups.sum(_count_values, POSITIVE_COLUMN.format(name)), default=None)
         columns = lookups.map(Lookup.get_column, name)
         subject = f"{source}: column {name!r}"
         formats[name] = LabelFormat.infer(columns, kind, positive, subject)
     return formats
 
 
-def _read_constant(lookups: Blocks[Lookup], column: str) -> str | None:
-    """Return the one value of a format column, or None if the table lacks it."""
-    return min(lookups.sum(_count_values, column), default=None)
+def read_stated_kind(lookups: Blocks[Lookup], name: str) -> str | None:
+    """Return the kind that a column's format column states, or None.
+
+    A column such as "kind of stay" that holds anything else is the user's own data.
+    """
+    values = set(lookups.sum(_count_values, KIND_COLUMN.format(name)))
+    return min(values) if values and values <= set(get_args(Kind)) else None
 
 
 def _count_values(lookup: Lookup, column: str) -> Counter[str]:
     """Count a column's values that are not missing. A column that was not read has none."""
-    if column not in lookup.scan.columns:
+    if not is_named(column, lookup.scan.columns):
         return Counter()
-    return TextCounts.count(lookup.rows[column]).non_missing
+    spelling = next(name for name in lookup.scan.columns if is_named(name, [column]))
+    return TextCounts.count(lookup.rows[spelling]).non_missing
 
 
 def read_code_labels(

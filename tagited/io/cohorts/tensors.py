@@ -42,7 +42,7 @@ def add_events(
     entries = [key[found.rows] for key in keys] + [*found.codes, weights]
     is_kept = rows.kept[found.rows]
     if not is_kept.all():
-        select(entries, is_kept)
+        select(entries, is_kept)  # in place
     tally.add(entries[:-1], entries[-1])
 
 
@@ -120,7 +120,7 @@ class TensorBuilder:
             axes = zip(part.modes, part.labels or (), part.coords.T, strict=True)
             numbers = [self.numberings[mode].add(labels)[indices] for mode, labels, indices in axes]
             self.tallies.setdefault(part.modes[1:], Tally(part.ndim)).add(numbers, part.counts)
-        self.is_in_cohort[:] = True
+        self._is_in_cohort = np.ones(len(self.patients), bool)
 
     def remove_patients(self, patients: Integers, cause: str) -> None:
         """Take some patients out of the cohort, before their codes count for anything."""
@@ -142,6 +142,7 @@ class TensorBuilder:
             self._labelled[mode] = [code for code in codes if isinstance(code, Labelled)]
 
             # Count only the events with all their codes: the account has the others already.
+            # `tally.find` takes a mask of codes for each axis.
             has_code = {
                 other_axis: self.numberings[other].to_array() != BLANK
                 for other_axis, other in enumerate(modes, first_axis)
@@ -152,8 +153,8 @@ class TensorBuilder:
                 what = f"with a {mode} that is not in the code map, and so stays as it is"
                 self.account.count("codes", what, n_events, "events")
             if BLANK in groups[used]:
-                has_code[axis] &= groups == BLANK
-                patients, n_events = tally.find(has_code)
+                is_excluded = has_code[axis] & (groups == BLANK)
+                patients, n_events = tally.find(has_code | {axis: is_excluded})
                 self._n_dropped[mode] += n_events
                 cause = f"the code map excludes the {mode}"
                 self.account.leave_out("codes", cause, n_events, patients, "events")
@@ -176,16 +177,16 @@ class TensorBuilder:
         """Return the cohort of those who are in it. With `binary`, every count is 1."""
         pa.default_memory_pool().release_unused()  # the sort below is the peak
         is_in_cohort = self.is_in_cohort
-        ids, patient_rows = self.patients.sort(is_in_cohort)
+        ids, row_of_number = self.patients.sort(is_in_cohort)
         # The number of each row's patient, by which the account knows them.
-        patients = np.flatnonzero(is_in_cohort)[np.argsort(patient_rows[is_in_cohort])]
+        patients = np.flatnonzero(is_in_cohort)[np.argsort(row_of_number[is_in_cohort])]
         for part, tally in self.tallies.items():
             is_grouped = part[0] in self._labelled  # as paired tables are, before they are paired
             if not is_grouped:
                 self.group_codes(tally, part, first_axis=1)
         parts = []
         for part in self.tallies:
-            X = self._blank_rare_codes(self._build_part(part, ids, patient_rows, binary), patients)
+            X = self._blank_rare_codes(self._build_part(part, ids, row_of_number, binary), patients)
             X = drop_unused_codes(split_unpaired(X))
             parts.append(self._record_origin(X))
         X = join_parts(parts)
@@ -210,12 +211,12 @@ class TensorBuilder:
         return Cohort(X, self.account.build(is_eventless), rollup)
 
     def _build_part(
-        self, part: Part, ids: NDArray, patient_rows: NDArray, binary: bool
+        self, part: Part, ids: NDArray, row_of_number: NDArray, binary: bool
     ) -> CountTensor:
         """Turn a part's tally into a tensor with sorted labels, among which BLANK may be."""
         codes, code_positions = zip(*(self.numberings[mode].sort() for mode in part), strict=True)
         labels = [ids, *codes]
-        entries = self.tallies[part].finish([patient_rows, *code_positions])
+        entries = self.tallies[part].finish([row_of_number, *code_positions])
         counts = entries.pop()
         if binary:
             counts[:] = 1

@@ -28,7 +28,7 @@ from .sidecar import Sidecar, locate_sidecar
 from .targets import KIND_COLUMN, POSITIVE_COLUMN, Target, name_survival_columns
 
 ROWS_PER_PIECE = 1 << 20
-READ_ONLY_SUFFIXES = {*TABLES, *ARCHIVES} - {*TEXTS, ".parquet"}
+UNWRITABLE_SUFFIXES = {*TABLES, *ARCHIVES} - {*TEXTS, ".parquet"}
 
 
 def write_cohort(
@@ -55,7 +55,7 @@ def write_cohort(
         path = Path(file).expanduser()
         if path.resolve() in map(Path.resolve, writers):
             raise ValueError(f"Two of the tables cannot both go to {path}.")
-        if StoredFile(path).suffix in READ_ONLY_SUFFIXES:
+        if StoredFile(path).suffix in UNWRITABLE_SUFFIXES:
             raise ValueError(f"Cannot write {path}: a cohort is written as CSV or Parquet.")
         writers[path] = partial(_write_table, pieces)
     paths = list(writers)
@@ -111,14 +111,14 @@ def _tabulate_labels(X: CountTensor, targets: Mapping[str, Target]) -> Iterator[
             event, time = name_survival_columns(name)
             columns[event] = np.where(np.isnan(target.follow_up), np.nan, target.survival["event"])
             columns[time] = abs(target.follow_up)
-        if _needs_format_columns(columns[name], target):
+        if _would_be_misread(columns[name], target):
             columns[KIND_COLUMN.format(name)] = np.full(len(X), target.kind)
             if target.positive is not None:
                 columns[POSITIVE_COLUMN.format(name)] = np.full(len(X), target.positive)
     yield pa.table({name: _to_arrow(values) for name, values in columns.items()})
 
 
-def _needs_format_columns(cells: np.ndarray, target: Target) -> bool:
+def _would_be_misread(cells: np.ndarray, target: Target) -> bool:
     """Whether a reader would refuse the cells, or infer another kind or other classes."""
     try:
         column = Column.from_cells("", *factorise(cells), source="")

@@ -26,8 +26,9 @@ def read_sheet(sheet: calamine.CalamineSheet, is_ods: bool) -> dict[str, Any]:
         _, first_column = sheet.start
         merged = [
             (top + 1, left - first_column)
-            for (top, left), (_, right) in sheet.merged_cell_ranges
-            if left == right
+            for (top, left), (bottom, right) in sheet.merged_cell_ranges
+            # A wide merge over otherwise blank rows is only a title or a footnote.
+            if left == right or not rows.keys().isdisjoint(range(top + 2, bottom + 2))
         ]
     return {"row_numbers": list(rows), "columns": columns, "merged": merged}
 

@@ -21,7 +21,7 @@ class Batch(NamedTuple):
     columns: dict[str, Cells]
     source: str  # the file's name, for messages
     row_numbers: Sequence[int]
-    has_thousands_points: bool = False  # whether 1.234 may mean 1234 in this kind of file
+    may_have_thousands_points: bool = False  # whether 1.234 may mean 1234 in this kind of file
 
 
 class Source:

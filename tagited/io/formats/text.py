@@ -91,7 +91,9 @@ class TextSource(Source):
                     name: batch[i].view(pa.string()) if is_plain else self._decode(batch[i], rows)
                     for name, i in positions.items()
                 }
-                yield Batch(columns, self.name, rows, has_thousands_points=self.separator == ";")
+                yield Batch(
+                    columns, self.name, rows, may_have_thousands_points=self.separator == ";"
+                )
 
     def _read_blocks(self) -> Iterator[bytes]:
         """Yield the rows below the header in UTF-8, in blocks that end where a row does.

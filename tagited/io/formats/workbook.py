@@ -34,6 +34,7 @@ def read_sheets(stored: StoredFile, wanted: Sequence[str]) -> dict[str, Opener]:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             n_bytes = sum(member.file_size for member in archive.infolist())
         stored.check_unpacked(n_bytes, is_held=True)
+    # calamine aborts its process if memory runs out, so it gets one of its own.
     process = subprocess.run(
         [sys.executable, "-P", Path(__file__).with_name("sheets_process.py"), stored.suffix],
         input=content,
@@ -56,7 +57,7 @@ def read_sheets(stored: StoredFile, wanted: Sequence[str]) -> dict[str, Opener]:
 
 
 class SheetSource(Source):
-    """One sheet, whose header is the first of its top rows with the most `wanted` names.
+    """One sheet, whose header is the top row with the most `wanted` names; of a tie, the first.
 
     Parameters
     ----------
@@ -79,19 +80,19 @@ class SheetSource(Source):
         self.is_hidden = is_hidden
         top_rows = list(islice(zip(*columns, strict=True), MAX_ROWS_ABOVE_HEADER + 1)) or [()]
         n_names = [count_names(to_texts(row), wanted) for row in top_rows]
-        header = n_names.index(max(n_names))
-        self.names = clean_texts(top_rows[header])
-        self.columns = [column[header + 1 :] for column in columns]
-        self.row_numbers = row_numbers[header + 1 :]
+        header_index = n_names.index(max(n_names))
+        self.names = clean_texts(top_rows[header_index])
+        self.columns = [column[header_index + 1 :] for column in columns]
+        self.row_numbers = row_numbers[header_index + 1 :]
         self.merged = merged
         if row_numbers:
-            self.note_header(row_numbers[header])
-            self.n_blank_rows = row_numbers[-1] - row_numbers[header] - len(self.row_numbers)
+            self.note_header(row_numbers[header_index])
+            self.n_blank_rows = row_numbers[-1] - row_numbers[header_index] - len(self.row_numbers)
 
     def read(self, positions: Mapping[str, int]) -> Iterator[Batch]:
         self._refuse_merged(list(positions.values()))
         columns = {name: self._read_column(i) for name, i in positions.items()}
-        yield Batch(columns, self.name, self.row_numbers, has_thousands_points=True)
+        yield Batch(columns, self.name, self.row_numbers, may_have_thousands_points=True)
 
     def _read_column(self, position: int) -> Cells:
         """Return a column's distinct cells, and each row's position among them."""
@@ -105,7 +106,7 @@ class SheetSource(Source):
         """Refuse cells that are merged down one of these columns, of which the first is the id."""
         if self.merged is None:  # in .ods, the only sign is an empty id beside other values
             rows = zip(self.row_numbers, *(self.columns[i] for i in positions), strict=True)
-            suspects = {n for n, key, *others in rows if key is None and set(others) - {None}}
+            suspects = {row for row, key, *others in rows if key is None and set(others) - {None}}
         else:
             suspects = {row for row, column in self.merged if column in positions}
             suspects.intersection_update(self.row_numbers)
