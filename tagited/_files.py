@@ -89,7 +89,7 @@ def as_cell(text: str) -> str:
     return text if _NUMBER.fullmatch(text) else _UNMARKED.sub(r"\1'", text)
 
 
-def from_cell(text: str) -> str:
+def unescape_formula(text: str) -> str:
     """Undo `as_cell`."""
     return _MARKED.sub(r"\1", text)
 

@@ -58,10 +58,12 @@ def prefix_sums(values: NDArray) -> NDArray:
     return np.insert(values.cumsum(axis=0), 0, 0, axis=0)
 
 
-def ratio(top: NDArray, bottom: NDArray, bounds: tuple[float, float] = (0, np.inf)) -> Estimate:
-    """Return Σ top / Σ bottom."""
-    value = top.sum() / bottom.sum()
-    return Estimate(float(value), (top - value * bottom) / bottom.sum(), bounds)
+def ratio(
+    numerator: NDArray, denominator: NDArray, bounds: tuple[float, float] = (0, np.inf)
+) -> Estimate:
+    """Return Σ numerator / Σ denominator."""
+    value = numerator.sum() / denominator.sum()
+    return Estimate(float(value), (numerator - value * denominator) / denominator.sum(), bounds)
 
 
 def proportion(is_hit: NDArray, weights: NDArray) -> Estimate:
@@ -139,15 +141,15 @@ def concordance(times: NDArray, scores: NDArray, weights: NDArray) -> Estimate:
     The times are signed. A patient with a competing event never has the event, and so counts as
     later than everyone who does.
     """
-    times = np.where(is_competing(times), -np.inf, times.real)
+    times = np.where(is_competing(times), -np.inf, times.real)  # censored at infinity
     # At equal times, the censored come after the events.
     _, time_ranks = rank_times(times)
     time_ranks = 2 * time_ranks + (times <= 0)
     _, score_ranks = np.unique(scores, return_inverse=True)
     cases = weights * (times > 0)
     # Each row's pairs in which it is the earlier, and, with both orders reversed, the later.
-    as_earlier = cases * _weigh_later_rows(time_ranks, score_ranks, weights)
-    as_later = weights * _weigh_later_rows(
+    as_earlier = cases * _sum_concordant_and_comparable(time_ranks, score_ranks, weights)
+    as_later = weights * _sum_concordant_and_comparable(
         time_ranks.max() - time_ranks, score_ranks.max() - score_ranks, cases
     )
     concordant, comparable = as_earlier + as_later
@@ -158,7 +160,9 @@ def concordance(times: NDArray, scores: NDArray, weights: NDArray) -> Estimate:
     return replace(estimate, influence=2 * estimate.influence)
 
 
-def _weigh_later_rows(time_ranks: NDArray, score_ranks: NDArray, weights: NDArray) -> NDArray:
+def _sum_concordant_and_comparable(
+    time_ranks: NDArray, score_ranks: NDArray, weights: NDArray
+) -> NDArray:
     """Return (2, rows): the weight of the later rows that score lower, and of all later rows.
 
     Tied scores count by half. This takes O(n log² n), where listing the pairs would take O(n²).

@@ -38,3 +38,17 @@ def test_a_single_flag_that_is_linked_to_a_code_is_refused(events):
     model = TaGiTeDRegressor().fit(X, events.noise.to_numpy())
     with pytest.raises(ValueError, match=r"cannot link.*flags"):
         model.to_sql(columns=columns)
+
+
+@pytest.mark.parametrize("spelling", ["{}", "{}.0", "{}.00"])
+def test_a_flag_may_have_decimals(events, spelling):
+    taken = (events.aspirin == "yes").astype(int)
+    events = events.assign(aspirin=taken.map(spelling.format), other=1 - taken)
+    columns = {"id": "id", "rx": Flags(["aspirin", "other"])}
+    X = read_events(events, columns).X
+    model = TaGiTeDRegressor().fit(X, (taken + events.noise).to_numpy())
+    with duckdb.connect() as database:
+        database.register("events", events)
+        scores = database.execute(model.to_sql(columns=columns)).df().set_index("id").score[X.ids]
+    assert np.ptp(scores) > 0.5
+    assert_allclose(scores, model.predict(X), atol=1e-9)

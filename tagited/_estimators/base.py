@@ -28,8 +28,8 @@ from .._model import (
     list_phenotypes,
     log_likelihood,
     project_mode,
-    read_patients,
     save_model,
+    score_checked,
     split_scale,
 )
 from .._solvers import Records, Settings, Task, fit_model
@@ -241,7 +241,7 @@ class Estimator(TransformerMixin, BaseEstimator):
 
     def _read(self, X: Any, for_head: bool = True, warn: bool = True) -> Scoring:
         """Return the `Scoring` of new patients, after checking them for drift."""
-        return read_patients(self._model, as_tensor(X), for_head, warn)
+        return score_checked(self._model, as_tensor(X), for_head, warn)
 
     def _fit_tensor(
         self, X: CountTensor, outcomes: dict[str, NDArray], weights: NDArray | None = None

@@ -26,7 +26,7 @@ class_weights : "balanced" or {class: weight}, optional
     They shift the probabilities.
 horizon : float, optional
     The time by which `predict_proba` and the report state the risk. By default the end of
-    follow-up if many share it, and else the time to which a tenth were followed.
+    follow-up if many share it, and else the time that a tenth of the patients reached.
 mode : int or str
     The position or name of the mode whose rows are labelled; 0 is the patient.
 method : "projected" or "joint"
@@ -61,11 +61,11 @@ max_inner_iter : int
     The passes in one outer iteration; for "mu", the updates of each mode. In the default
     supervised method an iteration is one pass.
 tol : float
-    "auto" stops when a pass gains less than this per event, and "mu" when the KKT conditions
-    hold to within it. The default supervised method stops at a fixed multiple of it.
+    With solver="auto", stop when a pass gains less than this per event; with "mu", when the KKT
+    conditions hold to within it. The default supervised method stops at a fixed multiple of it.
 min_weight : float, or one per code mode
-    If above 0, each code's weight in a phenotype is zero or at least this. The last of some
-    dense phenotypes is then a background that takes the remaining events.
+    If above 0, each code's weight in a phenotype is zero or at least this. With dense phenotypes,
+    the last is then a background that takes the remaining events.
 seeds : {name: list of codes}, optional
     Phenotypes to grow from known codes. They come first. Write (mode, code) for a code that is
     in several modes.
@@ -112,9 +112,9 @@ metadata_ : dict
 """
 SUPERVISED_ATTRIBUTES = """\
 coef_, intercept_ : arrays of shape (outputs, features) and (outputs,)
-    The head, on scaled log1p of `transform(X)`, then volume, then the encoded covariates.
+    The head, on log1p(`transform(X)`) × a length scale, then volume, then the encoded covariates.
 length_power_ : float
-    That scale is (1 + the patient's distinct codes) to minus this power.
+    The length scale is (1 + the patient's number of distinct codes) ** -length_power_.
 output_names_ : list of str
 guidance_, guidance_trials_
     The strength used and, where several were tried (the joint method),
@@ -142,7 +142,9 @@ def pack_parameters(value: Any) -> Any:
         return {"task": pack_parameters(vars(value))}
     if isinstance(value, Mapping):
         return {"items": [[key, pack_parameters(item)] for key, item in value.items()]}
-    if isinstance(value, list | tuple | set | np.ndarray):
+    if isinstance(value, np.ndarray):
+        return pack_parameters(value.tolist())
+    if isinstance(value, list | tuple | set):
         return [pack_parameters(item) for item in value]
     return value
 

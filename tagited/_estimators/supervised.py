@@ -133,7 +133,7 @@ class Supervised(Estimator):
         table : the table of events, with a column named like each mode
         dialect : one of SQLGlot's, such as "duckdb", "sqlite" or "postgres"
         covariates : a table with a row per patient. By default they are columns of `table`.
-        columns : by mode, another column, a list of columns or `Flags`, as in `read_events`
+        columns : by mode, another column, a list of columns or `Flags`. Ranges must be spelled out.
         count : the column to add up, or "" to count rows. By default as in the fit.
         missing : values that stand for an empty cell
         loadings : whether to add a column for each phenotype

@@ -20,7 +20,7 @@ from .covariates import (
     summarise_covariates,
     truths_to_digits,
 )
-from .drift import DriftWarning, UnknownCodesWarning, check_drift, list_drifts, read_patients
+from .drift import DriftWarning, UnknownCodesWarning, check_drift, list_drifts, score_checked
 from .explanations import Explanation, explain
 from .file import load_model, save_model
 from .head import Features, FittedTask, Head, Output, probabilities

@@ -16,7 +16,7 @@ from .layout import Layout
 from .vocabulary import Vocabulary
 
 Repeats = Literal["all", "damped", "once"]
-# Risk bends over a record's first few events. The term SCANTINESS / (1 + events) lets the head
+# Risk is nonlinear in a record's first events. The term SCANTINESS / (1 + events) lets the head
 # follow that. It is bounded, and varies about as much as the other terms.
 SCANTINESS = 3.0
 LENGTH_POWER = 0.5  # the default exponent of `length_scales`

@@ -33,7 +33,7 @@ class NoveltyCounts(NamedTuple):
     n_clipped: list[int]  # by covariate, the rows outside its accepted range
 
 
-def read_patients(
+def score_checked(
     model: Model, X: CountTensor, for_head: bool = True, warn: bool = True
 ) -> Scoring:
     """Return the scoring of new patients, after `check_drift`.

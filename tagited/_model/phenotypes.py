@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._checks import check_choice
 from .._display import bar_plot, html_table, make_frame
 from .._tables import to_shares
 from .._types import Floats
@@ -71,7 +72,7 @@ class Phenotype:
 
     @property
     def title(self) -> str:
-        """Two of its heaviest codes: those that are rarest elsewhere, from two modes if it can."""
+        """Two of its heaviest codes: by weight × log(lift), and from two modes if it can."""
         weights = {
             (mode, code): self.mode_shares.get(mode, 1) * code.weight
             for mode, codes in self.codes.items()
@@ -152,6 +153,7 @@ class Phenotypes(list[Phenotype]):
         output = output or next(iter(self._outputs), None)
         if output is None:
             return bar_plot(names, [each.share for each in self], "Share of events", axes)
+        check_choice("output", output, self._outputs)
         effects = [each.effects[output] for each in self]
         return bar_plot(names, effects, f"Effect on {output}, per SD", axes)
 

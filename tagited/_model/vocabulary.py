@@ -19,7 +19,7 @@ from .._tables import (
     find_names,
     find_positions,
     has_map,
-    is_grouper_group,
+    looks_like_ahrq_group,
     match_codes,
     refuse_dotted_and_undotted,
     to_code_texts,
@@ -96,7 +96,7 @@ class CodeMode(FrozenValue):
         # The groups of a user's map may be spelled like codes, and mean something else.
         maps = [rule for rule in self.rollup if isinstance(rule, Mapping)]
         groups = {group for rule in maps for code, group in rule.items() if group != code}
-        unnamed = {group for group in groups if group and not is_grouper_group(group)}
+        unnamed = {group for group in groups if group and not looks_like_ahrq_group(group)}
         return find_names(["" if c in unnamed else c for c in to_texts(self.labels)], self.system)
 
     def match(self, part: Storage, axis: int) -> Match:

@@ -55,7 +55,7 @@ class Tables:
                 for name in as_text_list(given.columns)
             ]
         names = as_text_list(given)
-        empty = {"", r"\N"} if len(names) == 1 else UNKNOWN  # NA is a code, except in a slot
+        empty = {"", r"\N"} if len(names) == 1 else UNKNOWN  # NA is missing only in dx1, dx2, …
         return [
             (self.text(name, {*UNKNOWN, "0"} if is_concept_column(name) else empty), "1")
             for name in names
@@ -64,13 +64,13 @@ class Tables:
     def _read_flag(self, column: str, flags: Flags) -> str:
         """Return the SQL of how many events a flag's cell stands for."""
         yes = compress(MARKS, MARKS.values()) if flags.yes is None else as_text_list(flags.yes)
-        spellings = [canonical_key(mark) + ending for mark in yes for ending in ("", ".0")]
+        spellings = list(map(canonical_key, yes))
         text = f"LOWER({self.text(column, UNKNOWN)})"
+        is_yes = f"{text} IN {literals(spellings)}"
+        if whole_numbers := [f"{mark}." for mark in spellings if mark.lstrip("-").isdecimal()]:
+            is_yes += f" OR RTRIM({text}, '0') IN {literals(whole_numbers)}"  # 1.0 and 1.00
         count = double(text) if flags.counted and flags.yes is None else 0
-        return (
-            f"CASE WHEN {text} IN {literals(spellings)} THEN 1 "
-            f"WHEN {text} IN {literals(MARKS)} THEN 0 ELSE {count} END"
-        )
+        return f"CASE WHEN {is_yes} THEN 1 WHEN {text} IN {literals(MARKS)} THEN 0 ELSE {count} END"
 
 
 def add_cells(ctes: CommonTables, model: Model, tables: Tables, part: int) -> str:

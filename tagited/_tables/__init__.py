@@ -27,7 +27,7 @@ from .icd import (
     ICD_SHAPE,
     check_systems,
     find_names,
-    is_grouper_group,
+    looks_like_ahrq_group,
     split_code,
     standardise,
 )

@@ -22,6 +22,7 @@ _PATTERNS = {
 }
 # A code of either system that is longer than its category, with or without the point.
 ICD_SHAPE = re.compile(r"(?i)(\d{3}|[EV]\d{2,3})\.?\d{1,2}|[A-Z]\d[0-9A-Z]\.?[0-9A-Z]{1,4}")
+HEADING_LENGTHS = 3, 5, 6, 7  # I50.812 is under I50, I50.8 and I50.81: none ends at the point
 
 
 def check_systems(systems: Mapping[str, str] | None, modes: Sequence[str]) -> dict[str, str]:
@@ -54,7 +55,7 @@ def standardise(code: str, system: str) -> str:
     return ".".join(filter(None, pieces)) if pieces else code
 
 
-def is_grouper_group(code: str) -> bool:
+def looks_like_ahrq_group(code: str) -> bool:
     """Whether a code is spelled like a group of CCS or CCSR."""
     return bool(re.fullmatch(r"CCS \d+|[A-Z]{3}\d{3}", code))
 
@@ -63,7 +64,7 @@ def find_names(codes: Sequence[str], system: str) -> list[str]:
     """Return the name of each code or of each of AHRQ's groups, or "" if it has none."""
     try:
         name_of = _load_names(system)
-        groups = _load_group_names(system) if any(map(is_grouper_group, codes)) else {}
+        groups = _load_group_names(system) if any(map(looks_like_ahrq_group, codes)) else {}
     except ModuleNotFoundError:  # the extra is optional, and a model is of use without names
         return [""] * len(codes)
     return [groups.get(code) or name_of(standardise(code, system)) for code in codes]
@@ -99,15 +100,18 @@ def _load_group_names(system: str) -> dict[str, str]:
     """Return a name for each of AHRQ's groups."""
     if system == ICD_9:
         return {group: name for group, name, _ in _load_ccs()}
-    # The package lacks CCSR's titles, so a group is described by the largest heading within it.
+    # The package lacks CCSR's titles, so a group is described by a heading within it: the
+    # shortest, and then the one with the most codes. Many diseases also have codes for pregnancy
+    # (O), which come last.
     groups = load_groups(system)
-    # The headings of I50.812 are I50, I50.8 and I50.81: none ends at the point.
     n_descendants = Counter(
-        code[:length] for code in groups for length in (3, 5, 6, 7) if length < len(code)
+        code[:length] for code in groups for length in HEADING_LENGTHS if length < len(code)
     )
     name_of = _load_names(system)
     names: dict[str, str] = {}
-    for code in sorted(groups, key=lambda code: (len(code), -n_descendants[code], code)):
+    for code in sorted(
+        groups, key=lambda code: (code[0] == "O", len(code), -n_descendants[code], code)
+    ):
         if groups[code] not in names and (name := name_of(code)):
             names[groups[code]] = f"e.g. {name}"
     return names

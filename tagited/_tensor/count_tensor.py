@@ -125,6 +125,8 @@ class CountTensor(Storage):
     ) -> Self:
         """Return this tensor with a row of covariates (age, sex, lab values) for each patient.
 
+        They replace any that it had.
+
         `table` is a frame, a mapping of columns or an array; columns hold numbers or text and may
         have missing values. Rows are joined by id if a column has the patient mode's name, or a
         pandas index holds the ids (a patient without a row gets missing values), and by position
@@ -171,7 +173,9 @@ class CountTensor(Storage):
     def with_side(self, matrix: Any) -> Self:
         """Return this tensor with one more part, such as patient × procedure, on the same patients.
 
-        It replaces an added part of the same modes. Rows are joined by id if `matrix` is a
+        It replaces an added part of the same modes, as a second frame or array does the first.
+
+        Rows are joined by id if `matrix` is a
         CountTensor and both have labels, or a frame with ids as `with_covariates` finds them, and
         by position otherwise.
         """
@@ -240,10 +244,13 @@ def as_tensor(X: Any) -> CountTensor:
     coords, counts, shape = array_entries(X)
     frame = nw.from_native(X, pass_through=True)
     names = list(getattr(frame, "columns", []))
-    if names == list(range(len(names))):  # no names, or only pandas' default ones
+    index: Any = getattr(X, "index", None)
+    has_names = names != list(range(len(names)))  # other than pandas' default ones
+    is_indexed = bool(names) and index is not None
+    has_named_rows = is_indexed and (index.name is not None or index.dtype.kind not in "iu")
+    if not (has_names or has_named_rows):
         return CountTensor(coords, counts, shape)
     # The columns of a wide frame are codes, and must be matched by name like any others.
-    index: Any = getattr(X, "index", None)
     has_ids = index is not None and not is_default_index(index)
     mode = getattr(index, "name", None) or "row"
     ids = np.asarray(index) if has_ids else np.arange(shape[0])  # a patient may have several rows

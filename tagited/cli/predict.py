@@ -21,7 +21,7 @@ from .._model import (
     find_members,
     list_reasons,
     project_mode,
-    read_patients,
+    score_checked,
 )
 from .._tensor import PATIENT_MODE
 from .._types import Floats, Integers, Mask
@@ -41,7 +41,7 @@ def run(args: Namespace) -> None:
 
     cohort = inputs.read_unlabelled()
     X = cohort.X
-    scoring = read_patients(model, X, for_head=bool(model.head.tasks))
+    scoring = score_checked(model, X, for_head=bool(model.head.tasks))
     predictions = [_predict(scoring, output) for output in outputs]
     columns = [(X.modes[mode], X._get_labels(mode)), *predictions]
     if not is_on_codes:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from .._estimators import load
-from .._files import Writer, csv_writer, from_cell, text_writer, write_folder
+from .._files import Writer, csv_writer, text_writer, unescape_formula, write_folder
 from ._console import say
 from ._options import find_phenotype
 from ._results import LOADINGS, MODEL, PAGE, PHENOTYPES
@@ -50,4 +50,4 @@ def _rename_rows(path: Path, column: int, names: Mapping[str, str]) -> Iterator[
 
 def _parse_cell(cell: str) -> Any:
     """Undo `to_csv_field`. As text, a number such as -1e-05 would be escaped like a formula."""
-    return float(cell) if re.fullmatch(r"-[\d.]+e[-+]\d+", cell) else from_cell(cell)
+    return float(cell) if re.fullmatch(r"-[\d.]+e[-+]\d+", cell) else unescape_formula(cell)

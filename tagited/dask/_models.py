@@ -50,14 +50,15 @@ def fit(
         raise ValueError(f"The cohort has no labels {absent}; it has {list(cohort.targets)}.")
     if isinstance(model, Supervised) and not names:
         raise ValueError(f"{type(model).__name__} needs labels: use cohort.with_labels.")
-    if model.solver == "mu" or (model.init is not None and np.size(model.init[0])):
+    init_has_patients = model.init is not None and np.size(model.init[0]) > 0
+    if model.solver == "mu" or init_has_patients:
         raise ValueError(
             'On a cluster, solver must be "auto", and the first matrix of init must have no rows.'
         )
     classes = {name: _convert_classes(cohort.formats[name]) for name in names}
     tasks = model._tasks_for(names)
     for name, task in tasks.items():
-        if classes[name]:
+        if classes[name] and task.positive is None:
             tasks[name] = replace(task, positive=classes[name][1])
     if {name for name, task in tasks.items() if task.loss == "survival"} != set(times):
         raise ValueError("times must name a label for each survival task, and for no other.")
@@ -123,14 +124,14 @@ def _make_records(
 ) -> Records:
     """Return a block's tensor, outcomes and weights as the solvers take them."""
     outcomes = {}
-    for name, labels in classes.items():
+    for name, two_classes in classes.items():
         values = block.targets[name].values
         if weight and (block.targets[name].labeled & ~block.targets[weight].labeled).any():
             raise ValueError(f"Some patients have a label, but no {weight}.")
         if name in times:
             values = to_signed_times(values, block.targets[times[name]].values, name)
-        elif labels:
-            typed = np.array(labels, object if isinstance(labels[0], str) else None)
+        elif two_classes:
+            typed = np.array(two_classes, object if isinstance(two_classes[0], str) else None)
             values = np.ma.masked_array(typed[(values == 1).astype(int)], np.isnan(values))
         outcomes[name] = values
     weights = None

@@ -16,7 +16,7 @@ import pyarrow as pa
 from distributed import Client, Future
 
 from .._tables import canonical_key, find_columns
-from ..io import Table, as_table, find_partition_keys, is_table_file, refuse_logged_table
+from ..io import Table, as_table, find_partition_keys, is_table_file, refuse_transactional_table
 
 
 def as_dask_table(table: Any, role: str) -> Table:
@@ -47,7 +47,7 @@ def _read_parquet(path: str) -> dd.DataFrame:
     files = [file for file in filesystem.find(root) if is_table_file(file.removeprefix(root))]
     if not files:
         raise FileNotFoundError(f"There is no file in {path}.")
-    refuse_logged_table(root, filesystem.glob)
+    refuse_transactional_table(root, filesystem.glob)
     keys = {key for file in files for key in find_partition_keys(file.removeprefix(root))}
     schema = pa.schema([(key, pa.string()) for key in sorted(keys)])
     return dd.read_parquet(

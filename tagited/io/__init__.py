@@ -60,4 +60,4 @@ from .cohorts import (
     find_separate_parts,
     read_partition,
 )
-from .formats import find_partition_keys, is_table_file, refuse_logged_table
+from .formats import find_partition_keys, is_table_file, refuse_transactional_table

@@ -147,7 +147,7 @@ def _read_chunks(path: Path, progress: bool) -> Iterator[tuple[list[int], list[s
                         f"{path}, row {line_number}: the line is too long to be an entry."
                     )
                 n_characters += sum(lengths)
-                stored.check_unpacked(n_characters)
+                stored.check_unpacked_size(n_characters)
                 numbered = enumerate(lines, first_line_number)
                 filled = {i: line for i, line in numbered if line.partition("#")[0].strip()}
                 if filled:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tagited._files import as_cell, from_cell, replacing, write_csv
+from tagited._files import as_cell, replacing, unescape_formula, write_csv
 from tagited.io import read_events
 
 FIT = "fit events.csv --modes id,dx,rx --labels labels.csv --target stay --rank 2 --guidance 0"
@@ -102,7 +102,7 @@ def test_no_cell_starts_a_formula_under_any_separator(text, tmp_path):
     write_csv(file, [[text, 1]])
     [[cell, _]] = csv.reader(io.StringIO(file.getvalue(), newline=""))
     assert not re.search(r"""(^|[;\t\r\n])[ "]*[=+\-@]""", cell)
-    assert from_cell(cell) == text
+    assert unescape_formula(cell) == text
     name = " ".join(text.split())
     read_events({"id": [1], name: ["x"]}, ["id", name]).write(tmp_path / "events.csv")
     assert next(csv.reader((tmp_path / "events.csv").read_text().splitlines()))[1] == as_cell(name)

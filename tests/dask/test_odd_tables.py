@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tagited import TaGiTeDRegressor, io
+from tagited import TaGiTeD, TaGiTeDRegressor, Task, io
 
 distributed = pytest.importorskip("distributed")
 
@@ -53,3 +53,10 @@ def test_only_an_unlabelled_patient_may_lack_a_weight(table):
     table.loc[0, "y"] = np.nan
     model = on_cluster.fit(TaGiTeDRegressor(), cohort.with_labels(table, ["y", "w"]), weight="w")
     assert np.isfinite(model.coef_).all()
+
+
+def test_a_tasks_own_positive_class_is_kept(table):
+    table["y"] = (table["dx"] == "a").astype(int)
+    cohort = on_cluster.read_events(table, ["id", "dx"]).with_labels(table, "y")
+    model = on_cluster.fit(TaGiTeD(tasks={"y": Task(positive=0)}), cohort)
+    assert list(model.model_.head.tasks[0].classes) == [1, 0]

@@ -89,3 +89,8 @@ def test_the_users_descriptions_come_first_and_the_extra_is_optional(monkeypatch
     assert describe() == ["", ""]
     with pytest.raises(ModuleNotFoundError, match=r"tagited\[icd\]"):
         names_of(["4280"], rollup={"dx": "CCS"})
+
+
+def test_a_group_is_not_named_for_its_codes_in_pregnancy():
+    names = names_of(["I10", "O10.011"], rollup={"dx": "ccsr"})
+    assert names["CIR007"] == "e.g. Essential (primary) hypertension"

@@ -147,3 +147,18 @@ def test_weights_without_ids_follow_the_rows_of_a_mapping(has_id_column):
     expected = TaGiTeDClassifier().fit(X, y, sample_weight=weights)
     model = TaGiTeDClassifier().fit(X, shuffled, sample_weight=weights[order])
     np.testing.assert_allclose(model.coef_, expected.coef_)
+
+
+def test_a_frame_with_default_column_names_keeps_its_ids(tmp_path):
+    rng = np.random.default_rng(0)
+    y = pd.Series(rng.integers(0, 2, 300), [f"p{i}" for i in range(300)])
+    counts = pd.DataFrame(rng.poisson(1, (300, 6)), y.index)
+    counts[0] = 3 * y
+    model = TaGiTeDClassifier(min_weight=np.array(0.02))
+    model.fit(counts, y.sample(frac=1, random_state=0)).save(tmp_path / "model.npz")
+    loaded = load(tmp_path / "model.npz")
+    for X in (counts, counts.to_numpy(), counts.reset_index(drop=True)):
+        assert loaded.score(X, y.to_numpy()) == 1
+
+    by_position = TaGiTeDClassifier().fit(counts.to_numpy(), y.to_numpy())
+    assert by_position.score(counts, y) == 1

@@ -270,3 +270,21 @@ def test_of_several_files_the_damaged_one_is_named(tmp_path):
     bad.write_text("not a zip")
     with pytest.raises(TableError, match=r"bad\.zip cannot be read"):
         read_events([zip_of(tmp_path / "good.zip", ["e.csv"]), bad], ["id", "dx"])
+
+
+@pytest.mark.parametrize(
+    "rows",
+    ['2,B,"big, red\n3,C,ok\n', '2,B,"cut sho', '2,B,"big, red\n3,C,ok\n4,D,"fine"\n'],
+)
+def test_a_stray_quote_hides_no_row(tmp_path, rows):
+    path = tmp_path / "events.csv"
+    path.write_text("id,dx,note\n1,A,ok\n" + rows)
+    with pytest.raises(TableError, match="closed"):
+        read_events(path, ["id", "dx"])
+
+
+def test_a_glob_of_a_delta_tables_files_is_refused(tmp_path):
+    (tmp_path / "_delta_log").mkdir()
+    ROWS.to_parquet(tmp_path / "old.parquet")
+    with pytest.raises(TableError, match="Delta"):
+        read_events(f"{tmp_path}/*.parquet", ["id", "dx"])

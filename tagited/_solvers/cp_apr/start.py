@@ -48,9 +48,11 @@ def set_up(
         tensors, vocabulary, patients_per_code, settings.fits_only_shareable
     )
     usable = [counts >= vocabulary.min_patients for counts in patients_per_code]
-    # A start, and labels on codes, have a row for every declared code.
-    needs_all = settings.skips_search or bool(supervision.code_tasks)
-    keeps_all = needs_all or not all(map(np.any, usable))  # and no mode may be left without rows
+    # A given or random start, and labels on codes, have a row for every declared code.
+    needs_declared_rows = settings.skips_search or bool(supervision.code_tasks)
+    keeps_all = needs_declared_rows or not all(
+        map(np.any, usable)
+    )  # and no mode may be left without rows
     fitted = [np.ones_like(mask) for mask in usable] if keeps_all else usable
     sizes = (int(mask.sum()) for mask in fitted)
     layout = Layout(tuple(tuple(islice(sizes, len(part))) for part in vocabulary.parts))
@@ -61,10 +63,10 @@ def set_up(
 
     n_patients, n_nonzeros, events = shards.sum(_count_shard)
     # Each declared code's row in the stack, or -1 if it has none. Seeds name declared codes.
-    rows = np.full(sum(map(len, fitted)), -1)
-    rows[np.concatenate(fitted)] = layout.code_rows
-    has_events = (rows >= 0) & (events[rows] > 0)
-    seeds = tuple(rows[codes] for codes in find_seeds(vocabulary, settings, has_events))
+    stack_rows = np.full(sum(map(len, fitted)), -1)
+    stack_rows[np.concatenate(fitted)] = layout.code_rows
+    has_events = (stack_rows >= 0) & (events[stack_rows] > 0)
+    seeds = tuple(stack_rows[codes] for codes in find_seeds(vocabulary, settings, has_events))
     rank = settings.rank or _supported_rank(shards, layout, settings, n_nonzeros, len(seeds))
     n_here = n_patients if isinstance(shards, Local) else 0  # a cluster spreads the loadings
     check_size(rank, n_codes=vocabulary.layout.n_codes, n_patients=n_here)

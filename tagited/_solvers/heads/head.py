@@ -14,7 +14,7 @@ from ..._model import Logistic, Loss
 from ..._types import Floats
 from ..core.privacy import sum_by_person
 from .design import Design, LossTerm, Moments, Response, compute_moments
-from .newton import cholesky, invert, make_light_ridge, minimise
+from .newton import cholesky, invert, make_unit_ridge, minimise
 from .ridge import Posterior
 from .survival import refit_baseline
 
@@ -54,7 +54,7 @@ def _fit_hinge(designs: Blocks[Design], k: int, term: LossTerm, penalty: NDArray
     balanced = designs.map(_balance_output, k, term.rate)  # which has only this output
     coef = minimise(balanced, 0, term.loss, penalty)
     margins = designs.map(_score_as_feature, coef)
-    ridge = make_light_ridge(compute_moments(margins, k).variances)
+    ridge = make_unit_ridge(compute_moments(margins, k).variances)
     slope, shift = minimise(margins, k, Logistic(), ridge)
     return np.append(slope * coef[:-1], slope * coef[-1] + shift)
 

@@ -27,11 +27,11 @@ class Expansion(NamedTuple):
     gradient: Floats
     total_curvature: float
     squared_slopes: float  # Σ over persons of (Σ weight × slope)²
-    squared_weights: float  # Σ weight² × curvature, which that is expected to be for a likelihood
+    squared_weights: float  # Σ weight² × curvature, its expectation for a log-likelihood
     hessian: Floats
 
     def dispersion(self, loss: Loss, residual_share: float) -> float:
-        """Return the gradient's variance over the curvature: the loss that is worth one nat.
+        """Return the quasi-likelihood dispersion φ: the gradient's variance over the curvature.
 
         This allows for the outcome's unit, for weights and for rows that are one person.
         `residual_share` is the share of the rows' degrees of freedom that the fit has not used.
@@ -111,11 +111,11 @@ def invert(factor: NDArray) -> Floats:
     return scipy.linalg.lapack.dpotri(factor.T, overwrite_c=True)[0].T
 
 
-def make_light_ridge(variances: NDArray) -> NDArray:
+def make_unit_ridge(variances: NDArray) -> NDArray:
     """Return a penalty that acts like a ridge of 1 on standardised features."""
     # A feature that hardly varies must not be blown up to a unit's worth of noise.
     ridge = variances + 1e-4 * variances.max() + 1e-9
-    ridge[-1] = 1e-9  # the constant is nearly free
+    ridge[-1] = 1e-9  # the intercept, which is last, is nearly free
     return np.diag(ridge)
 
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ..._blocks import Blocks, Local
 from ..._kernels import Rows, one_blas_thread, thread_count
-from ..._model import Model, read_patients
+from ..._model import Model, score_checked
 from ..._tensor import PATIENT_MODE
 from ..core.assembly import PhenotypeStats, summarise
 from ..core.records import Records
@@ -54,7 +54,7 @@ def refit_head(model: Model, records: Records, tasks: Mapping[str, Task]) -> Mod
     supervision = supervision.with_volume(model.counting, model.vocabulary)
     head = replace(model.head, covariates=supervision.covariates)
     # Drift is expected: it is the usual reason for a refit.
-    scoring = read_patients(replace(model, head=head, allow_drift=True), X)
+    scoring = score_checked(replace(model, head=head, allow_drift=True), X)
     loadings = scoring.loadings
     features = scoring.features
     n_threads = thread_count(model.n_threads, X.nnz)

@@ -110,6 +110,7 @@ class FollowUp:
         survival = censoring_survival(np.append(ends, -ends), np.append(uncensored, censored), ends)
         # If the last patient's time is an event's, the others would have been followed on.
         last = 0 if censored[-1] else survival[-1]
+        # One more point, beyond follow-up. It stays positive, since weights divide by it.
         return Censoring(np.append(ends, 2 * ends[-1]), np.append(survival, max(last, 1e-300)))
 
     def _reached_by(self, n_patients: float) -> float:

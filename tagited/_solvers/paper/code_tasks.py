@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from ..._blocks import Local
 from ..cp_apr.regulariser import Regulariser
 from ..heads.design import Design, compute_moments
-from ..heads.newton import make_light_ridge, minimise, total_loss
+from ..heads.newton import make_unit_ridge, minimise, total_loss
 from ..heads.supervision import CodeTask
 
 
@@ -29,7 +29,7 @@ class CodeLoss:
         self.scales = [strength * events_per_code * term.share for term in task.terms]
         designs = Local(self._design(stack))
         self.ridges = [
-            make_light_ridge(compute_moments(designs, k).variances) for k in range(len(task.terms))
+            make_unit_ridge(compute_moments(designs, k).variances) for k in range(len(task.terms))
         ]
         self.coef = np.zeros((len(task.terms), stack.shape[1] + 1))
 

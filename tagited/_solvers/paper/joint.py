@@ -19,7 +19,7 @@ from ..cp_apr.em import EM_LOADING_PRIOR, measure_objective
 from ..cp_apr.problem import Problem, State
 from ..cp_apr.shard import Shard, apportion, convert_loadings
 from ..heads.design import Design, LossTerm, compute_moments
-from ..heads.newton import make_light_ridge, minimise
+from ..heads.newton import make_unit_ridge, minimise
 
 HEAD_STEPS = 3  # of Newton's method; the rows move little between iterations, so these suffice
 SETTLED_SHARE = 0.1  # for fixed rows, code factors move until a step is this share of the first
@@ -53,7 +53,7 @@ def joint_steps(
     events_per_patient = regulariser.n_events / problem.n_patients
     scales = strength * events_per_patient * np.array([term.share for term in terms])
     designs = shards.map(_make_design, rank, rates)
-    ridges = [make_light_ridge(compute_moments(designs, k).variances) for k in range(len(terms))]
+    ridges = [make_unit_ridge(compute_moments(designs, k).variances) for k in range(len(terms))]
     coef = np.zeros((len(terms), len(ridges[0])))
 
     def head_losses(designs: Blocks[Design], coef: NDArray) -> NDArray:

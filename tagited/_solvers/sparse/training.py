@@ -45,7 +45,7 @@ class TrainingBlock:
     """Some of the patients, in each form that a step of the fit reads."""
 
     cells: list[NumberedRows]  # as counted, which is what loadings are made of
-    events: list[NumberedRows]  # the same, undamped: what a card's weights are shares of
+    events: list[NumberedRows]  # undamped but capped: what a card's weights are shares of
     links: list[NumberedRows]  # the cells of the parts whose pairs are real
     totals: Rows  # (patients, codes), as given
     sizes: Floats  # as `record_sizes` gives them

@@ -118,7 +118,7 @@ def build_cohort(
         count_pairs(window, tables, pairing)
     if prior_days:
         require_prior_days(window, prior_days, observed_from)
-    for exclusion in [exclude] if isinstance(exclude, Exclusion) else exclude:
+    for exclusion in [exclude] if isinstance(exclude, Exclusion) else exclude or ():
         apply_exclusion(window, exclusion)
 
     cohort = builder.finish(binary=pairing is not None and pairing.unit == "patient")
@@ -129,7 +129,8 @@ def build_cohort(
         what = f"Of the cohort, {empty_modes[0]}" if cohort.X.all_events.any() else "The cohort"
         raise builder.make_empty_error(what, " ".join(window.date_ranges))
 
-    timeline = timeline.select(builder.patients.add(cohort.ids), cohort.ids).with_new_account()
+    patient_numbers = builder.patients.add(cohort.ids)  # all are there already
+    timeline = timeline.select(patient_numbers, cohort.ids).with_new_account()
     if outcome and prediction_days:
         target = read_outcome(
             outcome, competing, follow_up_end, timeline, gap_days, prediction_days
@@ -143,6 +144,8 @@ def build_cohort(
 
 def _check_tables(tables: list[Events], pairing: SameVisit | WithinDays | None) -> None:
     """Refuse tables of events that do not suit the pairing."""
+    if not all(isinstance(table, Events) for table in tables):
+        raise TypeError("Describe each table of events as Events(table, patient=…, date=…, …).")
     if not tables or (pairing and len(tables) != 2):
         raise ValueError("Give at least one table of events, and exactly two for a pairing.")
     if pairing and any(table.count for table in tables):

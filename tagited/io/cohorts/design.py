@@ -77,7 +77,7 @@ class Persons:
     covariates : column names
         Others to take as they are. They must not depend on what follows the index date.
     text, numeric : column names
-        Those that hold categories, and those that hold numbers, however they look.
+        The covariates to read as categories, and those to read as numbers, however they look.
     """
 
     table: Any
@@ -99,7 +99,10 @@ class Persons:
 
 @dataclass(frozen=True, eq=False)
 class Exclusion(DatedTable):
-    """A dated table. A patient with a row up to the index date, or within `days`, is left out."""
+    """A dated table. A patient with a row up to the index date is left out.
+
+    With `days`, only the rows of that many days up to the index date count.
+    """
 
     _: KW_ONLY
     days: int | None = None
@@ -131,11 +134,11 @@ class Dates(DatedTable):
     pick : "first" or "last", optional
         Which of a patient's several dates to take. By default two that differ are an error.
     start : column name, optional
-        For follow-up given as periods. Those that overlap or adjoin are one, and it counts if it
-        has begun by the day after the gap.
+        The start of each period of follow-up. Periods that overlap or adjoin are merged, and one
+        counts if it has begun by the first day of the prediction window.
     empty : "open" or "missing", optional
-        What an empty end of follow-up means. By default that it goes on; but with `pick` alone,
-        which may be a table of visits, it must be stated.
+        What an empty end of follow-up means. By default "open": it goes on. It is required if
+        `pick` is given without `start`, as that may be a table of visits.
     """
 
     _: KW_ONLY

@@ -10,6 +10,6 @@ from .stored import (
     is_table_file,
     list_files,
     match_paths,
-    refuse_logged_table,
+    refuse_transactional_table,
 )
 from .text import SNIFF_BYTES, detect_encoding

@@ -22,9 +22,9 @@ COMPRESSIONS = {".gz": "gzip", ".gzip": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 PARQUET = re.compile(r"\.(parquet|parq|pq)(\.(gzip|gz|snappy|zstd|zst|brotli|br|lz4))?$", re.I)
 # Limits against decompression bombs. Real tables compress 5 to 50 times, and a wide one of zeros
 # 200 times. Small files do no harm at any ratio.
-MAX_PACKING = 300
+MAX_COMPRESSION_RATIO = 300
 HARMLESS_BYTES = 1 << 28
-MAX_HELD_BYTES = 1 << 33  # of a file that can only be read whole, in memory
+MAX_IN_MEMORY_BYTES = 1 << 33  # of a file that can only be read whole, in memory
 PIECE_BYTES = 1 << 24
 SIDECAR_SUFFIX = ".notes.json"  # of the file that `Cohort.write` puts beside the events
 # Hidden files, Office's lock files and macOS's resource forks.
@@ -67,12 +67,12 @@ class StoredFile:
 
     @contextmanager
     def open(self) -> Iterator[pa.NativeFile]:
-        """Yield a stream of the unpacked bytes. Its reader must call `check_unpacked` often."""
+        """Yield a stream of the unpacked bytes. Call `check_unpacked_size` often as you read."""
         with ExitStack() as stack:
             if self.member is None:
                 file = stack.enter_context(pa.OSFile(str(self.path)))
             else:
-                self.check_unpacked(self.member.file_size)
+                self.check_unpacked_size(self.member.file_size)
                 try:
                     archive = stack.enter_context(zipfile.ZipFile(self.path))
                     file = stack.enter_context(archive.open(self.member))
@@ -90,21 +90,21 @@ class StoredFile:
         with self.open() as stream:
             while piece := stream.read(PIECE_BYTES):
                 pieces.append(piece)
-                self.check_unpacked(sum(map(len, pieces)), is_held=True)
+                self.check_unpacked_size(sum(map(len, pieces)), in_memory=True)
         return b"".join(pieces)
 
-    def check_unpacked(self, n_bytes: int, is_held: bool = False) -> None:
-        """Refuse a file that unpacks to too many bytes. With `is_held`, they stay in memory."""
+    def check_unpacked_size(self, n_bytes: int, in_memory: bool = False) -> None:
+        """Refuse a file that unpacks to too many bytes. With `in_memory`, they stay in memory."""
         n_packed = self.member.compress_size if self.member else self.path.stat().st_size
-        if n_bytes > max(MAX_PACKING * n_packed, HARMLESS_BYTES):
+        if n_bytes > max(MAX_COMPRESSION_RATIO * n_packed, HARMLESS_BYTES):
             raise TableError(
-                f"{self} unpacks to more than the limit of {MAX_PACKING} times its size. If it "
-                "really is a table, unpack it first, or save it as CSV."
+                f"{self} unpacks to more than the limit of {MAX_COMPRESSION_RATIO} times its size. "
+                "If it really is a table, unpack it first, or save it as CSV."
             )
-        if is_held and n_bytes > MAX_HELD_BYTES:
+        if in_memory and n_bytes > MAX_IN_MEMORY_BYTES:
             raise TableError(
-                f"{self} unpacks to more than the limit of {MAX_HELD_BYTES >> 30} GiB. Unpack it "
-                "first, or save it as CSV or Parquet."
+                f"{self} unpacks to more than the limit of {MAX_IN_MEMORY_BYTES >> 30} GiB. "
+                "Unpack it first, or save it as CSV or Parquet."
             )
 
     def list_members(self) -> dict[str, "StoredFile"]:
@@ -135,6 +135,8 @@ def match_paths(source: FilePath) -> tuple[list[Path], str | None]:
         text, inner = text.split(MEMBER_SEPARATOR, 1)
     found = [] if Path(text).exists() else sorted(glob.glob(text, recursive=True))  # noqa: PTH207
     tables = [path for path in found if not is_litter(Path(path).as_posix())]
+    for folder in {Path(path).resolve().parent for path in tables}:
+        refuse_transactional_table(folder.as_posix(), glob.glob)
     # Without a match the text is a plain path, which `check_path` refuses if it does not exist.
     return list(map(check_path, tables or [text])), inner
 
@@ -153,7 +155,7 @@ def list_files(path: Path) -> list[Path]:
     """Return the files of the table in a folder, or the path itself if it is a file."""
     if not path.is_dir():
         return [path]
-    refuse_logged_table(path.resolve().as_posix(), glob.glob)
+    refuse_transactional_table(path.resolve().as_posix(), glob.glob)
     names = sorted(glob.glob("**", root_dir=path, recursive=True))  # noqa: PTH207
     entries = (path / name for name in names if is_table_file(Path(name).as_posix()))
     files = list(filter(Path.is_file, entries))
@@ -168,12 +170,12 @@ def find_partition_keys(relative_path: str) -> dict[str, str]:
     return {unquote(key): unquote(value) for key, value in found}
 
 
-def refuse_logged_table(folder: str, has_match: Callable[[str], Any]) -> None:
-    """Refuse a folder of a Delta, Hudi or Iceberg table. `has_match` expands a glob."""
+def refuse_transactional_table(folder: str, expand_glob: Callable[[str], Any]) -> None:
+    """Refuse a folder of a Delta, Hudi or Iceberg table."""
     root = re.sub(r"(/[^/]+=[^/]*)*/*$", "", folder)  # without the partitions' folders
     for log, kind in TABLE_LOGS.items():
         roots = {root, root.removesuffix("/data")} if kind == "Iceberg" else {root}
-        if any(has_match(f"{glob.escape(path)}/{log}") for path in roots):
+        if any(expand_glob(f"{glob.escape(path)}/{log}") for path in roots):
             raise TableError(
                 f"{folder} belongs to a {kind} table, whose folder also holds superseded rows. "
                 f"Export it as plain Parquet, or read it with a {kind} library and pass the frame."

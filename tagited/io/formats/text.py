@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from ..._files import from_cell
+from ..._files import unescape_formula
 from ..._tables import TableError, clean_text, shorten
 from .source import MAX_ROWS_ABOVE_HEADER, Batch, Cells, Source, count_names
 from .stored import StoredFile
@@ -26,6 +26,7 @@ CODE_PAGES = ["cp1252", "cp1251", "cp1253", "big5", "cp932", "cp949", "gb18030"]
 SNIFF_BYTES = 1 << 20
 BLOCK_BYTES = 1 << 21
 MAX_ROW_BYTES = 1 << 21
+BLANK_ROW_CHARACTERS = f'{SEPARATORS} "\xa0\0\x1a'  # the last is DOS's end of file
 DATA_BUFFER = 2  # of a binary array: all its cells end to end, which are quick to search
 NAME_THE_ENCODING = "Save it as UTF-8, or name its `encoding` (such as cp1252 for Western Windows)."
 QUOTES_ADVICE = "If a quote is just a letter in this file, turn `quotes` off."
@@ -107,23 +108,30 @@ class TextSource(Source):
             lines = re.split(rb"\r\n?|\n", next(blocks), maxsplit=self.header_row)
             rest = b"".join(lines[self.header_row :])  # what is read, but not yet yielded
             for n_blocks, block in enumerate(blocks):
-                self.stored.check_unpacked(n_blocks * BLOCK_BYTES)
+                self.stored.check_unpacked_size(n_blocks * BLOCK_BYTES)
                 end = self._find_last_row(rest)
                 if len(rest) - end > MAX_ROW_BYTES:
-                    raise TableError(
-                        f"{self.name}: a quote is never closed, or a row is above 2 MB, in "
-                        f"{rest[end : end + 60].decode(errors='replace')!r}. {QUOTES_ADVICE}"
-                    )
+                    raise self._make_quote_error(rest[end:], ", or a row is above 2 MB,")
                 yield rest[:end]
                 rest = rest[end:] + block
         yield rest
+        # Arrow closes a quote at the end of the file, so that its cell hides all the rows below.
+        end = self._find_last_row(rest + b"\n")
+        if end <= len(rest):
+            raise self._make_quote_error(rest[end:])
+
+    def _make_quote_error(self, row: bytes, other_cause: str = "") -> TableError:
+        start = row[:60].decode(errors="replace")
+        return TableError(
+            f"{self.name}: a quote is never closed{other_cause} in {start!r}. {QUOTES_ADVICE}"
+        )
 
     def _find_last_row(self, block: bytes) -> int:
         """Return the offset of a block's last row, which may continue in the next block."""
-        # Matches any run of unquoted text, quotes in the middle of a cell, and closed quoted cells.
-        up_to_open_quote = (
-            rb'(?:[^"]++|(?<=[^\r\n%b])"|"(?:[^"]++|"")*+")*+' % self.separator.encode()
-        )
+        unquoted_text = rb'[^"]++'
+        quote_inside_cell = rb'(?<=[^\r\n%b])"' % self.separator.encode()
+        quoted_cell = rb'"(?:[^"]++|"")*+"'
+        up_to_open_quote = b"(?:%b|%b|%b)*+" % (unquoted_text, quote_inside_cell, quoted_cell)
         end = len(block) - 1  # a final \r may be the first half of \r\n
         while True:
             start = max(block.rfind(b"\n", 0, end + 1), block.rfind(b"\r", 0, end)) + 1
@@ -162,7 +170,7 @@ class TextSource(Source):
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.binary())),
         )
         for row in ragged_rows:
-            if row.text.strip(f'{SEPARATORS} "\xa0\0\x1a'):
+            if row.text.strip(BLANK_ROW_CHARACTERS):
                 advice = QUOTES_ADVICE if self.has_quotes else "If cells are quoted, set `quotes`."
                 raise TableError(
                     f"{self.name}, row {first_row + row.number - 1}: the header has {len(names)} "
@@ -206,7 +214,7 @@ class TextSource(Source):
         quoted = re.fullmatch(r' +"(.*)" *', cell)
         if self.has_single_quotes:
             quoted = quoted or re.fullmatch(" *'(.*)' *", cell)
-        return from_cell(quoted[1] if quoted else cell)
+        return unescape_formula(quoted[1] if quoted else cell)
 
     def _refuse_swallowed_rows(self, columns: list[pa.Array], rows: Sequence[int]) -> None:
         """Refuse a cell that holds whole rows, because a stray quote opened it.
@@ -223,9 +231,14 @@ class TextSource(Source):
             n_separators = pc.count_substring(column, self.separator).to_numpy()
             for i in np.flatnonzero(n_separators >= max(per_row, 1)).tolist():
                 lines = filter(None, column[i].as_py().splitlines())
-                first, *rest = (line.count(self.separator.encode()) for line in lines)
-                like_rows = rest and set(rest[:-1]) <= {per_row} and rest[-1] in (position, per_row)
-                if like_rows and first == per_row - position:
+                counts = [line.count(self.separator.encode()) for line in lines]
+                if len(counts) < 2:
+                    continue
+                first, *middle, last = counts
+                # With a whole row in the middle, the first line may have separators of its own too.
+                n_extra = first - (per_row - position)
+                starts_in_row = n_extra == 0 or (n_extra > 0 and middle)
+                if starts_in_row and set(middle) <= {per_row} and last in (position, per_row):
                     raise TableError(
                         f"{self.name}, row {rows[i]}: a quote in column {self.names[position]!r} "
                         f"is not closed in its row, and hides the rows below. {QUOTES_ADVICE}"

@@ -33,7 +33,7 @@ def read_sheets(stored: StoredFile, wanted: Sequence[str]) -> dict[str, Opener]:
     if zipfile.is_zipfile(io.BytesIO(content)):
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             n_bytes = sum(member.file_size for member in archive.infolist())
-        stored.check_unpacked(n_bytes, is_held=True)
+        stored.check_unpacked_size(n_bytes, in_memory=True)
     # calamine aborts its process if memory runs out, so it gets one of its own.
     process = subprocess.run(
         [sys.executable, "-P", Path(__file__).with_name("sheets_process.py"), stored.suffix],
