@@ -57,12 +57,12 @@ def read_labels(
         aligned = take_or_mask(column, rows)
         if mask is not None:
             # The mask goes by its own ids or, if it has none, with the column.
-            zero_weights_outside = _find_own_rows(X, labeled, source, mode)
-            if zero_weights_outside is None:
-                zero_weights_outside = rows
+            mask_rows = _find_own_rows(X, labeled, source, mode)
+            if mask_rows is None:
+                mask_rows = rows
                 if len(mask) != len(column):
                     raise ValueError(f"labeled has {len(mask)} rows, but {name} has {len(column)}.")
-            is_labelled = np.ma.filled(take_or_mask(mask, zero_weights_outside), False)
+            is_labelled = np.ma.filled(take_or_mask(mask, mask_rows), False)
             if not is_labelled.all():
                 aligned = np.ma.masked_array(aligned, ~is_labelled)
         # With one task a gap is more often a failed join than a choice, so it must be declared.

@@ -37,7 +37,7 @@ from ._study import Study, StudyKind
 
 Options = dict[str, Any]  # parameters of the tensor models, with `random_state` among them
 
-BASELINE_STYLES = ("Vec+FS", "Vec+PCA", "Vec+GMM", "CP-APR")
+BASELINES = ("Vec+FS", "Vec+PCA", "Vec+GMM", "CP-APR")
 SUPERVISED = {  # the first of each kind has the estimators' default loss
     "classification": ("TaGiTeD-Log", "TaGiTeD-Hinge"),
     "regression": ("TaGiTeD-Quad", "TaGiTeD-Tweedie"),
@@ -89,7 +89,7 @@ class Representation:
 
 def choose_methods(study: Study, asked: Sequence[str] | None, options: Options) -> list[str]:
     """Return the methods asked for, in the paper's order, or else all that suit the outcome."""
-    methods = [*BASELINE_STYLES, *SUPERVISED[study.kind]]
+    methods = [*BASELINES, *SUPERVISED[study.kind]]
     if asked:
         for name in asked:
             check_choice(f"For {study.kind}, each method", name, methods)

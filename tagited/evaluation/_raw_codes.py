@@ -149,7 +149,7 @@ class SameCodes(TransformerMixin, BaseEstimator):
 
 
 def _list_codes(X: CountTensor) -> list[list]:
-    return [labels.tolist() for part in merge_unpaired(X).parts for labels in part._code_labels]
+    return [labels.tolist() for part in X.parts for labels in part._code_labels]
 
 
 class CovariateEncoder(TransformerMixin, BaseEstimator):

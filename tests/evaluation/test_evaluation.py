@@ -126,7 +126,7 @@ def test_test_labels_change_no_choice_and_no_prediction(numbers, monkeypatch):
     assert_array_equal(seen[:9], seen[9:])
 
 
-@pytest.mark.parametrize("method", [*_methods.BASELINE_STYLES, "TaGiTeD-Quad"])
+@pytest.mark.parametrize("method", [*_methods.BASELINES, "TaGiTeD-Quad"])
 def test_features_are_standardised_and_a_patients_own(method):
     options = {"random_state": 0, "max_iter": 2, "guidance": 1.0}
     fitted = _methods.Representation(

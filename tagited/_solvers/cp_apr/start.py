@@ -50,9 +50,8 @@ def set_up(
     usable = [counts >= vocabulary.min_patients for counts in patients_per_code]
     # A given or random start, and labels on codes, have a row for every declared code.
     needs_declared_rows = settings.skips_search or bool(supervision.code_tasks)
-    keeps_all = needs_declared_rows or not all(
-        map(np.any, usable)
-    )  # and no mode may be left without rows
+    has_empty_mode = not all(map(np.any, usable))  # no mode may be left without rows
+    keeps_all = needs_declared_rows or has_empty_mode
     fitted = [np.ones_like(mask) for mask in usable] if keeps_all else usable
     sizes = (int(mask.sum()) for mask in fitted)
     layout = Layout(tuple(tuple(islice(sizes, len(part))) for part in vocabulary.parts))
