@@ -16,7 +16,7 @@ import pyreadstat
 import python_calamine
 
 from tagited.io import Table, read_events
-from tagited.io.formats import Sources
+from tagited.io.formats import TableReader
 
 from .tools import Options, best_time, table
 
@@ -67,7 +67,7 @@ def table_at(path: Path) -> Any:
 
 
 def read_rows(path: Path) -> None:
-    for _ in Sources(Table(table_at(path)), MODES, "events").read(MODES):
+    for _ in TableReader(Table(table_at(path)), MODES, "events").read(MODES):
         pass
 
 
