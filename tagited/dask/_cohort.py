@@ -108,7 +108,6 @@ class ClusterCohort:
         names = as_text_list(columns)
         table = as_dask_table(table, "covariates")
         format_columns = find_format_columns(names, list_columns(table.source))
-        format_columns = [name for name in format_columns if not is_named(name, names)]
         text = as_text_list(text) + list_columns(table.source.select_dtypes("category"))
         lookups = self._read_lookups(table, names + format_columns, patient, "covariates")
         categories = run_on_blocks(

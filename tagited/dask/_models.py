@@ -10,7 +10,6 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from sklearn.utils.validation import check_is_fitted
 
 from .._estimators import Estimator, Supervised
 from .._model import Model, Scoring, as_dense, check_drift, probabilities
@@ -145,9 +144,7 @@ def _make_records(
 def _prepare(estimator: Estimator, cohort: ClusterCohort) -> Model:
     """Return the fitted model to send to the workers."""
     _check_types(estimator, cohort)
-    check_is_fitted(estimator)
-    n_threads = estimator.n_threads or cohort.n_threads
-    return replace(estimator.model_, n_threads=n_threads, allow_drift=estimator.allow_drift)
+    return replace(estimator._model, n_threads=estimator.n_threads or cohort.n_threads)
 
 
 def _apply(model: Model, cohort: ClusterCohort, tabulate: Tabulate, predicts: bool) -> dd.DataFrame:

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._model import MEMBER_EVENTS, Scoring, as_sparse, list_phenotypes
 from .._small_groups import SMALLEST_GROUP, is_small
-from .._solvers import sum_by_person
+from .._solvers import count_persons_by_column
 from .._tables import to_shares, to_text
 from .._tensor import compute_margins, stack_margins
 
@@ -47,7 +47,7 @@ def measure_code_drift(scoring: Scoring) -> list[Drift]:
         return []
     model = scoring.model
     totals = scoring.code_totals
-    n_patients = (sum_by_person(scoring.X._persons, totals) > 0).sum(axis=0)
+    n_patients = count_persons_by_column(scoring.X._persons, totals)
     # Count the events as the fit did.
     if not model.sparse:
         counted = model.counting.count(scoring.aligned, compute_margins(scoring.aligned))

@@ -76,7 +76,7 @@ class KnownOutcomes:
         """(rows, groups): `one_hot` over the number of the person's rows, to count persons."""
         return self.one_hot / np.bincount(self.persons)[self.persons, None]
 
-    @property
+    @cached_property
     def why_unmeasurable(self) -> str:
         """Why these labels are too few to measure anything, or "" if they are enough."""
         unit = "codes" if self.output.task.is_on_codes else "patients"

@@ -176,16 +176,17 @@ def validate(
         raise ValueError("Subgroups, weights and other scores need labels.")
 
     scoring = Scoring(fitted, X)
-    n_patients = count_persons(X._persons)
+    persons = X._persons
+    n_patients = count_persons(persons)
     partitions = [
-        _split_by_level(name, column, X._persons)
+        _split_by_level(name, column, persons)
         for name, column in _read_columns(X, groups, "text").items()
     ]
     other_scores = _read_columns(X, others, "numeric")
     for name, scores in other_scores.items():
         is_known = ~np.isnan(scores)
         if not is_known.all():
-            n_known = format_rounded(count_persons(X._persons[is_known]), n_patients)
+            n_known = format_rounded(count_persons(persons[is_known]), n_patients)
             remarks.append(f"{name} is compared where known: {n_known} patients.")
 
     assessments = []
@@ -253,13 +254,14 @@ def _with_horizons(model: Model, records: Records, horizon: float | None) -> Mod
         task = output.task
         if task.horizon is None:
             continue
+        if horizon:
+            model = model.with_task(task.name, horizon=horizon)
+            continue
         outcomes = KnownOutcomes.from_records(output, records)
         follow_up = np.zeros(len(records.tensor))  # by person: the longest
         np.maximum.at(follow_up, outcomes.persons, abs(outcomes.values))
         reached = np.sort(follow_up)[-2 * SMALLEST_GROUP :].min()
-        if horizon:
-            model = model.with_task(task.name, horizon=horizon)
-        elif reached > 0 and np.sum(follow_up >= task.horizon) < SMALLEST_GROUP:
+        if reached > 0 and np.sum(follow_up >= task.horizon) < SMALLEST_GROUP:
             model = model.with_task(task.name, horizon=round_down(reached))
     return model
 

@@ -77,9 +77,10 @@ def make_cards(
     """Return a card for each phenotype, in the model's order."""
     model = scoring.model
     members = find_members(scoring.loadings).astype(float)
+    persons = scoring.X._persons
     # These two are binary. A person's rows are merged into one, and their others are zero.
-    is_member = sum_by_person(scoring.X._persons, members).sign()
-    has_code = sum_by_person(scoring.X._persons, scoring.code_totals).sign()
+    is_member = sum_by_person(persons, members).sign()
+    has_code = sum_by_person(persons, scoring.code_totals).sign()
     n_members = is_member.sum(axis=0)
     phenotypes = _list_shareable_phenotypes(model, has_code, descriptions)
     code_prevalence = _compute_code_prevalence(scoring, has_code, is_member, phenotypes)

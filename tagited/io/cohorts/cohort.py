@@ -179,8 +179,7 @@ class Cohort:
         if columns is None:
             names = [name for name in scan.sources.names if not is_named(name, ["", patient])]
             scan.columns += names
-        format_columns = find_format_columns(names, scan.sources.names)
-        scan.columns += [name for name in format_columns if not is_named(name, scan.columns)]
+        scan.columns += find_format_columns(names, scan.sources.names)
         if not names or is_named(patient, names):
             raise TableError(f"{scan.name}: name the covariates, without the id, not {names}.")
         lookup = Lookup(scan, patient).check()

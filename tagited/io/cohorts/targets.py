@@ -16,7 +16,6 @@ from ..._tables import (
     TableError,
     TextCounts,
     is_missing,
-    is_named,
     match_codes,
     name_key,
     refuse_dotted_and_undotted,
@@ -121,9 +120,9 @@ def name_survival_columns(outcome: str) -> tuple[str, str]:
 
 
 def find_format_columns(outcomes: Sequence[str], header: Sequence[str]) -> list[str]:
-    """Return the format columns of these outcomes that a table has."""
+    """Return the format columns of these outcomes that a table has, less any among them."""
     columns = (form.format(name) for name in outcomes for form in (KIND_COLUMN, POSITIVE_COLUMN))
-    keys = set(map(name_key, header))
+    keys = set(map(name_key, header)) - set(map(name_key, outcomes))
     return [column for column in columns if name_key(column) in keys]
 
 
@@ -154,10 +153,11 @@ def read_stated_kind(lookups: Blocks[Lookup], name: str) -> str | None:
 
 def _count_values(lookup: Lookup, column: str) -> Counter[str]:
     """Count a column's values that are not missing. A column that was not read has none."""
-    if not is_named(column, lookup.scan.columns):
-        return Counter()
-    spelling = next(name for name in lookup.scan.columns if is_named(name, [column]))
-    return TextCounts.count(lookup.rows[spelling]).non_missing
+    key = name_key(column)
+    for name in lookup.scan.columns:
+        if name_key(name) == key:
+            return TextCounts.count(lookup.rows[name]).non_missing
+    return Counter()
 
 
 def read_code_labels(
